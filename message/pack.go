@@ -1,0 +1,157 @@
+package message
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Shape says what a system can hold. Each function answers one question: if this
+// is written there, what will the same connector read back, before Unpack? Pack
+// puts every difference in the extension, so a connector may lose whatever it
+// must, as long as its Shape says so. A nil function means that all is kept.
+type Shape struct {
+	// Properties returns them as they will be read back: cut, clamped, cleared
+	// or defaulted. ReplyTo and ExpiresAt are never carried in the extension.
+	Properties func(Properties) Properties
+
+	// Stamped are the properties that the system overwrites with values which
+	// cannot be foreseen.
+	Stamped Property
+
+	// Header returns a header as it will be read back: under an inert name, or as
+	// text, for example. With false, the header rides in the extension alone.
+	// The name that it returns must depend only on the name that it is given.
+	Header func(Field) (Field, bool)
+
+	// Repeats is true if a name can occur more than once. Otherwise native
+	// readers see the first value.
+	Repeats bool
+
+	// Native reports whether the system has a place for a native field. Nil
+	// means that it has none.
+	Native func(Field) bool
+}
+
+// Packed is a message in a form that one system can hold exactly.
+type Packed struct {
+	Properties
+	Headers Fields // may share memory with the message: do not change it
+	Native  Fields
+
+	// Extension is ASCII text for the connector to carry beside the message,
+	// usually as HeaderExtension. It is empty if nothing needs it.
+	Extension string
+}
+
+// Pack fits m to a system's shape. It fails only on values nested too deeply.
+func Pack(m *Message, shape *Shape) (Packed, error) {
+	for _, fields := range [...]Fields{m.Headers, m.Native} {
+		for i := range fields {
+			if fields[i].Value.deeperThan(MaxDepth) {
+				return Packed{}, fmt.Errorf("%q nests more than %d arrays and tables", fields[i].Name, MaxDepth)
+			}
+		}
+	}
+	var ext extension
+	packed := Packed{Properties: m.Properties, Headers: m.Headers}
+	if !shape.holdsAll(m.Headers) {
+		packed.Headers, ext.headers = shape.fitHeaders(m.Headers)
+	}
+	for _, f := range m.Native {
+		if shape.Native != nil && shape.Native(f) {
+			packed.Native = append(packed.Native, f)
+		} else {
+			ext.native = append(ext.native, f)
+		}
+	}
+	if shape.Properties != nil {
+		packed.Properties = shape.Properties(m.Properties)
+	}
+	if packed.Properties != m.Properties || shape.Stamped != 0 {
+		ext.properties = changedProperties(&m.Properties, &packed.Properties, shape.Stamped)
+	}
+	if ext.needed() {
+		packed.Extension = ext.encode(m.Body)
+	}
+	return packed, nil
+}
+
+func (s *Shape) fit(f Field) (Field, bool) {
+	switch {
+	case f.Name == HeaderExtension:
+		return f, false
+	case s.Header == nil:
+		return f, true
+	default:
+		return s.Header(f)
+	}
+}
+
+func (s *Shape) holdsAll(headers Fields) bool {
+	for _, f := range headers {
+		if plain, ok := s.fit(f); !ok || !plain.equal(f) {
+			return false
+		}
+	}
+	return s.Repeats || !headers.hasRepeats()
+}
+
+func (s *Shape) fitHeaders(headers Fields) (plain Fields, carried []carriedHeader) {
+	names, values := headers.byName()
+	renamed := map[string]bool{}
+	for _, name := range names {
+		if name == HeaderExtension {
+			continue
+		}
+		shownAs, shown := s.fitValues(name, values[name])
+		if shownAs == name && slices.EqualFunc(shown, values[name], Value.Equal) {
+			plain = appendValues(plain, name, shown)
+			continue
+		}
+		h := carriedHeader{name: name, values: values[name]}
+		// A new name never displaces a header that has it already.
+		_, taken := values[shownAs]
+		if len(shown) > 0 && (shownAs == name || !taken && !renamed[shownAs]) {
+			renamed[shownAs] = true
+			h.shown, h.shownAs, h.guard = true, shownAs, guardOf(shown...)
+			plain = appendValues(plain, shownAs, shown)
+		}
+		carried = append(carried, h)
+	}
+	return plain, carried
+}
+
+func (s *Shape) fitValues(name string, values []Value) (shownAs string, shown []Value) {
+	for _, v := range values {
+		if f, ok := s.fit(Field{name, v}); ok && (s.Repeats || len(shown) == 0) {
+			shownAs, shown = f.Name, append(shown, f.Value)
+		}
+	}
+	return shownAs, shown
+}
+
+func appendValues(fs Fields, name string, values []Value) Fields {
+	for _, v := range values {
+		fs.Add(name, v)
+	}
+	return fs
+}
+
+// neverCarried are the properties whose native value is always the truth.
+const neverCarried = PropertyReplyTo | PropertyExpiresAt
+
+func changedProperties(want, plain *Properties, stamped Property) (carried []carriedProperty) {
+	for i := range propertyNames {
+		p := Property(1 << i)
+		if p&neverCarried != 0 {
+			continue
+		}
+		switch value, shown := want.Property(p), plain.Property(p); {
+		case p&stamped != 0:
+			carried = append(carried, carriedProperty{property: p, value: value})
+		case !value.Equal(shown):
+			carried = append(carried, carriedProperty{property: p, value: value, guarded: true, guard: guardOf(shown)})
+		}
+	}
+	return carried
+}
