@@ -1,0 +1,106 @@
+package connectors
+
+import (
+	"errors"
+	"strings"
+)
+
+// Use is the part that an address plays.
+type Use uint8
+
+// The uses of an address.
+const (
+	UseHome    Use = iota // the bridge sends to it, and applications consume
+	UseStandIn            // applications send to it, and the bridge consumes
+	UseTopic              // applications publish and subscribe
+)
+
+// Address is a place on one system. Only that system's connector looks inside.
+// After Resolve it does not change.
+//
+// A migration turns a home into a stand-in and back without touching the address,
+// so a key that one of those uses does not need is no mistake in the other.
+type Address interface {
+	// Resolve takes name as the queue or subject unless one is set already, fills
+	// in defaults, and returns every mistake.
+	Resolve(name string) []Problem
+
+	// String returns the address as an application on that system would write it.
+	String() string
+
+	// Key is equal for two addresses of the same queue on one system.
+	Key() string
+
+	Traits() Traits
+}
+
+// Traits say what the bridge may expect of an address.
+type Traits struct {
+	// Volatile: it stores nothing, so what nobody is reading is lost.
+	Volatile bool
+
+	// Temporary: it goes away with the application that reads it.
+	Temporary bool
+
+	// Optional: the bridge cannot create it, and runs without it while it is missing.
+	Optional bool
+
+	// Local: this process serves it, so every instance has its own.
+	Local bool
+
+	// Spooled: this process stores its messages, and forwards them before it stops.
+	Spooled bool
+
+	// PushOnly: the bridge cannot read a queue that exists on the system, only
+	// take what senders push to it.
+	PushOnly bool
+
+	// Varies: Message.Route chooses among several destinations. The Sink rejects
+	// a Route outside the address. Where Varies is false, it also rejects a Route
+	// that is neither empty nor the address's own.
+	Varies bool
+
+	// Patterns are the routing keys or subjects that the address covers, where the
+	// system has such things. Words are separated by dots; "*" stands for one word,
+	// ">" for one or more, and "#" for any number.
+	Patterns []string
+
+	// Identifies: as a source, it sets Delivery.Identity.
+	Identifies bool
+
+	// Deduplication says whether, as a destination, it honours Outgoing.Key.
+	Deduplication Deduplication
+
+	// MaxWindow is the most messages that may be in flight from or to it; 0 for any.
+	MaxWindow int
+
+	// ReportsReceipt: as a destination, it honours Outgoing.Reports.
+	ReportsReceipt bool
+
+	// RepliesByID: responders there usually answer with the request's id as the
+	// correlation id, even if the request has a correlation id.
+	RepliesByID bool
+}
+
+// Deduplication is a destination's ability to store a resent message only once.
+type Deduplication uint8
+
+// The degrees of deduplication.
+const (
+	DeduplicatesNever     Deduplication = iota
+	DeduplicatesOnRequest               // with "delivery: exactly-once"
+	DeduplicatesByDefault               // also whenever the source Identifies
+)
+
+// ParseAddress resolves an address that is given as a plain name.
+func ParseAddress(s Settings, use Use, name string) (Address, error) {
+	address := s.NewAddress(use)
+	var mistakes []string
+	for _, p := range address.Resolve(name) {
+		mistakes = append(mistakes, p.Message)
+	}
+	if len(mistakes) > 0 {
+		return nil, errors.New(strings.Join(mistakes, "; "))
+	}
+	return address, nil
+}

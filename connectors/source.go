@@ -1,0 +1,112 @@
+package connectors
+
+import (
+	"context"
+
+	"github.com/qbridge/qbridge/message"
+)
+
+// Source reads one queue in order. One goroutine calls Receive while another
+// calls Settle; Close comes after both have returned. After any error from
+// either, other than the end of Receive's context, it is only closed.
+//
+// Messages that an earlier Source left unsettled, even by a crash, come first.
+// The bridge may hold messages for hours, so a Source keeps its claim on them
+// alive. Once the claim is lost, Receive and Settle fail.
+type Source interface {
+	// Receive waits for a message, then returns it with any others that are at
+	// hand, never waiting for more. The slice is valid until the next Receive;
+	// the messages are the caller's for good. When ctx ends, Receive returns
+	// promptly and loses nothing, and the Source can still be used.
+	//
+	// A system that settles a whole transaction at a time makes Receive wait until
+	// the last batch is settled.
+	Receive(ctx context.Context, demand Demand) ([]Delivery, error)
+
+	// Settle removes for good the oldest n messages that were received and not yet
+	// settled. It need not wait for the broker's answer.
+	Settle(ctx context.Context, n int) error
+
+	// Close makes sure that the broker has every settlement, and gives back the
+	// other messages in order. It returns when ctx ends, whatever the broker does.
+	Close(ctx context.Context) error
+}
+
+// Demand bounds a Receive. Whatever it says of bytes, one message is allowed.
+type Demand struct {
+	// The most that this call may return. It stops at the message that reaches Bytes.
+	Messages int
+	Bytes    int64
+
+	// The most that the Source should hold in all, counting what is unsettled and
+	// what it has fetched ahead. They change slowly.
+	Window      int
+	WindowBytes int64
+}
+
+// SourceOptions configure a Source.
+type SourceOptions struct {
+	// Application makes the Source act as an ordinary consumer, for the receive
+	// command: it shares the queue with others. Otherwise OpenSource fails with
+	// ErrBusy if anyone else consumes the queue, unless its address says "shared".
+	Application bool
+}
+
+// Delivery is a message as a Source read it, after message.Unpack.
+type Delivery struct {
+	Message *message.Message
+
+	// Fault says why the native message could not be understood. It is parked, so
+	// Message holds all of it that can be kept.
+	Fault error
+
+	// Identity is the same on every redelivery of this message, and on no other
+	// message of this queue, even if the queue is made anew. It is the system's
+	// own: a producer's message id does not belong here.
+	Identity string
+
+	// Route is the routing key or subject that the message was sent with.
+	Route string
+
+	// AddressedTo is set on an inlet where the system itself says which queue a
+	// message is for. It lists the Keys that the stand-in's address may have, the
+	// most specific first.
+	AddressedTo []string
+
+	// Token is set on Own.Replies if the return address held one.
+	Token string
+
+	// Answer is set where the sender's system dictates the form of a reply.
+	Answer *Answer
+
+	// Reports is set where the sender asked for reports in its system's own way.
+	// It leaves out those that the system has issued, or will issue, by itself.
+	// The bridge reads message.HeaderReport; a connector does not.
+	//
+	// A native report that a Source reads gets message.HeaderFeedback.
+	Reports *Reports
+}
+
+// Answer is what the sender of a message expects on its replies and reports.
+type Answer struct {
+	CorrelationID string         // "" leaves it to the responder
+	ID            string         // "" leaves it to the responder
+	Native        message.Fields // set on the reply
+}
+
+// Reports is a request to be told what became of a message.
+type Reports struct {
+	To                                 string // in the form of a ReplyTo
+	Arrival, Failure, Expiry, Received Detail
+}
+
+// Detail says whether a report is wanted, and with how much of the body.
+type Detail uint8
+
+// The levels of detail.
+const (
+	NoReport Detail = iota
+	WithoutBody
+	WithBodyStart // the first 100 bytes
+	WithBody
+)
