@@ -1,0 +1,86 @@
+// Package config reads, checks and edits qbridge's configuration files.
+//
+// It touches no broker, and nothing that it reports holds a secret.
+package config
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
+)
+
+// Version is the only version of the format so far.
+const Version = 1
+
+// File is a valid configuration, with its defaults filled in and its paths absolute.
+type File struct {
+	Path         string // as given to Load
+	Name         string
+	Instance     string // letters, digits, "_" and "-"
+	HTTP         HTTP
+	DrainTimeout time.Duration
+	MaxInFlight  int64 // bytes
+	State        State
+
+	Systems map[string]System
+	Catalog *foreignq.Catalog
+
+	// Mappings are the named mappings. A queue's own Rules add its charset.
+	Mappings map[string]foreignq.Rules
+
+	// Tests holds the value of each file's "tests" key, with aliases expanded.
+	Tests []Fragment
+
+	// Files are the files that were read, Path first, and Globs the patterns
+	// under "include". A change to either set calls for a reload.
+	Files []string
+	Globs []string
+
+	positions map[string]Position
+}
+
+// HTTP describes the server for health, metrics, the console and the admin API.
+type HTTP struct {
+	Listen string // "" if the server is off
+	Token  connectors.Secret
+	TLS    *connectors.TLS
+}
+
+// State says where the bridge keeps its own records.
+type State struct {
+	Dir    string // always set: spools and the generated token live there even with System
+	System string // a NATS system that holds the records instead, or ""
+}
+
+// System is one entry under "systems".
+type System struct {
+	Settings connectors.Settings // validated
+	Revision string              // changes whenever the settings do
+	Position Position
+}
+
+// Fragment is a part of a file that another package interprets.
+type Fragment struct {
+	File string
+	Node *yaml.Node
+}
+
+// SystemNames returns the names of the systems, sorted.
+func (f *File) SystemNames() []string { return slices.Sorted(maps.Keys(f.Systems)) }
+
+// Position returns where a queue or topic is defined.
+func (f *File) Position(name string) Position { return f.positions[name] }
+
+// OwnNames returns the default names of the bridge's own queues.
+func (f *File) OwnNames() connectors.OwnNames {
+	names := connectors.OwnNames{Dead: f.Name + ".dead", Connector: f.Name + ".connector", Replies: f.Name + ".replies"}
+	if f.State.System == "" {
+		names.Replies += "." + f.Instance
+	}
+	return names
+}
