@@ -1,0 +1,132 @@
+// Package cli holds qbridge's commands, one to a file.
+//
+// Results go to standard output and logs to standard error. Whatever came from a message or a broker passes through
+// safe before it reaches a terminal.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/config"
+)
+
+// Exit codes.
+const (
+	exitSuccess = 0
+	exitFailure = 1 // at run time
+	exitUsage   = 2 // bad usage or a bad configuration
+)
+
+// Process is what a command may use of the world around it.
+type Process struct {
+	Args           []string // without the program's name
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Kinds          []connectors.Kind
+}
+
+// app is what all commands share. The flags and log are set before any command runs.
+type app struct {
+	Process
+	configPath string
+	json       bool
+	logging    logFlags
+	log        *slog.Logger
+}
+
+// Main runs one command and returns its exit code. The end of ctx asks the command to finish.
+func Main(ctx context.Context, process Process) int {
+	a := &app{Process: process, log: slog.New(slog.DiscardHandler)}
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, process.Args...)) // given nil, cobra would read os.Args
+	root.SetIn(process.Stdin)
+	root.SetOut(process.Stdout)
+	root.SetErr(process.Stderr)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitSuccess
+	}
+	var exit *exitError
+	if !errors.As(err, &exit) { // cobra's own, about flags or arguments
+		err = fmt.Errorf("%s\nRun '%s --help' for usage", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		exit = &exitError{exitUsage, err}
+	}
+	a.report(exit.cause)
+	return exit.code
+}
+
+func (a *app) report(err error) {
+	var problems config.Problems
+	switch {
+	case errors.Is(err, errReported):
+	case errors.As(err, &problems):
+		for _, problem := range problems {
+			fmt.Fprintln(a.Stderr, safe(problem.String()))
+		}
+	default:
+		fmt.Fprintln(a.Stderr, "qbridge:", safeLines(err.Error()))
+	}
+}
+
+// errReported makes a command exit 1 without another word, once it has printed what is wrong.
+var errReported = errors.New("the failure has been reported")
+
+type exitError struct {
+	code  int
+	cause error
+}
+
+func (e *exitError) Error() string { return e.cause.Error() }
+func (e *exitError) Unwrap() error { return e.cause }
+
+// usageErrorf returns an error that makes the command exit 2, as config.Problems does. Any other makes it exit 1.
+func usageErrorf(format string, args ...any) error {
+	return &exitError{exitUsage, fmt.Errorf(format, args...)}
+}
+
+// assignExitCodes tells the errors of cmd and its subcommands from cobra's own.
+func assignExitCodes(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		assignExitCodes(sub)
+	}
+	if cmd.RunE == nil {
+		if cmd.HasParent() { // left alone, cobra answers a misspelt subcommand with its help and success
+			cmd.RunE = requireSubcommand
+		}
+		return
+	}
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if err == nil {
+			return nil
+		}
+		code := exitFailure
+		if exit, ok := errors.AsType[*exitError](err); ok {
+			code = exit.code
+		} else if errors.As(err, new(config.Problems)) {
+			code = exitUsage
+		}
+		return &exitError{code, err}
+	}
+}
+
+func requireSubcommand(cmd *cobra.Command, args []string) error {
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	if len(args) == 0 {
+		return fmt.Errorf("%s needs one of: %s", cmd.Name(), strings.Join(names, ", "))
+	}
+	return fmt.Errorf("unknown command %q%s", args[0], config.Hint(args[0], names))
+}

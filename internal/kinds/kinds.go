@@ -1,0 +1,12 @@
+// Package kinds lists the connectors that are built into qbridge.
+package kinds
+
+import (
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// All returns every kind of system in this build.
+func All() []connectors.Kind {
+	all := []connectors.Kind{}
+	return append(all, ibmMQ()...)
+}
