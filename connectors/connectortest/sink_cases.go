@@ -1,0 +1,213 @@
+package connectortest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+var classes = []error{
+	connectors.ErrRejected, connectors.ErrFull, connectors.ErrNoQueue,
+	connectors.ErrDenied, connectors.ErrBusy, connectors.ErrDuplicate,
+}
+
+// wantClass fails unless err is of that class and no other. Nil means no class.
+func (f *fixture) wantClass(what string, err, class error) {
+	f.t.Helper()
+	if err == nil {
+		f.t.Fatalf("%s succeeded, want an error of the class %v", what, class)
+	}
+	for _, c := range classes {
+		if errors.Is(err, c) != errors.Is(class, c) {
+			f.t.Fatalf("%s: the error %q should be of the class %v and no other", what, err, class)
+		}
+	}
+}
+
+func severalDestinations(f *fixture) {
+	odd, even := f.queue(), f.queue()
+	f.needStorage(odd)
+	f.send(slices.Concat(outgoing(odd, "1"), outgoing(even, "2"), outgoing(odd, "3", "5"), outgoing(even, "4")))
+	f.reader(odd).expectOnly("1", "3", "5")
+	f.reader(even).expectOnly("2", "4")
+}
+
+// twins are messages that agree in everything, the producer's id included.
+func twins(to connectors.Address, n int) []connectors.Outgoing {
+	batch := outgoing(to, slices.Repeat([]string{"twin"}, n)...)
+	for _, out := range batch {
+		out.Message.ID = "twin"
+	}
+	return batch
+}
+
+func lookAlikes(f *fixture) {
+	queue := f.queue()
+	r := f.reader(queue)
+	f.send(append(twins(queue, 3), outgoing(queue, "other")...))
+	r.expect("twin", "twin", "twin", "other")
+}
+
+func cancelledSend(f *fixture) {
+	queue := f.queue()
+	r, s := f.reader(queue), f.sender()
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	results := s.Send(ctx, outgoing(queue, "in doubt")).Wait(ctx)
+	s.close()
+	confirmed := results == nil || results[0] == nil
+	if !confirmed {
+		f.wantClass("a cancelled Send", results[0], nil)
+	}
+
+	f.send(outgoing(queue, "next"))
+	if confirmed {
+		r.expect("in doubt", "next")
+	} else if bodies(r.take(1))[0] != "next" {
+		r.expect("next")
+	}
+}
+
+func rejection(f *fixture) {
+	queue := f.queue()
+	r := f.reader(queue)
+	tooDeep := message.Int32(1)
+	for range message.MaxDepth + 1 {
+		tooDeep = message.Array(tooDeep)
+	}
+	batch := outgoing(queue, "1", "too deep", "2", "astray", "3")
+	batch[1].Message.Headers.Add("deep", tooDeep)
+	batch[3].Message.Route = "outside.the.address"
+	bad := []connectors.Outgoing{batch[1], batch[3]}
+	for _, out := range bad {
+		_, err := f.Settings.Preview(out)
+		f.wantClass(fmt.Sprintf("Preview of %q", out.Message.Body), err, connectors.ErrRejected)
+	}
+	if holdsSender(queue) {
+		batch = bad // a good one would wait for the Source
+	}
+
+	s := f.sender()
+	var stored []string
+	for part := range slices.Chunk(batch, sendWindow(queue)) {
+		for i, err := range s.try(part) {
+			body := string(part[i].Message.Body)
+			switch {
+			case slices.Contains(bad, part[i]):
+				f.wantClass(fmt.Sprintf("sending %q", body), err, connectors.ErrRejected)
+			case err != nil:
+				f.t.Fatalf("message %s failed for its neighbour's fault: %v", body, err)
+			default:
+				stored = append(stored, body)
+			}
+		}
+	}
+	r.expectOnly(stored...)
+}
+
+func missingDestination(f *fixture) {
+	missing := f.Missing()
+	f.skipIf(missing.Traits().Volatile, "queues that can be missing", "the address is Volatile")
+	s := f.sender()
+	if err := call(func(ctx context.Context) error { return s.Probe(ctx, missing) }); err != nil {
+		f.wantClass("Probe", err, connectors.ErrNoQueue)
+	}
+	for _, err := range s.try(outgoing(missing, "astray", "astray")[:min(2, sendWindow(missing))]) {
+		if missing.Traits().PushOnly && err != nil && !errors.Is(err, connectors.ErrRejected) {
+			return // the far side need not say why it refused
+		}
+		f.wantClass("Send", err, connectors.ErrNoQueue)
+	}
+
+	// The same Sink carries on: elsewhere, and at that address once it exists.
+	queues := []connectors.Address{f.queue()}
+	if f.Lacks.Creation == "" && !missing.Traits().PushOnly {
+		queues = append(queues, f.provisioned(missing))
+	}
+	for _, queue := range queues {
+		if holdsSender(queue) {
+			continue
+		}
+		f.eventually("Probe", func(ctx context.Context) error { return s.Probe(ctx, queue) })
+		s.store(outgoing(queue, "1"))
+		f.reader(queue).expectOnly("1")
+	}
+}
+
+func fullQueue(f *fixture) {
+	f.skipIf(f.Bounded == nil, "a bounded queue", "the harness has no Bounded")
+	queue := f.provisioned(f.Bounded(5))
+	f.needStorage(queue)
+	s := f.sender()
+	var stored []string
+	// sendEach returns how many were refused.
+	sendEach := func(bodies []string) (refused int) {
+		for i, err := range s.try(outgoing(queue, bodies...)) {
+			if err == nil {
+				stored = append(stored, bodies[i])
+				continue
+			}
+			f.wantClass("sending to a full queue", err, connectors.ErrFull)
+			refused++
+		}
+		return refused
+	}
+	sendEach(numbers(1, min(12, sendWindow(queue))))
+	for n := 13; sendEach(numbers(n, n)) == 0; n++ {
+		if n > 100 {
+			f.t.Fatal("a queue for 5 messages took 100")
+		}
+	}
+	if len(stored) == 0 {
+		f.t.Fatal("an empty queue was called full")
+	}
+
+	// What was confirmed is there, what was refused is not, and the Sink carries on.
+	r := f.reader(queue)
+	r.expect(stored...)
+	f.eventually("sending to the drained queue", func(ctx context.Context) error {
+		err := connectors.SendOne(ctx, s, outgoing(queue, "after")[0])
+		if err != nil {
+			f.wantClass("sending to the drained queue", err, connectors.ErrFull)
+		}
+		return err
+	})
+	r.expect("after")
+}
+
+func deduplication(f *fixture) {
+	queue := f.queue()
+	f.skipIf(queue.Traits().Deduplication == connectors.DeduplicatesNever, "deduplication", "the address DeduplicatesNever")
+	f.needStorage(queue)
+	// sendKeyed sends numbered messages on a new Sink. Those up to stored are there already.
+	sendKeyed := func(last, stored int) {
+		s := f.sender()
+		defer s.close()
+		all := outgoing(queue, numbers(1, last)...)
+		for i := range all {
+			all[i].Key, all[i].Message.ID = fmt.Sprintf("%s%032x", pipe, i+1), "twin"
+		}
+		var results []error
+		for batch := range slices.Chunk(all, sendWindow(queue)) {
+			results = append(results, s.try(batch)...)
+		}
+		for i, err := range results {
+			if i < stored {
+				f.wantClass(fmt.Sprintf("resending message %d", i+1), err, connectors.ErrDuplicate)
+			} else if err != nil {
+				f.t.Fatalf("sending the new message %d: %v", i+1, err)
+			}
+		}
+	}
+	sendKeyed(3, 0)
+	sendKeyed(5, 3)
+	f.stop()
+	f.start()
+	f.provisioned(queue)
+	sendKeyed(6, 5)
+	f.reader(queue).expectOnly(numbers(1, 6)...)
+}
