@@ -1,0 +1,29 @@
+package msmqpeer
+
+type faults struct {
+	status          int
+	lostAnswers     int
+	lostReceipts    int
+	ignoredReceipts int
+}
+
+// Refuse answers every post with the status and stores nothing, until it is called with 0.
+func (p *Peer) Refuse(status int) { p.change(func() { p.faults.status = status }) }
+
+// LoseAnswers stores the next n messages, but hangs up instead of answering 200.
+func (p *Peer) LoseAnswers(n int) { p.change(func() { p.faults.lostAnswers = n }) }
+
+// LoseReceipts does not send the next n stream receipts that are due.
+func (p *Peer) LoseReceipts(n int) { p.change(func() { p.faults.lostReceipts = n }) }
+
+// IgnoreReceipts answers 200 to the next n stream receipts that arrive, and forgets them.
+func (p *Peer) IgnoreReceipts(n int) { p.change(func() { p.faults.ignoredReceipts = n }) }
+
+// strikes uses up one of a fault's turns.
+func strikes(turns *int) bool {
+	if *turns <= 0 {
+		return false
+	}
+	*turns--
+	return true
+}
