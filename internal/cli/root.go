@@ -41,7 +41,12 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 
 	group("Operate")
 
-	group("Act as an application")
+	group("Act as an application",
+		a.sendCommand(),
+		a.receiveCommand(),
+		a.browseCommand(),
+		a.requestCommand(),
+	)
 
 	group("Migrate")
 

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+func (a *app) browseCommand() *cobra.Command {
+	var (
+		on   string
+		most int
+		out  = printer{app: a}
+	)
+	cmd := &cobra.Command{
+		Use:   "browse QUEUE",
+		Short: "Look at a queue's messages without taking them",
+		Long: `Print the messages that are in a queue now, oldest first, and leave them there.
+Where the broker cannot do that harmlessly, browse says so and touches nothing.`,
+		Example: `  qbridge browse orders
+  qbridge browse orders --on legacy --count 5 --json`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if most < 0 {
+				return usageErrorf("--count cannot be negative")
+			}
+			file, err := a.load()
+			if err != nil {
+				return err
+			}
+			at, err := findEndpoint(file, args[0], on)
+			if err != nil {
+				return err
+			}
+			systems := a.systems(file)
+			defer systems.close()
+
+			ctx, cancel := context.WithCancelCause(cmd.Context())
+			defer cancel(nil)
+			silence := time.AfterFunc(brokerTimeout, func() { cancel(fmt.Errorf("no answer within %v", brokerTimeout)) })
+			defer silence.Stop()
+			err = systems.open(at.system).Scan(ctx, at.address, func(d connectors.Delivery) (connectors.Verdict, error) {
+				silence.Stop() // a pager may take its time
+				defer silence.Reset(brokerTimeout)
+				if err := out.printDelivery(d); err != nil || out.printed == most {
+					return connectors.Stop, err
+				}
+				return connectors.Keep, nil
+			})
+			switch {
+			case err != nil && ctx.Err() != nil:
+				return at.failed("browse", context.Cause(ctx))
+			case err != nil:
+				return at.failed("browse", err)
+			case out.printed == 0:
+				a.notef("%s on %s has no message waiting", at.name, at.system)
+			}
+			return nil
+		},
+	}
+	a.addOnFlag(cmd, &on)
+	out.addFlags(cmd)
+	cmd.Flags().IntVarP(&most, "count", "n", 0, "print at most this many (default: all)")
+	return cmd
+}

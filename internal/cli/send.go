@@ -1,0 +1,216 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/message"
+)
+
+const (
+	commandWindow      = 256     // the most messages that a command has in flight
+	commandWindowBytes = 8 << 20 // and the most bytes, but for one larger message
+	numberPlaceholder  = "{n}"
+)
+
+type sendOptions struct {
+	draft
+	on, queueType string
+	copies        int
+	numbered      bool
+	lines         bool
+	timeout       time.Duration
+}
+
+func (a *app) sendCommand() *cobra.Command {
+	var o sendOptions
+	cmd := &cobra.Command{
+		Use:   "send QUEUE [BODY]",
+		Short: "Send a message as an application would",
+		Long: `Send a message as an application on that system would, and wait until the system has confirmed it.
+The body is the argument, or else --file, or else standard input.
+
+With --type, leave QUEUE out: the catalog finds the queue by that type, and by --label if given.`,
+		Example: `  qbridge send orders --on legacy '{"sku": 7}' -H tenant=acme
+  qbridge send orders --count 100 'order {n}'
+  qbridge send orders --lines < orders.jsonl
+  qbridge send --type 7c9e6679-7425-40de-944b-e07fc1f90ae7 --label 'Invoices EMEA' --file invoice.xml`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if o.queueType != "" {
+				return cobra.MaximumNArgs(1)(cmd, args)
+			}
+			return cobra.RangeArgs(1, 2)(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return a.send(cmd, &o, args) },
+	}
+	a.addOnFlag(cmd, &o.on)
+	o.addFlags(cmd)
+	flags := cmd.Flags()
+	flags.Lookup("label").Usage = "its label; with --type, the queue's label instead"
+	flags.StringVar(&o.ReplyTo, "reply-to", "", "its reply `address`, in the system's own form")
+	flags.StringVar(&o.queueType, "type", "", "send to the queue with this type `GUID`")
+	flags.IntVarP(&o.copies, "count", "n", 1, "send this many, with {n} in the body and the id counting from 1")
+	flags.BoolVar(&o.lines, "lines", false, "send each line as a message")
+	flags.DurationVar(&o.timeout, "timeout", brokerTimeout, "how long to wait for a confirmation")
+	cmd.MarkFlagsMutuallyExclusive("count", "lines")
+	return cmd
+}
+
+func (a *app) send(cmd *cobra.Command, o *sendOptions, args []string) error {
+	if o.copies < 1 || o.timeout <= 0 {
+		return usageErrorf("--count and --timeout must be positive")
+	}
+	o.numbered = cmd.Flags().Changed("count")
+	file, err := a.load()
+	if err != nil {
+		return err
+	}
+	to, args, err := o.destination(file, args)
+	if err != nil {
+		return err
+	}
+	template, err := o.template(cmd)
+	if err != nil {
+		return err
+	}
+	input, err := o.openBody(a.Stdin, args)
+	if err != nil {
+		return err
+	}
+	defer input.Close()
+
+	systems := a.systems(file)
+	defer systems.close()
+	out := &sender{system: systems.open(to.system), to: to.address, timeout: o.timeout}
+	defer out.close()
+	if o.lines {
+		err = o.sendLines(cmd.Context(), out, template, input)
+	} else {
+		err = o.sendCopies(cmd.Context(), out, template, input)
+	}
+	if err != nil && out.confirmed > 0 {
+		err = fmt.Errorf("%w (after %s)", err, count(out.confirmed, "confirmed message"))
+	}
+	if err != nil {
+		return to.failed("send to", err)
+	}
+	if a.json {
+		return a.printJSON(struct {
+			Queue  string `json:"queue"`
+			System string `json:"system"`
+			Sent   int    `json:"sent"`
+		}{to.name, to.system, out.confirmed})
+	}
+	a.printf("sent %s to %s on %s", count(out.confirmed, "message"), to.name, to.system)
+	return nil
+}
+
+// destination returns where to send, and the arguments that remain.
+func (o *sendOptions) destination(file *config.File, args []string) (endpoint, []string, error) {
+	if o.queueType != "" {
+		queue, err := file.Catalog.LocateOne(foreignq.Query{Type: o.queueType, Label: o.Label})
+		if err != nil {
+			return endpoint{}, nil, usageErrorf("%w", err)
+		}
+		o.Label = ""
+		to, err := queueEndpoint(file, queue, o.on)
+		return to, args, err
+	}
+	if topic := file.Catalog.Topic(args[0]); topic != nil {
+		to, err := topicEndpoint(topic, o.on)
+		return to, args[1:], err
+	}
+	to, err := findEndpoint(file, args[0], o.on)
+	return to, args[1:], err
+}
+
+func (o *sendOptions) sendCopies(ctx context.Context, out *sender, template *message.Message, input io.Reader) error {
+	body, err := interruptible(ctx, func() ([]byte, error) { return readBody(input) })
+	if err != nil {
+		return err
+	}
+	for n := 1; n <= o.copies; n++ {
+		m := o.fill(template, body)
+		if number := strconv.Itoa(n); o.numbered {
+			m.Body = bytes.ReplaceAll(body, []byte(numberPlaceholder), []byte(number))
+			m.ID = strings.ReplaceAll(m.ID, numberPlaceholder, number)
+		}
+		if err := out.add(ctx, m); err != nil {
+			return err
+		}
+	}
+	return out.flush(ctx)
+}
+
+// sendLines batches the lines that are at hand, and never holds one back to wait for the next.
+func (o *sendOptions) sendLines(ctx context.Context, out *sender, template *message.Message, input io.Reader) error {
+	scanner := bufio.NewScanner(input)
+	scanner.Buffer(nil, message.MaxSize)
+	lines := make(chan []byte, commandWindow)
+	go func() {
+		defer close(lines)
+		for first := true; scanner.Scan(); first = false {
+			line := bytes.Clone(scanner.Bytes())
+			if first {
+				line = bytes.TrimPrefix(line, []byte("\uFEFF"))
+			}
+			select {
+			case lines <- line:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	for {
+		select {
+		case <-ctx.Done():
+			return errInterrupted
+		case line, ok := <-lines:
+			if !ok {
+				if errors.Is(scanner.Err(), bufio.ErrTooLong) {
+					return errors.Join(out.flush(ctx), errTooLarge)
+				}
+				return errors.Join(out.flush(ctx), scanner.Err())
+			}
+			err := out.add(ctx, o.fill(template, line))
+			if err == nil && len(lines) == 0 {
+				err = out.flush(ctx)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// interruptible gives up on read when ctx ends, which a read from standard input does not notice.
+func interruptible(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
+	var (
+		data []byte
+		err  error
+	)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		data, err = read()
+	}()
+	select {
+	case <-done:
+		return data, err
+	case <-ctx.Done():
+		return nil, errInterrupted
+	}
+}
