@@ -33,7 +33,7 @@ type File struct {
 	// Mappings are the named mappings. A queue's own Rules add its charset.
 	Mappings map[string]foreignq.Rules
 
-	// Tests holds the value of each file's "tests" key, with aliases expanded.
+	// Tests are the items under each file's "tests" key, with aliases expanded.
 	Tests []Fragment
 
 	// Files are the files that were read, Path first, and Globs the patterns

@@ -2,12 +2,201 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/mapping"
 )
 
 // Load reads the file at path and those that it includes. The error is Problems,
 // unless path itself cannot be read.
 func Load(path string, kinds []connectors.Kind) (*File, error) {
-	return nil, errors.ErrUnsupported
+	l, err := load(path, kinds, nil)
+	if err != nil {
+		return nil, err
+	}
+	return l.result()
 }
+
+// loader turns documents into a File. It goes on past a mistake, to find the others.
+type loader struct {
+	report
+	kinds     []connectors.Kind
+	overlay   map[string][]byte // by path: what to read instead of the file
+	documents []*document       // the main file first
+	file      *File
+
+	systems          map[string]*system
+	systemNames      []string
+	rules            map[string]definition
+	mappings         map[string]*mapping.Mapping
+	mappingRevisions map[string]string
+	collections      map[string]*collection
+	placements       map[string]placement // of every queue, even a faulty one
+	claims           claims
+}
+
+// definition is a named entry in a section such as "queues".
+type definition struct {
+	*document
+	key, value *yaml.Node
+}
+
+func (d definition) name() string { return d.key.Value }
+
+// load returns an error only if the main file cannot be read.
+func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loader, error) {
+	l := &loader{
+		kinds: kinds, overlay: overlay,
+		file: &File{
+			Path: path, Systems: map[string]System{}, Catalog: &foreignq.Catalog{},
+			Mappings: map[string]foreignq.Rules{}, positions: map[string]Position{},
+		},
+		systems: map[string]*system{}, rules: map[string]definition{}, mappingRevisions: map[string]string{},
+		collections: map[string]*collection{}, placements: map[string]placement{},
+	}
+	main, err := l.read(path)
+	if err != nil {
+		return nil, err
+	}
+	var keys mainKeys
+	if !main.decodeTop(&keys) {
+		return l, nil
+	}
+	l.readProcess(main, keys)
+	l.include(main)
+	if l.unreadable() {
+		return l, nil
+	}
+	l.readSystems()
+	l.readState(main, keys.State)
+	l.readMappings()
+	l.readCatalog()
+	l.readTests()
+	return l, nil
+}
+
+func (l *loader) unreadable() bool {
+	return slices.ContainsFunc(l.documents, func(d *document) bool { return d.unreadable })
+}
+
+func (l *loader) result() (*File, error) {
+	if err := l.err(); err != nil {
+		return nil, err
+	}
+	l.file.Files = l.files
+	return l.file, nil
+}
+
+func (l *loader) read(path string) (*document, error) {
+	data, ok := l.overlay[path]
+	if !ok {
+		var err error
+		if data, err = readFile(path); err != nil {
+			return nil, err
+		}
+	}
+	d := l.open(path, data)
+	l.documents = append(l.documents, d)
+	return d, nil
+}
+
+// extensionPrefix begins the top-level keys that are left to the user, for anchors.
+const extensionPrefix = "x-"
+
+// decodeTop reads a file's top level, and reports whether the rest is worth reading.
+func (d *document) decodeTop(keys any, others ...string) bool {
+	if d.unreadable || d.root != nil && !d.isMap(d.root, "the file") || !d.checkVersion() {
+		d.unreadable = true
+		return false
+	}
+	if d.root != nil {
+		known := *d.root
+		known.Content = nil
+		for key, value := range entries(d.root) {
+			if !strings.HasPrefix(key.Value, extensionPrefix) {
+				known.Content = append(known.Content, key, value)
+			}
+		}
+		d.root = &known
+	}
+	d.decode(d.root, keys, "the file", others...)
+	return true
+}
+
+// checkVersion reports whether this release can read the file. One that names no
+// version is of the first.
+func (d *document) checkVersion() bool {
+	node := child(d.root, "version")
+	if isNull(node) {
+		return true
+	}
+	version, err := parseInteger(strings.TrimSpace(node.Value))
+	switch {
+	case err == nil && version > Version || errors.Is(err, errTooLarge):
+		d.failf(node, "the file has version %s, and this qbridge reads only version %d; upgrade qbridge", node.Value, Version)
+		return false
+	case version != Version:
+		d.failf(node, "version must be %d", Version)
+	}
+	return true
+}
+
+// definitions returns the entries of a section, from all files. noun is what one is called.
+func (l *loader) definitions(section, noun string) []definition {
+	var all []definition
+	first := map[string]Position{}
+	for _, d := range l.documents {
+		node := child(d.root, section)
+		if !d.isMap(node, section) {
+			continue
+		}
+		for key, value := range entries(node) {
+			if at, taken := first[key.Value]; taken {
+				d.failf(key, "%s %s is defined already, at %s", noun, quote(key.Value), at)
+				continue
+			}
+			first[key.Value] = d.at(key)
+			all = append(all, definition{d, key, value})
+		}
+	}
+	return all
+}
+
+func (l *loader) readCatalog() {
+	queues, topics := l.definitions("queues", "queue"), l.definitions("topics", "topic")
+	if all := slices.Concat(queues, topics); len(all) > maxQueues {
+		excess := all[maxQueues]
+		excess.failf(excess.key, "a catalog may hold at most %d queues and topics, and this one has %d", maxQueues, len(all))
+		return
+	}
+	l.claimOwnQueues()
+	for _, def := range l.definitions("collections", "collection") {
+		l.readCollection(def)
+	}
+	for _, def := range queues {
+		if !l.full() {
+			l.readQueue(def)
+		}
+	}
+	for _, def := range topics {
+		if !l.full() {
+			l.readTopic(def)
+		}
+	}
+}
+
+func (l *loader) readTests() {
+	for _, d := range l.documents {
+		for _, test := range items(child(d.root, "tests")) {
+			l.file.Tests = append(l.file.Tests, Fragment{d.path, test})
+		}
+	}
+}
+
+func named(noun, name string) string { return fmt.Sprintf("%s %s", noun, quote(name)) }

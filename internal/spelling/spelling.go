@@ -12,7 +12,7 @@ import (
 // the valid words if they are few, or else nothing.
 func Hint(word string, valid []string) string {
 	const fewWords = 12
-	if nearest := nearest(word, valid); nearest != "" {
+	if nearest := Nearest(word, valid); nearest != "" {
 		return fmt.Sprintf("; did you mean %q?", nearest)
 	}
 	if len(valid) == 0 || len(valid) > fewWords {
@@ -21,8 +21,8 @@ func Hint(word string, valid []string) string {
 	return "; the choices are " + strings.Join(valid, ", ")
 }
 
-// nearest returns the valid word that word is likely a slip for, or "".
-func nearest(word string, valid []string) string {
+// Nearest returns the valid word that word is likely a slip for, or "".
+func Nearest(word string, valid []string) string {
 	const longestWord = 256
 	if len(word) > longestWord {
 		return ""

@@ -1,0 +1,104 @@
+package config
+
+import (
+	"fmt"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
+)
+
+// place is an address on a system. The zero place is one that is not known.
+type place struct {
+	system  *system
+	address connectors.Address
+}
+
+func (p place) String() string { return fmt.Sprintf("%s on %q", p.address, p.system.name) }
+
+func (p place) traits() connectors.Traits {
+	if p.address == nil {
+		return connectors.Traits{}
+	}
+	return p.address.Traits()
+}
+
+// readAddress returns the address of a queue or topic on a system, or nil if it is faulty.
+func (s subject) readAddress(on *system, use connectors.Use) connectors.Address {
+	d, node := s.find("addresses." + on.name)
+	address, name := on.settings.NewAddress(use), foreignq.DefaultAddress(s.name())
+	switch {
+	case node == nil:
+		if s.unsure("addresses") {
+			return nil
+		}
+	case node.Kind == yaml.ScalarNode:
+		text, ok := d.scalar(node, "the address", false)
+		if !ok {
+			return nil
+		}
+		name = text
+	default:
+		if d.decode(node, address, "an address of kind "+on.kind); d.isFaulty(node) {
+			return nil
+		}
+	}
+	problems := address.Resolve(name)
+	for _, p := range problems {
+		message := fmt.Sprintf("%s on %q: %s", s, on.name, p.Message)
+		if node == nil {
+			s.failHere("", "%s (the name is the address, unless addresses gives one)", message)
+		} else {
+			d.failKey(node, node, p.Key, message)
+		}
+	}
+	if len(problems) > 0 {
+		return nil
+	}
+	return address
+}
+
+// addressedSystems returns the systems that the subject's own "addresses" names.
+func (l *loader) addressedSystems(s subject) []*system {
+	var systems []*system
+	if node := child(s.value, "addresses"); s.isMap(node, "addresses") {
+		for key := range entries(node) {
+			if on := l.findSystem(s.document, key, key.Value); on != nil {
+				systems = append(systems, on)
+			}
+		}
+	}
+	return systems
+}
+
+// claims are the addresses that no queue may have, each with what has it.
+type claims map[claim]string
+
+type claim struct{ system, key string }
+
+func (l *loader) claimOwnQueues() {
+	l.claims = claims{}
+	for _, name := range l.systemNames {
+		s := l.systems[name]
+		if !s.valid {
+			continue
+		}
+		own := s.settings.Own(l.file.OwnNames())
+		take := func(address connectors.Address, role string) {
+			if address == nil {
+				return
+			}
+			c := claim{name, address.Key()}
+			if other, taken := l.claims[c]; taken {
+				s.def.failf(s.def.key, "%s: %s would be both the bridge's %s and its %s", named("system", name), address, other, role)
+			}
+			l.claims[c] = role
+		}
+		take(own.Dead, "dead-letter queue")
+		take(own.Replies, "reply queue")
+		for _, inlet := range own.Inlets {
+			take(inlet, "connector or transmission queue")
+		}
+	}
+}

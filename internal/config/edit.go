@@ -1,0 +1,252 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
+)
+
+// Edit is a change to a configuration's files that is valid and not yet written.
+// It leaves every character alone that it need not touch.
+type Edit struct {
+	File *File // the configuration after the change
+
+	read    []*document // all that the plan rests on
+	changes []change
+	again   func() (*Edit, error) // plans the same on the files as they are now
+}
+
+// change is what an Edit does to one file.
+type change struct{ before, after *document }
+
+// Empty reports whether the files are as wanted already.
+func (e *Edit) Empty() bool { return len(e.changes) == 0 }
+
+// Paths returns the files that change.
+func (e *Edit) Paths() []string {
+	paths := make([]string, len(e.changes))
+	for i, c := range e.changes {
+		paths[i] = c.before.path
+	}
+	return paths
+}
+
+// Move plans to make a system the home of queues. Each one's old home becomes a
+// system that it is foreign in. If the result would be a bad configuration, the
+// error wraps its Problems.
+func Move(path string, kinds []connectors.Kind, queues []string, to string) (*Edit, error) {
+	return plan(path, kinds, func(p *planner) error {
+		if p.original.systems[to] == nil {
+			return fmt.Errorf("%s has no system %q%s", path, to, Hint(to, p.original.systemNames))
+		}
+		wanted := maps.Clone(p.original.placements)
+		for _, name := range queues {
+			if err := p.touch(name); err != nil {
+				return err
+			}
+			wanted[name] = wanted[name].movedTo(to)
+		}
+		return p.arrange(wanted)
+	})
+}
+
+func (p placement) movedTo(home string) placement {
+	if p.home == home {
+		return p
+	}
+	foreignIn := slices.Clone(p.foreignIn)
+	if i := slices.Index(foreignIn, home); i >= 0 {
+		foreignIn[i] = p.home
+	} else {
+		foreignIn = append(foreignIn, p.home)
+	}
+	return placement{p.file, home, foreignIn}
+}
+
+func (p placement) equal(q placement) bool {
+	return p.home == q.home && slices.Equal(p.foreignIn, q.foreignIn)
+}
+
+// Add plans a new queue, in the file into. If that is "", it is the file that has the
+// last queue of the same collection, or else the main one. Errors are as for Move.
+func Add(path string, kinds []connectors.Kind, e Entry, into string) (*Edit, error) {
+	return plan(path, kinds, func(p *planner) error {
+		if at, taken := p.original.file.positions[e.Name]; taken {
+			return fmt.Errorf("%q is defined already, at %s", e.Name, at)
+		}
+		if err := CheckName(e.Name); err != nil {
+			return fmt.Errorf("%s: %w", named("queue", e.Name), err)
+		}
+		target, err := p.fileFor(e.Name, into)
+		if err != nil {
+			return err
+		}
+		p.touched[e.Name] = true
+		return p.rewrite(func(d *document, s *source) {
+			if d.path == target {
+				s.addQueue(d.written, e)
+			}
+		})
+	})
+}
+
+// Remove plans to take queues out of the catalog. Errors are as for Move.
+func Remove(path string, kinds []connectors.Kind, queues []string) (*Edit, error) {
+	return plan(path, kinds, func(p *planner) error {
+		for _, name := range queues {
+			if err := p.touch(name); err != nil {
+				return err
+			}
+		}
+		err := p.rewrite(func(d *document, s *source) {
+			s.removeQueues(child(d.written, "queues"), func(name string) bool { return p.touched[name] })
+		})
+		if err != nil {
+			return err
+		}
+		for _, name := range queues {
+			if _, remains := p.current.placements[name]; remains || p.current.unreadable() {
+				return p.byHand(name, "shares its definition through an anchor")
+			}
+		}
+		return nil
+	})
+}
+
+// planner edits the files in memory, and reads them again after each step.
+type planner struct {
+	original, current *loader
+	touched           map[string]bool // the queues that are meant to change
+}
+
+func plan(path string, kinds []connectors.Kind, steps func(*planner) error) (*Edit, error) {
+	original, err := load(path, kinds, nil)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := original.result(); err != nil {
+		return nil, err
+	}
+	p := &planner{original, original, map[string]bool{}}
+	if err := steps(p); err != nil {
+		return nil, err
+	}
+	edit := &Edit{read: original.documents, again: func() (*Edit, error) { return plan(path, kinds, steps) }}
+	if edit.File, err = p.current.result(); err != nil {
+		return nil, fmt.Errorf("that would make the configuration invalid, so nothing was changed:\n%w", err)
+	}
+	if !p.restIsUnchanged() {
+		return nil, fmt.Errorf("that would change other settings in %s too, through an anchor; edit it by hand", path)
+	}
+	for i, before := range original.documents {
+		if after := p.current.documents[i]; after.text != before.text {
+			edit.changes = append(edit.changes, change{before, after})
+		}
+	}
+	return edit, nil
+}
+
+func (p *planner) touch(name string) error {
+	if _, ok := p.original.placements[name]; !ok {
+		names := slices.Sorted(maps.Keys(p.original.placements))
+		return fmt.Errorf("%s has no queue %q%s", p.original.file.Path, name, Hint(name, names))
+	}
+	p.touched[name] = true
+	return nil
+}
+
+func (p *planner) byHand(name, reason string) error {
+	return fmt.Errorf("queue %q, at %s, %s; edit the file by hand", name, p.original.file.Position(name), reason)
+}
+
+func (p *planner) fileFor(name, into string) (string, error) {
+	f := p.original.file
+	if into != "" {
+		if i := slices.IndexFunc(f.Files, func(path string) bool { return realPath(path) == realPath(into) }); i >= 0 {
+			return f.Files[i], nil
+		}
+		return "", fmt.Errorf("%s is neither %s nor a file that it includes", into, f.Path)
+	}
+	if collection := (&foreignq.Queue{Name: name}).Collection(); collection != "" {
+		if siblings := f.Catalog.Locate(foreignq.Query{Collection: collection}); len(siblings) > 0 {
+			return f.Position(siblings[len(siblings)-1].Name).File, nil
+		}
+	}
+	return f.Path, nil
+}
+
+// rewrite lets edit splice the text of each file.
+func (p *planner) rewrite(edit func(*document, *source)) error {
+	overlay := map[string][]byte{}
+	for _, d := range p.current.documents {
+		s := newSource(d.text)
+		edit(d, s)
+		data, err := d.storage.encode(s.String())
+		if err != nil {
+			return fmt.Errorf("%s: %w", d.path, err)
+		}
+		overlay[d.path] = data
+	}
+	next, err := load(p.original.file.Path, p.original.kinds, overlay)
+	if err == nil {
+		p.current = next
+	}
+	return err
+}
+
+// arrange gives every queue its wanted placement. A change under an anchor also
+// shifts the queues that share it, and a further round puts those back.
+func (p *planner) arrange(wanted map[string]placement) error {
+	const rounds = 4
+	for round := 0; ; round++ {
+		misplaced := slices.DeleteFunc(slices.Sorted(maps.Keys(wanted)), func(name string) bool {
+			return wanted[name].equal(p.current.placements[name])
+		})
+		if len(misplaced) == 0 {
+			return nil
+		}
+		if round == rounds || p.current.unreadable() {
+			return p.byHand(misplaced[0], "is written in a way that cannot be rewritten safely")
+		}
+		now := p.current.placements
+		err := p.rewrite(func(d *document, s *source) {
+			for key, value := range entries(child(d.written, "queues")) {
+				if was, want := now[key.Value], wanted[key.Value]; !was.equal(want) {
+					s.place(key, value, was, want)
+				}
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// restIsUnchanged reports whether the edit changed only the queues that it meant to.
+func (p *planner) restIsUnchanged() bool {
+	before, after := p.original, p.current
+	if !slices.Equal(before.files, after.files) {
+		return false
+	}
+	for _, q := range before.file.Catalog.Queues() {
+		if now := after.file.Catalog.Queue(q.Name); !p.touched[q.Name] && (now == nil || now.Revision != q.Revision) {
+			return false
+		}
+	}
+	return before.revisionBesideQueues() == after.revisionBesideQueues()
+}
+
+func (l *loader) revisionBesideQueues() string {
+	r := newRevision()
+	for _, d := range l.documents {
+		for key, value := range entries(d.root) {
+			if key.Value != "queues" {
+				r.text(key.Value).tree(value)
+			}
+		}
+	}
+	return r.String()
+}

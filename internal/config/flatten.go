@@ -1,0 +1,88 @@
+package config
+
+import "go.yaml.in/yaml/v3"
+
+// flattener copies a tree without its aliases, merge keys and duplicate keys. What
+// an alias names is shared rather than copied, but is paid for each time, because
+// whoever walks the result visits it each time.
+type flattener struct {
+	*document
+	anchors map[*yaml.Node]weighed // the node is nil while the anchor's own value is being read
+}
+
+type weighed struct {
+	node   *yaml.Node
+	weight int
+}
+
+func (d *document) flatten(root *yaml.Node) *yaml.Node {
+	f := flattener{d, map[*yaml.Node]weighed{}}
+	return f.visit(root).node
+}
+
+func (f flattener) visit(node *yaml.Node) weighed {
+	if node.Kind == yaml.AliasNode {
+		return f.follow(node)
+	}
+	result := weighed{node, nodeWeight + len(node.Value)}
+	if node.Kind != yaml.ScalarNode {
+		copied := *node
+		copied.Content = make([]*yaml.Node, len(node.Content))
+		for i, child := range node.Content {
+			flat := f.visit(child)
+			copied.Content[i] = flat.node
+			result.weight += flat.weight
+		}
+		if node.Kind == yaml.MappingNode {
+			copied.Content = f.merge(&copied)
+		}
+		result.node = &copied
+	}
+	if node.Anchor != "" {
+		f.anchors[node] = result
+	}
+	return result
+}
+
+func (f flattener) follow(alias *yaml.Node) weighed {
+	target := f.anchors[alias.Alias]
+	switch {
+	case target.node == nil:
+		f.failf(alias, "an alias cannot stand inside its own anchor")
+	case f.spend(alias, target.weight):
+		return target
+	}
+	empty := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: alias.Line, Column: alias.Column}
+	f.unreadable = true
+	return weighed{empty, nodeWeight}
+}
+
+// merge returns a map's own entries, then those that it takes from others with "<<".
+func (f flattener) merge(node *yaml.Node) []*yaml.Node {
+	var sources []*yaml.Node
+	content := make([]*yaml.Node, 0, len(node.Content))
+	seen := make(map[string]*yaml.Node, len(node.Content)/2)
+	for key, value := range entries(node) {
+		switch first := seen[key.Value]; {
+		case key.Kind != yaml.ScalarNode:
+			f.failf(key, "a key must be a name, not %s", describe(key))
+		case key.Tag == "!!merge":
+			sources = append(sources, items(value)...)
+		case first != nil:
+			f.failf(key, "duplicate key %s; the first is on line %d", quote(key.Value), first.Line)
+		default:
+			seen[key.Value], content = key, append(content, key, value)
+		}
+	}
+	for _, source := range sources {
+		if source.Kind != yaml.MappingNode {
+			f.failf(source, `"<<" merges maps, and this is %s`, describe(source))
+		}
+		for key, value := range entries(source) {
+			if seen[key.Value] == nil {
+				seen[key.Value], content = key, append(content, key, value)
+			}
+		}
+	}
+	return content
+}

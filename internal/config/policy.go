@@ -1,0 +1,110 @@
+package config
+
+import (
+	"fmt"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/mapping"
+)
+
+var defaultPolicy = policyKeys{
+	Delivery: string(foreignq.AtLeastOnce),
+	OnExpiry: string(foreignq.Park),
+	Replies:  true,
+	ReplyTTL: 24 * time.Hour,
+	Storage:  "file",
+}
+
+// subject is a queue, collection or topic whose keys are being checked.
+type subject struct {
+	definition
+	noun     string
+	defaults *collection // nil if it has none
+}
+
+func (s subject) String() string { return named(s.noun, s.name()) }
+
+// find returns the value of a dotted key and the file that holds it, which may be
+// the collection's. The node is nil if the key is absent.
+func (s subject) find(key string) (*document, *yaml.Node) {
+	if node, missing := descend(s.value, key); missing == "" && !isNull(node) {
+		return s.document, node
+	}
+	if s.defaults != nil {
+		return s.defaults.find(key)
+	}
+	return s.document, nil
+}
+
+// fail reports a mistake at a key, which may be the collection's.
+func (s subject) fail(key, format string, args ...any) {
+	d, node := s.find(key)
+	if node == nil {
+		d, node = s.document, s.key
+	}
+	if !d.isFaulty(node) {
+		d.add(Problem{d.at(node), fmt.Sprintf(format, args...)})
+	}
+}
+
+// failHere reports a mistake at a key if the subject itself has that, or else at its name.
+func (s subject) failHere(key, format string, args ...any) {
+	node, missing := descend(s.value, key)
+	if key == "" || missing != "" {
+		node = s.key
+	}
+	s.add(Problem{s.at(node), fmt.Sprintf(format, args...)})
+}
+
+// unsure reports whether a key is misspelt or has a bad value, so that its default
+// is not what the user meant.
+func (s subject) unsure(key string) bool {
+	return s.misspelt[misspelling{s.value, key}] || s.isFaulty(child(s.value, key)) ||
+		!isNull(s.value) && s.value.Kind != yaml.MappingNode || s.defaults != nil && s.defaults.unsure(key)
+}
+
+func (l *loader) readPolicy(s subject, keys policyKeys) (foreignq.Policy, *mapping.Mapping) {
+	if keys.ReplyTTL == 0 {
+		s.fail("reply_ttl", `reply_ttl cannot be 0; "replies: false" leaves reply addresses untranslated`)
+	}
+	policy := foreignq.Policy{
+		Delivery:     foreignq.Delivery(keys.Delivery),
+		Window:       int(keys.Window),
+		Linger:       keys.Linger,
+		OnExpiry:     foreignq.Action(keys.OnExpiry),
+		OnUnroutable: foreignq.Action(keys.OnUnroutable),
+		TrustUser:    keys.TrustUser,
+		NoReplies:    !keys.Replies,
+		ReplyTTL:     keys.ReplyTTL,
+		Journal:      keys.Journal,
+		Memory:       keys.Storage == "memory",
+	}
+	m := l.rulesFor(s, keys)
+	if m != nil {
+		policy.Rules = m
+	}
+	return policy, m
+}
+
+// policyRevision begins the revision of a queue or topic.
+func (l *loader) policyRevision(name string, keys policyKeys) revision {
+	return newRevision().text(name, fmt.Sprintf("%#v", keys), l.mappingRevisions[keys.Mapping])
+}
+
+// checkGuarantee refuses exactly-once between two addresses where it cannot hold.
+func (s subject) checkGuarantee(asked foreignq.Delivery, from, to place) {
+	source, destination := from.traits(), to.traits()
+	if asked != foreignq.ExactlyOnce || foreignq.Guarantee(asked, source, destination) == asked {
+		return
+	}
+	reason := fmt.Sprintf("%s cannot tell a resent message from a new one", to)
+	if source.Volatile {
+		reason = fmt.Sprintf("%s stores nothing", from)
+	} else if destination.Volatile {
+		reason = fmt.Sprintf("%s stores nothing", to)
+	}
+	s.failHere("delivery", "%s cannot be delivered exactly-once: %s", s, reason)
+}

@@ -1,0 +1,109 @@
+package config
+
+import (
+	"cmp"
+	"net"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	defaultName         = "qbridge"
+	defaultListen       = "127.0.0.1:8484"
+	defaultDrainTimeout = 25 * time.Second
+	defaultMaxInFlight  = 64 << 20
+	defaultStateDir     = "qbridge-state"
+	stateDirVariable    = "QBRIDGE_STATE_DIR"
+
+	// stateKind is the only kind of system that can hold the shared state.
+	stateKind = "nats"
+)
+
+// unsafeInNames matches what some system would refuse in the name of a queue or stream.
+var unsafeInNames = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+
+// readProcess reads the settings that concern the process as a whole.
+func (l *loader) readProcess(d *document, keys mainKeys) {
+	const longestName, leastInFlight = 64, 1 << 10
+	f := l.file
+
+	f.Name = cmp.Or(keys.Name, defaultName)
+	if unsafeInNames.MatchString(f.Name) || len(f.Name) > longestName {
+		d.failf(child(d.root, "name"), `name: use at most %d letters, digits, "_" and "-"`, longestName)
+		f.Name = defaultName
+	}
+	host, _ := os.Hostname()
+	f.Instance = unsafeInNames.ReplaceAllString(cmp.Or(keys.Instance, host, "local"), "-")
+
+	f.HTTP = d.readHTTP(keys.HTTP)
+
+	f.DrainTimeout, f.MaxInFlight = defaultDrainTimeout, defaultMaxInFlight
+	if keys.DrainTimeout != nil {
+		f.DrainTimeout = *keys.DrainTimeout
+	}
+	if keys.MaxInFlight != nil {
+		if f.MaxInFlight = int64(*keys.MaxInFlight); f.MaxInFlight < leastInFlight {
+			d.failKey(nil, d.root, "max_in_flight", "max_in_flight is a size of at least 1KiB, such as 64MiB; a queue's window counts messages")
+		}
+	}
+}
+
+func (d *document) readHTTP(node *yaml.Node) HTTP {
+	var keys httpKeys
+	switch {
+	case isNull(node):
+	case node.Kind == yaml.MappingNode:
+		d.decode(node, &keys, "http")
+	default:
+		keys.Listen, _ = d.scalar(node, "http", false)
+	}
+	for _, problem := range keys.TLS.Problems() {
+		d.failKey(node, node, problem.Key, "http: "+problem.Message)
+	}
+	if keys.TLS != nil && keys.TLS.CertFile == "" && keys.TLS.KeyFile == "" {
+		d.failKey(node, node, "tls", "http: tls needs cert_file and key_file")
+	}
+	listen, ok := parseListen(strings.TrimSpace(keys.Listen))
+	if !ok {
+		d.failKey(node, node, "listen", "http: "+quote(keys.Listen)+" is neither a host and port, such as "+defaultListen+", nor off")
+	}
+	return HTTP{Listen: listen, Token: keys.Token, TLS: keys.TLS}
+}
+
+// parseListen returns "" for off. A port alone is on the loopback interface.
+func parseListen(text string) (string, bool) {
+	if on, err := parseBool(text); text == "" || on {
+		return defaultListen, true
+	} else if err == nil {
+		return "", true
+	}
+	if !strings.Contains(text, ":") {
+		text = "127.0.0.1:" + text
+	}
+	host, port, err := net.SplitHostPort(text)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	return text, err == nil && !strings.ContainsAny(host, "/@ ")
+}
+
+func (l *loader) readState(d *document, keys stateKeys) {
+	state := State{Dir: string(keys.Dir), System: keys.System}
+	if dir := os.Getenv(stateDirVariable); state.Dir == "" && dir != "" {
+		state.Dir = absolute(dir)
+	}
+	state.Dir = cmp.Or(state.Dir, d.resolvePath(defaultStateDir))
+	l.file.State = state
+
+	if state.System != "" {
+		node, _ := descend(d.root, "state.system")
+		if s := l.findSystem(d, node, state.System); s != nil && s.kind != stateKind {
+			d.failf(node, "state.system must be a system of kind %s, and %q is of kind %s", stateKind, s.name, s.kind)
+		}
+	}
+}

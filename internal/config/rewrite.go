@@ -1,0 +1,223 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/message"
+)
+
+// notationOf follows the style of a map's keys.
+func notationOf(node *yaml.Node) notation {
+	return notation{quoteAll: isFlow(node) && len(node.Content) > 0 && node.Content[0].Style == yaml.DoubleQuotedStyle}
+}
+
+// place rewrites one queue's entry, where was is what the entry amounts to now.
+func (s *source) place(key, value *yaml.Node, was, want placement) {
+	var changes message.Fields
+	if was.home != want.home {
+		changes.Add("home", message.String(want.home))
+	}
+	if !slices.Equal(was.foreignIn, want.foreignIn) {
+		changes.Add("foreign_in", listOf(want.foreignIn))
+	}
+	if value.Kind != yaml.MappingNode {
+		pairs := notation{}.pairs(changes)
+		if value.Kind == yaml.AliasNode {
+			pairs = slices.Insert(pairs, 0, "<<: *"+value.Value)
+		}
+		s.replaceValue(key, value, braces(pairs))
+		return
+	}
+	spell := notationOf(value)
+	var added message.Fields
+	for _, change := range changes {
+		switch key, old := entry(value, change.Name); {
+		case key == nil:
+			added = append(added, change)
+		case change.Name == "home":
+			s.setName(key, old, want.home, spell)
+		default:
+			s.setList(key, old, was.foreignIn, want.foreignIn, spell)
+		}
+	}
+	if len(added) > 0 {
+		s.appendPairs(value, spell.pairs(added))
+	}
+}
+
+// replaceValue writes text in the place of a key's whole value.
+func (s *source) replaceValue(key, value *yaml.Node, text string) {
+	if !isEmpty(value) {
+		s.replace(s.content(value), s.end(value), text)
+		return
+	}
+	end := s.entryEnd(key, value)
+	if end == s.end(key) {
+		text = ": " + text
+	} else {
+		text = " " + text
+	}
+	s.replace(end, end, text)
+}
+
+func (s *source) setName(key, value *yaml.Node, name string, spell notation) {
+	s.replaceValue(key, value, quotedLike(value, name, spell))
+}
+
+// quotedLike spells a system's name with the quotation marks of the value that it replaces.
+func quotedLike(old *yaml.Node, name string, spell notation) string {
+	switch {
+	case old.Style&yaml.SingleQuotedStyle != 0:
+		return "'" + name + "'"
+	case old.Style&yaml.DoubleQuotedStyle != 0:
+		return `"` + name + `"`
+	default:
+		return spell.text(name)
+	}
+}
+
+// setList changes only the items that differ, so that the others keep their comments.
+func (s *source) setList(key, value *yaml.Node, was, want []string, spell notation) {
+	switch list := value.Content; {
+	case value.Kind == yaml.ScalarNode && !isNull(value) && len(want) == 1:
+		s.setName(key, value, want[0], spell)
+	case value.Kind == yaml.SequenceNode && len(list) > 0 && len(list) == len(was) && len(want) >= len(was):
+		for i, item := range list {
+			if was[i] != want[i] {
+				s.replace(s.content(item), s.end(item), quotedLike(item, want[i], spell))
+			}
+		}
+		last := list[len(list)-1]
+		for _, name := range want[len(was):] {
+			if end := s.end(last); isFlow(value) {
+				s.replace(end, end, ", "+quotedLike(last, name, spell))
+			} else {
+				dash := s.content(value)
+				s.insertLines(end, dash-s.lineStart(dash), "- "+quotedLike(last, name, spell))
+			}
+		}
+	default:
+		s.replaceValue(key, value, spell.value(listOf(want)))
+	}
+}
+
+// appendPairs adds entries of one line each to a map.
+func (s *source) appendPairs(node *yaml.Node, pairs []string) {
+	if len(node.Content) == 0 {
+		at := s.content(node) + 1
+		s.replace(at, at, strings.Join(pairs, ", "))
+		return
+	}
+	end, lastKey := s.lastChildEnd(node, 0), node.Content[len(node.Content)-2]
+	if !isFlow(node) {
+		s.insertLines(s.afterInnerComments(end, lastKey), indentOf(node), pairs...)
+		return
+	}
+	separator := ", "
+	if start := s.start(lastKey); s.beginsLine(start) {
+		separator = "," + s.newline + string(s.text[s.lineStart(start):start])
+	}
+	if s.at(end-1) == ':' {
+		separator = " " + separator // or the comma would become part of the key
+	}
+	s.replace(end, end, separator+strings.Join(pairs, separator))
+}
+
+func indentOf(block *yaml.Node) int { return block.Content[0].Column - 1 }
+
+// afterInnerComments passes the comment lines that follow an entry and are indented
+// under its key, and so belong to it.
+func (s *source) afterInnerComments(end int, key *yaml.Node) int {
+	for {
+		line := s.nextLine(end)
+		first := s.skip(line, func(r rune) bool { return r == ' ' })
+		if s.at(first) != '#' || first-line < key.Column {
+			return end
+		}
+		end = s.lineEnd(first)
+	}
+}
+
+// addQueue appends an entry to the file's queues, in the style of the last one.
+func (s *source) addQueue(root *yaml.Node, e Entry) {
+	key, queues := entry(root, "queues")
+	if root == nil {
+		s.replace(len(s.text), len(s.text), s.newline+strings.Join(section(e, 2), s.newline)+s.newline)
+		return
+	}
+	spell, step := notationOf(root), stepOf(root)
+	oneLine := spell.key(e.Name) + ": " + braces(spell.pairs(e.fields()))
+	switch {
+	case key == nil && isFlow(root):
+		s.appendPairs(root, []string{spell.key("queues") + ": {" + oneLine + "}"})
+	case key == nil:
+		s.appendPairs(root, section(e, step))
+	case len(queues.Content) > 0:
+		if last := queues.Content[len(queues.Content)-1]; isFlow(queues) || isFlow(last) {
+			s.appendPairs(queues, []string{oneLine})
+		} else {
+			s.appendPairs(queues, e.Lines(step))
+		}
+	case isFlow(root):
+		s.replaceValue(key, queues, "{"+oneLine+"}")
+	default:
+		end := s.entryEnd(key, queues)
+		s.replace(s.afterColon(key), end, "")
+		s.insertLines(end, indentOf(root)+step, e.Lines(step)...)
+	}
+}
+
+// section returns the key "queues" with one entry.
+func section(e Entry, step int) []string {
+	lines := []string{"queues:"}
+	for _, line := range e.Lines(step) {
+		lines = append(lines, strings.Repeat(" ", step)+line)
+	}
+	return lines
+}
+
+// stepOf returns by how many spaces the file indents.
+func stepOf(root *yaml.Node) int {
+	for _, value := range entries(root) {
+		if value.Kind == yaml.MappingNode && !isFlow(value) {
+			return max(indentOf(value)-indentOf(root), 1)
+		}
+	}
+	return 2
+}
+
+// removeQueues deletes entries. Comments above one stay, since they may head a group.
+func (s *source) removeQueues(queues *yaml.Node, doomed func(name string) bool) {
+	keptEnd, lastDoomed := -1, false
+	for key, value := range entries(queues) {
+		start, end := s.start(key), s.entryEnd(key, value)
+		if lastDoomed = doomed(key.Value); !lastDoomed {
+			keptEnd = end
+			continue
+		}
+		if !isFlow(queues) {
+			s.removeLines(start, s.afterInnerComments(end, key))
+			continue
+		}
+		if comma := s.skipSpace(end); s.at(comma) == ',' {
+			end = s.skip(comma+1, func(r rune) bool { return r == ' ' })
+		}
+		if s.beginsLine(start) && s.skip(end, isBlank) > s.lineEnd(end) {
+			s.removeLines(start, end)
+		} else {
+			s.replace(start, end, "")
+		}
+	}
+	if lastDoomed && keptEnd >= 0 && isFlow(queues) {
+		comma := s.skipSpace(keptEnd)
+		s.replace(comma, s.skip(comma+1, func(r rune) bool { return r == ' ' && s.at(s.skip(comma+1, isBlank)) != '#' }), "")
+	}
+}
+
+// removeLines deletes whole lines with the break before them, which undoes insertLines.
+func (s *source) removeLines(start, end int) {
+	s.replace(s.lineEnd(s.lineOffset(max(s.line(start)-1, 0))), s.lineEnd(end), "")
+}

@@ -1,0 +1,39 @@
+//go:build unix
+
+package config
+
+import (
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+// lockDirectory makes concurrent edits take turns, without a lock file in the
+// user's directory. A file system that has no locks is edited without one.
+func lockDirectory(path string) (unlock func()) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return func() {}
+	}
+	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX)
+	return func() { _ = dir.Close() }
+}
+
+func mayWrite(path string) bool {
+	const writeAccess = 2
+	return syscall.Access(path, writeAccess) == nil
+}
+
+// copyOwner keeps the file readable to a bridge that runs as another user. Only root
+// can give a file away, so for others it is enough to keep the group.
+func copyOwner(draft *os.File, of fs.FileInfo) error {
+	stat, ok := of.Sys().(*syscall.Stat_t)
+	if !ok || draft.Chown(int(stat.Uid), int(stat.Gid)) == nil {
+		return nil
+	}
+	const readableByAll = 0o004
+	if err := draft.Chown(-1, int(stat.Gid)); err != nil && of.Mode()&readableByAll == 0 {
+		return err
+	}
+	return nil
+}
