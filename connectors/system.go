@@ -88,6 +88,14 @@ type Listener interface {
 	Listen(ctx context.Context) error
 }
 
+// Gatekeeper is a Listener that takes messages only for queues that the bridge reads.
+type Gatekeeper interface {
+	// Admit replaces the list of those queues: every stand-in, inlet and Own.Replies
+	// on the system, running or not. The bridge calls it before Listen, and at each
+	// reload. Until it has, Provision admits a queue.
+	Admit(queues []Address)
+}
+
 // Requester is a System on which the request command can wait for a reply.
 type Requester interface {
 	// OpenTemporary makes a queue that is removed when the Source is closed.
