@@ -114,3 +114,13 @@ func count[N int | int64 | uint64](n N, noun string) string {
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }
+
+// printEach is printJSON for a list.
+func printEach[T any](a *app, objects []T) error {
+	for _, object := range objects {
+		if err := a.printJSON(object); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -39,7 +39,9 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 
 	group("Try rules")
 
-	group("Operate")
+	group("Operate",
+		a.checkCommand(),
+	)
 
 	group("Act as an application",
 		a.sendCommand(),
