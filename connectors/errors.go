@@ -23,6 +23,9 @@ var (
 	// ErrDenied: the login lacks a right, and nothing was stored.
 	ErrDenied = errors.New("permission denied")
 
+	// ErrBehind: the message was not stored, only because one sent before it failed.
+	ErrBehind = errors.New("an earlier message failed")
+
 	// ErrBusy: someone else is consuming the queue.
 	ErrBusy = errors.New("the queue has another consumer")
 

@@ -11,13 +11,14 @@ import (
 // comes after both have returned. Every call returns promptly when its context
 // ends, whatever the broker does; the bridge keeps the time limits.
 //
-// After a failure the bridge waits for every open receipt, then sends the failed
-// messages again, at first one at a time: a Sink that cannot tell which message
-// broke its channel can tell then. After an error of no class, that is on a new
+// After a failure the bridge waits for every open receipt, calls Probe, then sends
+// the failed messages again, at first one at a time: a Sink that cannot tell which
+// message broke its channel can tell then. After an error of no class, that is on a new
 // Sink. After one with a class, it is on the same Sink.
 //
 // Where the system allows it, once a message fails for any reason but its own
-// fault, those already sent behind it fail too. That keeps first arrivals in order.
+// fault, all behind it fail with ErrBehind until the next Probe. That keeps first
+// arrivals in order.
 type Sink interface {
 	// Probe returns the error that a Send to the address is known to meet, without
 	// sending anything. The bridge takes no message until it passes.
