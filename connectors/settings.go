@@ -38,6 +38,9 @@ func (u URL) String() string {
 	return text
 }
 
+// GoString hides the login from the %#v verb.
+func (u URL) GoString() string { return u.String() }
+
 // LogValue hides the login from logs.
 func (u URL) LogValue() slog.Value { return slog.StringValue(u.String()) }
 

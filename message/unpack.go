@@ -14,8 +14,12 @@ func Unpack(m *Message, text string) {
 	if !ok || sum != sumOf(m.Body) {
 		return
 	}
+	settled := neverCarried
 	for _, c := range ext.properties {
-		if c.property&neverCarried != 0 || c.guarded && c.guard != guardOf(m.Property(c.property)) {
+		if c.property&settled != 0 {
+			continue
+		}
+		if settled |= c.property; c.guarded && c.guard != guardOf(m.Property(c.property)) {
 			continue
 		}
 		m.SetProperty(c.property, c.value)
@@ -34,9 +38,16 @@ func Unpack(m *Message, text string) {
 
 func restoreHeaders(read Fields, carried []carriedHeader) Fields {
 	_, plain := read.byName()
+	guards := map[string]uint32{} // so that many entries cannot each have one long header summed
 	untouched := func(h carriedHeader) bool {
 		shown, present := plain[h.shownAs]
-		return !h.shown || present && guardOf(shown...) == h.guard
+		if !h.shown || !present {
+			return !h.shown
+		}
+		if _, summed := guards[h.shownAs]; !summed {
+			guards[h.shownAs] = guardOf(shown...)
+		}
+		return guards[h.shownAs] == h.guard
 	}
 	standsIn := map[string]bool{}
 	for _, h := range carried {
