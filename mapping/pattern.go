@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 const wildcards = "*?"
@@ -67,35 +69,11 @@ func (m *Mapping) CheckRoutes(kind string, patterns []string) (problems []Proble
 }
 
 func (r *rule) checkRoute(key, route string, patterns []string) []Problem {
-	for _, pattern := range patterns {
-		if covers(strings.Split(pattern, "."), strings.Split(route, ".")) {
-			return nil
-		}
+	if routing.Covers(patterns, route) {
+		return nil
 	}
 	return []Problem{{
 		Mapping: r.mapping, Rule: r.index, Key: key,
 		Message: fmt.Sprintf("%s %q is outside the destination's address, %s", r.to.name, route, strings.Join(patterns, ", ")),
 	}}
-}
-
-func covers(pattern, words []string) bool {
-	// matched[n] says whether the pattern so far covers the first n words.
-	matched := make([]bool, len(words)+1)
-	matched[0] = true
-	for _, part := range pattern {
-		next := make([]bool, len(words)+1)
-		next[0] = part == "#" && matched[0]
-		for i, word := range words {
-			switch part {
-			case "#":
-				next[i+1] = matched[i+1] || next[i]
-			case ">":
-				next[i+1] = matched[i] || next[i]
-			default:
-				next[i+1] = matched[i] && (part == "*" || part == word)
-			}
-		}
-		matched = next
-	}
-	return matched[len(words)]
 }
