@@ -37,7 +37,10 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 	}
 	group("Set up")
 
-	group("Try rules")
+	group("Try rules",
+		a.explainCommand(),
+		a.testCommand(),
+	)
 
 	group("Operate",
 		a.checkCommand(),

@@ -3,6 +3,7 @@ package sample
 import (
 	"encoding/base64"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -26,6 +27,18 @@ func (e *Error) Error() string { return fmt.Sprintf("%d:%d: %s", e.Line, e.Colum
 // Mistake returns an *Error at node.
 func Mistake(node *yaml.Node, format string, args ...any) error {
 	return &Error{Line: node.Line, Column: node.Column, Message: fmt.Sprintf(format, args...)}
+}
+
+// Mistakes lists each *Error in err, which may be nil or joined.
+func Mistakes(err error) (mistakes []*Error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, err := range joined.Unwrap() {
+			mistakes = append(mistakes, Mistakes(err)...)
+		}
+	} else if mistake, ok := errors.AsType[*Error](err); ok {
+		mistakes = append(mistakes, mistake)
+	}
+	return mistakes
 }
 
 // Value reads a typed value. A tag gives a type that YAML lacks: !int32 5, or
