@@ -1,0 +1,200 @@
+package mqi
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Reason is an MQRC code.
+type Reason int32
+
+// The reasons that are handled by name.
+const (
+	DataLengthError       Reason = 2010
+	SyncpointLimitReached Reason = 2024
+	NoMessage             Reason = 2033
+	NotAuthorized         Reason = 2035
+	ObjectChanged         Reason = 2041
+	ObjectInUse           Reason = 2042
+	NotValidForType       Reason = 2045
+	PersistentNotAllowed  Reason = 2048
+	QueueDeleted          Reason = 2052
+	truncationRefused     Reason = 2080
+	UnknownObjectName     Reason = 2085
+	SSLAlreadyInitialized Reason = 2391
+)
+
+// connectionGone reports whether the queue manager has let go of the connection,
+// and so of its unit of work.
+func (r Reason) connectionGone() bool {
+	switch r {
+	case 2009, 2018, 2059, 2162, 2203, 2223, 2273, 2548:
+		return true
+	default:
+		return false
+	}
+}
+
+// Known reports whether r has a name.
+func (r Reason) Known() bool { return reasonNames[r] != "" }
+
+func (r Reason) String() string {
+	if r.Known() {
+		return fmt.Sprintf("MQRC_%s (%d)", reasonNames[r], int32(r))
+	}
+	return fmt.Sprintf("reason %d", int32(r))
+}
+
+// Error is a call that failed.
+type Error struct {
+	Call   string
+	Reason Reason
+}
+
+func (e *Error) Error() string { return e.Call + ": " + e.Reason.String() }
+
+// ReasonOf returns the reason in an error, or 0 if it has none.
+func ReasonOf(err error) Reason {
+	if failed, ok := errors.AsType[*Error](err); ok {
+		return failed.Reason
+	}
+	return 0
+}
+
+var reasonNames = map[Reason]string{
+	2001: "ALIAS_BASE_Q_TYPE_ERROR",
+	2002: "ALREADY_CONNECTED",
+	2003: "BACKED_OUT",
+	2004: "BUFFER_ERROR",
+	2005: "BUFFER_LENGTH_ERROR",
+	2008: "CHAR_ATTRS_TOO_SHORT",
+	2009: "CONNECTION_BROKEN",
+	2010: "DATA_LENGTH_ERROR",
+	2012: "ENVIRONMENT_ERROR",
+	2013: "EXPIRY_ERROR",
+	2014: "FEEDBACK_ERROR",
+	2016: "GET_INHIBITED",
+	2017: "HANDLE_NOT_AVAILABLE",
+	2018: "HCONN_ERROR",
+	2019: "HOBJ_ERROR",
+	2022: "INT_ATTR_COUNT_TOO_SMALL",
+	2024: "SYNCPOINT_LIMIT_REACHED",
+	2025: "MAX_CONNS_LIMIT_REACHED",
+	2026: "MD_ERROR",
+	2027: "MISSING_REPLY_TO_Q",
+	2029: "MSG_TYPE_ERROR",
+	2030: "MSG_TOO_BIG_FOR_Q",
+	2031: "MSG_TOO_BIG_FOR_Q_MGR",
+	2033: "NO_MSG_AVAILABLE",
+	2034: "NO_MSG_UNDER_CURSOR",
+	2035: "NOT_AUTHORIZED",
+	2036: "NOT_OPEN_FOR_BROWSE",
+	2037: "NOT_OPEN_FOR_INPUT",
+	2038: "NOT_OPEN_FOR_INQUIRE",
+	2039: "NOT_OPEN_FOR_OUTPUT",
+	2041: "OBJECT_CHANGED",
+	2042: "OBJECT_IN_USE",
+	2043: "OBJECT_TYPE_ERROR",
+	2044: "OD_ERROR",
+	2045: "OPTION_NOT_VALID_FOR_TYPE",
+	2046: "OPTIONS_ERROR",
+	2047: "PERSISTENCE_ERROR",
+	2048: "PERSISTENT_NOT_ALLOWED",
+	2049: "PRIORITY_EXCEEDS_MAXIMUM",
+	2050: "PRIORITY_ERROR",
+	2051: "PUT_INHIBITED",
+	2052: "Q_DELETED",
+	2053: "Q_FULL",
+	2056: "Q_SPACE_NOT_AVAILABLE",
+	2058: "Q_MGR_NAME_ERROR",
+	2059: "Q_MGR_NOT_AVAILABLE",
+	2061: "REPORT_OPTIONS_ERROR",
+	2063: "SECURITY_ERROR",
+	2067: "SELECTOR_ERROR",
+	2068: "SELECTOR_NOT_FOR_TYPE",
+	2071: "STORAGE_NOT_AVAILABLE",
+	2072: "SYNCPOINT_NOT_AVAILABLE",
+	2079: "TRUNCATED_MSG_ACCEPTED",
+	2080: "TRUNCATED_MSG_FAILED",
+	2082: "UNKNOWN_ALIAS_BASE_Q",
+	2085: "UNKNOWN_OBJECT_NAME",
+	2086: "UNKNOWN_OBJECT_Q_MGR",
+	2087: "UNKNOWN_REMOTE_Q_MGR",
+	2091: "XMIT_Q_TYPE_ERROR",
+	2092: "XMIT_Q_USAGE_ERROR",
+	2093: "NOT_OPEN_FOR_PASS_ALL",
+	2094: "NOT_OPEN_FOR_PASS_IDENT",
+	2095: "NOT_OPEN_FOR_SET_ALL",
+	2096: "NOT_OPEN_FOR_SET_IDENT",
+	2097: "CONTEXT_HANDLE_ERROR",
+	2098: "CONTEXT_NOT_AVAILABLE",
+	2101: "OBJECT_DAMAGED",
+	2102: "RESOURCE_PROBLEM",
+	2104: "UNKNOWN_REPORT_OPTION",
+	2110: "FORMAT_ERROR",
+	2111: "SOURCE_CCSID_ERROR",
+	2119: "NOT_CONVERTED",
+	2120: "CONVERTED_MSG_TOO_BIG",
+	2123: "OUTCOME_MIXED",
+	2124: "OUTCOME_PENDING",
+	2139: "CNO_ERROR",
+	2141: "DLH_ERROR",
+	2142: "HEADER_ERROR",
+	2150: "DBCS_ERROR",
+	2161: "Q_MGR_QUIESCING",
+	2162: "Q_MGR_STOPPING",
+	2173: "PMO_ERROR",
+	2186: "GMO_ERROR",
+	2189: "CLUSTER_RESOLUTION_ERROR",
+	2190: "CONVERTED_STRING_TOO_BIG",
+	2192: "STORAGE_MEDIUM_FULL",
+	2195: "UNEXPECTED_ERROR",
+	2196: "UNKNOWN_XMIT_Q",
+	2202: "CONNECTION_QUIESCING",
+	2203: "CONNECTION_STOPPING",
+	2218: "MSG_TOO_BIG_FOR_CHANNEL",
+	2219: "CALL_IN_PROGRESS",
+	2223: "Q_MGR_NOT_ACTIVE",
+	2241: "INCOMPLETE_GROUP",
+	2242: "INCOMPLETE_MSG",
+	2247: "MATCH_OPTIONS_ERROR",
+	2248: "MDE_ERROR",
+	2249: "MSG_FLAGS_ERROR",
+	2250: "MSG_SEQ_NUMBER_ERROR",
+	2251: "OFFSET_ERROR",
+	2252: "ORIGINAL_LENGTH_ERROR",
+	2253: "SEGMENT_LENGTH_ZERO",
+	2255: "UOW_NOT_AVAILABLE",
+	2257: "WRONG_MD_VERSION",
+	2258: "GROUP_ID_ERROR",
+	2260: "XQH_ERROR",
+	2273: "CONNECTION_ERROR",
+	2277: "CD_ERROR",
+	2278: "CLIENT_CONN_ERROR",
+	2298: "FUNCTION_NOT_SUPPORTED",
+	2334: "RFH_ERROR",
+	2362: "BACKOUT_THRESHOLD_REACHED",
+	2374: "API_EXIT_ERROR",
+	2380: "SCO_ERROR",
+	2381: "KEY_REPOSITORY_ERROR",
+	2391: "SSL_ALREADY_INITIALIZED",
+	2393: "SSL_INITIALIZATION_ERROR",
+	2397: "JSSE_ERROR",
+	2399: "SSL_PEER_NAME_ERROR",
+	2400: "UNSUPPORTED_CIPHER_SUITE",
+	2421: "RFH_FORMAT_ERROR",
+	2537: "CHANNEL_NOT_AVAILABLE",
+	2538: "HOST_NOT_AVAILABLE",
+	2539: "CHANNEL_CONFIG_ERROR",
+	2540: "UNKNOWN_CHANNEL_NAME",
+	2543: "STANDBY_Q_MGR",
+	2544: "RECONNECTING",
+	2545: "RECONNECTED",
+	2546: "RECONNECT_QMID_MISMATCH",
+	2547: "RECONNECT_INCOMPATIBLE",
+	2548: "RECONNECT_FAILED",
+	2549: "CALL_INTERRUPTED",
+	2594: "PASSWORD_PROTECTION_ERROR",
+	2595: "CSP_ERROR",
+	2600: "CCDT_URL_ERROR",
+}
