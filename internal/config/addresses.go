@@ -1,12 +1,15 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/message"
 )
 
 // place is an address on a system. The zero place is one that is not known.
@@ -101,4 +104,25 @@ func (l *loader) claimOwnQueues() {
 			take(inlet, "connector or transmission queue")
 		}
 	}
+}
+
+// ParseAddress resolves an address on a system as Load would: from its keys, if it
+// has any, and from a name.
+func (s System) ParseAddress(use connectors.Use, name string, keys message.Fields) (connectors.Address, error) {
+	address, r := s.Settings.NewAddress(use), &report{}
+	if len(keys) > 0 {
+		d := r.open("", []byte(braces(notation{}.pairs(keys))))
+		d.decode(d.root, address, "the address")
+	}
+	var mistakes []string
+	for _, p := range r.problems {
+		mistakes = append(mistakes, p.Message)
+	}
+	for _, p := range address.Resolve(name) {
+		mistakes = append(mistakes, p.Message)
+	}
+	if len(mistakes) > 0 {
+		return nil, errors.New(strings.Join(mistakes, "; "))
+	}
+	return address, nil
 }

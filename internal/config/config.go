@@ -19,13 +19,14 @@ const Version = 1
 
 // File is a valid configuration, with its defaults filled in and its paths absolute.
 type File struct {
-	Path         string // as given to Load
-	Name         string
-	Instance     string // letters, digits, "_" and "-"
-	HTTP         HTTP
-	DrainTimeout time.Duration
-	MaxInFlight  int64 // bytes
-	State        State
+	Path           string // as given to Load
+	Name           string
+	Instance       string // letters, digits, "_" and "-"
+	HTTP           HTTP
+	DrainTimeout   time.Duration
+	ConfirmTimeout time.Duration
+	MaxInFlight    int64 // bytes
+	State          State
 
 	Systems map[string]System
 	Catalog *foreignq.Catalog

@@ -1,8 +1,10 @@
 package config
 
+// MaxQueues is how many queues and topics a catalog may hold.
+const MaxQueues = 10_000
+
 const (
-	maxBytes  = 16 << 20 // of all files together
-	maxQueues = 10_000   // topics included
+	maxBytes = 16 << 20 // of all files together
 
 	// maxCopied bounds what aliases and collections' defaults repeat, in bytes. Each
 	// node counts for nodeWeight besides its text.

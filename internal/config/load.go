@@ -170,9 +170,9 @@ func (l *loader) definitions(section, noun string) []definition {
 
 func (l *loader) readCatalog() {
 	queues, topics := l.definitions("queues", "queue"), l.definitions("topics", "topic")
-	if all := slices.Concat(queues, topics); len(all) > maxQueues {
-		excess := all[maxQueues]
-		excess.failf(excess.key, "a catalog may hold at most %d queues and topics, and this one has %d", maxQueues, len(all))
+	if all := slices.Concat(queues, topics); len(all) > MaxQueues {
+		excess := all[MaxQueues]
+		excess.failf(excess.key, "a catalog may hold at most %d queues and topics, and this one has %d", MaxQueues, len(all))
 		return
 	}
 	l.claimOwnQueues()

@@ -23,7 +23,7 @@ var update = flag.Bool("update", false, "rewrite the golden files")
 // summarize describes all that a File holds, but for revisions.
 func summarize(f *File) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "name %s, instance %s, drain %v, in flight %d\n", f.Name, f.Instance, f.DrainTimeout, f.MaxInFlight)
+	fmt.Fprintf(&b, "name %s, instance %s, drain %v, confirm %v, in flight %d\n", f.Name, f.Instance, f.DrainTimeout, f.ConfirmTimeout, f.MaxInFlight)
 	fmt.Fprintf(&b, "http %s, token %q, tls %v\nstate %+v\n", f.HTTP.Listen, string(f.HTTP.Token), f.HTTP.TLS, f.State)
 	fmt.Fprintf(&b, "files %v, globs %v\n", f.Files, f.Globs)
 	for _, name := range f.SystemNames() {
@@ -74,7 +74,7 @@ func TestDefaults(t *testing.T) {
 	t.Setenv(stateDirVariable, "")
 	file := mustLoad(t, systems)
 	if file.Name != "qbridge" || file.Instance == "" || file.HTTP.Listen != "127.0.0.1:8484" ||
-		file.DrainTimeout != 25*time.Second || file.MaxInFlight != 64<<20 ||
+		file.DrainTimeout != 25*time.Second || file.ConfirmTimeout != 20*time.Second || file.MaxInFlight != 64<<20 ||
 		file.State.Dir != filepath.Join(filepath.Dir(file.Path), "qbridge-state") {
 		t.Errorf("got %+v", file)
 	}
@@ -273,7 +273,7 @@ func manyQueues(n int) string {
 
 // BenchmarkLoad shows that the time for each queue does not grow with their number.
 func BenchmarkLoad(b *testing.B) {
-	for _, n := range []int{1000, maxQueues} {
+	for _, n := range []int{1000, MaxQueues} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			path := writeFiles(b, manyQueues(n))
 			for b.Loop() {

@@ -13,6 +13,7 @@ var mistakes = []struct{ text, want string }{
 	{"name: a\nname: b", `7:1: duplicate key "name"; the first is on line 6`},
 	{"drain_timeout: 25", `6:16: drain_timeout: "25" is not a length of time with its unit`},
 	{"drain_timeout: -1s", `6:16: drain_timeout: "-1s" cannot be negative`},
+	{"confirm_timeout: 0", `6:18: confirm_timeout cannot be 0`},
 	{"max_in_flight: 100", `6:16: max_in_flight is a size of at least 1KiB`},
 	{"max_in_flight: 1,5GB", `6:16: max_in_flight: "1,5GB" is not a size`},
 	{"http: http://localhost:80", `6:7: http: "http://localhost:80" is neither a host and port`},
@@ -173,7 +174,7 @@ func TestLimits(t *testing.T) {
 	for i := range 80 {
 		fmt.Fprintf(&laughs, "x-%d: &%[1]d [*%d, *%[2]d, *%[2]d]\n", i+1, i)
 	}
-	for i := range maxQueues {
+	for i := range MaxQueues {
 		fmt.Fprintf(&queues, " q%d: {home: cloud}\n", i)
 	}
 	for i := range maxProblems + 1 {
@@ -182,7 +183,7 @@ func TestLimits(t *testing.T) {
 	for i := range 40 {
 		fmt.Fprintf(&inheriting, " c/q%d:\n", i)
 	}
-	if n := len(mustLoad(t, systems+"queues:\n"+queues.String()).Catalog.Queues()); n != maxQueues {
+	if n := len(mustLoad(t, systems+"queues:\n"+queues.String()).Catalog.Queues()); n != MaxQueues {
 		t.Errorf("read %d queues", n)
 	}
 	for want, text := range map[string]string{

@@ -13,12 +13,13 @@ import (
 )
 
 const (
-	defaultName         = "qbridge"
-	defaultListen       = "127.0.0.1:8484"
-	defaultDrainTimeout = 25 * time.Second
-	defaultMaxInFlight  = 64 << 20
-	defaultStateDir     = "qbridge-state"
-	stateDirVariable    = "QBRIDGE_STATE_DIR"
+	defaultName           = "qbridge"
+	defaultListen         = "127.0.0.1:8484"
+	defaultDrainTimeout   = 25 * time.Second
+	defaultConfirmTimeout = 20 * time.Second
+	defaultMaxInFlight    = 64 << 20
+	defaultStateDir       = "qbridge-state"
+	stateDirVariable      = "QBRIDGE_STATE_DIR"
 
 	// stateKind is the only kind of system that can hold the shared state.
 	stateKind = "nats"
@@ -42,9 +43,14 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 
 	f.HTTP = d.readHTTP(keys.HTTP)
 
-	f.DrainTimeout, f.MaxInFlight = defaultDrainTimeout, defaultMaxInFlight
+	f.DrainTimeout, f.ConfirmTimeout, f.MaxInFlight = defaultDrainTimeout, defaultConfirmTimeout, defaultMaxInFlight
 	if keys.DrainTimeout != nil {
 		f.DrainTimeout = *keys.DrainTimeout
+	}
+	if keys.ConfirmTimeout != nil {
+		if f.ConfirmTimeout = *keys.ConfirmTimeout; f.ConfirmTimeout == 0 {
+			d.failKey(nil, d.root, "confirm_timeout", "confirm_timeout cannot be 0")
+		}
 	}
 	if keys.MaxInFlight != nil {
 		if f.MaxInFlight = int64(*keys.MaxInFlight); f.MaxInFlight < leastInFlight {
