@@ -35,7 +35,10 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 			root.AddCommand(cmd)
 		}
 	}
-	group("Set up")
+	group("Set up",
+		a.initCommand(),
+		a.schemaCommand(),
+	)
 
 	group("Try rules",
 		a.explainCommand(),
@@ -53,7 +56,10 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 		a.requestCommand(),
 	)
 
-	group("Migrate")
+	group("Migrate",
+		a.discoverCommand(),
+		a.locateCommand(),
+	)
 
 	root.AddCommand(
 		a.versionCommand(),

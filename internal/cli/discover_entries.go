@@ -1,0 +1,223 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/message"
+)
+
+// proposal is a catalog entry for a queue that was discovered.
+type proposal struct {
+	entry     config.Entry
+	addresses map[string]string // as applications write them
+	notes     []string
+	leftOut   string // why it is commented out, or ""
+}
+
+// lines returns the entry with its notes inside, so that they go wherever it goes.
+func (p proposal) lines() []string {
+	const step = 2
+	var notes []string
+	for _, note := range p.notes {
+		notes = append(notes, strings.Repeat(" ", step)+"# "+note)
+	}
+	lines := slices.Insert(p.entry.Lines(step), 1, notes...)
+	if p.leftOut == "" {
+		return lines
+	}
+	commented := []string{"# Left out: " + p.leftOut}
+	for _, line := range lines {
+		commented = append(commented, "# "+line)
+	}
+	return commented
+}
+
+type proposalObject struct {
+	location
+	Notes   []string `json:"notes,omitempty"`
+	LeftOut string   `json:"left_out,omitempty"`
+}
+
+func (p proposal) object() proposalObject {
+	at := location{Queue: p.entry.Name, Home: p.entry.Home, ForeignIn: append([]string{}, p.entry.ForeignIn...), Addresses: p.addresses}
+	return proposalObject{at, p.notes, p.leftOut}
+}
+
+// proposer gives discovered queues names and addresses that are legal and free.
+type proposer struct {
+	file *config.File
+	home string
+	discoverOptions
+
+	names     map[string]bool
+	addresses map[systemKey]bool
+	numbers   map[systemKey]int // the last that was added to each name
+}
+
+type systemKey struct{ system, key string }
+
+func newProposer(file *config.File, home string, o discoverOptions) *proposer {
+	p := &proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
+	for name, system := range file.Systems {
+		own := system.Settings.Own(file.OwnNames())
+		for _, address := range append([]connectors.Address{own.Dead, own.Replies}, own.Inlets...) {
+			if address != nil {
+				p.addresses[systemKey{name, address.Key()}] = true
+			}
+		}
+	}
+	return p
+}
+
+// propose leaves out the queues that the catalog has, and sorts the others by name.
+func (p *proposer) propose(found []connectors.Discovered) []proposal {
+	// A name that is legal everywhere chooses first, so that no other's substitute takes it.
+	var legal, others []connectors.Discovered
+	for _, d := range found {
+		if catalogName(d.Name) == d.Name && !slices.ContainsFunc(p.foreignIn, func(system string) bool { return p.legalName(system, d.Name) != d.Name }) {
+			legal = append(legal, d)
+		} else {
+			others = append(others, d)
+		}
+	}
+	var proposals []proposal
+	room := config.MaxQueues - len(p.file.Catalog.Queues()) - len(p.file.Catalog.Topics())
+	for _, d := range append(legal, others...) {
+		address, err := p.file.Systems[p.home].ParseAddress(connectors.UseHome, d.Name, d.Address)
+		if err == nil && p.file.Catalog.At(p.home, address.Key()) != nil {
+			continue
+		}
+		next := p.proposeOne(d)
+		if next.leftOut == "" {
+			if room--; room < 0 {
+				next.leftOut = fmt.Sprintf("a catalog holds at most %d queues", config.MaxQueues)
+			}
+		}
+		proposals = append(proposals, next)
+	}
+	slices.SortFunc(proposals, func(a, b proposal) int { return strings.Compare(a.entry.Name, b.entry.Name) })
+	return proposals
+}
+
+func (p *proposer) proposeOne(d connectors.Discovered) proposal {
+	name := p.freeName(d.Name)
+	next := proposal{
+		entry:     config.Entry{Name: name, Home: p.home, ForeignIn: p.foreignIn},
+		addresses: map[string]string{}, notes: d.Notes, leftOut: d.NotConsumed,
+	}
+	if err := p.placeHome(&next, d); err != nil {
+		next.leftOut = cmp.Or(next.leftOut, err.Error())
+	}
+	for _, system := range p.foreignIn {
+		if err := p.placeStandIn(&next, system); err != nil {
+			next.leftOut = cmp.Or(next.leftOut, err.Error())
+		}
+	}
+	return next
+}
+
+// catalogName returns the nearest name that a queue can have outside any collection.
+func catalogName(native string) string {
+	const longest = 180 // which leaves room for a collection and a number
+	name := strings.Map(func(r rune) rune {
+		if !unicode.IsGraphic(r) || r == unicode.ReplacementChar {
+			return '_'
+		}
+		return r
+	}, strings.NewReplacer("/", ".", "${", "_{").Replace(native))
+	return cmp.Or(strings.TrimSpace(strings.ToValidUTF8(name[:min(len(name), longest)], "")), "queue")
+}
+
+func (p *proposer) freeName(native string) string {
+	base := catalogName(native)
+	if p.collection != "" {
+		base = p.collection + "/" + base
+	}
+	name := base
+	for n := 2; p.names[name] || p.file.Catalog.Queue(name) != nil || p.file.Catalog.Topic(name) != nil; n++ {
+		name = fmt.Sprintf("%s_%d", base, n)
+	}
+	p.names[name] = true
+	return name
+}
+
+// placeHome gives the entry the address at which the queue was found.
+func (p *proposer) placeHome(next *proposal, d connectors.Discovered) error {
+	system, name := p.file.Systems[p.home], foreignq.DefaultAddress(next.entry.Name)
+	if len(d.Address) > 0 {
+		next.entry.Addresses.Add(p.home, message.Table(d.Address...))
+	} else if name != d.Name {
+		next.entry.Addresses.Add(p.home, message.String(d.Name))
+		name = d.Name
+	}
+	if err := config.CheckName(next.entry.Name); err != nil {
+		return err
+	}
+	address, err := system.ParseAddress(connectors.UseHome, d.Name, d.Address)
+	if err != nil {
+		return err
+	}
+	next.addresses[p.home] = address.String()
+	written, err := system.ParseAddress(connectors.UseHome, name, d.Address)
+	if err != nil || written.Key() != address.Key() || strings.ToValidUTF8(d.Name, "") != d.Name {
+		return fmt.Errorf("its address, %s, cannot be written under this name", address)
+	}
+	if !p.take(p.home, address) {
+		return fmt.Errorf("%s is the address of another entry, or of one of the bridge's own queues", address)
+	}
+	return nil
+}
+
+// placeStandIn gives the entry the nearest address on a system that is legal and free.
+func (p *proposer) placeStandIn(next *proposal, system string) error {
+	wanted := foreignq.DefaultAddress(next.entry.Name)
+	legal := p.legalName(system, wanted)
+	stem := systemKey{system, legal}
+	for name := legal; p.numbers[stem] <= config.MaxQueues; {
+		address, err := connectors.ParseAddress(p.file.Systems[system].Settings, connectors.UseStandIn, name)
+		if err != nil {
+			return fmt.Errorf("it needs an address on %s: %w", system, err)
+		}
+		if p.take(system, address) {
+			if next.addresses[system] = address.String(); name != wanted {
+				next.entry.Addresses.Add(system, message.String(name))
+			}
+			return nil
+		}
+		p.numbers[stem] = max(p.numbers[stem], 1) + 1
+		name = p.numbered(system, legal, p.numbers[stem])
+	}
+	return fmt.Errorf("it needs an address on %s", system)
+}
+
+// numbered adds a number to a legal name, which gives way if the system limits its length.
+func (p *proposer) numbered(system, name string, n int) string {
+	suffix := fmt.Sprintf("_%d", n)
+	for stem := []rune(name); ; stem = stem[:len(stem)-1] {
+		if candidate := string(stem) + suffix; len(stem) == 0 || p.legalName(system, candidate) == candidate {
+			return candidate
+		}
+	}
+}
+
+func (p *proposer) legalName(system, name string) string {
+	if namer, ok := p.file.Systems[system].Settings.(connectors.Namer); ok {
+		return namer.LegalName(name)
+	}
+	return name
+}
+
+// take reserves an address, and reports whether it was free.
+func (p *proposer) take(system string, address connectors.Address) bool {
+	key := systemKey{system, address.Key()}
+	free := !p.addresses[key] && p.file.Catalog.At(system, key.key) == nil
+	p.addresses[key] = true
+	return free
+}

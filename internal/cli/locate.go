@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/foreignq"
+)
+
+// location is a queue in the catalog, as locate prints it.
+type location struct {
+	Queue     string            `json:"queue"`
+	Home      string            `json:"home"`
+	ForeignIn []string          `json:"foreign_in"`
+	Addresses map[string]string `json:"addresses"`
+	Type      string            `json:"type,omitempty"`
+	Label     string            `json:"label,omitempty"`
+}
+
+func (a *app) locateCommand() *cobra.Command {
+	var query foreignq.Query
+	cmd := &cobra.Command{
+		Use:   "locate [QUEUE]",
+		Short: "Search the catalog, and show the address to use on each system",
+		Long:  "Searches the catalog, with no broker. Exits 1 if no queue matches a search.",
+		Example: `  qbridge locate orders
+  qbridge locate --type 7c9e6679-7425-40de-944b-e07fc1f90ae7 --label "Invoices EMEA"
+  qbridge locate --collection billing --json`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: firstArgument(a.completeQueues),
+		RunE:              func(_ *cobra.Command, args []string) error { return a.locate(query, args) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&query.Type, "type", "", "only queues of the type with this `GUID`")
+	flags.StringVar(&query.Label, "label", "", "only queues with this `label`")
+	flags.StringVar(&query.Collection, "collection", "", "only queues in this `collection`")
+	flags.StringVar(&query.System, "on", "", "only queues that are at home or foreign in this `system`")
+	_ = cmd.RegisterFlagCompletionFunc("collection", a.completeCollections)
+	_ = cmd.RegisterFlagCompletionFunc("on", a.completeSystems)
+	return cmd
+}
+
+func (a *app) locate(query foreignq.Query, names []string) error {
+	file, err := a.load()
+	if err != nil {
+		return err
+	}
+	if query.Type != "" {
+		id, err := uuid.Parse(query.Type)
+		if err != nil {
+			return usageErrorf("--type: %q is not a GUID", query.Type)
+		}
+		query.Type = id.String()
+	}
+	if query.System != "" {
+		if _, err := findSystem(file, query.System); err != nil {
+			return err
+		}
+	}
+	found := file.Catalog.Locate(query)
+	for _, name := range names {
+		named, err := findQueue(file, name)
+		if err != nil {
+			return err
+		}
+		found = slices.DeleteFunc(found, func(q *foreignq.Queue) bool { return q != named })
+	}
+	if len(found) == 0 && query != (foreignq.Query{}) {
+		return errors.New("no queue matches")
+	}
+	return a.printLocations(found)
+}
+
+func (a *app) printLocations(queues []*foreignq.Queue) error {
+	if a.json {
+		for _, q := range queues {
+			at := location{q.Name, q.Home, append([]string{}, q.ForeignIn...), map[string]string{}, q.Type, q.Label}
+			for system, address := range q.Addresses {
+				at.Addresses[system] = address.String()
+			}
+			if err := a.printJSON(at); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	t := newTable(a.Stdout, "QUEUE", "SYSTEM", "ROLE", "ADDRESS", "TYPE", "LABEL")
+	for _, q := range queues {
+		t.row(q.Name, q.Home, "home", q.Addresses[q.Home].String(), cmp.Or(q.Type, "-"), cmp.Or(q.Label, "-"))
+		for _, system := range q.ForeignIn {
+			t.row(q.Name, system, "foreign", q.Addresses[system].String(), cmp.Or(q.Type, "-"), cmp.Or(q.Label, "-"))
+		}
+	}
+	return t.flush()
+}
