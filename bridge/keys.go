@@ -1,0 +1,104 @@
+package bridge
+
+import (
+	"slices"
+	"strings"
+)
+
+// translateKey carries a routing key or subject from one address's patterns to
+// another's: "order.created" from "order.#" to "events.order.>" is
+// "events.order.created". It swaps the fixed beginnings, or else fills the wildcards
+// of one pattern with what those of the other matched. A key that fits neither way
+// is returned as it is, for a rule to replace or the destination to reject.
+func translateKey(key string, from, to []string) string {
+	if len(from) == 0 || len(to) == 0 || slices.Equal(from, to) {
+		return key
+	}
+	keyWords := words(key)
+	if start := fixedStart(from); len(keyWords) >= len(start) && slices.Equal(keyWords[:len(start)], start) {
+		if swapped := slices.Concat(fixedStart(to), keyWords[len(start):]); matchesAny(to, swapped) {
+			return strings.Join(swapped, ".")
+		}
+	}
+	for i, pattern := range from {
+		if matched, ok := match(words(pattern), keyWords); ok {
+			if filled := fill(words(to[min(i, len(to)-1)]), matched); filled != nil && matchesAny(to, filled) {
+				return strings.Join(filled, ".")
+			}
+		}
+	}
+	return key
+}
+
+func words(key string) []string {
+	if key == "" {
+		return nil
+	}
+	return strings.Split(key, ".")
+}
+
+func isWildcard(word string) bool { return word == "*" || word == ">" || word == "#" }
+
+// fixedStart returns the words with which every key of the patterns begins.
+func fixedStart(patterns []string) []string {
+	start := words(patterns[0])
+	for _, pattern := range patterns {
+		other, n := words(pattern), 0
+		for n < min(len(start), len(other)) && start[n] == other[n] && !isWildcard(start[n]) {
+			n++
+		}
+		start = start[:n]
+	}
+	return start
+}
+
+func matchesAny(patterns, key []string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		_, ok := match(words(pattern), key)
+		return ok
+	})
+}
+
+// match returns the words that each wildcard of the pattern stands for.
+func match(pattern, key []string) (matched [][]string, ok bool) {
+	if len(pattern) == 0 {
+		return nil, len(key) == 0
+	}
+	fewest, most := 1, min(1, len(key))
+	switch pattern[0] {
+	case "#":
+		fewest, most = 0, len(key)
+	case ">":
+		most = len(key)
+	case "*":
+	default:
+		if len(key) == 0 || key[0] != pattern[0] {
+			return nil, false
+		}
+		return match(pattern[1:], key[1:])
+	}
+	for n := most; n >= fewest; n-- {
+		if rest, ok := match(pattern[1:], key[n:]); ok {
+			return append([][]string{key[:n]}, rest...), true
+		}
+	}
+	return nil, false
+}
+
+// fill returns nil unless the pattern has one wildcard for each part.
+func fill(pattern []string, parts [][]string) (key []string) {
+	for _, word := range pattern {
+		switch {
+		case !isWildcard(word):
+			key = append(key, word)
+		case len(parts) == 0:
+			return nil
+		default:
+			key, parts = append(key, parts[0]...), parts[1:]
+		}
+	}
+	if len(parts) > 0 {
+		return nil
+	}
+	return key
+}
