@@ -1,0 +1,120 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/bridge"
+)
+
+// journal is the bridge.Journal: a stream of pages, with a subject for each queue.
+type journal struct {
+	site     *site
+	maxAge   time.Duration
+	maxBytes int64
+	ready    atomic.Pointer[jetstream.JetStream]
+}
+
+func (j *journal) open(ctx context.Context) (jetstream.JetStream, jetstream.Stream, error) {
+	return j.site.stream(ctx, jetstream.StreamConfig{
+		Name: j.site.name("journal"), Subjects: []string{j.site.subject("journal", "*")},
+		MaxAge: j.maxAge, MaxBytes: j.maxBytes, Discard: jetstream.DiscardOld,
+	})
+}
+
+func (j *journal) openToWrite(ctx context.Context) (jetstream.JetStream, error) {
+	if js := j.ready.Load(); js != nil {
+		return *js, nil
+	}
+	js, stream, err := j.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if config := stream.CachedInfo().Config; config.MaxAge != j.maxAge || config.MaxBytes != j.maxBytes {
+		config.MaxAge, config.MaxBytes, config.Duplicates = j.maxAge, j.maxBytes, 0
+		if _, err := js.UpdateStream(ctx, config); err != nil {
+			return nil, err
+		}
+	}
+	j.ready.Store(&js)
+	return js, nil
+}
+
+func (j *journal) Append(ctx context.Context, page *bridge.JournalPage) error {
+	js, err := j.openToWrite(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err = publish(ctx, js, j.site.subject("journal", keyPart(page.Queue)), encodePage(page)); err != nil {
+		j.ready.Store(nil)
+	}
+	return j.site.failed(err)
+}
+
+// ReadJournal visits the pages that a queue has now, oldest first; with "", those of
+// all queues. It reports whether the journal's limits have removed any pages, of
+// whichever queue.
+func (s *State) ReadJournal(ctx context.Context, queue string, visit func(*bridge.JournalPage) error) (trimmed bool, err error) {
+	if s.untouched() {
+		return false, nil
+	}
+	_, stream, err := s.journal.open(ctx)
+	if err != nil {
+		return false, err
+	}
+	held := stream.CachedInfo().State
+	filter := "*"
+	if queue != "" {
+		filter = keyPart(queue)
+	}
+	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		FilterSubject: s.main.subject("journal", filter), AckPolicy: jetstream.AckNonePolicy,
+		InactiveThreshold: time.Minute, MemoryStorage: true, Replicas: 1,
+	})
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }() // or it expires
+	return held.FirstSeq > 1, readPages(ctx, consumer, visit)
+}
+
+func readPages(ctx context.Context, consumer jetstream.Consumer, visit func(*bridge.JournalPage) error) error {
+	const pagesAtOnce = 500
+	read, total := uint64(0), consumer.CachedInfo().NumPending
+	for read < total && ctx.Err() == nil {
+		batch, err := consumer.FetchNoWait(int(min(total-read, pagesAtOnce)))
+		if err != nil {
+			return err
+		}
+		before := read
+		for stored := range batch.Messages() {
+			read++
+			position, err := stored.Metadata()
+			if err != nil || position.Sequence.Consumer != read {
+				return errors.New("the connection to the state store broke while the journal was read; try again")
+			}
+			page, err := decodePage(stored.Data())
+			if err != nil {
+				return fmt.Errorf("journal page %d: %w", position.Sequence.Stream, err)
+			}
+			if err := visit(page); err != nil {
+				return err
+			}
+		}
+		if err := batch.Error(); err != nil {
+			return err
+		}
+		if read == before {
+			// The journal's limits may have removed the rest meanwhile.
+			if info, err := consumer.Info(ctx); err != nil || info.NumPending == 0 && info.Delivered.Consumer == read {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
+}

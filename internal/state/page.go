@@ -1,0 +1,99 @@
+package state
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge"
+)
+
+// A page's format is specified in docs/state.md and pinned by testdata.
+const pageVersion = 1
+
+func encodePage(page *bridge.JournalPage) []byte {
+	const usualEntrySize = 112
+	b := append(make([]byte, 0, 128+8*len(page.Taken)+usualEntrySize*len(page.Entries)), pageVersion)
+	b = appendTexts(b, page.Queue, page.From, page.To)
+	b = append(binary.BigEndian.AppendUint64(b, page.Run), 0)
+	if page.Last {
+		b[len(b)-1] = 1
+	}
+	b = binary.AppendUvarint(b, uint64(len(page.Taken)))
+	for _, fingerprint := range page.Taken {
+		b = binary.BigEndian.AppendUint64(b, fingerprint)
+	}
+	for i := range page.Entries {
+		e := &page.Entries[i]
+		b = append(binary.BigEndian.AppendUint64(b, e.Fingerprint), e.BodyHash[:]...)
+		b = binary.AppendUvarint(b, uint64(e.TakenAt.UnixMicro()))
+		b = binary.AppendUvarint(b, uint64(max(e.DoneAt.UnixMicro()-e.TakenAt.UnixMicro(), 0)))
+		b = appendTexts(b, e.ID, e.CorrelationID, string(e.Fate), e.Reason)
+	}
+	return b
+}
+
+// appendTexts cuts what is absurdly long, so that a page always fits in a message.
+func appendTexts(b []byte, texts ...string) []byte {
+	const longest = 1024
+	for _, text := range texts {
+		text = text[:min(len(text), longest)]
+		b = append(binary.AppendUvarint(b, uint64(len(text))), text...)
+	}
+	return b
+}
+
+func decodePage(data []byte) (*bridge.JournalPage, error) {
+	r := pageReader{rest: data}
+	if version := r.take(1)[0]; version != pageVersion && !r.short {
+		return nil, fmt.Errorf("it has version %d and this release reads version %d", version, pageVersion)
+	}
+	page := &bridge.JournalPage{Queue: r.text(), From: r.text(), To: r.text(), Run: r.fixed(), Last: r.take(1)[0] == 1}
+	for n := r.number(); n > 0 && !r.short; n-- {
+		page.Taken = append(page.Taken, r.fixed())
+	}
+	for len(r.rest) > 0 {
+		e := bridge.JournalEntry{Fingerprint: r.fixed()}
+		copy(e.BodyHash[:], r.take(len(e.BodyHash)))
+		e.TakenAt = time.UnixMicro(int64(r.number())).UTC()
+		e.DoneAt = e.TakenAt.Add(time.Duration(r.number()) * time.Microsecond)
+		e.ID, e.CorrelationID, e.Fate, e.Reason = r.text(), r.text(), bridge.Fate(r.text()), r.text()
+		page.Entries = append(page.Entries, e)
+	}
+	if r.short {
+		return nil, errors.New("it is damaged")
+	}
+	return page, nil
+}
+
+// pageReader returns zeros once it has run short.
+type pageReader struct {
+	rest  []byte
+	short bool
+}
+
+func (r *pageReader) take(n int) []byte {
+	if n > len(r.rest) {
+		r.rest, r.short = nil, true
+		return make([]byte, n)
+	}
+	taken := r.rest[:n]
+	r.rest = r.rest[n:]
+	return taken
+}
+
+func (r *pageReader) fixed() uint64 { return binary.BigEndian.Uint64(r.take(8)) }
+
+func (r *pageReader) number() uint64 {
+	n, size := binary.Uvarint(r.rest)
+	if size <= 0 {
+		size = len(r.rest) + 1
+	}
+	r.take(size)
+	return n
+}
+
+func (r *pageReader) text() string {
+	return string(r.take(int(min(r.number(), uint64(len(r.rest)+1)))))
+}

@@ -1,0 +1,100 @@
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+)
+
+const pausedKey = "paused"
+
+// untouched reports whether there is no state yet, so that reading need not make one.
+func (s *State) untouched() bool {
+	_, err := os.Stat(s.storeDir())
+	return s.main == s.local && errors.Is(err, fs.ErrNotExist)
+}
+
+// Paused returns the names of the paused queues and topics, sorted.
+func (s *State) Paused(ctx context.Context) ([]string, error) {
+	if s.untouched() {
+		return nil, nil
+	}
+	kv, err := s.main.bucket(ctx)
+	if err != nil {
+		return nil, err
+	}
+	names, _, err := readPaused(ctx, kv)
+	return names, s.main.failed(err)
+}
+
+func readPaused(ctx context.Context, kv *opened) (names []string, revision uint64, err error) {
+	value, revision, err := kv.read(ctx, pausedKey)
+	if err == nil && revision > 0 {
+		if err = json.Unmarshal(value, &names); err != nil {
+			err = fmt.Errorf("the list of paused queues is damaged: %w", err)
+		}
+	}
+	return names, revision, err
+}
+
+// SetPaused pauses or resumes the named queues, and returns all that are paused now.
+func (s *State) SetPaused(ctx context.Context, names []string, paused bool) ([]string, error) {
+	kv, err := s.main.bucket(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		all, revision, err := readPaused(ctx, kv)
+		if err != nil {
+			return nil, s.main.failed(err)
+		}
+		all = slices.DeleteFunc(all, func(name string) bool { return slices.Contains(names, name) })
+		if paused {
+			all = append(all, names...)
+		}
+		slices.Sort(all)
+		all = slices.Compact(all)
+		value, err := json.Marshal(all)
+		if err == nil {
+			_, err = kv.swap(ctx, pausedKey, value, revision)
+		}
+		if !errors.Is(err, errOutrun) {
+			return all, s.main.failed(err)
+		}
+	}
+}
+
+// WatchPaused tells changed of each new list, as other instances change it, until ctx
+// ends. Where the state is not shared there are none, and it returns at once.
+func (s *State) WatchPaused(ctx context.Context, changed func(paused []string)) {
+	const interval, patience = 500 * time.Millisecond, 2 * time.Second
+	if s.main == s.local {
+		return
+	}
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	var newest uint64
+	var source *opened
+	for {
+		limited, cancel := context.WithTimeout(ctx, patience)
+		if kv, err := s.main.bucket(limited); err == nil {
+			// A lagging replica may answer with an older list.
+			names, revision, err := readPaused(limited, kv)
+			if s.main.failed(err) == nil && (revision > newest || kv != source && revision != newest) {
+				newest, source = revision, kv
+				changed(names)
+			}
+		}
+		cancel()
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
