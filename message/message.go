@@ -79,6 +79,9 @@ func (m *Message) UserIsCarried() bool {
 	return m.User != "" && m.User == m.carriedUser
 }
 
+// SetCarriedUser sets User to a name that anyone could have written, such as a header's.
+func (m *Message) SetCarriedUser(user string) { m.User, m.carriedUser = user, user }
+
 // Crossing is one step of a message from a system to another.
 type Crossing struct {
 	Queue                       string
