@@ -101,9 +101,10 @@ func fidelity(f *fixture) {
 		original.Body = bytes.Clone(original.Body)
 		originals = append(originals, original)
 	}
-	f.send(batch)
 
-	for i, d := range r.take(len(all)) {
+	for i := range batch {
+		f.send(batch[i : i+1]) // one at a time, since a queue may order by priority
+		d := r.take(1)[0]
 		f.t.Run(all[i].name, func(t *testing.T) {
 			sent := &originals[i]
 			wantSame(t, "received", d.Message, sent, 0)
