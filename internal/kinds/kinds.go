@@ -3,10 +3,13 @@ package kinds
 
 import (
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/rabbitmq"
 )
 
 // All returns every kind of system in this build.
 func All() []connectors.Kind {
-	all := []connectors.Kind{}
+	all := []connectors.Kind{
+		rabbitmq.Kind(),
+	}
 	return append(all, ibmMQ()...)
 }

@@ -1,0 +1,261 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+const (
+	classic = "classic"
+	quorum  = "quorum"
+	stream  = "stream"
+
+	reservedPrefix = "amq."
+	directReplyTo  = "amq.rabbitmq.reply-to"
+	argumentType   = "x-queue-type"
+)
+
+// address is a queue, and perhaps the exchange through which it is reached.
+type address struct {
+	Queue      string         `yaml:"queue" doc:"The queue; by default the catalog's name for it."`
+	QueueType  string         `yaml:"queue_type" enum:"classic,quorum" doc:"The type of queue to create; by default the virtual host's."`
+	Arguments  message.Fields `yaml:"arguments" doc:"The arguments of the queue to create, such as x-max-length."`
+	Exchange   string         `yaml:"exchange" doc:"The exchange to publish through, instead of straight to the queue."`
+	RoutingKey string         `yaml:"routing_key" doc:"The key to publish with. With * or # in it, each message brings its own."`
+	Shared     bool           `yaml:"shared" doc:"Read the stand-in even while others consume it."`
+
+	use         connectors.Use
+	namesQueue  bool     // Queue was given, and is no default
+	pattern     []string // the words of the routing keys that it covers, if they vary
+	deadLetters bool
+	subscribes  *topic
+}
+
+func (a *address) Resolve(name string) (problems []connectors.Problem) {
+	check := func(key string, err error) {
+		if err != nil {
+			problems = append(problems, connectors.Problem{Key: key, Message: err.Error()})
+		}
+	}
+	a.namesQueue, a.Queue = a.Queue != "", cmp.Or(a.Queue, name)
+	if a.namesQueue {
+		check("queue", checkQueueName(a.Queue))
+	} else if a.hasQueue() {
+		check("", checkQueueName(a.Queue))
+	} else {
+		a.Queue = message.Cut(a.Queue, maxShort)
+	}
+	if a.Exchange != "" {
+		check("exchange", checkName("an exchange's name", a.Exchange))
+	} else if a.RoutingKey != "" {
+		check("routing_key", errors.New("routing_key needs an exchange"))
+	}
+	check("routing_key", checkKey(a.RoutingKey))
+	if !slices.Contains([]string{"", classic, quorum}, a.QueueType) {
+		check("queue_type", fmt.Errorf("queue_type must be classic or quorum, not %q", a.QueueType))
+	}
+	if given := a.Arguments.Text(argumentType); given != "" && given != cmp.Or(a.QueueType, given) {
+		check("arguments", fmt.Errorf("%s contradicts queue_type", argumentType))
+	}
+	if _, ok := fitValue(message.Table(a.Arguments...)); !ok {
+		check("arguments", fmt.Errorf("an argument's name may have %d bytes at most", maxShort))
+	}
+	if words := strings.Split(cmp.Or(a.RoutingKey, "#"), "."); a.Exchange != "" && slices.ContainsFunc(words, isWildcard) {
+		a.pattern = words
+	}
+	return problems
+}
+
+// hasQueue is false for a home that is only an exchange, whose queues are the applications' affair.
+func (a *address) hasQueue() bool {
+	return a.Exchange == "" || a.namesQueue || a.use == connectors.UseStandIn
+}
+
+func (a *address) throughExchange() bool { return a.Exchange != "" && a.use == connectors.UseHome }
+
+// defaultKey is the routing key of a message that brings none.
+func (a *address) defaultKey() string { return cmp.Or(a.RoutingKey, a.Queue) }
+
+func (a *address) String() string {
+	if a.throughExchange() {
+		return fmt.Sprintf("exchange %s, routing key %s", a.Exchange, a.defaultKey())
+	}
+	return a.Queue
+}
+
+func (a *address) Key() string {
+	if a.hasQueue() {
+		return "queue " + a.Queue
+	}
+	return fmt.Sprintf("exchange %q %s", a.Exchange, a.defaultKey())
+}
+
+func (a *address) Traits() connectors.Traits {
+	traits := connectors.Traits{Varies: a.pattern != nil}
+	switch {
+	case a.subscribes != nil:
+		traits.Patterns = a.subscribes.Keys
+	case a.Exchange != "":
+		traits.Patterns = []string{cmp.Or(a.RoutingKey, "#")}
+	default:
+		traits.Volatile, traits.Temporary = a.isDirectReply(), strings.HasPrefix(a.Queue, reservedPrefix)
+	}
+	return traits
+}
+
+func (a *address) isDirectReply() bool { return strings.HasPrefix(a.Queue, directReplyTo) }
+
+// route is where one message is published.
+type route struct {
+	exchange, key string
+	mandatory     bool // reaching no queue is a failure
+	broadcast     bool // it is for many queues, each with its own fate
+}
+
+func (a *address) route(key string) (route, error) {
+	r := route{exchange: a.Exchange, key: a.defaultKey(), mandatory: true}
+	switch {
+	case a.isDirectReply():
+		r.mandatory = false // before 4.2 such a reply is returned even when it arrives
+	case a.pattern == nil:
+	case key != "":
+		r.key = key
+		return r, checkRoute(key, a, a.pattern)
+	case a.RoutingKey != "":
+		return r, rejected("the message has no routing key, and %s needs one: have a rule set %s", a, fieldRoutingKey)
+	}
+	if key != "" && key != r.key {
+		return r, rejected("the routing key %q is outside the address %s", key, a)
+	}
+	return r, nil
+}
+
+// topic is an exchange to which subscribers bind their own queues.
+type topic struct {
+	Exchange string   `yaml:"exchange" doc:"The exchange on which the events are published; by default the topic's name."`
+	Keys     []string `yaml:"keys" doc:"The binding keys of the events to carry; by default #, which is all."`
+
+	patterns [][]string
+}
+
+func (t *topic) Resolve(name string) (problems []connectors.Problem) {
+	t.Exchange = cmp.Or(t.Exchange, name)
+	if err := checkName("an exchange's name", t.Exchange); err != nil {
+		problems = append(problems, connectors.Problem{Key: "exchange", Message: err.Error()})
+	}
+	if len(t.Keys) == 0 {
+		t.Keys = []string{"#"}
+	}
+	for _, key := range t.Keys {
+		if err := checkKey(key); err != nil {
+			problems = append(problems, connectors.Problem{Key: "keys", Message: err.Error()})
+		}
+		t.patterns = append(t.patterns, strings.Split(key, "."))
+	}
+	return problems
+}
+
+func (t *topic) String() string {
+	return fmt.Sprintf("exchange %s, routing key %s", t.Exchange, strings.Join(t.Keys, " or "))
+}
+
+func (t *topic) Key() string { return fmt.Sprintf("topic %q %q", t.Exchange, t.Keys) }
+
+func (t *topic) Traits() connectors.Traits { return connectors.Traits{Varies: true, Patterns: t.Keys} }
+
+func (t *topic) route(key string) (route, error) {
+	if key == "" && !slices.ContainsFunc(t.patterns[0], isWildcard) {
+		key = t.Keys[0]
+	}
+	return route{exchange: t.Exchange, key: key, broadcast: true}, checkRoute(key, t, t.patterns...)
+}
+
+func routeOf(out *connectors.Outgoing) (route, error) {
+	switch to := out.To.(type) {
+	case *address:
+		return to.route(out.Message.Route)
+	case *topic:
+		return to.route(out.Message.Route)
+	default:
+		return route{}, fmt.Errorf("%s is not an address on RabbitMQ", to)
+	}
+}
+
+// queueAt returns the address of a queue to read.
+func queueAt(at connectors.Address) (*address, error) {
+	if a, ok := at.(*address); ok {
+		return a, nil
+	}
+	return nil, connectors.Mark(errors.ErrUnsupported, "%s is not a queue, so it cannot be read", at)
+}
+
+func rejected(format string, args ...any) error {
+	return connectors.Mark(connectors.ErrRejected, format, args...)
+}
+
+func checkRoute(key string, at connectors.Address, patterns ...[]string) error {
+	if err := checkKey(key); err != nil {
+		return rejected("%w", err)
+	}
+	words := strings.Split(key, ".")
+	if !slices.ContainsFunc(patterns, func(pattern []string) bool { return matches(pattern, words) }) {
+		return rejected("the routing key %q is outside the address %s", key, at)
+	}
+	return nil
+}
+
+func isWildcard(word string) bool { return word == "*" || word == "#" }
+
+// matches follows a topic exchange: "*" is one word, and "#" any number.
+func matches(pattern, words []string) bool {
+	p, w := 0, 0
+	afterHash, hashEnd := -1, 0 // where to try again, with the last "#" taking one more word
+	for w < len(words) {
+		switch {
+		case p < len(pattern) && pattern[p] == "#":
+			p++
+			afterHash, hashEnd = p, w
+		case p < len(pattern) && (pattern[p] == "*" || pattern[p] == words[w]):
+			p, w = p+1, w+1
+		case afterHash >= 0:
+			hashEnd++
+			p, w = afterHash, hashEnd
+		default:
+			return false
+		}
+	}
+	return !slices.ContainsFunc(pattern[p:], func(word string) bool { return word != "#" })
+}
+
+func checkKey(key string) error {
+	if len(key) > maxShort || !utf8.ValidString(key) {
+		return fmt.Errorf("a routing key must be UTF-8 of %d bytes at most", maxShort)
+	}
+	return nil
+}
+
+func checkName(what, name string) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("%s cannot be empty", what)
+	case len(name) > maxShort:
+		return fmt.Errorf("%s may have %d bytes at most on RabbitMQ, and this has %d", what, maxShort, len(name))
+	case !utf8.ValidString(name) || strings.ContainsAny(name, "\r\n"):
+		return fmt.Errorf("%s must be UTF-8 on one line, and %q is not", what, name)
+	}
+	return nil
+}
+
+func checkQueueName(name string) error {
+	if strings.HasPrefix(name, reservedPrefix) {
+		return fmt.Errorf("RabbitMQ reserves the queue name %q, since it begins %q", name, reservedPrefix)
+	}
+	return checkName("a queue's name", name)
+}

@@ -1,0 +1,147 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strconv"
+)
+
+// queueFacts is a queue as the management API or a definitions file describes it.
+type queueFacts struct {
+	placed
+	Name            string          `json:"name"`
+	Type            string          `json:"type"`
+	Durable         bool            `json:"durable"`
+	AutoDelete      bool            `json:"auto_delete"`
+	Exclusive       bool            `json:"exclusive"`
+	Arguments       jsonObject      `json:"arguments"`
+	Policy          jsonObject      `json:"effective_policy_definition"`
+	ConsumerDetails []consumerFacts `json:"consumer_details"`
+
+	limitsByDefault bool
+}
+
+// jsonObject also reads [], which is how some releases write an empty object.
+type jsonObject map[string]any
+
+func (o *jsonObject) UnmarshalJSON(data []byte) error {
+	if string(data) == "[]" {
+		return nil
+	}
+	return json.Unmarshal(data, (*map[string]any)(o))
+}
+
+type consumerFacts struct {
+	Tag     string     `json:"consumer_tag"`
+	Channel jsonObject `json:"channel_details"`
+}
+
+func (c consumerFacts) String() string {
+	if host, ok := c.Channel["peer_host"].(string); ok {
+		return fmt.Sprintf("%s (user %v, from %s)", c.Tag, c.Channel["user"], host)
+	}
+	return c.Tag
+}
+
+func (q *queueFacts) kind() string {
+	argument, _ := q.Arguments[argumentType].(string)
+	return cmp.Or(q.Type, argument, classic)
+}
+
+// applyPolicies adds the policy that governs the queue to what it is known to have.
+func (q *queueFacts) applyPolicies(t *topology) {
+	q.limitsByDefault = t.limitsByDefault()
+	own := map[string]string{classic: "classic_queues", quorum: "quorum_queues", stream: "streams"}[q.kind()]
+	for _, p := range t.Policies {
+		applies := p.ApplyTo == "" || p.ApplyTo == "all" || p.ApplyTo == "queues" || p.ApplyTo == own
+		if applies && p.pattern != nil && p.pattern.MatchString(q.Name) {
+			merged := jsonObject{}
+			maps.Copy(merged, p.Definition)
+			maps.Copy(merged, q.Policy)
+			q.Policy = merged
+			return
+		}
+	}
+}
+
+// setting returns what an argument says, or else a policy, by the policy's name for it.
+func (q *queueFacts) setting(name string) (string, bool) {
+	value, ok := q.Arguments["x-"+name]
+	if !ok {
+		value, ok = q.Policy[name]
+	}
+	if number, isNumber := value.(float64); isNumber {
+		return strconv.FormatFloat(number, 'f', -1, 64), true
+	}
+	if !ok {
+		return "", false
+	}
+	return fmt.Sprint(value), true
+}
+
+func (q *queueFacts) has(name string) bool {
+	_, ok := q.setting(name)
+	return ok
+}
+
+func (q *queueFacts) delays() bool { return q.has("message-ttl") && q.has("dead-letter-exchange") }
+
+// warnings name the settings under which the broker itself discards messages.
+func (q *queueFacts) warnings() (warnings []string) {
+	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+	if q.AutoDelete {
+		warn("it is auto-delete, so it vanishes with its messages when its last consumer leaves")
+	}
+	if !q.Durable {
+		warn("it is not durable, so a restart of the broker loses its messages")
+	}
+	if expires, ok := q.setting("expires"); ok {
+		warn("it expires with its messages after %s ms without a consumer", expires)
+	}
+	if q.has("dead-letter-exchange") || q.kind() == stream {
+		return warnings
+	}
+	if overflow, _ := q.setting("overflow"); (q.has("max-length") || q.has("max-length-bytes")) && cmp.Or(overflow, "drop-head") == "drop-head" {
+		warn("when full it discards its oldest messages (overflow drop-head): set overflow to reject-publish")
+	}
+	if ttl, ok := q.setting("message-ttl"); ok {
+		warn("it discards messages after %s ms (message-ttl), and has no dead-letter exchange", ttl)
+	}
+	limit, limited := q.setting("delivery-limit")
+	if !limited && q.limitsByDefault {
+		limit, limited = "20", true
+	}
+	if q.kind() == quorum && limited && limit != "-1" {
+		warn("it has a delivery limit of %s and no dead-letter exchange, so a message that goes back more often is discarded", limit)
+	}
+	return warnings
+}
+
+// notes name what another system will not do for the queue.
+func (q *queueFacts) notes(bindings []binding) (notes []string) {
+	for _, n := range [...]struct{ setting, format string }{
+		{"max-priority", "priorities up to %s order its messages"},
+		{"message-ttl", "messages have a time limit of %s ms (message-ttl)"},
+		{"expires", "it expires after %s ms without use"},
+		{"max-length", "it has a length limit of %s messages (max-length)"},
+		{"max-length-bytes", "it has a size limit of %s bytes (max-length-bytes)"},
+		{"delivery-limit", "it has a delivery limit of %s"},
+		{"single-active-consumer", "it has single-active-consumer set to %s"},
+		{"dead-letter-exchange", "it dead-letters to exchange %q"},
+		{"dead-letter-routing-key", "its dead letters get the routing key %q"},
+	} {
+		if value, ok := q.setting(n.setting); ok {
+			notes = append(notes, fmt.Sprintf(n.format, value))
+		}
+	}
+	const mostBindings = 5
+	for i, b := range bindings {
+		if i == mostBindings {
+			return append(notes, fmt.Sprintf("it has %d more bindings", len(bindings)-i))
+		}
+		notes = append(notes, fmt.Sprintf("its binding to exchange %q with the key %q stays on RabbitMQ", b.Source, b.Key))
+	}
+	return notes
+}

@@ -1,0 +1,130 @@
+package rabbitmq
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	pageSize       = 500 // the API's most
+	topologyMemory = 2 * time.Second
+	queueColumns   = "name,type,durable,auto_delete,exclusive,arguments,effective_policy_definition"
+)
+
+// get reads a collection in the virtual host from the management API, or one named member.
+func (s *system) get(ctx context.Context, collection, name, query string, result any) error {
+	path := collection + "/" + url.PathEscape(s.settings.nodes[0].Vhost)
+	if name != "" {
+		path += "/" + url.PathEscape(name)
+	}
+	return s.getPath(ctx, path+"?"+query, result)
+}
+
+func (s *system) getPath(ctx context.Context, path string, result any) error {
+	api := s.settings.ManagementURL
+	request, err := s.settings.managementRequest(ctx, path)
+	if err != nil {
+		return err
+	}
+	tls, err := s.settings.certificates(s.settings.nodes[0]).Client()
+	if err != nil {
+		return err
+	}
+	client := http.Client{Transport: &http.Transport{TLSClientConfig: tls, DisableKeepAlives: true}}
+	response, err := client.Do(request)
+	if err != nil {
+		return fmt.Errorf("cannot reach the management API at %s: %w", api, errors.Unwrap(err))
+	}
+	defer func() { _ = response.Body.Close() }()
+	switch response.StatusCode {
+	case http.StatusOK:
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return connectors.Mark(connectors.ErrDenied, "the management API at %s refused the login: check the password, and that the user has the management tag", api)
+	default:
+		return fmt.Errorf("the management API at %s answered %s for %s", api, response.Status, request.URL.EscapedPath())
+	}
+	if err := json.NewDecoder(response.Body).Decode(result); err != nil {
+		return fmt.Errorf("%s does not answer like RabbitMQ's management API: %w", api, err)
+	}
+	return nil
+}
+
+// managementRequest logs in as management_url says, or else as for AMQP.
+func (s *settings) managementRequest(ctx context.Context, path string) (*http.Request, error) {
+	user, password, err := s.login(s.nodes[0])
+	if err != nil {
+		return nil, err
+	}
+	if u, _ := url.Parse(string(s.ManagementURL)); u.User != nil { // Validate has parsed it
+		user = u.User.Username()
+		password, _ = u.User.Password()
+	}
+	base := strings.TrimSuffix(strings.TrimRight(s.ManagementURL.String(), "/#"), "/api")
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+"/api/"+path, http.NoBody)
+	if err == nil {
+		request.SetBasicAuth(user, password)
+	}
+	return request, err
+}
+
+func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
+	t := &topology{}
+	for page, pages := 1, 1; page <= pages; page++ {
+		var answer struct {
+			Items []queueFacts `json:"items"`
+			Pages int          `json:"page_count"`
+		}
+		query := fmt.Sprintf("page=%d&page_size=%d&sort=name&columns=%s", page, pageSize, queueColumns)
+		if err := s.get(ctx, "queues", "", query, &answer); err != nil {
+			return nil, err
+		}
+		t.Queues, pages = append(t.Queues, answer.Items...), answer.Pages
+	}
+	if err := s.get(ctx, "bindings", "", "", &t.Bindings); err != nil {
+		return nil, err
+	}
+	if err := s.get(ctx, "exchanges", "", "columns=name,type", &t.Exchanges); err != nil {
+		return nil, err
+	}
+	if err := s.getPath(ctx, "overview?columns=rabbitmq_version", t); err != nil {
+		return nil, err
+	}
+	// These are more current than a queue's effective policy, but not every login may list them.
+	_ = s.get(ctx, "policies", "", "", &t.Policies)
+	t.index()
+	return t, nil
+}
+
+// topologyCache lets a command inspect many queues for the price of one listing.
+type topologyCache struct {
+	mu       sync.Mutex
+	topology *topology
+	expires  time.Time
+}
+
+func (s *system) recentTopology(ctx context.Context) (*topology, error) {
+	c := &s.topology
+	c.mu.Lock()
+	t, fresh := c.topology, time.Now().Before(c.expires)
+	c.mu.Unlock()
+	if fresh {
+		return t, nil
+	}
+	began := time.Now()
+	t, err := s.fetchTopology(ctx)
+	if err == nil {
+		c.mu.Lock()
+		c.topology, c.expires = t, time.Now().Add(topologyMemory+4*time.Since(began))
+		c.mu.Unlock()
+	}
+	return t, err
+}

@@ -1,0 +1,111 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net/url"
+	"strings"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+type settings struct {
+	URL              []connectors.URL `yaml:"url" doc:"The broker, as amqp://user:password@host:5672/vhost or amqps://; or a list of a cluster's nodes."`
+	ManagementURL    connectors.URL   `yaml:"management_url" doc:"The management API, for discover, for warnings and to name consumers."`
+	TLS              *connectors.TLS  `yaml:"tls" doc:"Certificates for amqps:// and https://."`
+	DeadLetter       string           `yaml:"dead_letter" doc:"The queue for parked messages; by default the bridge's name and .dead."`
+	connectors.Login `yaml:",inline"`
+
+	nodes []node
+}
+
+var (
+	_ connectors.Subscriber = (*settings)(nil)
+	_ connectors.Namer      = (*settings)(nil)
+)
+
+func (*settings) Kind() string { return kindName }
+
+func (s *settings) Validate() []connectors.Problem {
+	problems := append(s.Problems(), s.TLS.Problems()...)
+	add := func(key, text string) { problems = append(problems, connectors.Problem{Key: key, Message: text}) }
+	if len(s.URL) == 0 {
+		add("url", "url is required, such as amqp://user:password@localhost:5672/")
+	}
+	for _, u := range s.URL {
+		n, err := parseNode(u)
+		switch {
+		case err != nil:
+			add("url", err.Error())
+			continue
+		case len(s.nodes) > 0 && n.Vhost != s.nodes[0].Vhost:
+			add("url", "every url must name the same virtual host")
+		case s.TLS != nil && !n.secure() && !strings.HasPrefix(string(s.ManagementURL), "https:"):
+			add("url", fmt.Sprintf("tls is set, so %s must begin amqps://", u))
+		}
+		s.nodes = append(s.nodes, n)
+	}
+	if s.ManagementURL != "" {
+		if u, err := url.Parse(string(s.ManagementURL)); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			add("management_url", "management_url must look like http://localhost:15672")
+		}
+	}
+	if s.DeadLetter != "" {
+		if err := checkQueueName(s.DeadLetter); err != nil {
+			add("dead_letter", err.Error())
+		}
+	}
+	return problems
+}
+
+func (*settings) NewAddress(use connectors.Use) connectors.Address {
+	if use == connectors.UseTopic {
+		return &topic{}
+	}
+	return &address{use: use}
+}
+
+func (s *settings) Own(names connectors.OwnNames) connectors.Own {
+	// Only a classic queue can be browsed harmlessly, whatever the virtual host's default.
+	dead := &address{Queue: cmp.Or(s.DeadLetter, names.Dead), QueueType: classic, deadLetters: true}
+	return connectors.Own{
+		Dead:    dead,
+		Replies: &address{Queue: names.Replies, use: connectors.UseStandIn},
+		Inlets:  []connectors.Address{&address{Queue: names.Connector, use: connectors.UseStandIn}},
+	}
+}
+
+func (*settings) ReplyAddress(replyTo string) (connectors.Address, error) {
+	if replyTo == "" || len(replyTo) > maxShort || replyTo == directReplyTo {
+		return nil, errors.New("reply_to does not name a queue")
+	}
+	return &address{Queue: replyTo}, nil
+}
+
+// ReturnAddress cannot hold the token, since the default exchange needs a queue's exact name.
+func (*settings) ReturnAddress(replies connectors.Address, _ string) (string, bool) {
+	return replies.String(), false
+}
+
+func (s *settings) Subscription(to connectors.Address, name string) connectors.Address {
+	t, _ := to.(*topic)
+	return &address{Queue: s.LegalName(name), use: connectors.UseStandIn, subscribes: t}
+}
+
+func (*settings) LegalName(name string) string {
+	if checkQueueName(name) == nil {
+		return name
+	}
+	legal := strings.NewReplacer("\r", "_", "\n", "_").Replace(strings.ToValidUTF8(name, "_"))
+	if legal == "" || strings.HasPrefix(legal, reservedPrefix) {
+		legal = "_" + legal
+	}
+	if len(legal) > maxShort {
+		sum := fmt.Sprintf("-%08x", crc32.ChecksumIEEE([]byte(name)))
+		legal = message.Cut(legal, maxShort-len(sum)) + sum
+	}
+	return legal
+}

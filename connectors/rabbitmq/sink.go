@@ -1,0 +1,246 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	// A sink with more than this in flight is a flood, until it has been calm for a while.
+	floodMessages = 64
+	floodBytes    = 1 << 20
+	calmAfter     = 5 * time.Second
+
+	// safeBody is a size that any broker is taken to accept.
+	safeBody = 64 << 10
+
+	// closeGrace is how long a broker that owes confirmations gets to close a channel.
+	closeGrace = 5 * time.Second
+)
+
+// sink publishes on one channel at a time, which it opens on first use.
+type sink struct {
+	system    *system
+	onBlocked func(string)
+
+	// These belong to the goroutine that sends.
+	publisher   *publisher
+	lastFlood   time.Time
+	properties  []byte
+	provenBody  int  // the largest body that the broker has taken
+	provenUsers bool // the login may speak for other users
+	lastUser    string
+
+	mu      sync.Mutex // also guards the publishers and the receipts
+	broken  error      // an outcome is unknown, so nothing may be sent behind it
+	blocked string
+}
+
+func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
+	return &sink{system: s, onBlocked: options.OnBlocked, provenBody: safeBody}, nil
+}
+
+func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
+	r := newReceipt(s, len(batch))
+	if len(batch) == 0 {
+		return connectors.Results(nil)
+	}
+	err := s.prepare(ctx, batch)
+	now := time.Now()
+	for i := range batch {
+		if err == nil {
+			err = s.send(ctx, &batch[i], slot{r, i}, now)
+		}
+		if err != nil {
+			s.mu.Lock()
+			s.fail(slot{r, i}, err)
+			s.mu.Unlock()
+		}
+		if errors.Is(err, connectors.ErrRejected) {
+			err = nil
+		}
+	}
+	if s.publisher != nil {
+		s.publisher.channel.Flush()
+	}
+	return r
+}
+
+// prepare opens a channel on the connection that suits the load. Two channels keep
+// no order between them, so it changes only with nothing in flight.
+func (s *sink) prepare(ctx context.Context, batch []connectors.Outgoing) error {
+	messages, bytes := len(batch), 0
+	for i := range batch {
+		bytes += len(batch[i].Message.Body)
+	}
+	p := s.publisher
+	s.mu.Lock()
+	broken, idle, ended := s.broken, true, false
+	if p != nil {
+		messages, bytes, idle, ended = messages+len(p.flights), bytes+p.bytes, len(p.flights) == 0, p.ended != nil
+	}
+	s.mu.Unlock()
+	if broken != nil {
+		return broken
+	}
+
+	if messages > floodMessages || bytes > floodBytes {
+		s.lastFlood = time.Now()
+	}
+	wanted := &s.system.publishing
+	if time.Since(s.lastFlood) < calmAfter || !idle && p.pool != wanted {
+		wanted = &s.system.flooding
+	}
+	if p != nil && !ended && (p.pool == wanted || p.channel.Conn().Blocked() != "") {
+		return nil
+	}
+	return s.reopen(ctx, wanted)
+}
+
+func (s *sink) reopen(ctx context.Context, on *pool) error {
+	if old := s.publisher; old != nil {
+		if err := s.drain(ctx); err != nil {
+			return err
+		}
+		_ = old.channel.Close(ctx) // it owes nothing
+	}
+	p, err := openPublisher(ctx, s, on)
+	if err == nil {
+		s.publisher = p
+	}
+	return err
+}
+
+// drain waits until nothing is in flight.
+func (s *sink) drain(ctx context.Context) error {
+	p := s.publisher
+	p.channel.Flush()
+	for {
+		s.mu.Lock()
+		broken, idle := s.broken, len(p.flights) == 0
+		s.mu.Unlock()
+		if broken != nil || idle {
+			return broken
+		}
+		select {
+		case <-p.idle:
+		case <-ctx.Done():
+			return unconfirmed(ctx)
+		}
+	}
+}
+
+// send returns an error only if it has not put the message in flight.
+func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now time.Time) error {
+	r, err := routeOf(out)
+	if err != nil {
+		return err
+	}
+	// The broker refuses a body or a user by closing the channel, which would leave
+	// all else on it in doubt. So what it has not yet been seen to take goes alone.
+	m := out.Message
+	newUser := assertsUser(out) && !s.provenUsers && m.User != s.lastUser
+	alone := newUser || len(m.Body) > s.provenBody
+	if alone {
+		if err := s.drain(ctx); err != nil {
+			return err
+		}
+		now = time.Now()
+	}
+	if s.properties, err = encode(s.properties, out, now); err != nil {
+		return err
+	}
+	if limit := s.publisher.channel.Conn().MaxProperties(); len(s.properties) > limit {
+		size := len(s.properties)
+		s.properties = nil
+		return rejected("the properties and headers take %d bytes, and the broker's frame_max allows %d", size, limit)
+	}
+	if err := s.publish(ctx, r, m.Body, at); err != nil || !alone {
+		return err
+	}
+
+	err = s.drain(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil {
+		s.broken = err
+	} else if s.publisher.ended == nil {
+		s.provenBody = max(s.provenBody, len(m.Body))
+		if newUser { // of two users, one is not the login
+			s.provenUsers, s.lastUser = s.lastUser != "", m.User
+		}
+	}
+	return nil
+}
+
+func (s *sink) publish(ctx context.Context, r route, body []byte, at slot) error {
+	err := s.publisher.publish(r, s.properties, body, at)
+	if errors.Is(err, connectors.ErrRejected) { // for an earlier message's fault
+		if err = s.reopen(ctx, s.publisher.pool); err == nil {
+			err = s.publisher.publish(r, s.properties, body, at)
+		}
+	} else if certain(err) {
+		err = connectors.Mark(connectors.ErrBehind, "%s", err.Error())
+	}
+	return err
+}
+
+// fail needs s.mu.
+func (s *sink) fail(at slot, err error) {
+	at.resolve(err)
+	if s.broken == nil && !certain(err) {
+		s.broken = err
+	}
+}
+
+// certain reports whether err says that the message was not stored.
+func certain(err error) bool {
+	return errors.Is(err, connectors.ErrRejected) || errors.Is(err, connectors.ErrFull) ||
+		errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied) || errors.Is(err, connectors.ErrBehind)
+}
+
+func unconfirmed(ctx context.Context) error {
+	return fmt.Errorf("RabbitMQ has not confirmed the message: %w", context.Cause(ctx))
+}
+
+func (s *sink) setBlocked(reason string) {
+	s.mu.Lock()
+	changed := reason != s.blocked
+	s.blocked = reason
+	s.mu.Unlock()
+	if changed && s.onBlocked != nil {
+		s.onBlocked(reason)
+	}
+}
+
+func (s *sink) Close(ctx context.Context) error {
+	p := s.publisher
+	if p == nil {
+		return nil
+	}
+	s.mu.Lock()
+	owed := len(p.flights) > 0
+	s.mu.Unlock()
+	conn := p.channel.Conn()
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeGrace)
+		defer cancel()
+		if p.channel.Close(ctx) != nil && owed && conn.Blocked() == "" {
+			conn.Abort(errors.New("RabbitMQ stopped confirming messages, so its connection was dropped"))
+		}
+	}()
+	if conn.Blocked() == "" {
+		select {
+		case <-closed:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
