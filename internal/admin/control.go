@@ -1,0 +1,30 @@
+package admin
+
+import (
+	"net/http"
+)
+
+func (s *Server) pause(r *http.Request) (any, error)  { return s.setPaused(r, true) }
+func (s *Server) resume(r *http.Request) (any, error) { return s.setPaused(r, false) }
+
+func (s *Server) setPaused(r *http.Request, paused bool) (any, error) {
+	chosen, err := decode[Queues](r)
+	if err != nil {
+		return nil, err
+	}
+	if chosen.Empty() {
+		return nil, failure(http.StatusBadRequest, `give "queues" or "collection"`)
+	}
+	names, err := chosen.Resolve(s.host.File().Catalog)
+	if err != nil {
+		return nil, failure(http.StatusNotFound, "%v", err)
+	}
+	return Queues{Names: names}, s.host.SetPaused(r.Context(), names, paused)
+}
+
+func (s *Server) reload(r *http.Request) (any, error) {
+	if err := s.host.Reload(r.Context()); err != nil {
+		return nil, failure(http.StatusUnprocessableEntity, "%v", err)
+	}
+	return struct{}{}, nil
+}

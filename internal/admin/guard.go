@@ -1,0 +1,75 @@
+package admin
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+)
+
+// access says who may use a route of the API.
+type access uint8
+
+const (
+	anyone      access = iota // it changes nothing, and shows no message and no rule
+	tokenHolder               // everything else
+)
+
+// admit decides whether a request may use a route of the API.
+//
+// The token travels in a header, never in a cookie, so a browser does not lend it to other pages. That leaves the open
+// routes, which a page could read by pointing its own DNS name at this server. So without the token, the request must
+// call the server by an address, or by a name that no such page can have.
+func (s *Server) admit(r *http.Request, needs access) error {
+	if err := new(http.CrossOriginProtection).Check(r); err != nil {
+		return &Error{Status: http.StatusForbidden, Message: "requests from other sites are refused"}
+	}
+	token := string(s.host.Token())
+	switch {
+	case token != "" && bears(r, token):
+		return nil
+	case needs == tokenHolder && token == "":
+		return &Error{Status: http.StatusUnauthorized, Message: "the bridge could not store a token: set http.token in its configuration"}
+	case needs == tokenHolder:
+		return &Error{Status: http.StatusUnauthorized, Message: "this needs the bridge's token, as 'Authorization: Bearer TOKEN'"}
+	case r.TLS == nil && !isOwnName(r.Host, s.listen):
+		return &Error{Status: http.StatusForbidden, Message: fmt.Sprintf("under the host name %q, this needs the bridge's token", r.Host)}
+	default:
+		return nil
+	}
+}
+
+func bears(r *http.Request, token string) bool {
+	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(token)) // hides the length too
+	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(a[:], b[:]) == 1
+}
+
+func isOwnName(host, listen string) bool {
+	name := hostName(host)
+	_, err := netip.ParseAddr(name)
+	return err == nil || name == "localhost" || name == hostName(listen)
+}
+
+func hostName(hostPort string) string {
+	if host, _, err := net.SplitHostPort(hostPort); err == nil {
+		hostPort = host
+	}
+	return strings.ToLower(strings.Trim(hostPort, "[]"))
+}
+
+// withSafeHeaders keeps a browser from running, framing or caching what a message holds.
+func withSafeHeaders(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		header := w.Header()
+		header.Set("Content-Security-Policy", "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'")
+		header.Set("X-Content-Type-Options", "nosniff")
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		header.Set("Referrer-Policy", "no-referrer")
+		header.Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,143 @@
+// Package admin is the bridge's HTTP server, for health checks and the admin API, and a client of that API.
+package admin
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/config"
+)
+
+const (
+	maxHeaderBytes = 32 << 10
+	maxBodyBytes   = 1 << 20
+	readTimeout    = 10 * time.Second
+	workTimeout    = 2 * time.Minute // allows for a pause or a reload that waits for pipes to drain
+	idleTimeout    = time.Minute
+	closeTimeout   = time.Second
+)
+
+// Host is the running process that a Server speaks for. Its methods are safe for concurrent use.
+type Host interface {
+	Bridge() *bridge.Bridge
+
+	// File is the configuration in force.
+	File() *config.File
+
+	// Token is "" if there is none, which shuts the routes that need it.
+	Token() connectors.Secret
+
+	// Ready reports whether the bridge has started, and is not yet stopping.
+	Ready() bool
+
+	// Reload reads the configuration again. ReloadError says why the last attempt failed, if it did.
+	Reload(ctx context.Context) error
+	ReloadError() error
+
+	// SetPaused pauses or resumes queues and topics, for this run and later ones.
+	SetPaused(ctx context.Context, names []string, paused bool) error
+}
+
+// Server serves one Host.
+type Server struct {
+	host   Host
+	listen string // as configured
+	log    *slog.Logger
+
+	server   *http.Server
+	listener net.Listener
+	served   chan struct{}
+}
+
+// Listen serves until Close.
+func Listen(settings config.HTTP, host Host, log *slog.Logger) (*Server, error) {
+	listener, err := net.Listen("tcp", settings.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("http: %w (is another bridge running? 'http' takes another address, or off)", err)
+	}
+	if settings.TLS != nil {
+		secure, err := serverTLS(settings.TLS)
+		if err != nil {
+			return nil, errors.Join(err, listener.Close())
+		}
+		listener = tls.NewListener(listener, secure)
+	}
+	s := &Server{host: host, listen: settings.Listen, log: log, listener: listener, served: make(chan struct{})}
+	s.server = &http.Server{
+		Handler:        withSafeHeaders(s.routes()),
+		MaxHeaderBytes: maxHeaderBytes,
+		ReadTimeout:    readTimeout,
+		WriteTimeout:   workTimeout + readTimeout,
+		IdleTimeout:    idleTimeout,
+		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelDebug), // any stranger can cause these
+	}
+	go func() {
+		defer close(s.served)
+		if err := s.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			log.Error("the HTTP server has stopped", "error", err)
+		}
+	}()
+	return s, nil
+}
+
+func (s *Server) routes() *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
+	mux.HandleFunc("GET /readyz", s.readiness)
+
+	mux.Handle("GET /api/v1/status", s.api(anyone, s.status))
+	mux.Handle("GET /api/v1/queues", s.api(anyone, s.queues))
+	mux.Handle("GET /api/v1/queues/{name...}", s.api(tokenHolder, s.queue))
+	mux.Handle("GET /api/v1/dead", s.api(tokenHolder, s.deadLetters))
+	mux.Handle("GET /api/v1/dead/{id}", s.api(tokenHolder, s.deadLetter))
+	mux.Handle("POST /api/v1/dead/replay", s.api(tokenHolder, s.replay))
+	mux.Handle("POST /api/v1/dead/drop", s.api(tokenHolder, s.drop))
+	mux.Handle("POST /api/v1/pause", s.api(tokenHolder, s.pause))
+	mux.Handle("POST /api/v1/resume", s.api(tokenHolder, s.resume))
+	mux.Handle("POST /api/v1/reload", s.api(tokenHolder, s.reload))
+	return mux
+}
+
+// Addr is the host and port that the server listens on.
+func (s *Server) Addr() string { return s.listener.Addr().String() }
+
+// Close gives the requests in progress a moment to finish.
+func (s *Server) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	if s.server.Shutdown(ctx) != nil {
+		_ = s.server.Close()
+	}
+	<-s.served
+}
+
+// readiness ignores the pipes unless asked: a far outage must not take a sidecar's pod out of service.
+func (s *Server) readiness(w http.ResponseWriter, r *http.Request) {
+	if !s.host.Ready() {
+		writeText(w, http.StatusServiceUnavailable, "starting or stopping")
+		return
+	}
+	if r.URL.Query().Has("pipes") {
+		for _, pipe := range s.host.Bridge().Status() {
+			if pipe.State != bridge.Running && pipe.State != bridge.Standby {
+				writeText(w, http.StatusServiceUnavailable, fmt.Sprintf("%s from %s is %s", pipe.Queue, pipe.From, pipe.State))
+				return
+			}
+		}
+	}
+	writeText(w, http.StatusOK, "ok")
+}
+
+func writeText(w http.ResponseWriter, status int, line string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.WriteHeader(status)
+	fmt.Fprintln(w, line)
+}

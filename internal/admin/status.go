@@ -1,0 +1,146 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/view"
+)
+
+// Status describes a running bridge.
+type Status struct {
+	Name     string `json:"name"`
+	Instance string `json:"instance"`
+	Ready    bool   `json:"ready"`
+
+	// ReloadError says why the file on disk is not the one in force.
+	ReloadError string `json:"reload_error,omitempty"`
+
+	Systems map[string]string   `json:"systems"` // their kinds
+	Pipes   []bridge.PipeStatus `json:"pipes"`
+}
+
+func (s *Server) status(r *http.Request) (any, error) {
+	file := s.host.File()
+	status := Status{
+		Name: file.Name, Instance: file.Instance, Ready: s.host.Ready(),
+		Systems: map[string]string{}, Pipes: s.host.Bridge().Status(),
+	}
+	if err := s.host.ReloadError(); err != nil {
+		status.ReloadError = err.Error()
+	}
+	for name, system := range file.Systems {
+		status.Systems[name] = system.Settings.Kind()
+	}
+	if chosen := (Queues{r.URL.Query()["queue"], r.URL.Query().Get("collection")}); !chosen.Empty() {
+		names, err := chosen.Resolve(file.Catalog)
+		if err != nil {
+			return nil, failure(http.StatusNotFound, "%v", err)
+		}
+		status.Pipes = pipesOf(status.Pipes, names)
+	}
+	return status, nil
+}
+
+// pipesOf takes the names sorted.
+func pipesOf(pipes []bridge.PipeStatus, names []string) []bridge.PipeStatus {
+	return slices.DeleteFunc(pipes, func(p bridge.PipeStatus) bool {
+		_, named := slices.BinarySearch(names, p.Queue)
+		return !named
+	})
+}
+
+// Queues chooses queues and topics: by name, and all those of a collection.
+type Queues struct {
+	Names      []string `json:"queues,omitempty"`
+	Collection string   `json:"collection,omitempty"`
+}
+
+// Empty reports whether nothing is chosen.
+func (q Queues) Empty() bool { return len(q.Names) == 0 && q.Collection == "" }
+
+// Resolve returns the chosen names, sorted. It fails on a name or a collection that the catalog lacks.
+func (q Queues) Resolve(catalog *foreignq.Catalog) ([]string, error) {
+	var known, collections []string
+	for _, queue := range catalog.Queues() {
+		known = append(known, queue.Name)
+	}
+	for _, topic := range catalog.Topics() {
+		known = append(known, topic.Name)
+	}
+	for _, name := range q.Names {
+		if catalog.Queue(name) == nil && catalog.Topic(name) == nil {
+			return nil, unknown("queue", name, known)
+		}
+	}
+	names := slices.Clone(q.Names)
+	for _, name := range known {
+		if collection, _, ok := strings.Cut(name, "/"); ok {
+			if collections = append(collections, collection); collection == q.Collection {
+				names = append(names, name)
+			}
+		}
+	}
+	if q.Collection != "" && !slices.Contains(collections, q.Collection) {
+		slices.Sort(collections)
+		return nil, unknown("collection", q.Collection, slices.Compact(collections))
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+func unknown(what, name string, known []string) error {
+	return fmt.Errorf("the catalog has no %s %q%s", what, name, config.Hint(name, known))
+}
+
+func (s *Server) queues(r *http.Request) (any, error) {
+	query := r.URL.Query()
+	fragment := strings.ToLower(query.Get("q"))
+	found := []view.Queue{}
+	for _, queue := range s.host.File().Catalog.Locate(foreignq.Query{
+		Type: query.Get("type"), Label: query.Get("label"), Collection: query.Get("collection"), System: query.Get("system"),
+	}) {
+		if strings.Contains(strings.ToLower(queue.Name), fragment) {
+			found = append(found, view.NewQueue(queue))
+		}
+	}
+	return struct {
+		Queues []view.Queue `json:"queues"`
+	}{found}, nil
+}
+
+// queueDetail needs the token because a rule may hold a value from the environment.
+type queueDetail struct {
+	view.Queue
+	Delivery foreignq.Delivery   `json:"delivery"` // as asked; each pipe has its real guarantee
+	Rules    []string            `json:"rules"`
+	Pipes    []bridge.PipeStatus `json:"pipes"`
+}
+
+func (s *Server) queue(r *http.Request) (any, error) {
+	name, catalog := r.PathValue("name"), s.host.File().Catalog
+	names, err := Queues{Names: []string{name}}.Resolve(catalog)
+	if err != nil {
+		return nil, failure(http.StatusNotFound, "%v", err)
+	}
+	detail := queueDetail{Rules: []string{}, Pipes: pipesOf(s.host.Bridge().Status(), names)}
+	var policy foreignq.Policy
+	if queue := catalog.Queue(name); queue != nil {
+		detail.Queue, policy = view.NewQueue(queue), queue.Policy
+	} else {
+		detail.Queue, policy = view.NewTopic(catalog.Topic(name)), catalog.Topic(name).Policy
+	}
+	detail.Delivery = cmp.Or(policy.Delivery, foreignq.AtLeastOnce)
+	if policy.Rules != nil {
+		for line := range strings.Lines(policy.Rules.String()) {
+			detail.Rules = append(detail.Rules, strings.TrimSuffix(line, "\n"))
+		}
+	}
+	return detail, nil
+}
