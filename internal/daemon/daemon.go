@@ -1,0 +1,139 @@
+// Package daemon runs a bridge from a configuration file, with its state, its HTTP server and reloading.
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/config"
+)
+
+// pollInterval is how often the daemon looks at its files.
+const pollInterval = 500 * time.Millisecond
+
+// Options say what to run.
+type Options struct {
+	Path  string
+	Kinds []connectors.Kind
+	Log   *slog.Logger
+}
+
+// LoadError is Start's error for a configuration that is bad, or cannot be read.
+type LoadError struct{ Cause error }
+
+func (e *LoadError) Error() string { return e.Cause.Error() }
+func (e *LoadError) Unwrap() error { return e.Cause }
+
+// Daemon is a running bridge. It is safe for concurrent use.
+type Daemon struct {
+	options Options
+	engine  *Engine
+	server  *admin.Server // nil with "http: off"
+
+	inForce atomic.Pointer[inForce]
+	ready   atomic.Bool
+
+	reloading sync.Mutex
+	watch     watch
+
+	pausing sync.Mutex
+	paused  []string
+
+	stopChores context.CancelFunc
+	chores     sync.WaitGroup
+}
+
+// inForce is what a reload changes.
+type inForce struct {
+	file        *config.File
+	token       connectors.Secret
+	reloadError error
+}
+
+// Start returns once the listeners are open. The bridge then runs until Stop, whatever becomes of ctx.
+func Start(ctx context.Context, options Options) (*Daemon, error) {
+	d := &Daemon{options: options}
+	file, err := d.load()
+	if err != nil {
+		return nil, &LoadError{err}
+	}
+	if d.engine, err = Open(file, options.Kinds, options.Log); err != nil {
+		return nil, err
+	}
+	d.inForce.Store(&inForce{file: file, token: d.token(file)})
+	var chores context.Context
+	chores, d.stopChores = context.WithCancel(context.WithoutCancel(ctx))
+
+	// The HTTP server comes first, so that a second bridge on the same file fails before it touches a queue.
+	if file.HTTP.Listen != "" {
+		if d.server, err = admin.Listen(file.HTTP, d, options.Log); err != nil {
+			d.Stop()
+			return nil, err
+		}
+	}
+	unread := d.readPauses(ctx)
+	if unread != nil {
+		options.Log.Warn("no queue is paused until the state can be read", "error", unread)
+	}
+	if err := d.engine.Start(ctx); err != nil {
+		d.Stop()
+		return nil, err
+	}
+	d.ready.Store(true)
+	d.chores.Go(func() { d.followFiles(chores) })
+	d.chores.Go(func() { d.followPauses(chores, unread == nil) })
+	return d, nil
+}
+
+// token does not stop a bridge whose state directory is read-only: it may never need that for anything else.
+func (d *Daemon) token(file *config.File) connectors.Secret {
+	if file.HTTP.Listen == "" {
+		return ""
+	}
+	token, err := admin.EnsureToken(file)
+	if err != nil {
+		d.options.Log.Warn("the admin API has no token, so it shows only status and queues; set http.token", "error", err)
+	}
+	return token
+}
+
+// Stop drains the pipes, within the configuration's drain_timeout. Health checks are answered until the end.
+func (d *Daemon) Stop() {
+	d.ready.Store(false)
+	d.stopChores()
+	d.engine.Stop()
+	d.chores.Wait()
+	if d.server != nil {
+		d.server.Close()
+	}
+	d.engine.Close()
+}
+
+// HTTPAddr is where the HTTP server listens, or "" if it is off.
+func (d *Daemon) HTTPAddr() string {
+	if d.server == nil {
+		return ""
+	}
+	return d.server.Addr()
+}
+
+// Bridge implements admin.Host.
+func (d *Daemon) Bridge() *bridge.Bridge { return d.engine.Bridge }
+
+// File implements admin.Host.
+func (d *Daemon) File() *config.File { return d.inForce.Load().file }
+
+// Token implements admin.Host.
+func (d *Daemon) Token() connectors.Secret { return d.inForce.Load().token }
+
+// ReloadError implements admin.Host.
+func (d *Daemon) ReloadError() error { return d.inForce.Load().reloadError }
+
+// Ready implements admin.Host.
+func (d *Daemon) Ready() bool { return d.ready.Load() }

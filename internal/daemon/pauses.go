@@ -1,0 +1,67 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// statePatience keeps a state store that is down from holding up the start.
+const statePatience = 5 * time.Second
+
+// SetPaused implements admin.Host.
+func (d *Daemon) SetPaused(ctx context.Context, names []string, paused bool) error {
+	d.pausing.Lock()
+	defer d.pausing.Unlock()
+	all, err := d.engine.State.SetPaused(ctx, names, paused)
+	if err == nil {
+		d.hold(ctx, all)
+	}
+	return err
+}
+
+// readPauses holds the queues that the state says are paused.
+func (d *Daemon) readPauses(ctx context.Context) error {
+	d.pausing.Lock()
+	defer d.pausing.Unlock()
+	limited, cancel := context.WithTimeout(ctx, statePatience)
+	defer cancel()
+	all, err := d.engine.State.Paused(limited)
+	if err == nil {
+		d.hold(ctx, all)
+	}
+	return err
+}
+
+// hold is called with d.pausing held.
+func (d *Daemon) hold(ctx context.Context, all []string) {
+	if !slices.Equal(all, d.paused) {
+		d.paused = all
+		d.engine.SetPaused(ctx, all)
+	}
+}
+
+// followPauses notices pauses that do not come through the API: those of other instances, those of a command where
+// the HTTP server is off, and those that could not be read at the start.
+func (d *Daemon) followPauses(ctx context.Context, known bool) {
+	if d.File().State.System != "" {
+		d.engine.State.WatchPaused(ctx, func(all []string) {
+			d.pausing.Lock()
+			defer d.pausing.Unlock()
+			d.hold(ctx, all)
+		})
+		return
+	}
+	for !known || d.server == nil {
+		wait := pollInterval
+		if !known {
+			wait = statePatience
+		}
+		select {
+		case <-time.After(wait):
+			known = d.readPauses(ctx) == nil
+		case <-ctx.Done():
+			return
+		}
+	}
+}
