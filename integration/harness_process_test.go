@@ -155,6 +155,17 @@ func (p *process) awaitLog(fragment string, n int) {
 	})
 }
 
+// awaitOutput waits until standard output holds the fragment.
+func (p *process) awaitOutput(fragment string) {
+	p.site.t.Helper()
+	p.await(func() error {
+		if output := p.stdout.String(); !strings.Contains(output, fragment) {
+			return fmt.Errorf("the output lacks %q:\n%s", fragment, output)
+		}
+		return nil
+	})
+}
+
 // awaitListener waits until something takes connections at host:port.
 func (p *process) awaitListener(address string) {
 	p.site.t.Helper()

@@ -101,3 +101,12 @@ func (s *site) deadLetters(flags ...string) []deadLetter {
 	s.t.Helper()
 	return jsonLines[deadLetter](s.mustRun(append([]string{"dead", "list", "--json"}, flags...)...))
 }
+
+// haveDeadLetters returns an error unless there are just n.
+func (s *site) haveDeadLetters(n int) error {
+	s.t.Helper()
+	if letters := s.deadLetters(); len(letters) != n {
+		return fmt.Errorf("want %d dead letters, have %+v", n, letters)
+	}
+	return nil
+}

@@ -1,10 +1,6 @@
 package cli
 
 import (
-	"context"
-	"fmt"
-	"time"
-
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -23,7 +19,8 @@ func (a *app) browseCommand() *cobra.Command {
 Where the broker cannot do that harmlessly, browse says so and touches nothing.`,
 		Example: `  qbridge browse orders
   qbridge browse orders --on legacy --count 5 --json`,
-		Args: cobra.ExactArgs(1),
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: firstArgument(a.completeQueues),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if most < 0 {
 				return usageErrorf("--count cannot be negative")
@@ -36,26 +33,25 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 			if err != nil {
 				return err
 			}
-			systems := a.systems(file)
-			defer systems.close()
+			engine, err := a.openEngine(file)
+			if err != nil {
+				return err
+			}
+			defer engine.Close()
 
-			ctx, cancel := context.WithCancelCause(cmd.Context())
-			defer cancel(nil)
-			silence := time.AfterFunc(brokerTimeout, func() { cancel(fmt.Errorf("no answer within %v", brokerTimeout)) })
-			defer silence.Stop()
-			err = systems.open(at.system).Scan(ctx, at.address, func(d connectors.Delivery) (connectors.Verdict, error) {
-				silence.Stop() // a pager may take its time
-				defer silence.Reset(brokerTimeout)
+			scan := newWatchdog(cmd.Context())
+			defer scan.stop()
+			err = engine.System(at.system).Scan(scan.ctx, at.address, func(d connectors.Delivery) (connectors.Verdict, error) {
+				scan.rest()
+				defer scan.restart()
 				if err := out.printDelivery(d); err != nil || out.printed == most {
 					return connectors.Stop, err
 				}
 				return connectors.Keep, nil
 			})
 			switch {
-			case err != nil && ctx.Err() != nil:
-				return at.failed("browse", context.Cause(ctx))
 			case err != nil:
-				return at.failed("browse", err)
+				return at.failed("browse", scan.explain(err))
 			case out.printed == 0:
 				a.notef("%s on %s has no message waiting", at.name, at.system)
 			}

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
-	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
@@ -40,10 +39,15 @@ messages. That changes nothing on any broker, and exits 1 if some pipe could not
 			if err != nil {
 				return err
 			}
-			pipes := plannedPipes(file)
+			engine, err := a.openEngine(file)
+			if err != nil {
+				return err
+			}
+			defer engine.Close()
+			pipes := plannedPipes(file, engine.Bridge)
 			findings := review(file, pipes)
 			if connect {
-				findings = append(findings, a.inspectSystems(cmd.Context(), file)...)
+				findings = append(findings, inspectSystems(cmd.Context(), file, engine.Bridge)...)
 			}
 			return a.printCheck(file, pipes, findings, connect)
 		},
@@ -84,33 +88,18 @@ type plannedPipe struct {
 	source connectors.Traits
 }
 
-func plannedPipes(file *config.File) (pipes []plannedPipe) {
-	add := func(name, from, to string, source, destination connectors.Address, asked foreignq.Delivery) {
-		asked = cmp.Or(asked, foreignq.AtLeastOnce)
-		guarantee := foreignq.Guarantee(asked, source.Traits(), destination.Traits())
-		pipes = append(pipes, plannedPipe{name, from, to, guarantee, asked, source.Traits()})
-	}
-	for _, queue := range file.Catalog.Queues() {
-		for _, from := range queue.ForeignIn {
-			add(queue.Name, from, queue.Home, queue.Addresses[from], queue.Addresses[queue.Home], queue.Delivery)
+func plannedPipes(file *config.File, b *bridge.Bridge) (pipes []plannedPipe) {
+	for _, p := range b.Status() {
+		pipe := plannedPipe{Queue: p.Queue, From: p.From, To: p.To, Guarantee: p.Guarantee, source: p.Source.Traits()}
+		switch p.Role {
+		case bridge.RoleStandIn:
+			pipe.asked = file.Catalog.Queue(p.Queue).Delivery
+		case bridge.RoleSubscription:
+			pipe.asked = file.Catalog.Topic(p.Queue).Delivery
+		default:
+			continue
 		}
-	}
-	for _, topic := range file.Catalog.Topics() {
-		systems := slices.Sorted(maps.Keys(topic.Addresses))
-		for _, from := range systems {
-			if len(topic.From) > 0 && !slices.Contains(topic.From, from) {
-				continue
-			}
-			source := topic.Addresses[from]
-			if subscriber, ok := file.Systems[from].Settings.(connectors.Subscriber); ok {
-				source = subscriber.Subscription(source, file.Name)
-			}
-			for _, to := range systems {
-				if to != from {
-					add(topic.Name, from, to, source, topic.Addresses[to], topic.Delivery)
-				}
-			}
-		}
+		pipes = append(pipes, pipe)
 	}
 	return pipes
 }

@@ -6,89 +6,32 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
 )
 
-// role is what an address is to the bridge.
-type role string
-
-const (
-	roleHome    role = "home"
-	roleStandIn role = "stand-in"
-	roleTopic   role = "topic"
-	roleOwn     role = "own queue"
-)
-
-// place is an address that check --connect looks at.
-type place struct {
-	role     role
-	title    string // "the home of orders"
-	address  connectors.Address
-	position config.Position
-}
-
-// placesBySystem lists the addresses on each system, its dead-letter queue first.
-func placesBySystem(file *config.File) map[string][]place {
-	places := map[string][]place{}
-	for name, system := range file.Systems {
-		add := func(title string, address connectors.Address) {
-			if address != nil {
-				places[name] = append(places[name], place{roleOwn, title, address, system.Position})
-			}
-		}
-		own := system.Settings.Own(file.OwnNames())
-		add("the dead-letter queue", own.Dead)
-		add("the queue for replies", own.Replies)
-		for _, inlet := range own.Inlets {
-			add("the connector queue", inlet)
-		}
-	}
-	for _, queue := range file.Catalog.Queues() {
-		for _, system := range queue.Systems() {
-			r := roleStandIn
-			if system == queue.Home {
-				r = roleHome
-			}
-			title := fmt.Sprintf("the %s of %s", r, queue.Name)
-			places[system] = append(places[system], place{r, title, queue.Addresses[system], file.Position(queue.Name)})
-		}
-	}
-	for _, topic := range file.Catalog.Topics() {
-		for system, address := range topic.Addresses {
-			places[system] = append(places[system], place{roleTopic, "the topic " + topic.Name, address, file.Position(topic.Name)})
-		}
-	}
-	return places
-}
-
 // inspectSystems looks at every queue on every system, and changes nothing.
-func (a *app) inspectSystems(ctx context.Context, file *config.File) []finding {
-	systems := a.systems(file)
-	defer systems.close()
-	names, places := file.SystemNames(), placesBySystem(file)
-	found := make([][]finding, len(names))
-	var all sync.WaitGroup
-	for i, name := range names {
-		all.Go(func() { found[i] = inspector{name, systems.open(name)}.inspectAll(ctx, places[name]) })
-	}
-	all.Wait()
-	return slices.Concat(found...)
+func inspectSystems(ctx context.Context, file *config.File, b *bridge.Bridge) []finding {
+	return eachSystem(b.Places(), func(places []bridge.Place) []finding {
+		name := places[0].System
+		return inspector{file, name, b.System(name)}.inspectAll(ctx, places)
+	})
 }
 
 type inspector struct {
+	file   *config.File
 	name   string
 	system connectors.System
 }
 
-func (in inspector) inspectAll(ctx context.Context, places []place) []finding {
+func (in inspector) inspectAll(ctx context.Context, places []bridge.Place) []finding {
 	// A system that is down, or refuses the login, is one finding rather than one for each queue.
-	if err := in.reach(ctx, places[0].address); err != nil {
-		return []finding{newFinding(levelError, places[0].position, "cannot use system %s: %v", in.name, err)}
+	if err := in.reach(ctx, places[0].Address); err != nil {
+		return []finding{newFinding(levelError, in.file.Systems[in.name].Position, "cannot use system %s: %v", in.name, err)}
 	}
 	const atOnce = 8
 	var group errgroup.Group
@@ -114,32 +57,36 @@ func (in inspector) reach(ctx context.Context, address connectors.Address) error
 	return err
 }
 
-func (in inspector) inspect(ctx context.Context, p place) (found []finding) {
+func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []finding) {
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
+	title, position := fmt.Sprintf("the %s of %s", p.Role, p.Queue), in.file.Position(p.Queue)
+	if p.Queue == "" {
+		title, position = fmt.Sprintf("the bridge's %s queue", p.Role), in.file.Systems[in.name].Position
+	}
 	report := func(level level, format string, args ...any) {
-		found = append(found, newFinding(level, p.position, "%s (%s on %s) %s", p.title, p.address, in.name, fmt.Sprintf(format, args...)))
+		found = append(found, newFinding(level, position, "%s (%s on %s) %s", title, p.Address, in.name, fmt.Sprintf(format, args...)))
 	}
 
-	info, err := in.system.Inspect(ctx, p.address)
-	if err == nil && p.role == roleHome {
-		err = in.probe(ctx, p.address)
+	info, err := in.system.Inspect(ctx, p.Address)
+	if err == nil && p.Role == bridge.RoleHome {
+		err = in.probe(ctx, p.Address)
 	}
 	switch {
 	case errors.Is(err, connectors.ErrNoQueue):
 		level, advice := in.judgeMissing(ctx, p, err)
-		if level != levelNote || p.role != roleOwn {
+		if level != levelNote || p.Queue != "" {
 			report(level, "is missing: %s", advice)
 		}
 	case errors.Is(err, errors.ErrUnsupported):
 		report(levelNote, "was not checked: %v", err)
 	case errors.Is(err, connectors.ErrFull):
 		report(levelWarning, "is full: %v", err)
-	case err != nil && p.address.Traits().Optional:
+	case err != nil && p.Address.Traits().Optional:
 		report(levelWarning, "cannot be used, so the bridge runs without it: %v", err)
 	case err != nil:
 		report(levelError, "cannot be used: %v", err)
-	case p.role == roleStandIn && info.Consumers > 0:
+	case p.Role == bridge.RoleStandIn && info.Consumers > 0:
 		who := count(info.Consumers, "consumer")
 		if len(info.ConsumerNames) > 0 {
 			who += " (" + strings.Join(info.ConsumerNames, ", ") + ")"
@@ -162,15 +109,15 @@ func (in inspector) probe(ctx context.Context, address connectors.Address) error
 }
 
 // judgeMissing says how much a missing queue matters, and who will create it.
-func (in inspector) judgeMissing(ctx context.Context, p place, cause error) (level, string) {
-	change, err := in.system.Provision(ctx, p.address, connectors.ProvisionOptions{DryRun: true})
+func (in inspector) judgeMissing(ctx context.Context, p bridge.Place, cause error) (level, string) {
+	change, err := in.system.Provision(ctx, p.Address, connectors.ProvisionOptions{DryRun: true})
 	creatable := err == nil && change.Script == "" && change.Description != ""
 	switch {
-	case creatable && p.role == roleHome:
+	case creatable && p.Role == bridge.RoleHome:
 		return levelError, "'qbridge provision' creates it"
 	case creatable:
 		return levelNote, "the bridge creates it when it starts"
-	case p.address.Traits().Optional:
+	case p.Address.Traits().Optional:
 		return levelWarning, "the bridge cannot create it, and runs without it"
 	case change.Script != "":
 		return levelError, "'qbridge provision --dry-run' prints its definition for an administrator"

@@ -110,9 +110,12 @@ func (o discoverOptions) matches(name string) bool {
 }
 
 func (a *app) listQueues(ctx context.Context, file *config.File, system string, o discoverOptions) ([]connectors.Discovered, error) {
-	systems := a.systems(file)
-	defer systems.close()
-	discoverer, ok := systems.open(system).(connectors.Discoverer)
+	engine, err := a.openEngine(file)
+	if err != nil {
+		return nil, err
+	}
+	defer engine.Close()
+	discoverer, ok := engine.System(system).(connectors.Discoverer)
 	if !ok {
 		return nil, usageErrorf("a system of kind %s cannot list its queues", file.Systems[system].Settings.Kind())
 	}

@@ -22,6 +22,7 @@ type endpoint struct {
 
 func (a *app) addOnFlag(cmd *cobra.Command, on *string) {
 	cmd.Flags().StringVar(on, "on", "", "act on this `system` (default: the queue's home)")
+	_ = cmd.RegisterFlagCompletionFunc("on", a.completeSystems)
 }
 
 // findEndpoint returns the named queue on a system, by default its home.

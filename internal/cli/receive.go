@@ -26,7 +26,8 @@ func (a *app) receiveCommand() *cobra.Command {
 		Example: `  qbridge receive orders
   qbridge receive orders --count 0 --timeout 2s --json
   qbridge receive prices --count 0 --reply 9.99`,
-		Args: cobra.ExactArgs(1),
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: firstArgument(a.completeQueues),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if take.wanted < 0 || take.timeout < 0 {
 				return usageErrorf("--count and --timeout cannot be negative")
@@ -39,9 +40,12 @@ func (a *app) receiveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			systems := a.systems(file)
-			defer systems.close()
-			system := systems.open(from.system)
+			engine, err := a.openEngine(file)
+			if err != nil {
+				return err
+			}
+			defer engine.Close()
+			system := engine.System(from.system)
 
 			take.handle = out.printDelivery
 			if cmd.Flags().Changed("reply") {

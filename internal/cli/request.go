@@ -27,7 +27,8 @@ func (a *app) requestCommand() *cobra.Command {
 The body is the argument, or else --file, or else standard input.`,
 		Example: `  qbridge request prices --on legacy 'sku 7'
   qbridge request prices --replies 3 --timeout 5s --file query.json`,
-		Args: cobra.RangeArgs(1, 2),
+		Args:              cobra.RangeArgs(1, 2),
+		ValidArgsFunction: firstArgument(a.completeQueues),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if take.wanted < 0 || take.timeout <= 0 {
 				return usageErrorf("--replies cannot be negative, and --timeout must be positive")
@@ -54,9 +55,12 @@ The body is the argument, or else --file, or else standard input.`,
 				return err
 			}
 
-			systems := a.systems(file)
-			defer systems.close()
-			replies, err := sendRequest(cmd.Context(), systems.open(to.system), to.address, d.fill(template, body))
+			engine, err := a.openEngine(file)
+			if err != nil {
+				return err
+			}
+			defer engine.Close()
+			replies, err := sendRequest(cmd.Context(), engine.System(to.system), to.address, d.fill(template, body))
 			if err != nil {
 				return to.failed("send a request to", err)
 			}

@@ -47,6 +47,12 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 
 	group("Operate",
 		a.checkCommand(),
+		a.provisionCommand(),
+		a.runCommand(),
+		a.statusCommand(),
+		a.pauseCommand(),
+		a.resumeCommand(),
+		a.deadCommand(),
 	)
 
 	group("Act as an application",

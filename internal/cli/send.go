@@ -52,7 +52,8 @@ With --type, leave QUEUE out: the catalog finds the queue by that type, and by -
 			}
 			return cobra.RangeArgs(1, 2)(cmd, args)
 		},
-		RunE: func(cmd *cobra.Command, args []string) error { return a.send(cmd, &o, args) },
+		ValidArgsFunction: firstArgument(a.completeQueues),
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.send(cmd, &o, args) },
 	}
 	a.addOnFlag(cmd, &o.on)
 	o.addFlags(cmd)
@@ -90,9 +91,12 @@ func (a *app) send(cmd *cobra.Command, o *sendOptions, args []string) error {
 	}
 	defer input.Close()
 
-	systems := a.systems(file)
-	defer systems.close()
-	out := &sender{system: systems.open(to.system), to: to.address, timeout: o.timeout}
+	engine, err := a.openEngine(file)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	out := &sender{system: engine.System(to.system), to: to.address, timeout: o.timeout}
 	defer out.close()
 	if o.lines {
 		err = o.sendLines(cmd.Context(), out, template, input)

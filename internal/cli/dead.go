@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/internal/deadletters"
+	"github.com/qbridge/qbridge/internal/view"
+)
+
+func (a *app) deadCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "dead",
+		Short: "List, show, replay or drop dead letters",
+		Long: `A message that can never be delivered is parked, whole, on the system that it came from.
+These commands touch only this bridge's dead letters, and work with or without a running bridge.`,
+	}
+	cmd.AddCommand(a.deadListCommand(), a.deadShowCommand(), a.deadReplayCommand(), a.deadDropCommand())
+	return cmd
+}
+
+// deadJob is one run of a subcommand.
+type deadJob struct {
+	*watchdog
+	bridge *bridge.Bridge
+	chosen deadletters.Selection
+}
+
+// deadSubcommand adds to cmd the ways of choosing dead letters. work returns the ids that it did not find.
+func (a *app) deadSubcommand(cmd *cobra.Command, chosen *deadletters.Selection, work func(deadJob) ([]string, error)) *cobra.Command {
+	cmd.Flags().StringVar(&chosen.Queue, "queue", "", "choose the dead letters of this `queue`")
+	cmd.Flags().BoolVar(&chosen.All, "all", false, "choose every dead letter")
+	_ = cmd.RegisterFlagCompletionFunc("queue", a.completeQueues)
+	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
+		chosen.IDs = ids
+		if err := chosen.Validate(); err != nil {
+			return usageErrorf("%w: give ids, --queue or --all", err)
+		}
+		file, err := a.load()
+		if err != nil {
+			return err
+		}
+		if name := chosen.Queue; name != "" && file.Catalog.Topic(name) == nil {
+			if _, err := findQueue(file, name); err != nil {
+				a.notef("qbridge: %v", err) // but a retired queue may have left dead letters
+			}
+		}
+		engine, err := a.openEngine(file)
+		if err != nil {
+			return err
+		}
+		defer engine.Close()
+		job := deadJob{newWatchdog(cmd.Context()), engine.Bridge, *chosen}
+		defer job.stop()
+		missing, err := work(job)
+		if len(missing) > 0 {
+			err = errors.Join(err, fmt.Errorf("found no dead letter with the id %s", strings.Join(missing, ", ")))
+		}
+		return job.explain(err)
+	}
+	return cmd
+}
+
+// each prints the chosen dead letters, and returns how many there were.
+func (job deadJob) each(print func(bridge.DeadLetter) error) (n int, missing []string, err error) {
+	var printing error
+	missing, err = deadletters.Visit(job.ctx, job.bridge, job.chosen, func(letter bridge.DeadLetter) bool {
+		job.rest()
+		defer job.restart()
+		n++
+		printing = print(letter)
+		return printing == nil
+	})
+	return n, missing, errors.Join(printing, err)
+}
+
+func (a *app) deadListCommand() *cobra.Command {
+	var chosen deadletters.Selection
+	return a.deadSubcommand(&cobra.Command{
+		Use:     "list [ID...]",
+		Short:   "List dead letters, with their reasons",
+		Example: "  qbridge dead list\n  qbridge dead list --queue orders --json",
+		PreRun:  func(_ *cobra.Command, ids []string) { chosen.All = chosen.All || len(ids) == 0 },
+	}, &chosen, func(job deadJob) ([]string, error) {
+		t := newTable(a.Stdout, "ID", "QUEUE", "SYSTEM", "PARKED", "REASON")
+		n, missing, err := job.each(func(letter bridge.DeadLetter) error {
+			if a.json {
+				return a.printJSON(letter)
+			}
+			t.row(letter.ID, letter.Queue, letter.System, letter.At.Local().Format(time.DateTime), letter.Reason)
+			return nil
+		})
+		switch {
+		case a.json:
+		case n > 0:
+			err = errors.Join(err, t.flush())
+		case err == nil:
+			a.notef("no dead letters")
+		}
+		return missing, err
+	})
+}
+
+func (a *app) deadShowCommand() *cobra.Command {
+	out := printer{app: a}
+	cmd := a.deadSubcommand(&cobra.Command{
+		Use:     "show [ID...]",
+		Short:   "Print dead letters whole",
+		Example: "  qbridge dead show --queue orders\n  qbridge dead show ID --raw > body.bin",
+	}, new(deadletters.Selection), func(job deadJob) ([]string, error) {
+		_, missing, err := job.each(func(letter bridge.DeadLetter) error {
+			if a.json {
+				return a.printJSON(view.NewDeadLetter(letter, len(letter.Message.Body)))
+			}
+			return out.printText(letter.Message,
+				fmt.Sprintf("dead letter %s of %s, parked on %s at %s", letter.ID, letter.Queue, letter.System, letter.At.Local().Format(time.DateTime)),
+				"reason: "+letter.Reason)
+		})
+		return missing, err
+	})
+	out.addFlags(cmd)
+	return cmd
+}
+
+func (a *app) deadReplayCommand() *cobra.Command {
+	var chosen deadletters.Selection
+	cmd := a.deadSubcommand(&cobra.Command{
+		Use:   "replay [ID...]",
+		Short: "Send dead letters on again",
+		Long: `Convert dead letters by today's catalog and rules, and send them to their homes.
+Each is removed once its home has confirmed it; one that fails again stays parked.`,
+		Example: "  qbridge dead replay --queue orders\n  qbridge dead replay --all --expired",
+	}, &chosen, func(job deadJob) ([]string, error) { return a.actOnDead(job, deadletters.Replay, deadletters.Replayed) })
+	cmd.Flags().BoolVar(&chosen.Expired, "expired", false, "also replay those whose time ran out, with no time limit")
+	return cmd
+}
+
+func (a *app) deadDropCommand() *cobra.Command {
+	return a.deadSubcommand(&cobra.Command{
+		Use:     "drop [ID...]",
+		Short:   "Remove dead letters for good",
+		Example: "  qbridge dead drop ID\n  qbridge dead drop --queue orders",
+	}, new(deadletters.Selection), func(job deadJob) ([]string, error) { return a.actOnDead(job, deadletters.Drop, deadletters.Dropped) })
+}
+
+func (a *app) actOnDead(job deadJob, act deadletters.Action, success deadletters.Fate) ([]string, error) {
+	tally := map[deadletters.Fate]int{}
+	missing, err := act(job.ctx, job.bridge, job.chosen, func(result deadletters.Result) {
+		job.rest()
+		defer job.restart()
+		if tally[result.Fate]++; a.json {
+			_ = a.printJSON(result) // it is done, whether or not anyone reads this
+		} else if result.Fate == deadletters.Failed {
+			a.notef("%s of %s stays parked: %s", result.ID, result.Queue, result.Error)
+		}
+	})
+	if !a.json {
+		a.printf("%s %s", success, count(tally[success], "dead letter"))
+	}
+	if n := tally[deadletters.Skipped]; n > 0 {
+		a.notef("skipped %s whose time ran out; --expired replays those too", count(n, "dead letter"))
+	}
+	if n := tally[deadletters.Failed]; n > 0 {
+		err = errors.Join(err, fmt.Errorf("%s could not be replayed", count(n, "dead letter")))
+	}
+	return missing, err
+}

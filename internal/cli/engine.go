@@ -1,0 +1,24 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/daemon"
+)
+
+// openEngine returns the configuration's bridge, not started, through which a command reaches the systems and the
+// state. It touches them only when asked to.
+func (a *app) openEngine(file *config.File) (*daemon.Engine, error) {
+	return daemon.Open(file, a.Kinds, a.log)
+}
+
+// reloadBridge has the running bridge, if there is one, put the file on disk in force.
+func (a *app) reloadBridge(ctx context.Context, file *config.File) (running bool, err error) {
+	if err = admin.NewClient(file).Reload(ctx); errors.Is(err, admin.ErrNoBridge) {
+		return false, nil
+	}
+	return true, err
+}

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+func (a *app) provisionCommand() *cobra.Command {
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "provision",
+		Short: "Create the queues that are missing",
+		Long: `Create the missing home queues, stand-ins and the bridge's own queues. Nothing that exists is changed.
+Where the bridge cannot create a queue, as on IBM MQ, this prints a script for an administrator:
+that goes to standard output, and all else then to standard error.`,
+		Example: `  qbridge provision
+  qbridge provision --dry-run > queues.mqsc`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			file, err := a.load()
+			if err != nil {
+				return err
+			}
+			engine, err := a.openEngine(file)
+			if err != nil {
+				return err
+			}
+			defer engine.Close()
+			return a.printProvisions(provisionAll(cmd.Context(), engine.Bridge, dryRun), dryRun)
+		},
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be created")
+	return cmd
+}
+
+// provision is what was done, or could not be done, about a missing queue.
+type provision struct {
+	Queue    string      `json:"queue,omitempty"`
+	Role     bridge.Role `json:"role"`
+	System   string      `json:"system"`
+	Address  string      `json:"address"`
+	Change   string      `json:"change,omitempty"`
+	Script   string      `json:"script,omitempty"`
+	Error    string      `json:"error,omitempty"`
+	Optional bool        `json:"optional,omitempty"` // the bridge runs without it
+}
+
+// eachSystem works on all systems at once, and returns the results in the systems' order.
+func eachSystem[T any](places []bridge.Place, work func(places []bridge.Place) []T) []T {
+	bySystem := map[string][]bridge.Place{}
+	for _, place := range places {
+		bySystem[place.System] = append(bySystem[place.System], place)
+	}
+	results := make([][]T, len(bySystem))
+	var all sync.WaitGroup
+	for i, name := range slices.Sorted(maps.Keys(bySystem)) {
+		all.Go(func() { results[i] = work(bySystem[name]) })
+	}
+	all.Wait()
+	return slices.Concat(results...)
+}
+
+func provisionAll(ctx context.Context, b *bridge.Bridge, dryRun bool) []provision {
+	return eachSystem(b.Places(), func(places []bridge.Place) (done []provision) {
+		for _, place := range places {
+			place.Options.DryRun = dryRun
+			limited, cancel := context.WithTimeout(ctx, brokerTimeout)
+			change, err := b.System(place.System).Provision(limited, place.Address, place.Options)
+			silent := limited.Err() != nil
+			cancel()
+
+			p := provision{
+				Queue: place.Queue, Role: place.Role, System: place.System, Address: place.Address.String(),
+				Change: change.Description, Script: change.Script,
+			}
+			if err != nil && (change.Script == "" || !dryRun) {
+				p.Error = err.Error()
+				p.Optional = place.Address.Traits().Optional && isAboutOneQueue(err)
+			}
+			if p.Change != "" || p.Script != "" || p.Error != "" {
+				done = append(done, p)
+			}
+			if err != nil && silent {
+				break
+			}
+		}
+		return done
+	})
+}
+
+// isAboutOneQueue tells an answer about a queue from an outage.
+func isAboutOneQueue(err error) bool {
+	return errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied) || errors.Is(err, errors.ErrUnsupported)
+}
+
+func (a *app) printProvisions(done []provision, dryRun bool) (outcome error) {
+	say, verb := a.printf, "created"
+	if dryRun {
+		verb = "would create"
+	}
+	for _, p := range done {
+		if p.Error != "" && !p.Optional {
+			outcome = errReported
+		}
+		if p.Script != "" {
+			say = a.notef
+		}
+	}
+	if a.json {
+		return cmp.Or(printEach(a, done), outcome)
+	}
+	if len(done) == 0 {
+		say("nothing is missing")
+	}
+	said := map[string]bool{} // an outage gives each queue the same error
+	for _, p := range done {
+		switch cause := p.System + ": " + p.Error; {
+		case p.Error == "" && p.Script == "":
+			say("%s: %s %s", p.System, verb, p.Change)
+		case p.Error == "" || said[cause]:
+		case p.Optional:
+			a.notef("%s: the bridge runs without %s: %s", p.System, p.Address, p.Error)
+		default:
+			said[cause] = true
+			a.notef("%s: cannot create %s: %s", p.System, p.Address, p.Error)
+		}
+		if p.Script != "" {
+			fmt.Fprintln(a.Stdout, safeLines(strings.TrimSuffix(p.Script, "\n")))
+		}
+	}
+	return outcome
+}
