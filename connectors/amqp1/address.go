@@ -1,0 +1,97 @@
+package amqp1
+
+import (
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// maxAddressSize keeps an attach within one frame, whatever a reply address holds.
+const maxAddressSize = 1024
+
+type address struct {
+	Address      string   `yaml:"address" doc:"The link's address, in the broker's own form."`
+	Capabilities []string `yaml:"capabilities" doc:"What the link asks its source or target to be, such as queue or topic. The default is the system's."`
+
+	read, written bool // what the bridge does with it
+	deadLetters   bool
+	traits        connectors.Traits
+	defaults      []string // the system's capabilities
+}
+
+func (a *address) Resolve(name string) (problems []connectors.Problem) {
+	if a.Address == "" {
+		a.Address = name
+	}
+	if a.Capabilities == nil {
+		a.Capabilities = a.defaults
+	} else {
+		problems = capabilityProblems(a.Capabilities)
+	}
+	switch {
+	case strings.TrimSpace(a.Address) == "":
+		problems = append(problems, connectors.Problem{Key: "address", Message: "the address is empty"})
+	case len(a.Address) > maxAddressSize:
+		problems = append(problems, connectors.Problem{Key: "address", Message: "the address is longer than 1024 bytes"})
+	case !utf8.ValidString(a.Address) || strings.ContainsFunc(a.Address, unicode.IsControl):
+		problems = append(problems, connectors.Problem{Key: "address", Message: "the address must be UTF-8 text without control characters"})
+	}
+	return problems
+}
+
+func capabilityProblems(capabilities []string) []connectors.Problem {
+	if slices.ContainsFunc(capabilities, func(c string) bool { return c == "" || !isASCII(c) }) {
+		return []connectors.Problem{{Key: "capabilities", Message: "a capability is a word in ASCII, such as queue or topic"}}
+	}
+	return nil
+}
+
+func (a *address) String() string { return a.Address }
+
+// Key takes the forms that brokers have for a queue's name as that name.
+func (a *address) Key() string {
+	name := strings.TrimPrefix(a.Address, "queue://")
+	for _, prefix := range [...]string{rabbitQueues, oldRabbitQueues} {
+		if escaped, ok := strings.CutPrefix(name, prefix); ok {
+			if plain, err := url.PathUnescape(escaped); err == nil {
+				name = plain
+			}
+		}
+	}
+	if slices.Contains(a.Capabilities, "topic") {
+		return "topic://" + name
+	}
+	return name
+}
+
+func (a *address) Traits() connectors.Traits { return a.traits }
+
+// temporaryPrefixes begin the names that RabbitMQ and ActiveMQ give to queues that
+// last as long as their reader.
+var temporaryPrefixes = []string{"amq.dyn-", "amq.gen-", "amq.rabbitmq.reply-to", "temp-queue://", "temp-topic://"}
+
+func (a *address) looksTemporary() bool {
+	return slices.ContainsFunc(temporaryPrefixes, func(prefix string) bool { return strings.HasPrefix(a.Key(), prefix) })
+}
+
+// RabbitMQ's addresses of a queue that exists, from version 4 and before.
+const (
+	rabbitQueues    = "/queues/"
+	oldRabbitQueues = "/amq/queue/"
+)
+
+// on returns the address to attach to. RabbitMQ creates a queue when a link names it
+// plainly, so there a plain name is put in the form that creates nothing.
+func (a *address) on(c *connection) string {
+	if c.queuePrefix == "" || strings.HasPrefix(a.Address, "/") {
+		return a.Address
+	}
+	if c.queuePrefix == oldRabbitQueues {
+		return oldRabbitQueues + strings.ReplaceAll(a.Address, "/", "%2F")
+	}
+	return rabbitQueues + strings.ReplaceAll(url.QueryEscape(a.Address), "+", "%20")
+}

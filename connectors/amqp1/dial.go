@@ -1,0 +1,157 @@
+package amqp1
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+
+	// silenceLimit is how long a broker may send nothing, or leave a request
+	// unanswered, before its connection is given up.
+	silenceLimit = 30 * time.Second
+)
+
+type connection struct {
+	*amqp.Conn
+	socket      net.Conn
+	queuePrefix string // set if the broker is RabbitMQ
+
+	// attaching admits one new session at a time. The library reuses the channel of a
+	// session that the broker has ended before it has answered that end.
+	attaching sync.Mutex
+
+	sessions int // guarded by the pool
+}
+
+func (c *connection) isRabbitMQ() bool { return c.queuePrefix != "" }
+
+func (c *connection) ended() bool {
+	select {
+	case <-c.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+// abort ends the connection, and every call that waits on it, at once.
+func (c *connection) abort() { _ = c.socket.Close() }
+
+// insist makes a request that is never abandoned, which would leave the library
+// out of step with the broker. If no answer comes, it ends the connection.
+func (c *connection) insist(request func(context.Context) error) error {
+	watchdog := time.AfterFunc(silenceLimit, c.abort)
+	err := request(context.Background())
+	if !watchdog.Stop() {
+		return fmt.Errorf("the broker did not answer for %v", silenceLimit)
+	}
+	return err
+}
+
+// dial connects to the first server that answers.
+func (s *settings) dial(ctx context.Context) (*connection, error) {
+	var failure error
+	for _, server := range s.servers {
+		c, err := s.dialServer(ctx, server)
+		if err == nil {
+			return c, nil
+		}
+		if err = fmt.Errorf("connecting to %s: %w", server.Host, err); failure != nil {
+			err = fmt.Errorf("%w; %w", failure, err)
+		}
+		failure = err
+	}
+	return nil, failure
+}
+
+func (s *settings) dialServer(ctx context.Context, server *url.URL) (*connection, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	login, err := s.login(server)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", server.Host)
+	if err != nil {
+		return nil, err
+	}
+	c := &connection{socket: socket}
+	if c.Conn, err = s.handshake(ctx, socket, server, login); err != nil {
+		c.abort()
+		return nil, s.explainHandshake(err, server)
+	}
+	if product, _ := c.Properties()["product"].(string); strings.Contains(product, "RabbitMQ") {
+		c.queuePrefix = rabbitQueues
+		if version, _ := c.Properties()["version"].(string); strings.HasPrefix(version, "3.") {
+			c.queuePrefix = oldRabbitQueues
+		}
+	}
+	return c, nil
+}
+
+func (s *settings) handshake(ctx context.Context, conn net.Conn, server *url.URL, login amqp.SASLType) (*amqp.Conn, error) {
+	if server.Scheme == "amqps" {
+		config, err := s.TLS.Client()
+		if err != nil {
+			return nil, err
+		}
+		config.ServerName = cmp.Or(config.ServerName, server.Hostname())
+		conn = tls.Client(conn, config)
+	}
+	return amqp.NewConn(ctx, newSealingConn(conn), &amqp.ConnOptions{
+		HostName:     s.hostname(server),
+		SASLType:     login,
+		IdleTimeout:  silenceLimit,
+		MaxFrameSize: maxFrameSize,
+		Properties:   map[string]any{"product": "qbridge"},
+	})
+}
+
+func (s *settings) login(server *url.URL) (amqp.SASLType, error) {
+	switch s.mechanism(server) {
+	case saslNone:
+		return nil, nil
+	case saslAnonymous:
+		return amqp.SASLTypeAnonymous(), nil
+	case saslExternal:
+		return amqp.SASLTypeExternal(""), nil
+	}
+	password, err := s.ReadPassword()
+	inURL, _ := server.User.Password()
+	return amqp.SASLTypePlain(s.user(server), cmp.Or(string(password), inURL)), err
+}
+
+// explainHandshake goes by the library's words, as its errors here have no types.
+func (s *settings) explainHandshake(err error, server *url.URL) error {
+	mechanism := strings.ToUpper(s.mechanism(server))
+	switch text := err.Error(); {
+	case strings.Contains(text, "auth failed"):
+		who := ""
+		if s.mechanism(server) == saslPlain {
+			who = fmt.Sprintf(" as %q", s.user(server))
+		}
+		return connectors.Mark(connectors.ErrDenied, "the broker refused the %s login%s", mechanism, who)
+	case strings.Contains(text, "no supported auth mechanism"):
+		return fmt.Errorf("the broker does not offer SASL %s: %w", mechanism, err)
+	case strings.Contains(text, "unexpected protocol"):
+		return fmt.Errorf("the server does not speak AMQP 1.0, or differs on whether to use SASL: %w", err)
+	case strings.Contains(text, "PerformClose"):
+		return errors.New("the broker refused the connection: check hostname, and the login's right to that virtual host")
+	default:
+		return err
+	}
+}

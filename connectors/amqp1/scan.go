@@ -1,0 +1,114 @@
+package amqp1
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	// A queue is taken to be empty after this many quiet periods in a row. Counting
+	// them keeps one pause of this process from passing for the broker's silence.
+	quietPeriods = 5
+	quietPeriod  = 100 * time.Millisecond
+
+	scanCredit = 32
+
+	// scanAhead is how many bytes are read before any is visited. A queue within that
+	// is read to its end first, so what a visit causes to be parked anew is not visited.
+	scanAhead = 64 << 20
+)
+
+// Scan takes the messages, and gives back all but those to be removed.
+func (s *system) Scan(ctx context.Context, queue connectors.Address, visit func(connectors.Delivery) (connectors.Verdict, error)) error {
+	a := queue.(*address)
+	if !a.deadLetters {
+		return connectors.Mark(errors.ErrUnsupported,
+			"an AMQP 1.0 client cannot look at %s without taking its messages, which a broker counts as deliveries", a)
+	}
+	l, err := s.readers.openReceiver(ctx, a)
+	if err != nil {
+		return err
+	}
+	scanner := scanner{link: l, address: a}
+	return cmp.Or(scanner.run(ctx, visit), describe(l.close(ctx), "reading", a))
+}
+
+type scanner struct {
+	link    *link
+	address *address
+	credit  int
+	atEnd   bool
+	ahead   []scanned
+	bytes   int
+}
+
+type scanned struct {
+	native   *amqp.Message
+	delivery connectors.Delivery
+}
+
+func (s *scanner) run(ctx context.Context, visit func(connectors.Delivery) (connectors.Verdict, error)) error {
+	for {
+		for !s.atEnd && s.bytes < scanAhead {
+			if err := s.fetch(ctx); err != nil {
+				return describe(err, "reading", s.address)
+			}
+		}
+		if len(s.ahead) == 0 {
+			return nil
+		}
+		next := s.ahead[0]
+		s.ahead[0], s.ahead = scanned{}, s.ahead[1:]
+		s.bytes -= next.delivery.Message.Size()
+
+		verdict, err := visit(next.delivery)
+		if err == nil && verdict&connectors.Remove != 0 {
+			err = describe(s.link.accept(ctx, next.native), "removing a message from", s.address)
+		}
+		if err != nil || verdict&connectors.Stop != 0 {
+			return err
+		}
+	}
+}
+
+// fetch reads one more message, or finds the end. The protocol does not tell where
+// that is, so after a silence a drain asks the broker for whatever is on its way.
+func (s *scanner) fetch(ctx context.Context) error {
+	receiver := s.link.receiver
+	if s.credit < scanCredit/2 {
+		if err := receiver.IssueCredit(uint32(scanCredit - s.credit)); err != nil {
+			return err
+		}
+		s.credit = scanCredit
+	}
+	m, err := s.receiveUnlessQuiet(ctx)
+	if m == nil && err == nil {
+		err = receiver.DrainCredit(ctx, nil)
+		m, s.credit = receiver.Prefetched(), 0
+	}
+	if s.atEnd = m == nil; m != nil {
+		s.credit = max(s.credit-1, 0)
+		d := unseal(m)
+		s.ahead = append(s.ahead, scanned{m, d})
+		s.bytes += d.Message.Size()
+	}
+	return err
+}
+
+func (s *scanner) receiveUnlessQuiet(ctx context.Context) (*amqp.Message, error) {
+	for range quietPeriods {
+		period, cancel := context.WithTimeout(ctx, quietPeriod)
+		m, err := s.link.receiver.Receive(period, nil)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return m, err
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,154 @@
+package amqp1
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// The SASL mechanisms, and "none" for a peer without that layer.
+const (
+	saslPlain     = "plain"
+	saslAnonymous = "anonymous"
+	saslExternal  = "external"
+	saslNone      = "none"
+)
+
+type settings struct {
+	URLs             []connectors.URL `yaml:"url" doc:"The broker, as amqp://host:port or amqps://host:port. Of several, the first that answers is used."`
+	connectors.Login `yaml:",inline"`
+	SASL             string          `yaml:"sasl" enum:"plain,anonymous,external,none" doc:"How to log in. The default is plain with a user, external with only a client certificate, and otherwise anonymous."`
+	Hostname         string          `yaml:"hostname" doc:"The host name in the open frame, which selects a virtual host. The default is the URL's host, or vhost:NAME if its path is /NAME."`
+	TLS              *connectors.TLS `yaml:"tls" doc:"Certificates for amqps."`
+	Capabilities     []string        `yaml:"capabilities" doc:"The capabilities of every address that gives none, the bridge's own queues included."`
+	DeadLetter       string          `yaml:"dead_letter" doc:"The address of the dead-letter queue, which must exist. The default is the bridge's name and .dead."`
+
+	servers []*url.URL
+}
+
+func (*settings) Kind() string { return kindName }
+
+func (s *settings) Validate() []connectors.Problem {
+	problems := append(s.Problems(), s.TLS.Problems()...)
+	problems = append(problems, capabilityProblems(s.Capabilities)...)
+	report := func(key, text string) { problems = append(problems, connectors.Problem{Key: key, Message: text}) }
+	if len(s.URLs) == 0 {
+		report("url", "url is missing: give the broker as amqp://host:port")
+	}
+	for _, text := range s.URLs {
+		server, err := parseURL(text)
+		if err != nil {
+			report("url", err.Error())
+			continue
+		}
+		s.servers = append(s.servers, server)
+		if s.TLS != nil && server.Scheme != "amqps" {
+			report("tls", "tls has no effect unless the url begins amqps://")
+		}
+		if key, err := s.checkLogin(server); err != nil {
+			report(key, err.Error())
+		}
+	}
+	if s.DeadLetter != "" {
+		if _, err := connectors.ParseAddress(s, connectors.UseHome, s.DeadLetter); err != nil {
+			report("dead_letter", err.Error())
+		}
+	}
+	return problems
+}
+
+// parseURL never quotes the URL, which may hold a password.
+func parseURL(text connectors.URL) (*url.URL, error) {
+	u, err := url.Parse(string(text))
+	switch {
+	case err != nil, strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"):
+		return nil, errors.New("this is not a valid URL: percent-encode its password, or give that as password")
+	case u.Scheme != "amqp" && u.Scheme != "amqps":
+		return nil, errors.New("the URL must begin amqp:// or amqps://")
+	case u.Hostname() == "":
+		return nil, errors.New("the URL has no host")
+	case u.RawQuery != "" || u.Fragment != "":
+		return nil, errors.New("the URL takes nothing after ? or #")
+	}
+	port := cmp.Or(u.Port(), map[string]string{"amqp": "5672", "amqps": "5671"}[u.Scheme])
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		return nil, errors.New("the URL's port must be from 1 to 65535")
+	}
+	u.Host = net.JoinHostPort(u.Hostname(), port)
+	return u, nil
+}
+
+func (s *settings) checkLogin(server *url.URL) (key string, err error) {
+	hasPassword := s.Password != "" || s.PasswordFile != ""
+	switch mechanism := s.mechanism(server); {
+	case mechanism != saslPlain && mechanism != saslAnonymous && mechanism != saslExternal && mechanism != saslNone:
+		return "sasl", errors.New("sasl must be plain, anonymous, external or none")
+	case s.user(server) == "" && (mechanism == saslPlain || hasPassword):
+		return "user", errors.New("a login with a password needs a user")
+	case mechanism == saslExternal && !s.hasCertificate():
+		return "sasl", errors.New("sasl: external needs tls.cert_file and tls.key_file")
+	default:
+		return "", nil
+	}
+}
+
+func (s *settings) user(server *url.URL) string { return cmp.Or(s.User, server.User.Username()) }
+
+func (s *settings) hasCertificate() bool { return s.TLS != nil && s.TLS.CertFile != "" }
+
+func (s *settings) mechanism(server *url.URL) string {
+	switch {
+	case s.SASL != "":
+		return strings.ToLower(s.SASL)
+	case s.user(server) != "":
+		return saslPlain
+	case s.hasCertificate():
+		return saslExternal
+	default:
+		return saslAnonymous
+	}
+}
+
+func (s *settings) hostname(server *url.URL) string {
+	if vhost := strings.TrimPrefix(server.Path, "/"); vhost != "" && s.Hostname == "" {
+		return "vhost:" + vhost
+	}
+	return cmp.Or(s.Hostname, server.Hostname())
+}
+
+func (s *settings) NewAddress(use connectors.Use) connectors.Address {
+	return &address{read: use != connectors.UseHome, written: use != connectors.UseStandIn, defaults: s.Capabilities}
+}
+
+func (s *settings) Own(names connectors.OwnNames) connectors.Own {
+	optional := connectors.Traits{Optional: true}
+	dead := cmp.Or(s.DeadLetter, names.Dead)
+	return connectors.Own{
+		Dead:    &address{Address: dead, Capabilities: s.Capabilities, read: true, written: true, deadLetters: true},
+		Replies: &address{Address: names.Replies, Capabilities: s.Capabilities, read: true, traits: optional},
+		Inlets:  []connectors.Address{&address{Address: names.Connector, Capabilities: s.Capabilities, read: true, traits: optional}},
+	}
+}
+
+func (s *settings) ReplyAddress(replyTo string) (connectors.Address, error) {
+	parsed, err := connectors.ParseAddress(s, connectors.UseHome, replyTo)
+	if err != nil {
+		return nil, err
+	}
+	reply := parsed.(*address)
+	reply.traits.Temporary = reply.looksTemporary()
+	return reply, nil
+}
+
+func (*settings) ReturnAddress(replies connectors.Address, _ string) (replyTo string, holdsToken bool) {
+	return replies.String(), false
+}
+
+func (s *settings) Open(connectors.Env) connectors.System {
+	return &system{readers: newPool(s), writers: newPool(s)}
+}

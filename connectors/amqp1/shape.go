@@ -1,0 +1,162 @@
+package amqp1
+
+import (
+	"strings"
+	"unicode/utf8"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+const (
+	// headerUser shows a user that may not become the authenticated one.
+	headerUser = "User-Id"
+
+	// inertPrefix goes before the name of a header that would not be plain data.
+	inertPrefix = "Original-"
+)
+
+// commandPrefixes begin the application properties that ActiveMQ acts on: to drop a
+// duplicate, delay a message, replace an earlier one, or route it.
+var commandPrefixes = [...]string{"_AMQ_", "AMQ_SCHEDULED_"}
+
+// fitter decides what the sections can hold of one message.
+type fitter struct {
+	m        *message.Message
+	showUser bool                     // in headerUser, rather than in user-id
+	native   map[string]message.Value // the message's native fields whose names do not repeat
+	encoded  map[string]message.Value // the bytes of the headers that are written as they came
+}
+
+func newFitter(out connectors.Outgoing) *fitter {
+	m := out.Message
+	f := &fitter{m: m, showUser: m.User != "" && (!out.TrustUser || m.UserIsCarried())}
+	if len(m.Native) > 0 {
+		f.native = unique(m.Native)
+		f.encoded = f.encodedHeaders()
+	}
+	return f
+}
+
+func unique(fields message.Fields) map[string]message.Value {
+	values, seen := map[string]message.Value{}, map[string]bool{}
+	for _, f := range fields {
+		if values[f.Name] = f.Value; seen[f.Name] {
+			delete(values, f.Name)
+		}
+		seen[f.Name] = true
+	}
+	return values
+}
+
+func (f *fitter) pack() (message.Packed, error) {
+	return message.Pack(f.m, &message.Shape{Properties: f.properties, Header: f.header, Native: f.holds})
+}
+
+func (f *fitter) properties(p message.Properties) message.Properties {
+	p.ID, p.CorrelationID = validText(p.ID), validText(p.CorrelationID)
+	p.Label, p.ReplyTo = validText(p.Label), validText(p.ReplyTo)
+	if !isASCII(p.ContentType) {
+		p.ContentType = ""
+	}
+	if !isASCII(p.ContentEncoding) {
+		p.ContentEncoding = ""
+	}
+	if !p.SentAt.IsZero() {
+		p.SentAt = instant(message.Timestamp(inMilliseconds(p.SentAt)))
+	}
+	if f.showUser {
+		p.User = ""
+	}
+	p.App = ""
+	return p
+}
+
+func validText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+func (f *fitter) header(h message.Field) (message.Field, bool) {
+	if _, exact := f.encoded[h.Name]; exact {
+		return h, true
+	}
+	return message.Field{Name: f.headerName(h.Name), Value: simplified(h.Value)}, utf8.ValidString(h.Name)
+}
+
+func (f *fitter) headerName(name string) string {
+	for _, prefix := range commandPrefixes {
+		if strings.HasPrefix(name, prefix) {
+			return inertPrefix + name
+		}
+	}
+	for _, trace := range traceHeaders {
+		if len(name) == len(trace) && strings.EqualFold(name, trace) {
+			return trace
+		}
+	}
+	if name == headerUser && f.showUser {
+		return inertPrefix + name
+	}
+	return name
+}
+
+// encodedHeaders returns the headers that came from AMQP 1.0 in a type that has no
+// neutral equal, and still have the value that they came with.
+func (f *fitter) encodedHeaders() map[string]message.Value {
+	var headers, exact map[string]message.Value
+	for field, encoding := range f.native {
+		name, ok := strings.CutPrefix(field, prefixEncoded)
+		if !ok || encoding.Kind() != message.KindBytes {
+			continue
+		}
+		if headers == nil {
+			headers, exact = unique(f.m.Headers), map[string]message.Value{}
+		}
+		header, present := headers[name]
+		it, whole := wholeItem(encoding.Bytes())
+		if !present || !whole || it.simple() || name == message.HeaderExtension || f.headerName(name) != name || !utf8.ValidString(name) {
+			continue
+		}
+		if value, err := it.value(message.MaxDepth); err == nil && value.Equal(header) {
+			exact[name] = encoding
+		}
+	}
+	return exact
+}
+
+// holds reports whether a native field can be written, and would be read back the same.
+func (f *fitter) holds(n message.Field) bool {
+	if _, single := f.native[n.Name]; !single {
+		return false
+	}
+	switch n.Name {
+	case fieldMessageIDType:
+		return hasType(f.m.ID, n.Value)
+	case fieldCorrelationIDType:
+		return hasType(f.m.CorrelationID, n.Value)
+	case fieldBodyForm:
+		return fitsForm(f.m.Body, n.Value)
+	case fieldDataSizes:
+		_, otherForm := f.native[fieldBodyForm]
+		return !otherForm && fitsSizes(f.m.Body, n.Value)
+	}
+	if name, ok := strings.CutPrefix(n.Name, prefixEncoded); ok {
+		_, exact := f.encoded[name]
+		return exact
+	}
+	for _, property := range nativeProperties {
+		if n.Name == property.name {
+			return n.Value.Kind() == property.kind && simplified(n.Value).Equal(n.Value)
+		}
+	}
+	for _, prefix := range [...]string{prefixDeliveryAnnotations, prefixAnnotations, prefixFooter} {
+		if name, ok := strings.CutPrefix(n.Name, prefix); ok {
+			_, ok = appendAnnotation(nil, name, n.Value)
+			return ok
+		}
+	}
+	return false
+}
+
+func hasType(id string, idType message.Value) bool {
+	_, written := idText(typedID(id, idType.Text()))
+	return written != "" && idType.Equal(message.String(written))
+}

@@ -1,0 +1,278 @@
+package amqp1
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	// maxTargets bounds the idle links of a sink that sends replies to many addresses.
+	maxTargets = 100
+
+	// blockedAfter is how long a message may wait for credit before the pipe is told.
+	blockedAfter = 2 * time.Second
+)
+
+type sink struct {
+	pool      *pool
+	onBlocked func(reason string)
+	targets   map[string]*target // by address
+	uses      uint64
+
+	// stuck is set once a call has been abandoned while it was writing.
+	stuck error
+}
+
+// target is one address of a sink.
+type target struct {
+	address  *address
+	link     *link // nil until attached
+	lastUsed uint64
+
+	awaited     atomic.Int64 // messages whose receipts are open
+	unconfirmed atomic.Int64 // messages written to this link that have no outcome
+	broken      atomic.Bool  // the link has ended
+
+	// failure makes later messages fail too, until every receipt is in, so that they
+	// do not overtake the one that failed.
+	failure atomic.Pointer[error]
+}
+
+// transfer is one message on its way. If err is nil, its receipt is to be awaited.
+type transfer struct {
+	target  *target
+	link    *link
+	pieces  encoded
+	receipt amqp.SendReceipt
+	err     error
+}
+
+func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
+	t := s.target(ctx, to.(*address))
+	if failure := t.failure.Load(); failure != nil {
+		return *failure
+	}
+	return s.stuck
+}
+
+// target returns the address's target, which has a link or a failure.
+func (s *sink) target(ctx context.Context, to *address) *target {
+	t := s.targets[to.Address]
+	if t == nil {
+		s.evict()
+		t = &target{address: to}
+		s.targets[to.Address] = t
+	}
+	s.uses++
+	t.lastUsed = s.uses
+	if t.awaited.Load() > 0 {
+		return t
+	}
+	t.failure.Store(nil)
+	if t.link != nil && (t.broken.Load() || t.link.conn.ended()) {
+		t.detach()
+	}
+	if t.link == nil {
+		var err error
+		if t.link, err = s.pool.openSender(ctx, to); err != nil {
+			t.fail(err)
+		}
+	}
+	return t
+}
+
+// evict makes room by closing the idle link that was used longest ago.
+func (s *sink) evict() {
+	if len(s.targets) < maxTargets {
+		return
+	}
+	var oldest *target
+	for _, t := range s.targets {
+		if t.awaited.Load() == 0 && (oldest == nil || t.lastUsed < oldest.lastUsed) {
+			oldest = t
+		}
+	}
+	if oldest != nil {
+		oldest.detach()
+		delete(s.targets, oldest.address.Address)
+	}
+}
+
+// detach does not wait: no outcome is open on the link.
+func (t *target) detach() {
+	if l := t.link; l != nil {
+		go func() { _ = l.end() }()
+	}
+	t.link = nil
+	t.broken.Store(false)
+	t.unconfirmed.Store(0)
+}
+
+func (t *target) fail(err error) {
+	if !errors.Is(err, connectors.ErrRejected) {
+		t.failure.CompareAndSwap(nil, &err)
+	}
+}
+
+// linkError describes the end of the link. That leaves every unconfirmed message in
+// doubt, unless there is only one, which the error is then about.
+func (t *target) linkError(err error) error {
+	if t.broken.Swap(true) || t.unconfirmed.Load() > 1 {
+		err = plain(err)
+	} else {
+		err = classify(err, true)
+	}
+	return t.describe(err)
+}
+
+func (t *target) describe(err error) error {
+	err = fmt.Errorf("sending to %s: %w", t.address, err)
+	t.fail(err)
+	return err
+}
+
+func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
+	if s.stuck == nil {
+		s.stuck = ctx.Err()
+	}
+	if s.stuck != nil {
+		return connectors.Failed(len(batch), s.stuck)
+	}
+	transfers := make(receipt, len(batch))
+	now := time.Now()
+	for i, out := range batch {
+		transfers[i] = s.prepare(ctx, out, now)
+	}
+	if s.stuck = s.write(ctx, transfers); s.stuck != nil {
+		return connectors.Failed(len(batch), s.stuck)
+	}
+	return transfers
+}
+
+func (s *sink) prepare(ctx context.Context, out connectors.Outgoing, now time.Time) transfer {
+	d, err := newDraft(out)
+	if err != nil {
+		return transfer{err: err}
+	}
+	t := s.target(ctx, out.To.(*address))
+	t.awaited.Add(1)
+	if failure := t.failure.Load(); failure != nil {
+		return transfer{target: t, err: *failure}
+	}
+	pieces := d.encode(now)
+	if limit := t.link.sender.MaxMessageSize(); limit > 0 && uint64(pieces.size()) > limit {
+		err = connectors.Mark(connectors.ErrRejected, "the message has %d bytes, and %s takes %d at most", pieces.size(), t.address, limit)
+	}
+	return transfer{target: t, link: t.link, pieces: pieces, err: err}
+}
+
+// write waits until the broker's credit has let every transfer out. If ctx ends
+// first, the transfers are no longer the caller's to touch.
+func (s *sink) write(ctx context.Context, transfers []transfer) error {
+	progress, done := new(atomic.Int64), make(chan struct{})
+	go func() {
+		defer close(done)
+		for i := 0; i < len(transfers) && ctx.Err() == nil; i++ {
+			transfers[i].write()
+			progress.Add(1)
+		}
+	}()
+	tick := time.NewTicker(blockedAfter)
+	defer tick.Stop()
+	blocked := false
+	defer func() { s.announce(&blocked, false) }()
+	for last := int64(0); ; {
+		select {
+		case <-done:
+			if progress.Load() < int64(len(transfers)) {
+				return ctx.Err()
+			}
+			return nil
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for the broker to take a message: %w", ctx.Err())
+		case <-tick.C:
+			written := progress.Load()
+			s.announce(&blocked, written == last)
+			last = written
+		}
+	}
+}
+
+func (s *sink) announce(was *bool, blocked bool) {
+	if s.onBlocked == nil || *was == blocked {
+		return
+	}
+	if *was = blocked; blocked {
+		s.onBlocked("the broker gives no credit to send")
+	} else {
+		s.onBlocked("")
+	}
+}
+
+func (t *transfer) write() {
+	if t.err != nil {
+		return
+	}
+	if failure := t.target.failure.Load(); failure != nil {
+		t.err = *failure
+		return
+	}
+	t.target.unconfirmed.Add(1)
+	var err error
+	if t.receipt, err = t.link.sender.SendWithReceipt(context.Background(), verbatim(t.pieces), nil); err != nil {
+		t.err = t.target.linkError(err)
+	}
+	t.pieces = encoded{}
+}
+
+type receipt []transfer
+
+func (r receipt) Wait(ctx context.Context) (results []error) {
+	for i := range r {
+		if err := r[i].wait(ctx); err != nil {
+			if results == nil {
+				results = make([]error, len(r))
+			}
+			results[i] = err
+		}
+	}
+	return results
+}
+
+func (t *transfer) wait(ctx context.Context) error {
+	if t.target != nil {
+		defer t.target.awaited.Add(-1)
+	}
+	if t.err != nil {
+		return t.err
+	}
+	outcome, err := t.receipt.Wait(ctx)
+	if err != nil {
+		return t.target.linkError(err)
+	}
+	t.target.unconfirmed.Add(-1)
+	if err := outcomeError(outcome, t.link.conn); err != nil {
+		return t.target.describe(err)
+	}
+	return nil
+}
+
+func (s *sink) Close(ctx context.Context) error {
+	var closing sync.WaitGroup
+	for _, t := range s.targets {
+		if t.link != nil {
+			closing.Go(func() { _ = t.link.close(ctx) }) // a receipt has told of any failure
+		}
+	}
+	closing.Wait()
+	clear(s.targets)
+	return ctx.Err()
+}
