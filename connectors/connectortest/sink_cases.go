@@ -12,7 +12,7 @@ import (
 
 var classes = []error{
 	connectors.ErrRejected, connectors.ErrFull, connectors.ErrNoQueue,
-	connectors.ErrDenied, connectors.ErrBusy, connectors.ErrDuplicate,
+	connectors.ErrDenied, connectors.ErrBusy, connectors.ErrDuplicate, connectors.ErrBehind,
 }
 
 // wantClass fails unless err is of that class and no other. Nil means no class.
@@ -100,7 +100,7 @@ func rejection(f *fixture) {
 			case slices.Contains(bad, part[i]):
 				f.wantClass(fmt.Sprintf("sending %q", body), err, connectors.ErrRejected)
 			case err != nil:
-				f.t.Fatalf("message %s failed for its neighbour's fault: %v", body, err)
+				f.wantClass("the neighbour "+body, err, connectors.ErrBehind)
 			default:
 				stored = append(stored, body)
 			}
@@ -116,11 +116,13 @@ func missingDestination(f *fixture) {
 	if err := call(func(ctx context.Context) error { return s.Probe(ctx, missing) }); err != nil {
 		f.wantClass("Probe", err, connectors.ErrNoQueue)
 	}
-	for _, err := range s.try(outgoing(missing, "astray", "astray")[:min(2, sendWindow(missing))]) {
+	for i, err := range s.try(outgoing(missing, "astray", "astray")[:min(2, sendWindow(missing))]) {
 		if missing.Traits().PushOnly && err != nil && !errors.Is(err, connectors.ErrRejected) {
 			return // the far side need not say why it refused
 		}
-		f.wantClass("Send", err, connectors.ErrNoQueue)
+		if i == 0 || !errors.Is(err, connectors.ErrBehind) {
+			f.wantClass("Send", err, connectors.ErrNoQueue)
+		}
 	}
 
 	// The same Sink carries on: elsewhere, and at that address once it exists.
@@ -144,20 +146,32 @@ func fullQueue(f *fixture) {
 	f.needStorage(queue)
 	s := f.sender()
 	var stored []string
-	// sendEach returns how many were refused.
-	sendEach := func(bodies []string) (refused int) {
-		for i, err := range s.try(outgoing(queue, bodies...)) {
-			if err == nil {
-				stored = append(stored, bodies[i])
-				continue
-			}
-			f.wantClass("sending to a full queue", err, connectors.ErrFull)
-			refused++
+	// offer probes and sends as the bridge does after a failure, and reports whether the queue was full.
+	offer := func(bodies ...string) (full bool) {
+		if err := call(func(ctx context.Context) error { return s.Probe(ctx, queue) }); err != nil {
+			f.wantClass("Probe of a full queue", err, connectors.ErrFull)
+			return true
 		}
-		return refused
+		behind := false
+		for i, err := range s.try(outgoing(queue, bodies...)) {
+			switch {
+			case err == nil:
+				stored = append(stored, bodies[i])
+			case errors.Is(err, connectors.ErrBehind):
+				f.wantClass("sending behind a refusal", err, connectors.ErrBehind)
+				behind = true
+			default:
+				f.wantClass("sending to a full queue", err, connectors.ErrFull)
+				full = true
+			}
+		}
+		if behind && !full {
+			f.t.Fatal("a message is behind a failure, but none has failed since Probe")
+		}
+		return full
 	}
-	sendEach(numbers(1, min(12, sendWindow(queue))))
-	for n := 13; sendEach(numbers(n, n)) == 0; n++ {
+	offer(numbers(1, min(12, sendWindow(queue)))...)
+	for n := 13; !offer(numbers(n, n)...); n++ {
 		if n > 100 {
 			f.t.Fatal("a queue for 5 messages took 100")
 		}
@@ -169,12 +183,11 @@ func fullQueue(f *fixture) {
 	// What was confirmed is there, what was refused is not, and the Sink carries on.
 	r := f.reader(queue)
 	r.expect(stored...)
-	f.eventually("sending to the drained queue", func(ctx context.Context) error {
-		err := connectors.SendOne(ctx, s, outgoing(queue, "after")[0])
-		if err != nil {
-			f.wantClass("sending to the drained queue", err, connectors.ErrFull)
+	f.eventually("sending to the drained queue", func(context.Context) error {
+		if offer("after") {
+			return connectors.ErrFull
 		}
-		return err
+		return nil
 	})
 	r.expect("after")
 }
