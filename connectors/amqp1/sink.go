@@ -41,9 +41,9 @@ type target struct {
 	unconfirmed atomic.Int64 // messages written to this link that have no outcome
 	broken      atomic.Bool  // the link has ended
 
-	// failure makes later messages fail too, until every receipt is in, so that they
-	// do not overtake the one that failed.
-	failure atomic.Pointer[error]
+	// failed holds back later messages until the next Probe, so that they do not
+	// overtake the one that failed.
+	failed atomic.Bool
 }
 
 // transfer is one message on its way. If err is nil, its receipt is to be awaited.
@@ -56,15 +56,18 @@ type transfer struct {
 }
 
 func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
-	t := s.target(ctx, to.(*address))
-	if failure := t.failure.Load(); failure != nil {
-		return *failure
+	if s.stuck != nil {
+		return s.stuck
 	}
-	return s.stuck
+	for _, t := range s.targets {
+		if t.awaited.Load() == 0 {
+			t.failed.Store(false)
+		}
+	}
+	return s.attach(ctx, s.target(to.(*address)))
 }
 
-// target returns the address's target, which has a link or a failure.
-func (s *sink) target(ctx context.Context, to *address) *target {
+func (s *sink) target(to *address) *target {
 	t := s.targets[to.Address]
 	if t == nil {
 		s.evict()
@@ -73,20 +76,18 @@ func (s *sink) target(ctx context.Context, to *address) *target {
 	}
 	s.uses++
 	t.lastUsed = s.uses
-	if t.awaited.Load() > 0 {
-		return t
-	}
-	t.failure.Store(nil)
-	if t.link != nil && (t.broken.Load() || t.link.conn.ended()) {
+	return t
+}
+
+// attach gives the target a link. It replaces one only while nothing is in flight.
+func (s *sink) attach(ctx context.Context, t *target) (err error) {
+	if t.link != nil && t.awaited.Load() == 0 && (t.broken.Load() || t.link.conn.ended()) {
 		t.detach()
 	}
 	if t.link == nil {
-		var err error
-		if t.link, err = s.pool.openSender(ctx, to); err != nil {
-			t.fail(err)
-		}
+		t.link, err = s.pool.openSender(ctx, t.address)
 	}
-	return t
+	return err
 }
 
 // evict makes room by closing the idle link that was used longest ago.
@@ -116,12 +117,6 @@ func (t *target) detach() {
 	t.unconfirmed.Store(0)
 }
 
-func (t *target) fail(err error) {
-	if !errors.Is(err, connectors.ErrRejected) {
-		t.failure.CompareAndSwap(nil, &err)
-	}
-}
-
 // linkError describes the end of the link. That leaves every unconfirmed message in
 // doubt, unless there is only one, which the error is then about.
 func (t *target) linkError(err error) error {
@@ -130,13 +125,14 @@ func (t *target) linkError(err error) error {
 	} else {
 		err = classify(err, true)
 	}
-	return t.describe(err)
+	return t.fail(err)
 }
 
-func (t *target) describe(err error) error {
-	err = fmt.Errorf("sending to %s: %w", t.address, err)
-	t.fail(err)
-	return err
+func (t *target) fail(err error) error {
+	if !errors.Is(err, connectors.ErrRejected) {
+		t.failed.Store(true)
+	}
+	return fmt.Errorf("sending to %s: %w", t.address, err)
 }
 
 func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
@@ -162,11 +158,15 @@ func (s *sink) prepare(ctx context.Context, out connectors.Outgoing, now time.Ti
 	if err != nil {
 		return transfer{err: err}
 	}
-	t := s.target(ctx, out.To.(*address))
-	t.awaited.Add(1)
-	if failure := t.failure.Load(); failure != nil {
-		return transfer{target: t, err: *failure}
+	t := s.target(out.To.(*address))
+	if t.failed.Load() {
+		return transfer{err: connectors.ErrBehind}
 	}
+	if err := s.attach(ctx, t); err != nil {
+		t.failed.Store(true)
+		return transfer{err: err}
+	}
+	t.awaited.Add(1)
 	pieces := d.encode(now)
 	if limit := t.link.sender.MaxMessageSize(); limit > 0 && uint64(pieces.size()) > limit {
 		err = connectors.Mark(connectors.ErrRejected, "the message has %d bytes, and %s takes %d at most", pieces.size(), t.address, limit)
@@ -221,8 +221,8 @@ func (t *transfer) write() {
 	if t.err != nil {
 		return
 	}
-	if failure := t.target.failure.Load(); failure != nil {
-		t.err = *failure
+	if t.target.failed.Load() || t.target.broken.Load() {
+		t.err = connectors.ErrBehind
 		return
 	}
 	t.target.unconfirmed.Add(1)
@@ -260,7 +260,7 @@ func (t *transfer) wait(ctx context.Context) error {
 	}
 	t.target.unconfirmed.Add(-1)
 	if err := outcomeError(outcome, t.link.conn); err != nil {
-		return t.target.describe(err)
+		return t.target.fail(err)
 	}
 	return nil
 }
