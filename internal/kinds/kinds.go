@@ -3,12 +3,14 @@ package kinds
 
 import (
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/amqp1"
 	"github.com/qbridge/qbridge/connectors/rabbitmq"
 )
 
 // All returns every kind of system in this build.
 func All() []connectors.Kind {
 	all := []connectors.Kind{
+		amqp1.Kind(),
 		rabbitmq.Kind(),
 	}
 	return append(all, ibmMQ()...)
