@@ -31,7 +31,7 @@ func (a *app) writeStarter(force bool) error {
 	if force {
 		ifExists = os.O_TRUNC
 	}
-	file, err := os.OpenFile(a.configPath, os.O_WRONLY|os.O_CREATE|ifExists, 0o644) //nolint:gosec // it holds no secret, and the bridge may run as another user
+	file, err := os.OpenFile(a.configPath, os.O_WRONLY|os.O_CREATE|ifExists, 0o644) // it holds no secret, and the bridge may run as another user
 	if errors.Is(err, fs.ErrExist) {
 		return usageErrorf("%s exists already: name another file with -c, or overwrite it with --force", a.configPath)
 	} else if err != nil {

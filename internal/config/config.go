@@ -56,6 +56,9 @@ type HTTP struct {
 type State struct {
 	Dir    string // always set: spools and the generated token live there even with System
 	System string // a NATS system that holds the records instead, or ""
+
+	JournalMaxAge   time.Duration
+	JournalMaxBytes int64
 }
 
 // System is one entry under "systems".

@@ -64,7 +64,7 @@ func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loa
 	if err != nil {
 		return nil, err
 	}
-	var keys mainKeys
+	keys := mainKeys{State: stateKeys{JournalMaxAge: defaultJournalMaxAge, JournalMaxBytes: defaultJournalMaxBytes}}
 	if !main.decodeTop(&keys) {
 		return l, nil
 	}

@@ -21,6 +21,7 @@ var mistakes = []struct{ text, want string }{
 	{"http: {tls: {ca_file: a}}", `6:13: http: tls needs cert_file and key_file`},
 	{"state: {system: legacy}", `6:17: state.system must be a system of kind nats, and "legacy" is of kind rabbitmq`},
 	{"state: {system: clod}", `6:17: unknown system "clod"; did you mean "cloud"?`},
+	{"state: {journal_max_age: 0}", `6:26: journal_max_age must be at least 1s`},
 	{"state: here", `6:8: state must be a map`},
 	{"include: absent.yaml", `6:10: include: open absent.yaml:`},
 	{"include: a/**/b.yaml", `6:10: include: "**" is not supported`},

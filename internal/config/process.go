@@ -13,13 +13,18 @@ import (
 )
 
 const (
-	defaultName           = "qbridge"
-	defaultListen         = "127.0.0.1:8484"
-	defaultDrainTimeout   = 25 * time.Second
-	defaultConfirmTimeout = 20 * time.Second
-	defaultMaxInFlight    = 64 << 20
-	defaultStateDir       = "qbridge-state"
-	stateDirVariable      = "QBRIDGE_STATE_DIR"
+	defaultName            = "qbridge"
+	defaultListen          = "127.0.0.1:8484"
+	defaultDrainTimeout    = 25 * time.Second
+	defaultConfirmTimeout  = 20 * time.Second
+	defaultMaxInFlight     = 64 << 20
+	defaultStateDir        = "qbridge-state"
+	defaultJournalMaxAge   = 7 * 24 * time.Hour
+	defaultJournalMaxBytes = 256 << 20
+	stateDirVariable       = "QBRIDGE_STATE_DIR"
+
+	// leastSize catches a number that was meant as a count.
+	leastSize = 1 << 10
 
 	// stateKind is the only kind of system that can hold the shared state.
 	stateKind = "nats"
@@ -30,7 +35,7 @@ var unsafeInNames = regexp.MustCompile(`[^A-Za-z0-9_-]`)
 
 // readProcess reads the settings that concern the process as a whole.
 func (l *loader) readProcess(d *document, keys mainKeys) {
-	const longestName, leastInFlight = 64, 1 << 10
+	const longestName = 64
 	f := l.file
 
 	f.Name = cmp.Or(keys.Name, defaultName)
@@ -53,7 +58,7 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 		}
 	}
 	if keys.MaxInFlight != nil {
-		if f.MaxInFlight = int64(*keys.MaxInFlight); f.MaxInFlight < leastInFlight {
+		if f.MaxInFlight = int64(*keys.MaxInFlight); f.MaxInFlight < leastSize {
 			d.failKey(nil, d.root, "max_in_flight", "max_in_flight is a size of at least 1KiB, such as 64MiB; a queue's window counts messages")
 		}
 	}
@@ -99,7 +104,13 @@ func parseListen(text string) (string, bool) {
 }
 
 func (l *loader) readState(d *document, keys stateKeys) {
-	state := State{Dir: string(keys.Dir), System: keys.System}
+	state := State{string(keys.Dir), keys.System, keys.JournalMaxAge, int64(keys.JournalMaxBytes)}
+	if keys.JournalMaxAge < time.Second {
+		d.failKey(nil, d.root, "state.journal_max_age", "journal_max_age must be at least 1s")
+	}
+	if keys.JournalMaxBytes < leastSize {
+		d.failKey(nil, d.root, "state.journal_max_bytes", "journal_max_bytes must be at least 1KiB")
+	}
 	if dir := os.Getenv(stateDirVariable); state.Dir == "" && dir != "" {
 		state.Dir = absolute(dir)
 	}

@@ -50,6 +50,9 @@ type httpKeys struct {
 type stateKeys struct {
 	Dir    connectors.Path `yaml:"dir" doc:"The directory of the embedded store. Default: $QBRIDGE_STATE_DIR, or else qbridge-state beside this file."`
 	System string          `yaml:"system" doc:"A NATS system whose JetStream holds the records instead, so that several instances share them."`
+
+	JournalMaxAge   time.Duration       `yaml:"journal_max_age" doc:"How long the journal keeps a record. Default: 7d."`
+	JournalMaxBytes connectors.ByteSize `yaml:"journal_max_bytes" doc:"The size past which the journal drops its oldest records. Default: 256MiB."`
 }
 
 // kindKey is the one key of a system that its connector does not read.
