@@ -4,6 +4,7 @@ package kinds
 import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/amqp1"
+	"github.com/qbridge/qbridge/connectors/msmq"
 	"github.com/qbridge/qbridge/connectors/rabbitmq"
 )
 
@@ -11,7 +12,6 @@ import (
 func All() []connectors.Kind {
 	all := []connectors.Kind{
 		amqp1.Kind(),
-		rabbitmq.Kind(),
-	}
+		rabbitmq.Kind(), msmq.Kind()}
 	return append(all, ibmMQ()...)
 }

@@ -1,0 +1,234 @@
+package msmq
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/srmp"
+)
+
+const (
+	maxQueueName    = 124
+	forbiddenInName = `\/;+,"?#%`
+	tokenDigits     = 48
+
+	// A sink posts one message at a time, so a larger window would only take longer to confirm.
+	postWindow   = 128
+	streamWindow = 512
+)
+
+// A role says where a queue is, and what the bridge does with it.
+type role uint8
+
+const (
+	roleHome    role = iota // on Windows
+	roleCaller              // on Windows, and named by a message
+	roleStandIn             // served by the listener, as are the next two
+	roleInlet
+	roleReplies
+	roleDead // in the spool alone
+	roleTopic
+)
+
+type address struct {
+	Queue         string `yaml:"queue" doc:"The private queue's name."`
+	Transactional bool   `yaml:"transactional" doc:"The queue on Windows is transactional, so messages go to it as a stream. A stand-in takes both sorts."`
+	MQMD          *bool  `yaml:"mqmd" doc:"Whether the extension property gets an MQMD; by default, only for messages with IBM MQ's fields."`
+
+	settings *settings
+	role     role
+	url      string // as applications write it
+	postTo   string // where a sink posts; "" if it writes to the spool instead
+
+	// commitmentsTo replaces url for commitment receipts, if their sender named a queue of their own.
+	commitmentsTo string
+}
+
+func (s *settings) NewAddress(use connectors.Use) connectors.Address {
+	roles := map[connectors.Use]role{connectors.UseHome: roleHome, connectors.UseStandIn: roleStandIn, connectors.UseTopic: roleTopic}
+	return &address{settings: s, role: roles[use]}
+}
+
+func (a *address) Resolve(name string) []connectors.Problem {
+	var found problems
+	a.Queue = trimPrivate(cmp.Or(a.Queue, name))
+	if a.Queue != a.settings.LegalName(a.Queue) {
+		found.add("queue", "%q is no name for a private MSMQ queue, which has 1 to %d characters and none of %s", a.Queue, maxQueueName, forbiddenInName)
+	}
+	switch s := a.settings; {
+	case a.role == roleTopic:
+		found.add("", "MSMQ has no topics")
+	case a.role == roleHome && s.URL == "":
+		found.add("", "a queue whose home is MSMQ needs url on that system, where the bridge posts")
+	case a.role == roleHome && a.Transactional && s.Listen == "":
+		found.add("transactional", "a transactional queue needs listen on its system, where the stream receipts come")
+	case a.role == roleStandIn && s.Listen == "":
+		found.add("", "a queue that is foreign in MSMQ needs listen on that system: SRMP only pushes, so senders must post to the bridge")
+	}
+	a.locate()
+	return found
+}
+
+// trimPrivate accepts a path name, as .NET code has it.
+func trimPrivate(name string) string {
+	for _, prefix := range [...]string{`.\private$\`, `private$\`, "private$/"} {
+		if len(name) > len(prefix) && strings.EqualFold(name[:len(prefix)], prefix) {
+			return name[len(prefix):]
+		}
+	}
+	return name
+}
+
+func (a *address) locate() {
+	switch s := a.settings; {
+	case a.role == roleHome && s.remote != nil:
+		a.url = queueURL(s.remote, a.Queue)
+		a.postTo = a.url
+	case a.served() && s.advertised != nil:
+		a.url, a.Transactional = queueURL(s.advertised, a.Queue), false
+		if own := s.ownDirectory(); own != nil {
+			a.postTo = queueURL(own, a.Queue)
+		}
+	}
+}
+
+func (a *address) served() bool {
+	return a.role == roleStandIn || a.role == roleInlet || a.role == roleReplies
+}
+
+func (a *address) spooled() bool { return a.served() || a.role == roleDead }
+
+func (a *address) String() string {
+	if a.url == "" {
+		return a.Queue
+	}
+	return "DIRECT=" + a.url
+}
+
+func (a *address) Key() string {
+	if a.role == roleCaller {
+		return strings.ToLower(a.url)
+	}
+	return strings.ToLower(a.Queue)
+}
+
+func (a *address) Traits() connectors.Traits {
+	traits := connectors.Traits{
+		Local: a.spooled(), Spooled: a.served(), Identifies: a.spooled(),
+		PushOnly:       a.role == roleHome || a.role == roleStandIn,
+		Temporary:      a.role == roleCaller && isTemporary(a.Queue),
+		ReportsReceipt: a.role == roleHome,
+		RepliesByID:    true,
+	}
+	switch {
+	case a.Transactional:
+		traits.Deduplication, traits.MaxWindow = connectors.DeduplicatesByDefault, streamWindow
+	case !a.spooled():
+		traits.MaxWindow = postWindow
+	}
+	return traits
+}
+
+// LegalName implements connectors.Namer.
+func (*settings) LegalName(name string) string {
+	legal := []rune(strings.Map(func(r rune) rune {
+		if strings.ContainsRune(forbiddenInName, r) || !unicode.IsPrint(r) || r == utf8.RuneError {
+			return '_'
+		}
+		return r
+	}, strings.TrimSpace(name)))
+	if strings.Trim(string(legal), ".") == "" {
+		return "_"
+	}
+	return strings.TrimSpace(string(legal[:min(len(legal), maxQueueName)]))
+}
+
+func (s *settings) Own(names connectors.OwnNames) connectors.Own {
+	own := connectors.Own{Dead: s.local(names.Dead, roleDead)}
+	if s.Listen != "" {
+		own.Replies = s.local(names.Replies, roleReplies)
+		own.Inlets = []connectors.Address{s.local(names.Connector, roleInlet)}
+	}
+	return own
+}
+
+func (s *settings) local(name string, r role) *address {
+	a := &address{Queue: name, settings: s, role: r}
+	a.locate()
+	return a
+}
+
+// ReturnAddress puts the token in the queue's name, which is all that a responder is sure to keep.
+func (s *settings) ReturnAddress(replies connectors.Address, token string) (replyTo string, holdsToken bool) {
+	a := replies.(*address)
+	if len(a.Queue)+len(".")+len(token) > maxQueueName {
+		return a.url, false
+	}
+	return a.url + "." + token, true
+}
+
+// cutToken reverses ReturnAddress on a queue's name.
+func cutToken(name string) (queue, token string, found bool) {
+	dot := len(name) - tokenDigits - 1
+	if dot < 1 || name[dot] != '.' || strings.Trim(name[dot+1:], "0123456789abcdef") != "" {
+		return name, "", false
+	}
+	return name[:dot], name[dot+1:], true
+}
+
+// commitmentMark separates the two queues of a Reports.To, where a sender named two.
+const commitmentMark = " commitments="
+
+func (s *settings) ReplyAddress(replyTo string) (connectors.Address, error) {
+	first, second, two := strings.Cut(replyTo, commitmentMark)
+	a, err := s.callerAddress(first)
+	if err != nil {
+		return nil, err
+	}
+	if two {
+		other, err := s.callerAddress(second)
+		if err != nil {
+			return nil, err
+		}
+		a.commitmentsTo = other.url
+	}
+	return a, nil
+}
+
+func (s *settings) callerAddress(text string) (*address, error) {
+	text = s.overHTTP(srmp.TrimFormatName(text))
+	to, err := srmp.ParseQueueURL(text)
+	if err != nil {
+		return nil, err
+	}
+	a := &address{Queue: to.Name, settings: s, role: roleCaller, url: text}
+	if !s.isOwn(&to.URL) {
+		a.postTo = text
+		return a, s.checkHost(&to.URL)
+	}
+	if own := s.ownDirectory(); own != nil {
+		a.postTo = queueURL(own, to.Name)
+	}
+	return a, nil
+}
+
+func (s *settings) isOwn(to *url.URL) bool { return sameServer(to, s.advertised) }
+
+// overHTTP turns a format name of MSMQ's binary protocol, OS:host\private$\queue,
+// into the URL of the same queue.
+func (s *settings) overHTTP(formatName string) string {
+	protocol, rest, _ := strings.Cut(formatName, ":")
+	if !strings.EqualFold(protocol, "OS") && !strings.EqualFold(protocol, "TCP") {
+		return formatName
+	}
+	host, path, _ := strings.Cut(strings.ReplaceAll(rest, `\`, "/"), "/")
+	if s.remote != nil && strings.EqualFold(host, s.remote.Hostname()) {
+		return s.remote.String() + "/" + path
+	}
+	return fmt.Sprintf("http://%s/msmq/%s", host, path)
+}

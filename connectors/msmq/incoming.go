@@ -1,0 +1,97 @@
+package msmq
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"sync"
+	"time"
+
+	"github.com/qbridge/qbridge/internal/srmp"
+)
+
+// How long a silent stream is remembered.
+const (
+	streamLife      = 365 * 24 * time.Hour
+	replyStreamLife = 24 * time.Hour
+)
+
+// incomingStreams lets one request at a time work on a stream. The state itself is
+// only in the store, so senders cost no memory.
+type incomingStreams [64]sync.Mutex
+
+func (locks *incomingStreams) lockFor(key string) *sync.Mutex {
+	return &locks[crc32.ChecksumIEEE([]byte(key))%uint32(len(locks))]
+}
+
+// acceptStreamed spools a transactional message if it is the next of its stream.
+// Any other is ignored with a 200: the sender keeps each until a receipt covers it.
+//
+// A crash between the spool and the state leaves no duplicate, because the spool
+// knows the resent message by its place in the stream.
+func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival, m *srmp.Message) error {
+	stream := m.Stream
+	key, life := keyIncoming+stream.ID.Source.String()+"/"+queue.Key(), streamLife
+	if a.Token != "" { // to its sender, each return address is a queue with a stream of its own
+		key, life = key+"."+a.Token, replyStreamLife
+	}
+	lock := s.incoming.lockFor(key)
+	lock.Lock()
+	defer lock.Unlock()
+	var state incomingRecord
+	if err := loadRecord(ctx, s.env.Store, key, &state); err != nil {
+		return err
+	}
+	known := state.Last > 0
+	// The number must grow, or a late copy of an old stream's first message would be taken again.
+	if stream.Current == 1 && stream.ReceiptsTo != "" && (!known || stream.ID.Number > state.Number) {
+		state, known = incomingRecord{Number: stream.ID.Number, ReceiptsTo: stream.ReceiptsTo}, true
+	}
+	if !known || stream.ID.Number != state.Number {
+		if !known || stream.ID.Number > state.Number {
+			s.warn("ignored a transactional MSMQ message", fmt.Errorf("the start of the stream %s into %s has not come", stream.ID, queue.Queue))
+		}
+		return nil
+	}
+	if stream.Current > state.Last && stream.Previous <= state.Last {
+		a.ReceiptsTo, state.Last, state.Until = state.ReceiptsTo, stream.Current, a.At.Add(life)
+		if err := s.spoolRequest(ctx, queue, a, m); err != nil {
+			return err
+		}
+		if err := saveRecord(ctx, s.env.Store, key, &state); err != nil {
+			return err
+		}
+	}
+	// A repeat means that the last receipt was lost, so it gets one too.
+	s.courier.send(srmp.NewStreamReceipt(state.ReceiptsTo, m.To, stream.ID, state.Last))
+	return nil
+}
+
+// sweep removes the records whose time is up, now and then, until the system closes.
+func (s *system) sweep() {
+	for {
+		for _, prefix := range [...]string{keyIncoming, keyTemporary} {
+			keys, _ := s.env.Store.Keys(s.ctx, prefix) // what fails now is swept next time
+			for _, key := range keys {
+				s.sweepRecord(key)
+			}
+		}
+		select {
+		case <-time.After(time.Hour):
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *system) sweepRecord(key string) {
+	ctx, cancel := context.WithTimeout(s.ctx, workLimit)
+	defer cancel()
+	lock := s.incoming.lockFor(key)
+	lock.Lock()
+	defer lock.Unlock()
+	var r expiring
+	if loadRecord(ctx, s.env.Store, key, &r) == nil && !r.Until.IsZero() && r.Until.Before(time.Now()) {
+		_ = s.env.Store.Delete(ctx, key)
+	}
+}

@@ -1,0 +1,254 @@
+package msmq
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/srmp"
+)
+
+// outgoingStreams are the streams that this process sends. Each has a GUID of its
+// own, so that to Windows every pipe is a separate sender.
+type outgoingStreams struct {
+	store connectors.Store
+
+	mu       sync.Mutex
+	loaded   bool
+	byKey    map[string]*outgoingStream
+	bySource map[uuid.UUID]*outgoingStream
+}
+
+// get returns the stream under a key. Only the running bridge's streams are durable:
+// a command must not disturb them.
+func (o *outgoingStreams) get(ctx context.Context, key string, durable bool) (*outgoingStream, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	store := o.store
+	if !durable {
+		key, store = "command "+key, nil
+	} else if err := o.load(ctx); err != nil {
+		return nil, err
+	}
+	if o.byKey[key] == nil {
+		o.add(store, key, outgoingRecord{Source: uuid.New(), Number: srmp.FirstStreamNumber(time.Now())})
+	}
+	return o.byKey[key], nil
+}
+
+func (o *outgoingStreams) add(store connectors.Store, key string, state outgoingRecord) {
+	s := &outgoingStream{store: store, key: key, state: state, turn: make(chan struct{}, 1)}
+	o.byKey[key], o.bySource[state.Source] = s, s
+}
+
+func (o *outgoingStreams) load(ctx context.Context) error {
+	if o.loaded || o.store == nil {
+		return nil
+	}
+	keys, err := o.store.Keys(ctx, keyOutgoing)
+	if err != nil {
+		return err
+	}
+	for _, key := range keys {
+		var state outgoingRecord
+		if err := loadRecord(ctx, o.store, key, &state); err != nil {
+			return err
+		}
+		o.add(o.store, key, state)
+	}
+	o.loaded = true
+	return nil
+}
+
+// confirm saves a receipt even if no sink is open, because Windows may never repeat it.
+func (o *outgoingStreams) confirm(ctx context.Context, receipt *srmp.StreamReceipt) (err error) {
+	o.mu.Lock()
+	if o.bySource[receipt.ID.Source] == nil {
+		err = o.load(ctx)
+	}
+	s := o.bySource[receipt.ID.Source]
+	o.mu.Unlock()
+	if err != nil || s == nil {
+		return err
+	}
+	return s.confirm(ctx, receipt)
+}
+
+// An outgoingStream numbers one pipe's messages for one queue. The receiver drops a
+// number that it has seen, so a message with a Key keeps its number, on disk, from
+// before it is first posted.
+type outgoingStream struct {
+	store connectors.Store // nil if it is not durable
+	key   string
+
+	// turn is held while posting. A resent first message that overtook the start of
+	// the next stream would be stored again.
+	turn     chan struct{}
+	lastPost time.Time
+
+	mu      sync.Mutex
+	state   outgoingRecord
+	round   *round    // whose flights these are
+	flights []*flight // in order of their numbers
+}
+
+// A flight is a numbered message that no receipt has covered yet.
+type flight struct {
+	message   *srmp.Message
+	confirmed chan struct{}
+}
+
+func (f *flight) isConfirmed() bool {
+	select {
+	case <-f.confirmed:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *outgoingStream) save(ctx context.Context, state outgoingRecord) error {
+	if s.store != nil {
+		if err := saveRecord(ctx, s.store, s.key, &state); err != nil {
+			return err
+		}
+	}
+	s.state = state
+	return nil
+}
+
+// number gives each parcel its flight, or marks it as a repeat. It remembers the keys of keep messages.
+func (s *outgoingStream) number(ctx context.Context, r *round, parcels []*parcel, receiptsTo string, keep int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.round != r { // what an earlier round left unconfirmed was reported as failed
+		s.round, s.flights = r, nil
+	}
+	state, flights := s.state, slices.Clip(s.flights)
+	state.Pending, state.Stored = maps.Clone(state.Pending), state.Stored[max(0, len(state.Stored)-keep):]
+	changed := false
+	for _, p := range parcels {
+		previous := state.Confirmed
+		if len(flights) > 0 {
+			previous = flights[len(flights)-1].message.Stream.Current
+		}
+		if n := state.Pending[p.key]; n != 0 && n <= previous {
+			p.repeat = true
+			p.flight = flights[slices.IndexFunc(flights, func(f *flight) bool { return f.message.Stream.Current >= n })]
+			continue
+		}
+		if p.repeat = p.key != "" && slices.Contains(state.Stored, p.key); p.repeat {
+			continue
+		}
+		if len(flights) > 0 && state.Assigned > math.MaxInt32 {
+			return connectors.Mark(connectors.ErrFull, "the stream has used up its numbers, and starts anew once all its messages are confirmed")
+		}
+		p.message.Stream = state.place(p.key, previous, len(flights) == 0, receiptsTo)
+		p.message.ID = srmp.ID{Source: state.Source, Number: state.Earlier + p.message.Stream.Current}
+		p.flight = &flight{message: p.message, confirmed: make(chan struct{})}
+		flights, changed = append(flights, p.flight), true
+	}
+	if !changed {
+		return nil
+	}
+	if err := s.save(ctx, state); err != nil {
+		return err
+	}
+	s.flights = flights
+	return nil
+}
+
+// place returns the place of the message that follows the number previous.
+func (r *outgoingRecord) place(key string, previous uint32, idle bool, receiptsTo string) *srmp.Stream {
+	current := r.Pending[key]
+	switch {
+	case !idle:
+	case r.Confirmed == r.Assigned, // all is confirmed, so the protocol wants a new stream
+		r.ReceiptsTo != receiptsTo,    // the receiver has an address at which no receipt will arrive
+		previous == 0 && current != 1: // without its first message, a stream may never have started
+		r.Number, r.Earlier, r.ReceiptsTo = r.Number+1, r.Earlier+r.Assigned, receiptsTo
+		r.Assigned, r.Confirmed, r.Pending = 0, 0, nil
+		previous, current = 0, 0
+	}
+	if current == 0 {
+		r.Assigned++
+		current = r.Assigned
+	}
+	if current > previous+1 {
+		// A receipt for this message says nothing of those that it passes over.
+		maps.DeleteFunc(r.Pending, func(_ string, n uint32) bool { return n > previous && n < current })
+	}
+	if key != "" {
+		if r.Pending == nil {
+			r.Pending = map[string]uint32{}
+		}
+		r.Pending[key] = current
+	}
+	place := &srmp.Stream{ID: srmp.StreamID{Source: r.Source, Number: r.Number}, Current: current, Previous: previous}
+	if current == 1 {
+		place.ReceiptsTo = receiptsTo
+	}
+	return place
+}
+
+// ground withdraws a flight that could not be posted, and those behind it. Their keys keep their numbers.
+func (s *outgoingStream) ground(f *flight) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.Index(s.flights, f); i >= 0 {
+		s.flights = s.flights[:i]
+	}
+}
+
+func (s *outgoingStream) unconfirmed() []*flight {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.flights)
+}
+
+func (s *outgoingStream) confirm(ctx context.Context, receipt *srmp.StreamReceipt) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state := s.state
+	if receipt.ID.Number != state.Number || receipt.Last <= state.Confirmed || receipt.Last > state.Assigned {
+		return nil
+	}
+	state.Confirmed, state.Pending, state.Stored = receipt.Last, maps.Clone(state.Pending), slices.Clip(state.Stored)
+	byNumber := func(a, b string) int { return cmp.Compare(state.Pending[a], state.Pending[b]) }
+	for _, key := range slices.SortedFunc(maps.Keys(state.Pending), byNumber) {
+		if state.Pending[key] <= receipt.Last {
+			state.Stored = append(state.Stored, key)
+			delete(state.Pending, key)
+		}
+	}
+	if err := s.save(ctx, state); err != nil {
+		return err
+	}
+	for len(s.flights) > 0 && s.flights[0].message.Stream.Current <= receipt.Last {
+		close(s.flights[0].confirmed)
+		s.flights[0], s.flights = nil, s.flights[1:]
+	}
+	return nil
+}
+
+func (s *outgoingStream) takeTurn(ctx context.Context) (done func(), err error) {
+	select {
+	case s.turn <- struct{}{}:
+		return func() { <-s.turn }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *outgoingStream) receiptsTo() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state.ReceiptsTo
+}

@@ -1,0 +1,68 @@
+package msmq
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/message"
+)
+
+func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
+	now := time.Now()
+	w, extension, err := encode(&out, now)
+	if err != nil {
+		return connectors.Preview{}, err
+	}
+	if w.To == "" {
+		w.To = out.To.String()
+	}
+	if w.Stream != nil {
+		w.Stream = &srmp.Stream{ID: srmp.StreamID{Source: w.ID.Source, Number: 1}, Current: 1}
+	}
+	read, err := srmp.Parse(w.Marshal())
+	if err != nil {
+		return connectors.Preview{}, connectors.Mark(connectors.ErrRejected, "%w", err)
+	}
+	back := decode(read, now).Message
+	if back.ID == placeholderID.String() {
+		back.ID = out.Message.ID
+	}
+	return connectors.Preview{Native: nativeFields(read), Carried: message.Carried(extension), Back: *back}, nil
+}
+
+// nativeFields uses the names of .NET's System.Messaging.Message.
+func nativeFields(w *srmp.Message) (fields []connectors.NativeField) {
+	addIf := func(set bool, from, name string, value string) {
+		if set {
+			fields = append(fields, connectors.NativeField{From: from, Name: name, Value: value})
+		}
+	}
+	number := func(n uint32) string { return strconv.FormatUint(uint64(n), 10) }
+	addIf(w.Label != "", "label", "Label", w.Label)
+	addIf(w.Correlation != [20]byte{}, "correlation_id", "CorrelationId", srmp.IDFromBytes(w.Correlation).String())
+	addIf(true, "content_type", "BodyType", number(w.BodyType))
+	addIf(w.ResponseQueue != "", "reply_to", "ResponseQueue", w.ResponseQueue)
+	addIf(true, "priority", "Priority", number(uint32(w.Priority)))
+	addIf(true, "persistent", "Recoverable", strconv.FormatBool(w.Durable))
+	addIf(!w.ExpiresAt.IsZero(), "expires_at", "TimeToBeReceived", "until "+w.ExpiresAt.Format(time.RFC3339))
+	addIf(true, "sent_at", "SentTime", w.SentAt.Format(time.RFC3339))
+	addIf(w.AppSpecific != 0, fieldAppSpecific, "AppSpecific", number(w.AppSpecific))
+	addIf(w.Class != srmp.ClassNormal, "headers."+message.HeaderFeedback, "Acknowledgment", fmt.Sprintf("%#04x", uint16(w.Class)))
+	addIf(w.Journal, fieldJournal, "UseJournalQueue", "true")
+	addIf(w.DeadLetter, fieldDeadLetter, "UseDeadLetterQueue", "true")
+	addIf(w.Trace, fieldTrace, "UseTracing", "true")
+	parts := readExtension(w.Extension)
+	addIf(parts.opaque != nil, fieldExtension, "Extension", fmt.Sprintf("%d bytes", len(parts.opaque)))
+	if d := parts.descriptor; d != nil {
+		addIf(d.MsgID.String() != "", "id", "MQMD.MsgId", d.MsgID.String())
+		addIf(d.UserIdentifier != "", "user", "MQMD.UserIdentifier", d.UserIdentifier)
+		addIf(d.PutApplName != "", "app", "MQMD.PutApplName", d.PutApplName)
+		for _, f := range d.Native() {
+			addIf(true, f.Name, "MQMD."+f.Name[len("ibmmq."):], f.Value.Text())
+		}
+	}
+	return fields
+}

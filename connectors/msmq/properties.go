@@ -1,0 +1,153 @@
+package msmq
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"mime"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/qbridge/qbridge/internal/charset"
+	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/message"
+)
+
+const maxNeutralPriority = 9
+
+// The two scales are rounded to each other, so MSMQ's default of 3 is AMQP's of 4.
+func nativePriority(neutral uint8) uint8 {
+	return (min(neutral, maxNeutralPriority)*srmp.MaxPriority + maxNeutralPriority/2) / maxNeutralPriority
+}
+
+func neutralPriority(native uint8) uint8 {
+	return (native*maxNeutralPriority + srmp.MaxPriority/2) / srmp.MaxPriority
+}
+
+// Body types, which are COM's variant types.
+const (
+	bodyUnset      = 0
+	bodyBSTR       = 8
+	bodyANSIString = 30
+	bodyWideString = 31
+	bodyByteArray  = 0x2011
+)
+
+func contentTypeOf(bodyType uint32) string {
+	switch bodyType {
+	case bodyBSTR, bodyWideString:
+		return "text/plain; charset=utf-16le"
+	case bodyANSIString:
+		return "text/plain"
+	case bodyByteArray:
+		return "application/octet-stream"
+	default:
+		return ""
+	}
+}
+
+func bodyTypeOf(contentType string) uint32 {
+	switch contentType {
+	case "text/plain":
+		return bodyANSIString
+	case "application/octet-stream":
+		return bodyByteArray
+	}
+	if strings.Contains(contentType, ";") {
+		_, parameters, _ := mime.ParseMediaType(contentType) // what cannot be read names no character set
+		if set, _ := charset.ByName(parameters["charset"]); set == charset.UTF16LE {
+			return bodyBSTR
+		}
+	}
+	return bodyUnset
+}
+
+// chooseBodyType prefers msmq.body_type, unless the body has since been given another type.
+func chooseBodyType(m *message.Message) uint32 {
+	if v, ok := m.Native.Get(fieldBodyType); ok && v.Kind() == message.KindUint32 {
+		if implied := contentTypeOf(uint32(v.Uint())); implied == "" || m.ContentType == "" || implied == m.ContentType {
+			return uint32(v.Uint())
+		}
+	}
+	return bodyTypeOf(m.ContentType)
+}
+
+// nativeCorrelation keeps MSMQ's own ids and short text exactly. Anything longer
+// becomes a digest, so that ids that begin alike stay distinct.
+func nativeCorrelation(text string) (native [20]byte) {
+	if len(text) <= len(native) {
+		copy(native[:], text)
+		return native
+	}
+	if id, err := srmp.ParseID(text); err == nil {
+		return id.Bytes()
+	}
+	sum := sha256.Sum256([]byte(text))
+	return [20]byte(sum[:])
+}
+
+func neutralCorrelation(native [20]byte) string {
+	text := bytes.TrimRight(native[:], "\x00")
+	if bytes.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return srmp.IDFromBytes(native).String()
+	}
+	return string(text)
+}
+
+// nativeLabel cuts a label to MSMQ's length, and replaces what XML cannot hold.
+func nativeLabel(label string) string {
+	units := 0
+	return strings.Map(func(r rune) rune {
+		if units += utf16.RuneLen(r); units > srmp.MaxLabel {
+			return -1
+		}
+		if r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF {
+			return utf8.RuneError
+		}
+		return r
+	}, label)
+}
+
+// classOf returns the class that stands for a feedback, or ClassNormal for one
+// that MSMQ does not know.
+func classOf(feedback string) srmp.Class {
+	switch feedback {
+	case message.FeedbackArrival:
+		return srmp.ClassReachedQueue
+	case message.FeedbackReceived:
+		return srmp.ClassReceived
+	case message.FeedbackExpiry:
+		return srmp.ClassReceiveTimeout
+	case message.FeedbackFailure:
+		return srmp.ClassDeleted
+	default:
+		return srmp.ClassNormal
+	}
+}
+
+// feedbackOf returns "" for a message that is no acknowledgment.
+func feedbackOf(w *srmp.Message) string {
+	switch {
+	case w.DeliveryReceipt != nil:
+		return message.FeedbackArrival
+	case w.CommitmentReceipt == nil:
+		return ""
+	case !w.CommitmentReceipt.Negative:
+		return message.FeedbackReceived
+	case w.Class == srmp.ClassReceiveTimeout, w.Class == srmp.ClassReachQueueTimeout, w.Class == srmp.ClassTimeoutAtSender:
+		return message.FeedbackExpiry
+	default:
+		return message.FeedbackFailure
+	}
+}
+
+// chooseClass returns only classes that MSMQ accepts over HTTP: it drops a message
+// of any other, and answers 200 all the same.
+func chooseClass(m *message.Message) srmp.Class {
+	class := classOf(m.Headers.Text(message.HeaderFeedback))
+	v, _ := m.Native.Get(fieldClass)
+	if own := srmp.Class(v.Uint()); class == srmp.ClassDeleted && (own == srmp.ClassQueueDeleted || own == srmp.ClassQueuePurged) {
+		return own
+	}
+	return class
+}

@@ -1,0 +1,127 @@
+package msmq
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/srmp"
+)
+
+// Everything that the connector stores is in this file, and pinned by testdata.
+const recordVersion = 1
+
+// Prefixes of the keys in Env.Store.
+const (
+	keyIncoming  = "in/"        // then the sender's GUID and the queue
+	keyOutgoing  = "out/"       // then the pipe and the queue's URL
+	keyTemporary = "temporary/" // then the queue, and for a reply "/" and its place
+)
+
+type versioned struct {
+	Version int `json:"version"`
+}
+
+func (v *versioned) version() *int { return &v.Version }
+
+type record interface{ version() *int }
+
+// An expiring record is swept away after a time.
+type expiring struct {
+	versioned
+	Until time.Time `json:"until"`
+}
+
+// A temporaryRecord marks a temporary queue, or holds a reply in it.
+type temporaryRecord struct {
+	expiring
+	Arrival []byte `json:"arrival,omitempty"`
+}
+
+// An arrival is a request as the listener took it. It is stored as a line of JSON
+// and then the entity, byte for byte.
+type arrival struct {
+	versioned
+	At          time.Time `json:"at"`
+	ContentType string    `json:"content_type"`
+	Token       string    `json:"token,omitempty"`
+	ReceiptsTo  string    `json:"receipts_to,omitempty"` // of its stream
+
+	entity []byte
+}
+
+// An incomingRecord says how far one sender's stream into one queue is spooled.
+type incomingRecord struct {
+	expiring
+	Number     uint64 `json:"number,string"`
+	Last       uint32 `json:"last"`
+	ReceiptsTo string `json:"receipts_to"`
+}
+
+// An outgoingRecord is one pipe's stream into one queue.
+type outgoingRecord struct {
+	versioned
+	Source     uuid.UUID `json:"source"`
+	Number     uint64    `json:"number,string"`
+	ReceiptsTo string    `json:"receipts_to"`
+	Earlier    uint32    `json:"earlier"`   // message ids that earlier streams used
+	Assigned   uint32    `json:"assigned"`  // the highest number given to a message
+	Confirmed  uint32    `json:"confirmed"` // the highest number that a receipt covers
+
+	Pending map[string]uint32 `json:"pending,omitempty"` // the numbers of unconfirmed messages, by Outgoing.Key
+	Stored  []string          `json:"stored,omitempty"`  // the keys of confirmed ones, oldest first
+}
+
+func marshalRecord(r record) []byte {
+	*r.version() = recordVersion
+	data, _ := json.Marshal(r) // the records hold nothing that JSON cannot
+	return data
+}
+
+func unmarshalRecord(data []byte, r record) error {
+	if err := json.Unmarshal(data, r); err != nil {
+		return fmt.Errorf("the record is damaged: %w", err)
+	}
+	if v := *r.version(); v != recordVersion {
+		return fmt.Errorf("the record has version %d, and this release reads only %d", v, recordVersion)
+	}
+	return nil
+}
+
+// loadRecord leaves r as it is if the key is absent.
+func loadRecord(ctx context.Context, store connectors.Store, key string, r record) error {
+	data, err := store.Get(ctx, key)
+	if err == nil && data != nil {
+		err = unmarshalRecord(data, r)
+	}
+	if err != nil {
+		return fmt.Errorf("read the state record %s: %w", key, err)
+	}
+	return nil
+}
+
+func saveRecord(ctx context.Context, store connectors.Store, key string, r record) error {
+	if err := store.Put(ctx, key, marshalRecord(r)); err != nil {
+		return fmt.Errorf("save the state record %s: %w", key, err)
+	}
+	return nil
+}
+
+func (a *arrival) marshal() []byte {
+	return append(append(marshalRecord(a), '\n'), a.entity...)
+}
+
+func unmarshalArrival(data []byte) (*arrival, *srmp.Message, error) {
+	line, entity, _ := bytes.Cut(data, []byte("\n"))
+	a := &arrival{entity: entity}
+	if err := unmarshalRecord(line, a); err != nil {
+		return nil, nil, err
+	}
+	w, err := srmp.Parse(a.ContentType, entity)
+	return a, w, err
+}

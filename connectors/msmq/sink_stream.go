@@ -1,0 +1,118 @@
+package msmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/qbridge/qbridge/internal/srmp"
+)
+
+const (
+	longestResendPause = 30 * time.Second
+
+	// Windows holds back a receipt while more of the stream is coming, for 10 s at most.
+	longestReceiptDelay = 12 * time.Second
+)
+
+// sendStreamed posts messages for one transactional queue, without waiting for their receipt.
+func (k *sink) sendStreamed(ctx context.Context, r *round, parcels []*parcel) {
+	to := parcels[0].to
+	posted, err := k.postStreamed(ctx, r, parcels)
+	k.fail(r, to, err)
+	for _, p := range parcels[posted:] {
+		p.result, err = err, errBehind
+	}
+}
+
+func (k *sink) postStreamed(ctx context.Context, r *round, parcels []*parcel) (posted int, err error) {
+	to := parcels[0].to
+	if err := k.failure(r, to); err != nil {
+		return 0, err
+	}
+	directory, listening, err := k.system.receiptDirectory(ctx)
+	if err != nil {
+		return 0, err
+	}
+	stream, err := k.system.outgoing.get(ctx, keyOutgoing+k.options.Pipe+"/"+to.url, listening)
+	if err != nil {
+		return 0, err
+	}
+	done, err := stream.takeTurn(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer done()
+	if err := stream.number(ctx, r, parcels, queueURL(directory, srmp.OrderQueue), 2*max(k.options.Window, streamWindow)); err != nil {
+		return 0, err
+	}
+	for i, p := range parcels {
+		if p.stream = stream; p.repeat || p.flight.isConfirmed() {
+			continue
+		}
+		if err := k.system.client.post(ctx, to.postTo, p.message); err != nil {
+			stream.ground(p.flight)
+			return i, err
+		}
+		stream.lastPost = time.Now()
+	}
+	return len(parcels), nil
+}
+
+// awaitReceipt resends the stream until a receipt covers the parcel. It tells the
+// bridge that it is blocked, because a time-out would only make duplicates.
+func (k *sink) awaitReceipt(ctx context.Context, p *parcel) error {
+	began, pause := time.Now(), k.system.settings.ResendAfter
+	reason := func() string {
+		return fmt.Sprintf("MSMQ answered 200 for the queue %s but sent no stream receipt; can Windows reach %s?", p.to.Queue, p.stream.receiptsTo())
+	}
+	for resends := 0; ; resends++ {
+		select {
+		case <-p.flight.confirmed:
+			return nil
+		case <-ctx.Done():
+			return fmt.Errorf("%s (%w)", reason(), ctx.Err())
+		case <-time.After(pause):
+		}
+		resent, err := k.resend(ctx, p, time.Since(began) > longestReceiptDelay)
+		if err != nil && !p.flight.isConfirmed() {
+			// Whatever the refusal says, the first copy may be stored.
+			return errors.New("resend for lack of a stream receipt: " + err.Error())
+		}
+		if !resent {
+			resends--
+			continue
+		}
+		if resends == 1 && k.options.OnBlocked != nil {
+			k.options.OnBlocked(reason())
+			defer k.options.OnBlocked("")
+		}
+		pause = min(2*pause, max(pause, longestResendPause))
+	}
+}
+
+// resend posts every unconfirmed message again, unless the stream is so busy that no receipt is due yet.
+func (k *sink) resend(ctx context.Context, p *parcel, overdue bool) (resent bool, err error) {
+	done, err := p.stream.takeTurn(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer done()
+	if !overdue && time.Since(p.stream.lastPost) < k.system.settings.ResendAfter/2 {
+		return false, nil
+	}
+	for _, f := range p.stream.unconfirmed() {
+		if f.isConfirmed() {
+			continue
+		}
+		// While the sink is blocked, the bridge keeps no time limit.
+		limited, cancel := context.WithTimeout(ctx, workLimit)
+		err := k.system.client.post(limited, p.to.postTo, f.message)
+		cancel()
+		if err != nil {
+			return true, err
+		}
+	}
+	return true, nil
+}
