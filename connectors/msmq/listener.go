@@ -101,7 +101,14 @@ func (s *system) open(ctx context.Context, hostPort string) (port string, err er
 		},
 	}
 	s.server = server
+	// Close frees the port only once Serve has begun.
+	begun := make(chan struct{})
+	server.BaseContext = func(net.Listener) context.Context {
+		close(begun)
+		return s.ctx
+	}
 	go func() { _ = server.Serve(listener) }() // it ends with Close
+	<-begun
 	return port, nil
 }
 

@@ -1,6 +1,7 @@
 package msmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -85,7 +86,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		}
 		if p.to.Transactional {
 			streamed = append(streamed, p)
-		} else if p.result = k.failure(r.round, p.to); p.result == nil {
+		} else if p.result = cmp.Or(ctx.Err(), k.failure(r.round, p.to)); p.result == nil {
 			p.message.ID = k.system.nextID()
 			if p.result = k.deliver(ctx, p); !errors.Is(p.result, connectors.ErrRejected) {
 				k.fail(r.round, p.to, p.result)

@@ -1,6 +1,7 @@
 package msmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ func (k *sink) sendStreamed(ctx context.Context, r *round, parcels []*parcel) {
 	posted, err := k.postStreamed(ctx, r, parcels)
 	k.fail(r, to, err)
 	for _, p := range parcels[posted:] {
-		p.result, err = err, errBehind
+		p.result, err = err, cmp.Or(ctx.Err(), errBehind)
 	}
 }
 
