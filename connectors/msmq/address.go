@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/message"
 )
 
 const (
@@ -151,6 +152,9 @@ func (*settings) LegalName(name string) string {
 func (s *settings) Own(names connectors.OwnNames) connectors.Own {
 	own := connectors.Own{Dead: s.local(names.Dead, roleDead)}
 	if s.Listen != "" {
+		if room := maxQueueName - len(".") - tokenDigits; len(names.Replies) > room {
+			names.Replies = message.Cut(names.Replies, room-8) + digest(names.Replies, 4)
+		}
 		own.Replies = s.local(names.Replies, roleReplies)
 		own.Inlets = []connectors.Address{s.local(names.Connector, roleInlet)}
 	}
@@ -165,11 +169,7 @@ func (s *settings) local(name string, r role) *address {
 
 // ReturnAddress puts the token in the queue's name, which is all that a responder is sure to keep.
 func (s *settings) ReturnAddress(replies connectors.Address, token string) (replyTo string, holdsToken bool) {
-	a := replies.(*address)
-	if len(a.Queue)+len(".")+len(token) > maxQueueName {
-		return a.url, false
-	}
-	return a.url + "." + token, true
+	return replies.(*address).url + "." + token, true
 }
 
 // cutToken reverses ReturnAddress on a queue's name.

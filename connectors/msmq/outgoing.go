@@ -38,7 +38,7 @@ func (o *outgoingStreams) get(ctx context.Context, key string, durable bool) (*o
 		return nil, err
 	}
 	if o.byKey[key] == nil {
-		o.add(store, key, outgoingRecord{Source: uuid.New(), Number: srmp.FirstStreamNumber(time.Now())})
+		o.add(store, key, outgoingRecord{Source: marked(uuid.New()), Number: srmp.FirstStreamNumber(time.Now())})
 	}
 	return o.byKey[key], nil
 }

@@ -8,6 +8,8 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/google/uuid"
+
 	"github.com/qbridge/qbridge/internal/charset"
 	"github.com/qbridge/qbridge/internal/srmp"
 	"github.com/qbridge/qbridge/message"
@@ -72,18 +74,35 @@ func chooseBodyType(m *message.Message) uint32 {
 	return bodyTypeOf(m.ContentType)
 }
 
-// nativeCorrelation keeps MSMQ's own ids and short text exactly. Anything longer
+// bridgeMark ends every GUID that the bridge makes up, so that it knows one again
+// in a reply with nothing stored.
+const bridgeMark = "qbrg"
+
+func marked(guid uuid.UUID) uuid.UUID {
+	copy(guid[len(guid)-len(bridgeMark):], bridgeMark)
+	return guid
+}
+
+// isMadeUp reports whether a correlation id is an id that the bridge gave a message
+// on its way to Windows, or its digest of one. Neither means anything to the caller.
+func isMadeUp(correlationID string) bool {
+	id, err := srmp.ParseID(correlationID)
+	return err == nil && id.Source == marked(id.Source)
+}
+
+// nativeCorrelation keeps MSMQ's own ids and short text exactly. Anything else
 // becomes a digest, so that ids that begin alike stay distinct.
 func nativeCorrelation(text string) (native [20]byte) {
-	if len(text) <= len(native) {
-		copy(native[:], text)
+	if copy(native[:], text); neutralCorrelation(native) == text {
 		return native
 	}
 	if id, err := srmp.ParseID(text); err == nil {
 		return id.Bytes()
 	}
 	sum := sha256.Sum256([]byte(text))
-	return [20]byte(sum[:])
+	id := srmp.IDFromBytes([20]byte(sum[:]))
+	id.Source = marked(id.Source)
+	return id.Bytes()
 }
 
 func neutralCorrelation(native [20]byte) string {

@@ -84,3 +84,13 @@ func TestRepliesGoOnlyToConfiguredHosts(t *testing.T) {
 		}
 	}
 }
+
+func TestAReturnAddressFitsAQueueName(t *testing.T) {
+	s, token := valid(t, &settings{Listen: "1"}), strings.Repeat("a", tokenDigits)
+	replies := s.Own(connectors.OwnNames{Replies: strings.Repeat("long", 30)}).Replies
+	replyTo, _ := s.ReturnAddress(replies, token)
+	_, name, _ := strings.Cut(replyTo, "private$/")
+	if queue, got, _ := cutToken(name); len(name) > maxQueueName || queue != replies.Key() || got != token {
+		t.Errorf("got %s", replyTo)
+	}
+}

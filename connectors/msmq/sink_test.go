@@ -246,15 +246,23 @@ func TestCommitmentReceiptsAndRepliesComeToTheReturnAddress(t *testing.T) {
 	s.windows.CreateQueue("q")
 	token := strings.Repeat("7f", 24)
 	out := keyed(s.home("q", false), "question")[0]
+	out.Message.CorrelationID = "longer than MSMQ's twenty bytes"
 	out.Message.ReplyTo, _ = s.settings.ReturnAddress(s.own().Replies, token)
 	out.Reports = &connectors.Reports{To: out.Message.ReplyTo, Received: connectors.WithoutBody}
 	s.must(connectors.SendOne(s.ctx, s.sink(nil), out))
 	request, err := s.windows.Receive(s.ctx, "q")
 	s.must(err)
 	s.windows.Reply(request, msmqpeer.Message{Body: []byte("answer")})
+	s.windows.Send(msmqpeer.Message{To: request.ResponseQueue, Correlation: request.Correlation})
+	s.windows.Send(msmqpeer.Message{To: request.ResponseQueue, Correlation: windowsID.Bytes()})
 	s.must(s.windows.Flush(s.ctx))
 	got := s.spooled(s.own().Replies)
-	if len(got) != 2 || got[0].Token != token || got[1].Token != token ||
+	for i, want := range []string{"", "", "", windowsID.String()} {
+		if id := got[i].Message.CorrelationID; id != want {
+			t.Errorf("message %d has the correlation id %q, want %q", i+1, id, want)
+		}
+	}
+	if len(got) != 4 || got[0].Token != token || got[1].Token != token ||
 		got[0].Message.Headers.Text(message.HeaderFeedback) != message.FeedbackReceived || string(got[1].Message.Body) != "answer" {
 		t.Errorf("got %+v", got)
 	}

@@ -84,6 +84,9 @@ func unspool(spooled connectors.Delivery) (d connectors.Delivery, final *srmp.Me
 	}
 	d = decode(w, a.At)
 	d.Identity, d.Token = cmp.Or(d.Identity, spooled.Identity), a.Token
+	if d.Token != "" && isMadeUp(d.Message.CorrelationID) {
+		d.Message.CorrelationID = "" // the bridge fills in the one that the caller expects
+	}
 	if w.UnknownPart != "" {
 		d.Fault = fmt.Errorf("the message has the unknown attachment %.60q, so its whole HTTP entity is kept as the body", w.UnknownPart)
 		d.Message.Body, d.Message.ContentType = a.entity, a.ContentType

@@ -53,7 +53,7 @@ type system struct {
 
 func (s *settings) Open(env connectors.Env) connectors.System {
 	sys := &system{
-		settings: s, env: env, client: newClient(s), guid: uuid.New(), reading: semaphore.NewWeighted(maxBytesBeingRead),
+		settings: s, env: env, client: newClient(s), guid: marked(uuid.New()), reading: semaphore.NewWeighted(maxBytesBeingRead),
 		admitted: map[string]*address{}, spools: map[string]*spool{}, silenceLimit: silenceLimit,
 	}
 	sys.ctx, sys.cancel = context.WithCancel(context.Background())
