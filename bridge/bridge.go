@@ -247,4 +247,3 @@ func (b *Bridge) System(name string) connectors.System {
 	}
 	return nil
 }
-

@@ -13,6 +13,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/routing"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -127,7 +128,7 @@ func (c *converter) route(ctx context.Context, e *errand, now time.Time) error {
 		fallthrough
 	default:
 		if e.target.traits.Varies {
-			e.message.Route = translateKey(e.in.Route, c.traits.Patterns, e.target.traits.Patterns)
+			e.message.Route = routing.Translate(e.in.Route, c.traits.Patterns, e.target.traits.Patterns)
 		}
 	}
 	return nil

@@ -1,0 +1,96 @@
+package bridge_test
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+func TestAParkedMessageIsWholeAndCanBeReplayed(t *testing.T) {
+	withRig(t, func(r *rig) {
+		original := text("bad", "tenant", "x")
+		original.ID, original.Persistent, original.ExpiresAt = "7", false, time.Now().Add(time.Hour).UTC()
+		original.Arrival.Add("fake.key", message.Int32(5))
+		r.orders.Rules = ruleFunc(func(m *message.Message) error {
+			if m.Headers.Delete("tenant"); m.ID == "7" {
+				return errors.New("line 3:\nno")
+			}
+			return nil
+		})
+		r.a.put("orders", text("1"), original, text("2"))
+		r.start()
+		r.wantBodies(r.b, "orders", "1", "2")
+		if parked := r.a.messages("qbridge.dead")[0]; !parked.Persistent || !parked.ExpiresAt.IsZero() {
+			t.Errorf("a dead letter must last: %+v", parked.Properties)
+		}
+		if l := r.deadLetters()[0]; !reflect.DeepEqual(*l.Message, original) || l.Queue != "orders" || l.System != "a" || l.Reason != "line 3: no" {
+			t.Errorf("parked %+v as %+v", l, l.Message)
+		}
+
+		if failures := r.replayAll(); len(failures) != 1 {
+			t.Errorf("a replay against the same rule gave %v", failures)
+		}
+		r.wantParked("line 3")
+		r.orders.Rules = nil
+		r.start()
+		if failures := r.replayAll(); failures != nil {
+			t.Error(failures)
+		}
+		r.wantBodies(r.b, "orders", "1", "2", "bad")
+		r.wantParked()
+	})
+}
+
+func TestAMessageStaysIfItCannotBeParked(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.b.onSend = rejectBody("2")
+		r.a.onSend = func(connectors.Outgoing) error { return connectors.Mark(connectors.ErrDenied, "no right") }
+		r.a.put("orders", numbered(1, 3)...)
+		r.start()
+		r.settle()
+		r.wantState(bridge.Waiting, "cannot park a message (too large): a: no right")
+		r.wantBodies(r.a, "orders", "2", "3")
+		r.a.do(func() { r.a.onSend = nil })
+		r.settle()
+		r.wantParked("too large")
+		r.wantBodies(r.b, "orders", "1", "3")
+	})
+}
+
+func TestAMessageAtItsSourcesLimitIsParkedInHalves(t *testing.T) {
+	withRig(t, func(r *rig) {
+		big := strings.Repeat("ab", 2000) + "end"
+		r.a.onSend, r.b.onSend = rejectBody(big), rejectBody(big)
+		r.a.put("orders", text(big), text(big), text("small"))
+		r.start()
+		r.settle()
+		r.wantParked("too large", "too large")
+		r.b.do(func() { r.b.onSend = nil })
+		if failures := r.replayAll(); failures != nil {
+			t.Error(failures)
+		}
+		r.wantBodies(r.b, "orders", "small", big, big)
+		r.wantBodies(r.a, "qbridge.dead")
+	})
+}
+
+func TestOnlyThisBridgesDeadLettersAreTouched(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.b.onSend = rejectBody("ours")
+		r.a.put("orders", text("ours"))
+		r.start()
+		theirs := r.a.messages("qbridge.dead")[0]
+		theirs = theirs.Clone()
+		theirs.Body = []byte("theirs")
+		theirs.Headers.Set("Qbridge-Dead-Bridge", message.String("another"))
+		r.a.put("qbridge.dead", theirs, text("a stranger"))
+		r.must(r.DeadLetters(r.Context(), func(bridge.DeadLetter) bridge.DeadAction { return bridge.DeadDrop }))
+		r.wantBodies(r.a, "qbridge.dead", "theirs", "a stranger")
+	})
+}
