@@ -5,6 +5,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/amqp1"
 	"github.com/qbridge/qbridge/connectors/msmq"
+	"github.com/qbridge/qbridge/connectors/nats"
 	"github.com/qbridge/qbridge/connectors/rabbitmq"
 )
 
@@ -12,6 +13,7 @@ import (
 func All() []connectors.Kind {
 	all := []connectors.Kind{
 		amqp1.Kind(),
-		rabbitmq.Kind(), msmq.Kind()}
+		rabbitmq.Kind(),
+		nats.Kind(), msmq.Kind()}
 	return append(all, ibmMQ()...)
 }

@@ -1,0 +1,78 @@
+package nats
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const ackPrefix = "$JS.ACK."
+
+// An empty message settles. These give back, and extend the ack wait.
+var (
+	ackGiveBack = []byte("-NAK")
+	ackProgress = []byte("+WPI")
+)
+
+// position is what a delivery's reply subject says of it.
+type position struct {
+	deliveries uint64 // of this message
+	stream     uint64
+	consumer   uint64 // counts every delivery, to any reader
+	storedAt   uint64
+	behind     uint64 // messages still to come
+}
+
+// parsePosition reads either form of the subject without allocating, which the
+// client library's Metadata does not:
+//
+//	$JS.ACK.<stream>.<consumer>.<five numbers>
+//	$JS.ACK.<domain>.<account>.<stream>.<consumer>.<five numbers>[.<more>]
+func parsePosition(reply string) (p position, ok bool) {
+	const shortForm = 6
+	rest, ok := strings.CutPrefix(reply, ackPrefix)
+	names := 2
+	if strings.Count(rest, ".") > shortForm {
+		names = 4
+	}
+	for range names {
+		_, rest, _ = strings.Cut(rest, ".")
+	}
+	for _, field := range [...]*uint64{&p.deliveries, &p.stream, &p.consumer, &p.storedAt, &p.behind} {
+		var word string
+		word, rest, _ = strings.Cut(rest, ".")
+		n, err := strconv.ParseUint(word, 10, 64)
+		*field, ok = n, ok && err == nil
+	}
+	return p, ok
+}
+
+// acknowledge sends a word about each delivery. With confirm, it returns only once
+// the consumer has handled them, which it does in order.
+func (l *link) acknowledge(ctx context.Context, held []claimed, word []byte, confirm bool) error {
+	m := nats.Msg{Data: word}
+	for i := range held {
+		if m.Subject = held[i].reply; confirm && i == len(held)-1 {
+			_, err := l.request(ctx, m.Subject, word, requestTimeout)
+			return err
+		}
+		if err := l.publish(&m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// giveBackRange gives back what another reader holds. It names every message from
+// first on; the consumer ignores those that are not out.
+func (l *link) giveBackRange(ctx context.Context, c *jetstream.ConsumerInfo, first uint64) error {
+	var all []claimed
+	for sequence := first; sequence <= c.Delivered.Stream; sequence++ {
+		all = append(all, claimed{reply: fmt.Sprintf("%s%s.%s.1.%d.%d.0.0", ackPrefix, c.Stream, c.Name, sequence, c.Delivered.Consumer)})
+	}
+	return within(ctx, func() error { return l.acknowledge(ctx, all, ackGiveBack, true) })
+}

@@ -1,0 +1,287 @@
+package nats
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// JetStream's error codes that the client library has no name for.
+const (
+	codeAccountFull     jetstream.ErrorCode = 10002
+	codeNoPeers         jetstream.ErrorCode = 10005
+	codeServerFull      jetstream.ErrorCode = 10023
+	codeMessageTooLarge jetstream.ErrorCode = 10054
+	codeDeleteFailed    jetstream.ErrorCode = 10057
+	codeNotClustered    jetstream.ErrorCode = 10074
+	codeStoreFailed     jetstream.ErrorCode = 10077
+	codeHeadersTooLarge jetstream.ErrorCode = 10097
+	codeSealed          jetstream.ErrorCode = 10109
+	codeIngestFull      jetstream.ErrorCode = 10167
+)
+
+var errNoJetStream = errors.New("JetStream does not answer: is it enabled for this account?")
+
+// call makes a request of JetStream. The client library's own calls would meet a
+// missing permission as a time-out with no cause.
+func (l *link) call(ctx context.Context, operation string, request, response any) (err error) {
+	var body []byte
+	if request != nil {
+		if body, err = json.Marshal(request); err != nil {
+			return err
+		}
+	}
+	answer, err := l.request(ctx, l.apiPrefix+operation, body, requestTimeout)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return errNoJetStream
+	} else if err != nil {
+		return err
+	}
+	var outcome struct {
+		Error *jetstream.APIError `json:"error"`
+	}
+	if err := json.Unmarshal(answer.Data, &outcome); err != nil {
+		return fmt.Errorf("the answer to %s is not JetStream's: %w", operation, err)
+	}
+	switch {
+	case outcome.Error != nil && hasCode(outcome.Error, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
+		return errNoJetStream
+	case outcome.Error != nil:
+		return outcome.Error
+	case response != nil:
+		return json.Unmarshal(answer.Data, response)
+	default:
+		return nil
+	}
+}
+
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, refusal.ErrorCode)
+}
+
+func (l *link) stream(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+	info := new(jetstream.StreamInfo)
+	err := l.call(ctx, "STREAM.INFO."+name, nil, info)
+	if hasCode(err, jetstream.JSErrCodeStreamNotFound) {
+		err = connectors.Mark(connectors.ErrNoQueue, "stream %s does not exist", name)
+	}
+	return info, err
+}
+
+type page struct {
+	Offset  int    `json:"offset"`
+	Subject string `json:"subject,omitempty"`
+}
+
+// streamNames lists the streams that take in any of a pattern, or all streams.
+func (l *link) streamNames(ctx context.Context, pattern string) (names []string, err error) {
+	for {
+		var list struct {
+			Total   int
+			Streams []string
+		}
+		err := l.call(ctx, "STREAM.NAMES", page{len(names), pattern}, &list)
+		if names = append(names, list.Streams...); err != nil || len(list.Streams) == 0 || len(names) >= list.Total {
+			return names, err
+		}
+	}
+}
+
+// streamsOf returns the streams that may hold an address's messages. A topic or a
+// caller needs neither JetStream nor the right to use it.
+func (l *link) streamsOf(ctx context.Context, a *address) (streams []*jetstream.StreamInfo, err error) {
+	names := []string{a.Stream}
+	if a.Stream == "" {
+		names, err = l.streamNames(ctx, a.filter())
+	}
+	for i := 0; err == nil && i < len(names); i++ {
+		var info *jetstream.StreamInfo
+		info, err = l.stream(ctx, names[i])
+		streams = append(streams, info)
+	}
+	optional := a.Core || a.role == roleCaller
+	switch {
+	case err == nil:
+		return streams, nil
+	case errors.Is(err, errNoJetStream) && a.Stream == "" && (optional || a.mayBePlain()),
+		errors.Is(err, connectors.ErrDenied) && optional:
+		return nil, nil
+	default:
+		return nil, err
+	}
+}
+
+func noStream(subject string) error {
+	return connectors.Mark(connectors.ErrNoQueue, "no stream takes in the subject %s", subject)
+}
+
+// streamOf returns the one stream that an address is read from.
+func (l *link) streamOf(ctx context.Context, a *address) (*jetstream.StreamInfo, error) {
+	streams, err := l.streamsOf(ctx, a)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(streams) == 0:
+		return nil, noStream(a.filter())
+	case len(streams) > 1:
+		return nil, fmt.Errorf("streams %s and %s both take in part of %s: name one with stream",
+			streams[0].Config.Name, streams[1].Config.Name, a.filter())
+	}
+	config := &streams[0].Config
+	copies := config.Mirror != nil || len(config.Sources) > 0 || config.SubjectTransform != nil
+	if a.Consumer == "" && !copies && !anyOverlaps(config.Subjects, a.filter()) {
+		return nil, connectors.Mark(connectors.ErrNoQueue, "stream %s takes in %s, not %s",
+			config.Name, strings.Join(config.Subjects, ", "), a.filter())
+	}
+	return streams[0], nil
+}
+
+func anyOverlaps(patterns []string, pattern string) bool {
+	return slices.ContainsFunc(patterns, func(p string) bool { return overlap(p, pattern) })
+}
+
+func anyCovers(patterns []string, inner string) bool {
+	return slices.ContainsFunc(patterns, func(p string) bool { return covers(p, inner) })
+}
+
+func allWithin(patterns []string, outer string) bool {
+	return len(patterns) > 0 && !slices.ContainsFunc(patterns, func(p string) bool { return !covers(outer, p) })
+}
+
+// holdsOnly reports whether all of a stream's messages belong to the address.
+func holdsOnly(config *jetstream.StreamConfig, a *address) bool {
+	return len(config.Sources) == 0 && allWithin(config.Subjects, a.filter())
+}
+
+// filterIn returns the filter that selects an address's messages in a stream,
+// which may store them under other subjects.
+func filterIn(config *jetstream.StreamConfig, a *address) string {
+	if config.SubjectTransform != nil && holdsOnly(config, a) {
+		return ">"
+	}
+	return a.filter()
+}
+
+// consumer returns nil for one that does not exist.
+func (l *link) consumer(ctx context.Context, stream, name string) (*jetstream.ConsumerInfo, error) {
+	info := new(jetstream.ConsumerInfo)
+	switch err := l.call(ctx, "CONSUMER.INFO."+stream+"."+name, nil, info); {
+	case hasCode(err, jetstream.JSErrCodeConsumerNotFound):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	default:
+		return info, nil
+	}
+}
+
+func (l *link) consumers(ctx context.Context, stream string) (all []*jetstream.ConsumerInfo, err error) {
+	for {
+		var list struct {
+			Total     int
+			Consumers []*jetstream.ConsumerInfo
+		}
+		err := l.call(ctx, "CONSUMER.LIST."+stream, page{Offset: len(all)}, &list)
+		if all = append(all, list.Consumers...); err != nil || len(list.Consumers) == 0 || len(all) >= list.Total {
+			return all, err
+		}
+	}
+}
+
+// filtersOf returns the subjects that a consumer receives.
+func filtersOf(c *jetstream.ConsumerInfo, stream *jetstream.StreamConfig) []string {
+	switch {
+	case c.Config.FilterSubject != "" && c.Config.FilterSubject != ">":
+		return []string{c.Config.FilterSubject}
+	case len(c.Config.FilterSubjects) > 0:
+		return c.Config.FilterSubjects
+	case len(stream.Subjects) > 0 && len(stream.Sources) == 0:
+		return stream.Subjects
+	default:
+		return []string{">"}
+	}
+}
+
+// consumersOf returns the consumers that receive any of an address's messages.
+func (l *link) consumersOf(ctx context.Context, stream *jetstream.StreamInfo, a *address) ([]*jetstream.ConsumerInfo, error) {
+	if stream.State.Consumers == 0 {
+		return nil, nil
+	}
+	all, err := l.consumers(ctx, stream.Config.Name)
+	return slices.DeleteFunc(all, func(c *jetstream.ConsumerInfo) bool {
+		return c.Name != a.Consumer && !anyOverlaps(filtersOf(c, &stream.Config), filterIn(&stream.Config, a))
+	}), err
+}
+
+func (l *link) createConsumer(ctx context.Context, stream string, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	request := struct {
+		Stream string                   `json:"stream_name"`
+		Config jetstream.ConsumerConfig `json:"config"`
+	}{stream, config}
+	info := new(jetstream.ConsumerInfo)
+	if err := l.call(ctx, "CONSUMER.CREATE."+stream+"."+config.Name, request, info); err != nil {
+		return nil, fmt.Errorf("cannot create consumer %s on stream %s: %w", config.Name, stream, err)
+	}
+	return info, nil
+}
+
+func (l *link) deleteConsumer(ctx context.Context, stream, name string) error {
+	err := l.call(ctx, "CONSUMER.DELETE."+stream+"."+name, nil, nil)
+	if hasCode(err, jetstream.JSErrCodeConsumerNotFound, jetstream.JSErrCodeStreamNotFound) {
+		return nil
+	}
+	return err
+}
+
+// storedMessage is a message as its stream's leader holds it.
+type storedMessage struct {
+	Subject  string    `json:"subject"`
+	Sequence uint64    `json:"seq"`
+	Headers  []byte    `json:"hdrs"`
+	Data     []byte    `json:"data"`
+	Time     time.Time `json:"time"`
+}
+
+// header returns nil for a block that cannot be parsed, as the client library does.
+func (m *storedMessage) header() nats.Header {
+	header, _ := nats.DecodeHeadersMsg(m.Headers)
+	return header
+}
+
+// get returns the message with a sequence number or, given a filter, the first
+// match from there on. It returns nil if there is none.
+func (l *link) get(ctx context.Context, stream string, sequence uint64, filter string) (*storedMessage, error) {
+	request := struct {
+		Sequence uint64 `json:"seq"`
+		Filter   string `json:"next_by_subj,omitempty"`
+	}{sequence, filter}
+	var response struct{ Message *storedMessage }
+	err := l.call(ctx, "STREAM.MSG.GET."+stream, request, &response)
+	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
+		return nil, nil
+	}
+	return response.Message, err
+}
+
+func (l *link) remove(ctx context.Context, stream string, sequence uint64) error {
+	err := l.call(ctx, "STREAM.MSG.DELETE."+stream, struct {
+		Sequence uint64 `json:"seq"`
+		NoErase  bool   `json:"no_erase"`
+	}{sequence, true}, nil)
+	if hasCode(err, codeDeleteFailed) {
+		if m, getErr := l.get(ctx, stream, sequence, ""); m == nil && getErr == nil {
+			return nil // someone else was first
+		}
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// claimPrefix begins the subject on which a Source answers for its consumer.
+// JetStream shows nothing of a reader whose window is full, and would leave a dead
+// one's messages waiting for the ack wait. An answer tells the two apart.
+const claimPrefix = "_QBRIDGE."
+
+// holder says who reads through a consumer. The words are sent between processes.
+type holder string
+
+const (
+	nobody        holder = ""
+	aBridge       holder = "bridge"
+	aCommand      holder = "application"
+	someoneFrozen holder = "frozen" // it is connected, but does not answer
+)
+
+// claim is this process's hold on a consumer, which its sources may share.
+type claim struct {
+	holder holder
+	link   *link
+	count  int
+}
+
+func claimSubject(stream, consumer string) string { return claimPrefix + stream + "." + consumer }
+
+// claim announces a reader, and then returns who else has. Two that start together
+// both see the other. Without the right to the subject, nobody is seen.
+func (s *system) claim(ctx context.Context, l *link, subject string, as holder) (other holder, release func(), err error) {
+	s.mu.Lock()
+	c := s.claims[subject]
+	if c == nil || c.link != l {
+		c = &claim{holder: as, link: l}
+		s.claims[subject] = c
+	} else {
+		other = c.holder
+	}
+	c.count++
+	s.mu.Unlock()
+
+	sub, err := l.subscribe(ctx, subject, "", func(m *nats.Msg) {
+		_ = m.Respond([]byte(as)) // it fails only on a connection that is gone
+	})
+	release = func() {
+		s.mu.Lock()
+		if c.count--; c.count == 0 && s.claims[subject] == c {
+			delete(s.claims, subject)
+		}
+		s.mu.Unlock()
+		if sub != nil {
+			_ = sub.Unsubscribe() // likewise
+		}
+	}
+	if errors.Is(err, connectors.ErrDenied) {
+		return other, release, nil
+	}
+	if err == nil && other == nobody {
+		other, err = l.ask(ctx, subject)
+	}
+	if err != nil {
+		release()
+		return nobody, nil, err
+	}
+	return other, release, nil
+}
+
+// ask finds a holder in another process: the link does not hear itself.
+func (l *link) ask(ctx context.Context, subject string) (holder, error) {
+	const patience = 3 * time.Second
+	switch answer, err := l.request(ctx, subject, nil, patience); {
+	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, connectors.ErrDenied):
+		return nobody, nil
+	case errors.Is(err, errNoAnswer):
+		return someoneFrozen, nil
+	case err != nil:
+		return nobody, err
+	case holder(answer.Data) == aBridge:
+		return aBridge, nil
+	default:
+		return aCommand, nil
+	}
+}
+
+// holderOf returns who reads through a consumer, here or elsewhere.
+func (s *system) holderOf(ctx context.Context, l *link, stream, consumer string) (holder, error) {
+	subject := claimSubject(stream, consumer)
+	s.mu.Lock()
+	c := s.claims[subject]
+	s.mu.Unlock()
+	if c != nil && c.link == l {
+		return c.holder, nil
+	}
+	return l.ask(ctx, subject)
+}

@@ -1,0 +1,78 @@
+package nats
+
+import (
+	"crypto/rand"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/connectortest"
+	"github.com/qbridge/qbridge/internal/testbroker"
+)
+
+// remoteHarness is a server behind a proxy. Given existing, its queues are streams
+// that an administrator made, with no batch flags.
+func remoteHarness(t *testing.T, keys address, existing *jetstream.StreamConfig) connectortest.Harness {
+	t.Helper()
+	t.Parallel()
+	server := testbroker.StartNATS(t, "authorization { user: bridge, password: right, timeout: 30 }")
+	proxy := testbroker.NewProxy(t, server.Addr)
+	login := func(password string) *settings {
+		s := at(proxy.URL(server.URL))
+		s.Login = connectors.Login{User: "bridge", Password: connectors.Secret(password)}
+		return valid(t, s)
+	}
+	s := login("right")
+	_, js := server.Connect(nats.UserInfo("bridge", "right"))
+	missing := func() connectors.Address { return resolved(t, s, connectors.UseStandIn, keys) }
+	create := func(config jetstream.StreamConfig) connectors.Address {
+		a := missing()
+		config.Name, config.Subjects = rand.Text(), []string{a.String()}
+		must(js.CreateStream(t.Context(), config))
+		return a
+	}
+	h := connectortest.Harness{
+		Settings: s, Queue: missing, Missing: missing, Cut: proxy.Cut,
+		Stall:      func() func() { proxy.BlackHole(); return func() { proxy.Heal(); proxy.Cut() } },
+		WrongLogin: func(password string) connectors.Settings { return login(password) },
+	}
+	if existing != nil {
+		h.Queue = func() connectors.Address { return create(*existing) }
+	}
+	if !keys.Core {
+		h.Bounded = func(capacity int) connectors.Address {
+			return create(jetstream.StreamConfig{
+				Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew, MaxMsgs: int64(capacity),
+				AllowBatchPublish: existing == nil,
+			})
+		}
+	}
+	return h
+}
+
+func TestConformanceOnWorkQueue(t *testing.T) {
+	connectortest.Run(t, func(t *testing.T) connectortest.Harness { return remoteHarness(t, address{}, nil) })
+}
+
+func TestConformanceOnHistory(t *testing.T) {
+	connectortest.Run(t, func(t *testing.T) connectortest.Harness {
+		return remoteHarness(t, address{Start: startAll, Consumer: "workers"}, &jetstream.StreamConfig{})
+	})
+}
+
+func TestConformanceEmbedded(t *testing.T) {
+	connectortest.Run(t, func(t *testing.T) connectortest.Harness {
+		t.Parallel()
+		s := new(settings)
+		s.Embed(t.TempDir())
+		valid(t, s)
+		queue := func() connectors.Address { return resolved(t, s, connectors.UseStandIn, address{}) }
+		return connectortest.Harness{Settings: s, Queue: queue, Missing: queue}
+	})
+}
+
+func TestConformanceOnCore(t *testing.T) {
+	connectortest.Run(t, func(t *testing.T) connectortest.Harness { return remoteHarness(t, address{Core: true}, nil) })
+}

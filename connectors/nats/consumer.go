@@ -1,0 +1,165 @@
+package nats
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	ackWait = 30 * time.Second
+
+	// A work queue allows one consumer for a subject. The bridge's goes when its
+	// Source closes, or this long after a crash, to make way for an application's.
+	abandonedAfter = 30 * time.Second
+)
+
+// ownConsumer returns the name of the consumer that the bridge makes for an address.
+func (s *system) ownConsumer(a *address, application bool) string {
+	switch {
+	case a.role == roleSubscription:
+		return a.subscriber + checksumOf(a.Subject)
+	case application:
+		return nameFor(s.env.Bridge) + "-receive-" + uniqueNameFor(a.Subject)
+	default:
+		return nameFor(s.env.Bridge) + "-" + uniqueNameFor(a.Subject)
+	}
+}
+
+func (s *system) owns(a *address, consumer string) bool {
+	return consumer == s.ownConsumer(a, false) || consumer == s.ownConsumer(a, true)
+}
+
+func (s *system) consumerConfig(stream *jetstream.StreamInfo, a *address, application bool) jetstream.ConsumerConfig {
+	config := jetstream.ConsumerConfig{
+		Name:          a.Consumer,
+		AckPolicy:     jetstream.AckExplicitPolicy,
+		AckWait:       ackWait,
+		MaxAckPending: -1, // the window bounds it
+	}
+	if filter := filterIn(&stream.Config, a); filter != ">" {
+		config.FilterSubject = filter
+	}
+	retention := stream.Config.Retention
+	if a.Start == startNew && retention != jetstream.WorkQueuePolicy && !application {
+		config.DeliverPolicy = jetstream.DeliverNewPolicy
+	}
+	if a.Consumer == "" {
+		config.Name = s.ownConsumer(a, application)
+		switch {
+		case retention == jetstream.LimitsPolicy && application:
+			config.InactiveThreshold = 24 * time.Hour // so that one command goes on from the last
+		case retention == jetstream.WorkQueuePolicy || application:
+			config.InactiveThreshold = abandonedAfter
+		case !a.Shared:
+			config.AckPolicy = jetstream.AckAllPolicy
+		}
+	}
+	config.Durable = config.Name
+	return config
+}
+
+// findConsumer returns the name of the consumer to read through, and that consumer
+// if it exists. Where an application has left one on a work queue, that is it.
+func (s *system) findConsumer(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address, application bool) (string, *jetstream.ConsumerInfo, error) {
+	config := &stream.Config
+	workQueue := config.Retention == jetstream.WorkQueuePolicy
+	if a.Consumer != "" {
+		c, err := l.consumer(ctx, config.Name, a.Consumer)
+		if err == nil && c == nil && !workQueue && a.Start == "" {
+			err = connectors.Mark(connectors.ErrNoQueue,
+				"stream %s has no consumer %s: create it, or add start: new or start: all", config.Name, a.Consumer)
+		}
+		return a.Consumer, c, err
+	}
+	name := s.ownConsumer(a, application)
+	if !workQueue {
+		if a.Start == "" && !application {
+			return "", nil, connectors.Mark(connectors.ErrNoQueue,
+				"stream %s keeps its history, so the address must say where to read from: add consumer, or start: new or start: all",
+				config.Name)
+		}
+		c, err := l.consumer(ctx, config.Name, name)
+		return name, c, err
+	}
+	others, err := l.consumersOf(ctx, stream, a)
+	switch {
+	case err != nil || len(others) == 0:
+		return name, nil, err
+	case len(others) > 1:
+		return "", nil, connectors.Mark(connectors.ErrBusy,
+			"consumers %s and %s each take part of %s from stream %s", others[0].Name, others[1].Name, a.filter(), config.Name)
+	}
+	c := others[0]
+	if filters := filtersOf(c, config); !s.owns(a, c.Name) &&
+		(!allWithin(filters, a.filter()) || !anyCovers(filters, a.filter()) && !takesAll(filters, config)) {
+		return "", nil, connectors.Mark(connectors.ErrBusy,
+			"consumer %s on stream %s takes other subjects than %s, and a work queue allows no second one: delete it, or name it with consumer",
+			c.Name, config.Name, a.filter())
+	}
+	return c.Name, c, nil
+}
+
+func takesAll(filters []string, stream *jetstream.StreamConfig) bool {
+	for _, subject := range stream.Subjects {
+		if !anyCovers(filters, subject) {
+			return false
+		}
+	}
+	return true
+}
+
+// checkUsable refuses a consumer that could not be read without loss.
+func checkUsable(c *jetstream.ConsumerInfo, a *address) error {
+	refuse := func(class error, why string) error {
+		return connectors.Mark(class, "consumer %s on stream %s %s", c.Name, c.Stream, why)
+	}
+	switch config := &c.Config; {
+	case config.DeliverSubject != "":
+		return refuse(connectors.ErrBusy, "is a push consumer, and the bridge reads only through pull consumers")
+	case config.AckPolicy != jetstream.AckExplicitPolicy && config.AckPolicy != jetstream.AckAllPolicy:
+		return refuse(connectors.ErrNoQueue, "takes no acknowledgments, so a crash would lose messages")
+	case config.AckPolicy == jetstream.AckAllPolicy && a.Shared:
+		return refuse(connectors.ErrNoQueue, "acknowledges all earlier messages with each, so it cannot be shared")
+	case config.HeadersOnly:
+		return refuse(connectors.ErrNoQueue, "delivers headers only")
+	case len(config.PriorityGroups) > 0:
+		return refuse(connectors.ErrNoQueue, "has priority groups, which the bridge does not join")
+	default:
+		return nil
+	}
+}
+
+func isAttended(c *jetstream.ConsumerInfo) bool { return c.NumWaiting > 0 || c.PushBound }
+
+// checkUnattended fails if an application reads through c. One that is busy with
+// its messages has no request waiting, so a consumer used of late is watched for a while.
+func (l *link) checkUnattended(ctx context.Context, c *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
+	const recently, watch = 5 * time.Second, 400 * time.Millisecond
+	busy := connectors.Mark(connectors.ErrBusy, "an application is reading stream %s through consumer %s", c.Stream, c.Name)
+	if isAttended(c) {
+		return nil, busy
+	}
+	if last := c.Delivered.Last; c.NumAckPending == 0 && (last == nil || c.TimeStamp.Sub(*last) > recently) {
+		return c, nil
+	}
+	select {
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case <-time.After(watch):
+	}
+	switch later, err := l.consumer(ctx, c.Stream, c.Name); {
+	case err != nil:
+		return nil, err
+	case later == nil:
+		return nil, fmt.Errorf("consumer %s on stream %s was deleted", c.Name, c.Stream)
+	case isAttended(later) || later.Delivered.Consumer != c.Delivered.Consumer || later.NumAckPending != c.NumAckPending:
+		return nil, busy
+	default:
+		return later, nil
+	}
+}

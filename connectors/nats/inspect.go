@@ -1,0 +1,168 @@
+package nats
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
+	a := addressOf(at)
+	l, err := s.link(ctx, laneRead)
+	if err == nil && a.use == connectors.UseHome {
+		err = l.checkPublish(ctx, a.filter())
+	}
+	if err != nil {
+		return connectors.QueueInfo{}, err
+	}
+	if a.Core || a.mayBePlain() {
+		return s.inspectPlain(ctx, l, a)
+	}
+	stream, err := l.streamOf(ctx, a)
+	if err != nil {
+		return connectors.QueueInfo{}, err
+	}
+	return s.inspectStream(ctx, l, stream, a)
+}
+
+func (s *system) inspectPlain(ctx context.Context, l *link, a *address) (connectors.QueueInfo, error) {
+	info := connectors.QueueInfo{Consumers: connectors.Unknown}
+	if a.Core {
+		streams, err := l.streamsOf(ctx, a)
+		for _, stream := range streams {
+			if !stream.Config.NoAck {
+				info.Warnings = append(info.Warnings, fmt.Sprintf(
+					"stream %s takes in the core subject %s, so a caller gets the stream's acknowledgment as its answer",
+					stream.Config.Name, a.Subject))
+			}
+		}
+		return info, err
+	}
+	stream, _, err := l.topicStream(ctx, a)
+	switch {
+	case stream != nil && a.role == roleSubscription:
+		return s.inspectStream(ctx, l, stream, a)
+	case stream == nil && a.role != roleCaller:
+		info.Warnings = []string{fmt.Sprintf(
+			"no one stream keeps the history of %s, so events published while the bridge is down do not cross", a.Subject)}
+	}
+	return info, err
+}
+
+func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address) (info connectors.QueueInfo, err error) {
+	config := &stream.Config
+	workQueue := config.Retention == jetstream.WorkQueuePolicy
+	if a.use == connectors.UseStandIn && !workQueue {
+		if _, _, err := s.findConsumer(ctx, l, stream, a, false); err != nil {
+			return info, err
+		}
+	}
+	consumers, err := l.consumersOf(ctx, stream, a)
+	if err != nil {
+		return info, err
+	}
+	info.Warnings = warningsOf(config, consumers, a)
+	if a.role == roleDead {
+		info.NotConsumed = "it collects dead letters"
+	}
+	var position *jetstream.ConsumerInfo
+	for _, c := range consumers {
+		reads := workQueue || c.Name == a.Consumer || a.Consumer == "" && a.Start != "" && c.Name == s.ownConsumer(a, false)
+		if reads {
+			info.Unsettled += int64(c.NumAckPending)
+		}
+		if reads && !workQueue {
+			position = c
+		}
+		if reads || a.Consumer == "" && a.role != roleSubscription {
+			if err := s.countApplication(ctx, l, c, a, &info); err != nil {
+				return info, err
+			}
+		}
+	}
+	switch {
+	case position != nil:
+		info.Ready = int64(position.NumPending)
+	case !workQueue && a.Start == startNew:
+	default:
+		count, err := l.count(ctx, stream, a)
+		if err != nil {
+			return info, err
+		}
+		info.Ready = max(count-info.Unsettled, 0)
+	}
+	if first := firstUnsettled(stream, position); info.Ready+info.Unsettled > 0 {
+		if holdsOnly(config, a) && first == stream.State.FirstSeq {
+			info.Oldest = stream.State.FirstTime
+		} else if m, _ := l.get(ctx, config.Name, first, filterIn(config, a)); m != nil { // else it is not known
+			info.Oldest = m.Time
+		}
+	}
+	return info, nil
+}
+
+// countApplication counts a consumer if anyone but a bridge reads through it.
+func (s *system) countApplication(ctx context.Context, l *link, c *jetstream.ConsumerInfo, a *address, info *connectors.QueueInfo) error {
+	who, err := s.holderOf(ctx, l, c.Stream, c.Name)
+	if who == aCommand || who == nobody && isAttended(c) && c.Name != s.ownConsumer(a, false) {
+		info.Consumers++
+		info.ConsumerNames = append(info.ConsumerNames, c.Name)
+	}
+	return err
+}
+
+// count returns how many of a stream's messages belong to an address.
+func (l *link) count(ctx context.Context, stream *jetstream.StreamInfo, a *address) (total int64, err error) {
+	if stream.State.Msgs == 0 || holdsOnly(&stream.Config, a) {
+		return int64(stream.State.Msgs), nil
+	}
+	request := struct {
+		Offset int    `json:"offset"`
+		Filter string `json:"subjects_filter"`
+	}{Filter: a.filter()}
+	for {
+		var response struct {
+			Total int
+			State jetstream.StreamState
+		}
+		err := l.call(ctx, "STREAM.INFO."+stream.Config.Name, request, &response)
+		for _, n := range response.State.Subjects {
+			total += int64(n)
+		}
+		if request.Offset += len(response.State.Subjects); err != nil || len(response.State.Subjects) == 0 || request.Offset >= response.Total {
+			return total, err
+		}
+	}
+}
+
+// warningsOf names the settings that lose messages without telling the sender.
+func warningsOf(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerInfo, a *address) (warnings []string) {
+	warn := func(format string, args ...any) {
+		warnings = append(warnings, "stream "+config.Name+" "+fmt.Sprintf(format, args...))
+	}
+	if config.Discard == jetstream.DiscardOld && (config.MaxMsgs > 0 || config.MaxBytes > 0) {
+		warn("discards old messages when it is full, read or not: set discard to new")
+	}
+	if config.MaxMsgsPerSubject > 0 && !config.DiscardNewPerSubject {
+		warn("discards all but the last %d messages of a subject, read or not", config.MaxMsgsPerSubject)
+	}
+	if config.MaxAge > 0 {
+		warn("deletes messages after %s, read or not (max_age)", config.MaxAge)
+	}
+	if config.Retention == jetstream.InterestPolicy && len(consumers) == 0 {
+		warn("has interest retention and no consumer for %s, so it confirms messages and keeps none", a.filter())
+	}
+	if config.PersistMode == jetstream.AsyncPersistMode {
+		warn("confirms messages before it writes them (persist_mode async)")
+	}
+	if i := slices.IndexFunc(consumers, func(c *jetstream.ConsumerInfo) bool {
+		return c.Config.MaxDeliver > 0 && (c.Name == a.Consumer || config.Retention == jetstream.WorkQueuePolicy)
+	}); i >= 0 {
+		warn("has consumer %s, which skips a message after %d deliveries (max_deliver)", consumers[i].Name, consumers[i].Config.MaxDeliver)
+	}
+	return warnings
+}

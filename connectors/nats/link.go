@@ -1,0 +1,274 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	requestTimeout     = 10 * time.Second
+	concurrentRequests = 32
+)
+
+// link is one connection. Once it is lost, so is all that used it.
+type link struct {
+	conn      *nats.Conn
+	dialer    dialer
+	log       *slog.Logger
+	apiPrefix string
+	life      context.Context // its cause says why the connection ended
+	end       context.CancelCauseFunc
+	turns     chan struct{} // bounds the requests that are under way
+	suspected atomic.Bool
+	rights    rights
+
+	inbox     string // ends with a dot
+	mu        sync.Mutex
+	listeners map[string]listener // by the word after inbox
+	lastID    uint64
+}
+
+// listener awaits answers. Its methods must not block.
+type listener interface {
+	// answer is given a message, and what follows the listener's inbox in its subject.
+	answer(m *nats.Msg, suffix string)
+	// denied is told of every subject that the server refuses to the connection.
+	denied(subject string)
+}
+
+func newLink(s *system) *link {
+	l := &link{
+		log: s.env.Log, apiPrefix: "$JS.API.",
+		turns: make(chan struct{}, concurrentRequests), listeners: map[string]listener{},
+	}
+	if s.settings.Domain != "" {
+		l.apiPrefix = "$JS." + s.settings.Domain + ".API."
+	}
+	l.life, l.end = context.WithCancelCause(s.life)
+	l.dialer.life = l.life
+	context.AfterFunc(l.life, l.dialer.hangUp)
+	return l
+}
+
+func (l *link) start(ctx context.Context) error {
+	l.inbox = l.conn.NewInbox() + "."
+	_, err := l.subscribe(ctx, l.inbox+">", "", func(m *nats.Msg) {
+		id, suffix, _ := strings.Cut(strings.TrimPrefix(m.Subject, l.inbox), ".")
+		l.mu.Lock()
+		to := l.listeners[id]
+		l.mu.Unlock()
+		if to != nil {
+			to.answer(m, suffix)
+		}
+	})
+	return err
+}
+
+// listen returns an inbox, which ends with a dot, whose messages go to the listener.
+func (l *link) listen(to listener) (inbox string, stop func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lastID++
+	id := strconv.FormatUint(l.lastID, 36)
+	l.listeners[id] = to
+	return l.inbox + id + ".", func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.listeners, id)
+	}
+}
+
+var violation = regexp.MustCompile(`Violation for (?:Publish|Subscription) to ("(?:[^"\\]|\\.)*")`)
+
+// onError hears what the server says outside any request, which is the only way
+// that it reports a missing permission.
+func (l *link) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
+	match := violation.FindStringSubmatch(err.Error())
+	if match == nil {
+		l.log.Debug("NATS connection", "error", err)
+		return
+	}
+	subject, _ := strconv.Unquote(match[1]) // the server quoted it the same way
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, to := range l.listeners {
+		to.denied(subject)
+	}
+}
+
+func (l *link) onClosed(conn *nats.Conn) {
+	cause := conn.LastError()
+	if cause == nil {
+		cause = nats.ErrConnectionClosed
+	}
+	l.end(lost(cause))
+}
+
+func lost(cause error) error { return fmt.Errorf("the connection to NATS was lost: %w", cause) }
+
+func mayNotPublish(subject string) error {
+	return connectors.Mark(connectors.ErrDenied, "the login may not publish to %s", subject)
+}
+
+func (l *link) close(cause error) {
+	l.end(cause)
+	l.conn.Close()
+}
+
+// publish ends the link if it fails, because earlier messages may have gone with it.
+func (l *link) publish(m *nats.Msg) error {
+	err := l.conn.PublishMsg(m)
+	if err == nil {
+		return nil
+	}
+	l.close(lost(err))
+	return context.Cause(l.life)
+}
+
+// flush returns once the server has seen all that was sent before.
+func (l *link) flush(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute) // the library demands a deadline
+	defer cancel()
+	return within(ctx, func() error { return l.conn.FlushWithContext(ctx) })
+}
+
+// suspect closes the link unless the server soon shows that it is there.
+func (l *link) suspect() {
+	if l.suspected.Swap(true) {
+		return
+	}
+	go func() {
+		defer l.suspected.Store(false)
+		ctx, cancel := context.WithTimeout(l.life, 3*time.Second)
+		defer cancel()
+		if l.flush(ctx) != nil {
+			l.close(lost(errors.New("the server does not answer")))
+		}
+	}()
+}
+
+// oneAnswer is a listener for a single request.
+type oneAnswer struct {
+	subject string
+	got     chan *nats.Msg // nil if the subject was denied
+}
+
+func (o *oneAnswer) answer(m *nats.Msg, _ string) {
+	select {
+	case o.got <- m:
+	default:
+	}
+}
+
+func (o *oneAnswer) denied(subject string) {
+	if subject == o.subject {
+		o.answer(nil, "")
+	}
+}
+
+// subscribe returns once the server has accepted the subscription. The handler
+// must not block: nothing else bounds what waits for it.
+func (l *link) subscribe(ctx context.Context, subject, group string, handle nats.MsgHandler) (*nats.Subscription, error) {
+	refusal := &oneAnswer{subject: subject, got: make(chan *nats.Msg, 1)}
+	_, stop := l.listen(refusal)
+	defer stop()
+	var sub *nats.Subscription
+	err := within(ctx, func() (err error) {
+		before := l.conn.LastError()
+		if sub, err = l.conn.QueueSubscribe(subject, group, handle); err != nil {
+			return lost(err)
+		}
+		if err = errors.Join(sub.SetPendingLimits(-1, -1), l.flush(ctx), ctx.Err()); err == nil && l.refusedSince(before) {
+			select {
+			case <-refusal.got:
+				err = connectors.Mark(connectors.ErrDenied, "the login may not subscribe to %s", subject)
+			case <-time.After(refusalDelay):
+			}
+		}
+		if err != nil {
+			_ = sub.Unsubscribe() // it fails only on a connection that is gone
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return sub, nil
+}
+
+// refusalDelay is ample time for the client library to pass on an error that it has read.
+const refusalDelay = 250 * time.Millisecond
+
+// refusedSince reports whether the server has refused anything since LastError was before.
+func (l *link) refusedSince(before error) bool {
+	last := l.conn.LastError()
+	return errors.Is(last, nats.ErrPermissionViolation) && !errors.Is(last, before)
+}
+
+var errNoAnswer = errors.New("no answer")
+
+// request fails with nats.ErrNoResponders, errNoAnswer, ErrDenied, or a lost link.
+func (l *link) request(ctx context.Context, subject string, body []byte, patience time.Duration) (*nats.Msg, error) {
+	select {
+	case l.turns <- struct{}{}:
+		defer func() { <-l.turns }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	reply := &oneAnswer{subject: subject, got: make(chan *nats.Msg, 1)}
+	inbox, stop := l.listen(reply)
+	defer stop()
+	// A write blocks while the socket is full. If it fails, the link ends.
+	go func() { _ = l.publish(&nats.Msg{Subject: subject, Reply: inbox + "_", Data: body}) }()
+	timeout := time.NewTimer(patience)
+	defer timeout.Stop()
+	select {
+	case m := <-reply.got:
+		switch {
+		case m == nil:
+			return nil, mayNotPublish(subject)
+		case statusOf(m) == statusNoResponders:
+			return nil, nats.ErrNoResponders
+		}
+		return m, nil
+	case <-timeout.C:
+		l.suspect()
+		return nil, fmt.Errorf("%w to %s within %s", errNoAnswer, subject, patience)
+	case <-l.life.Done():
+		return nil, context.Cause(l.life)
+	case <-ctx.Done():
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			l.suspect()
+		}
+		return nil, context.Cause(ctx)
+	}
+}
+
+const statusNoResponders = "503"
+
+// statusOf returns the code of a message from the server itself, or "".
+func statusOf(m *nats.Msg) string {
+	if len(m.Data) > 0 || m.Reply != "" {
+		return ""
+	}
+	return m.Header.Get(headerStatus)
+}
+
+// atLeast reports whether the server is of release 2.minor or later.
+func (l *link) atLeast(minor int) bool {
+	var x, y int
+	_, err := fmt.Sscanf(l.conn.ConnectedServerVersion(), "%d.%d", &x, &y)
+	return err == nil && (x > 2 || x == 2 && y >= minor)
+}

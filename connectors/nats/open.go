@@ -1,0 +1,139 @@
+package nats
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+func (s *system) OpenSource(ctx context.Context, from connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
+	l, err := s.link(ctx, laneRead)
+	if err != nil {
+		return nil, err
+	}
+	a := addressOf(from)
+	if !a.Core && !a.mayBePlain() {
+		stream, err := l.streamOf(ctx, a)
+		if err != nil {
+			return nil, err
+		}
+		return s.openStream(ctx, l, stream, a, options.Application)
+	}
+	stream, stored, err := l.topicStream(ctx, a)
+	switch {
+	case err != nil:
+		return nil, err
+	case stream != nil && a.role == roleSubscription:
+		return s.openStream(ctx, l, stream, a, options.Application)
+	}
+	// Instances form a queue group, so that each message crosses once.
+	group := a.subscriber
+	if group == "" && !options.Application {
+		group = nameFor(s.env.Bridge)
+	}
+	return s.subscribe(ctx, l, a, group, !stored)
+}
+
+func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address, application bool) (connectors.Source, error) {
+	name, existing, err := s.findConsumer(ctx, l, stream, a, application)
+	if err == nil && existing != nil {
+		err = checkUsable(existing, a)
+	}
+	if err != nil {
+		return nil, err
+	}
+	as := aBridge
+	if application {
+		as = aCommand
+	}
+	other, release, err := s.claim(ctx, l, claimSubject(stream.Config.Name, name), as)
+	if err != nil {
+		return nil, err
+	}
+	src := &streamSource{
+		system: s, link: l, from: a, stream: stream, name: name, release: release,
+		application: application, alone: !application && !a.Shared,
+	}
+	if err := src.start(ctx, other); err != nil {
+		release()
+		return nil, err
+	}
+	return src, nil
+}
+
+// disposable reports whether the consumer holds no position that the stream lacks.
+func (src *streamSource) disposable() bool {
+	return src.stream.Config.Retention == jetstream.WorkQueuePolicy && src.system.owns(src.from, src.name)
+}
+
+// takeOver readies the consumer, so that what an earlier reader left comes first.
+func (src *streamSource) takeOver(ctx context.Context, other holder) (c *jetstream.ConsumerInfo, err error) {
+	l, stream := src.link, src.stream.Config.Name
+	if src.alone && (other == aBridge || other == aCommand) {
+		return nil, connectors.Mark(connectors.ErrBusy, "another %s is reading stream %s through consumer %s", other, stream, src.name)
+	}
+	// It is read again now that the claim keeps other bridges from changing it.
+	if c, err = l.consumer(ctx, stream, src.name); err != nil {
+		return nil, err
+	}
+	owned := src.system.owns(src.from, src.name)
+	if c != nil && src.alone && other == nobody && (!owned || isAttended(c)) {
+		if c, err = l.checkUnattended(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	inCharge := src.alone || c != nil && owned && other == nobody && !isAttended(c)
+	if c != nil && inCharge && src.disposable() && (c.NumAckPending > 0 || isAttended(c)) {
+		if err = l.deleteConsumer(ctx, stream, src.name); err != nil {
+			return nil, err
+		}
+		c = nil
+	}
+	switch {
+	case c == nil:
+		config := src.system.consumerConfig(src.stream, src.from, src.application)
+		config.Name, config.Durable = src.name, src.name
+		return l.createConsumer(ctx, stream, config)
+	case inCharge && c.NumAckPending > 0:
+		return src.rewind(ctx, c)
+	default:
+		return c, nil
+	}
+}
+
+// rewind makes the unsettled messages due at once. Where it has to give them back
+// one by one they may return in any order, and src.owed says how many to sort.
+func (src *streamSource) rewind(ctx context.Context, c *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
+	if reset := src.reset(ctx, c); reset != nil {
+		return reset, nil
+	}
+	src.owed = c.NumAckPending
+	const mostToName = 250_000
+	first := max(c.AckFloor.Stream+1, src.stream.State.FirstSeq)
+	if c.Delivered.Stream < first+mostToName {
+		return c, src.link.giveBackRange(ctx, c, first)
+	}
+	if last := c.Delivered.Last; last != nil && time.Since(*last) < c.Config.AckWait {
+		return nil, connectors.Mark(connectors.ErrBusy, "consumer %s on stream %s has messages out, which return within %s",
+			c.Name, c.Stream, c.Config.AckWait)
+	}
+	return c, nil
+}
+
+// reset moves the consumer back to its first unsettled message, which uses up no
+// delivery. It returns nil if it cannot, or if that would repeat a settled one.
+func (src *streamSource) reset(ctx context.Context, c *jetstream.ConsumerInfo) *jetstream.ConsumerInfo {
+	settledInOrder := c.Config.AckPolicy == jetstream.AckAllPolicy ||
+		c.Delivered.Consumer-c.AckFloor.Consumer == uint64(c.NumAckPending)
+	// Until its first acknowledgment, a consumer's floor may lie before its start.
+	knownFloor := c.AckFloor.Consumer > 0 || c.Config.DeliverPolicy == jetstream.DeliverAllPolicy
+	harmless := settledInOrder && knownFloor || src.stream.Config.Retention == jetstream.WorkQueuePolicy
+	reset := new(jetstream.ConsumerInfo)
+	if !harmless || !src.link.atLeast(14) || src.link.call(ctx, "CONSUMER.RESET."+c.Stream+"."+c.Name, nil, reset) != nil {
+		return nil
+	}
+	return reset
+}

@@ -1,0 +1,77 @@
+package nats
+
+import "time"
+
+const (
+	// An atomic batch costs several syncs of its own, and has at most 1,000 messages.
+	smallestAtomic = 16
+	largestAtomic  = 1000
+
+	// sample is how many messages show what a way of publishing costs.
+	sample = 64
+
+	// slowWrite is a time for each message that suggests a sync to disk.
+	slowWrite = 50 * time.Microsecond
+
+	resampleAfter = 3 * time.Second
+	restAfterNo   = time.Second
+)
+
+// pace chooses between atomic batches and single writes. Where a server syncs every
+// write, a batch is many times faster; elsewhere it is half as fast. A server does
+// not tell its clients which it does, so both are timed.
+type pace struct {
+	single, atomic time.Duration // for each message; 0 until known
+	singleAt       time.Time
+	atomicAt       time.Time
+	roundTrip      time.Duration // the shortest round so far
+	refusedAt      time.Time
+	noAccountInfo  bool // the account has no limit to check, or will not say
+}
+
+// choose returns the way to publish, and how many of the waiting messages.
+func (p *pace) choose(waiting int, knownToSync bool) (atomic bool, n int) {
+	switch {
+	case waiting < smallestAtomic || time.Since(p.refusedAt) < restAfterNo:
+		return false, waiting
+	case knownToSync:
+		return true, min(waiting, largestAtomic)
+	case p.single == 0:
+		return false, min(waiting, sample)
+	case p.single < slowWrite:
+		return false, waiting
+	case p.atomic == 0 || time.Since(p.atomicAt) > 4*resampleAfter:
+		return waiting >= sample, min(waiting, largestAtomic)
+	case p.atomic*3/2 > p.single:
+		return false, waiting
+	case time.Since(p.singleAt) > resampleAfter:
+		return false, min(waiting, sample)
+	default:
+		return true, min(waiting, largestAtomic)
+	}
+}
+
+func (p *pace) observe(atomic bool, n int, took time.Duration) {
+	if p.roundTrip == 0 || took < p.roundTrip {
+		p.roundTrip = took
+	}
+	switch {
+	case n < sample:
+	case atomic:
+		p.atomic, p.atomicAt = smoothed(p.atomic, took/time.Duration(n)), time.Now()
+	default:
+		// The shortest round may be this one, if no message has gone alone.
+		work := max(took-p.roundTrip, took/2)
+		p.single, p.singleAt = smoothed(p.single, work/time.Duration(n)), time.Now()
+	}
+}
+
+// smoothed falls at once and rises slowly, because a busy machine only ever adds time.
+func smoothed(old, sample time.Duration) time.Duration {
+	if old == 0 {
+		return max(sample, 1)
+	}
+	return max(min(sample, old*5/4+1), 1)
+}
+
+func (p *pace) refused() { p.refusedAt = time.Now() }

@@ -1,0 +1,198 @@
+package nats
+
+import (
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+type settings struct {
+	URLs             []connectors.URL `yaml:"url" doc:"The server, or a list of a cluster's servers."`
+	connectors.Login `yaml:",inline"`
+	Token            connectors.Secret `yaml:"token" doc:"A token to log in with."`
+	TokenFile        connectors.Path   `yaml:"token_file" doc:"A file that holds the token, read at each connection."`
+	NKeyFile         connectors.Path   `yaml:"nkey_file" doc:"A file that holds an NKey seed to log in with."`
+	CredsFile        connectors.Path   `yaml:"creds_file" doc:"A credentials file, with a user's JWT and seed."`
+	TLS              *connectors.TLS   `yaml:"tls" doc:"Certificates for TLS."`
+	Domain           string            `yaml:"domain" doc:"The JetStream domain, if not the server's own."`
+	InboxPrefix      string            `yaml:"inbox_prefix" doc:"Where the bridge receives answers. The default is _INBOX."`
+	UTF8Headers      bool              `yaml:"utf8_headers" doc:"Write header values as UTF-8, which not every client can read, rather than as ASCII."`
+	DeadLetter       string            `yaml:"dead_letter" doc:"The subject of dead letters. The default is <name>.dead."`
+	Embedded         *embeddedSettings `yaml:"embedded" doc:"Run the server inside the bridge, in place of url."`
+
+	servers  []string      // the URLs without their logins
+	urlLogin *url.Userinfo // the first login among them
+}
+
+type embeddedSettings struct {
+	Listen   string              `yaml:"listen" doc:"The host and port that applications connect to."`
+	Dir      connectors.Path     `yaml:"dir" doc:"The directory that holds the messages."`
+	MaxBytes connectors.ByteSize `yaml:"max_bytes" doc:"What it may hold before it refuses messages. The default is three quarters of the free disk."`
+}
+
+// problems collects mistakes.
+type problems []connectors.Problem
+
+func (ps *problems) add(key, format string, args ...any) {
+	*ps = append(*ps, connectors.Problem{Key: key, Message: fmt.Sprintf(format, args...)})
+}
+
+func (*settings) Kind() string { return kindName }
+
+// Embed makes these the settings of a server in dir that only the bridge uses.
+func (s *settings) Embed(dir string) { s.Embedded = &embeddedSettings{Dir: connectors.Path(dir)} }
+
+func (s *settings) Validate() []connectors.Problem {
+	found := problems(slices.Concat(s.Problems(), s.TLS.Problems()))
+	if s.Embedded != nil {
+		s.checkEmbedded(&found)
+	} else {
+		s.parseURLs(&found)
+	}
+	s.checkOneLogin(&found)
+	if s.InboxPrefix == "" {
+		s.InboxPrefix = "_INBOX"
+	}
+	if err := checkLiteral(s.InboxPrefix); err != nil {
+		found.add("inbox_prefix", "%v", err)
+	}
+	if err := checkLiteral(s.DeadLetter); err != nil && s.DeadLetter != "" {
+		found.add("dead_letter", "%v", err)
+	}
+	if err := checkName(s.Domain); err != nil {
+		found.add("domain", "%v", err)
+	}
+	return found
+}
+
+func (s *settings) parseURLs(found *problems) {
+	if len(s.URLs) == 0 {
+		found.add("", "a nats system needs url or embedded")
+	}
+	for _, entry := range s.URLs {
+		for _, text := range splitURLs(string(entry)) {
+			if !strings.Contains(text, "://") {
+				text = "nats://" + text
+			}
+			switch u, err := url.Parse(text); {
+			case err != nil || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"):
+				// The parser's own error would quote the password.
+				found.add("url", "%q is not a URL like nats://host:4222", connectors.URL(text).String())
+			case !slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme):
+				found.add("url", "the scheme must be nats, tls, ws or wss, not %q", u.Scheme)
+			default:
+				if s.urlLogin == nil {
+					s.urlLogin = u.User
+				}
+				s.servers = append(s.servers, u.Scheme+"://"+u.Host+u.EscapedPath())
+			}
+		}
+	}
+}
+
+// splitURLs splits a list written with commas, as NATS's own tools take it. A
+// comma in a password is not followed by a scheme.
+func splitURLs(list string) (urls []string) {
+	for i, part := range strings.Split(list, ",") {
+		if i > 0 && strings.Contains(list, "@") && !strings.Contains(part, "://") {
+			urls[len(urls)-1] += "," + part
+		} else {
+			urls = append(urls, strings.TrimSpace(part))
+		}
+	}
+	return urls
+}
+
+func (s *settings) checkEmbedded(found *problems) {
+	if len(s.URLs) > 0 {
+		found.add("url", "give url or embedded, not both")
+	}
+	if s.Embedded.Dir == "" {
+		found.add("embedded", "embedded needs dir, the directory that holds the messages")
+	}
+	if s.Embedded.MaxBytes < 0 {
+		found.add("embedded.max_bytes", "max_bytes cannot be negative")
+	}
+	if listen := s.Embedded.Listen; listen != "" {
+		_, port, err := net.SplitHostPort(listen)
+		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+			found.add("embedded.listen", "%q is not a host and port like 127.0.0.1:4222", listen)
+		}
+	}
+	if s.NKeyFile != "" || s.CredsFile != "" || s.Domain != "" {
+		found.add("embedded", "an embedded server takes no nkey_file, creds_file or domain")
+	}
+	if s.TLS != nil && s.TLS.CertFile == "" {
+		found.add("tls", "an embedded server needs cert_file and key_file for TLS")
+	}
+}
+
+func (s *settings) checkOneLogin(found *problems) {
+	first := ""
+	for _, login := range []struct {
+		key   string
+		given bool
+	}{
+		{"user", s.User != ""}, {"token", s.Token != ""}, {"token_file", s.TokenFile != ""},
+		{"nkey_file", s.NKeyFile != ""}, {"creds_file", s.CredsFile != ""},
+	} {
+		if login.given && first != "" {
+			found.add(login.key, "give %s or %s, not both", first, login.key)
+		} else if login.given {
+			first = login.key
+		}
+	}
+	if (s.Password != "" || s.PasswordFile != "") && s.User == "" && s.urlLogin == nil {
+		found.add("", "a password needs a user")
+	}
+}
+
+func (s *settings) NewAddress(use connectors.Use) connectors.Address {
+	a := &address{use: use, settings: s}
+	if use == connectors.UseTopic {
+		a.role = roleTopic
+	}
+	return a
+}
+
+func (s *settings) Own(names connectors.OwnNames) connectors.Own {
+	own := func(subject string, r role, use connectors.Use) *address {
+		return &address{Subject: subject, role: r, use: use, settings: s}
+	}
+	dead := s.DeadLetter
+	if dead == "" {
+		dead = s.LegalName(names.Dead)
+	}
+	return connectors.Own{
+		Dead:    own(dead, roleDead, connectors.UseHome),
+		Replies: own(s.LegalName(names.Replies), roleReplies, connectors.UseStandIn),
+		Inlets:  []connectors.Address{own(s.LegalName(names.Connector), roleInlet, connectors.UseStandIn)},
+	}
+}
+
+func (s *settings) ReplyAddress(replyTo string) (connectors.Address, error) {
+	if err := checkLiteral(replyTo); err != nil {
+		return nil, fmt.Errorf("reply address: %w", err)
+	}
+	return &address{Subject: replyTo, role: roleCaller, use: connectors.UseHome, settings: s}, nil
+}
+
+func (*settings) ReturnAddress(replies connectors.Address, token string) (string, bool) {
+	return addressOf(replies).Subject + "." + token, true
+}
+
+func (s *settings) Subscription(topic connectors.Address, name string) connectors.Address {
+	a := *addressOf(topic)
+	a.role, a.use, a.subscriber = roleSubscription, connectors.UseStandIn, nameFor(name)
+	if a.Start == "" {
+		a.Start = startNew
+	}
+	return &a
+}
+
+func (*settings) LegalName(name string) string { return nearestSubject(name) }

@@ -1,0 +1,255 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+var errSinkClosed = errors.New("the sink is closed")
+
+// sink publishes in rounds: all that is waiting goes out together, and the next
+// round starts when this one is confirmed. A lone message leaves at once, a backlog
+// leaves in large batches, and nothing overtakes a message that a stream refused.
+type sink struct {
+	system  *system
+	link    *link
+	options connectors.SinkOptions
+	life    context.Context // its cause is the error of whatever is still in doubt
+	fail    context.CancelCauseFunc
+	targets targets
+
+	mu      sync.Mutex
+	queue   []*item
+	working bool
+	refusal error // an earlier message's, which holds up all that follow until the next Probe
+
+	// Only the goroutine that works uses these.
+	ledgers map[string]*ledger // by stream
+	header  nats.Header
+	active  *link // the lane of the present round; guarded by mu
+}
+
+// item is a message on its way. Its receipt guards err and done.
+type item struct {
+	wire
+	to      *address
+	stream  *stream // nil for a plain subject
+	key     string
+	size    int // headers and body, as the server counts
+	receipt *receipt
+	err     error
+	done    bool
+}
+
+func (s *system) OpenSink(ctx context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
+	l, err := s.link(ctx, laneWrite)
+	if err != nil {
+		return nil, err
+	}
+	k := &sink{system: s, link: l, options: options, targets: targets{link: l}}
+	k.life, k.fail = context.WithCancelCause(l.life)
+	return k, nil
+}
+
+func (k *sink) Probe(ctx context.Context, to connectors.Address) error {
+	if k.life.Err() != nil {
+		return context.Cause(k.life)
+	}
+	k.mu.Lock()
+	if len(k.queue) == 0 || k.queue[len(k.queue)-1].done {
+		k.refusal = nil
+	}
+	k.mu.Unlock()
+	a := addressOf(to)
+	if err := k.link.checkPublish(ctx, a.filter()); err != nil {
+		return err
+	}
+	return k.targets.probe(ctx, a)
+}
+
+func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
+	for _, life := range [...]context.Context{k.life, ctx} {
+		if life.Err() != nil {
+			return connectors.Failed(len(batch), context.Cause(life))
+		}
+	}
+	r := &receipt{sink: k, items: make([]item, len(batch)), done: make(chan struct{})}
+	var arena []string
+	var missing *address // no message passes one whose fixed destination is missing
+	var missingErr error
+	for i := range batch {
+		if i == 0 {
+			const usualProperties = 3
+			arena = make([]string, 0, 2*len(batch)*(min(len(batch[0].Message.Headers), 16)+usualProperties))
+		}
+		it := &r.items[i]
+		it.receipt, it.to = r, addressOf(batch[i].To)
+		if it.to == missing {
+			it.err = missingErr
+		} else if it.err = k.prepare(ctx, it, &batch[i], &arena); it.err != nil && !concernsOnlyItself(it) {
+			missing, missingErr = it.to, it.err
+		}
+	}
+	k.enqueue(r)
+	return r
+}
+
+func (k *sink) prepare(ctx context.Context, it *item, out *connectors.Outgoing, arena *[]string) error {
+	subject, err := it.to.subjectFor(out.Message.Route)
+	if err != nil {
+		return err
+	}
+	if it.stream, err = k.targets.find(ctx, it.to, subject, out.Message.ReplyTo != ""); err != nil {
+		return err
+	}
+	if it.wire, err = encode(out, subject, it.stream != nil, arena); err != nil {
+		return err
+	}
+	if it.size = it.headerSize() + len(it.body); it.stream != nil {
+		it.key = out.Key
+	}
+	if it.to.role == roleDead && it.size <= message.MaxSize {
+		return nil // it is split if need be
+	}
+	return k.targets.checkSize(ctx, it)
+}
+
+// concernsOnlyItself reports whether later messages may pass one that has failed.
+func concernsOnlyItself(it *item) bool {
+	return errors.Is(it.err, connectors.ErrRejected) || errors.Is(it.err, connectors.ErrDuplicate) ||
+		it.to.role == roleCaller && isClassified(it.err) ||
+		errors.Is(it.err, connectors.ErrNoQueue) && hasWildcard(it.to.Subject)
+}
+
+func isClassified(err error) bool {
+	return errors.Is(err, connectors.ErrFull) || errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied)
+}
+
+func (k *sink) enqueue(r *receipt) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if r.pending = len(r.items); r.pending == 0 {
+		close(r.done)
+	}
+	k.queue = slices.Grow(k.queue, len(r.items))
+	for i := range r.items {
+		k.queue = append(k.queue, &r.items[i])
+	}
+	if !k.working {
+		k.working = true
+		go k.work()
+	}
+}
+
+func (k *sink) work() {
+	for {
+		waiting := k.next()
+		if waiting == nil {
+			return
+		}
+		round, results := k.sendRound(waiting)
+		k.record(round, results)
+	}
+}
+
+// next finishes the messages at the front that are not to be sent, and returns the rest.
+func (k *sink) next() []*item {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for len(k.queue) > 0 {
+		switch it := k.queue[0]; {
+		case it.done:
+		case it.err != nil:
+			k.finish(it, it.err)
+		case k.refusal != nil:
+			k.finish(it, k.refusal)
+		case k.life.Err() != nil:
+			k.finish(it, context.Cause(k.life))
+		default:
+			return k.queue
+		}
+		k.queue[0], k.queue = nil, k.queue[1:]
+	}
+	k.queue, k.working = nil, false
+	return nil
+}
+
+// errNotSent is the result of a message that a round did not store and that has
+// not itself been refused.
+var errNotSent = errors.New("not sent")
+
+func (k *sink) record(round []*item, results []error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for i, it := range round {
+		if !errors.Is(results[i], errNotSent) {
+			k.finish(it, results[i])
+		}
+	}
+}
+
+func (k *sink) finish(it *item, err error) {
+	it.err, it.done = err, true
+	r := it.receipt
+	if err != nil {
+		r.failed = true
+		if k.refusal == nil && !concernsOnlyItself(it) {
+			k.refusal = err
+			if isClassified(err) {
+				k.refusal = connectors.Mark(connectors.ErrBehind, "an earlier message failed: %s", err.Error())
+			}
+		}
+	}
+	if r.pending--; r.pending == 0 {
+		close(r.done)
+	}
+}
+
+func (k *sink) Close(context.Context) error {
+	k.fail(errSinkClosed)
+	return nil
+}
+
+// receipt is the outcome of one Send. The sink's mutex guards it.
+type receipt struct {
+	sink    *sink
+	items   []item
+	pending int
+	failed  bool
+	done    chan struct{}
+}
+
+func (r *receipt) Wait(ctx context.Context) []error {
+	k := r.sink
+	select {
+	case <-r.done:
+	case <-k.life.Done():
+	case <-ctx.Done():
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if r.pending == 0 && !r.failed {
+		return nil
+	}
+	if r.pending > 0 && k.life.Err() == nil {
+		k.fail(fmt.Errorf("NATS has not confirmed: %w", context.Cause(ctx)))
+		if k.active != nil {
+			k.active.suspect()
+		}
+	}
+	results := make([]error, len(r.items))
+	for i := range r.items {
+		if results[i] = r.items[i].err; !r.items[i].done && results[i] == nil {
+			results[i] = context.Cause(k.life)
+		}
+	}
+	return results
+}

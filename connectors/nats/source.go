@@ -1,0 +1,321 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+var errSourceClosed = errors.New("the source is closed")
+
+// claimed is a message that the consumer has delivered and the bridge not yet settled.
+type claimed struct {
+	reply    string
+	sequence uint64
+	size     int
+}
+
+// streamSource reads a stream through a pull consumer. One goroutine, run, does all
+// its writing, so that neither Receive nor Settle can be stuck on a socket.
+type streamSource struct {
+	buffer
+	system      *system
+	link        *link
+	from        *address
+	stream      *jetstream.StreamInfo
+	name        string // the consumer's
+	config      jetstream.ConsumerConfig
+	application bool
+	alone       bool // no one else may read through the consumer
+	release     func()
+
+	work    signal
+	stopped chan struct{} // closed when run has returned
+	closing chan struct{}
+
+	// Guarded by buffer.mu.
+	held      fifo[claimed] // first those that Receive has returned, then those in ready
+	heldBytes int64
+	settled   []claimed // not yet acknowledged
+	delivered uint64    // the consumer's count at the last delivery
+	highest   uint64    // the highest sequence so far
+	demand    connectors.Demand
+	puller
+
+	owed    int // messages that an earlier reader left, which come in no order
+	lastAck []claimed
+}
+
+func (src *streamSource) start(ctx context.Context, other holder) error {
+	c, err := src.takeOver(ctx, other)
+	if err != nil {
+		return err
+	}
+	src.config, src.delivered, src.behind = c.Config, c.Delivered.Consumer, c.NumPending
+	src.work, src.stopped, src.closing = newSignal(), make(chan struct{}), make(chan struct{})
+	src.init(src.link, decoder{from: src.from, stored: true})
+	if err = src.listenOn(ctx, src.link); err == nil && src.owed > 0 {
+		err = src.gather(ctx, c.Delivered.Stream)
+	}
+	if err != nil {
+		src.fail(err)
+		src.stopListening()
+		return err
+	}
+	go src.run()
+	return nil
+}
+
+// gather fetches all that an earlier reader left, and puts it in order.
+func (src *streamSource) gather(ctx context.Context, through uint64) error {
+	for before := -1; ; {
+		src.mu.Lock()
+		have, reachedNew := len(src.held.items), src.highest > through
+		src.mu.Unlock()
+		if have >= src.owed || have == before || reachedNew {
+			break
+		}
+		before = have
+		if err := src.pullNow(ctx, src.owed-have); err != nil {
+			return err
+		}
+	}
+	c, err := src.link.consumer(ctx, src.stream.Config.Name, src.name)
+	if err != nil {
+		return err
+	}
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	if c == nil || c.NumAckPending > len(src.held.items) {
+		return connectors.Mark(connectors.ErrBusy, "consumer %s on stream %s still has messages out", src.name, src.stream.Config.Name)
+	}
+	slices.SortFunc(src.held.items, func(a, b claimed) int { return cmp.Compare(a.sequence, b.sequence) })
+	slices.SortFunc(src.ready.items, func(a, b *nats.Msg) int {
+		x, _ := parsePosition(a.Reply)
+		y, _ := parsePosition(b.Reply)
+		return cmp.Compare(x.stream, y.stream)
+	})
+	return nil
+}
+
+// onMessage tells a delivery from a status by its reply subject. The client library
+// goes by the Status header, and so never delivers an empty message that has one.
+func (src *streamSource) onMessage(m *nats.Msg) {
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	if src.life.Err() != nil {
+		return
+	}
+	p, isDelivery := parsePosition(m.Reply)
+	if !isDelivery {
+		src.onStatus(m)
+		return
+	}
+	cumulative := src.config.AckPolicy == jetstream.AckAllPolicy
+	if (src.alone || cumulative) && p.consumer != src.delivered+1 {
+		src.fail(src.errorf("some of its messages went astray, or to another reader"))
+		return
+	}
+	src.delivered, src.behind = p.consumer, p.behind
+	src.count(m.Size())
+	if p.stream <= src.highest && src.holds(p.stream) {
+		return
+	}
+	src.highest = max(src.highest, p.stream)
+	src.held.push(claimed{reply: m.Reply, sequence: p.stream, size: m.Size()})
+	src.heldBytes += int64(m.Size())
+	src.ready.push(m)
+	src.arrived.raise()
+}
+
+func (src *streamSource) holds(sequence uint64) bool {
+	return slices.ContainsFunc(src.held.items, func(c claimed) bool { return c.sequence == sequence })
+}
+
+func (src *streamSource) errorf(format string, args ...any) error {
+	return fmt.Errorf("consumer %s on stream %s: %w", src.name, src.stream.Config.Name, fmt.Errorf(format, args...))
+}
+
+func (src *streamSource) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
+	src.mu.Lock()
+	if demand.Window != src.demand.Window || demand.WindowBytes != src.demand.WindowBytes || src.demand.Messages == 0 {
+		src.demand = demand
+		src.work.raise()
+	}
+	src.mu.Unlock()
+	taken, err := src.take(ctx, demand)
+	if err != nil {
+		return nil, err
+	}
+	src.deliveries = src.deliveries[:0]
+	for _, m := range taken {
+		d := src.decoder.decode(m.Subject, "", m.Header, m.Data)
+		p, _ := parsePosition(m.Reply)
+		d.Identity = identity(p.stream, int64(p.storedAt))
+		src.deliveries = append(src.deliveries, d)
+	}
+	return src.deliveries, nil
+}
+
+func (src *streamSource) Settle(_ context.Context, n int) error {
+	if src.life.Err() != nil {
+		return context.Cause(src.life)
+	}
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	if received := len(src.held.items) - len(src.ready.items); n > received {
+		return fmt.Errorf("cannot settle %d messages of %d", n, received)
+	}
+	for _, c := range src.held.items[:n] {
+		src.heldBytes -= int64(c.size)
+	}
+	src.settled = src.held.popInto(src.settled, n)
+	src.work.raise()
+	return nil
+}
+
+func (src *streamSource) run() {
+	defer close(src.stopped)
+	wait := src.config.AckWait
+	if len(src.config.BackOff) > 0 {
+		wait = slices.Min(src.config.BackOff)
+	}
+	renewal := max(wait/4, 10*time.Millisecond)
+	tick := time.NewTimer(renewal)
+	defer tick.Stop()
+	var spare []claimed
+	for {
+		var err error
+		select {
+		case <-src.life.Done():
+			return
+		case <-src.closing:
+			return
+		case <-src.work:
+		case <-tick.C:
+			err = src.renew()
+			tick.Reset(min(renewal, ackWait/4))
+		}
+		if err == nil {
+			spare, err = src.acknowledgeSettled(spare)
+		}
+		if err == nil {
+			err = src.pull()
+		}
+		if err != nil {
+			src.fail(err)
+		}
+	}
+}
+
+// acknowledgeSettled swaps the list of settled messages for an empty one.
+func (src *streamSource) acknowledgeSettled(empty []claimed) ([]claimed, error) {
+	src.mu.Lock()
+	settled := src.settled
+	src.settled = empty
+	src.mu.Unlock()
+	if len(settled) == 0 {
+		return settled, nil
+	}
+	acks := settled
+	src.lastAck = append(src.lastAck[:0], settled[len(settled)-1])
+	if src.config.AckPolicy == jetstream.AckAllPolicy {
+		acks = src.lastAck
+	}
+	err := src.link.acknowledge(src.life, acks, nil, false)
+	clear(settled)
+	return settled[:0], err
+}
+
+// renew keeps the claim on the messages that have been held since it last ran, and
+// notices if the consumer has gone.
+func (src *streamSource) renew() error {
+	src.mu.Lock()
+	var old []claimed
+	for _, c := range src.held.items {
+		if c.sequence <= src.renewThrough {
+			old = append(old, c)
+		}
+	}
+	src.renewThrough = src.highest
+	overdue := src.open != nil && time.Now().After(src.open.overdueAt)
+	src.mu.Unlock()
+	if overdue {
+		src.link.suspect()
+		return src.errorf("it does not answer")
+	}
+	switch err := src.link.acknowledge(src.life, old, ackProgress, true); {
+	case errors.Is(err, nats.ErrNoResponders):
+		return src.errorf("it has been deleted, or has no leader")
+	default:
+		return err
+	}
+}
+
+func (src *streamSource) Close(ctx context.Context) error {
+	select {
+	case <-src.closing:
+		return nil
+	default:
+		close(src.closing)
+	}
+	return within(ctx, func() error {
+		<-src.stopped
+		err := src.handBack(ctx)
+		src.release()
+		if src.link.life.Err() != nil {
+			return context.Cause(src.link.life)
+		}
+		return errors.Join(err, src.link.flush(ctx))
+	})
+}
+
+// handBack confirms what was settled, and makes the rest available again.
+func (src *streamSource) handBack(ctx context.Context) error {
+	sound := src.life.Err() == nil
+	src.drainPull(ctx)
+	src.fail(errSourceClosed)
+	src.stopListening()
+	_, err := src.acknowledgeSettled(nil)
+	if err == nil {
+		err = src.link.acknowledge(ctx, src.lastAck, nil, true)
+	}
+	if errors.Is(err, nats.ErrNoResponders) {
+		return src.errorf("it has gone before it confirmed the last acknowledgment")
+	}
+	if err != nil || !sound {
+		return err // the consumer may be another's by now
+	}
+	stream := src.stream.Config.Name
+	last := src.alone
+	if !last && src.disposable() {
+		last = src.isLastReader(ctx)
+	}
+	if last && src.disposable() {
+		return src.link.deleteConsumer(ctx, stream, src.name)
+	}
+	if src.alone && len(src.held.items) > 0 {
+		if c, _ := src.link.consumer(ctx, stream, src.name); c != nil && !isAttended(c) && src.reset(ctx, c) != nil {
+			return nil
+		}
+	}
+	return src.link.acknowledge(ctx, src.held.items, ackGiveBack, true)
+}
+
+func (src *streamSource) isLastReader(ctx context.Context) bool {
+	subject := claimSubject(src.stream.Config.Name, src.name)
+	src.system.mu.Lock()
+	c := src.system.claims[subject]
+	sharedHere := c != nil && c.count > 1
+	src.system.mu.Unlock()
+	other, err := src.link.ask(ctx, subject)
+	return !sharedHere && err == nil && other == nobody
+}

@@ -1,0 +1,165 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/embedded"
+)
+
+// lane is a connection's job. Backlogs have lanes of their own, opened on first
+// use, so that a lone message never queues behind another queue's flood.
+type lane uint8
+
+const (
+	laneRead lane = iota // and every request to JetStream
+	laneWrite
+	laneBulkRead
+	laneBulkWrite
+	laneState
+	lanes
+)
+
+var laneNames = [lanes]string{"read", "write", "bulk read", "bulk write", "state"}
+
+var errClosed = errors.New("the system is closed")
+
+type system struct {
+	settings *settings
+	env      connectors.Env
+	life     context.Context
+	end      context.CancelFunc
+
+	mu       sync.Mutex
+	attempts [lanes]*attempt
+	claims   map[string]*claim // by subject
+
+	serverMu sync.Mutex
+	server   *embedded.Server
+	listener *embedded.Listener
+}
+
+// attempt is one try at connecting, whose outcome all callers share.
+type attempt struct {
+	done chan struct{}
+	link *link
+	err  error
+	at   time.Time
+}
+
+func (a *attempt) stale() bool {
+	const failureStands = 100 * time.Millisecond
+	select {
+	case <-a.done:
+		return a.err != nil && time.Since(a.at) > failureStands || a.err == nil && a.link.life.Err() != nil
+	default:
+		return false
+	}
+}
+
+func (s *settings) Open(env connectors.Env) connectors.System {
+	if env.Log == nil {
+		env.Log = slog.New(slog.DiscardHandler)
+	}
+	sys := &system{settings: s, env: env, claims: map[string]*claim{}}
+	sys.life, sys.end = context.WithCancel(context.Background())
+	if s.Embedded != nil {
+		return embeddedSystem{sys}
+	}
+	return sys
+}
+
+// link returns the lane's connection, making one if there is none.
+func (s *system) link(ctx context.Context, l lane) (*link, error) {
+	s.mu.Lock()
+	if s.life.Err() != nil {
+		s.mu.Unlock()
+		return nil, errClosed
+	}
+	a := s.attempts[l]
+	if a == nil || a.stale() {
+		a = &attempt{done: make(chan struct{})}
+		s.attempts[l] = a
+		go func() {
+			defer close(a.done)
+			a.link, a.err = s.connect(l)
+			a.at = time.Now()
+		}()
+	}
+	s.mu.Unlock()
+	select {
+	case <-a.done:
+		return a.link, a.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// JetStream returns a client for the state store. Its connection reconnects by
+// itself, and is closed with the system.
+func (s *system) JetStream(ctx context.Context) (jetstream.JetStream, error) {
+	l, err := s.link(ctx, laneState)
+	if err != nil {
+		return nil, err
+	}
+	if s.settings.Domain != "" {
+		return jetstream.NewWithDomain(l.conn, s.settings.Domain)
+	}
+	return jetstream.New(l.conn)
+}
+
+func (s *system) Close(ctx context.Context) error {
+	s.mu.Lock()
+	s.end()
+	attempts := s.attempts
+	s.mu.Unlock()
+	return within(ctx, func() error {
+		for _, a := range attempts {
+			if a != nil {
+				if <-a.done; a.link != nil {
+					a.link.close(errClosed)
+				}
+			}
+		}
+		return s.closeEmbedded()
+	})
+}
+
+// within returns when ctx ends, even if work is stuck on a socket.
+func within(ctx context.Context, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// OpenTemporary subscribes to an inbox.
+func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, error) {
+	l, err := s.link(ctx, laneRead)
+	if err != nil {
+		return nil, "", err
+	}
+	inbox := &address{Subject: l.conn.NewInbox(), Core: true, settings: s.settings}
+	source, err := s.subscribe(ctx, l, inbox, "", true)
+	return source, inbox.Subject, err
+}
+
+// stateOptions make a connection that outlives outages, for a client that keeps it.
+func stateOptions() []nats.Option {
+	return []nats.Option{
+		func(o *nats.Options) error { o.AllowReconnect = true; return nil },
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectBufSize(-1),
+		nats.IgnoreAuthErrorAbort(), nats.PingInterval(2 * time.Second),
+	}
+}

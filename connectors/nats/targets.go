@@ -1,0 +1,222 @@
+package nats
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// stream is what a sink knows of a destination.
+type stream struct {
+	config  jetstream.StreamConfig
+	created time.Time
+	suspect atomic.Bool // it has answered as if it had changed
+
+	// Only the goroutine that works uses these.
+	roomMessages, roomBytes int64
+	pace                    pace
+}
+
+// target is what was found for an address.
+type target struct {
+	streams []*stream
+	foundAt time.Time
+}
+
+// targets finds the stream for each message. Only Probe and Send use it.
+type targets struct {
+	link  *link
+	known map[string]*target // by subject
+
+	last       *address
+	lastTarget *target
+}
+
+const (
+	// What has been found stands this long against a message that it would fail.
+	targetStands = 500 * time.Millisecond
+	// A plain subject is checked this often for a stream that has come to take it in.
+	plainStands = 5 * time.Second
+	// Callers come and go, so only so many addresses are remembered.
+	mostTargets = 4096
+)
+
+func (ts *targets) lookUp(ctx context.Context, a *address) (*target, error) {
+	infos, err := ts.link.streamsOf(ctx, a)
+	if ts.known == nil || len(ts.known) >= mostTargets {
+		ts.known = map[string]*target{}
+	}
+	old := ts.known[a.Subject]
+	delete(ts.known, a.Subject)
+	if ts.last = nil; err != nil {
+		return nil, err
+	}
+	t := &target{foundAt: time.Now()}
+	for _, info := range infos {
+		s := &stream{config: info.Config, created: info.Created}
+		t.streams = append(t.streams, old.keep(s))
+	}
+	ts.known[a.Subject] = t
+	return t, nil
+}
+
+// keep returns the stream as t knows it, with what has been learnt by using it,
+// unless it has changed.
+func (t *target) keep(fresh *stream) *stream {
+	if t != nil {
+		for _, s := range t.streams {
+			if !s.suspect.Load() && s.created.Equal(fresh.created) && reflect.DeepEqual(s.config, fresh.config) {
+				return s
+			}
+		}
+	}
+	return fresh
+}
+
+func (t *target) streamFor(subject string) *stream {
+	for _, s := range t.streams {
+		if anyCovers(s.config.Subjects, subject) {
+			return s
+		}
+	}
+	return nil
+}
+
+func (ts *targets) probe(ctx context.Context, a *address) error {
+	if a.isPlain() {
+		return nil
+	}
+	t, err := ts.lookUp(ctx, a)
+	if err != nil {
+		return err
+	}
+	for _, s := range t.streams {
+		if anyOverlaps(s.config.Subjects, a.filter()) {
+			return checkWritable(&s.config)
+		}
+	}
+	if a.mayBePlain() && a.Stream == "" {
+		return nil
+	}
+	return notTakenIn(a, a.filter())
+}
+
+func notTakenIn(a *address, subject string) error {
+	if a.Stream != "" {
+		return connectors.Mark(connectors.ErrNoQueue, "stream %s does not take in the subject %s", a.Stream, subject)
+	}
+	return noStream(subject)
+}
+
+func checkWritable(config *jetstream.StreamConfig) error {
+	switch {
+	case config.Sealed:
+		return connectors.Mark(connectors.ErrFull, "stream %s is sealed", config.Name)
+	case config.NoAck:
+		return connectors.Mark(connectors.ErrNoQueue, "stream %s confirms nothing (no_ack): address it with core: true", config.Name)
+	default:
+		return nil
+	}
+}
+
+// find returns the stream that takes in a subject, or nil if it is to be published plainly.
+//
+// A request to a core subject is checked too: if a stream took it in, the stream's
+// acknowledgment would go to the reply subject and pass for the answer.
+func (ts *targets) find(ctx context.Context, a *address, subject string, isRequest bool) (_ *stream, err error) {
+	if a.isPlain() && (!isRequest || !a.Core) {
+		return nil, nil
+	}
+	t := ts.lastTarget
+	if a != ts.last {
+		t = ts.known[a.Subject]
+	}
+	optional := a.Core || a.mayBePlain() && a.Stream == ""
+	stands := targetStands
+	if optional {
+		stands = plainStands
+	}
+	var s *stream
+	if t != nil {
+		s = t.streamFor(subject)
+	}
+	switch {
+	case t == nil, s != nil && s.suspect.Load(),
+		s == nil && (time.Since(t.foundAt) > stands || !optional && len(t.streams) == 0):
+		if t, err = ts.lookUp(ctx, a); err != nil {
+			return nil, err
+		}
+		s = t.streamFor(subject)
+	}
+	ts.last, ts.lastTarget = a, t
+	switch {
+	case optional && (s == nil || s.config.NoAck):
+		return nil, nil
+	case s == nil:
+		return nil, notTakenIn(a, subject)
+	}
+	if err := checkWritable(&s.config); err != nil {
+		s.suspect.Store(true)
+		return nil, err
+	}
+	return s, nil
+}
+
+// checkSize rejects a message that is too large. A limit that was read a while ago
+// is read again first, since a dead letter is replayed after it has been raised.
+func (ts *targets) checkSize(ctx context.Context, it *item) error {
+	limit := ts.link.conn.MaxPayload()
+	if int64(it.size) > limit {
+		return tooLarge(it, limit, "the server's max_payload")
+	}
+	if it.stream == nil {
+		return nil
+	}
+	if size := it.size - len(it.body); size > maxHeaderBlock {
+		return headersTooLarge(size)
+	}
+	if it.stream.checkSize(it) != nil && time.Since(ts.lastTarget.foundAt) > targetStands {
+		t, err := ts.lookUp(ctx, it.to)
+		if err != nil {
+			return err
+		}
+		if s := t.streamFor(it.subject); s != nil {
+			it.stream = s
+		}
+	}
+	return it.stream.checkSize(it)
+}
+
+func (s *stream) checkSize(it *item) error {
+	if limit := int64(s.config.MaxMsgSize); limit > 0 && int64(it.size) > limit {
+		return tooLarge(it, limit, "max_msg_size of stream "+s.config.Name)
+	}
+	if limit := s.config.MaxBytes; limit > 0 && storedSize(it) > limit {
+		return tooLarge(it, limit, "max_bytes of stream "+s.config.Name)
+	}
+	return nil
+}
+
+// storedSize is at least what a message counts against a stream's max_bytes.
+func storedSize(it *item) int64 {
+	const record = 34
+	return int64(record + len(it.subject) + it.size)
+}
+
+func tooLarge(it *item, limit int64, setting string) error {
+	size := fmt.Sprintf("%d bytes", it.size)
+	if int64(len(it.body)) <= limit {
+		size += " with its headers"
+	}
+	return connectors.Mark(connectors.ErrRejected, "the message is too large: %s, and %s is %d", size, setting, limit)
+}
+
+func headersTooLarge(size int) error {
+	return connectors.Mark(connectors.ErrRejected, "the headers are too large: %d bytes, and a stream takes %d", size, maxHeaderBlock)
+}
