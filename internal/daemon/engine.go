@@ -20,6 +20,7 @@ func Open(file *config.File, kinds []connectors.Kind, log *slog.Logger) (*Engine
 	options := state.Options{
 		Bridge: file.Name, Instance: file.Instance, Dir: file.State.Dir, Log: log,
 		Shared: file.Systems[file.State.System].Settings, SharedName: file.State.System,
+		JournalMaxAge: file.State.JournalMaxAge, JournalMaxBytes: file.State.JournalMaxBytes,
 	}
 	for _, kind := range kinds {
 		if kind.Name == "nats" {

@@ -50,21 +50,16 @@ func (w *watch) changed() bool {
 	return settled && !now.equal(w.loaded)
 }
 
-// around calls read, which returns what to watch from now on. A change made while it runs is not missed.
+// around calls read, which returns what to watch from now on. A change made while it runs counts as still to be read.
 func (w *watch) around(read func() (files, globs []string)) {
-	began, before := time.Now(), w.look()
+	old := *w
+	began, before := time.Now(), old.look()
 	w.files, w.globs = read()
 	w.loaded = w.look()
-	for path, info := range w.loaded {
-		if earlier, ok := before[path]; ok {
-			w.loaded[path] = earlier
-		} else if info.ModTime().After(began) {
-			delete(w.loaded, path)
-		}
+	if !before.equal(old.look()) {
+		w.loaded = nil
 	}
-	for path, earlier := range before {
-		if _, ok := w.loaded[path]; !ok && slices.Contains(w.files, path) {
-			w.loaded[path] = earlier
-		}
-	}
+	maps.DeleteFunc(w.loaded, func(path string, info fs.FileInfo) bool {
+		return before[path] == nil && info.ModTime().After(began)
+	})
 }

@@ -1,0 +1,16 @@
+package daemon
+
+import "testing"
+
+func TestHeapGoal(t *testing.T) {
+	const MiB, roots = 1 << 20, 1 << 20
+	for live, want := range map[int64]struct{ least, most int64 }{
+		4 * MiB:   {27 * MiB, 28 * MiB},
+		16 * MiB:  {27 * MiB, 28 * MiB},
+		100 * MiB: {150 * MiB, 151 * MiB},
+	} {
+		if goal := live + (live+roots)*int64(gcPercent(live, roots))/100; goal < want.least || goal > want.most {
+			t.Errorf("with %d MiB alive, the heap may reach %d MiB", live/MiB, goal/MiB)
+		}
+	}
+}
