@@ -10,6 +10,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/view"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -40,13 +41,13 @@ func (p proposal) lines() []string {
 }
 
 type proposalObject struct {
-	location
+	view.Queue
 	Notes   []string `json:"notes,omitempty"`
 	LeftOut string   `json:"left_out,omitempty"`
 }
 
 func (p proposal) object() proposalObject {
-	at := location{Queue: p.entry.Name, Home: p.entry.Home, ForeignIn: append([]string{}, p.entry.ForeignIn...), Addresses: p.addresses}
+	at := view.Queue{Queue: p.entry.Name, Home: p.entry.Home, ForeignIn: append([]string{}, p.entry.ForeignIn...), Addresses: p.addresses}
 	return proposalObject{at, p.notes, p.leftOut}
 }
 

@@ -9,17 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/view"
 )
-
-// location is a queue in the catalog, as locate prints it.
-type location struct {
-	Queue     string            `json:"queue"`
-	Home      string            `json:"home"`
-	ForeignIn []string          `json:"foreign_in"`
-	Addresses map[string]string `json:"addresses"`
-	Type      string            `json:"type,omitempty"`
-	Label     string            `json:"label,omitempty"`
-}
 
 func (a *app) locateCommand() *cobra.Command {
 	var query foreignq.Query
@@ -78,11 +69,7 @@ func (a *app) locate(query foreignq.Query, names []string) error {
 func (a *app) printLocations(queues []*foreignq.Queue) error {
 	if a.json {
 		for _, q := range queues {
-			at := location{q.Name, q.Home, append([]string{}, q.ForeignIn...), map[string]string{}, q.Type, q.Label}
-			for system, address := range q.Addresses {
-				at.Addresses[system] = address.String()
-			}
-			if err := a.printJSON(at); err != nil {
+			if err := a.printJSON(view.NewQueue(q)); err != nil {
 				return err
 			}
 		}
@@ -90,9 +77,10 @@ func (a *app) printLocations(queues []*foreignq.Queue) error {
 	}
 	t := newTable(a.Stdout, "QUEUE", "SYSTEM", "ROLE", "ADDRESS", "TYPE", "LABEL")
 	for _, q := range queues {
-		t.row(q.Name, q.Home, "home", q.Addresses[q.Home].String(), cmp.Or(q.Type, "-"), cmp.Or(q.Label, "-"))
-		for _, system := range q.ForeignIn {
-			t.row(q.Name, system, "foreign", q.Addresses[system].String(), cmp.Or(q.Type, "-"), cmp.Or(q.Label, "-"))
+		role := "home"
+		for _, system := range q.Systems() {
+			t.row(q.Name, system, role, q.Addresses[system].String(), cmp.Or(q.Type, "-"), cmp.Or(q.Label, "-"))
+			role = "foreign"
 		}
 	}
 	return t.flush()

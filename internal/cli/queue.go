@@ -1,0 +1,258 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/message"
+)
+
+func (a *app) queueCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "queue",
+		Short: "Define or retire a queue, also while the bridge runs",
+		Long: `Edits the configuration, keeping its comments and layout, and has the running bridge reload it.
+Where the file is read-only, it prints the edit instead and exits 1.`,
+	}
+	cmd.AddCommand(a.queueAddCommand(), a.queueRemoveCommand())
+	return cmd
+}
+
+type queueAddOptions struct {
+	home, queueType, label, file   string
+	foreignIn, addresses, settings []string
+	dryRun                         bool
+}
+
+func (a *app) queueAddCommand() *cobra.Command {
+	var o queueAddOptions
+	cmd := &cobra.Command{
+		Use:   "add QUEUE",
+		Short: "Add a queue to the catalog",
+		Long:  "Adds a queue to the catalog. The bridge creates its stand-ins; 'qbridge provision' creates a missing home.",
+		Example: `  qbridge queue add orders --home cloud --foreign-in legacy
+  qbridge queue add billing/invoices --address cloud=invoices.new --set delivery=exactly-once`,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.addQueue(cmd.Context(), args[0], o) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.home, "home", "", "the `system` where it lives (default: its collection's)")
+	flags.StringSliceVar(&o.foreignIn, "foreign-in", nil, "a `system` on which it has a stand-in; may be repeated")
+	flags.StringArrayVar(&o.addresses, "address", nil, "its native address, as `system=address`; may be repeated")
+	flags.StringVar(&o.queueType, "type", "", "its type, a `GUID`")
+	flags.StringVar(&o.label, "label", "", "its `label`")
+	flags.StringArrayVar(&o.settings, "set", nil, "any other setting, as `key=value`; may be repeated")
+	flags.StringVar(&o.file, "file", "", "the included `file` to add it to (default: that of its collection's queues, or the main one)")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "print the edit, and change nothing")
+	_ = cmd.RegisterFlagCompletionFunc("home", a.completeSystems)
+	_ = cmd.RegisterFlagCompletionFunc("foreign-in", a.completeSystems)
+	return cmd
+}
+
+func (a *app) addQueue(ctx context.Context, name string, o queueAddOptions) error {
+	if _, err := a.load(); err != nil {
+		return err
+	}
+	entry, err := o.entry(name)
+	if err != nil {
+		return err
+	}
+	edit, err := config.Add(a.configPath, a.Kinds, entry, o.file)
+	if err != nil {
+		return refusedEdit(err)
+	}
+	return a.finishQueueEdit(ctx, edit, "added", []string{name}, o.dryRun)
+}
+
+func (o queueAddOptions) entry(name string) (config.Entry, error) {
+	entry := config.Entry{Name: name, Home: o.home, ForeignIn: o.foreignIn}
+	for _, pair := range o.addresses {
+		system, address, ok := strings.Cut(pair, "=")
+		if !ok {
+			return entry, usageErrorf("--address takes SYSTEM=ADDRESS, not %q", pair)
+		}
+		entry.Addresses.Add(system, message.String(address))
+	}
+	if o.queueType != "" {
+		entry.Settings.Add("type", message.String(o.queueType))
+	}
+	if o.label != "" {
+		entry.Settings.Add("label", message.String(o.label))
+	}
+	for _, pair := range o.settings {
+		key, text, ok := strings.Cut(pair, "=")
+		if !ok {
+			return entry, usageErrorf("--set takes KEY=VALUE, not %q", pair)
+		}
+		entry.Settings.Add(key, settingValue(text))
+	}
+	return entry, nil
+}
+
+// settingValue keeps quotes off numbers and booleans.
+func settingValue(text string) message.Value {
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil && strconv.FormatInt(n, 10) == text {
+		return message.Int64(n)
+	}
+	if text == "true" || text == "false" {
+		return message.Bool(text == "true")
+	}
+	return message.String(text)
+}
+
+// refusedEdit flattens the error, since its problems alone would read as those of the file on disk.
+func refusedEdit(err error) error { return usageErrorf("%s", err.Error()) }
+
+func (a *app) queueRemoveCommand() *cobra.Command {
+	var force, dryRun bool
+	cmd := &cobra.Command{
+		Use:   "remove QUEUE...",
+		Short: "Take queues out of the catalog",
+		Long: `Takes queues out of the catalog. It refuses while a stand-in holds messages, or cannot be asked.
+It deletes nothing on any broker: what is sent to a stand-in afterwards stays there.`,
+		Example:           "  qbridge queue remove orders",
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: a.completeQueues,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			return a.removeQueues(cmd.Context(), names, force, dryRun)
+		},
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "remove it whatever its stand-ins hold")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the edit, and change nothing")
+	return cmd
+}
+
+func (a *app) removeQueues(ctx context.Context, names []string, force, dryRun bool) error {
+	file, err := a.load()
+	if err != nil {
+		return err
+	}
+	queues := make([]*foreignq.Queue, len(names))
+	for i, name := range names {
+		if queues[i], err = findQueue(file, name); err != nil {
+			return err
+		}
+	}
+	edit, err := config.Remove(a.configPath, a.Kinds, names)
+	if err != nil {
+		return refusedEdit(err)
+	}
+	if !force {
+		if err := a.checkStandInsEmpty(ctx, file, queues); err != nil {
+			return fmt.Errorf("%w\nNothing was removed. Let the bridge drain the stand-ins first, or use --force", err)
+		}
+	}
+	return a.finishQueueEdit(ctx, edit, "removed", names, dryRun)
+}
+
+func (a *app) checkStandInsEmpty(ctx context.Context, file *config.File, queues []*foreignq.Queue) error {
+	engine, err := a.openEngine(file)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	var objections []error
+	for _, queue := range queues {
+		for _, system := range queue.ForeignIn {
+			if err := checkEmpty(ctx, file, engine.System(system), queue, system); err != nil {
+				objections = append(objections, fmt.Errorf("the stand-in of %s on %s %w", queue.Name, system, err))
+			}
+		}
+	}
+	return errors.Join(objections...)
+}
+
+// checkEmpty returns an error that completes a sentence about the stand-in.
+func checkEmpty(ctx context.Context, file *config.File, system connectors.System, queue *foreignq.Queue, on string) error {
+	standIn := queue.Addresses[on]
+	if standIn.Traits().Volatile {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+	defer cancel()
+	info, err := system.Inspect(ctx, standIn)
+	if errors.Is(err, connectors.ErrNoQueue) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("cannot be asked: %w", err)
+	}
+	if info.Unsettled == connectors.Unknown {
+		info.Unsettled = heldByBridge(ctx, file, queue.Name, on, info)
+	}
+	switch held := max(info.Ready, 0) + max(info.Unsettled, 0); {
+	case held > 0:
+		return fmt.Errorf("holds %s", count(held, "message"))
+	case info.Ready == connectors.Unknown || info.Unsettled == connectors.Unknown:
+		return errors.New("does not tell how many messages it holds")
+	default:
+		return nil
+	}
+}
+
+// heldByBridge asks the bridge what it has taken from a stand-in and not settled, where the broker does not tell.
+func heldByBridge(ctx context.Context, file *config.File, queue, from string, info connectors.QueueInfo) int64 {
+	status, err := admin.NewClient(file).Status(ctx, admin.Queues{Names: []string{queue}})
+	for _, pipe := range status.Pipes {
+		if pipe.From == from && pipe.State != bridge.Standby {
+			return pipe.InFlight
+		}
+	}
+	// With no HTTP server, or with other instances, a bridge may run unseen.
+	if errors.Is(err, admin.ErrNoBridge) && file.HTTP.Listen != "" && file.State.System == "" && info.Consumers == 0 {
+		return 0
+	}
+	return connectors.Unknown
+}
+
+// queueEdit is the result of queue add and queue remove.
+type queueEdit struct {
+	Action   string   `json:"action"`
+	Queues   []string `json:"queues"`
+	Files    []string `json:"files"`
+	Written  bool     `json:"written"`
+	Reloaded bool     `json:"reloaded"`
+	Diff     string   `json:"diff"`
+}
+
+func (a *app) finishQueueEdit(ctx context.Context, edit *config.Edit, action string, names []string, dryRun bool) error {
+	var err error
+	result := queueEdit{Action: action, Queues: names}
+	if !dryRun {
+		err = edit.Write()
+		result.Written = err == nil
+	}
+	if errors.Is(err, config.ErrReadOnly) {
+		err = fmt.Errorf("%w; make the edit above where the file comes from, and the bridge will reload it", err)
+	} else if err != nil {
+		return err
+	}
+	if result.Written {
+		if result.Reloaded, err = a.reloadBridge(ctx, edit.File); err != nil {
+			result.Reloaded, err = false, fmt.Errorf("the file is changed, but the bridge did not confirm its reload: %w", err)
+		}
+	}
+	result.Files, result.Diff = edit.Paths(), edit.Diff()
+
+	switch {
+	case a.json:
+		return errors.Join(err, a.printJSON(result))
+	case !result.Written:
+		fmt.Fprint(a.Stdout, safeLines(result.Diff))
+	case result.Reloaded:
+		a.printf("%s: %s %s; the bridge has reloaded", strings.Join(result.Files, ", "), action, strings.Join(names, ", "))
+	default:
+		a.printf("%s: %s %s", strings.Join(result.Files, ", "), action, strings.Join(names, ", "))
+	}
+	return err
+}
