@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -19,6 +20,8 @@ import (
 //
 // A quorum queue takes back, out of order, what is on its way to a cancelled consumer.
 // One is therefore replaced only while it is full, with acknowledgements held back.
+
+const nudgeAfter = 100 * time.Millisecond
 
 type consumer struct {
 	owner      string
@@ -92,6 +95,7 @@ func (s *source) replace(old, next consumer) {
 	if err != nil {
 		s.fail(err)
 	}
+	time.AfterFunc(nudgeAfter, func() { s.nudge(next) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	done := s.resizing
@@ -99,6 +103,25 @@ func (s *source) replace(old, next consumer) {
 	s.resizing = nil
 	_ = s.acknowledge() // the channel's end fails the source
 	s.resizeIfDue()
+}
+
+// nudge wakes a classic queue with a single active consumer. RabbitMQ 3.10 promotes the
+// next consumer, but gives it nothing until another one comes or a message is published.
+func (s *source) nudge(c consumer) {
+	ctx := s.system.alive
+	s.mu.Lock()
+	silent := s.lastTag() == c.after && s.err == nil
+	s.mu.Unlock()
+	if !silent || !s.hasBacklog(ctx) {
+		return
+	}
+	if kind, _ := s.system.queueType(ctx, s.queue); kind != classic {
+		return
+	}
+	c.owner += ":nudge"
+	_ = s.channel.Call(ctx, func(ch *amqp.Channel) error { // the channel's end fails the source
+		return cmp.Or(c.start(ch, s.queue), ch.Cancel(c.tag(), false))
+	})
 }
 
 func wasReturnedToQuorumQueue(c *wire.Content) bool {

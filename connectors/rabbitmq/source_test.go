@@ -1,0 +1,135 @@
+package rabbitmq
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testbroker"
+)
+
+// awaitFull waits until the broker has sent all that it may, and returns how many that is.
+func awaitFull(c *client, s *source) (held int, inMemory int64) {
+	c.t.Helper()
+	testbroker.Eventually(c.t, func() error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if held, inMemory = len(s.sizes), s.heldBytes-s.spill.bytes; !s.mayResize() {
+			return fmt.Errorf("%d held with a prefetch of %d", held, s.consumer.prefetch)
+		}
+		return nil
+	})
+	return held, inMemory
+}
+
+func TestPrefetchFollowsDemandInOrder(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{classic, quorum} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			_, c := connect(t)
+			queue := c.queue(kind)
+			c.send(numbered(queue, 1, 1500, 1000)...)
+			s, next := c.source(queue), 1
+			for _, step := range []struct {
+				window      int
+				bytes       int64
+				least, most int
+			}{{20, 1 << 20, 15, 20}, {200, 1 << 20, 150, 200}, {200, 10_000, 5, 10}, {100, 1 << 20, 75, 100}} {
+				demand := connectors.Demand{Bytes: 1 << 20, Window: step.window, WindowBytes: step.bytes}
+				for range 25 {
+					c.expect(s, next, next+9, demand)
+					next += 10
+					awaitFull(c, s)
+				}
+				if held, _ := awaitFull(c, s); held < step.least || held > step.most {
+					t.Errorf("%d held for %+v", held, step)
+				}
+			}
+			// Several consumers now hold messages, and all must go back in order.
+			c.hold(s, 1, connectors.Demand{Bytes: 1, Window: 300, WindowBytes: 1 << 20})
+			must(t, s.Close(c.ctx))
+			must(t, c.source(queue).Close(c.ctx))
+			c.expect(c.source(queue), next, 1500, ample)
+		})
+	}
+}
+
+func TestSuddenlyLargeMessagesStayWithinTheBudget(t *testing.T) {
+	t.Parallel()
+	_, c := connect(t)
+	queue := c.queue(classic)
+	c.send(append(numbered(queue, 1, 1, 0), numbered(queue, 2, 60, 256<<10)...)...)
+	s := c.source(queue)
+	demand := connectors.Demand{Bytes: 1 << 20, Window: 40, WindowBytes: 1 << 20}
+	c.expect(s, 1, 1, demand)
+	if held, inMemory := awaitFull(c, s); held < 39 || inMemory > 3<<20 {
+		t.Errorf("%d messages are held, with %d bytes in memory", held, inMemory)
+	}
+	c.expect(s, 2, 60, demand)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.consumer.prefetch > 4 || s.spill != (spill{}) {
+		t.Errorf("the prefetch is %d, and %d bytes are still spilled", s.consumer.prefetch, s.spill.bytes)
+	}
+}
+
+func TestExistingQueuesAreReadAsTheyAre(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	for name, arguments := range map[string]amqp.Table{
+		"auto-delete":           nil,
+		"single-active":         {"x-single-active-consumer": true, "x-max-priority": 3},
+		"single-active, quorum": {"x-single-active-consumer": true, argumentType: quorum, "x-delivery-limit": 0},
+	} {
+		_, err := v.Channel().QueueDeclare(name, true, arguments == nil, false, false, arguments)
+		must(t, err)
+		queue := resolved(t, &address{Queue: name})
+		if did := c.provision(queue); did != "" {
+			t.Errorf("provisioned %s", did)
+		}
+		c.send(numbered(queue, 1, 50, 0)...)
+		c.expect(c.source(queue), 1, 50, ample)
+	}
+}
+
+func TestWhatCannotBeRead(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	v.Declare("log", amqp.Table{argumentType: stream})
+	_, err := c.OpenSource(c.ctx, resolved(t, &address{Queue: "log"}), connectors.SourceOptions{})
+	wantError(t, err, errors.ErrUnsupported, "stream")
+
+	queue := c.queue(classic)
+	queue.Shared = true
+	_, err = v.Channel().Consume(queue.Queue, "", false, true, false, false, nil)
+	must(t, err)
+	_, err = c.OpenSource(c.ctx, queue, connectors.SourceOptions{})
+	wantError(t, err, connectors.ErrBusy, "exclusive")
+}
+
+func TestADeletedQueueFailsItsSource(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	queue := c.queue(classic)
+	s := c.source(queue)
+	v.Delete(queue.Queue)
+	_, err := s.Receive(c.ctx, ample)
+	wantError(t, err, nil, "deleted")
+}
+
+func TestScanUsesUpNoDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	v.Declare("dead", amqp.Table{argumentType: quorum, "x-delivery-limit": 0})
+	dead := c.settings.Own(connectors.OwnNames{Dead: "dead"}).Dead
+	c.send(numbered(dead, 1, 5, 0)...)
+	for _, verdict := range []connectors.Verdict{connectors.Stop, connectors.Keep, connectors.Remove | connectors.Stop} {
+		must(t, c.Scan(c.ctx, dead, func(connectors.Delivery) (connectors.Verdict, error) { return verdict, nil }))
+	}
+	wantError(t, c.Scan(c.ctx, resolved(t, &address{Queue: "dead"}), nil), errors.ErrUnsupported, "delivery limit")
+	c.expect(c.source(dead), 2, 5, ample)
+}
