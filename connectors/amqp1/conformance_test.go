@@ -1,9 +1,8 @@
 package amqp1
 
 import (
-	"context"
 	"crypto/rand"
-	"net/url"
+	"fmt"
 	"testing"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -11,6 +10,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/connectortest"
 	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testproton"
 )
 
 func TestConformanceOnRabbitMQ(t *testing.T) {
@@ -18,75 +18,55 @@ func TestConformanceOnRabbitMQ(t *testing.T) {
 	vhost := testbroker.NewVHost(t)
 	connectortest.Run(t, func(t *testing.T) connectortest.Harness {
 		t.Parallel()
-		proxy := testbroker.NewProxy(t, hostOf(t, vhost.URL))
-		s := validated(t, &settings{URLs: urls(proxy.URL(vhost.URL))})
-		name := "t" + rand.Text()
-		vhost.Declare(name+".dead", nil)
-		vhost.Declare(name+".replies", nil)
+		h, s := harness(t, vhost.URL)
+		vhost.Declare(h.Env.Bridge+".dead", nil)
+		vhost.Declare(h.Env.Bridge+".replies", nil)
 		declare := func(arguments amqp091.Table) connectors.Address {
 			queue := rand.Text()
 			vhost.Declare(queue, arguments)
 			return addressOn(t, s, connectors.UseStandIn, "/queues/"+queue)
 		}
-		return connectortest.Harness{
-			Settings: s,
-			Env:      connectors.Env{Bridge: name},
-			Queue:    func() connectors.Address { return declare(nil) },
-			Missing:  func() connectors.Address { return addressOn(t, s, connectors.UseStandIn, rand.Text()) },
-			Bounded: func(capacity int) connectors.Address {
-				return declare(amqp091.Table{"x-max-length": int32(capacity), "x-overflow": "reject-publish"})
-			},
-			Cut: proxy.Cut,
-			Stall: func() func() {
-				proxy.BlackHole()
-				return proxy.Heal
-			},
-			WrongLogin: func(password string) connectors.Settings {
-				return validated(t, &settings{URLs: urls("amqp://guest:" + password + "@" + proxy.Addr)})
-			},
-			Lacks: connectortest.Lacks{
-				Creation:  "AMQP 1.0 cannot create a queue",
-				Exclusion: "AMQP 1.0 does not tell of other consumers",
-			},
+		h.Queue = func() connectors.Address { return declare(nil) }
+		h.Bounded = func(capacity int) connectors.Address {
+			return declare(amqp091.Table{"x-max-length": int32(capacity), "x-overflow": "reject-publish"})
 		}
+		h.WrongLogin = func(password string) connectors.Settings {
+			return validated(t, &settings{URLs: urls("amqp://guest:" + password + "@" + hostOf(t, vhost.URL))})
+		}
+		return h
 	})
 }
 
-func urls(texts ...string) (all []connectors.URL) {
-	for _, text := range texts {
-		all = append(all, connectors.URL(text))
-	}
-	return all
+func TestConformanceOnProton(t *testing.T) {
+	t.Parallel()
+	peer := testproton.StartPeer(t)
+	connectortest.Run(t, func(t *testing.T) connectortest.Harness {
+		t.Parallel()
+		h, s := harness(t, peer)
+		h.Queue = func() connectors.Address { return addressOn(t, s, connectors.UseStandIn, "queue"+rand.Text()) }
+		h.Bounded = func(capacity int) connectors.Address {
+			return addressOn(t, s, connectors.UseStandIn, fmt.Sprintf("bounded-%d-%s", capacity, rand.Text()))
+		}
+		return h
+	})
 }
 
-func hostOf(t *testing.T, text string) string {
-	t.Helper()
-	u, err := url.Parse(text)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return u.Host
-}
-
-func validated(t *testing.T, s *settings) *settings {
-	t.Helper()
-	if problems := s.Validate(); len(problems) > 0 {
-		t.Fatal(problems)
-	}
-	return s
-}
-
-func addressOn(t testing.TB, s *settings, use connectors.Use, name string) connectors.Address {
-	t.Helper()
-	a, err := connectors.ParseAddress(s, use, name)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return a
-}
-
-func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), testbroker.Patience)
-	t.Cleanup(cancel)
-	return ctx
+// harness reaches a broker through a proxy of its own.
+func harness(t *testing.T, url string) (connectortest.Harness, *settings) {
+	proxy := testbroker.NewProxy(t, hostOf(t, url))
+	s := validated(t, &settings{URLs: urls(proxy.URL(url))})
+	return connectortest.Harness{
+		Settings: s,
+		Env:      connectors.Env{Bridge: "queue" + rand.Text()},
+		Missing:  func() connectors.Address { return addressOn(t, s, connectors.UseStandIn, "missing"+rand.Text()) },
+		Cut:      proxy.Cut,
+		Stall: func() func() {
+			proxy.BlackHole()
+			return proxy.Heal
+		},
+		Lacks: connectortest.Lacks{
+			Creation:  "AMQP 1.0 cannot create a queue",
+			Exclusion: "AMQP 1.0 does not tell of other consumers",
+		},
+	}, s
 }

@@ -23,7 +23,10 @@ func decode(raw []byte, now time.Time) connectors.Delivery {
 		}
 	}
 	d.body.finish(d.m)
-	d.unpack()
+	d.liftUser()
+	extension := d.m.Headers.Text(message.HeaderExtension)
+	d.m.Headers.Delete(message.HeaderExtension)
+	message.Unpack(d.m, extension)
 	d.liftTraceContext()
 	return connectors.Delivery{Message: d.m, Answer: answerFor(d.m)}
 }
@@ -155,26 +158,13 @@ func (d *decoder) applicationProperties(section item) error {
 	return entries.err
 }
 
-// unpack applies the extension. A user that it carries is also shown in a header,
-// where an application may have changed it.
-func (d *decoder) unpack() {
-	m := d.m
-	extension, present := m.Headers.Get(message.HeaderExtension)
-	if !present {
-		return
-	}
-	m.Headers.Delete(message.HeaderExtension)
-	shown, isShown := m.Headers.Get(headerUser)
-	if isShown {
-		probe := message.Message{Properties: m.Properties, Body: m.Body}
-		message.Unpack(&probe, extension.Text())
-		if isShown = probe.UserIsCarried() && validText(probe.User) == shown.Text(); isShown {
-			m.Headers.Delete(headerUser)
-		}
-	}
-	message.Unpack(m, extension.Text())
-	if m.UserIsCarried() && !isShown {
-		m.User = ""
+// liftUser takes the user from its header, where the broker vouches for none.
+func (d *decoder) liftUser() {
+	shown, _ := d.m.Headers.Get(headerUser)
+	_, encoded := d.m.Native.Get(prefixEncoded + headerUser)
+	if d.m.User == "" && !encoded && shown.Kind() == message.KindString && shown.Text() != "" {
+		d.m.Headers.Delete(headerUser)
+		d.m.SetCarriedUser(shown.Text())
 	}
 }
 

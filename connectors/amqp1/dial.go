@@ -6,10 +6,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/url"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/Azure/go-amqp"
@@ -149,8 +151,9 @@ func (s *settings) explainHandshake(err error, server *url.URL) error {
 		return fmt.Errorf("the broker does not offer SASL %s: %w", mechanism, err)
 	case strings.Contains(text, "unexpected protocol"):
 		return fmt.Errorf("the server does not speak AMQP 1.0, or differs on whether to use SASL: %w", err)
-	case strings.Contains(text, "PerformClose"):
-		return errors.New("the broker refused the connection: check hostname, and the login's right to that virtual host")
+	case strings.Contains(text, "PerformClose"), errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		return fmt.Errorf("the server hung up (%w): check the virtual host %q, the login's right to it, and amqp:// against amqps://",
+			err, s.hostname(server))
 	default:
 		return err
 	}

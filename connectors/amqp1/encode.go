@@ -102,7 +102,7 @@ func (d *draft) propertiesSection() (p [propertyFields]message.Value) {
 	p[propertyReplyTo] = d.Property(message.PropertyReplyTo)
 	p[propertyAbsoluteExpiryTime] = d.Property(message.PropertyExpiresAt)
 	p[propertyCreationTime] = d.Property(message.PropertySentAt)
-	if d.User != "" {
+	if d.User != "" && !d.showUser {
 		p[propertyUserID] = message.Bytes([]byte(d.User))
 	}
 	if d.ContentType != "" {
@@ -132,7 +132,7 @@ func appendFields(b []byte, section byte, values []message.Value) []byte {
 // ownHeaders are the application properties that the bridge adds.
 func (d *draft) ownHeaders() (own message.Fields) {
 	if d.showUser {
-		own.Add(headerUser, message.String(validText(d.m.User)))
+		own.Add(headerUser, message.String(d.User))
 	}
 	if d.Extension != "" {
 		own.Add(message.HeaderExtension, message.String(d.Extension))

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// A queue is taken to be empty after this many quiet periods in a row. Counting
+	// A silence is this many quiet periods in a row. Counting
 	// them keeps one pause of this process from passing for the broker's silence.
-	quietPeriods = 5
+	quietPeriods = 3
 	quietPeriod  = 100 * time.Millisecond
 
 	scanCredit = 32
@@ -78,27 +78,40 @@ func (s *scanner) run(ctx context.Context, visit func(connectors.Delivery) (conn
 }
 
 // fetch reads one more message, or finds the end. The protocol does not tell where
-// that is, so after a silence a drain asks the broker for whatever is on its way.
+// that is, so it takes a silence that lasts beyond a round trip.
 func (s *scanner) fetch(ctx context.Context) error {
-	receiver := s.link.receiver
 	if s.credit < scanCredit/2 {
-		if err := receiver.IssueCredit(uint32(scanCredit - s.credit)); err != nil {
-			return err
-		}
+		_ = s.link.receiver.IssueCredit(uint32(scanCredit - s.credit)) // it fails only during a drain
 		s.credit = scanCredit
 	}
 	m, err := s.receiveUnlessQuiet(ctx)
 	if m == nil && err == nil {
-		err = receiver.DrainCredit(ctx, nil)
-		m, s.credit = receiver.Prefetched(), 0
+		if err = s.roundTrip(ctx); err == nil {
+			m, err = s.receiveUnlessQuiet(ctx)
+		}
 	}
 	if s.atEnd = m == nil; m != nil {
-		s.credit = max(s.credit-1, 0)
+		s.credit--
 		d := unseal(m)
 		s.ahead = append(s.ahead, scanned{m, d})
 		s.bytes += d.Message.Size()
 	}
 	return err
+}
+
+// roundTrip attaches and detaches a second link to the queue, which shows that a
+// silent broker is not merely slow. The library's drain takes back the credit first,
+// and Proton does not answer that.
+func (s *scanner) roundTrip(ctx context.Context) error {
+	return await(ctx, func() error {
+		return s.link.conn.insist(func(ctx context.Context) error {
+			options := &amqp.ReceiverOptions{Credit: -1, SourceCapabilities: s.address.Capabilities}
+			if second, err := s.link.session.NewReceiver(ctx, s.address.on(s.link.conn), options); err == nil {
+				_ = second.Close(ctx)
+			}
+			return nil // a refusal is an answer too, and a broken session shows in the next Receive
+		})
+	})
 }
 
 func (s *scanner) receiveUnlessQuiet(ctx context.Context) (*amqp.Message, error) {

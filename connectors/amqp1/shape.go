@@ -66,7 +66,7 @@ func (f *fitter) properties(p message.Properties) message.Properties {
 		p.SentAt = instant(message.Timestamp(inMilliseconds(p.SentAt)))
 	}
 	if f.showUser {
-		p.User = ""
+		p.User = validText(p.User)
 	}
 	p.App = ""
 	return p
@@ -92,7 +92,7 @@ func (f *fitter) headerName(name string) string {
 			return trace
 		}
 	}
-	if name == headerUser && f.showUser {
+	if name == headerUser {
 		return inertPrefix + name
 	}
 	return name
