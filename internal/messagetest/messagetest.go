@@ -43,32 +43,63 @@ func instant() *rapid.Generator[time.Time] {
 	})
 }
 
-// Value generates a value of any kind, with arrays and tables nested to depth.
-func Value(depth int) *rapid.Generator[message.Value] {
+func scalars() []*rapid.Generator[message.Value] {
 	floats := rapid.OneOf(rapid.Float64(), rapid.SampledFrom([]float64{math.NaN(), math.Inf(-1), math.Copysign(0, -1)}))
-	kinds := []*rapid.Generator[message.Value]{
-		rapid.Map(Text(), message.String), rapid.Map(Text(), message.Symbol),
-		rapid.Just(message.Value{}), rapid.Map(rapid.Bool(), message.Bool),
-		rapid.Map(rapid.Int8(), message.Int8), rapid.Map(rapid.Int16(), message.Int16),
-		rapid.Map(rapid.Int32(), message.Int32), rapid.Map(rapid.Int64(), message.Int64),
-		rapid.Map(rapid.Uint8(), message.Uint8), rapid.Map(rapid.Uint16(), message.Uint16),
-		rapid.Map(rapid.Uint32(), message.Uint32), rapid.Map(rapid.Uint64(), message.Uint64),
-		rapid.Map(rapid.Float32(), message.Float32), rapid.Map(floats, message.Float64),
-		rapid.Map(instant(), message.Timestamp), rapid.Map(rapid.SliceOf(rapid.Byte()), message.Bytes),
-		rapid.Map(rapid.SliceOfN(rapid.Byte(), 16, 16), func(b []byte) message.Value { return message.UUID([16]byte(b)) }),
-		rapid.Custom(func(t *rapid.T) message.Value {
+	sized := func(n int) *rapid.Generator[[]byte] { return rapid.SliceOfN(rapid.Byte(), n, n) }
+	return []*rapid.Generator[message.Value]{
+		message.KindNull:      rapid.Just(message.Value{}),
+		message.KindBool:      rapid.Map(rapid.Bool(), message.Bool),
+		message.KindInt8:      rapid.Map(rapid.Int8(), message.Int8),
+		message.KindInt16:     rapid.Map(rapid.Int16(), message.Int16),
+		message.KindInt32:     rapid.Map(rapid.Int32(), message.Int32),
+		message.KindInt64:     rapid.Map(rapid.Int64(), message.Int64),
+		message.KindUint8:     rapid.Map(rapid.Uint8(), message.Uint8),
+		message.KindUint16:    rapid.Map(rapid.Uint16(), message.Uint16),
+		message.KindUint32:    rapid.Map(rapid.Uint32(), message.Uint32),
+		message.KindUint64:    rapid.Map(rapid.Uint64(), message.Uint64),
+		message.KindFloat32:   rapid.Map(rapid.Float32(), message.Float32),
+		message.KindFloat64:   rapid.Map(floats, message.Float64),
+		message.KindTimestamp: rapid.Map(instant(), message.Timestamp),
+		message.KindString:    rapid.Map(Text(), message.String),
+		message.KindSymbol:    rapid.Map(Text(), message.Symbol),
+		message.KindBytes:     rapid.Map(rapid.OneOf(rapid.SliceOf(rapid.Byte()), sized(24)), message.Bytes),
+		message.KindUUID:      rapid.Map(sized(16), func(b []byte) message.Value { return message.UUID([16]byte(b)) }),
+		message.KindDecimal: rapid.Custom(func(t *rapid.T) message.Value {
 			return message.Decimal(rapid.Int32().Draw(t, "digits"), rapid.Uint8().Draw(t, "scale"))
 		}),
 	}
-	scalars := rapid.OneOf(kinds...)
+}
+
+// Value generates a value of any kind, with arrays and tables nested to depth.
+func Value(depth int) *rapid.Generator[message.Value] {
+	scalar := rapid.OneOf(scalars()...)
 	if depth == 0 {
-		return scalars
+		return scalar
 	}
 	inner := Value(depth - 1)
-	return rapid.OneOf(scalars, scalars,
-		rapid.Map(rapid.SliceOfN(inner, 0, 3), func(items []message.Value) message.Value { return message.Array(items...) }),
-		rapid.Map(fields(inner, 3), func(fs message.Fields) message.Value { return message.Table(fs...) }),
-	)
+	return rapid.OneOf(scalar, scalar, arrays(inner), tables(inner))
+}
+
+// ValueOf generates a value for a field of the given kind; of any, for KindNull.
+func ValueOf(kind message.Kind) *rapid.Generator[message.Value] {
+	switch kind {
+	case message.KindNull:
+		return Value(1)
+	case message.KindArray:
+		return arrays(Value(1))
+	case message.KindTable:
+		return tables(Value(1))
+	default:
+		return scalars()[kind]
+	}
+}
+
+func arrays(items *rapid.Generator[message.Value]) *rapid.Generator[message.Value] {
+	return rapid.Map(rapid.SliceOfN(items, 0, 3), func(items []message.Value) message.Value { return message.Array(items...) })
+}
+
+func tables(values *rapid.Generator[message.Value]) *rapid.Generator[message.Value] {
+	return rapid.Map(fields(values, 3), func(fs message.Fields) message.Value { return message.Table(fs...) })
 }
 
 func fields(values *rapid.Generator[message.Value], most int) *rapid.Generator[message.Fields] {

@@ -1,0 +1,171 @@
+package kinds
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/messagetest"
+	"github.com/qbridge/qbridge/internal/sample"
+	"github.com/qbridge/qbridge/message"
+)
+
+// TestMain makes each run the same. -rapid.seed=0 -rapid.checks=10000 looks further.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+// codec is one kind's way from a message to its native form and back.
+type codec struct {
+	connectors.Kind
+	settings connectors.Settings
+	address  connectors.Address
+
+	// fills names the fields that the system gives a message which has none.
+	fills []string
+}
+
+func codecs(t *testing.T) (all []codec) {
+	t.Helper()
+	for _, kind := range All() {
+		c := codec{Kind: kind, settings: kind.NewSettings()}
+		c.settings.Validate() // it lacks a server, which Preview does not need
+		c.address = c.settings.NewAddress(connectors.UseHome)
+		c.address.Resolve("orders")
+		bare := c.preview(t, &message.Message{Properties: message.Properties{Persistent: true}})
+		for _, f := range sample.Flatten(&bare.Back) {
+			c.fills = append(c.fills, f.Name)
+		}
+		all = append(all, c)
+	}
+	if len(all) < 2 {
+		t.Fatalf("only %d kinds", len(all))
+	}
+	return all
+}
+
+func (c codec) preview(t rapid.TB, m *message.Message) connectors.Preview {
+	t.Helper()
+	preview, err := c.settings.Preview(connectors.Outgoing{To: c.address, Message: m})
+	if err != nil {
+		t.Fatalf("%s: %v", c.Name, err)
+	}
+	return preview
+}
+
+// cross returns m as the bridge would send it on, having read it from the system.
+func (c codec) cross(t rapid.TB, m *message.Message) *message.Message {
+	t.Helper()
+	back := c.preview(t, m).Back
+	back.Arrival, back.Route = nil, ""
+	return &back
+}
+
+// wantSame allows only that absent fields are filled in by the systems on the way.
+func wantSame(t rapid.TB, got, want *message.Message, way ...codec) {
+	t.Helper()
+	// Time passes, and some systems count it coarsely.
+	if got.ExpiresAt.IsZero() != want.ExpiresAt.IsZero() || got.ExpiresAt.Sub(want.ExpiresAt).Abs() > 5*time.Minute {
+		t.Fatalf("expires_at is %v, want about %v", got.ExpiresAt, want.ExpiresAt)
+	}
+	if !bytes.Equal(got.Body, want.Body) {
+		t.Fatalf("the body is %q, want %q", got.Body, want.Body)
+	}
+	gotFields, wantFields := sample.Flatten(got), sample.Flatten(want)
+	for _, f := range slices.Concat(gotFields, wantFields) {
+		g, w := named(gotFields, f.Name), named(wantFields, f.Name)
+		filled := len(w) == 0 && slices.ContainsFunc(way, func(c codec) bool { return slices.Contains(c.fills, f.Name) })
+		if !filled && f.Name != message.PropertyExpiresAt.String() && !slices.EqualFunc(g, w, message.Value.Equal) {
+			t.Fatalf("after %s, %q is %v, want %v", way[len(way)-1].Name, f.Name, g, w)
+		}
+	}
+}
+
+func named(fields message.Fields, name string) (values []message.Value) {
+	for _, f := range fields {
+		if f.Name == name {
+			values = append(values, f.Value)
+		}
+	}
+	return values
+}
+
+func TestOutAndBackThroughEveryPair(t *testing.T) {
+	messages, values := messagetest.Message(), messagetest.Value(1)
+	all := codecs(t)
+	for _, home := range all {
+		for _, away := range all {
+			t.Run(home.Name+" to "+away.Name, rapid.MakeCheck(func(t *rapid.T) {
+				sent := messages.Draw(t, "message")
+				if rapid.Bool().Draw(t, "expires") {
+					sent.ExpiresAt = time.Now().Add(time.Duration(rapid.IntRange(1, 1000).Draw(t, "hours")) * time.Hour)
+				}
+				if rapid.Bool().Draw(t, "has a field of a third system") {
+					sent.Native.Add("elsewhere.field", values.Draw(t, "field"))
+				}
+				start := home.cross(t, sent)
+				wantSame(t, start, sent, home)
+				abroad := away.cross(t, start)
+				wantSame(t, abroad, start, away)
+				wantSame(t, home.cross(t, abroad), start, away, home)
+			}))
+		}
+	}
+}
+
+func TestOwnFieldsComeBackFromEverySystem(t *testing.T) {
+	all := codecs(t)
+	for _, home := range all {
+		own := slices.DeleteFunc(slices.Clone(home.Fields), func(spec message.FieldSpec) bool { return spec.Role != message.RoleNative })
+		if len(own) == 0 {
+			continue
+		}
+		t.Run(home.Name, rapid.MakeCheck(func(t *rapid.T) {
+			sent := &message.Message{Body: []byte("body")}
+			for _, spec := range rapid.SliceOfNDistinct(rapid.SampledFrom(own), 1, 3, rapid.ID).Draw(t, "fields") {
+				sent.Native.Add(spec.Name, messagetest.ValueOf(spec.Kind).Draw(t, spec.Name))
+			}
+			// What a system reads back of its own fields is what its applications can send.
+			preview, err := home.settings.Preview(connectors.Outgoing{To: home.address, Message: sent})
+			if err != nil {
+				t.Skip(err)
+			}
+			start := &preview.Back
+			for _, away := range all {
+				wantSame(t, home.cross(t, away.cross(t, start)), start, away, home)
+			}
+		}))
+	}
+}
+
+func TestOrdinaryMessagesCrossWithNoExtension(t *testing.T) {
+	m := &message.Message{
+		Properties: message.Properties{
+			ID: "order-7", CorrelationID: "cart-3", Label: "order", ContentType: "application/json", ContentEncoding: "gzip",
+			User: "alice", App: "shop", SentAt: time.Unix(1700000000, 0), ExpiresAt: time.Now().Add(time.Hour),
+			Priority: 7, HasPriority: true, Persistent: true,
+		},
+		Body: []byte("{}"),
+	}
+	for i, value := range []string{"acme", "two words", "007"} {
+		m.Headers.Add(fmt.Sprint("x-header-", i), message.String(value))
+	}
+	// These have a native place for every property.
+	const complete = "rabbitmq nats"
+	for _, c := range codecs(t) {
+		if carried := c.preview(t, m).Carried; slices.Contains(strings.Fields(complete), c.Name) && len(carried) > 0 {
+			t.Errorf("%s carries %v in the extension", c.Name, carried)
+		}
+	}
+}
