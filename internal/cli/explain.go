@@ -122,7 +122,8 @@ func (r rehearsal) explainFields(t *trial) (rows []explainedField) {
 	source := slices.Concat(t.given.Arrival.Sorted(), sample.Flatten(&t.given))
 	result := append(sample.Flatten(&t.converted), r.route(t)...)
 	delivered := r.delivered(t)
-	names := distinctNames(slices.Concat(source, result))
+	names := slices.DeleteFunc(distinctNames(slices.Concat(source, result)), func(name string) bool { return name == sample.Body })
+	names = append(names, sample.Body)
 	for _, name := range names {
 		before, after := valuesNamed(source, name), valuesNamed(result, name)
 		row := explainedField{Field: name, Source: spellValues(name, before), Rules: rulesTouching(t.steps, name), Result: spellValues(name, after)}
@@ -161,9 +162,13 @@ func (t *trial) fate(name string, sent, delivered []message.Value) string {
 	}
 }
 
-func rulesTouching(steps []mapping.Step, name string) (rules []explainedRule) {
+func rulesTouching(steps []mapping.Step, name string) []explainedRule {
+	return distinctRules(slices.DeleteFunc(slices.Clone(steps), func(step mapping.Step) bool { return step.From != name && step.To != name }))
+}
+
+func distinctRules(steps []mapping.Step) (rules []explainedRule) {
 	for _, step := range steps {
-		if rule := (explainedRule{step.Origin, step.Rule}); (step.From == name || step.To == name) && !slices.Contains(rules, rule) {
+		if rule := (explainedRule{step.Origin, step.Rule}); !slices.Contains(rules, rule) {
 			rules = append(rules, rule)
 		}
 	}
@@ -176,7 +181,7 @@ func (a *app) explain(r rehearsal, t trial, wide bool) error {
 	if a.json {
 		err = printEach(a, rows)
 	} else {
-		err = a.printExplanation(r, rows, wide)
+		err = a.printExplanation(r, rows, distinctRules(t.steps), wide)
 	}
 	if t.stopped != nil {
 		return fmt.Errorf("the message would not be delivered: %w", t.stopped)
@@ -184,7 +189,7 @@ func (a *app) explain(r rehearsal, t trial, wide bool) error {
 	return err
 }
 
-func (a *app) printExplanation(r rehearsal, rows []explainedField, wide bool) error {
+func (a *app) printExplanation(r rehearsal, rows []explainedField, rules []explainedRule, wide bool) error {
 	const columnWidth = 40
 	fit := func(text string) string {
 		if !wide && len(text) > columnWidth {
@@ -195,14 +200,10 @@ func (a *app) printExplanation(r rehearsal, rows []explainedField, wide bool) er
 	c := r.crossing
 	a.printf("%s: from %s (%s) to %s (%s)", c.Queue, c.Source, c.SourceKind, c.Destination, c.DestinationKind)
 	a.printf("")
-	var rules []explainedRule // numbered as they first appear
 	fields := newTable(a.Stdout, "FIELD", "AT THE SOURCE", "RULES", "AT THE HOME", "FATE")
 	for _, row := range rows {
 		var marks []string
 		for _, rule := range row.Rules {
-			if !slices.Contains(rules, rule) {
-				rules = append(rules, rule)
-			}
 			marks = append(marks, fmt.Sprintf("[%d]", slices.Index(rules, rule)+1))
 		}
 		home := strings.Join(row.Native, ", ")

@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// No test with this configuration connects to anything.
+const rulesConfig = `version: 1
+systems:
+  legacy: {kind: rabbitmq, url: "amqp://rabbit.invalid/"}
+  cloud: {kind: nats, url: "nats://nats.invalid"}
+queues:
+  orders: {home: cloud, foreign_in: [legacy], addresses: {cloud: "orders.>"}, mapping: orders}
+  refunds: {home: legacy, foreign_in: [cloud], charset: utf-8}
+mappings:
+  orders:
+    - {move: headers.tenant, to: label}
+    - {drop: "headers.debug-*"}
+    - {set: nats.subject, expr: '"orders." + (headers.region ?? "eu")'}
+    - {reject: no tenant, when: 'label == ""'}
+`
+
+func writeBeside(t *testing.T, config, name, text string) string {
+	t.Helper()
+	path := filepath.Join(filepath.Dir(config), name)
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestExplainPrintsATable(t *testing.T) {
+	o := execute(t, "explain", "orders", "--from", "legacy", "-c", writeConfig(t, rulesConfig))
+	o.want(t, exitSuccess, "orders: from legacy (rabbitmq) to cloud (nats)")
+	var lines []string
+	for line := range strings.Lines(o.stdout) {
+		lines = append(lines, strings.Join(strings.Fields(line), " "))
+	}
+	for _, want := range []string{
+		`id "order-1042" - Message-Id: order-1042 native`,
+		`label "order.created" [1] Label: acme native`,
+		`headers.tenant "acme" [1] - removed`,
+		`headers.retries int32(3) - retries: 3 extension`,
+		`rabbitmq.routing_key "orders" - - not sent`,
+		`qbridge.yaml:10 move headers.tenant to label`,
+	} {
+		if !slices.ContainsFunc(lines, func(line string) bool { return strings.HasSuffix(line, want) }) {
+			t.Errorf("no line reads %s:\n%s", want, o.stdout)
+		}
+	}
+}
+
+func TestExplainReadsAJSONSample(t *testing.T) {
+	config := writeConfig(t, rulesConfig)
+	path := writeBeside(t, config, "sample.json", `{"label": "`+strings.Repeat("é", 200)+`", "reply_to": "answers",
+  "content_type": "text/plain; charset=ibm037", "headers": {"CC": "x", "n": {"!int16": 3}}, "body": {"!hex": "c1c2c3"}}`)
+	o := execute(t, "explain", "refunds", path, "--json", "-c", config)
+	o.want(t, exitSuccess)
+	rows := map[string]explainedField{}
+	for line := range strings.Lines(o.stdout) {
+		var row explainedField
+		if err := json.Unmarshal([]byte(line), &row); err != nil {
+			t.Fatal(err)
+		}
+		rows[row.Field] = row
+	}
+	for field, want := range map[string]string{"label": "extension", "reply_to": "translated", "headers.CC": "extension", "headers.n": "native"} {
+		if rows[field].Fate != want {
+			t.Errorf("%s: %+v, want the fate %s", field, rows[field], want)
+		}
+	}
+	if body := rows["body"]; body.Result != `"ABC"` || len(body.Rules) != 1 {
+		t.Errorf("body: %+v", body)
+	}
+}
+
+func TestExplainSaysWhatStopsAMessage(t *testing.T) {
+	config := writeConfig(t, rulesConfig)
+	for text, want := range map[string]string{
+		`{id: a}`:                               "qbridge.yaml:13: rejected: no tenant",
+		`{label: a, expires_at: -1s}`:           "it expired",
+		`{label: a, headers: {region: "a..b"}}`: "orders.a..b",
+	} {
+		execute(t, "explain", "orders", writeBeside(t, config, "sample.yaml", text), "-c", config).want(t, exitFailure, "would not be delivered", want)
+	}
+}
+
+func TestExplainRefusesBadUsage(t *testing.T) {
+	config := writeConfig(t, rulesConfig)
+	for want, args := range map[string][]string{
+		`did you mean "orders"?`:                 {"ordres"},
+		`did you mean "legacy"?`:                 {"orders", "--from", "legcy"},
+		`not foreign in "cloud"`:                 {"orders", "--from", "cloud"},
+		"absent.yaml":                            {"orders", filepath.Join(t.TempDir(), "absent.yaml")},
+		`sample.yaml:2:1: unknown field "lable"`: {"orders", writeBeside(t, config, "sample.yaml", "id: a\nlable: b\n")},
+	} {
+		execute(t, append([]string{"explain", "-c", config}, args...)...).want(t, exitUsage, want)
+	}
+}
