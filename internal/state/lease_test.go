@@ -1,0 +1,184 @@
+package state
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/nats"
+	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/testbroker"
+)
+
+func sharing(t *testing.T, instance, addr string) *State {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "qbridge.yaml")
+	must(t, os.WriteFile(path, fmt.Appendf(nil, "version: 1\nsystems: {cloud: {kind: nats, url: 'nats://%s'}}\n", addr), 0o600))
+	file, err := config.Load(path, []connectors.Kind{nats.Kind()})
+	must(t, err)
+	s := open(t, Options{Dir: t.TempDir(), Instance: instance, Shared: file.Systems["cloud"].Settings, SharedName: "cloud"})
+	s.leases.timing = timing{beat: 100 * time.Millisecond, held: 2 * time.Second, silence: 2500 * time.Millisecond}
+	return s
+}
+
+// floor watches who works under which lease, and fails if two ever hold one name.
+type floor struct {
+	t       *testing.T
+	mu      sync.Mutex
+	holders map[string]map[string]func() bool // by name, then instance
+}
+
+// work keeps asking for each name, as pipes do, until the returned function is called.
+func (f *floor) work(s *State, names ...string) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var workers sync.WaitGroup
+	for _, name := range names {
+		workers.Go(func() {
+			for {
+				lease, err := s.leases.Acquire(ctx, name, func(string, error) {})
+				if err != nil {
+					return
+				}
+				f.note(name, s.options.Instance, lease.Held)
+				select {
+				case <-lease.Ending():
+				case <-ctx.Done():
+				}
+				f.note(name, s.options.Instance, func() bool { return false })
+				if lease.Release(); ctx.Err() != nil {
+					return
+				}
+			}
+		})
+	}
+	stop = func() { cancel(); workers.Wait() }
+	f.t.Cleanup(stop)
+	return stop
+}
+
+func (f *floor) note(name, instance string, held func() bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.holders == nil {
+		f.holders = map[string]map[string]func() bool{}
+	}
+	if f.holders[name] == nil {
+		f.holders[name] = map[string]func() bool{}
+	}
+	for other, stillHeld := range f.holders[name] {
+		if other != instance && held() && stillHeld() {
+			f.t.Errorf("%s and %s both hold %s", instance, other, name)
+		}
+	}
+	f.holders[name][instance] = held
+}
+
+func (f *floor) await(want map[string]int) {
+	f.t.Helper()
+	testbroker.Eventually(f.t, func() error {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		got := map[string]int{}
+		for _, holders := range f.holders {
+			for instance, held := range holders {
+				if held() {
+					got[instance]++
+				}
+			}
+		}
+		if fmt.Sprint(got) != fmt.Sprint(want) {
+			return fmt.Errorf("queues by instance: %v, want %v", got, want)
+		}
+		return nil
+	})
+}
+
+func queueNames(n int) (names []string) {
+	for i := range n {
+		names = append(names, fmt.Sprint("queue", i))
+	}
+	return names
+}
+
+func TestQueuesSpreadAndAreHandedOver(t *testing.T) {
+	t.Parallel()
+	server, f, names := testbroker.StartNATS(t), &floor{t: t}, queueNames(300)
+	a := sharing(t, "a", server.Addr)
+	stopA := f.work(a, names...)
+	f.await(map[string]int{"a": 300})
+	f.work(sharing(t, "b", server.Addr), names...)
+	f.await(map[string]int{"a": 150, "b": 150})
+	f.work(sharing(t, "c", server.Addr), names...)
+	f.await(map[string]int{"a": 100, "b": 100, "c": 100})
+	stopA()
+	a.Close()
+	f.await(map[string]int{"b": 150, "c": 150})
+}
+
+func TestAnOwnerThatIsCutOffStopsBeforeAnotherStarts(t *testing.T) {
+	t.Parallel()
+	server, f, names := testbroker.StartNATS(t), &floor{t: t}, queueNames(4)
+	line := testbroker.NewProxy(t, server.Addr)
+	f.work(sharing(t, "a", line.Addr), names...)
+	f.work(sharing(t, "b", server.Addr), names...)
+	f.await(map[string]int{"a": 2, "b": 2})
+	line.Down()
+	f.await(map[string]int{"b": 4})
+	line.Up()
+	f.await(map[string]int{"a": 2, "b": 2})
+}
+
+func TestAQueueThatOnlyOneInstanceKnowsStaysWithIt(t *testing.T) {
+	t.Parallel()
+	server, f := testbroker.StartNATS(t), &floor{t: t}
+	f.work(sharing(t, "new", server.Addr), "a", "b", "x", "y", "z")
+	f.await(map[string]int{"new": 5})
+	f.work(sharing(t, "old", server.Addr), "a", "b")
+	f.await(map[string]int{"new": 4, "old": 1})
+}
+
+func TestOwnershipReturnsAfterTheStateIsWiped(t *testing.T) {
+	t.Parallel()
+	server, f := testbroker.StartNATS(t), &floor{t: t}
+	s := sharing(t, "a", server.Addr)
+	f.work(s, "orders")
+	f.await(map[string]int{"a": 1})
+	_, js := server.Connect()
+	must(t, js.DeleteKeyValue(t.Context(), "qbridge_state"))
+	testbroker.Eventually(t, func() error {
+		kv, err := js.KeyValue(t.Context(), "qbridge_state")
+		if err == nil {
+			_, err = kv.Get(t.Context(), tableKey)
+		}
+		return err
+	})
+	f.await(map[string]int{"a": 1})
+}
+
+func TestAPauseReachesOtherInstances(t *testing.T) {
+	t.Parallel()
+	cluster := testbroker.StartNATSCluster(t)
+	a, b := sharing(t, "a", cluster.Nodes[0].Addr), sharing(t, "b", cluster.Nodes[1].Addr)
+	testbroker.Eventually(t, func() error {
+		_, err := a.SetPaused(t.Context(), []string{"orders"}, true)
+		return err
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), testbroker.Patience)
+	defer cancel()
+	var paused []string
+	b.WatchPaused(ctx, func(names []string) { paused = names; cancel() })
+	if !slices.Equal(paused, []string{"orders"}) {
+		t.Errorf("the other instance heard of %q", paused)
+	}
+	_, js := cluster.Connect()
+	stream, err := js.Stream(t.Context(), "KV_qbridge_state")
+	if err != nil || stream.CachedInfo().Config.Replicas != 3 {
+		t.Errorf("the bucket must be replicated: %v", err)
+	}
+}
