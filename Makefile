@@ -14,7 +14,7 @@ build: ## Build bin/qbridge
 	go build -o bin/ ./cmd/qbridge
 
 test: ## Run every test, on real brokers, with the race detector
-	$(WITH_RABBITMQ) go test -race -vet=off -timeout 15m -run '$(RUN)' $(PKG)
+	$(WITH_RABBITMQ) go test -race -vet=off -parallel 4 -timeout 15m -run '$(RUN)' $(PKG)
 
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)

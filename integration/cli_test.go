@@ -134,8 +134,12 @@ queues:
 	bridge := s.start("--log-level", "debug")
 	s.awaitState("orders", "waiting", "")
 	output := s.mustRun("status").stdout
+	var commands []*process // side by side, because RabbitMQ is slow to refuse a login
 	for _, command := range []string{"check --connect", "provision", "send orders x", "receive orders --on b", "dead list"} {
-		r := s.run(strings.Fields(command)...).want(1)
+		commands = append(commands, s.background(strings.Fields(command)...))
+	}
+	for _, command := range commands {
+		r := command.wait().want(1)
 		output += r.stdout + r.stderr
 	}
 	bridge.stop()
@@ -285,6 +289,18 @@ func TestPauseSurvivesARestart(t *testing.T) {
 	bridge.restart()
 	s.awaitState("billing/a", "running", "")
 	s.awaitState("billing/b", "paused", "")
+}
+
+func TestOperatorNeedsNoneOfTheBridgesVariables(t *testing.T) {
+	t.Parallel()
+	s := newTwoNATS(t, "queues:\n  orders: {home: far, foreign_in: [near], label: '${ONLY_FOR_THE_BRIDGE}'}\n")
+	s.env = []string{"ONLY_FOR_THE_BRIDGE=x"}
+	bridge := s.provisionAndStart()
+	s.env = nil
+	s.run("pause", "orders").want(0, "paused orders")
+	s.run("status").want(0, "paused")
+	bridge.stop()
+	s.run("status").want(2, "ONLY_FOR_THE_BRIDGE")
 }
 
 const rejectingQueues = `

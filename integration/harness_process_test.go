@@ -58,7 +58,7 @@ func (p *process) launch() {
 	t.Helper()
 	cmd := exec.Command(binaryPath(t), p.args...)
 	cmd.Dir = p.site.dir
-	cmd.Env = slices.Concat(os.Environ(), []string{"QBRIDGE_STATE_DIR=", "QBRIDGE_TOKEN="}, p.site.env)
+	cmd.Env = slices.Concat(os.Environ(), []string{"QBRIDGE_STATE_DIR="}, p.site.env)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(p.stdin), &p.stdout, &p.stderr
 	cmd.SysProcAttr = dieWithParent()
 	noError(t, cmd.Start())

@@ -60,13 +60,7 @@ func TestBadFileIsReportedAndTheOldOneKept(t *testing.T) {
 	bridge.awaitLog("qbridge.yaml:2:", 1)
 	sendNATSNumbers(t, s.near, "orders", 1, 3)
 	wantNumbers(t, storedNumbers(t, s.far, "orders", 3), 1, 3)
-	var status struct {
-		ReloadError string `json:"reload_error"`
-	}
-	noError(t, s.get("/api/v1/status", &status))
-	if !strings.Contains(status.ReloadError, "farr") {
-		t.Errorf("the status gives the reload's error as %q", status.ReloadError)
-	}
+	s.run("status").want(0, "running", "The last reload failed", "farr")
 
 	noError(t, os.Remove(s.path("qbridge.yaml")))
 	bridge.awaitLog(notReloaded, 2)

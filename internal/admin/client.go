@@ -39,26 +39,30 @@ func (c *Client) Status(ctx context.Context, chosen Queues) (Status, error) {
 	return status, err
 }
 
-// SetPaused returns once the queues have paused or resumed.
-func (c *Client) SetPaused(ctx context.Context, names []string, paused bool) error {
+// SetPaused returns the names of the chosen queues, once they have paused or resumed.
+func (c *Client) SetPaused(ctx context.Context, chosen Queues, paused bool) ([]string, error) {
 	path := "resume"
 	if paused {
 		path = "pause"
 	}
-	return c.change(ctx, path, Queues{Names: names})
+	var changed Queues
+	err := c.change(ctx, path, chosen, &changed)
+	return changed.Names, err
 }
 
 // Reload returns once the file on disk is in force.
-func (c *Client) Reload(ctx context.Context) error { return c.change(ctx, "reload", nil) }
+func (c *Client) Reload(ctx context.Context) error {
+	return c.change(ctx, "reload", nil, new(struct{}))
+}
 
 // change shows the token only to a server that says it is this configuration's bridge.
-func (c *Client) change(ctx context.Context, path string, request any) error {
+func (c *Client) change(ctx context.Context, path string, request, answer any) error {
 	if _, err := c.Status(ctx, Queues{}); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, workTimeout+readTimeout)
 	defer cancel()
-	return c.call(ctx, http.MethodPost, path, tokenHolder, request, new(struct{}))
+	return c.call(ctx, http.MethodPost, path, tokenHolder, request, answer)
 }
 
 func (c *Client) call(ctx context.Context, method, path string, needs access, body, answer any) error {

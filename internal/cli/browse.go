@@ -39,6 +39,9 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 			}
 			defer engine.Close()
 
+			if at.address.Traits().PushOnly {
+				a.notef("qbridge: a queue on %s cannot be read, so this shows only what senders have pushed to the bridge", at.system)
+			}
 			scan := newWatchdog(cmd.Context())
 			defer scan.stop()
 			err = engine.System(at.system).Scan(scan.ctx, at.address, func(d connectors.Delivery) (connectors.Verdict, error) {

@@ -15,6 +15,19 @@ func (a *app) openEngine(file *config.File) (*daemon.Engine, error) {
 	return daemon.Open(file, a.Kinds, a.log)
 }
 
+// answeringDespite returns a client of the running bridge where the configuration failed to load, or else that failure.
+func (a *app) answeringDespite(ctx context.Context, failure error) (*admin.Client, error) {
+	contact := config.ReadContact(a.configPath)
+	if contact == nil {
+		return nil, failure
+	}
+	client := admin.NewClient(contact)
+	if _, err := client.Status(ctx, admin.Queues{}); err != nil {
+		return nil, failure
+	}
+	return client, nil
+}
+
 // reloadBridge has the running bridge, if there is one, put the file on disk in force.
 func (a *app) reloadBridge(ctx context.Context, file *config.File) (running bool, err error) {
 	if err = admin.NewClient(file).Reload(ctx); errors.Is(err, admin.ErrNoBridge) {

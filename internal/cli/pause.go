@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/internal/admin"
-	"github.com/qbridge/qbridge/internal/config"
 )
 
 func (a *app) pauseCommand() *cobra.Command {
@@ -37,16 +36,9 @@ func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 		if chosen.Names = args; chosen.Empty() {
 			return usageErrorf("name a queue, or give --collection")
 		}
-		file, err := a.load()
+		names, err := a.setPaused(cmd.Context(), chosen, paused)
 		if err != nil {
-			return err
-		}
-		names, err := chosen.Resolve(file.Catalog)
-		if err != nil {
-			return usageErrorf("%w", err)
-		}
-		if err := a.setPaused(cmd.Context(), file, names, paused); err != nil {
-			return err
+			return asUsageIfUnknown(err)
 		}
 		for _, name := range names {
 			switch {
@@ -67,21 +59,33 @@ func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 }
 
 // setPaused asks the running bridge, or else writes to the state, where any bridge will find it.
-func (a *app) setPaused(ctx context.Context, file *config.File, names []string, paused bool) error {
-	unanswered := admin.NewClient(file).SetPaused(ctx, names, paused)
+func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) ([]string, error) {
+	file, err := a.load()
+	if err != nil {
+		client, err := a.answeringDespite(ctx, err)
+		if err != nil {
+			return nil, err
+		}
+		return client.SetPaused(ctx, chosen, paused)
+	}
+	names, unanswered := admin.NewClient(file).SetPaused(ctx, chosen, paused)
 	if !errors.Is(unanswered, admin.ErrNoBridge) {
-		return unanswered
+		return names, unanswered
+	}
+
+	if names, err = chosen.Resolve(file.Catalog); err != nil {
+		return nil, usageErrorf("%w", err)
 	}
 	engine, err := a.openEngine(file)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer engine.Close()
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
 	if _, err := engine.State.SetPaused(ctx, names, paused); err != nil {
-		return err
+		return nil, err
 	}
 	a.notef("qbridge: recorded in the state; %v", unanswered)
-	return nil
+	return names, nil
 }

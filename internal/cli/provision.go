@@ -54,6 +54,8 @@ type provision struct {
 	Script   string      `json:"script,omitempty"`
 	Error    string      `json:"error,omitempty"`
 	Optional bool        `json:"optional,omitempty"` // the bridge runs without it
+
+	cause string // the same for two queues in a row only if their system is at fault
 }
 
 // eachSystem works on all systems at once, and returns the results in the systems' order.
@@ -73,30 +75,46 @@ func eachSystem[T any](places []bridge.Place, work func(places []bridge.Place) [
 
 func provisionAll(ctx context.Context, b *bridge.Bridge, dryRun bool) []provision {
 	return eachSystem(b.Places(), func(places []bridge.Place) (done []provision) {
+		// Once a system proves to be down, the rest of its queues are asked only for their scripts.
+		reachable, giveUp := context.WithCancel(ctx)
+		defer giveUp()
+		var outage error
 		for _, place := range places {
 			place.Options.DryRun = dryRun
-			limited, cancel := context.WithTimeout(ctx, brokerTimeout)
+			limited, cancel := context.WithTimeout(reachable, brokerTimeout)
 			change, err := b.System(place.System).Provision(limited, place.Address, place.Options)
-			silent := limited.Err() != nil
+			switch {
+			case err == nil:
+			case outage != nil:
+				err = outage
+			case limited.Err() != nil, len(done) > 0 && done[len(done)-1].cause == err.Error():
+				outage = err
+				giveUp()
+			}
 			cancel()
-
-			p := provision{
-				Queue: place.Queue, Role: place.Role, System: place.System, Address: place.Address.String(),
-				Change: change.Description, Script: change.Script,
-			}
-			if err != nil && (change.Script == "" || !dryRun) {
-				p.Error = err.Error()
-				p.Optional = place.Address.Traits().Optional && isAboutOneQueue(err)
-			}
-			if p.Change != "" || p.Script != "" || p.Error != "" {
-				done = append(done, p)
-			}
-			if err != nil && silent {
-				break
+			if err != nil || change != (connectors.Change{}) {
+				done = append(done, newProvision(place, change, err))
 			}
 		}
 		return done
 	})
+}
+
+func newProvision(place bridge.Place, change connectors.Change, err error) provision {
+	p := provision{
+		Queue: place.Queue, Role: place.Role, System: place.System, Address: place.Address.String(),
+		Change: change.Description, Script: change.Script,
+	}
+	if err == nil {
+		return p
+	}
+	if !errors.Is(err, connectors.ErrNoQueue) && !errors.Is(err, errors.ErrUnsupported) {
+		p.cause = err.Error()
+	}
+	if change.Script == "" || !place.Options.DryRun {
+		p.Error, p.Optional = err.Error(), place.Address.Traits().Optional && isAboutOneQueue(err)
+	}
+	return p
 }
 
 // isAboutOneQueue tells an answer about a queue from an outage.
@@ -125,14 +143,14 @@ func (a *app) printProvisions(done []provision, dryRun bool) (outcome error) {
 	}
 	said := map[string]bool{} // an outage gives each queue the same error
 	for _, p := range done {
-		switch cause := p.System + ": " + p.Error; {
+		switch line := p.System + ": " + p.Error; {
 		case p.Error == "" && p.Script == "":
 			say("%s: %s %s", p.System, verb, p.Change)
-		case p.Error == "" || said[cause]:
+		case p.Error == "" || said[line]:
 		case p.Optional:
 			a.notef("%s: the bridge runs without %s: %s", p.System, p.Address, p.Error)
 		default:
-			said[cause] = true
+			said[line] = true
 			a.notef("%s: cannot create %s: %s", p.System, p.Address, p.Error)
 		}
 		if p.Script != "" {

@@ -40,15 +40,17 @@ why and what to do about it. The exit code is 0 if the bridge answers.`,
 			if o.interval <= 0 {
 				return usageErrorf("--interval must be positive")
 			}
-			file, err := a.load()
-			if err != nil {
+			var client *admin.Client
+			if file, err := a.load(); err == nil {
+				client = admin.NewClient(file)
+			} else if client, err = a.answeringDespite(cmd.Context(), err); err != nil {
 				return err
 			}
 			o.chosen.Names = args
 			if o.watch {
-				return a.watchStatus(cmd.Context(), admin.NewClient(file), o)
+				return a.watchStatus(cmd.Context(), client, o)
 			}
-			return a.printStatus(cmd.Context(), admin.NewClient(file), o)
+			return a.printStatus(cmd.Context(), client, o)
 		},
 	}
 	flags := cmd.Flags()
@@ -115,17 +117,44 @@ func (a *app) watchStatus(ctx context.Context, client *admin.Client, o statusOpt
 	}
 }
 
+// countColumns add up to the first. The rare ones are shown only once some pipe has any.
+var countColumns = []countColumn{
+	{"TAKEN", false, func(p bridge.PipeStatus) int64 { return p.Taken }},
+	{"DELIVERED", false, func(p bridge.PipeStatus) int64 { return p.Delivered }},
+	{"PARKED", false, func(p bridge.PipeStatus) int64 { return p.Parked }},
+	{"EXPIRED", false, func(p bridge.PipeStatus) int64 { return p.Expired }},
+	{"DUPLICATES", true, func(p bridge.PipeStatus) int64 { return p.Duplicates }},
+	{"DROPPED", true, func(p bridge.PipeStatus) int64 { return p.Dropped }},
+	{"RETURNED", true, func(p bridge.PipeStatus) int64 { return p.Returned }},
+	{"IN FLIGHT", false, func(p bridge.PipeStatus) int64 { return p.InFlight }},
+}
+
+type countColumn struct {
+	title string
+	rare  bool
+	of    func(bridge.PipeStatus) int64
+}
+
 func writeStatus(w io.Writer, status admin.Status, all bool) error {
-	t := newTable(w, "QUEUE", "FROM", "TO", "STATE", "TAKEN", "DELIVERED", "PARKED", "EXPIRED", "IN FLIGHT")
-	number := func(n int64) string { return strconv.FormatInt(n, 10) }
+	columns := slices.DeleteFunc(slices.Clone(countColumns), func(c countColumn) bool {
+		return c.rare && !slices.ContainsFunc(status.Pipes, func(p bridge.PipeStatus) bool { return c.of(p) > 0 })
+	})
+	titles := []string{"QUEUE", "FROM", "TO", "STATE"}
+	for _, c := range columns {
+		titles = append(titles, c.title)
+	}
+	t := newTable(w, titles...)
 	var parked int64
 	for _, p := range status.Pipes {
 		if idleAndOwn := p.To == "" && p.Taken == 0 && p.State != bridge.Waiting; idleAndOwn && !all {
 			continue
 		}
 		parked += p.Parked
-		t.row(p.Queue, p.From, cmp.Or(p.To, "(any)"), string(p.State),
-			number(p.Taken), number(p.Delivered), number(p.Parked), number(p.Expired), number(p.InFlight))
+		cells := []string{p.Queue, p.From, cmp.Or(p.To, "(any)"), string(p.State)}
+		for _, c := range columns {
+			cells = append(cells, strconv.FormatInt(c.of(p), 10))
+		}
+		t.row(cells...)
 	}
 	if err := t.flush(); err != nil {
 		return err
