@@ -1,0 +1,229 @@
+package ibmmq
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors/ibmmq/internal/header"
+	"github.com/qbridge/qbridge/internal/mqmd"
+	"github.com/qbridge/qbridge/message"
+)
+
+// A jmsElement is an element of a JMS folder that is a header or a native field.
+type jmsElement struct{ folder, element, name string }
+
+const groupSequence = "JMSXGroupSeq"
+
+var (
+	jmsHeaders = []jmsElement{{"mcd", "Type", "JMSType"}, {"jms", "Gid", "JMSXGroupID"}, {"jms", "Seq", groupSequence}}
+	jmsFields  = []jmsElement{{"mcd", "Msd", fieldMsd}, {"mcd", "Set", fieldSet}, {"mcd", "Fmt", fieldFmt}, {"jms", "Dst", fieldDst}}
+)
+
+func byName(elements []jmsElement, name string) (jmsElement, bool) {
+	i := slices.IndexFunc(elements, func(e jmsElement) bool { return e.name == name })
+	if i < 0 {
+		return jmsElement{}, false
+	}
+	return elements[i], true
+}
+
+// JMS applications cannot put a hyphen in a name, so they may spell the bridge's
+// headers with underscores.
+const jmsHeaderPrefix = "Qbridge_"
+
+// isSystemFolder reports whether MQ would act on a folder, as on a publication's command.
+func isSystemFolder(name string) bool {
+	name = strings.ToLower(name)
+	return strings.HasPrefix(name, "mq") && name != "mq_usr" || slices.Contains([]string{"psc", "pscr", "usr", "jms", "mcd"}, name)
+}
+
+// readFolders adds to m what an MQRFH2 says, and returns the bridge's extension.
+// Where a JMS folder repeats the descriptor, as for expiry, the descriptor wins.
+func readFolders(m *message.Message, folders []string, d *mqmd.Descriptor) (extension string, err error) {
+	var own, system []message.Value
+	for _, folder := range folders {
+		switch name := header.FolderName(folder); {
+		case name == "usr", name == "jms", name == "mcd":
+			_, properties, err := header.ParseFolder(folder)
+			if err != nil {
+				return "", err
+			}
+			if name == "usr" {
+				extension = cmp.Or(readUsr(m, properties), extension)
+			} else {
+				readJMS(m, name, properties, d)
+			}
+		case isSystemFolder(name):
+			system = append(system, message.String(folder))
+		default:
+			own = append(own, message.String(folder))
+		}
+	}
+	if len(own) > 0 {
+		m.Native.Add(fieldFolders, message.Array(own...))
+	}
+	if len(system) > 0 {
+		m.Native.Add(fieldSystemFolders, message.Array(system...))
+	}
+	return extension, nil
+}
+
+func readUsr(m *message.Message, properties message.Fields) (extension string) {
+	for _, p := range properties {
+		if strings.HasPrefix(p.Name, jmsHeaderPrefix) {
+			p.Name = strings.ReplaceAll(p.Name, "_", "-")
+		}
+		if p.Name == message.HeaderExtension {
+			extension = p.Value.Text()
+		} else {
+			m.Headers = append(m.Headers, p)
+		}
+	}
+	return extension
+}
+
+func readJMS(m *message.Message, folder string, properties message.Fields, d *mqmd.Descriptor) {
+	for _, e := range jmsHeaders {
+		if v, ok := properties.Get(e.element); ok && e.folder == folder {
+			m.Headers.Set(e.name, jmsValue(e.name, v))
+		}
+	}
+	for _, e := range jmsFields {
+		if v, ok := properties.Get(e.element); ok && e.folder == folder {
+			m.Native.Set(e.name, message.String(v.Text()))
+		}
+	}
+	if folder != "jms" {
+		return
+	}
+	// If they disagree, an application that knows no JMS has changed the descriptor.
+	if id := properties.Text("Cid"); isJMSCorrelation(id) && mqmd.CorrelID(id) == d.CorrelID {
+		m.CorrelationID = id
+	}
+	if ms, err := strconv.ParseInt(properties.Text("Tms"), 10, 64); err == nil && ms > 0 {
+		m.SentAt = time.UnixMilli(ms).UTC()
+	}
+}
+
+func jmsValue(name string, v message.Value) message.Value {
+	if n, err := strconv.ParseInt(v.Text(), 10, 32); name == groupSequence && err == nil {
+		return message.Int32(int32(n))
+	}
+	return message.String(v.Text())
+}
+
+// isJMSCorrelation reports whether an id is an application's text, which JMS keeps
+// whole in its folder.
+func isJMSCorrelation(id string) bool {
+	return id != "" && !isHexOf(id, mqmd.CorrelID(id)) && header.Printable(id)
+}
+
+// isHexOf reports whether text is one of the usual spellings of id's 24 bytes.
+func isHexOf(text string, id mqmd.ID) bool {
+	digits := strings.TrimPrefix(text, "ID:")
+	return len(digits) == 2*len(id) && strings.EqualFold(digits, id.String())
+}
+
+// fitHeader is Shape.Header.
+func fitHeader(f message.Field) (message.Field, bool) {
+	value, held := header.FitValue(f.Value)
+	if _, ok := byName(jmsHeaders, f.Name); ok {
+		value = jmsValue(f.Name, value)
+		return message.Field{Name: f.Name, Value: value}, held && (f.Name != groupSequence || value.Kind() == message.KindInt32)
+	}
+	name, named := header.FitName(f.Name)
+	// MQ's tracing libraries look for these two in lower case.
+	if strings.EqualFold(name, "traceparent") || strings.EqualFold(name, "tracestate") {
+		name = strings.ToLower(name)
+	}
+	return message.Field{Name: name, Value: value}, held && named && !strings.HasPrefix(name, jmsHeaderPrefix)
+}
+
+// foldersHold reports whether an MQRFH2 has a place for a native field.
+func foldersHold(f message.Field) bool {
+	if _, ok := byName(jmsFields, f.Name); ok {
+		return f.Value.Kind() == message.KindString && header.Printable(f.Value.Text())
+	}
+	if f.Name != fieldFolders || f.Value.Kind() != message.KindArray || len(f.Value.Items()) == 0 {
+		return false
+	}
+	return !slices.ContainsFunc(f.Value.Items(), func(folder message.Value) bool {
+		text := folder.Text()
+		name, _, err := header.ParseFolder(text)
+		return folder.Kind() != message.KindString || err != nil || isSystemFolder(name) || !header.Printable(text) || strings.HasSuffix(text, " ")
+	})
+}
+
+// writeFolders is the reverse of readFolders.
+func writeFolders(p *message.Packed, d *mqmd.Descriptor, expiresAt time.Time) (folders []string) {
+	var mcd, jms, usr message.Fields
+	place := func(e jmsElement, v message.Value) {
+		if text := message.String(v.Text()); e.folder == "mcd" {
+			mcd.Add(e.element, text)
+		} else {
+			jms.Add(e.element, text)
+		}
+	}
+	for _, e := range jmsFields {
+		if v, ok := p.Native.Get(e.name); ok {
+			place(e, v)
+		}
+	}
+	for _, h := range p.Headers {
+		if e, ok := byName(jmsHeaders, h.Name); ok {
+			place(e, h.Value)
+		} else if !impliedByDescriptor(h, d) {
+			usr = append(usr, h)
+		}
+	}
+	if p.Extension != "" {
+		usr.Add(message.HeaderExtension, message.String(p.Extension))
+	}
+	if _, classed := mcd.Get("Msd"); classed {
+		jms = append(jms, jmsTimes(p.SentAt, expiresAt, p.Persistent)...)
+	} else if len(mcd) > 0 {
+		mcd = slices.Insert(mcd, 0, message.Field{Name: "Msd", Value: message.String(jmsClass(d.Format))})
+	}
+	if isJMSCorrelation(p.CorrelationID) {
+		jms.Add("Cid", message.String(p.CorrelationID))
+	}
+	for i, properties := range []message.Fields{mcd, jms, usr} {
+		if len(properties) > 0 {
+			folders = append(folders, header.Folder([]string{"mcd", "jms", "usr"}[i], properties))
+		}
+	}
+	own, _ := p.Native.Get(fieldFolders)
+	for _, folder := range own.Items() {
+		folders = append(folders, folder.Text())
+	}
+	return folders
+}
+
+func jmsClass(format string) string {
+	if format == mqmd.FormatString {
+		return "jms_text"
+	}
+	return "jms_bytes"
+}
+
+// jmsTimes are what a JMS receiver takes from the folder rather than the descriptor.
+func jmsTimes(sentAt, expiresAt time.Time, persistent bool) (jms message.Fields) {
+	for i, at := range []time.Time{sentAt, expiresAt} {
+		if at.UnixMilli() > 0 {
+			jms.Add([]string{"Tms", "Exp"}[i], message.String(strconv.FormatInt(at.UnixMilli(), 10)))
+		}
+	}
+	mode := "1"
+	if persistent {
+		mode = "2"
+	}
+	jms.Add("Dlv", message.String(mode))
+	return jms
+}
+
+func impliedByDescriptor(h message.Field, d *mqmd.Descriptor) bool {
+	return h.Name == message.HeaderFeedback && d.MsgType == mqmd.TypeReport && h.Value.Equal(message.String(feedbackText(d.Feedback)))
+}

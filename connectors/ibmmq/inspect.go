@@ -1,0 +1,89 @@
+package ibmmq
+
+import (
+	"context"
+	"errors"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
+)
+
+type attributes struct {
+	depth, readers int32 // -1 if not known, as for an alias or a remote queue
+	volatile       bool  // messages are not persistent unless they say so
+}
+
+var unknownAttributes = attributes{depth: connectors.Unknown, readers: connectors.Unknown}
+
+func inquire(conn *mqi.Conn, a *address) (attributes, error) {
+	q, err := conn.Open(a.name(), mqi.Inquire)
+	if err != nil {
+		return unknownAttributes, queueError(a, "+inq on it", err)
+	}
+	values, err := q.Inquire(mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence)
+	if err = errors.Join(err, q.Close()); err != nil {
+		return unknownAttributes, queueError(a, "+inq on it", err)
+	}
+	return attributes{values[0], values[1], values[2] == 0}, nil
+}
+
+func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
+	a, err := addressOf(queue)
+	if err != nil {
+		return connectors.QueueInfo{}, err
+	}
+	found, err := ask(ctx, s.pool, func(c *connection) (attributes, error) {
+		if err := s.tryUse(c, a); err != nil || a.QueueManager != "" {
+			return unknownAttributes, err
+		}
+		found, err := inquire(c.Conn, a)
+		if errors.Is(err, connectors.ErrDenied) {
+			err = nil // the counts are a convenience
+		}
+		return found, err
+	})
+	if err != nil {
+		return connectors.QueueInfo{}, err
+	}
+	// MQ's depth leaves out what open units of work have got, and nothing counts those.
+	info := connectors.QueueInfo{Ready: int64(found.depth), Unsettled: connectors.Unknown, Consumers: connectors.Unknown}
+	if found.readers >= 0 {
+		ours, held := s.reading(a)
+		if info.Consumers = max(int(found.readers)-ours, 0); info.Consumers == 0 {
+			info.Unsettled = int64(held)
+		}
+	}
+	if found.volatile && a.role == roleStandIn {
+		info.Warnings = append(info.Warnings, "DEFPSIST is NO: messages that are put with the default persistence do not survive a restart of the queue manager")
+	}
+	return info, nil
+}
+
+// tryUse returns what would keep the bridge from using the queue.
+func (s *system) tryUse(c *connection, a *address) error {
+	if a.role == roleHome || a.role == roleReply || a.role == roleDead {
+		return c.tryOutput(a)
+	}
+	s.mu.Lock()
+	tested := s.readable[a.Key()]
+	s.mu.Unlock()
+	if tested {
+		return nil // opening it again could turn away a pipe that is starting
+	}
+	if err := c.try(a.name(), mqi.InputShared); mqi.ReasonOf(err) != mqi.ObjectInUse {
+		return queueError(a, "+get on it", err)
+	}
+	return nil
+}
+
+// reading counts this system's own sources on a queue, and the messages they hold.
+func (s *system) reading(a *address) (sources, held int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for source := range s.sources {
+		if source.from.Key() == a.Key() {
+			sources, held = sources+1, held+source.unsettled()
+		}
+	}
+	return sources, held
+}

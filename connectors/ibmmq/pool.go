@@ -1,0 +1,269 @@
+package ibmmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
+)
+
+// await runs work on a goroutine of its own, because no MQI call can be interrupted.
+// If ctx ends first, a successful result goes to abandon, which may be nil.
+func await[T any](ctx context.Context, work func() (T, error), abandon func(T)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	done := make(chan outcome)
+	go func() {
+		value, err := work()
+		select {
+		case done <- outcome{value, err}:
+		case <-ctx.Done():
+			if err == nil && abandon != nil {
+				abandon(value)
+			}
+		}
+	}()
+	select {
+	case o := <-done:
+		return o.value, o.err
+	case <-ctx.Done():
+		var none T
+		return none, noAnswer(ctx)
+	}
+}
+
+func awaitDone(ctx context.Context, work func() error) error {
+	_, err := await(ctx, func() (struct{}, error) { return struct{}{}, work() }, nil)
+	return err
+}
+
+func noAnswer(ctx context.Context) error {
+	return fmt.Errorf("gave up waiting for the queue manager: %w", ctx.Err())
+}
+
+// dialer connects one caller at a time. Those who wait through a failure share it.
+type dialer struct {
+	settings *settings
+	turn     chan struct{}
+	failure  error
+	failedAt time.Time
+}
+
+func (d *dialer) connect(ctx context.Context) (*mqi.Conn, error) {
+	askedAt := time.Now()
+	select {
+	case d.turn <- struct{}{}:
+		defer func() { <-d.turn }()
+	case <-ctx.Done():
+		return nil, noAnswer(ctx)
+	}
+	if d.failedAt.After(askedAt) {
+		return nil, d.failure
+	}
+	conn, err := await(ctx, d.dial, (*mqi.Conn).Disconnect)
+	if err != nil && ctx.Err() == nil {
+		d.failure, d.failedAt = err, time.Now()
+	}
+	return conn, err
+}
+
+func (d *dialer) dial() (*mqi.Conn, error) {
+	library, err := mqi.Load(string(d.settings.Library))
+	if err != nil {
+		return nil, err
+	}
+	target, err := d.settings.target()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := library.Connect(target)
+	if err != nil {
+		return nil, connectError(d.settings.QueueManager, err)
+	}
+	return conn, nil
+}
+
+const (
+	poolSize = 8
+
+	// An idle connection is let go, because its open queues cannot be deleted.
+	idleLife = 30 * time.Second
+)
+
+// pool lends connections for work that leaves no unit of work open, so that any
+// number of sinks share a few.
+type pool struct {
+	dialer
+	slots chan struct{}
+
+	mu     sync.Mutex
+	idle   []*connection
+	closed bool
+}
+
+func newPool(s *settings) *pool {
+	return &pool{dialer: dialer{settings: s, turn: make(chan struct{}, 1)}, slots: make(chan struct{}, poolSize)}
+}
+
+// borrow runs work on a connection. Work may outlive ctx, so it must share nothing
+// with the caller but its result.
+func borrow[T any](ctx context.Context, p *pool, work func(*connection) (T, error)) (T, error) {
+	var none T
+	select {
+	case p.slots <- struct{}{}:
+		defer func() { <-p.slots }()
+	case <-ctx.Done():
+		return none, noAnswer(ctx)
+	}
+	c, err := p.take(ctx)
+	if err != nil {
+		return none, err
+	}
+	return await(ctx, func() (T, error) {
+		value, err := work(c)
+		if err == nil || refused(err) {
+			p.give(c)
+			return value, err
+		}
+		c.Disconnect()
+		go p.drain() // whatever broke this one has probably broken them all
+		return value, err
+	}, nil)
+}
+
+// ask is borrow for work that changes nothing. It tries again if an idle connection
+// turns out to have broken.
+func ask[T any](ctx context.Context, p *pool, work func(*connection) (T, error)) (T, error) {
+	for {
+		value, err := borrow(ctx, p, func(c *connection) (T, error) {
+			value, err := work(c)
+			if err != nil && !refused(err) && c.expiry != nil {
+				err = staleError{err}
+			}
+			return value, err
+		})
+		if _, stale := errors.AsType[staleError](err); !stale {
+			return value, err
+		}
+	}
+}
+
+type staleError struct{ error }
+
+func (p *pool) take(ctx context.Context) (*connection, error) {
+	p.mu.Lock()
+	if last := len(p.idle) - 1; last >= 0 {
+		c := p.idle[last]
+		p.idle = p.idle[:last]
+		p.mu.Unlock()
+		return c, nil
+	}
+	p.mu.Unlock()
+	conn, err := p.connect(ctx)
+	return &connection{Conn: conn, queues: map[opening]*mqi.Queue{}}, err
+}
+
+func (p *pool) give(c *connection) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.closed:
+		go c.Disconnect()
+		return
+	case c.expiry == nil:
+		c.expiry = time.AfterFunc(idleLife, func() { p.retire(func(idle *connection) bool { return idle == c }) })
+	default:
+		c.expiry.Reset(idleLife)
+	}
+	p.idle = append(p.idle, c)
+}
+
+func (p *pool) retire(chosen func(*connection) bool) {
+	var kept, retired []*connection
+	p.mu.Lock()
+	for _, c := range p.idle {
+		if chosen(c) {
+			retired = append(retired, c)
+		} else {
+			kept = append(kept, c)
+		}
+	}
+	p.idle = kept
+	p.mu.Unlock()
+	for _, c := range retired {
+		c.expiry.Stop()
+		c.Disconnect()
+	}
+}
+
+func (p *pool) drain() { p.retire(func(*connection) bool { return true }) }
+
+func (p *pool) close(ctx context.Context) error {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	return awaitDone(ctx, func() error {
+		p.drain()
+		return nil
+	})
+}
+
+// connection is a pooled connection, which keeps its queues open.
+type connection struct {
+	*mqi.Conn
+	queues map[opening]*mqi.Queue
+	expiry *time.Timer // nil until it has been idle
+}
+
+type opening struct {
+	name    mqi.Name
+	options mqi.OpenOptions
+}
+
+// use calls do with an open queue, which it opens again if its definition has changed.
+func (c *connection) use(o opening, do func(*mqi.Queue) error) error {
+	const maxOpen = 64 // well below a queue manager's default MAXHANDS
+	if q := c.queues[o]; q != nil {
+		err := do(q)
+		if reason := mqi.ReasonOf(err); reason != mqi.ObjectChanged && reason != mqi.QueueDeleted {
+			return err
+		}
+		if err := c.forget(o); err != nil {
+			return err
+		}
+	}
+	for other := range c.queues {
+		if len(c.queues) < maxOpen {
+			break
+		}
+		if err := c.forget(other); err != nil {
+			return err
+		}
+	}
+	q, err := c.Open(o.name, o.options)
+	if err != nil {
+		return err
+	}
+	c.queues[o] = q
+	return do(q)
+}
+
+func (c *connection) forget(o opening) error {
+	q := c.queues[o]
+	delete(c.queues, o)
+	return q.Close()
+}
+
+// try opens and closes a queue, to learn whether it can be opened now.
+func (c *connection) try(name mqi.Name, options mqi.OpenOptions) error {
+	q, err := c.Open(name, options)
+	if err != nil {
+		return err
+	}
+	return q.Close()
+}

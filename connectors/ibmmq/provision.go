@@ -1,0 +1,138 @@
+package ibmmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
+)
+
+// Provision creates nothing: queues are the administrator's to define. It returns
+// the MQSC for what is missing, and in a dry run also for what it could not check.
+func (s *system) Provision(ctx context.Context, queue connectors.Address, options connectors.ProvisionOptions) (connectors.Change, error) {
+	a, err := addressOf(queue)
+	if err != nil {
+		return connectors.Change{}, err
+	}
+	change, err := s.plan(ctx, a, options)
+	if a.role == roleDead && options.DryRun {
+		// No address stands for the state queue, so it is offered with the bridge's other own queue.
+		state, _ := s.plan(ctx, s.stateQueue, options)
+		change = connectors.Change{Description: cmp.Or(change.Description, state.Description), Script: change.Script + state.Script}
+	}
+	if options.DryRun {
+		return change, nil
+	}
+	return change, err
+}
+
+func (s *system) plan(ctx context.Context, a *address, options connectors.ProvisionOptions) (connectors.Change, error) {
+	_, err := ask(ctx, s.pool, func(c *connection) (struct{}, error) {
+		name := a.name()
+		if a.QueueManager != "" {
+			name = mqi.Name{Queue: a.QueueManager} // its alias, or its transmission queue
+		}
+		if err := c.try(name, mqi.Inquire); mqi.ReasonOf(err) != mqi.NotAuthorized {
+			return struct{}{}, queueError(a, "", err)
+		}
+		return struct{}{}, nil // MQ checks authority only on what exists
+	})
+	if err == nil {
+		return connectors.Change{}, nil
+	}
+	script := script{system: s, persistence: "DEFPSIST(YES)"}
+	if options.Memory {
+		script.persistence = "DEFPSIST(NO)"
+	}
+	change := script.write(a)
+	if !errors.Is(err, connectors.ErrNoQueue) {
+		change.Description += fmt.Sprintf(", unless it exists (%v)", err)
+		return change, err
+	}
+	return change, fmt.Errorf("%w: qbridge provision --dry-run prints the MQSC that defines it", err)
+}
+
+// script collects MQSC. Names are quoted, or MQSC would fold them to upper case.
+type script struct {
+	system                   *system
+	persistence              string
+	definitions, authorities strings.Builder
+}
+
+const (
+	roomy   = "MAXDEPTH(999999999)"
+	toRead  = "GET,BROWSE,INQ"
+	toWrite = "PUT,INQ"
+)
+
+func (s *script) write(a *address) connectors.Change {
+	description := s.define(a)
+	text := s.definitions.String()
+	if s.authorities.Len() > 0 {
+		text += "* Authorities. On z/OS, grant these through the security manager instead.\n" + s.authorities.String()
+	}
+	return connectors.Change{Description: description, Script: text}
+}
+
+func (s *script) define(a *address) (description string) {
+	transmission := s.system.settings.TransmissionQueues
+	// Applications see the bridge as a queue manager with its name.
+	bridge := strings.ToUpper(s.system.settings.LegalName(s.system.bridge))
+	switch {
+	case a == s.system.stateQueue:
+		s.definitions.WriteString("* Only exactly-once delivery needs this queue.\n")
+		s.local(a.Queue, "DEFPSIST(YES) SHARE "+roomy, toRead+",PUT")
+		return "state queue " + a.Queue
+	case a.role == roleTransmission:
+		s.local(a.Queue, "USAGE(XMITQ) DISTL(NO) NOTRIGGER DEFPSIST(YES) "+roomy, toRead)
+		if a.Queue == transmission[0] && a.Queue != bridge {
+			s.remote(bridge, " ", bridge, a.Queue)
+		}
+		return "transmission queue " + a.Queue
+	case a.role == roleStandIn && len(transmission) > 0:
+		s.remote(a.Queue, a.Queue, cmp.Or(a.QueueManager, bridge), transmission[0])
+		if a.QueueManager != "" && a.QueueManager != bridge {
+			s.remote(a.QueueManager, " ", a.QueueManager, transmission[0])
+		}
+		return "remote queue definition " + a.Queue
+	case a.QueueManager != "":
+		fmt.Fprintf(&s.definitions, "* Define a route to queue manager %s, and queue %s there.\n", a.QueueManager, a.Queue)
+		return "a route to queue manager " + a.QueueManager
+	case a.role == roleDead:
+		s.local(a.Queue, "DEFPSIST(YES) MAXMSGL(104857600) "+roomy, toRead+",PUT,SETALL")
+		s.grantOnManager("SETALL")
+	case a.role == roleHome:
+		context := map[mqi.Context]string{mqi.IdentityContext: ",SETID", mqi.AllContext: ",SETALL"}[a.context()]
+		s.local(a.Queue, s.persistence+" "+roomy, toWrite+context)
+		if context != "" {
+			s.grantOnManager(context[1:])
+		}
+	default:
+		s.local(a.Queue, s.persistence+" "+roomy, toRead)
+	}
+	return "local queue " + a.Queue
+}
+
+// Commands are broken with "+", because some platforms read only 72 columns.
+
+func (s *script) local(name, attributes, rights string) {
+	fmt.Fprintf(&s.definitions, "DEFINE QLOCAL('%s') +\n  %s\n", name, attributes)
+	fmt.Fprintf(&s.authorities, "SET AUTHREC PROFILE('%s') OBJTYPE(QUEUE) +\n  PRINCIPAL('%s') AUTHADD(%s)\n", name, s.principal(), rights)
+}
+
+func (s *script) remote(name, remoteName, manager, transmission string) {
+	fmt.Fprintf(&s.definitions, "DEFINE QREMOTE('%s') +\n  RNAME('%s') +\n  RQMNAME('%s') +\n  XMITQ('%s') %s\n",
+		name, remoteName, manager, transmission, s.persistence)
+}
+
+func (s *script) grantOnManager(right string) {
+	fmt.Fprintf(&s.authorities, "SET AUTHREC OBJTYPE(QMGR) +\n  PRINCIPAL('%s') AUTHADD(CONNECT,%s)\n", s.principal(), right)
+}
+
+func (s *script) principal() string {
+	return strings.ReplaceAll(s.system.settings.ownUser(), "'", "''")
+}

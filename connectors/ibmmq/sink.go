@@ -1,0 +1,198 @@
+package ibmmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
+	"github.com/qbridge/qbridge/internal/mqmd"
+)
+
+// sink borrows a connection for each Send, so an idle one holds none.
+type sink struct {
+	system  *system
+	options connectors.SinkOptions
+	writer  *writer // nil until it is needed
+	behind  bool    // a message has failed since the last Probe
+}
+
+// A put is one message, ready for MQPUT.
+type put struct {
+	to         *address
+	descriptor mqmd.Descriptor
+	data       []byte
+	key        string
+	fault      error // why it could not be made ready
+}
+
+func (s *sink) Probe(ctx context.Context, destination connectors.Address) error {
+	s.behind = false
+	to, err := addressOf(destination)
+	if err != nil || to.role == roleReply {
+		return err
+	}
+	_, err = ask(ctx, s.system.pool, func(c *connection) (struct{}, error) { return struct{}{}, c.tryOutput(to) })
+	return err
+}
+
+func (c *connection) tryOutput(to *address) error {
+	needed := to.context()
+	if to.role == roleDead {
+		needed = mqi.DefaultContext
+	}
+	return putError(to, needed, c.try(to.name(), mqi.Output|mqi.OpenOptions(needed)))
+}
+
+// Send waits for the outcome: a put and a commit are both round trips.
+func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
+	if s.behind {
+		return connectors.Failed(len(batch), connectors.ErrBehind)
+	}
+	puts, now := make([]put, len(batch)), time.Now()
+	for i := range batch {
+		puts[i] = s.prepare(&batch[i], now)
+	}
+	if s.writer == nil {
+		s.writer = &writer{limit: maxUnit, ledger: newLedger(s.system.stateQueue, s.options)}
+	}
+	w := s.writer
+	results, err := borrow(ctx, s.system.pool, func(c *connection) (connectors.Results, error) { return w.write(ctx, c, puts) })
+	if err != nil {
+		s.writer = nil // it may still be at work
+	}
+	if results == nil {
+		results = connectors.Failed(len(batch), err)
+	}
+	for i, result := range results {
+		s.behind = s.behind || holdsUp(&puts[i], result)
+	}
+	if !slices.ContainsFunc(results, func(result error) bool { return result != nil }) {
+		return connectors.Results(nil)
+	}
+	return results
+}
+
+func (s *sink) prepare(out *connectors.Outgoing, now time.Time) put {
+	d, err := newDraft(out, now)
+	if err != nil {
+		return put{fault: err}
+	}
+	p := put{to: d.to, key: out.Key}
+	switch p.descriptor, p.data = d.wire(now); {
+	case len(p.data) > mqi.MaxMessageLength:
+		p.fault = connectors.Mark(connectors.ErrRejected, "the message has %d bytes, and IBM MQ allows %d", len(p.data), mqi.MaxMessageLength)
+	case d.to.role == roleReply && d.to.Queue == s.system.stateQueue.Queue:
+		p.fault = connectors.Mark(connectors.ErrRejected, "the reply address %s is one of the bridge's own queues", d.to)
+	}
+	return p
+}
+
+// holdsUp reports whether a message with this result must arrive before those behind it.
+func holdsUp(p *put, result error) bool {
+	callerGone := p.to != nil && p.to.role == roleReply && errors.Is(result, connectors.ErrNoQueue)
+	return result != nil && !callerGone && !errors.Is(result, connectors.ErrRejected) && !errors.Is(result, connectors.ErrDuplicate)
+}
+
+func (*sink) Close(context.Context) error { return nil }
+
+// writer puts messages in units of work.
+type writer struct {
+	limit  int // messages in one unit
+	ledger *ledger
+}
+
+// write returns a result for each put. With an error, a unit of work may be open.
+func (w *writer) write(ctx context.Context, c *connection, puts []put) (connectors.Results, error) {
+	results := connectors.Failed(len(puts), connectors.ErrBehind)
+	for start := 0; start < len(puts); {
+		end := min(start+w.limit, len(puts))
+		unit, err := w.commitUnit(ctx, c, puts[start:end])
+		if mqi.ReasonOf(err) == mqi.SyncpointLimitReached && end-start > 1 {
+			w.limit = (end - start) / 2
+			if err = c.Backout(); err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			copy(results[start:], connectors.Failed(len(puts)-start, err))
+			return results, err
+		}
+		last := start + copy(results[start:], unit) - 1
+		if holdsUp(&puts[last], results[last]) {
+			break
+		}
+		start = end
+	}
+	return results, nil
+}
+
+// commitUnit puts up to the first message that holds up the rest, and commits.
+// Its error is of no class.
+func (w *writer) commitUnit(ctx context.Context, c *connection, puts []put) (results []error, err error) {
+	keyed := slices.ContainsFunc(puts, func(p put) bool { return p.key != "" })
+	if keyed {
+		if err := w.ledger.begin(c); err != nil {
+			return nil, err
+		}
+	}
+	for i := range puts {
+		result := w.putOnce(c, &puts[i])
+		if ctx.Err() != nil {
+			return nil, noAnswer(ctx) // the bridge has moved on, and may be sending these again
+		}
+		if holdsUp(&puts[i], result) && !refused(result) {
+			return nil, result
+		}
+		if results = append(results, result); holdsUp(&puts[i], result) {
+			break
+		}
+	}
+	if keyed {
+		return results, w.ledger.commit(c)
+	}
+	if err := c.Commit(); err != nil {
+		return nil, fmt.Errorf("cannot commit: %w", err)
+	}
+	return results, nil
+}
+
+func (w *writer) putOnce(c *connection, p *put) error {
+	switch {
+	case p.fault != nil:
+		return p.fault
+	case p.key != "" && w.ledger.has(p.key):
+		return connectors.ErrDuplicate
+	}
+	err := c.put(p)
+	if err == nil && p.key != "" {
+		w.ledger.add(p.key)
+	}
+	return err
+}
+
+func (c *connection) put(p *put) error {
+	wanted := p.to.context()
+	if p.to.role != roleReply && p.to.role != roleDead {
+		return putError(p.to, wanted, c.use(opening{p.to.name(), mqi.Output | mqi.OpenOptions(wanted)}, func(q *mqi.Queue) error {
+			return q.Put(&p.descriptor, p.data, wanted)
+		}))
+	}
+	// Nobody configures these addresses, so the put makes do with what they allow.
+	for {
+		err := c.Put1(p.to.name(), &p.descriptor, p.data, wanted)
+		switch reason := mqi.ReasonOf(err); {
+		case reason == mqi.NotAuthorized && wanted == mqi.AllContext:
+			wanted = mqi.IdentityContext
+		case reason == mqi.NotAuthorized && wanted == mqi.IdentityContext:
+			wanted = mqi.DefaultContext
+		case reason == mqi.PersistentNotAllowed && p.to.role == roleReply && p.descriptor.Persistence != 0:
+			p.descriptor.Persistence = 0 // a temporary queue
+		default:
+			return putError(p.to, wanted, err)
+		}
+	}
+}

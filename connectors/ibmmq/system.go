@@ -1,0 +1,90 @@
+package ibmmq
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
+)
+
+type system struct {
+	settings   *settings
+	bridge     string
+	stateQueue *address
+	pool       *pool
+
+	mu       sync.Mutex
+	sources  map[*source]bool
+	readable map[string]bool // the keys of queues that need no test of the right to get
+}
+
+func (s *settings) Open(env connectors.Env) connectors.System {
+	return &system{
+		settings: s, bridge: env.Bridge, pool: newPool(s),
+		stateQueue: s.ownAddress(roleHome, cmp.Or(s.StateQueue, s.LegalName(env.Bridge+".state"))),
+		sources:    map[*source]bool{}, readable: map[string]bool{},
+	}
+}
+
+// OpenSource opens the queue exclusively. That also makes it wait for a dead
+// connection's messages, which come back only when that connection's handle goes.
+func (s *system) OpenSource(ctx context.Context, queue connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
+	from, err := addressOf(queue)
+	if err != nil {
+		return nil, err
+	}
+	input := mqi.InputExclusive
+	if options.Application || from.Shared {
+		input = mqi.InputShared
+	}
+	s.mu.Lock()
+	s.readable[from.Key()] = true
+	s.mu.Unlock()
+	opened, err := s.openSource(ctx, from, from.name(), input)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sources[opened] = true
+	opened.onClose = func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.sources, opened)
+	}
+	return opened, nil
+}
+
+func (s *system) openSource(ctx context.Context, from *address, name mqi.Name, input mqi.OpenOptions) (*source, error) {
+	conn, err := s.pool.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return await(ctx, func() (*source, error) {
+		queue, err := conn.Open(name, input)
+		if err != nil {
+			conn.Disconnect()
+			return nil, queueError(from, "+get on it", err)
+		}
+		return newSource(from, conn, queue), nil
+	}, func(*source) { conn.Disconnect() })
+}
+
+// OpenTemporary needs a model that makes temporary queues, as the default one does.
+func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, error) {
+	model := s.settings.ownAddress(roleReply, s.settings.ModelQueue)
+	opened, err := s.openSource(ctx, model, mqi.Name{Queue: model.Queue, Dynamic: "AMQ.QBRIDGE.*"}, mqi.InputExclusive)
+	if err != nil {
+		return nil, "", err
+	}
+	opened.from = s.settings.ownAddress(roleReply, opened.queue.Name)
+	return opened, opened.queue.Name, nil
+}
+
+func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
+	return &sink{system: s, options: options}, nil
+}
+
+func (s *system) Close(ctx context.Context) error { return s.pool.close(ctx) }
