@@ -119,6 +119,23 @@ queues:
 	s.run("provision").want(1, "cloud")
 }
 
+func TestProvisionPrintsOnlyTheScriptOnStandardOutput(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, `
+systems:
+  cloud: {kind: nats, url: %q}
+  host: {kind: ibmmq, queue_manager: QM1, library: ./absent.so}
+queues:
+  orders: {home: cloud, foreign_in: [host], addresses: {host: ORDERS}}
+`, testbroker.StartNATS(t).URL)
+	for command, code := range map[string]int{"provision --dry-run": 0, "provision": 1} {
+		script := s.run(strings.Fields(command)...).want(code).stdout
+		if !strings.Contains(script, "QLOCAL('ORDERS')") || !strings.Contains(script, "QLOCAL('qbridge.dead')") || strings.Contains(script, "cloud") {
+			t.Errorf("%s printed:\n%s", command, script)
+		}
+	}
+}
+
 func TestNoCommandPrintsAPassword(t *testing.T) {
 	t.Parallel()
 	const password = "s3cr3t-w0rd"

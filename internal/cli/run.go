@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 	"os/signal"
@@ -34,6 +35,9 @@ A bad file is reported, and the old one stays in force.`,
 			d, err := daemon.Start(ctx, daemon.Options{Path: a.configPath, Kinds: a.Kinds, Log: a.log})
 			if bad, ok := errors.AsType[*daemon.LoadError](err); ok {
 				return a.badConfiguration(bad.Cause)
+			}
+			if errors.Is(err, context.Canceled) { // told to stop while starting
+				return nil
 			}
 			if err != nil {
 				return err

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// A busy pipe keeps a few MiB alive and makes garbage fast, so by default Go would collect hundreds of times a
+	// A busy pipe keeps a few MiB alive and makes garbage fast, so by default Go would collect many times a
 	// second. Letting the heap reach this size saves most of that work, and keeps the process within 64 MiB.
-	comfortableHeap = 28 << 20
+	comfortableHeap = 24 << 20
 
 	// Go's smallest heap is 4 MiB for each 100 percent.
 	mostGCPercent = comfortableHeap / (4 << 20) * 100

@@ -5,8 +5,8 @@ import "testing"
 func TestHeapGoal(t *testing.T) {
 	const MiB, roots = 1 << 20, 1 << 20
 	for live, want := range map[int64]struct{ least, most int64 }{
-		4 * MiB:   {27 * MiB, 28 * MiB},
-		16 * MiB:  {27 * MiB, 28 * MiB},
+		4 * MiB:   {23 * MiB, 24 * MiB},
+		12 * MiB:  {23 * MiB, 24 * MiB},
 		100 * MiB: {150 * MiB, 151 * MiB},
 	} {
 		if goal := live + (live+roots)*int64(gcPercent(live, roots))/100; goal < want.least || goal > want.most {
