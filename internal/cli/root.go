@@ -36,6 +36,7 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 		}
 	}
 	group("Set up",
+		a.demoCommand(),
 		a.initCommand(),
 		a.schemaCommand(),
 	)
