@@ -40,6 +40,12 @@ func (l *link) call(ctx context.Context, operation string, request, response any
 			return err
 		}
 	}
+	select {
+	case l.turns <- struct{}{}:
+		defer func() { <-l.turns }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 	answer, err := l.request(ctx, l.apiPrefix+operation, body, requestTimeout)
 	if errors.Is(err, nats.ErrNoResponders) {
 		return errNoJetStream

@@ -76,7 +76,7 @@ func (s *system) claim(ctx context.Context, l *link, subject string, as holder) 
 
 // ask finds a holder in another process: the link does not hear itself.
 func (l *link) ask(ctx context.Context, subject string) (holder, error) {
-	const patience = 3 * time.Second
+	const patience = 2 * time.Second
 	switch answer, err := l.request(ctx, subject, nil, patience); {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, connectors.ErrDenied):
 		return nobody, nil

@@ -30,9 +30,10 @@ type link struct {
 	apiPrefix string
 	life      context.Context // its cause says why the connection ended
 	end       context.CancelCauseFunc
-	turns     chan struct{} // bounds the requests that are under way
+	turns     chan struct{} // bounds the requests to JetStream that are under way
 	suspected atomic.Bool
 	rights    rights
+	roundTrip time.Duration // as measured on connecting
 
 	inbox     string // ends with a dot
 	mu        sync.Mutex
@@ -64,6 +65,7 @@ func newLink(s *system) *link {
 
 func (l *link) start(ctx context.Context) error {
 	l.inbox = l.conn.NewInbox() + "."
+	started := time.Now()
 	_, err := l.subscribe(ctx, l.inbox+">", "", func(m *nats.Msg) {
 		id, suffix, _ := strings.Cut(strings.TrimPrefix(m.Subject, l.inbox), ".")
 		l.mu.Lock()
@@ -73,6 +75,7 @@ func (l *link) start(ctx context.Context) error {
 			to.answer(m, suffix)
 		}
 	})
+	l.roundTrip = time.Since(started)
 	return err
 }
 
@@ -151,7 +154,7 @@ func (l *link) suspect() {
 	}
 	go func() {
 		defer l.suspected.Store(false)
-		ctx, cancel := context.WithTimeout(l.life, 3*time.Second)
+		ctx, cancel := context.WithTimeout(l.life, 5*time.Second)
 		defer cancel()
 		if l.flush(ctx) != nil {
 			l.close(lost(errors.New("the server does not answer")))
@@ -221,12 +224,6 @@ var errNoAnswer = errors.New("no answer")
 
 // request fails with nats.ErrNoResponders, errNoAnswer, ErrDenied, or a lost link.
 func (l *link) request(ctx context.Context, subject string, body []byte, patience time.Duration) (*nats.Msg, error) {
-	select {
-	case l.turns <- struct{}{}:
-		defer func() { <-l.turns }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
 	reply := &oneAnswer{subject: subject, got: make(chan *nats.Msg, 1)}
 	inbox, stop := l.listen(reply)
 	defer stop()

@@ -24,6 +24,7 @@ type search struct {
 	link           *link
 	stream, filter string
 	prefix         string // of the pipe's message ids
+	strands        uint64 // how many whole messages are fetched at once
 
 	mu    sync.Mutex
 	found map[digest]struct{}
@@ -40,6 +41,8 @@ func (k *sink) lookBack(it *item, want int) (map[digest]struct{}, error) {
 		link: k.link, stream: info.Config.Name, filter: filterIn(&info.Config, it.to),
 		prefix: keyPrefix + k.options.Pipe, found: map[digest]struct{}{},
 	}
+	const mostStrands, bytesAtOnce = 16, 4 << 20
+	s.strands = min(max(bytesAtOnce/(info.State.Bytes/info.State.Msgs+1), 1), mostStrands)
 	if info.State.Msgs > smallRound {
 		if bulk, err := k.system.link(k.life, laneBulkRead); err == nil {
 			s.link = bulk
@@ -107,9 +110,8 @@ func (s *search) note(header nats.Header) {
 
 // getEach asks for the messages one by one, in several strands that each skip gaps.
 func (s *search) getEach(ctx context.Context, first, last uint64) error {
-	const strands = 8
 	group, ctx := errgroup.WithContext(ctx)
-	length := (last-first)/strands + 1
+	length := (last-first)/s.strands + 1
 	for start := first; start <= last; start += length {
 		group.Go(func() error {
 			for next := start; next <= min(start+length-1, last); {

@@ -24,7 +24,7 @@ type pace struct {
 	single, atomic time.Duration // for each message; 0 until known
 	singleAt       time.Time
 	atomicAt       time.Time
-	roundTrip      time.Duration // the shortest round so far
+	roundTrip      time.Duration // the shortest known
 	refusedAt      time.Time
 	noAccountInfo  bool // the account has no limit to check, or will not say
 }
@@ -52,26 +52,23 @@ func (p *pace) choose(waiting int, knownToSync bool) (atomic bool, n int) {
 }
 
 func (p *pace) observe(atomic bool, n int, took time.Duration) {
-	if p.roundTrip == 0 || took < p.roundTrip {
-		p.roundTrip = took
-	}
+	p.roundTrip = min(p.roundTrip, took)
 	switch {
 	case n < sample:
 	case atomic:
 		p.atomic, p.atomicAt = smoothed(p.atomic, took/time.Duration(n)), time.Now()
 	default:
-		// The shortest round may be this one, if no message has gone alone.
-		work := max(took-p.roundTrip, took/2)
-		p.single, p.singleAt = smoothed(p.single, work/time.Duration(n)), time.Now()
+		p.single, p.singleAt = smoothed(p.single, (took-p.roundTrip)/time.Duration(n)), time.Now()
 	}
 }
 
-// smoothed falls at once and rises slowly, because a busy machine only ever adds time.
-func smoothed(old, sample time.Duration) time.Duration {
-	if old == 0 {
-		return max(sample, 1)
+// smoothed falls at once and rises by steps, because a busy machine only ever adds time.
+func smoothed(old, latest time.Duration) time.Duration {
+	const least = slowWrite / 4
+	if old > 0 {
+		latest = min(latest, 2*old)
 	}
-	return max(min(sample, old*5/4+1), 1)
+	return max(latest, least)
 }
 
 func (p *pace) refused() { p.refusedAt = time.Now() }

@@ -29,7 +29,7 @@ func (k *sink) write(l *link, it *item, reply string, more ...string) error {
 }
 
 // publishEach pipelines the messages. As a fast batch in "fail" mode, the stream
-// stores none after one that it refuses, and confirms them all with one answer.
+// stores none after one that it refuses, and confirms many with one answer.
 func (k *sink) publishEach(l *link, round []*item, fast bool) []error {
 	return k.publishTallied(l, round, fast).results
 }
@@ -41,7 +41,7 @@ func (k *sink) publishTallied(l *link, round []*item, fast bool) *tally {
 	reply := []byte(inbox)
 	if fast {
 		// <inbox>.<batch id>.<messages per flow acknowledgment>.<gap mode>.<number>.<operation>.$FI
-		reply = fmt.Appendf(reply, "%s.%d.fail.", rand.Text()[:16], len(round))
+		reply = fmt.Appendf(reply, "%s.%d.fail.", rand.Text()[:16], k.flow(len(round)))
 	}
 	var err error
 	for i := 0; i < len(round) && err == nil; i++ {
@@ -63,6 +63,15 @@ func (k *sink) publishTallied(l *link, round []*item, fast bool) *tally {
 	}
 	t.close(err)
 	return t
+}
+
+// flow returns how many messages of a fast batch share a confirmation. A full account
+// refuses a message without closing its batch, which leaves up to so many in doubt.
+func (k *sink) flow(messages int) int {
+	if messages <= smallRound || k.system.settings.Embedded != nil {
+		return 1
+	}
+	return smallRound
 }
 
 // await returns nil once every message has its result.

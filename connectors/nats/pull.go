@@ -215,29 +215,34 @@ func (src *streamSource) count(size int) {
 	}
 }
 
+// onStatus ends the open request. In a cluster the status can overtake the request's
+// last messages, so the request stays open for as many as the status says were sent.
 func (src *streamSource) onStatus(m *nats.Msg) {
 	r := src.open
 	if r == nil || m.Subject != r.reply {
 		return
 	}
 	status, description := statusOf(m), m.Header.Get("Description")
-	left, err := strconv.Atoi(m.Header.Get("Nats-Pending-Messages"))
+	unsent, err := strconv.Atoi(m.Header.Get("Nats-Pending-Messages"))
+	if err != nil {
+		unsent = r.messages
+	}
+	r.messages -= unsent
 	switch {
 	case status == statusNoResponders:
 		src.fail(src.errorf("it has been deleted, or has no leader"))
 	case strings.Contains(description, "Size Exceeds MaxBytes"):
 		src.behind = max(src.behind, 1)
-		if !r.got {
+		if !r.got && r.messages <= 0 {
 			src.tooSmall = r.bytes
 		}
 	case status == "408" || status == "404":
 		src.behind = 0
-		if err == nil && left < r.messages && src.alone && src.stream.Config.Replicas <= 1 {
-			src.fail(src.errorf("some of its messages went astray"))
-		}
-	default:
+	case description != "Batch Completed":
 		src.fail(src.errorf("%s (%s)", strings.ToLower(description), status))
 	}
-	src.open = nil
-	src.work.raise()
+	if r.messages <= 0 {
+		src.open = nil
+		src.work.raise()
+	}
 }

@@ -81,10 +81,10 @@ func (s *settings) parseURLs(found *problems) {
 			}
 			switch u, err := url.Parse(text); {
 			case err != nil || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"):
-				// The parser's own error would quote the password.
-				found.add("url", "%q is not a URL like nats://host:4222", connectors.URL(text).String())
+				// What cannot be parsed cannot be quoted either: any part may be a password.
+				found.add("url", "this is not a URL like nats://host:4222")
 			case !slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme):
-				found.add("url", "the scheme must be nats, tls, ws or wss, not %q", u.Scheme)
+				found.add("url", "the scheme must be nats, tls, ws or wss")
 			default:
 				if s.urlLogin == nil {
 					s.urlLogin = u.User

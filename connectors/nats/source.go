@@ -14,7 +14,10 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-var errSourceClosed = errors.New("the source is closed")
+var (
+	errSourceClosed = errors.New("the source is closed")
+	errBadHeaders   = errors.New("its NATS headers cannot be parsed, so only the body is kept")
+)
 
 // claimed is a message that the consumer has delivered and the bridge not yet settled.
 type claimed struct {
@@ -33,6 +36,7 @@ type streamSource struct {
 	stream      *jetstream.StreamInfo
 	name        string // the consumer's
 	config      jetstream.ConsumerConfig
+	created     time.Time // tells the consumer from a later one of its name
 	application bool
 	alone       bool // no one else may read through the consumer
 	release     func()
@@ -59,7 +63,7 @@ func (src *streamSource) start(ctx context.Context, other holder) error {
 	if err != nil {
 		return err
 	}
-	src.config, src.delivered, src.behind = c.Config, c.Delivered.Consumer, c.NumPending
+	src.config, src.created, src.delivered, src.behind = c.Config, c.Created, c.Delivered.Consumer, c.NumPending
 	src.work, src.stopped, src.closing = newSignal(), make(chan struct{}), make(chan struct{})
 	src.init(src.link, decoder{from: src.from, stored: true})
 	if err = src.listenOn(ctx, src.link); err == nil && src.owed > 0 {
@@ -160,6 +164,9 @@ func (src *streamSource) Receive(ctx context.Context, demand connectors.Demand) 
 		d := src.decoder.decode(m.Subject, "", m.Header, m.Data)
 		p, _ := parsePosition(m.Reply)
 		d.Identity = identity(p.stream, int64(p.storedAt))
+		if m.Header == nil && m.Size() > len(m.Subject)+len(m.Reply)+len(m.Data) {
+			d.Fault = errBadHeaders
+		}
 		src.deliveries = append(src.deliveries, d)
 	}
 	return src.deliveries, nil
@@ -252,12 +259,11 @@ func (src *streamSource) renew() error {
 		src.link.suspect()
 		return src.errorf("it does not answer")
 	}
-	switch err := src.link.acknowledge(src.life, old, ackProgress, true); {
-	case errors.Is(err, nats.ErrNoResponders):
+	err := src.link.acknowledge(src.life, old, ackProgress, true)
+	if errors.Is(err, nats.ErrNoResponders) {
 		return src.errorf("it has been deleted, or has no leader")
-	default:
-		return err
 	}
+	return err
 }
 
 func (src *streamSource) Close(ctx context.Context) error {
@@ -295,19 +301,22 @@ func (src *streamSource) handBack(ctx context.Context) error {
 		return err // the consumer may be another's by now
 	}
 	stream := src.stream.Config.Name
-	last := src.alone
-	if !last && src.disposable() {
-		last = src.isLastReader(ctx)
+	if !src.disposable() && len(src.held.items) == 0 {
+		return nil
 	}
-	if last && src.disposable() {
+	c, err := src.link.consumer(ctx, stream, src.name)
+	switch {
+	case c == nil || !c.Created.Equal(src.created):
+		return err
+	case src.alone && c.Delivered.Consumer < src.delivered:
+		return nil // another reader has taken over, and reset it
+	case src.disposable() && (src.alone || src.isLastReader(ctx)):
 		return src.link.deleteConsumer(ctx, stream, src.name)
+	case src.alone && !isAttended(c) && src.reset(ctx, c) != nil:
+		return nil
+	default:
+		return src.link.acknowledge(ctx, src.held.items, ackGiveBack, true)
 	}
-	if src.alone && len(src.held.items) > 0 {
-		if c, _ := src.link.consumer(ctx, stream, src.name); c != nil && !isAttended(c) && src.reset(ctx, c) != nil {
-			return nil
-		}
-	}
-	return src.link.acknowledge(ctx, src.held.items, ackGiveBack, true)
 }
 
 func (src *streamSource) isLastReader(ctx context.Context) bool {

@@ -59,7 +59,7 @@ func (ts *targets) lookUp(ctx context.Context, a *address) (*target, error) {
 	}
 	t := &target{foundAt: time.Now()}
 	for _, info := range infos {
-		s := &stream{config: info.Config, created: info.Created}
+		s := &stream{config: info.Config, created: info.Created, pace: pace{roundTrip: ts.link.roundTrip}}
 		t.streams = append(t.streams, old.keep(s))
 	}
 	ts.known[a.Subject] = t
