@@ -49,6 +49,7 @@ type ProvisionOptions struct {
 type Change struct {
 	Description string // "quorum queue orders"; "" if nothing was missing
 	Script      string // for an administrator, where the bridge cannot do it; needs no broker
+	Grants      string // commands that give the bridge its rights there, one a line; shown after all scripts
 }
 
 // Unknown stands for a count that a system does not tell.

@@ -10,36 +10,72 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// A letter is a message with its envelopes taken off.
+// A letter is a message whose headers are being taken off. Its Content describes
+// the data that is left.
 type letter struct {
 	mqmd.Descriptor
-	data                        []byte
-	transmitted                 bool
+	data    []byte
+	folders []folder
+
+	transmitted, parked         bool
 	remoteQName, remoteQMgrName string
 }
 
-// open takes off a transmission header, or the dead-letter queue's header. One that
-// cannot be read stays on.
-func (l *letter) open(from *address) error {
-	switch {
-	case l.Format == mqmd.FormatTransmission:
-		h, rest, err := header.ParseTransmission(l.data, l.CCSID)
-		if err != nil {
-			return err
+// open takes off headers in whatever order they come, up to one that it cannot read.
+func (l *letter) open(from *address) (err error) {
+	for err == nil {
+		switch {
+		case l.Format == mqmd.FormatTransmission && !l.transmitted:
+			err = l.openTransmission()
+		case l.Format == mqmd.FormatDead && !l.parked && from.role == roleDead:
+			err = l.openDeadLetter()
+		case l.hasProperties():
+			err = l.openProperties()
+		case from.role == roleTransmission && !l.transmitted:
+			return errors.New("the message is on a transmission queue, but has no MQXQH")
+		default:
+			return nil
 		}
-		// The outer descriptor is the queue manager's own, and knows only these better.
-		h.Descriptor.Expiry, h.Descriptor.BackoutCount = l.Expiry, l.BackoutCount
-		*l = letter{h.Descriptor, rest, true, h.RemoteQName, h.RemoteQMgrName}
-	case from.role == roleTransmission:
-		return errors.New("the message is on a transmission queue, but has no MQXQH")
-	case from.role == roleDead && l.Format == mqmd.FormatDead:
-		h, rest, err := header.ParseDeadLetter(l.data, l.CCSID)
-		if err != nil {
-			return err
-		}
-		l.Content, l.data = h.Content, rest
 	}
+	return err
+}
+
+// hasProperties leaves a segment as it is, since the offsets of the others count
+// its every byte. A report keeps its original's Format even with none of the data.
+func (l *letter) hasProperties() bool {
+	return l.Format == mqmd.FormatRFH2 && !l.IsSegment() && (l.MsgType != mqmd.TypeReport || len(l.data) > 0)
+}
+
+func (l *letter) openTransmission() error {
+	h, rest, err := header.ParseTransmission(l.data, l.CCSID)
+	if err != nil {
+		return err
+	}
+	// The outer descriptor is the queue manager's own, and knows only these better.
+	h.Descriptor.Expiry, h.Descriptor.BackoutCount = l.Expiry, l.BackoutCount
+	l.Descriptor, l.data = h.Descriptor, rest
+	l.transmitted, l.remoteQName, l.remoteQMgrName = true, h.RemoteQName, h.RemoteQMgrName
 	return nil
+}
+
+func (l *letter) openDeadLetter() error {
+	h, rest, err := header.ParseDeadLetter(l.data, l.CCSID)
+	if err == nil {
+		l.Content, l.data, l.parked = h.Content, rest, true
+	}
+	return err
+}
+
+func (l *letter) openProperties() error {
+	h, rest, err := header.ParseRFH2(l.data, l.CCSID)
+	if err != nil {
+		return err
+	}
+	folders, err := parseFolders(h.Folders)
+	if err == nil {
+		l.Content, l.data, l.folders = h.Content, rest, append(l.folders, folders...)
+	}
+	return err
 }
 
 // decode turns what MQGET returned into a Delivery. Headers that cannot be read stay
@@ -47,14 +83,12 @@ func (l *letter) open(from *address) error {
 func decode(from *address, d *mqmd.Descriptor, data []byte, now time.Time) connectors.Delivery {
 	l := letter{Descriptor: *d, data: data}
 	fault := l.open(from)
-	m, extension, err := l.read(now)
-	if err != nil {
-		m, fault = l.message(now), errors.Join(fault, err)
-	}
+	m := &message.Message{Properties: l.Properties(now), Native: l.Native(), Body: l.data}
 	m.ReplyTo = mqmd.JoinName(l.ReplyToQ, from.settings.remote(l.ReplyToQMgr))
 	m.Arrival = message.Fields{
 		{Name: fieldQueue, Value: message.String(from.Queue)}, {Name: fieldBackoutCount, Value: message.Int32(l.BackoutCount)},
 	}
+	extension := readFolders(m, l.folders, &l.Descriptor)
 	delivery := connectors.Delivery{Message: m, Fault: fault}
 	if l.transmitted {
 		m.Arrival.Add(fieldRemoteQName, message.String(l.remoteQName))
@@ -69,25 +103,4 @@ func decode(from *address, d *mqmd.Descriptor, data []byte, now time.Time) conne
 	}
 	message.Unpack(m, extension)
 	return delivery
-}
-
-func (l *letter) message(now time.Time) *message.Message {
-	return &message.Message{Properties: l.Properties(now), Native: l.Native(), Body: l.data}
-}
-
-// read takes in any MQRFH2, and leaves l as it was.
-func (l *letter) read(now time.Time) (m *message.Message, extension string, err error) {
-	// A report keeps its original's Format even if it has none of the data.
-	if l.Format != mqmd.FormatRFH2 || l.MsgType == mqmd.TypeReport && len(l.data) == 0 {
-		return l.message(now), "", nil
-	}
-	h, body, err := header.ParseRFH2(l.data, l.CCSID)
-	if err != nil {
-		return nil, "", err
-	}
-	inner := *l
-	inner.Content, inner.data = h.Content, body
-	m = inner.message(now)
-	extension, err = readFolders(m, h.Folders, &l.Descriptor)
-	return m, extension, err
 }

@@ -20,6 +20,9 @@ const (
 // describe returns the descriptor for a message, with the Content of its body.
 func describe(to *address, out *connectors.Outgoing, now time.Time) mqmd.Descriptor {
 	d := mqmd.Describe(&out.Message.Properties, out.Message.Native, now)
+	if to.role == roleDead && d.IsSegment() {
+		d.Group = mqmd.NoGroup // its headers would not fit the other segments' offsets
+	}
 	describeBody(&d, to, out.Message)
 	describeReport(&d, out)
 	askForReports(&d, out.Reports)
@@ -44,7 +47,7 @@ func describeBody(d *mqmd.Descriptor, to *address, m *message.Message) {
 			d.CCSID = int32(to.CCSID)
 		}
 	}
-	if announcesHeader(d.Format) {
+	if announcesHeader(d.Format) && (d.Format != mqmd.FormatRFH2 || !d.IsSegment()) {
 		d.Format = ""
 	}
 }

@@ -37,7 +37,7 @@ func newDraft(out *connectors.Outgoing, now time.Time) (*draft, error) {
 	if d.packed, err = message.Pack(m, d.shape(now)); err != nil {
 		return nil, connectors.Mark(connectors.ErrRejected, "%w", err)
 	}
-	if to.RFH2 == nil && d.needsRFH2() || to.RFH2 != nil && *to.RFH2 {
+	if d.getsRFH2() {
 		d.folders = writeFolders(&d.packed, &d.descriptor, m.ExpiresAt)
 	}
 	return d, nil
@@ -76,6 +76,17 @@ func (d *draft) shape(now time.Time) *message.Shape {
 		Stamped:    stamped,
 		Header:     fitHeader,
 		Native:     func(f message.Field) bool { return sure.Holds(f) || foldersHold(f) },
+	}
+}
+
+func (d *draft) getsRFH2() bool {
+	switch {
+	case d.descriptor.IsSegment():
+		return false // it would land in the middle of the reassembled message
+	case d.to.RFH2 != nil:
+		return *d.to.RFH2
+	default:
+		return d.needsRFH2()
 	}
 }
 

@@ -40,26 +40,38 @@ func isSystemFolder(name string) bool {
 	return strings.HasPrefix(name, "mq") && name != "mq_usr" || slices.Contains([]string{"psc", "pscr", "usr", "jms", "mcd"}, name)
 }
 
+type folder struct {
+	name, text string
+	properties message.Fields // only of the folders that the bridge understands
+}
+
+func parseFolders(texts []string) (folders []folder, err error) {
+	for _, text := range texts {
+		f := folder{name: header.FolderName(text), text: text}
+		if f.name == "usr" || f.name == "jms" || f.name == "mcd" {
+			if _, f.properties, err = header.ParseFolder(text); err != nil {
+				return nil, err
+			}
+		}
+		folders = append(folders, f)
+	}
+	return folders, nil
+}
+
 // readFolders adds to m what an MQRFH2 says, and returns the bridge's extension.
 // Where a JMS folder repeats the descriptor, as for expiry, the descriptor wins.
-func readFolders(m *message.Message, folders []string, d *mqmd.Descriptor) (extension string, err error) {
+func readFolders(m *message.Message, folders []folder, d *mqmd.Descriptor) (extension string) {
 	var own, system []message.Value
-	for _, folder := range folders {
-		switch name := header.FolderName(folder); {
-		case name == "usr", name == "jms", name == "mcd":
-			_, properties, err := header.ParseFolder(folder)
-			if err != nil {
-				return "", err
-			}
-			if name == "usr" {
-				extension = cmp.Or(readUsr(m, properties), extension)
-			} else {
-				readJMS(m, name, properties, d)
-			}
-		case isSystemFolder(name):
-			system = append(system, message.String(folder))
+	for _, f := range folders {
+		switch {
+		case f.name == "usr":
+			extension = cmp.Or(readUsr(m, f.properties), extension)
+		case f.name == "jms", f.name == "mcd":
+			readJMS(m, f.name, f.properties, d)
+		case isSystemFolder(f.name):
+			system = append(system, message.String(f.text))
 		default:
-			own = append(own, message.String(folder))
+			own = append(own, message.String(f.text))
 		}
 	}
 	if len(own) > 0 {
@@ -68,7 +80,7 @@ func readFolders(m *message.Message, folders []string, d *mqmd.Descriptor) (exte
 	if len(system) > 0 {
 		m.Native.Add(fieldSystemFolders, message.Array(system...))
 	}
-	return extension, nil
+	return extension
 }
 
 func readUsr(m *message.Message, properties message.Fields) (extension string) {

@@ -22,7 +22,9 @@ func (s *system) Provision(ctx context.Context, queue connectors.Address, option
 	if a.role == roleDead && options.DryRun {
 		// No address stands for the state queue, so it is offered with the bridge's other own queue.
 		state, _ := s.plan(ctx, s.stateQueue, options)
-		change = connectors.Change{Description: cmp.Or(change.Description, state.Description), Script: change.Script + state.Script}
+		change = connectors.Change{
+			Description: cmp.Or(change.Description, state.Description), Script: change.Script + state.Script, Grants: change.Grants + state.Grants,
+		}
 	}
 	if options.DryRun {
 		return change, nil
@@ -71,11 +73,11 @@ const (
 
 func (s *script) write(a *address) connectors.Change {
 	description := s.define(a)
-	text := s.definitions.String()
+	change := connectors.Change{Description: description, Script: s.definitions.String()}
 	if s.authorities.Len() > 0 {
-		text += "* Authorities. On z/OS, grant these through the security manager instead.\n" + s.authorities.String()
+		change.Grants = "* Authorities. On z/OS, grant these through the security manager instead.\n" + s.authorities.String()
 	}
-	return connectors.Change{Description: description, Script: text}
+	return change
 }
 
 func (s *script) define(a *address) (description string) {
@@ -117,11 +119,11 @@ func (s *script) define(a *address) (description string) {
 	return "local queue " + a.Queue
 }
 
-// Commands are broken with "+", because some platforms read only 72 columns.
+// Definitions are broken with "+", because z/OS reads only 72 columns.
 
 func (s *script) local(name, attributes, rights string) {
 	fmt.Fprintf(&s.definitions, "DEFINE QLOCAL('%s') +\n  %s\n", name, attributes)
-	fmt.Fprintf(&s.authorities, "SET AUTHREC PROFILE('%s') OBJTYPE(QUEUE) +\n  PRINCIPAL('%s') AUTHADD(%s)\n", name, s.principal(), rights)
+	fmt.Fprintf(&s.authorities, "SET AUTHREC PROFILE('%s') OBJTYPE(QUEUE) PRINCIPAL('%s') AUTHADD(%s)\n", name, s.principal(), rights)
 }
 
 func (s *script) remote(name, remoteName, manager, transmission string) {
@@ -130,7 +132,7 @@ func (s *script) remote(name, remoteName, manager, transmission string) {
 }
 
 func (s *script) grantOnManager(right string) {
-	fmt.Fprintf(&s.authorities, "SET AUTHREC OBJTYPE(QMGR) +\n  PRINCIPAL('%s') AUTHADD(CONNECT,%s)\n", s.principal(), right)
+	fmt.Fprintf(&s.authorities, "SET AUTHREC OBJTYPE(QMGR) PRINCIPAL('%s') AUTHADD(CONNECT,%s)\n", s.principal(), right)
 }
 
 func (s *script) principal() string {

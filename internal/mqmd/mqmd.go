@@ -80,6 +80,12 @@ type Group struct {
 // NoGroup is the Group of a message that is neither in a group nor a segment.
 var NoGroup = Group{MsgSeqNumber: 1, OriginalLength: -1}
 
+// IsSegment reports whether the message is a piece of a longer one.
+func (g *Group) IsSegment() bool {
+	const segment, lastSegment = 2, 4
+	return g.MsgFlags&(segment|lastSegment) != 0
+}
+
 func readGroup(r *Reader) Group {
 	return Group{ID(r.Bytes(len(ID{}))), r.Int(), r.Int(), r.Int(), r.Int()}
 }

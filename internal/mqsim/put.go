@@ -12,7 +12,7 @@ import (
 
 // accept checks a put, completes its descriptor, and stores the message hidden.
 func (qm *QueueManager) accept(to route, d *mqmd.Descriptor, data []byte) (*stored, reason) {
-	if r := cmp.Or(checkDescriptor(d), checkHeaders(d.Content, data)); r != 0 {
+	if r := cmp.Or(checkDescriptor(d), checkHeaders(d, data)); r != 0 {
 		return nil, r
 	}
 	qm.complete(to.opened, d)
@@ -64,8 +64,11 @@ func checkDescriptor(d *mqmd.Descriptor) reason {
 	return 0
 }
 
-func checkHeaders(content mqmd.Content, data []byte) reason {
-	_, r := unwrap(content, data)
+func checkHeaders(d *mqmd.Descriptor, data []byte) reason {
+	if d.Offset > 0 {
+		return 0 // a later segment begins anywhere
+	}
+	_, r := unwrap(d.Content, data)
 	return r
 }
 

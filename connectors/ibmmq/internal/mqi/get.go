@@ -39,7 +39,7 @@ type Message struct {
 }
 
 // Selector returns the Selector that finds m again.
-func (m *Message) Selector() Selector { return Selector{MsgID: m.MsgID, Token: m.Token} }
+func (m *Message) Selector() Selector { return Selector{Token: m.Token} }
 
 // Buffer is room for messages, which grows as they need. The zero Buffer is ready.
 type Buffer struct{ room []byte }
