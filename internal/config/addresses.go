@@ -97,6 +97,7 @@ func (l *loader) claimOwnQueues() {
 				s.def.failf(s.def.key, "%s: %s would be both the bridge's %s and its %s", named("system", name), address, other, role)
 			}
 			l.claims[c] = role
+			l.noteCover(place{s, address}, "the bridge's "+role, nil, connectors.UseStandIn)
 		}
 		take(own.Dead, "dead-letter queue")
 		take(own.Replies, "reply queue")

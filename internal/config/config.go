@@ -17,7 +17,7 @@ import (
 // Version is the only version of the format so far.
 const Version = 1
 
-// File is a valid configuration, with its defaults filled in and its paths absolute.
+// File is a valid configuration, with its defaults filled in and the paths in its settings absolute.
 type File struct {
 	Path           string // as given to Load
 	Name           string

@@ -132,6 +132,10 @@ func (d *document) scalar(node *yaml.Node, key string, inURL bool) (string, bool
 		d.failf(node, `%s: a value that begins with "!" needs quotes`, key)
 		return "", false
 	}
+	if node.Style == 0 && (strings.TrimSpace(node.Value) != node.Value || strings.IndexAny(node.Value, "“„‘") == 0) {
+		d.failf(node, "%s: the value has typographic quotation marks, or a no-break space at one end; retype it, or put it in plain quotes", key)
+		return "", false
+	}
 	text, err := expand(node.Value, inURL)
 	if err != nil {
 		d.failf(node, "%s: %v", key, err)

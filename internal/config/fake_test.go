@@ -57,7 +57,7 @@ func (s *fakeSettings) NewAddress(connectors.Use) connectors.Address {
 
 func (s *fakeSettings) Own(names connectors.OwnNames) connectors.Own {
 	return connectors.Own{
-		Dead:    &fakeAddress{Queue: cmp.Or(s.DeadLetter, names.Dead)},
+		Dead:    &fakeAddress{Queue: cmp.Or(s.DeadLetter, names.Dead), streams: s.streams},
 		Replies: &fakeAddress{Queue: names.Replies},
 		Inlets:  []connectors.Address{&fakeAddress{Queue: names.Connector}},
 	}
@@ -86,6 +86,7 @@ func (a *fakeAddress) Traits() connectors.Traits {
 	traits := connectors.Traits{Volatile: a.Core}
 	if a.streams {
 		traits.Deduplication, traits.Patterns = connectors.DeduplicatesByDefault, []string{a.Queue}
+		traits.Varies = strings.ContainsAny(a.Queue, "*>")
 	}
 	return traits
 }

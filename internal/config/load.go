@@ -189,6 +189,9 @@ func (l *loader) readCatalog() {
 			l.readTopic(def)
 		}
 	}
+	for _, name := range l.systemNames {
+		l.systems[name].checkOverlaps()
+	}
 }
 
 func (l *loader) readTests() {

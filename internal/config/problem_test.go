@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/qbridge/qbridge/internal/kinds"
 )
 
 // mistakes each follow the five lines of systems, and each is one problem.
 var mistakes = []struct{ text, want string }{
 	{"queus: {}", `6:1: unknown key "queus" in the file; did you mean "queues"?`},
-	{"name: a.b", `6:7: name: use at most 64 letters`},
+	{"name: a.b", `6:7: name: use at most 64 ASCII letters`},
 	{"name: a\nname: b", `7:1: duplicate key "name"; the first is on line 6`},
 	{"drain_timeout: 25", `6:16: drain_timeout: "25" is not a length of time with its unit`},
 	{"drain_timeout: -1s", `6:16: drain_timeout: "-1s" cannot be negative`},
@@ -99,6 +101,10 @@ var mistakes = []struct{ text, want string }{
 	{"queues:\n  a:\n    home: cloud\n  b:\n    home: cloud\n   window: 1\n  c: {}", `11:4: not valid YAML: this does not fit the lines above`},
 	{"queues:\n  q: {home: cloud\n  r: {home: cloud}", `7:3: not valid YAML: a "{" is not closed`},
 	{"state:\n  dir: \"C:\\queues\"", `7:3: not valid YAML: a backslash has a meaning`},
+	{"name:\u00a0shop\nhttp: off", `6:6: the colon is followed by U+00A0`},
+	{"instance: one\u00a0", `6:11: instance: the value has typographic quotation marks, or a no-break space`},
+	{"instance: “one”", `6:11: instance: the value has typographic quotation marks`},
+	{"```", `6:1: this line is a Markdown code fence`},
 	{"# caf\xe9", `6:6: this character is not UTF-8`},
 	{"\x1a", `6:1: YAML does not allow the control character U+001A`},
 	{"---\nqueues: {}", `7:1: a second YAML document begins here`},
@@ -111,6 +117,29 @@ func TestEachMistakeIsOneProblemAtItsPlace(t *testing.T) {
 		got := problemsOf(t, systems+c.text)
 		if !strings.HasPrefix(got, mainFile+":") || !strings.Contains(got, c.want) || strings.Contains(got, "\n") {
 			t.Errorf("%s\n got %s\nwant %s", c.text, got, c.want)
+		}
+	}
+}
+
+func TestAStandInMayNotOverlapAnotherAddress(t *testing.T) {
+	const standIn, home = "home: host, foreign_in: cloud", "home: cloud"
+	for _, c := range []struct {
+		a, aIs, b, bIs string
+		overlap        bool
+	}{
+		{"o.>", standIn, "o.new.eu", home, true},
+		{"o.>", home, "o.new", standIn, true},
+		{"o.*.eu", standIn, "o.new.*", standIn, true},
+		{"o.*.eu", home, "o.>", standIn, true},
+		{"qbridge.*", home, "other", home, true},
+		{"o.>", home, "o.new", home, false},
+		{"o.>", standIn, "o", standIn, false},
+		{"o.*", standIn, "o.new.eu", standIn, false},
+		{"{queue: o.>}", standIn, "o.new", home, false},
+	} {
+		text := fmt.Sprintf("%squeues:\n a: {addresses: {cloud: %s}, %s}\n b: {addresses: {cloud: %s}, %s}", systems, c.a, c.aIs, c.b, c.bIs)
+		if _, err := Load(writeFiles(t, text), fakeKinds); (err != nil) != c.overlap || c.overlap && strings.Count(err.Error(), "overlaps") != 1 {
+			t.Errorf("%+v: %v", c, err)
 		}
 	}
 }
@@ -165,6 +194,20 @@ func TestNoProblemHoldsASecret(t *testing.T) {
 	} {
 		if got := problemsOf(t, systems+text); strings.Contains(got, "hunter2") {
 			t.Errorf("%s\ngave %s", text, got)
+		}
+	}
+}
+
+func TestNoConnectorRepeatsTheLoginOfABadURL(t *testing.T) {
+	for _, kind := range kinds.All() {
+		for _, url := range []string{
+			"amqp://me:hunter2#x@host", "nats://me:hunter2/x@host", "http://me:hunter2%zz@host", "ftp://me:hunter2@host",
+			"me:hunter2@host:port", "amqp://me:hunter2@host:port", "nats://hunter2@host:port", "amqp://me:hunter2", "nats://me:hunter2,x@host",
+		} {
+			text := fmt.Sprintf("systems: {s: {kind: %s, url: %q}}\nqueues: {q: {home: s}, r: {home: s, addresses: {s: q}}}", kind.Name, url)
+			if _, err := Load(writeFiles(t, text), kinds.All()); err == nil || strings.Contains(err.Error(), "hunter2") {
+				t.Errorf("%s with %s gave %v", kind.Name, url, err)
+			}
 		}
 	}
 }

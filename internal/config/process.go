@@ -40,7 +40,7 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 
 	f.Name = cmp.Or(keys.Name, defaultName)
 	if unsafeInNames.MatchString(f.Name) || len(f.Name) > longestName {
-		d.failf(child(d.root, "name"), `name: use at most %d letters, digits, "_" and "-"`, longestName)
+		d.failf(child(d.root, "name"), `name: use at most %d ASCII letters, digits, "_" and "-"`, longestName)
 		f.Name = defaultName
 	}
 	host, _ := os.Hostname()

@@ -137,6 +137,7 @@ func (l *loader) readPlace(s subject, on *system, use connectors.Use) place {
 		if role, taken := l.claims[claim{on.name, p.address.Key()}]; taken {
 			s.failHere("addresses."+on.name, "%s: %s is the bridge's own %s", s, p, role)
 		}
+		l.noteCover(p, s.String(), &s, use)
 	}
 	return p
 }

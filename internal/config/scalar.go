@@ -14,6 +14,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/google/uuid"
+	"golang.org/x/text/width"
 
 	"github.com/qbridge/qbridge/connectors"
 )
@@ -112,8 +113,9 @@ func absolute(path string) string {
 
 var separators = strings.NewReplacer("-", "", "_", "", " ", "")
 
-// parseEnum ignores case, and how words are separated.
+// parseEnum ignores case, the width of letters, and how words are separated.
 func parseEnum(text string, enum []string) (string, error) {
+	text = width.Narrow.String(text)
 	for _, choice := range enum {
 		if text == choice || strings.EqualFold(separators.Replace(text), separators.Replace(choice)) {
 			return choice, nil

@@ -76,12 +76,21 @@ func checkCharacters(file, text string) *Problem {
 			return &Problem{at, fmt.Sprintf("YAML does not allow the control character %U", r)}
 		case indenting && (unicode.Is(unicode.Zs, r) || r == '\u200B' || r == '\uFEFF'):
 			return &Problem{at, fmt.Sprintf("this line is indented with %U, which only looks like a space; use spaces", r)}
+		case r > unicode.MaxASCII && unicode.Is(unicode.Zs, r) && followsKey(text[:i]):
+			return &Problem{at, fmt.Sprintf("the colon is followed by %U, which only looks like a space; use a space", r)}
 		default:
 			indenting = false
 		}
 		at.Column++
 	}
 	return nil
+}
+
+var keyAtEnd = regexp.MustCompile(`(\A|[\r\n])[ -]*[\w./-]+:\z`)
+
+func followsKey(text string) bool {
+	const longestLine = 300
+	return strings.HasSuffix(text, ":") && keyAtEnd.MatchString(text[max(len(text)-longestLine, 0):])
 }
 
 var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
@@ -113,6 +122,9 @@ func explainSyntax(file, text string, err error) *Problem {
 	number := failingLine(text, lines, min(reported, len(lines)), err)
 	line := lines[number-1]
 	indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+	if strings.HasPrefix(line[len(indent):], "```") {
+		return &Problem{Position{file, number, len(indent) + 1}, "this line is a Markdown code fence; remove it"}
+	}
 	if tab := strings.IndexByte(indent, '\t'); tab >= 0 {
 		return &Problem{Position{file, number, tab + 1}, "this line is indented with a tab; YAML allows only spaces"}
 	}

@@ -18,6 +18,7 @@ type system struct {
 	name, kind string
 	settings   connectors.Settings // nil if the kind is unknown
 	valid      bool
+	covers     []*cover
 }
 
 var systemName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,63}$`)
