@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
@@ -129,6 +131,9 @@ func (a *app) listQueues(ctx context.Context, file *config.File, system string, 
 		}
 		defer opened.Close()
 		dump = opened
+	}
+	if dump != nil { // PowerShell saves a command's output as UTF-16
+		dump = transform.NewReader(dump, unicode.BOMOverride(transform.Nop))
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
