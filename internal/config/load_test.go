@@ -16,6 +16,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/kinds"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -133,7 +134,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 `
 	forms := storedAs(t, clean)
 	for old, written := range map[string]string{
-		"kind: rabbitmq": "kind: RabbitMQ", "[legacy]": "legacy", `"no"`: "no", `"007"`: "007",
+		"kind: rabbitmq": "kind: RabbitMQ", "kind: nats": "kind: ｎａｔｓ", "[legacy]": "legacy", `"no"`: "no", `"007"`: "007",
 		"exactly-once": "Exactly_Once", "true": "Yes", "1000": "1_000", "1500ms": "1.5 s", "version: 1": "version: '1.0'",
 		"7c9e6679-7425-40de-944b-e07fc1f90ae7": "{7C9E6679-7425-40DE-944B-E07FC1F90AE7}",
 		"}\n\n":                                "}\n\t\n\t# a comment\n---\n",
@@ -286,17 +287,24 @@ func BenchmarkLoad(b *testing.B) {
 }
 
 func FuzzLoad(f *testing.F) {
-	f.Add(readText(f, "testdata/v1/qbridge.yaml"))
+	examples, _ := filepath.Glob(filepath.Join(repository, "configs", "*.yaml"))
+	for _, example := range append(examples, "testdata/v1/qbridge.yaml") {
+		f.Add(readText(f, example))
+	}
 	for _, c := range mistakes {
 		f.Add(systems + c.text)
 	}
 	path := writeFiles(f, "")
 	f.Fuzz(func(t *testing.T, text string) {
-		l, err := load(path, fakeKinds, map[string][]byte{path: []byte(strings.ReplaceAll(text, "include", "x-include"))})
-		noError(t, err)
-		for _, p := range l.problems {
-			if p.File != path || p.Line < 1 || p.Column < 1 || p.Message == "" {
-				t.Errorf("a problem without a place or a cause: %v", p)
+		// Without include, it reads no file that the input names.
+		overlay := map[string][]byte{path: []byte(strings.ReplaceAll(text, "include", "x-include"))}
+		for _, kinds := range [][]connectors.Kind{fakeKinds, kinds.All()} {
+			l, err := load(path, kinds, overlay)
+			noError(t, err)
+			for _, p := range l.problems {
+				if p.File != path || p.Line < 1 || p.Column < 1 || p.Message == "" {
+					t.Errorf("a problem without a place or a cause: %v", p)
+				}
 			}
 		}
 	})

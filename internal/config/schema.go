@@ -69,28 +69,27 @@ func Schema(kinds []connectors.Kind) []byte {
 			If:   &schema{Required: []string{"kind"}, Properties: map[string]*schema{"kind": {Enum: []string{kind.Name}}}},
 			Then: ref("system." + kind.Name),
 		})
-		root.Definitions["address."+kind.Name] = addressSchema(kind)
-		address.AnyOf = append(address.AnyOf, ref("address."+kind.Name))
+		for _, t := range addressTypes(kind) {
+			form := schemaOf(t)
+			form.Title = "An address of kind " + kind.Name
+			address.AnyOf = append(address.AnyOf, form)
+		}
 	}
 	text, _ := json.MarshalIndent(root, "", "  ") // a schema holds nothing that JSON cannot
 	return append(text, '\n')
 }
 
-// addressSchema allows the keys of an address in any of its uses.
-func addressSchema(kind connectors.Kind) *schema {
+// addressTypes returns the structs behind a kind's addresses, in all their uses.
+func addressTypes(kind connectors.Kind) []reflect.Type {
 	settings := kind.NewSettings()
 	settings.Validate()
 	var types []reflect.Type
-	forms := anyOf()
 	for _, use := range []connectors.Use{connectors.UseHome, connectors.UseStandIn, connectors.UseTopic} {
 		if t := reflect.TypeOf(settings.NewAddress(use)); !slices.Contains(types, t) {
-			types, forms.AnyOf = append(types, t), append(forms.AnyOf, schemaOf(t))
+			types = append(types, t)
 		}
 	}
-	if len(forms.AnyOf) == 1 {
-		return forms.AnyOf[0]
-	}
-	return forms
+	return types
 }
 
 // schemaOf mirrors decodeValue. Any value may be empty, or be a variable.

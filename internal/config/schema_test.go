@@ -21,8 +21,12 @@ func validator(t *testing.T, kinds []connectors.Kind) func(text string) error {
 	compiled, err := compiler.Compile("schema.json")
 	noError(t, err)
 	return func(text string) error {
+		node, problem := parse("text", text)
+		if problem != nil {
+			return Problems{*problem}
+		}
 		var tree any
-		if err := yaml.Unmarshal([]byte(text), &tree); err != nil {
+		if err := keysAsText(node).Decode(&tree); err != nil {
 			return err
 		}
 		data, err := json.Marshal(tree)
@@ -35,6 +39,19 @@ func validator(t *testing.T, kinds []connectors.Kind) func(text string) error {
 		}
 		return compiled.Validate(instance)
 	}
+}
+
+// keysAsText makes a tree fit JSON, where a table's key cannot be a number.
+func keysAsText(node *yaml.Node) *yaml.Node {
+	for key := range entries(node) {
+		if key.Tag != "!!merge" {
+			key.Tag = "!!str"
+		}
+	}
+	for _, child := range node.Content {
+		keysAsText(child)
+	}
+	return node
 }
 
 func TestSchemaAndLoaderAgree(t *testing.T) {
