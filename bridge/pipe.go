@@ -205,7 +205,7 @@ func (p *pipe) waitFor(o *obstacle) {
 		p.meter.enter(Standby, o.while("replies from this system are off"))
 	case lacking:
 		p.meter.enter(Standby, o.while("messages cannot name their own destination on this system"))
-	case p.traits.Optional && errors.Is(o, connectors.ErrNoQueue) && p.provisioned.IsZero(),
+	case p.traits.Optional && errors.Is(o, connectors.ErrNoQueue) && (p.target != nil || p.provisioned.IsZero()),
 		p.target == nil && errors.Is(o, connectors.ErrBusy):
 		p.meter.enter(Standby, o)
 	default:
