@@ -3,6 +3,8 @@ package ibmmq
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -42,6 +44,9 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 	s.mu.Lock()
 	s.readable[from.Key()] = true
 	s.mu.Unlock()
+	if err := s.tryInput(ctx, from, input); err != nil {
+		return nil, err
+	}
 	opened, err := s.openSource(ctx, from, from.name(), input)
 	if err != nil {
 		return nil, err
@@ -55,6 +60,18 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 		delete(s.sources, opened)
 	}
 	return opened, nil
+}
+
+// tryInput uses a pooled connection. A stand-in that only a transmission queue
+// serves is asked for again and again, which must not cost a new one each time.
+func (s *system) tryInput(ctx context.Context, from *address, input mqi.OpenOptions) error {
+	_, err := ask(ctx, s.pool, func(c *connection) (struct{}, error) {
+		return struct{}{}, queueError(from, "+get on it", c.try(from.name(), input))
+	})
+	if errors.Is(err, connectors.ErrNoQueue) && from.role == roleStandIn && from.Traits().Optional {
+		return fmt.Errorf("its messages come only by the transmission queue (%w)", err)
+	}
+	return err
 }
 
 func (s *system) openSource(ctx context.Context, from *address, name mqi.Name, input mqi.OpenOptions) (*source, error) {

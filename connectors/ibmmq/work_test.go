@@ -100,6 +100,18 @@ func TestSinksShareAFewConnections(t *testing.T) {
 	}
 }
 
+func TestAskingForAnAbsentStandInCostsNoConnection(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	for _, queue := range []string{"ABSENT", "FAR.ORDERS", "ORDERS@FAR", "ABSENT"} {
+		if _, err := r.system.OpenSource(r.ctx(), r.standIn(queue), connectors.SourceOptions{}); !errors.Is(err, connectors.ErrNoQueue) {
+			t.Errorf("%s: %v", queue, err)
+		}
+	}
+	if made := r.CallCount("MQCONNX"); made != 1 {
+		t.Errorf("%d connections", made)
+	}
+}
+
 func keyed(to connectors.Address, first, last int) []connectors.Outgoing {
 	batch := numbered(to, first, last)
 	for i := range batch {
