@@ -125,7 +125,7 @@ func (s *settings) dial(ctx context.Context, n node, name string) (*wire.Conn, e
 		SASL: mechanisms, Vhost: n.Vhost, Heartbeat: n.heartbeat, ChannelMax: n.ChannelMax, Locale: "en_US",
 		Properties: amqp.Table{"product": "qbridge", "connection_name": name},
 	})
-	var dismissal *wire.Dismissal
+	var dismissal *wire.ConnectionError
 	switch {
 	case errors.Is(err, amqp.ErrCredentials), errors.Is(err, amqp.ErrSASL):
 		return nil, connectors.Mark(connectors.ErrDenied, "RabbitMQ at %s refused the login: check the user and its password or certificate", n.addr())

@@ -104,7 +104,7 @@ func (s *system) lookUpExchange(ctx context.Context, exchange string) error {
 
 // refusal returns the broker's code for closing a channel, or 0.
 func refusal(err error) int {
-	var r *wire.Refusal
+	var r *wire.ChannelError
 	if errors.As(err, &r) {
 		return r.Code
 	}

@@ -1,7 +1,6 @@
 package rabbitmq
 
 import (
-	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -40,6 +39,24 @@ func TestLoginFailuresSayWhy(t *testing.T) {
 		_, err := c.lookUp(c.ctx, "any")
 		wantError(t, err, connectors.ErrDenied, fragment)
 	}
+}
+
+func TestAWrongPortIsNamed(t *testing.T) {
+	t.Parallel()
+	c := open(t, &settings{URL: urls("amqp://" + testbroker.StartNATS(t).Addr)})
+	_, err := c.lookUp(c.ctx, "any")
+	wantError(t, err, nil, "does not speak AMQP")
+}
+
+func TestMissingHeartbeatsEndAConnection(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	proxy := testbroker.NewProxy(t, v.Addr)
+	c := open(t, &settings{URL: urls(proxy.URL(v.URL) + "?heartbeat=2")})
+	s := c.source(c.queue(classic))
+	proxy.Mute()
+	_, err := s.Receive(c.ctx, ample)
+	wantError(t, err, nil, "no heartbeat")
 }
 
 func TestAnotherNodeTakesOver(t *testing.T) {
@@ -108,9 +125,8 @@ func TestLeastRights(t *testing.T) {
 	c.expect(c.source(from), 1, 5, ample)
 	must(t, c.sink().Probe(c.ctx, to))
 	c.send(text(to, "1"))
-	if _, err := c.Provision(c.ctx, resolved(t, &address{}), connectors.ProvisionOptions{}); err != nil && !errors.Is(err, connectors.ErrNoQueue) {
-		t.Errorf("a queue that cannot be created gave %v", err)
-	}
+	_, err := c.Provision(c.ctx, resolved(t, &address{}), connectors.ProvisionOptions{})
+	wantError(t, err, connectors.ErrNoQueue, "ACCESS_REFUSED")
 }
 
 func TestProvisionInMemory(t *testing.T) {

@@ -26,18 +26,18 @@ import (
 // ErrClosed is the end of a channel or connection that this side closed.
 var ErrClosed = errors.New("the connection to RabbitMQ is closed")
 
-// Refusal is the broker's reason for closing a channel.
-type Refusal struct {
+// ChannelError is the broker's reason for closing a channel.
+type ChannelError struct {
 	Code int // such as amqp.NotFound
 	Text string
 }
 
-func (r *Refusal) Error() string { return r.Text }
+func (e *ChannelError) Error() string { return e.Text }
 
-// Dismissal is the broker's reason for closing a connection.
-type Dismissal Refusal
+// ConnectionError is the broker's reason for closing a connection.
+type ConnectionError ChannelError
 
-func (d *Dismissal) Error() string { return "RabbitMQ closed the connection: " + d.Text }
+func (e *ConnectionError) Error() string { return "RabbitMQ closed the connection: " + e.Text }
 
 // Conn is a connection, safe for concurrent use.
 type Conn struct {

@@ -105,10 +105,10 @@ func (t *tap) readMethod(ch *Channel, a *arguments) bool {
 		}
 	case channelClose:
 		if ch != nil {
-			ch.end(&Refusal{Code: int(a.uint16()), Text: string(a.text())})
+			ch.end(&ChannelError{Code: int(a.uint16()), Text: string(a.text())})
 		}
 	case connectionClose:
-		t.conn.Abort(&Dismissal{Code: int(a.uint16()), Text: string(a.text())})
+		t.conn.Abort(&ConnectionError{Code: int(a.uint16()), Text: string(a.text())})
 	case connectionBlocked:
 		t.conn.setBlocked(fmt.Sprintf("RabbitMQ has blocked publishers: %s", a.text()))
 	case connectionUnblocked:
