@@ -55,11 +55,9 @@ func (a *address) String() string { return a.Address }
 // Key takes the forms that brokers have for a queue's name as that name.
 func (a *address) Key() string {
 	name := strings.TrimPrefix(a.Address, "queue://")
-	for _, prefix := range [...]string{rabbitQueues, oldRabbitQueues} {
-		if escaped, ok := strings.CutPrefix(name, prefix); ok {
-			if plain, err := url.PathUnescape(escaped); err == nil {
-				name = plain
-			}
+	if escaped, ok := strings.CutPrefix(name, rabbitQueues); ok {
+		if plain, err := url.PathUnescape(escaped); err == nil {
+			name = plain
 		}
 	}
 	if slices.Contains(a.Capabilities, "topic") {
@@ -78,20 +76,14 @@ func (a *address) looksTemporary() bool {
 	return slices.ContainsFunc(temporaryPrefixes, func(prefix string) bool { return strings.HasPrefix(a.Key(), prefix) })
 }
 
-// RabbitMQ's addresses of a queue that exists, from version 4 and before.
-const (
-	rabbitQueues    = "/queues/"
-	oldRabbitQueues = "/amq/queue/"
-)
+// rabbitQueues begins RabbitMQ's address of a queue that exists.
+const rabbitQueues = "/queues/"
 
 // on returns the address to attach to. RabbitMQ creates a queue when a link names it
 // plainly, so there a plain name is put in the form that creates nothing.
 func (a *address) on(c *connection) string {
-	if c.queuePrefix == "" || strings.HasPrefix(a.Address, "/") {
+	if !c.rabbitMQ || strings.HasPrefix(a.Address, "/") {
 		return a.Address
-	}
-	if c.queuePrefix == oldRabbitQueues {
-		return oldRabbitQueues + strings.ReplaceAll(a.Address, "/", "%2F")
 	}
 	return rabbitQueues + strings.ReplaceAll(url.QueryEscape(a.Address), "+", "%20")
 }

@@ -15,26 +15,36 @@ import (
 
 func TestConformanceOnRabbitMQ(t *testing.T) {
 	t.Parallel()
-	vhost := testbroker.NewVHost(t)
-	connectortest.Run(t, func(t *testing.T) connectortest.Harness {
-		t.Parallel()
-		h, s := harness(t, vhost.URL)
-		vhost.Declare(h.Env.Bridge+".dead", nil)
-		vhost.Declare(h.Env.Bridge+".replies", nil)
-		declare := func(arguments amqp091.Table) connectors.Address {
-			queue := rand.Text()
-			vhost.Declare(queue, arguments)
-			return addressOn(t, s, connectors.UseStandIn, "/queues/"+queue)
-		}
-		h.Queue = func() connectors.Address { return declare(nil) }
-		h.Bounded = func(capacity int) connectors.Address {
-			return declare(amqp091.Table{"x-max-length": int32(capacity), "x-overflow": "reject-publish"})
-		}
-		h.WrongLogin = func(password string) connectors.Settings {
-			return validated(t, &settings{URLs: urls("amqp://guest:" + password + "@" + hostOf(t, vhost.URL))})
-		}
-		return h
-	})
+	for _, queueType := range []string{"classic", "quorum"} {
+		t.Run(queueType, func(t *testing.T) {
+			t.Parallel()
+			vhost := testbroker.NewVHost(t)
+			connectortest.Run(t, func(t *testing.T) connectortest.Harness {
+				t.Parallel()
+				return rabbitHarness(t, vhost, queueType)
+			})
+		})
+	}
+}
+
+func rabbitHarness(t *testing.T, vhost *testbroker.VHost, queueType string) connectortest.Harness {
+	h, s := harness(t, vhost.URL)
+	vhost.Declare(h.Env.Bridge+".dead", nil)
+	vhost.Declare(h.Env.Bridge+".replies", nil)
+	declare := func(arguments amqp091.Table) connectors.Address {
+		queue := rand.Text()
+		arguments["x-queue-type"] = queueType
+		vhost.Declare(queue, arguments)
+		return addressOn(t, s, connectors.UseStandIn, "/queues/"+queue)
+	}
+	h.Queue = func() connectors.Address { return declare(amqp091.Table{}) }
+	h.Bounded = func(capacity int) connectors.Address {
+		return declare(amqp091.Table{"x-max-length": int32(capacity), "x-overflow": "reject-publish"})
+	}
+	h.WrongLogin = func(password string) connectors.Settings {
+		return validated(t, &settings{URLs: urls("amqp://guest:" + password + "@" + vhost.Addr)})
+	}
+	return h
 }
 
 func TestConformanceOnProton(t *testing.T) {

@@ -29,8 +29,8 @@ const (
 
 type connection struct {
 	*amqp.Conn
-	socket      net.Conn
-	queuePrefix string // set if the broker is RabbitMQ
+	socket   net.Conn
+	rabbitMQ bool
 
 	// attaching admits one new session at a time. The library reuses the channel of a
 	// session that the broker has ended before it has answered that end.
@@ -38,8 +38,6 @@ type connection struct {
 
 	sessions int // guarded by the pool
 }
-
-func (c *connection) isRabbitMQ() bool { return c.queuePrefix != "" }
 
 func (c *connection) ended() bool {
 	select {
@@ -81,13 +79,13 @@ func (s *settings) dial(ctx context.Context) (*connection, error) {
 }
 
 func (s *settings) dialServer(ctx context.Context, server *url.URL) (*connection, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
 	defer cancel()
 	login, err := s.login(server)
 	if err != nil {
 		return nil, err
 	}
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", server.Host)
+	socket, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", server.Host)
 	if err != nil {
 		return nil, err
 	}
@@ -96,11 +94,11 @@ func (s *settings) dialServer(ctx context.Context, server *url.URL) (*connection
 		c.abort()
 		return nil, s.explainHandshake(err, server)
 	}
-	if product, _ := c.Properties()["product"].(string); strings.Contains(product, "RabbitMQ") {
-		c.queuePrefix = rabbitQueues
-		if version, _ := c.Properties()["version"].(string); strings.HasPrefix(version, "3.") {
-			c.queuePrefix = oldRabbitQueues
-		}
+	product, _ := c.Properties()["product"].(string)
+	version, _ := c.Properties()["version"].(string)
+	if c.rabbitMQ = strings.Contains(product, "RabbitMQ"); c.rabbitMQ && strings.HasPrefix(version, "3.") {
+		c.abort()
+		return nil, fmt.Errorf("the AMQP 1.0 plugin of RabbitMQ %s confirms messages that reach no queue: use kind: rabbitmq, or RabbitMQ 4", version)
 	}
 	return c, nil
 }

@@ -13,7 +13,7 @@ const (
 	headerDurable = iota
 	headerPriority
 	headerTTL
-	_ // first-acquirer
+	headerFirstAcquirer
 	headerDeliveryCount
 	headerFields
 )

@@ -77,7 +77,7 @@ func outcomeError(outcome amqp.DeliveryState, c *connection) error {
 	case *amqp.StateRejected:
 		return rejectionError(outcome.Error, c)
 	case *amqp.StateReleased:
-		if c.isRabbitMQ() {
+		if c.rabbitMQ {
 			return connectors.Mark(connectors.ErrNoQueue, "the broker released the message: it reached no queue")
 		}
 		return connectors.Mark(connectors.ErrFull, "the broker released the message without storing it")
@@ -101,7 +101,7 @@ func rejectionError(cause *amqp.Error, c *connection) error {
 		}
 		reason = refusalError{cause}.Error()
 	}
-	if c.isRabbitMQ() {
+	if c.rabbitMQ {
 		return connectors.Mark(connectors.ErrFull, "the broker refused the message: the queue is full or unavailable")
 	}
 	return connectors.Mark(connectors.ErrRejected, "the broker rejected the message: %s", reason)

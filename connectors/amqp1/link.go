@@ -3,10 +3,19 @@ package amqp1
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/Azure/go-amqp"
+)
+
+// A silence is this many quiet periods in a row. Counting them keeps one pause of
+// this process from passing for the broker's.
+const (
+	quietPeriods = 3
+	quietPeriod  = 100 * time.Millisecond
 )
 
 // link is a sender or a receiver on a session of its own. Brokers answer some
@@ -99,6 +108,30 @@ func (l *link) begin(attach func(context.Context, *link) error) error {
 		l.pool.release(l.conn)
 	}
 	return err
+}
+
+// receiveUnlessQuiet returns no message, and no error, after a silence.
+func (l *link) receiveUnlessQuiet(ctx context.Context) (*amqp.Message, error) {
+	for range quietPeriods {
+		period, cancel := context.WithTimeout(ctx, quietPeriod)
+		m, err := l.receiver.Receive(period, nil)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return m, err
+		}
+	}
+	return nil, nil
+}
+
+func (l *link) accept(ctx context.Context, messages ...*amqp.Message) error {
+	return await(ctx, func() error {
+		for _, m := range messages {
+			if err := l.receiver.AcceptMessage(context.Background(), m); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // close goes on in the background if ctx ends first.

@@ -136,6 +136,12 @@ func TestNoCreditIsAnnounced(t *testing.T) {
 	check(t, c.send("queue", &message.Message{}))
 }
 
+func TestRabbitMQ3IsRefused(t *testing.T) {
+	t.Parallel()
+	c := open(t, &settings{URLs: urls(testproton.StartPeer(t)), Hostname: "RabbitMQ 3.10.8"})
+	wantError(t, c.send("queue", &message.Message{}), nil, "RabbitMQ 3.10.8 confirms messages that reach no queue")
+}
+
 func TestCapabilitiesAndRefusals(t *testing.T) {
 	t.Parallel()
 	peer := testproton.StartPeer(t)

@@ -33,8 +33,8 @@ func TestLogins(t *testing.T) {
 		return c.inspect(c.home("orders"))
 	}
 	certs := vhost.Certs
-	authority := &connectors.TLS{CAFile: connectors.Path(certs.CA)}
-	mutual := &connectors.TLS{CAFile: authority.CAFile, CertFile: connectors.Path(certs.ClientCert), KeyFile: connectors.Path(certs.ClientKey)}
+	stranger := &connectors.TLS{CAFile: connectors.Path(testbroker.NewCerts(t).CA)}
+	mutual := &connectors.TLS{CAFile: connectors.Path(certs.CA), CertFile: connectors.Path(certs.ClientCert), KeyFile: connectors.Path(certs.ClientKey)}
 
 	check(t, try(&settings{URLs: withoutLogin(vhost.URL)}))
 	check(t, try(&settings{URLs: urls(vhost.TLSURL), TLS: mutual}))
@@ -42,7 +42,7 @@ func TestLogins(t *testing.T) {
 	check(t, try(&settings{URLs: urls("amqp://"+testbroker.FreeAddr(t), vhost.URL)}))
 	check(t, try(&settings{URLs: urls("amqp://" + hostOf(t, vhost.URL)), Hostname: "vhost:" + vhost.Name}))
 
-	wantError(t, try(&settings{URLs: urls(vhost.TLSURL)}), nil, "unknown authority")
+	wantError(t, try(&settings{URLs: urls(vhost.TLSURL), TLS: stranger}), nil, "unknown authority")
 	wantError(t, try(&settings{URLs: urls(strings.Replace(vhost.TLSURL, "amqps", "amqp", 1))}), nil, "connecting to")
 	wantError(t, try(&settings{URLs: urls(vhost.URL), Hostname: "vhost:absent"}), nil, `check the virtual host "vhost:absent"`)
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -12,11 +11,6 @@ import (
 )
 
 const (
-	// A silence is this many quiet periods in a row. Counting
-	// them keeps one pause of this process from passing for the broker's silence.
-	quietPeriods = 3
-	quietPeriod  = 100 * time.Millisecond
-
 	scanCredit = 32
 
 	// scanAhead is how many bytes are read before any is visited. A queue within that
@@ -84,10 +78,10 @@ func (s *scanner) fetch(ctx context.Context) error {
 		_ = s.link.receiver.IssueCredit(uint32(scanCredit - s.credit)) // it fails only during a drain
 		s.credit = scanCredit
 	}
-	m, err := s.receiveUnlessQuiet(ctx)
+	m, err := s.link.receiveUnlessQuiet(ctx)
 	if m == nil && err == nil {
 		if err = s.roundTrip(ctx); err == nil {
-			m, err = s.receiveUnlessQuiet(ctx)
+			m, err = s.link.receiveUnlessQuiet(ctx)
 		}
 	}
 	if s.atEnd = m == nil; m != nil {
@@ -112,16 +106,4 @@ func (s *scanner) roundTrip(ctx context.Context) error {
 			return nil // a refusal is an answer too, and a broken session shows in the next Receive
 		})
 	})
-}
-
-func (s *scanner) receiveUnlessQuiet(ctx context.Context) (*amqp.Message, error) {
-	for range quietPeriods {
-		period, cancel := context.WithTimeout(ctx, quietPeriod)
-		m, err := s.link.receiver.Receive(period, nil)
-		cancel()
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			return m, err
-		}
-	}
-	return nil, nil
 }

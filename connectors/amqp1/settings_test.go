@@ -54,7 +54,7 @@ func TestDefaults(t *testing.T) {
 
 func TestFormsOfOneQueueShareAKey(t *testing.T) {
 	s := &settings{}
-	for _, form := range []string{"a b", "queue://a b", "/queues/a%20b", "/amq/queue/a b"} {
+	for _, form := range []string{"a b", "queue://a b", "/queues/a%20b"} {
 		if key := addressOn(t, s, connectors.UseHome, form).Key(); key != "a b" {
 			t.Errorf("%q has the key %q", form, key)
 		}

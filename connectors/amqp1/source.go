@@ -9,6 +9,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
 )
 
 // maxCredit bounds what may arrive unseen, as credit counts messages and not bytes.
@@ -19,7 +20,8 @@ type source struct {
 	link *link
 	from string
 
-	batch []connectors.Delivery
+	batch    []connectors.Delivery
+	returned bool // the last message had been given back to RabbitMQ before
 
 	mu        sync.Mutex
 	unsettled []*amqp.Message // oldest first
@@ -45,6 +47,7 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 	clear(s.batch)
 	s.batch = s.batch[:0]
 	for bytes := int64(0); m != nil; m = s.link.receiver.Prefetched() {
+		s.returned = s.link.conn.rabbitMQ && wasReturned(m)
 		d := unseal(m)
 		size := int64(d.Message.Size())
 		s.hold(m, size)
@@ -96,18 +99,27 @@ func (s *source) Settle(ctx context.Context, n int) error {
 	return nil
 }
 
-func (l *link) accept(ctx context.Context, messages ...*amqp.Message) error {
-	return await(ctx, func() error {
-		for _, m := range messages {
-			if err := l.receiver.AcceptMessage(context.Background(), m); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+// wasReturned reads a sealed message's header, where RabbitMQ marks every first delivery.
+func wasReturned(m *amqp.Message) bool {
+	var header [headerFields]message.Value
+	section, list, _, err := cutDescribed(m.GetData())
+	return err == nil && section == sectionHeader && readFields(list, header[:]) == nil && !header[headerFirstAcquirer].Bool()
+}
+
+// gatherReturned takes the rest of the messages that an earlier source gave back. A
+// quorum queue would put those that this one gives back behind them.
+func (s *source) gatherReturned(ctx context.Context) {
+	for s.returned {
+		_ = s.link.receiver.IssueCredit(1) // it fails only during a drain
+		m, _ := s.link.receiveUnlessQuiet(ctx)
+		s.returned = m != nil && wasReturned(m)
+	}
 }
 
 func (s *source) Close(ctx context.Context) error {
+	if len(s.unsettled)+s.credit > 0 {
+		s.gatherReturned(ctx)
+	}
 	if err := s.link.close(ctx); err != nil {
 		return s.lost(err)
 	}

@@ -62,7 +62,7 @@ def receive(connection, address, count):
 class Temporary(proton.reactor.ReceiverOption):
     def apply(self, receiver):
         receiver.source.expiry_policy = proton.Terminus.EXPIRE_WITH_LINK
-        receiver.source.capabilities.put_object(proton.symbol("temporary-queue"))
+        receiver.source.capabilities.put_object(proton.Array(proton.UNDESCRIBED, proton.Data.SYMBOL, proton.symbol("temporary-queue")))
 
 
 def request(connection, address, arguments):

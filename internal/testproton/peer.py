@@ -7,7 +7,7 @@
     starved...      a target that gives no credit
     forbidden...    refused for lack of a right
 
-No other address exists.
+No other address exists. To a client that asks for the host "PRODUCT VERSION", it claims to be that.
 """
 
 import collections
@@ -17,7 +17,7 @@ import os
 import sys
 import threading
 
-from proton import Condition, Delivery, Handler, Message
+from proton import Condition, Delivery, Handler, Message, symbol
 from proton.reactor import Container
 
 KNOWN = ("queue", "bounded-", "typed", "judge", "starved")
@@ -63,6 +63,9 @@ class Broker(Handler):
         print("ready", flush=True)
 
     def on_connection_remote_open(self, event):
+        product, _, version = (event.connection.remote_hostname or "").partition(" ")
+        if version:
+            event.connection.properties = {symbol("product"): product, symbol("version"): version}
         event.connection.open()
 
     def on_session_remote_open(self, event):
