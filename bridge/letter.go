@@ -86,7 +86,7 @@ func (l *letter) seal() message.Message {
 	for _, f := range m.Arrival {
 		m.Headers.Add(arrivalPrefix+f.Name, f.Value)
 	}
-	m.ExpiresAt, m.Persistent, m.Route = time.Time{}, true, ""
+	m.ExpiresAt, m.Persistent, m.Route, m.Arrival = time.Time{}, true, "", nil
 	return m
 }
 

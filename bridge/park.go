@@ -37,6 +37,7 @@ func (s *session) sendDeadLetters(owing []*errand) error {
 	for i, e := range owing {
 		letters[i] = s.letterFor(e)
 		carriers[i] = s.toDeadQueue(letters[i].seal())
+		carriers[i].message.Arrival = e.in.Message.Arrival // a system's own dead-letter header may say where it was
 	}
 	trouble := s.aside.deliver(carriers)
 	if trouble != nil && carriers[0].fate == pending && len(owing) > 1 {
