@@ -55,7 +55,7 @@ func TestPasswordFileIsReadEachTime(t *testing.T) {
 	if _, err := login.ReadPassword(); !errors.Is(err, os.ErrNotExist) || !strings.Contains(err.Error(), "password_file") {
 		t.Errorf("a missing file gives %v", err)
 	}
-	for saved, want := range map[string]string{"one\n": "one", "\uFEFFtwo\r\n": "two", " three ": " three "} {
+	for saved, want := range map[string]string{"one\n": "one", "\uFEFFtwo\r\n": "two", "th ree \n": "th ree "} {
 		if err := os.WriteFile(path, []byte(saved), 0o600); err != nil {
 			t.Fatal(err)
 		}
