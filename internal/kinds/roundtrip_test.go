@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"go.yaml.in/yaml/v3"
 	"pgregory.net/rapid"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -36,18 +37,30 @@ type codec struct {
 	fills []string
 }
 
+// exactAddress has the keys that a kind needs if it is to carry everything.
+// TestDefaultAddressesLoseOnlyWhatIsDocumented covers the same kinds without them.
+var exactAddress = map[string]string{"ibmmq": "rfh2: true"}
+
+func newCodec(t *testing.T, kind connectors.Kind, addressKeys string) codec {
+	t.Helper()
+	c := codec{Kind: kind, settings: kind.NewSettings()}
+	c.settings.Validate() // it lacks a server, which Preview does not need
+	c.address = c.settings.NewAddress(connectors.UseHome)
+	if err := yaml.Unmarshal([]byte(addressKeys), c.address); err != nil {
+		t.Fatal(err)
+	}
+	c.address.Resolve("orders")
+	bare := c.preview(t, &message.Message{Properties: message.Properties{Persistent: true}})
+	for _, f := range sample.Flatten(&bare.Back) {
+		c.fills = append(c.fills, f.Name)
+	}
+	return c
+}
+
 func codecs(t *testing.T) (all []codec) {
 	t.Helper()
 	for _, kind := range All() {
-		c := codec{Kind: kind, settings: kind.NewSettings()}
-		c.settings.Validate() // it lacks a server, which Preview does not need
-		c.address = c.settings.NewAddress(connectors.UseHome)
-		c.address.Resolve("orders")
-		bare := c.preview(t, &message.Message{Properties: message.Properties{Persistent: true}})
-		for _, f := range sample.Flatten(&bare.Back) {
-			c.fills = append(c.fills, f.Name)
-		}
-		all = append(all, c)
+		all = append(all, newCodec(t, kind, exactAddress[kind.Name]))
 	}
 	if len(all) < 2 {
 		t.Fatalf("only %d kinds", len(all))
@@ -72,7 +85,8 @@ func (c codec) cross(t rapid.TB, m *message.Message) *message.Message {
 	return &back
 }
 
-// wantSame allows only that absent fields are filled in by the systems on the way.
+// wantSame allows only that absent fields are filled in by the systems on the way,
+// and that the first of them, being new to the message, adds fields of its own kind.
 func wantSame(t rapid.TB, got, want *message.Message, way ...codec) {
 	t.Helper()
 	// Time passes, and some systems count it coarsely.
@@ -85,7 +99,8 @@ func wantSame(t rapid.TB, got, want *message.Message, way ...codec) {
 	gotFields, wantFields := sample.Flatten(got), sample.Flatten(want)
 	for _, f := range slices.Concat(gotFields, wantFields) {
 		g, w := named(gotFields, f.Name), named(wantFields, f.Name)
-		filled := len(w) == 0 && slices.ContainsFunc(way, func(c codec) bool { return slices.Contains(c.fills, f.Name) })
+		filled := len(w) == 0 && (strings.HasPrefix(f.Name, way[0].Name+".") ||
+			slices.ContainsFunc(way, func(c codec) bool { return slices.Contains(c.fills, f.Name) }))
 		if !filled && f.Name != message.PropertyExpiresAt.String() && !slices.EqualFunc(g, w, message.Value.Equal) {
 			t.Fatalf("after %s, %q is %v, want %v", way[len(way)-1].Name, f.Name, g, w)
 		}
@@ -121,6 +136,30 @@ func TestOutAndBackThroughEveryPair(t *testing.T) {
 				wantSame(t, home.cross(t, abroad), start, away, home)
 			}))
 		}
+	}
+}
+
+// An old IBM MQ application would take an MQRFH2 for a part of the body, so none is
+// written for the sender's context alone, or for the spelling of a plain content type.
+func TestDefaultAddressesLoseOnlyWhatIsDocumented(t *testing.T) {
+	messages := messagetest.Message()
+	for _, kind := range All() {
+		if exactAddress[kind.Name] == "" {
+			continue
+		}
+		c := newCodec(t, kind, "")
+		t.Run(kind.Name, rapid.MakeCheck(func(t *rapid.T) {
+			sent := messages.Draw(t, "message")
+			preview := c.preview(t, sent)
+			back := &preview.Back
+			if len(preview.Carried) == 0 {
+				back.User, back.App, back.SentAt = sent.User, sent.App, sent.SentAt
+				if strings.HasPrefix(sent.ContentType, "text/plain") || sent.ContentType == "application/octet-stream" {
+					back.ContentType = sent.ContentType
+				}
+			}
+			wantSame(t, back, sent, c)
+		}))
 	}
 }
 
@@ -162,9 +201,9 @@ func TestOrdinaryMessagesCrossWithNoExtension(t *testing.T) {
 		m.Headers.Add(fmt.Sprint("x-header-", i), message.String(value))
 	}
 	// These have a native place for every property.
-	const complete = "rabbitmq nats"
+	complete := []string{"rabbitmq", "nats"}
 	for _, c := range codecs(t) {
-		if carried := c.preview(t, m).Carried; slices.Contains(strings.Fields(complete), c.Name) && len(carried) > 0 {
+		if carried := c.preview(t, m).Carried; slices.Contains(complete, c.Name) && len(carried) > 0 {
 			t.Errorf("%s carries %v in the extension", c.Name, carried)
 		}
 	}
