@@ -68,6 +68,8 @@ func codecs(t *testing.T) (all []codec) {
 	return all
 }
 
+func (c codec) String() string { return c.Name }
+
 func (c codec) preview(t rapid.TB, m *message.Message) connectors.Preview {
 	t.Helper()
 	preview, err := c.settings.Preview(connectors.Outgoing{To: c.address, Message: m})
@@ -102,7 +104,7 @@ func wantSame(t rapid.TB, got, want *message.Message, way ...codec) {
 		filled := len(w) == 0 && (strings.HasPrefix(f.Name, way[0].Name+".") ||
 			slices.ContainsFunc(way, func(c codec) bool { return slices.Contains(c.fills, f.Name) }))
 		if !filled && f.Name != message.PropertyExpiresAt.String() && !slices.EqualFunc(g, w, message.Value.Equal) {
-			t.Fatalf("after %s, %q is %v, want %v", way[len(way)-1].Name, f.Name, g, w)
+			t.Fatalf("through %v, %q is %v, want %v", way, f.Name, g, w)
 		}
 	}
 }
@@ -174,6 +176,9 @@ func TestOwnFieldsComeBackFromEverySystem(t *testing.T) {
 			sent := &message.Message{Body: []byte("body")}
 			for _, spec := range rapid.SliceOfNDistinct(rapid.SampledFrom(own), 1, 3, rapid.ID).Draw(t, "fields") {
 				sent.Native.Add(spec.Name, messagetest.ValueOf(spec.Kind).Draw(t, spec.Name))
+			}
+			if ccsid, ok := sent.Native.Get("ibmmq.CodedCharSetId"); ok && ccsid.Int() <= 0 {
+				t.Skip("that tells a queue manager to choose the character set, so no message is read with it")
 			}
 			// What a system reads back of its own fields is what its applications can send.
 			preview, err := home.settings.Preview(connectors.Outgoing{To: home.address, Message: sent})
