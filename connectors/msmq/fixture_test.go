@@ -74,6 +74,11 @@ func (s *site) crash() {
 	s.must(s.system.server.Close())
 }
 
+// forget empties the spool's own memory of what it has stored, as time does.
+func (s *site) forget() {
+	s.disk.with(func() { clear(s.disk.queues[spoolName(s.orders)].keys) })
+}
+
 func (s *site) own() connectors.Own {
 	return s.settings.Own(connectors.OwnNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies"})
 }

@@ -27,14 +27,11 @@ func (locks *incomingStreams) lockFor(key string) *sync.Mutex {
 // acceptStreamed spools a transactional message if it is the next of its stream.
 // Any other is ignored with a 200: the sender keeps each until a receipt covers it.
 //
-// A crash between the spool and the state leaves no duplicate, because the spool
-// knows the resent message by its place in the stream.
+// A crash between the spool and the state leaves no duplicate: the spool knows the
+// resent message while it holds it, and catchUp mends the state before it lets go.
 func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival, m *srmp.Message) error {
 	stream := m.Stream
-	key, life := keyIncoming+stream.ID.Source.String()+"/"+queue.Key(), streamLife
-	if a.Token != "" { // to its sender, each return address is a queue with a stream of its own
-		key, life = key+"."+a.Token, replyStreamLife
-	}
+	key, until := streamKey(queue, a, stream)
 	lock := s.incoming.lockFor(key)
 	lock.Lock()
 	defer lock.Unlock()
@@ -54,7 +51,7 @@ func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival,
 		return nil
 	}
 	if stream.Current > state.Last && stream.Previous <= state.Last {
-		a.ReceiptsTo, state.Last, state.Until = state.ReceiptsTo, stream.Current, a.At.Add(life)
+		a.ReceiptsTo, state.Last, state.Until = state.ReceiptsTo, stream.Current, until
 		if err := s.spoolRequest(ctx, queue, a, m); err != nil {
 			return err
 		}
@@ -65,6 +62,30 @@ func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival,
 	// A repeat means that the last receipt was lost, so it gets one too.
 	s.courier.send(srmp.NewStreamReceipt(state.ReceiptsTo, m.To, stream.ID, state.Last))
 	return nil
+}
+
+// streamKey says where a stream's state is kept, and until when.
+func streamKey(queue *address, a *arrival, stream *srmp.Stream) (key string, until time.Time) {
+	key = keyIncoming + stream.ID.Source.String() + "/" + queue.Key()
+	if a.Token != "" { // to its sender, each return address is a queue with a stream of its own
+		return key + "." + a.Token, a.At.Add(replyStreamLife)
+	}
+	return key, a.At.Add(streamLife)
+}
+
+// catchUp makes sure that a stream's saved state has reached that of a spooled message.
+func (s *system) catchUp(ctx context.Context, key string, spooled incomingRecord) error {
+	lock := s.incoming.lockFor(key)
+	lock.Lock()
+	defer lock.Unlock()
+	var state incomingRecord
+	if err := loadRecord(ctx, s.env.Store, key, &state); err != nil {
+		return err
+	}
+	if state.Number > spooled.Number || state.Number == spooled.Number && state.Last >= spooled.Last {
+		return nil
+	}
+	return saveRecord(ctx, s.env.Store, key, &spooled)
 }
 
 // sweep removes the records whose time is up, now and then, until the system closes.

@@ -126,3 +126,22 @@ func TestRecordsOfReplyStreamsAreSweptAway(t *testing.T) {
 		t.Errorf("two days later, %q are left of %q", left, keys)
 	}
 }
+
+func TestAMessageForwardedBeforeItsStateWasSavedIsNotTakenAgain(t *testing.T) {
+	s := newSite(t, msmqpeer.Options{})
+	m := s.order("1")
+	m.Stream = &srmp.Stream{ID: srmp.StreamID{Source: uuid.New(), Number: 1}, Current: 1, ReceiptsTo: s.windows.QueueURL(srmp.OrderQueue)}
+	s.disk.with(func() { s.disk.putFails = true })
+	s.post(m, 500)
+	s.disk.with(func() { s.disk.putFails = false })
+	s.crash()
+	s.start()
+	source, err := s.system.OpenSource(s.ctx, s.orders, connectors.SourceOptions{})
+	s.must(err)
+	_, err = source.Receive(s.ctx, connectors.Demand{Messages: 1, Bytes: 1})
+	s.must(err)
+	s.must(source.Settle(s.ctx, 1))
+	s.forget()
+	s.post(m, 200)
+	s.wantSpooled()
+}

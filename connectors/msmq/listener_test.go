@@ -115,6 +115,9 @@ func TestRepeatsOfAnIDAreDroppedEvenAfterACrash(t *testing.T) {
 	s.crash()
 	s.start()
 	s.windows.Send(m)
+	s.must(s.windows.Flush(s.ctx))
+	s.forget()
+	s.windows.Send(m)
 	s.windows.Send(anonymous)
 	s.must(s.windows.Flush(s.ctx))
 	s.wantSpooled("once", "anonymous", "anonymous")
@@ -216,5 +219,18 @@ func TestTheSpecificationsExamplesArrive(t *testing.T) {
 	s.wantSpooled("First Message", "Message 0", "Last Message")
 	if got := s.spooled(plain); len(got) != 3 || got[0].Message.Label != "mqsender label" || got[2].Reports == nil {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestHistoryIsBoundedInSizeAndTime(t *testing.T) {
+	var h history
+	queue, ids := &address{Queue: "q"}, numbered(2*rememberedIDs+1)
+	for _, id := range ids {
+		h.add(queue, id, noon)
+	}
+	oldestKept := ids[len(ids)-rememberedIDs]
+	if h.has(queue, ids[0], noon) || !h.has(queue, oldestKept, noon.Add(29*time.Minute)) ||
+		h.has(queue, oldestKept, noon.Add(31*time.Minute)) || h.has(&address{Queue: "other"}, oldestKept, noon) {
+		t.Error("the history does not hold just the queue's last messages of the last half hour")
 	}
 }

@@ -16,16 +16,19 @@ import (
 type source struct {
 	connectors.Source
 	system *system
+	queue  *address
 
 	mu                sync.Mutex
 	received, settled int
-	finals            []finalReceipt
+	streamed          []streamedMessage // those that are not settled
 }
 
-// A finalReceipt is owed to a stream's sender when the message at some place leaves the queue.
-type finalReceipt struct {
-	place   int
-	receipt *srmp.Message
+// A streamedMessage is what must be done about a transactional message when it leaves the spool.
+type streamedMessage struct {
+	place int // among all that the source has received
+	key   string
+	state incomingRecord
+	final *srmp.Message // the receipt that its sender waits for, if any
 }
 
 func (s *system) OpenSource(ctx context.Context, from connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
@@ -43,7 +46,7 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 		s.forgetSpool(ctx, a, err)
 		return spooled, err
 	}
-	return &source{Source: spooled, system: s}, nil
+	return &source{Source: spooled, system: s, queue: a}, nil
 }
 
 func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
@@ -51,36 +54,61 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range batch {
-		var final *srmp.Message
-		batch[i], final = unspool(batch[i])
-		if s.received++; final != nil {
-			s.finals = append(s.finals, finalReceipt{s.received, final})
+		d, a, w := unspool(batch[i])
+		batch[i] = d
+		if s.received++; w == nil || w.Stream == nil {
+			continue
 		}
+		m := streamedMessage{place: s.received, state: incomingRecord{Number: w.Stream.ID.Number, Last: w.Stream.Current, ReceiptsTo: a.ReceiptsTo}}
+		if m.key, m.state.Until = streamKey(s.queue, a, w.Stream); w.DeadLetter {
+			m.final = srmp.NewStreamReceipt(a.ReceiptsTo, w.To, w.Stream.ID, w.Stream.Current)
+			m.final.Acknowledge(w.ID, srmp.ClassReceived, time.Now())
+		}
+		s.streamed = append(s.streamed, m)
 	}
 	return batch, err
 }
 
 func (s *source) Settle(ctx context.Context, n int) error {
+	leaving := s.take(n)
+	for i, m := range leaving {
+		if i+1 < len(leaving) && leaving[i+1].key == m.key {
+			continue
+		}
+		if err := s.system.catchUp(ctx, m.key, m.state); err != nil {
+			return err
+		}
+	}
 	if err := s.Source.Settle(ctx, n); err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for s.settled += n; len(s.finals) > 0 && s.finals[0].place <= s.settled; s.finals = s.finals[1:] {
-		s.system.courier.send(s.finals[0].receipt)
+	for _, m := range leaving {
+		if m.final != nil {
+			s.system.courier.send(m.final)
+		}
 	}
 	return nil
 }
 
-// unspool converts a spooled request. It also returns the final stream receipt, if the sender waits for one.
-func unspool(spooled connectors.Delivery) (d connectors.Delivery, final *srmp.Message) {
+// take returns the streamed messages among the oldest n.
+func (s *source) take(n int) (leaving []streamedMessage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.settled += n; len(s.streamed) > 0 && s.streamed[0].place <= s.settled; s.streamed = s.streamed[1:] {
+		leaving = append(leaving, s.streamed[0])
+	}
+	return leaving
+}
+
+// unspool converts a spooled request. It also returns its parts, unless they cannot be read.
+func unspool(spooled connectors.Delivery) (d connectors.Delivery, a *arrival, w *srmp.Message) {
 	if spooled.Fault != nil {
-		return spooled, nil
+		return spooled, nil, nil
 	}
 	a, w, err := unmarshalArrival(spooled.Message.Body)
 	if err != nil {
 		spooled.Fault = fmt.Errorf("read from the spool: %w", err)
-		return spooled, nil
+		return spooled, nil, nil
 	}
 	d = decode(w, a.At)
 	d.Identity, d.Token = cmp.Or(d.Identity, spooled.Identity), a.Token
@@ -91,21 +119,24 @@ func unspool(spooled connectors.Delivery) (d connectors.Delivery, final *srmp.Me
 		d.Fault = fmt.Errorf("the message has the unknown attachment %.60q, so its whole HTTP entity is kept as the body", w.UnknownPart)
 		d.Message.Body, d.Message.ContentType = a.entity, a.ContentType
 	}
-	if w.Stream != nil && w.DeadLetter {
-		final = srmp.NewStreamReceipt(a.ReceiptsTo, w.To, w.Stream.ID, w.Stream.Current)
-		final.Acknowledge(w.ID, srmp.ClassReceived, time.Now())
-	}
-	return d, final
+	return d, a, w
 }
 
 // spoolRequest returns once the request is on disk, or is known to be a repeat.
 func (s *system) spoolRequest(ctx context.Context, queue *address, a *arrival, w *srmp.Message) error {
+	identity := identityOf(w)
+	if s.history.has(queue, identity, a.At) {
+		return nil
+	}
 	sp, err := s.spool(ctx, queue)
 	if err != nil {
 		return err
 	}
 	m := &message.Message{Properties: message.Properties{Persistent: true}, Body: a.marshal()}
-	err = sp.add(m, identityOf(w)).wait(ctx)
-	s.forgetSpool(ctx, queue, err)
-	return err
+	if err := sp.add(m, identity).wait(ctx); err != nil {
+		s.forgetSpool(ctx, queue, err)
+		return err
+	}
+	s.history.add(queue, identity, a.At)
+	return nil
 }

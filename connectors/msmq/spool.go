@@ -13,9 +13,6 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// rememberedIDs is how many message ids MSMQ itself remembers to drop repeats.
-const rememberedIDs = 10_000
-
 // A spool is the durable local queue behind one address. Writers that arrive while
 // a batch is being stored share the next one, and so its sync to disk.
 type spool struct {

@@ -34,6 +34,7 @@ type system struct {
 	incoming incomingStreams
 	outgoing outgoingStreams
 	reading  *semaphore.Weighted // bytes of requests in memory
+	history  history
 	warnings warnings
 
 	silenceLimit time.Duration
@@ -152,7 +153,7 @@ func (s *system) Scan(ctx context.Context, queue connectors.Address, visit func(
 	}
 	return sp.system.Scan(ctx, sp.address, func(d connectors.Delivery) (connectors.Verdict, error) {
 		if a.served() {
-			d, _ = unspool(d)
+			d, _, _ = unspool(d)
 		}
 		return visit(d)
 	})

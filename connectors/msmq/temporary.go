@@ -82,7 +82,7 @@ func (t *temporarySource) Receive(ctx context.Context, _ connectors.Demand) ([]c
 				return nil, err
 			}
 			t.taken[first] = true
-			d, _ := unspool(connectors.Delivery{Message: &message.Message{Body: r.Arrival}})
+			d, _, _ := unspool(connectors.Delivery{Message: &message.Message{Body: r.Arrival}})
 			return []connectors.Delivery{d}, nil
 		}
 		select {
