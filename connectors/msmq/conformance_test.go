@@ -23,13 +23,19 @@ func conform(t *testing.T, transactional bool) {
 			queues++
 			return resolved(t, s, connectors.UseHome, address{Queue: fmt.Sprintf("Queue %d", queues), Transactional: transactional})
 		}
+		queue := func() connectors.Address {
+			a := home()
+			a.role = roleStandIn
+			return a
+		}
+		lent := newDisk()
 		return connectortest.Harness{
 			Settings: s,
-			Env:      connectors.Env{Spool: newDisk().spool},
-			Queue: func() connectors.Address {
-				a := home()
-				a.role = roleStandIn
-				return a
+			Env:      connectors.Env{Spool: lent.spool},
+			Queue:    queue,
+			Bounded: func(capacity int) connectors.Address {
+				lent.with(func() { lent.capacity = capacity })
+				return queue()
 			},
 			Missing: func() connectors.Address { return home() },
 			Cut:     proxy.Cut,

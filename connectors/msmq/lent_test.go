@@ -19,6 +19,7 @@ type disk struct {
 	queues    map[string]*memoryQueue
 	putFails  bool
 	sendFails bool
+	capacity  int // of each spool; 0 for no limit
 }
 
 var errDisk = errors.New("no space left on /secret/path")
@@ -94,7 +95,7 @@ func (q *memoryQueue) Send(_ context.Context, batch []connectors.Outgoing) conne
 	q.disk.with(func() {
 		for i, out := range batch {
 			switch {
-			case q.disk.sendFails:
+			case q.disk.sendFails, q.disk.capacity > 0 && len(q.deliveries) >= q.disk.capacity:
 				results[i] = errDisk
 			case q.keys[out.Key]:
 				results[i] = connectors.ErrDuplicate
