@@ -100,12 +100,13 @@ func TestTheManualListsEverySetting(t *testing.T) {
 			}
 			table += fmt.Sprintf("| `%s` | %s | %s |\n", f.key, sortOf(f), escape.Replace(f.doc))
 		}
-		marker := "<!-- reference: " + name + " -->\n"
+		marker, end := "<!-- reference: "+name+" -->\n", "<!-- end -->"
 		before, rest, found := strings.Cut(want, marker)
-		if !found {
+		_, after, ended := strings.Cut(rest, end)
+		if !found || !ended {
 			t.Fatalf("%s lacks %s", path, marker)
 		}
-		want = before + marker + table + "\n" + rest[strings.Index(rest, "<!-- end -->"):]
+		want = before + marker + table + "\n" + end + after
 	}
 	if *update {
 		noError(t, os.WriteFile(path, []byte(want), 0o600))

@@ -24,7 +24,7 @@ type Problem struct {
 func (p Problem) String() string { return p.Position.String() + ": " + p.Message }
 
 // Problems is the error for a bad configuration: its mistakes, in the files' order.
-type Problems []Problem
+type Problems []Problem //nolint:errname // it reads as what it is
 
 // Error returns one problem a line.
 func (ps Problems) Error() string {

@@ -25,7 +25,7 @@ type splice struct {
 
 func newSource(text string) *source {
 	s := &source{text: []rune(text), lines: []int{0}, newline: "\n"}
-	for i := 0; i < len(s.text); i++ {
+	for i := range s.text {
 		if isBreak(s.text[i]) && (s.text[i] != '\r' || s.at(i+1) != '\n') {
 			s.lines = append(s.lines, i+1)
 		}
