@@ -1,12 +1,14 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"net/url"
 	"strings"
 	"testing"
 
+	goamqp "github.com/Azure/go-amqp"
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -88,6 +90,60 @@ queues:
 	if diff := cmp.Diff(app.Describe(messages...), amqp1Own(app.Receive("/queues/back", len(messages)))); diff != "" {
 		t.Errorf("after NATS and RabbitMQ, -sent +received:\n%s", diff)
 	}
+
+	// Proton keeps only one data section, and has no footer.
+	sections := &goamqp.Message{Data: [][]byte{[]byte("one"), []byte("two")}, Footer: goamqp.Annotations{"x-opt-sum": "6"}}
+	conn, err := goamqp.Dial(t.Context(), bus.URL, &goamqp.ConnOptions{HostName: "vhost:" + bus.Name})
+	noError(t, err)
+	defer conn.Close()
+	session, err := conn.NewSession(t.Context(), nil)
+	noError(t, err)
+	sender, err := session.NewSender(t.Context(), "/queues/out", nil)
+	noError(t, err)
+	receiver, err := session.NewReceiver(t.Context(), "/queues/back", nil)
+	noError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), testbroker.Patience)
+	defer cancel()
+	noError(t, sender.Send(ctx, sections, nil))
+	got, err := receiver.Receive(ctx, nil)
+	if noError(t, err); !cmp.Equal(got.Data, sections.Data) || !cmp.Equal(got.Footer, sections.Footer) {
+		t.Errorf("got the data %q and the footer %v", got.Data, got.Footer)
+	}
+}
+
+func TestAMQP1KilledBridgeLosesNothing(t *testing.T) {
+	t.Parallel()
+	const total = 3000
+	bus, _ := amqp1Bus(t, "qbridge.dead", "orders")
+	cloud := testbroker.StartNATS(t)
+	_, js := cloud.Connect()
+	createStream(t, js, "ORDERS", "orders")
+	s := newSite(t, `
+systems:
+  bus: {kind: amqp1, url: %q}
+  cloud: {kind: nats, url: %q}
+queues:
+  orders: {home: cloud, foreign_in: [bus], window: 64}
+`, bus.URL, cloud.URL)
+	sendRabbitNumbers(bus, "orders", 1, total)
+	p := s.start()
+	s.awaitPipe("orders", func(p pipeStatus) bool { return p.Delivered > 0 })
+	p.kill()
+	testbroker.Eventually(t, func() error {
+		if n := bus.Inspect("orders").Consumers; n > 0 {
+			return fmt.Errorf("the broker still has %d consumers", n)
+		}
+		return nil
+	})
+	s.start()
+	var arrived []int
+	testbroker.Eventually(t, func() error {
+		if arrived = firstArrivals(storedNumbers(t, js, "orders", total)); len(arrived) < total {
+			return fmt.Errorf("%d of %d messages have arrived", len(arrived), total)
+		}
+		return nil
+	})
+	wantNumbers(t, arrived, 1, total)
 }
 
 func TestAMQP1MessagesAreNativeElsewhere(t *testing.T) {

@@ -66,7 +66,11 @@ func TestLeastRights(t *testing.T) {
 	c.take("orders", 1)
 	wantError(t, c.inspect(c.standIn("secret")), connectors.ErrDenied, "secret")
 
-	c = connect(t, vhost.NewUser("^$", "^$", "^$"))
+	_, _, err := c.OpenTemporary(c.ctx)
+	wantError(t, err, connectors.ErrDenied, "configure")
+	c = connect(t, vhost.NewUser(`^amq\.dyn-`, "^$", `^amq\.dyn-`))
+	_, _, err = c.OpenTemporary(c.ctx)
+	check(t, err)
 	wantError(t, c.send("orders", &message.Message{}), connectors.ErrDenied, "orders")
 }
 
