@@ -36,6 +36,9 @@ func (s *settings) Validate() []connectors.Problem {
 		add("url", "url is required, such as amqp://user:password@localhost:5672/")
 	}
 	for _, u := range s.URL {
+		if rest, plain := strings.CutPrefix(string(u), "amqp://"); plain && s.TLS != nil {
+			u = connectors.URL("amqps://" + rest) // whoever sets tls does not mean to log in in the clear
+		}
 		n, err := parseNode(u)
 		switch {
 		case err != nil:
@@ -43,8 +46,6 @@ func (s *settings) Validate() []connectors.Problem {
 			continue
 		case len(s.nodes) > 0 && n.Vhost != s.nodes[0].Vhost:
 			add("url", "every url must name the same virtual host")
-		case s.TLS != nil && !n.secure() && !strings.HasPrefix(string(s.ManagementURL), "https:"):
-			add("url", fmt.Sprintf("tls is set, so %s must begin amqps://", u))
 		}
 		s.nodes = append(s.nodes, n)
 	}

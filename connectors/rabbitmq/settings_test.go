@@ -21,7 +21,6 @@ func TestMistakesInSettings(t *testing.T) {
 		"not a number":      {URL: urls("amqp://me:s3cret@host?heartbeat=x")},
 		"auth_mechanism":    {URL: urls("amqp://me:s3cret@host?auth_mechanism=x")},
 		"same virtual host": {URL: urls("amqp://a/x", "amqp://b/y")},
-		"must begin amqps":  {URL: urls("amqp://me:s3cret@host"), TLS: &connectors.TLS{}},
 		"management_url":    {URL: good, ManagementURL: "me:s3cret@host:15672"},
 		"reserves":          {URL: good, DeadLetter: "amq.dead"},
 	} {

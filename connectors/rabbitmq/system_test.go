@@ -15,7 +15,7 @@ func TestTLS(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)
 	files := connectors.TLS{CAFile: connectors.Path(v.Certs.CA), CertFile: connectors.Path(v.Certs.ClientCert), KeyFile: connectors.Path(v.Certs.ClientKey)}
-	for _, url := range []string{v.TLSURL, "amqps://" + v.TLSAddr + "/" + v.Name} {
+	for _, url := range []string{v.TLSURL, "amqps://" + v.TLSAddr + "/" + v.Name, "amqp://" + v.TLSAddr + "/" + v.Name} {
 		c := open(t, &settings{URL: urls(url), TLS: &files})
 		queue := c.queue(classic)
 		c.send(numbered(queue, 1, 3, 300<<10)...)
