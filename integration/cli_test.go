@@ -133,6 +133,9 @@ queues:
 		if !strings.Contains(script, "QLOCAL('ORDERS')") || !strings.Contains(script, "QLOCAL('qbridge.dead')") || strings.Contains(script, "cloud") {
 			t.Errorf("%s printed:\n%s", command, script)
 		}
+		if strings.Index(script, "SET AUTHREC") < strings.LastIndex(script, "DEFINE") {
+			t.Errorf("%s does not end with the grants:\n%s", command, script)
+		}
 	}
 }
 

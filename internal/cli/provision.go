@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -52,6 +51,7 @@ type provision struct {
 	Address  string      `json:"address"`
 	Change   string      `json:"change,omitempty"`
 	Script   string      `json:"script,omitempty"`
+	Grants   string      `json:"grants,omitempty"`
 	Error    string      `json:"error,omitempty"`
 	Optional bool        `json:"optional,omitempty"` // the bridge runs without it
 
@@ -103,7 +103,7 @@ func provisionAll(ctx context.Context, b *bridge.Bridge, dryRun bool) []provisio
 func newProvision(place bridge.Place, change connectors.Change, err error) provision {
 	p := provision{
 		Queue: place.Queue, Role: place.Role, System: place.System, Address: place.Address.String(),
-		Change: change.Description, Script: change.Script,
+		Change: change.Description, Script: change.Script, Grants: change.Grants,
 	}
 	if err == nil {
 		return p
@@ -153,9 +153,26 @@ func (a *app) printProvisions(done []provision, dryRun bool) (outcome error) {
 			said[line] = true
 			a.notef("%s: cannot create %s: %s", p.System, p.Address, p.Error)
 		}
-		if p.Script != "" {
-			fmt.Fprintln(a.Stdout, safeLines(strings.TrimSuffix(p.Script, "\n")))
+	}
+	a.printScript(done)
+	return outcome
+}
+
+// printScript keeps the grants apart from the definitions, because some platforms grant rights by other means.
+func (a *app) printScript(done []provision) {
+	var grants []string
+	granted := map[string]bool{}
+	for _, p := range done {
+		for line := range strings.Lines(p.Script) {
+			a.printf("%s", strings.TrimSuffix(line, "\n"))
+		}
+		for line := range strings.Lines(p.Grants) {
+			if line = strings.TrimSuffix(line, "\n"); !granted[line] {
+				granted[line], grants = true, append(grants, line)
+			}
 		}
 	}
-	return outcome
+	for _, line := range grants {
+		a.printf("%s", line)
+	}
 }
