@@ -26,6 +26,21 @@ func (b *Bridge) DeadLetters(ctx context.Context, visit func(DeadLetter) DeadAct
 	return b.scanDead(ctx, func(_ *system, l *letter, _ *connectors.Delivery) DeadAction { return visit(l.DeadLetter) })
 }
 
+// DeadLettersOn is DeadLetters for one system.
+func (b *Bridge) DeadLettersOn(ctx context.Context, name string, visit func(DeadLetter) DeadAction) error {
+	w := b.world.Load()
+	if w.systems[name] == nil {
+		return fmt.Errorf("there is no system %q", name)
+	}
+	_, err := w.systems[name].scanDead(ctx, w.config.Name, func(_ *system, l *letter, _ *connectors.Delivery) DeadAction {
+		return visit(l.DeadLetter)
+	})
+	if errors.Is(err, connectors.ErrNoQueue) {
+		return nil
+	}
+	return err
+}
+
 // Replay converts the chosen dead letters by today's catalog and rules, sends them
 // straight to their destinations, and removes each once that has confirmed it. One
 // whose time has run out goes with no time limit. It tells done of each; one with an
@@ -54,7 +69,7 @@ func (b *Bridge) replay(ctx context.Context, post *courier, from *system, l *let
 	if err != nil {
 		return err
 	}
-	e := &errand{size: int64(m.Size()), in: connectors.Delivery{
+	e := &errand{size: int64(m.Size()), takenAt: now, in: connectors.Delivery{
 		Message: &m, Fault: parked.Fault, Answer: parked.Answer, Route: l.route, Token: l.token, AddressedTo: l.addressedTo,
 	}}
 	if err := b.newConverter(way, "").convert(ctx, []*errand{e}); err != nil {
@@ -65,6 +80,14 @@ func (b *Bridge) replay(ctx context.Context, post *courier, from *system, l *let
 	}
 	if e.fate != Delivered && e.fate != Duplicate {
 		return errors.New(e.reason)
+	}
+	if b.services.Journal != nil && e.target.policy.Journal {
+		e.takeDigest()
+		e.reason = "replayed"
+		writer := journalWriter{journal: b.services.Journal, plan: way}
+		if err := writer.write(ctx, e.target, []*errand{e}); err != nil {
+			b.log.Warn("a replay is missing from the journal", "id", l.ID, "error", err)
+		}
 	}
 	return nil
 }

@@ -27,9 +27,6 @@ type JournalPage struct {
 	// and did not finish went back to the source.
 	Run uint64
 
-	// Last is set if the run ended in good order with this page.
-	Last bool
-
 	Taken   []uint64 // fingerprints
 	Entries []JournalEntry
 }
@@ -62,7 +59,6 @@ type journalWriter struct {
 	plan    *plan
 	run     uint64
 	entries []JournalEntry
-	open    int // taken, as far as the journal knows, and without a fate
 
 	mu    sync.Mutex
 	taken []uint64
@@ -96,7 +92,7 @@ func (w *journalWriter) record(ctx context.Context, errands []*errand) error {
 	case w == nil:
 		return nil
 	case w.plan.target != nil:
-		return w.write(ctx, w.plan.target, errands, false)
+		return w.write(ctx, w.plan.target, errands)
 	}
 	for len(errands) > 0 {
 		t := errands[0].target
@@ -107,14 +103,14 @@ func (w *journalWriter) record(ctx context.Context, errands []*errand) error {
 		for _, e := range same {
 			e.takeDigest()
 		}
-		if err := w.write(ctx, t, same, false); err != nil {
+		if err := w.write(ctx, t, same); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *journalWriter) write(ctx context.Context, t *target, errands []*errand, last bool) error {
+func (w *journalWriter) write(ctx context.Context, t *target, errands []*errand) error {
 	w.mu.Lock()
 	taken := w.taken
 	w.mu.Unlock()
@@ -125,20 +121,19 @@ func (w *journalWriter) write(ctx context.Context, t *target, errands []*errand,
 			w.entries = append(w.entries, e.journalEntry(now))
 		}
 	}
-	if len(taken) == 0 && len(w.entries) == 0 && !last {
+	if len(taken) == 0 && len(w.entries) == 0 {
 		return nil
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, w.plan.from.timeout)
 	defer cancel()
-	page := JournalPage{Queue: t.name, From: w.plan.from.name, To: t.system.name, Run: w.run, Last: last, Taken: taken, Entries: w.entries}
+	page := JournalPage{Queue: t.name, From: w.plan.from.name, To: t.system.name, Run: w.run, Taken: taken, Entries: w.entries}
 	if err := w.journal.Append(ctx, &page); err != nil {
 		return inState("write the journal", err)
 	}
 	for _, e := range errands {
 		e.journaled = true
 	}
-	w.open += len(taken) - len(w.entries)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.taken = w.taken[len(taken):]
@@ -158,12 +153,4 @@ func (e *errand) journalEntry(now time.Time) JournalEntry {
 		entry.BodyHash = sha256.Sum256(sent)
 	}
 	return entry
-}
-
-// close says that the source has back whatever is still open. If that fails, the
-// journal accounts for those messages when they are taken again.
-func (w *journalWriter) close(ctx context.Context) {
-	if w != nil && w.plan.target != nil && w.open+len(w.taken) > 0 {
-		_ = w.write(ctx, w.plan.target, nil, true)
-	}
 }

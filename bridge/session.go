@@ -116,7 +116,6 @@ func (s *session) close() {
 	}
 	s.main.close(ctx)
 	s.aside.close(ctx)
-	s.journal.close(ctx)
 	s.window.freeAll()
 	s.meter.gaveBack()
 }

@@ -65,6 +65,9 @@ type QueueInfo struct {
 	Consumers     int      // applications reading it, the bridge left out if it can be told apart; or Unknown
 	ConsumerNames []string // where the broker tells
 
+	// History: Scan visits every message that was ever stored, consumed or not.
+	History bool
+
 	// Warnings name settings that lose messages behind the bridge's back.
 	Warnings []string
 

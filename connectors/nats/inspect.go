@@ -66,6 +66,7 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 		return info, err
 	}
 	info.Warnings = warningsOf(config, consumers, a)
+	info.History = config.Retention == jetstream.LimitsPolicy && a.Consumer == "" && a.Start == "" && len(info.Warnings) == 0
 	if a.role == roleDead {
 		info.NotConsumed = "it collects dead letters"
 	}

@@ -88,6 +88,7 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	d.ready.Store(true)
 	d.chores.Go(func() { d.followFiles(chores) })
 	d.chores.Go(func() { d.followPauses(chores, unread == nil) })
+	d.chores.Go(func() { d.engine.State.AnswerPeers(chores, d.engine.Status) })
 	return d, nil
 }
 

@@ -16,10 +16,7 @@ func encodePage(page *bridge.JournalPage) []byte {
 	const usualEntrySize = 112
 	b := append(make([]byte, 0, 128+8*len(page.Taken)+usualEntrySize*len(page.Entries)), pageVersion)
 	b = appendTexts(b, page.Queue, page.From, page.To)
-	b = append(binary.BigEndian.AppendUint64(b, page.Run), 0)
-	if page.Last {
-		b[len(b)-1] = 1
-	}
+	b = binary.BigEndian.AppendUint64(b, page.Run)
 	b = binary.AppendUvarint(b, uint64(len(page.Taken)))
 	for _, fingerprint := range page.Taken {
 		b = binary.BigEndian.AppendUint64(b, fingerprint)
@@ -49,7 +46,7 @@ func decodePage(data []byte) (*bridge.JournalPage, error) {
 	if version := r.take(1)[0]; version != pageVersion && !r.short {
 		return nil, fmt.Errorf("it has version %d and this release reads version %d", version, pageVersion)
 	}
-	page := &bridge.JournalPage{Queue: r.text(), From: r.text(), To: r.text(), Run: r.fixed(), Last: r.take(1)[0] == 1}
+	page := &bridge.JournalPage{Queue: r.text(), From: r.text(), To: r.text(), Run: r.fixed()}
 	for n := r.number(); n > 0 && !r.short; n-- {
 		page.Taken = append(page.Taken, r.fixed())
 	}

@@ -34,7 +34,7 @@ func open(t *testing.T, options Options) *State {
 }
 
 var samplePage = bridge.JournalPage{
-	Queue: "billing/invoices", From: "legacy", To: "cloud", Run: 7, Last: true, Taken: []uint64{1, 1 << 63},
+	Queue: "billing/invoices", From: "legacy", To: "cloud", Run: 7, Taken: []uint64{1, 1 << 63},
 	Entries: []bridge.JournalEntry{{
 		Fingerprint: 1, ID: "\x00\xff", CorrelationID: "c", BodyHash: [32]byte{1, 31: 2}, Fate: bridge.Parked, Reason: "too large",
 		TakenAt: time.Date(2026, 1, 2, 3, 4, 5, 6000, time.UTC), DoneAt: time.Date(2026, 1, 2, 3, 4, 6, 0, time.UTC),
