@@ -103,10 +103,8 @@ func (o discoverOptions) check(file *config.File, system string) error {
 }
 
 func (o discoverOptions) matches(name string) bool {
-	// In a broker's name, a slash is a character like any other.
-	plain := func(text string) string { return strings.ReplaceAll(text, "/", "\x00") }
 	return len(o.match) == 0 || slices.ContainsFunc(o.match, func(glob string) bool {
-		matched, _ := path.Match(plain(glob), plain(name))
+		matched, _ := matchGlob(glob, name)
 		return matched
 	})
 }

@@ -65,6 +65,9 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 
 	group("Migrate",
 		a.discoverCommand(),
+		a.moveCommand(),
+		a.verifyCommand(),
+		a.traceCommand(),
 		a.locateCommand(),
 		a.queueCommand(),
 	)

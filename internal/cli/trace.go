@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/bridge"
+)
+
+func (a *app) traceCommand() *cobra.Command {
+	var queue string
+	cmd := &cobra.Command{
+		Use:   "trace ID",
+		Short: "Find a message in the journal, by its id or correlation id",
+		Long: `Shows each crossing of the messages that have this id or correlation id, on queues and topics with journal: true.
+A binary id is given in hexadecimal. It exits 1 if there is none.`,
+		Example:           "  qbridge trace order-1042\n  qbridge trace order-1042 --queue orders --json",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.trace(cmd.Context(), args[0], queue) },
+	}
+	cmd.Flags().StringVar(&queue, "queue", "", "look only in this `queue`'s journal")
+	_ = cmd.RegisterFlagCompletionFunc("queue", a.completeQueues)
+	return cmd
+}
+
+// crossing is a line of trace.
+type crossing struct {
+	Queue         string      `json:"queue"`
+	From          string      `json:"from"`
+	To            string      `json:"to"`
+	ID            string      `json:"id"`
+	CorrelationID string      `json:"correlation_id"`
+	BodySHA256    string      `json:"body_sha256"`
+	TakenAt       time.Time   `json:"taken_at"`
+	DoneAt        time.Time   `json:"done_at"`
+	Fate          bridge.Fate `json:"fate"`
+	Reason        string      `json:"reason,omitempty"`
+}
+
+func (a *app) trace(ctx context.Context, id, queue string) error {
+	if id == "" {
+		return usageErrorf("the id is empty")
+	}
+	file, err := a.load()
+	if err != nil {
+		return err
+	}
+	engine, err := a.openEngine(file)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+
+	binary, notHex := hex.DecodeString(id)
+	wanted := func(text string) bool { return text == id || notHex == nil && text == string(binary) }
+	var found []crossing
+	watch := newWatchdog(ctx)
+	defer watch.stop()
+	trimmed, err := engine.State.ReadJournal(watch.ctx, queue, func(page *bridge.JournalPage) error {
+		watch.restart()
+		for _, e := range page.Entries {
+			if wanted(e.ID) || wanted(e.CorrelationID) {
+				found = append(found, crossing{
+					page.Queue, page.From, page.To, e.ID, e.CorrelationID, hex.EncodeToString(e.BodyHash[:]), e.TakenAt, e.DoneAt, e.Fate, e.Reason,
+				})
+			}
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("cannot read the journal: %w", watch.explain(err))
+	case len(found) == 0 && trimmed:
+		return fmt.Errorf("the journal has no message %q; it no longer holds its oldest entries", id)
+	case len(found) == 0:
+		return fmt.Errorf("the journal has no message %q; it records only queues with journal: true, once a message's fate is known", id)
+	case a.json:
+		return printEach(a, found)
+	}
+	t := newTable(a.Stdout, "TAKEN", "QUEUE", "FROM", "TO", "ID", "CORRELATION ID", "FATE", "AFTER", "REASON")
+	for _, c := range found {
+		t.row(c.TakenAt.Format("2006-01-02T15:04:05.000Z07:00"), c.Queue, c.From, c.To, c.ID, c.CorrelationID,
+			string(c.Fate), c.DoneAt.Sub(c.TakenAt).Round(100*time.Microsecond).String(), c.Reason)
+	}
+	return t.flush()
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/migrate"
+)
+
+func (a *app) verifyCommand() *cobra.Command {
+	var collection string
+	cmd := &cobra.Command{
+		Use:   "verify [QUEUE|GLOB...]",
+		Short: "Account for every message of a queue",
+		Long: `Adds up a queue's journal, over restarts and moves: taken = delivered + parked + expired + in flight.
+It looks for each delivered message in the home, where that can be read without consuming.
+It exits 1 if anything is waiting, parked or unaccounted for.
+
+The queue needs journal: true. Without it, only the running bridge's own counts can be shown.`,
+		Example:           "  qbridge verify orders\n  qbridge verify '*' --json",
+		ValidArgsFunction: a.completeQueues,
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.verify(cmd.Context(), args, collection) },
+	}
+	cmd.Flags().StringVar(&collection, "collection", "", "every queue of this `collection`")
+	_ = cmd.RegisterFlagCompletionFunc("collection", a.completeCollections)
+	return cmd
+}
+
+func (a *app) verify(ctx context.Context, patterns []string, collection string) error {
+	file, err := a.load()
+	if err != nil {
+		return err
+	}
+	queues, err := chooseQueues(file, patterns, collection)
+	if err != nil {
+		return err
+	}
+	engine, err := a.openEngine(file)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+
+	auditor := migrate.Auditor{Systems: engine, Pipes: runningPipes(file, engine), Journal: engine.State.ReadJournal}
+	auditor.DeadLetters = func(ctx context.Context, system string) (map[string]int64, error) {
+		watch, parked := newWatchdog(ctx), map[string]int64{}
+		defer watch.stop()
+		err := engine.DeadLettersOn(watch.ctx, system, func(letter bridge.DeadLetter) bridge.DeadAction {
+			watch.restart()
+			parked[letter.Queue]++
+			return bridge.DeadKeep
+		})
+		return parked, watch.explain(err)
+	}
+	var outcome error
+	for _, report := range auditor.Verify(ctx, queues) {
+		if !report.OK {
+			outcome = errReported
+		}
+		if !a.json {
+			a.printReport(report)
+		} else if err := a.printJSON(report); err != nil {
+			return err
+		}
+	}
+	return outcome
+}
+
+func (a *app) printReport(r *migrate.Report) {
+	verdict := "ok"
+	if !r.OK {
+		verdict = "NOT OK"
+	}
+	a.printf("%s: %s", r.Queue, verdict)
+	a.printf("  %s", equation(r.Account))
+	if len(r.Routes) > 1 {
+		for _, route := range r.Routes {
+			a.printf("    %s -> %s: %s", route.From, route.To, equation(route))
+		}
+	}
+	for _, system := range slices.Sorted(maps.Keys(r.Waiting)) {
+		if n := r.Waiting[system]; n != connectors.Unknown {
+			a.printf("  stand-in on %s: %d waiting", system, n)
+		}
+	}
+	if r.Home != nil {
+		a.printf("  home: %d found, %d consumed, %d missing", r.Home.Found, r.Home.Consumed, r.Home.Missing)
+	}
+	for _, note := range r.Notes {
+		a.printf("  note: %s", note)
+	}
+	for _, problem := range r.Problems {
+		a.printf("  problem: %s", problem)
+	}
+}
+
+func equation(a migrate.Account) string {
+	text := fmt.Sprintf("taken %d = delivered %d + parked %d + expired %d + in flight %d", a.Taken, a.Delivered, a.Parked, a.Expired, a.InFlight)
+	for _, rare := range []struct {
+		name string
+		n    int64
+	}{{"dropped", a.Dropped}, {"given back", a.Returned}, {"unaccounted for", a.Unaccounted}} {
+		if rare.n > 0 {
+			text += fmt.Sprintf(" + %s %d", rare.name, rare.n)
+		}
+	}
+	return text
+}

@@ -1,0 +1,153 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
+)
+
+// Move is one queue's change of home, and what Check found out about it.
+type Move struct {
+	Queue string `json:"queue"`
+	From  string `json:"from"` // the same as To if the file says so already
+	To    string `json:"to"`
+
+	Guarantee foreignq.Delivery `json:"guarantee,omitempty"` // from the old home to the new
+	Backlog   int64             `json:"backlog"`             // at the old home, or connectors.Unknown
+
+	HomeMissing bool     `json:"home_missing,omitempty"`
+	Consumers   []string `json:"consumers,omitempty"`    // applications that still read the old home
+	NotConsumed string   `json:"not_consumed,omitempty"` // why draining the old home would do harm
+	Errors      []string `json:"errors,omitempty"`       // what no flag overrides
+	Notes       []string `json:"notes,omitempty"`
+
+	before, after *foreignq.Queue
+}
+
+// Plan pairs the named queues as they are with what they are to be.
+func Plan(names []string, before, after *foreignq.Catalog) []*Move {
+	moves := make([]*Move, len(names))
+	for i, name := range names {
+		old, next := before.Queue(name), after.Queue(name)
+		moves[i] = &Move{Queue: name, From: old.Home, To: next.Home, Backlog: connectors.Unknown, before: old, after: next}
+	}
+	return moves
+}
+
+// Check asks the brokers about both homes of each move, and forgets earlier answers.
+// The systems must be those of the configuration after the move.
+func Check(ctx context.Context, systems Systems, moves []*Move) {
+	each(moves, func(m *Move) {
+		*m = Move{Queue: m.Queue, From: m.From, To: m.To, Backlog: connectors.Unknown, before: m.before, after: m.after}
+		m.checkNewHome(ctx, systems.System(m.To))
+		if m.From != m.To {
+			m.checkOldHome(ctx, systems.System(m.From))
+			m.checkGuarantee()
+		}
+	})
+}
+
+func (m *Move) checkNewHome(ctx context.Context, system connectors.System) {
+	info, err := inspect(ctx, system, m.after.Addresses[m.To])
+	switch {
+	case errors.Is(err, connectors.ErrNoQueue):
+		m.HomeMissing = true
+	case errors.Is(err, errors.ErrUnsupported):
+		m.note("%s cannot tell whether the new home exists: %v", m.To, err)
+	case err != nil:
+		m.Errors = append(m.Errors, fmt.Sprintf("the new home on %s: %v", m.To, err))
+	}
+	for _, warning := range info.Warnings {
+		m.note("on %s, %s", m.To, warning)
+	}
+}
+
+func (m *Move) checkOldHome(ctx context.Context, system connectors.System) {
+	address := m.after.Addresses[m.From]
+	if address.Traits().PushOnly {
+		m.note("the bridge cannot read a queue that exists on %s: what waits there stays, and senders must send to %s",
+			m.From, address)
+		return
+	}
+	info, err := inspect(ctx, system, address)
+	switch {
+	case errors.Is(err, connectors.ErrNoQueue):
+		m.note("the old home does not exist on %s", m.From)
+		return
+	case err != nil:
+		m.Errors = append(m.Errors, fmt.Sprintf("the old home on %s: %v", m.From, err))
+		return
+	case info.Consumers == connectors.Unknown:
+		m.note("%s does not tell whether applications still consume there", m.From)
+	}
+	if info.Ready != connectors.Unknown && info.Unsettled != connectors.Unknown {
+		m.Backlog = info.Ready + info.Unsettled
+	}
+	m.NotConsumed, m.Consumers = info.NotConsumed, info.ConsumerNames
+	if unnamed := info.Consumers - len(m.Consumers); unnamed > 0 {
+		m.Consumers = append(m.Consumers, fmt.Sprintf("%d that %s does not name", unnamed, m.From))
+	}
+}
+
+func (m *Move) checkGuarantee() {
+	between := func(q *foreignq.Queue, from string) foreignq.Delivery {
+		return foreignq.Guarantee(q.Delivery, q.Addresses[from].Traits(), q.Addresses[q.Home].Traits())
+	}
+	m.Guarantee = between(m.after, m.From)
+	for _, from := range m.before.ForeignIn {
+		if from != m.To && between(m.before, from) != between(m.after, from) {
+			m.note("from %s, %s becomes %s", from, between(m.before, from), between(m.after, from))
+		}
+	}
+}
+
+func (m *Move) note(format string, args ...any) {
+	m.Notes = append(m.Notes, fmt.Sprintf(format, args...))
+}
+
+// Allowed says which of a move's obstacles the user has taken care of.
+type Allowed struct{ Provision, Wait, Force bool }
+
+// Refusals returns why the move must not go ahead.
+func (m *Move) Refusals(allowed Allowed) []string {
+	refusals := slices.Clone(m.Errors)
+	if m.HomeMissing && !allowed.Provision {
+		refusals = append(refusals, fmt.Sprintf("%s does not exist on %s; --provision creates it", m.after.Addresses[m.To], m.To))
+	}
+	if len(m.Consumers) > 0 && !allowed.Wait && !allowed.Force {
+		refusals = append(refusals, fmt.Sprintf("it still has consumers on %s (%s); stop them, or use --wait or --force",
+			m.From, strings.Join(m.Consumers, ", ")))
+	}
+	if m.NotConsumed != "" && !allowed.Force {
+		refusals = append(refusals, fmt.Sprintf("it has no consumer by design, and draining it would break that: %s; --force moves it anyway",
+			m.NotConsumed))
+	}
+	return refusals
+}
+
+// Provision creates the new homes that are missing, and notes each failure in its move's Errors.
+func Provision(ctx context.Context, b *bridge.Bridge, moves []*Move) {
+	homes := map[string]bridge.Place{}
+	for _, place := range b.Places() {
+		if place.Role == bridge.RoleHome {
+			homes[place.Queue] = place
+		}
+	}
+	each(moves, func(m *Move) {
+		if !m.HomeMissing {
+			return
+		}
+		ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+		defer cancel()
+		home := homes[m.Queue]
+		if _, err := b.System(m.To).Provision(ctx, home.Address, home.Options); err != nil {
+			m.Errors = append(m.Errors, fmt.Sprintf("cannot create %s on %s: %v", home.Address, m.To, err))
+		}
+	})
+}
