@@ -112,7 +112,20 @@ func unpackDebian(dir string) error {
 		}
 		_ = os.Remove(deb)
 	}
-	return nil
+	return relocateErlang(dir)
+}
+
+// relocateErlang mends the start script, which names the directory that the package was meant for.
+func relocateErlang(dir string) error {
+	const root = "/usr/lib/erlang"
+	script := filepath.Join(dir, root, "bin/erl")
+	text, err := os.ReadFile(script)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil // Erlang is installed already
+	} else if err != nil {
+		return err
+	}
+	return os.WriteFile(script, []byte(strings.ReplaceAll(string(text), root, filepath.Join(dir, root))), 0o600) // it keeps its mode
 }
 
 func run(dir string, argv ...string) (string, error) {
