@@ -87,7 +87,7 @@ queues:
 		t.Errorf("on Windows the label is %q and the body %q", onWindows.Label, onWindows.Body)
 	}
 	windows.SendTransactional(msmqpeer.Message{
-		To: msmqpeer.QueueURL(listen[slices.Index(path, "msmq")%2], "RING"),
+		To:    msmqpeer.QueueURL(listen[slices.Index(path, "msmq")%2], "RING"),
 		Label: onWindows.Label, Correlation: onWindows.Correlation, BodyType: onWindows.BodyType, Body: onWindows.Body, Extension: onWindows.Extension,
 	})
 
