@@ -5,7 +5,10 @@ RUN ?= .
 # Starts one throwaway RabbitMQ for all the test packages, installing it first if need be.
 WITH_RABBITMQ := go run ./internal/testbroker/with --
 
-.PHONY: help build test test-short lint fmt
+QBRIDGE_TEST_PYTHON ?= /usr/bin/python3
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: help build test test-short lint fmt proton
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -13,7 +16,7 @@ help: ## List the targets
 build: ## Build bin/qbridge
 	go build -o bin/ ./cmd/qbridge
 
-test: ## Run every test, on real brokers, with the race detector
+test: proton ## Run every test, on real brokers, with the race detector
 	$(WITH_RABBITMQ) go test -race -vet=off -parallel 4 -timeout 15m -run '$(RUN)' $(PKG)
 
 test-short: ## Run the tests that need nothing installed
@@ -24,3 +27,8 @@ lint: ## Run golangci-lint 2, which includes go vet
 
 fmt: ## Format the code and its imports
 	golangci-lint fmt $(PKG)
+
+proton: ## Install Debian's Qpid Proton for the AMQP 1.0 tests, if it is missing
+	@$(QBRIDGE_TEST_PYTHON) -c 'import proton' 2>/dev/null || { \
+		echo 'Installing python3-qpid-proton. QBRIDGE_TEST_PYTHON can name a Python that has it instead.'; \
+		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) apt-get install -qq --no-install-recommends python3-qpid-proton; }

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -97,7 +96,7 @@ func (p *process) wait() commandResult {
 	case <-time.After(testbroker.Patience):
 		p.signal(syscall.SIGQUIT) // prints every goroutine's stack
 		<-p.exited
-		t.Fatalf("qbridge %q did not end:\n%s", p.args, p.log())
+		t.Fatalf("qbridge %q (process %d) did not end:\n%s", p.args, p.pid(), p.log())
 	}
 	return commandResult{t, p.args, p.cmd.ProcessState.ExitCode(), p.stdout.String(), p.log()}
 }
@@ -163,18 +162,6 @@ func (p *process) awaitOutput(fragment string) {
 			return fmt.Errorf("the output lacks %q:\n%s", fragment, output)
 		}
 		return nil
-	})
-}
-
-// awaitListener waits until something takes connections at host:port.
-func (p *process) awaitListener(address string) {
-	p.site.t.Helper()
-	p.await(func() error {
-		conn, err := net.Dial("tcp", address)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
 	})
 }
 

@@ -12,8 +12,10 @@ import (
 // All returns every kind of system in this build.
 func All() []connectors.Kind {
 	all := []connectors.Kind{
-		amqp1.Kind(),
 		rabbitmq.Kind(),
-		nats.Kind(), msmq.Kind()}
+		nats.Kind(),
+		amqp1.Kind(),
+		msmq.Kind(),
+	}
 	return append(all, ibmMQ()...)
 }
