@@ -1,4 +1,5 @@
-// Package admin is the bridge's HTTP server, for health checks and the admin API, and a client of that API.
+// Package admin is the bridge's HTTP server, for health checks, metrics, the console and the admin API,
+// and a client of that API.
 package admin
 
 import (
@@ -14,6 +15,7 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/metrics"
 )
 
 const (
@@ -52,6 +54,8 @@ type Server struct {
 	listen string // as configured
 	log    *slog.Logger
 
+	sampler *metrics.Sampler
+
 	server   *http.Server
 	listener net.Listener
 	served   chan struct{}
@@ -71,6 +75,7 @@ func Listen(settings config.HTTP, host Host, log *slog.Logger) (*Server, error) 
 		listener = tls.NewListener(listener, secure)
 	}
 	s := &Server{host: host, listen: settings.Listen, log: log, listener: listener, served: make(chan struct{})}
+	s.sampler = metrics.NewSampler(host.Bridge())
 	s.server = &http.Server{
 		Handler:        withSafeHeaders(s.routes()),
 		MaxHeaderBytes: maxHeaderBytes,
@@ -92,6 +97,7 @@ func (s *Server) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", s.readiness)
+	mux.Handle("GET /metrics", metrics.Handler(s.sampler, s.host.ReloadError, s.log))
 
 	mux.Handle("GET /api/v1/status", s.api(anyone, s.status))
 	mux.Handle("GET /api/v1/queues", s.api(anyone, s.queues))
@@ -109,8 +115,12 @@ func (s *Server) routes() *http.ServeMux {
 // Addr is the host and port that the server listens on.
 func (s *Server) Addr() string { return s.listener.Addr().String() }
 
+// LeaveBrokers ends the sampling of backlogs, so that a scrape opens no connection to a system that is closing.
+func (s *Server) LeaveBrokers() { s.sampler.Close() }
+
 // Close gives the requests in progress a moment to finish.
 func (s *Server) Close() {
+	s.LeaveBrokers()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	if s.server.Shutdown(ctx) != nil {

@@ -108,6 +108,9 @@ func (d *Daemon) token(file *config.File) connectors.Secret {
 func (d *Daemon) Stop() {
 	d.ready.Store(false)
 	d.stopChores()
+	if d.server != nil {
+		d.server.LeaveBrokers()
+	}
 	d.engine.Stop()
 	d.chores.Wait()
 	if d.server != nil {

@@ -1,0 +1,193 @@
+package metrics
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	// A system is asked about a source every leastRest at most, and about 100 sources a second on average.
+	leastRest     = time.Second
+	restPerSource = 10 * time.Millisecond
+
+	mostInspections = 4 // at once, on one system
+	inspectTimeout  = 5 * time.Second
+
+	// shelfLife is how long a sample is shown for want of a newer one, and how long a broker that keeps no count is
+	// left alone.
+	shelfLife = 5 * time.Minute
+)
+
+// Bridge is what a Sampler needs of a *bridge.Bridge.
+type Bridge interface {
+	Status() []bridge.PipeStatus
+	System(name string) connectors.System
+}
+
+// Pipe is a pipe's status, with what waits at its source.
+type Pipe struct {
+	bridge.PipeStatus
+
+	// Backlog counts what the source still holds for the pipe, in flight or not. It is nil if that is not known.
+	Backlog *int64 `json:"backlog,omitempty"`
+
+	// OldestAge is how many seconds the oldest message has waited: at least so many, unless AgeExact.
+	OldestAge float64 `json:"oldest_age_seconds,omitempty"`
+	AgeExact  bool    `json:"oldest_age_exact,omitempty"`
+}
+
+// Sampler asks the brokers about their backlogs, but only while someone asks it. It is safe for concurrent use.
+type Sampler struct {
+	bridge Bridge
+
+	alive  context.Context
+	stop   context.CancelFunc
+	sweeps sync.WaitGroup
+
+	mu      sync.Mutex
+	systems map[string]*sweep
+	sources map[sourceID]*source
+}
+
+type sourceID struct{ system, address string }
+
+func sourceOf(p *bridge.PipeStatus) sourceID { return sourceID{p.From, p.Source.Key()} }
+
+// sweep is one round of questions to one system.
+type sweep struct {
+	began time.Time
+	done  chan struct{}
+	ended time.Time // zero until done
+}
+
+// NewSampler starts nothing.
+func NewSampler(b Bridge) *Sampler {
+	s := &Sampler{bridge: b, systems: map[string]*sweep{}}
+	s.alive, s.stop = context.WithCancel(context.Background())
+	return s
+}
+
+// Close ends the questions to the brokers. Pipes still answers, from what it knows.
+func (s *Sampler) Close() {
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	s.sweeps.Wait()
+}
+
+// Pipes describes every pipe. It waits for fresh samples until ctx ends, and then uses the latest it has. Samples that
+// come later serve the next caller.
+func (s *Sampler) Pipes(ctx context.Context) []Pipe {
+	for _, done := range s.refresh(s.bridge.Status()) {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+	statuses, now := s.bridge.Status(), time.Now()
+	pipes := make([]Pipe, len(statuses))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, status := range statuses {
+		pipes[i] = s.sources[sourceOf(&status)].describe(status, now)
+	}
+	return pipes
+}
+
+// refresh starts the sweeps that are due, and returns those that are worth waiting for.
+func (s *Sampler) refresh(pipes []bridge.PipeStatus) (running []<-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	known, bySystem := s.sources, map[string][]question{}
+	s.sources = make(map[sourceID]*source, len(pipes))
+	for i := range pipes {
+		p := &pipes[i]
+		if p.State == bridge.Standby { // the queue is missing, or another instance reports it
+			continue
+		}
+		id := sourceOf(p)
+		if s.sources[id] = known[id]; known[id] == nil {
+			s.sources[id] = &source{}
+		}
+		if from := s.sources[id]; from.worthAsking() {
+			bySystem[p.From] = append(bySystem[p.From], question{from, p.Source, taken(p)})
+		}
+	}
+	for name, questions := range bySystem {
+		last, rest := s.systems[name], max(leastRest, time.Duration(len(questions))*restPerSource)
+		if s.alive.Err() == nil && (last == nil || !last.ended.IsZero() && time.Since(last.ended) >= rest) {
+			last = s.startSweep(name, questions)
+			s.systems[name] = last
+		}
+		if last != nil && time.Since(last.began) < scrapePatience {
+			running = append(running, last.done)
+		}
+	}
+	return running
+}
+
+type question struct {
+	source  *source
+	address connectors.Address
+	taken   int64
+}
+
+// startSweep is called with s.mu held.
+func (s *Sampler) startSweep(name string, questions []question) *sweep {
+	// Those asked longest ago come first, so that one queue that always times out starves no other.
+	slices.SortStableFunc(questions, func(a, b question) int { return a.source.asked.Compare(b.source.asked) })
+	round := &sweep{began: time.Now(), done: make(chan struct{})}
+	s.sweeps.Go(func() {
+		defer close(round.done)
+		unasked := s.ask(s.bridge.System(name), questions)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, q := range unasked {
+			q.source.forget()
+		}
+		round.ended = time.Now()
+	})
+	return round
+}
+
+// ask stops at the first sign that the system is down, and returns the questions that it did not get to.
+func (s *Sampler) ask(system connectors.System, questions []question) (unasked []question) {
+	if system == nil { // a reload has removed it
+		return questions
+	}
+	group, up := errgroup.WithContext(s.alive)
+	group.SetLimit(mostInspections)
+	for ; len(questions) > 0 && up.Err() == nil; questions = questions[1:] {
+		q := questions[0]
+		group.Go(func() error { return s.inspect(system, q) })
+	}
+	_ = group.Wait() // an outage is the pipes' to report
+	return questions
+}
+
+// inspect returns only errors that concern the whole system.
+func (s *Sampler) inspect(system connectors.System, q question) error {
+	ctx, cancel := context.WithTimeout(s.alive, inspectTimeout)
+	defer cancel()
+	info, err := system.Inspect(ctx, q.address)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if q.source.asked = time.Now(); err == nil {
+		q.source.record(info, q.taken)
+		return nil
+	}
+	q.source.forget()
+	if errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied) ||
+		errors.Is(err, connectors.ErrBusy) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
+}
