@@ -8,16 +8,19 @@ WITH_RABBITMQ := go run ./internal/testbroker/with --
 QBRIDGE_TEST_PYTHON ?= /usr/bin/python3
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: help build test test-short lint fmt proton
+.PHONY: help build test test-rabbitmq3 test-short lint fmt proton
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build bin/qbridge
 	go build -o bin/ ./cmd/qbridge
 
 test: proton ## Run every test, on real brokers, with the race detector
 	$(WITH_RABBITMQ) go test -race -vet=off -parallel 4 -timeout 15m -run '$(RUN)' $(PKG)
+
+test-rabbitmq3: ## Run the RabbitMQ connector's tests on RabbitMQ 3.10
+	go test -race -vet=off -parallel 4 -timeout 5m -run '$(RUN)' ./connectors/rabbitmq -release 3.10.8
 
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)

@@ -105,7 +105,10 @@ queues:
 
 	s.run("provision", "--dry-run").want(0, "would create", "orders", "invoices")
 	s.run("check", "--connect").want(1, "qbridge.yaml:6:3: error: the home of orders", "the home of invoices", "qbridge provision")
-	s.run("provision").want(0, "created", "orders", "invoices")
+	if r := s.run("provision", "--on", "legacy").want(0, "legacy: created"); strings.Contains(r.stdout, "cloud") {
+		t.Errorf("provision --on legacy printed:\n%s", r.stdout)
+	}
+	s.run("provision").want(0, "cloud: created", "orders", "invoices")
 	s.run("provision").want(0, "nothing is missing")
 
 	_, err = rabbit.Channel().Consume("orders", "", false, false, false, false, nil)

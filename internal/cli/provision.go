@@ -16,15 +16,18 @@ import (
 )
 
 func (a *app) provisionCommand() *cobra.Command {
-	var dryRun bool
+	var (
+		on     string
+		dryRun bool
+	)
 	cmd := &cobra.Command{
 		Use:   "provision",
 		Short: "Create the queues that are missing",
 		Long: `Create the missing home queues, stand-ins and the bridge's own queues. Nothing that exists is changed.
-Where the bridge cannot create a queue, as on IBM MQ, this prints a script for an administrator:
+Where the bridge cannot create a queue, as on IBM MQ and MSMQ, this prints a script for an administrator:
 that goes to standard output, and all else then to standard error.`,
 		Example: `  qbridge provision
-  qbridge provision --dry-run > queues.mqsc`,
+  qbridge provision --dry-run --on host > queues.mqsc`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			file, err := a.load()
@@ -36,10 +39,19 @@ that goes to standard output, and all else then to standard error.`,
 				return err
 			}
 			defer engine.Close()
-			return a.printProvisions(provisionAll(cmd.Context(), engine.Bridge, dryRun), dryRun)
+			places := engine.Places()
+			if on != "" {
+				if _, err := findSystem(file, on); err != nil {
+					return err
+				}
+				places = slices.DeleteFunc(places, func(p bridge.Place) bool { return p.System != on })
+			}
+			return a.printProvisions(provisionAll(cmd.Context(), engine.Bridge, places, dryRun), dryRun)
 		},
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be created")
+	cmd.Flags().StringVar(&on, "on", "", "only on this `system`")
+	_ = cmd.RegisterFlagCompletionFunc("on", a.completeSystems)
 	return cmd
 }
 
@@ -73,8 +85,8 @@ func eachSystem[T any](places []bridge.Place, work func(places []bridge.Place) [
 	return slices.Concat(results...)
 }
 
-func provisionAll(ctx context.Context, b *bridge.Bridge, dryRun bool) []provision {
-	return eachSystem(b.Places(), func(places []bridge.Place) (done []provision) {
+func provisionAll(ctx context.Context, b *bridge.Bridge, places []bridge.Place, dryRun bool) []provision {
+	return eachSystem(places, func(places []bridge.Place) (done []provision) {
 		// Once a system proves to be down, the rest of its queues are asked only for their scripts.
 		reachable, giveUp := context.WithCancel(ctx)
 		defer giveUp()
