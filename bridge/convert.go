@@ -157,7 +157,7 @@ func (c *converter) identify(e *errand, hops string) {
 		return
 	case e.in.Identity != "":
 		b = appendTexts(b, "position", c.from.name, t.name, e.in.Identity)
-	case exactlyOnce && original.ID != "":
+	case exactlyOnce && original.ID != "" && c.traits.HidesReturns == "":
 		b = appendTexts(b, "id", c.from.name, t.name, original.ID, hops)
 		b = binary.BigEndian.AppendUint32(b, crc32.Checksum(original.Body, castagnoli))
 		b = binary.BigEndian.AppendUint64(b, uint64(original.SentAt.UnixMicro()))

@@ -68,6 +68,10 @@ type Traits struct {
 	// Identifies: as a source, it sets Delivery.Identity.
 	Identifies bool
 
+	// HidesReturns, if set, says why a message that has left it and been sent back
+	// can look just as it did before. Its id then cannot identify it.
+	HidesReturns string
+
 	// Deduplication says whether, as a destination, it honours Outgoing.Key.
 	Deduplication Deduplication
 

@@ -299,3 +299,17 @@ func TestVerifyFindsEachKindOfDamage(t *testing.T) {
 		t.Errorf("verify says %+v", v)
 	}
 }
+
+func TestMoveRefusesWhereExactlyOnceWouldNotHold(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, `
+systems:
+  legacy: {kind: rabbitmq, url: "amqp://%[1]s"}
+  cloud: {kind: nats, url: "nats://%[1]s"}
+  host: {kind: ibmmq, queue_manager: QM1, channel: BRIDGE, hosts: [%[1]q]}
+queues:
+  orders: {home: host, delivery: exactly-once, addresses: {host: {queue: ORDERS, context: all}}}
+`, testbroker.FreeAddr(t))
+	s.run("move", "orders", "--to", "legacy").want(2, "cannot tell a resent message from a new one")
+	s.run("move", "orders", "--to", "cloud").want(2, "would be taken for a duplicate", "rfh2: true")
+}

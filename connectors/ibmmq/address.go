@@ -94,7 +94,12 @@ func (a *address) name() mqi.Name { return mqi.Name{Queue: a.Queue, QueueManager
 func (a *address) context() mqi.Context { return contexts[a.Context] }
 
 func (a *address) Traits() connectors.Traits {
+	var hidesReturns string
+	if a.role == roleStandIn && a.Context == "all" && (a.RFH2 == nil || !*a.RFH2) {
+		hidesReturns = "context: all gives it its old put time, so set rfh2: true or another context"
+	}
 	return connectors.Traits{
+		HidesReturns: hidesReturns,
 		// These are the prefixes that MQ gives to dynamic queues by default.
 		Temporary:      a.role == roleReply && (strings.HasPrefix(a.Queue, "AMQ.") || strings.HasPrefix(a.Queue, "CSQ.")),
 		Optional:       a.role == roleOwnInput || a.role == roleStandIn && len(a.settings.TransmissionQueues) > 0,
