@@ -90,7 +90,7 @@ func (s *script) define(a *address) (description string) {
 		s.local(a.Queue, "DEFPSIST(YES) SHARE "+roomy, toRead+",PUT")
 		return "state queue " + a.Queue
 	case a.role == roleTransmission:
-		s.local(a.Queue, "USAGE(XMITQ) DISTL(NO) NOTRIGGER DEFPSIST(YES) "+roomy, toRead)
+		s.local(a.Queue, "USAGE(XMITQ) NOTRIGGER DEFPSIST(YES) "+roomy, toRead)
 		if a.Queue == transmission[0] && a.Queue != bridge {
 			s.remote(bridge, " ", bridge, a.Queue)
 		}
@@ -105,7 +105,7 @@ func (s *script) define(a *address) (description string) {
 		fmt.Fprintf(&s.definitions, "* Define a route to queue manager %s, and queue %s there.\n", a.QueueManager, a.Queue)
 		return "a route to queue manager " + a.QueueManager
 	case a.role == roleDead:
-		s.local(a.Queue, "DEFPSIST(YES) MAXMSGL(104857600) "+roomy, toRead+",PUT,SETALL")
+		s.local(a.Queue, "DEFPSIST(YES) "+roomy, toRead+",PUT,SETALL")
 		s.grantOnManager("SETALL")
 	case a.role == roleHome:
 		context := map[mqi.Context]string{mqi.IdentityContext: ",SETID", mqi.AllContext: ",SETALL"}[a.context()]
