@@ -39,6 +39,8 @@ func (s *system) connect(lane lane) (*link, error) {
 	switch lane {
 	case laneRead:
 		options = append(options, nats.NoEcho()) // see claim
+	case laneBulkWrite:
+		options = append(options, nats.WriteBufferSize(256<<10))
 	case laneState:
 		options = append(options, stateOptions()...)
 	default:

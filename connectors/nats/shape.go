@@ -39,6 +39,9 @@ var propertyHeaders = [...]struct {
 
 // propertyIn returns the property that a header holds, or 0.
 func propertyIn(name string) message.Property {
+	if name == "" || name[0] > 'Z' {
+		return 0
+	}
 	for i := range propertyHeaders {
 		if propertyHeaders[i].name == name {
 			return propertyHeaders[i].property
@@ -121,7 +124,7 @@ func (f form) name(name string) string {
 	for i := range len(name) {
 		// Older servers find a reserved name anywhere in the header block.
 		reserved := name[i] == '-' && i >= len("Nats") &&
-			(name[i-len("Nats"):i] == "Nats" || strings.EqualFold(name[:i], "Nats"))
+			(name[i-len("Nats"):i] == "Nats" || i == len("Nats") && strings.EqualFold(name[:i], "Nats"))
 		if reserved || !legalInName[name[i]] {
 			if changed == nil {
 				changed = []byte(name)
@@ -144,11 +147,13 @@ func (f form) value(text string) string {
 	for i := 0; i < len(text); i++ {
 		c := text[i]
 		switch {
+		case c > '-' && c <= '~': // nearly every byte
+			continue
 		case c == '-':
 			if !strings.HasSuffix(text[:i], "Nats") || i+1 == len(text) || text[i+1] < 'A' || text[i+1] > 'Z' {
 				continue
 			}
-		case c > ' ' && c <= '~':
+		case c > ' ' && c < '-':
 			continue
 		case c == ' ' || c == '\t':
 			if i > 0 && i+1 < len(text) {
