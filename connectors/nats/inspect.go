@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -96,14 +97,22 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 		}
 		info.Ready = max(count-info.Unsettled, 0)
 	}
-	if first := firstUnsettled(stream, position); info.Ready+info.Unsettled > 0 {
-		if holdsOnly(config, a) && first == stream.State.FirstSeq {
-			info.Oldest = stream.State.FirstTime
-		} else if m, _ := l.get(ctx, config.Name, first, filterIn(config, a)); m != nil { // else it is not known
-			info.Oldest = m.Time
-		}
+	if info.Ready+info.Unsettled > 0 {
+		info.Oldest = l.storedAt(ctx, stream, a, firstUnsettled(stream, position))
 	}
 	return info, nil
+}
+
+// storedAt returns when an address's next message from a sequence number on was
+// stored, or zero if that cannot be learnt.
+func (l *link) storedAt(ctx context.Context, stream *jetstream.StreamInfo, a *address, from uint64) time.Time {
+	if holdsOnly(&stream.Config, a) && from == stream.State.FirstSeq {
+		return stream.State.FirstTime
+	}
+	if m, _ := l.get(ctx, stream.Config.Name, from, filterIn(&stream.Config, a)); m != nil {
+		return m.Time
+	}
+	return time.Time{}
 }
 
 // countApplication counts a consumer if anyone but a bridge reads through it.

@@ -175,7 +175,7 @@ func (src *streamSource) ask(in inbox, messages int, bytes int64, expiry time.Du
 
 // pullNow asks for messages that are due, and waits until the request is over.
 func (src *streamSource) pullNow(ctx context.Context, messages int) error {
-	if err := src.ask(src.inboxes[0], messages, mostPullBytes+int64(src.link.conn.MaxPayload()), backlogExpiry); err != nil {
+	if err := src.ask(src.inboxes[0], messages, mostPullBytes+src.link.conn.MaxPayload(), backlogExpiry); err != nil {
 		return err
 	}
 	select {

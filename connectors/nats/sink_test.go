@@ -187,7 +187,8 @@ func TestPaceFindsTheFasterWay(t *testing.T) {
 		"syncs, far away": {300 * microsecond, 35 * microsecond, 20 * time.Millisecond, true},
 	} {
 		p := pace{roundTrip: c.roundTrip}
-		atomic, n := false, 0
+		var atomic bool
+		var n int
 		for range 5 {
 			cost := c.single
 			if atomic, n = p.choose(2000, false); atomic {
