@@ -295,7 +295,8 @@ func TestVerifyFindsEachKindOfDamage(t *testing.T) {
 	_, err = vhost.Channel().QueuePurge("orders", false)
 	noError(t, err)
 	noError(t, stream.DeleteMsg(t.Context(), 1))
-	if v := s.verify(1, "orders"); v.Unaccounted != 4 || v.Home.Missing != 1 || v.Home.Found != 11 {
+	sendRabbitNumbers(vhost, "qbridge.connector", 1, 2)
+	if v := s.verify(1, "orders", "2 waiting in qbridge.connector on legacy"); v.Unaccounted != 4 || v.Home.Missing != 1 || v.Home.Found != 11 {
 		t.Errorf("verify says %+v", v)
 	}
 }

@@ -47,7 +47,7 @@ func (a *app) verify(ctx context.Context, patterns []string, collection string) 
 	}
 	defer engine.Close()
 
-	auditor := migrate.Auditor{Systems: engine, Pipes: runningPipes(file, engine), Journal: engine.State.ReadJournal}
+	auditor := migrate.Auditor{Systems: engine, Places: engine.Places(), Pipes: runningPipes(file, engine), Journal: engine.State.ReadJournal}
 	auditor.DeadLetters = func(ctx context.Context, system string) (map[string]int64, error) {
 		watch, parked := newWatchdog(ctx), map[string]int64{}
 		defer watch.stop()

@@ -38,6 +38,7 @@ type HomeCheck struct {
 // Auditor verifies queues.
 type Auditor struct {
 	Systems Systems
+	Places  []bridge.Place
 	Pipes   Pipes
 	Journal func(ctx context.Context, queue string, visit func(*bridge.JournalPage) error) (trimmed bool, err error)
 
@@ -53,12 +54,16 @@ func (a *Auditor) Verify(ctx context.Context, queues []*foreignq.Queue) []*Repor
 		indexes[i], reports[i] = i, &Report{Queue: q.Name, Routes: []Account{}, Waiting: map[string]int64{}}
 	}
 	// A message moves from stand-in to pipe to journal, so looking in that order misses none.
+	doubts := a.inspectInlets(ctx, queues)
 	held := make([]map[string]int64, len(queues))
 	each(indexes, func(i int) { held[i] = a.inspectStandIns(ctx, queues[i], reports[i]) })
 	running, watched := a.Pipes(ctx)
 	pipes := byRoute(running)
 	each(indexes, func(i int) {
 		q, r := queues[i], reports[i]
+		for _, system := range q.Systems() {
+			r.Problems = append(r.Problems, doubts[system]...)
+		}
 		r.placeHeld(q, held[i], pipes)
 		if q.Journal {
 			a.audit(ctx, q, r, pipes)
