@@ -1,6 +1,7 @@
 # Narrow a run with, for example: make test PKG=./connectors/nats/ RUN=Conformance
 PKG ?= ./...
 RUN ?= .
+SEED ?= 1
 
 # Starts one throwaway RabbitMQ for all the test packages, installing it first if need be.
 WITH_RABBITMQ := go run ./internal/testbroker/with --
@@ -8,7 +9,7 @@ WITH_RABBITMQ := go run ./internal/testbroker/with --
 QBRIDGE_TEST_PYTHON ?= /usr/bin/python3
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: help build test test-rabbitmq3 test-short lint fmt proton
+.PHONY: help build test test-rabbitmq3 test-short soak lint fmt proton
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -24,6 +25,9 @@ test-rabbitmq3: ## Run the RabbitMQ connector's tests on RabbitMQ 3.10
 
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)
+
+soak: ## Send 1,000,000 messages through 208 faults; SEED=2 picks others
+	go test -count 1 -v -timeout 45m -run UnderFaults ./integration/faults -messages 1000000 -faults 208 -seed $(SEED)
 
 lint: ## Run golangci-lint 2, which includes go vet
 	golangci-lint run $(PKG)
