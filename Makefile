@@ -9,7 +9,7 @@ WITH_RABBITMQ := go run ./internal/testbroker/with --
 QBRIDGE_TEST_PYTHON ?= /usr/bin/python3
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: help build test test-rabbitmq3 test-short soak lint fmt proton
+.PHONY: help build test test-rabbitmq3 test-short soak lint fmt proton bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -28,6 +28,9 @@ test-short: ## Run the tests that need nothing installed
 
 soak: ## Send 1,000,000 messages through 208 faults; SEED=2 picks others
 	go test -count 1 -v -timeout 45m -run UnderFaults ./integration/faults -messages 1000000 -faults 208 -seed $(SEED)
+
+bench: ## Measure against other bridges; ARGS=-h lists the options
+	go run ./internal/bench $(ARGS)
 
 lint: ## Run golangci-lint 2, which includes go vet
 	golangci-lint run $(PKG)
