@@ -73,7 +73,7 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 	}
 	var position *jetstream.ConsumerInfo
 	for _, c := range consumers {
-		reads := workQueue || c.Name == a.Consumer || a.Consumer == "" && a.Start != "" && c.Name == s.ownConsumer(a, false)
+		reads := workQueue || c.Name == s.positionName(a)
 		if reads {
 			info.Unsettled += int64(c.NumAckPending)
 		}

@@ -58,16 +58,19 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(con
 
 // positionIn returns the consumer that says what is left of a stream with a history, or nil.
 func (s *system) positionIn(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address) (*jetstream.ConsumerInfo, error) {
-	switch {
-	case stream.Config.Retention == jetstream.WorkQueuePolicy:
-		return nil, nil
-	case a.Consumer != "":
-		return l.consumer(ctx, stream.Config.Name, a.Consumer)
-	case a.Start != "":
-		return l.consumer(ctx, stream.Config.Name, s.ownConsumer(a, false))
-	default:
+	name := s.positionName(a)
+	if name == "" || stream.Config.Retention == jetstream.WorkQueuePolicy {
 		return nil, nil
 	}
+	return l.consumer(ctx, stream.Config.Name, name)
+}
+
+// positionName returns the name of the consumer that an address implies, or "".
+func (s *system) positionName(a *address) string {
+	if a.Consumer == "" && a.Start != "" {
+		return s.ownConsumer(a, false)
+	}
+	return a.Consumer
 }
 
 func firstUnsettled(stream *jetstream.StreamInfo, c *jetstream.ConsumerInfo) uint64 {

@@ -124,8 +124,10 @@ func (src *streamSource) onMessage(m *nats.Msg) {
 		return
 	}
 	cumulative := src.config.AckPolicy == jetstream.AckAllPolicy
-	if (src.alone || cumulative) && p.consumer != src.delivered+1 {
-		src.fail(src.errorf("some of its messages went astray, or to another reader"))
+	// A consumer that was reset to its very start may report its count from before.
+	follows := p.consumer == src.delivered+1 || p.consumer == 1 && src.highest == 0
+	if (src.alone || cumulative) && !follows {
+		src.fail(src.errorf("delivery %d followed %d: messages went astray, or to another reader", p.consumer, src.delivered))
 		return
 	}
 	src.delivered, src.behind = p.consumer, p.behind
