@@ -25,19 +25,19 @@ type place struct{ system, key string }
 
 type typeAndLabel struct{ guid, label string }
 
-// Conflict is why a queue or topic cannot join a catalog.
-type Conflict struct {
+// ConflictError is why a queue or topic cannot join a catalog.
+type ConflictError struct {
 	Key     string // the setting at fault, such as "addresses.cloud"; "" for the name
 	Message string
 }
 
-func (c *Conflict) Error() string { return c.Message }
+func (c *ConflictError) Error() string { return c.Message }
 
 func conflict(key, format string, args ...any) error {
-	return &Conflict{Key: key, Message: fmt.Sprintf(format, args...)}
+	return &ConflictError{Key: key, Message: fmt.Sprintf(format, args...)}
 }
 
-// Add puts q in the catalog, or returns each *Conflict, joined. q must not change afterwards.
+// Add puts q in the catalog, or returns each *ConflictError, joined. q must not change afterwards.
 func (c *Catalog) Add(q *Queue) error {
 	if err := errors.Join(c.conflicts(q)...); err != nil {
 		return err
@@ -90,7 +90,7 @@ func (c *Catalog) conflicts(q *Queue) (found []error) {
 
 func (c *Catalog) taken(name string) bool { return c.byName[name] != nil || c.topicSet[name] != nil }
 
-// AddTopic puts t in the catalog, or returns a *Conflict.
+// AddTopic puts t in the catalog, or returns a *ConflictError.
 func (c *Catalog) AddTopic(t *Topic) error {
 	if c.taken(t.Name) {
 		return conflict("", "%q is in the catalog already", t.Name)

@@ -92,7 +92,7 @@ func TestConflicts(t *testing.T) {
 		{typed(queue("new", "cloud"), invoices, "APAC"), "type", "same type and label"},
 	} {
 		cat := catalog(t)
-		conflict, ok := errors.AsType[*foreignq.Conflict](cat.Add(c.queue))
+		conflict, ok := errors.AsType[*foreignq.ConflictError](cat.Add(c.queue))
 		if !ok || conflict.Key != c.key || !strings.Contains(conflict.Message, c.want) {
 			t.Errorf("got %+v, want %q at %q", conflict, c.want, c.key)
 		}

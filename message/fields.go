@@ -101,6 +101,7 @@ type FieldSpec struct {
 // Role says where a system's own field lives in a Message.
 type Role uint8
 
+// The roles.
 const (
 	RoleNative  Role = iota // in Native; rules read and set it
 	RoleArrival             // in Arrival; rules only read it

@@ -161,7 +161,7 @@ func (s subject) failConflicts(err error) {
 		for _, err := range joined.Unwrap() {
 			s.failConflicts(err)
 		}
-	} else if conflict, ok := errors.AsType[*foreignq.Conflict](err); ok {
+	} else if conflict, ok := errors.AsType[*foreignq.ConflictError](err); ok {
 		s.failHere(conflict.Key, "%s", conflict.Message)
 	}
 }
