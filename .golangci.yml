@@ -35,6 +35,10 @@ linters:
             - {pkg: github.com/rabbitmq, desc: only connectors know brokers}
             - {pkg: github.com/Azure, desc: only connectors know brokers}
             - {pkg: github.com/qbridge/qbridge/connectors/, desc: use the contract in package connectors}
+        examples-use-only-what-users-can:
+          files: ["**/examples/**/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/qbridge/qbridge/internal, desc: another module cannot import it}
     gocritic:
       disabled-checks: [ifElseChain, appendAssign]
     gocyclo:
