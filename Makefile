@@ -6,10 +6,15 @@ SEED ?= 1
 # Starts one throwaway RabbitMQ for all the test packages, installing it first if need be.
 WITH_RABBITMQ := go run ./internal/testbroker/with --
 
-QBRIDGE_TEST_PYTHON ?= /usr/bin/python3
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+# The settings of a release. Each other set would compile every dependency once more.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath $(shell go env GOFLAGS)
+RACE_TEST := env CGO_ENABLED=1 go test -race -vet=off -parallel 4
 
-.PHONY: help build test test-rabbitmq3 test-short soak lint fmt proton bench
+# Where .ci/tools unpacks promtool.
+export PATH := $(PATH):$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qbridge/prometheus/usr/bin
+
+.PHONY: help build dist test test-rabbitmq3 test-short soak lint fmt tools bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -17,11 +22,14 @@ help: ## List the targets
 build: ## Build bin/qbridge
 	go build -o bin/ ./cmd/qbridge
 
-test: proton ## Run every test, on real brokers, with the race detector
-	$(WITH_RABBITMQ) go test -race -vet=off -parallel 4 -timeout 15m -run '$(RUN)' $(PKG)
+dist: ## Build the release packages in dist/, or only TARGETS="linux-amd64 linux-amd64-deb"
+	packaging/dist $(TARGETS)
+
+test: tools ## Run every test, on real brokers, with the race detector
+	$(WITH_RABBITMQ) $(RACE_TEST) -timeout 15m -run '$(RUN)' $(PKG)
 
 test-rabbitmq3: ## Run the RabbitMQ connector's tests on RabbitMQ 3.10
-	go test -race -vet=off -parallel 4 -timeout 5m -run '$(RUN)' ./connectors/rabbitmq -release 3.10.8
+	$(RACE_TEST) -timeout 5m -run '$(RUN)' ./connectors/rabbitmq -release 3.10.8
 
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)
@@ -38,7 +46,5 @@ lint: ## Run golangci-lint 2, which includes go vet
 fmt: ## Format the code and its imports
 	golangci-lint fmt $(PKG)
 
-proton: ## Install Debian's Qpid Proton for the AMQP 1.0 tests, if it is missing
-	@$(QBRIDGE_TEST_PYTHON) -c 'import proton' 2>/dev/null || { \
-		echo 'Installing python3-qpid-proton. QBRIDGE_TEST_PYTHON can name a Python that has it instead.'; \
-		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) apt-get install -qq --no-install-recommends python3-qpid-proton; }
+tools: ## Install what the tests need and this machine lacks
+	@.ci/tools

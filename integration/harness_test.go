@@ -33,11 +33,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var buildBinary = sync.OnceValues(func() (string, error) {
-	if path := os.Getenv("QBRIDGE_TEST_BINARY"); path != "" {
-		return filepath.Abs(path)
-	}
-	// Looking at the sources tells go test that its cached results depend on them.
+// dependOnSources looks at every file, which tells go test that its cached results depend on them.
+func dependOnSources() {
 	_ = filepath.WalkDir("..", func(path string, _ fs.DirEntry, _ error) error {
 		if filepath.Base(path) == ".git" {
 			return fs.SkipDir
@@ -45,15 +42,25 @@ var buildBinary = sync.OnceValues(func() (string, error) {
 		_, _ = os.Stat(path)
 		return nil
 	})
+}
+
+var buildBinary = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("QBRIDGE_TEST_BINARY"); path != "" {
+		return filepath.Abs(path)
+	}
+	dependOnSources()
 	path := filepath.Join(binaryDir, "qbridge")
 	if runtime.GOOS == "windows" {
 		path += ".exe"
 	}
-	args := []string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}
+	// These are the settings of packaging/dist.
+	args, cgo := []string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-w", "-o", path}, "CGO_ENABLED=0"
 	if os.Getenv("QBRIDGE_TEST_RACE") != "" {
-		args = append(args, "-race")
+		args, cgo = append(args, "-race"), "CGO_ENABLED=1"
 	}
-	if out, err := exec.Command("go", append(args, "../cmd/qbridge")...).CombinedOutput(); err != nil {
+	build := exec.Command("go", append(args, "../cmd/qbridge")...)
+	build.Env = append(os.Environ(), cgo)
+	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, out)
 	}
 	return path, nil
