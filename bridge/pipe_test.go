@@ -331,6 +331,21 @@ func TestAtMostOnceNeverResendsInDoubt(t *testing.T) {
 	})
 }
 
+func TestAtMostOnceDropsNothingForAnOutageThatBeganWhileIdle(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.orders.Delivery = foreignq.AtMostOnce
+		r.a.put("orders", numbered(1, 1)...)
+		r.start()
+		r.settle()
+		r.b.do(func() { r.b.down = true })
+		r.a.put("orders", numbered(2, 3)...)
+		r.settle()
+		r.b.do(func() { r.b.down = false })
+		r.settle()
+		r.wantBodies(r.b, "orders", "1", "2", "3")
+	})
+}
+
 func TestExactlyOnceByTheProducersID(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.orders.Delivery = foreignq.ExactlyOnce
