@@ -42,7 +42,7 @@ func (s *system) connect(lane lane) (*link, error) {
 	case laneBulkWrite:
 		options = append(options, nats.WriteBufferSize(256<<10))
 	case laneState:
-		options = append(options, stateOptions()...)
+		options = append(options, stateOptions(&l.dialer)...)
 	default:
 	}
 	var err error
@@ -188,6 +188,12 @@ func (d *dialer) Dial(network, address string) (net.Conn, error) {
 	defer d.mu.Unlock()
 	d.socket, d.err = socket, err
 	return socket, err
+}
+
+func (d *dialer) noteError(_ *nats.Conn, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.err = err
 }
 
 func (d *dialer) lastError() error {

@@ -1,8 +1,10 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -109,6 +111,9 @@ func (s *system) JetStream(ctx context.Context) (jetstream.JetStream, error) {
 	if err != nil {
 		return nil, err
 	}
+	if l.conn.IsReconnecting() { // the library would say only that its buffer is full
+		return nil, fmt.Errorf("cannot reconnect: %w", cmp.Or(l.dialer.lastError(), nats.ErrDisconnected))
+	}
 	if s.settings.Domain != "" {
 		return jetstream.NewWithDomain(l.conn, s.settings.Domain)
 	}
@@ -156,8 +161,9 @@ func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, 
 }
 
 // stateOptions make a connection that outlives outages, for a client that keeps it.
-func stateOptions() []nats.Option {
+func stateOptions(d *dialer) []nats.Option {
 	return []nats.Option{
+		nats.ReconnectErrHandler(d.noteError),
 		func(o *nats.Options) error { o.AllowReconnect = true; return nil },
 		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectBufSize(-1),
 		nats.IgnoreAuthErrorAbort(), nats.PingInterval(2 * time.Second),
