@@ -59,7 +59,7 @@ func (s *session) settle(done []*errand) error {
 }
 
 // verifyUnroutable tells a message that nothing is bound for from an exchange or
-// stream that is missing altogether. The second is an outage, and the message waits.
+// stream that is offline, or missing altogether. Those are outages, and the message waits.
 func (s *session) verifyUnroutable(errands []*errand) (trouble error) {
 	var probed *target
 	var outage error

@@ -94,3 +94,42 @@ func TestOnlyThisBridgesDeadLettersAreTouched(t *testing.T) {
 		r.wantBodies(r.a, "qbridge.dead", "theirs", "a stranger")
 	})
 }
+
+func TestADeadLetterThatDoesNotFitRepeatsNothing(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.orders.Rules = ruleFunc(func(*message.Message) error { return errors.New("no") })
+		r.a.onSend = func(out connectors.Outgoing) error {
+			if out.Message.Headers.Text("padding") != "" {
+				return connectors.Mark(connectors.ErrRejected, "the headers are too large")
+			}
+			return nil
+		}
+		r.a.put("orders", text("stubborn", "padding", "much"), text("plain"))
+		r.start()
+		r.pass(time.Minute)
+		r.wantState(bridge.Waiting, "the headers are too large")
+		r.wantBodies(r.a, "qbridge.dead", "plain", "born")
+
+		r.a.do(func() { r.a.onSend = nil })
+		r.settle()
+		r.wantParked("no", "no")
+		r.wantBodies(r.a, "orders")
+	})
+}
+
+func TestAReplayFromAnInletBringsNoRoutingKey(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.setTraits("b", connectors.Traits{Varies: true, Patterns: []string{"#"}})
+		r.b.onSend = rejectBody("1")
+		r.start()
+		m := text("1", message.HeaderQueue, "orders")
+		m.Route = "qbridge.connector"
+		r.a.put("qbridge.connector", m)
+		r.settle()
+		r.b.do(func() { r.b.onSend = nil })
+		r.replayAll()
+		if got := r.only(r.b, "orders"); got.Route != "" {
+			t.Errorf("the key is %q", got.Route)
+		}
+	})
+}

@@ -57,10 +57,12 @@ type errand struct {
 
 	fate       Fate
 	reason     string
-	unroutable bool // the fate stands only if the address as a whole exists
+	unroutable bool // the fate stands only if a probe finds no outage
 	owesPark   bool
 	owesReport bool
 	journaled  bool
+
+	halvedInVain bool // each further try would leave one more half in the dead-letter queue
 
 	reportTo string // set if the errand is itself a report that the bridge made
 }
@@ -152,7 +154,7 @@ func (e *errand) judgeUnroutable(result error) bool {
 	case foreignq.Wait:
 		return false
 	}
-	e.unroutable = e.target.mustExist()
+	e.unroutable = e.target.via != RoleReplies
 	return true
 }
 

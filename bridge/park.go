@@ -40,24 +40,40 @@ func (s *session) sendDeadLetters(owing []*errand) error {
 		carriers[i].message.Arrival = e.in.Message.Arrival // a system's own dead-letter header may say where it was
 	}
 	trouble := s.aside.deliver(carriers)
-	if trouble != nil && carriers[0].fate == pending && len(owing) > 1 {
-		return firstOf(s.sendDeadLetters(owing[:1]), connectors.ErrBehind) // to learn whose fault it is
-	}
-	if errors.Is(trouble, connectors.ErrRejected) && carriers[0].fate == pending {
-		// The source held the message, so it is the reason and the rest that do not fit.
-		head, tail := letters[0].sealInHalves()
-		carriers[0] = s.toDeadQueue(head)
-		if trouble = s.aside.deliver([]*errand{s.toDeadQueue(tail)}); trouble == nil {
-			trouble = s.aside.deliver(carriers)
-		}
-	}
 	for i, e := range owing {
 		if carriers[i].fate != pending {
-			e.owesPark = false
-			s.log.Warn("message parked", "id", letters[i].ID, "reason", letters[i].Reason)
+			s.noteParked(e, letters[i])
 		}
 	}
-	return trouble
+	switch first := owing[0]; {
+	case !first.owesPark:
+		return trouble
+	case len(owing) > 1:
+		return firstOf(s.sendDeadLetters(owing[:1]), connectors.ErrBehind) // to learn whose fault it is
+	case errors.Is(trouble, connectors.ErrRejected) && !first.halvedInVain:
+		return s.sendInHalves(first, letters[0])
+	default:
+		return trouble
+	}
+}
+
+// sendInHalves is for a letter that was rejected. The source held its message, so it
+// is the reason and the rest that do not fit.
+func (s *session) sendInHalves(e *errand, l *letter) error {
+	head, tail := l.sealInHalves()
+	for _, half := range []message.Message{tail, head} {
+		if err := s.aside.deliver([]*errand{s.toDeadQueue(half)}); err != nil {
+			e.halvedInVain = errors.Is(err, connectors.ErrRejected)
+			return err
+		}
+	}
+	s.noteParked(e, l)
+	return nil
+}
+
+func (s *session) noteParked(e *errand, l *letter) {
+	e.owesPark = false
+	s.log.Warn("message parked", "id", l.ID, "reason", l.Reason)
 }
 
 func (s *session) toDeadQueue(m message.Message) *errand {
@@ -84,7 +100,7 @@ func (s *session) letterFor(e *errand) *letter {
 	case s.role == RoleSubscription:
 		l.to = s.to()
 	case s.role == RoleInlet && e.target != nil:
-		l.via, l.Queue = RoleStandIn, e.target.name
+		l.via, l.Queue, l.route = RoleStandIn, e.target.name, "" // its route led only to the inlet
 	}
 	return l
 }
