@@ -196,6 +196,27 @@ func TestOnlyTheOwnerSends(t *testing.T) {
 	})
 }
 
+// silentTurns names no other owner.
+type silentTurns struct{ turns }
+
+func (l silentTurns) Acquire(ctx context.Context, name string, _ func(string, error)) (bridge.Lease, error) {
+	return l.turns.Acquire(ctx, name, func(string, error) {})
+}
+
+func TestAPipeThatHasHandedOverDoesNotSeemToRun(t *testing.T) {
+	withRig(t, func(r *rig) {
+		leases, only := make(turns), &turn{ending: make(chan struct{})}
+		r.services.Leases = silentTurns{leases}
+		r.start()
+		leases <- only
+		r.settle()
+		r.wantState(bridge.Running, "")
+		close(only.ending)
+		r.settle()
+		r.wantState(bridge.Standby, "no longer owns")
+	})
+}
+
 type memoryJournal struct {
 	mu    sync.Mutex
 	err   error

@@ -146,6 +146,9 @@ func (p *pipe) serveTerm(r *run) {
 	}()
 	p.meter.enter(Waiting, starting)
 	p.serve(r, &term, lease.Held)
+	if r.taking.Err() == nil { // there is no new owner to name until the queue's other pipes have drained
+		p.meter.enter(Standby, leaseLost)
+	}
 }
 
 // within returns a scope that winds down with s, or sooner.
