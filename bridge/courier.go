@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
 )
 
 // courier sends errands to their targets, over one link to each system. One
@@ -64,7 +65,10 @@ func (c *courier) mend() (dropped int) {
 		if _, timedOut := errors.AsType[silence](context.Cause(l.ctx)); timedOut {
 			c.slowness = min(c.slowness+1, maxSlowness)
 		}
-		l.close(c.ctx)
+		wasBlocked := l.isBlocked()
+		if l.close(c.ctx); wasBlocked {
+			c.onBlocked(s, "") // the next Sink announces only a block of its own
+		}
 		delete(c.links, s)
 		dropped++
 	}
@@ -87,6 +91,21 @@ func (c *courier) probe(ctx context.Context, t *target) error {
 		l.broken.Store(true)
 	}
 	return at(t.system, err)
+}
+
+// probeIfCold keeps errands that get only one attempt from spending it on a link
+// that was lost while idle.
+func (c *courier) probeIfCold(errands []*errand) error {
+	for _, e := range errands {
+		if e.fate != pending || e.target.policy.Delivery != foreignq.AtMostOnce {
+			continue
+		}
+		if l := c.links[e.target.system]; l == nil || l.isCold() {
+			return c.probe(c.ctx, e.target)
+		}
+		break
+	}
+	return nil
 }
 
 // dispatch sends the errands that have no fate yet. With an error, it sends none.

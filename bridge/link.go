@@ -28,6 +28,7 @@ type link struct {
 	owed     int // receipts
 	bytes    int64
 	blocked  bool
+	used     time.Time
 }
 
 // timePerByte is 1 MB/s.
@@ -46,6 +47,7 @@ func (l *link) owe(receipts int, bytes int64) {
 	wasIdle := l.owed == 0
 	l.owed += receipts
 	l.bytes += bytes
+	l.used = time.Now()
 	if wasIdle || receipts < 0 { // more sending is no sign of life
 		l.rearm()
 	}
@@ -56,6 +58,20 @@ func (l *link) setBlocked(blocked bool) {
 	defer l.mu.Unlock()
 	l.blocked = blocked
 	l.rearm()
+}
+
+func (l *link) isBlocked() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.blocked
+}
+
+// isCold reports whether the link may have been lost with nobody noticing.
+func (l *link) isCold() bool {
+	const coolingTime = time.Second
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.owed == 0 && time.Since(l.used) > coolingTime
 }
 
 func (l *link) rearm() {

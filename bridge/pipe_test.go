@@ -429,3 +429,45 @@ func TestRandomFaultsLoseNothingAndKeepOrder(t *testing.T) {
 		})
 	}
 }
+
+func TestABlockEndsWithItsSink(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.b.latency, r.b.onStored = time.Second, func() error { r.b.onStored = nil; return errDown }
+		r.a.put("orders", text("1"))
+		r.start()
+		r.b.sinks[0].options.OnBlocked("low on memory")
+		r.settle()
+		r.wantBodies(r.a, "orders")
+		r.wantState(bridge.Running, "")
+	})
+}
+
+func TestAQueueThatIsOfflineIsNoReasonToDrop(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.orders.OnUnroutable = foreignq.Drop
+		r.b.onSend = func(connectors.Outgoing) error {
+			r.b.down, r.b.onSend = true, nil
+			return connectors.Mark(connectors.ErrNoQueue, "deleted, or offline")
+		}
+		r.a.put("orders", text("1"))
+		r.start()
+		r.settle()
+		r.b.do(func() { r.b.down = false })
+		r.settle()
+		r.wantBodies(r.b, "orders", "1")
+	})
+}
+
+func TestAtMostOnceLosesNothingToAnOutageThatBeganWhileIdle(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.orders.Delivery = foreignq.AtMostOnce
+		r.start()
+		r.pass(time.Minute)
+		r.b.do(func() { r.b.down = true })
+		r.a.put("orders", numbered(1, 3)...)
+		r.settle()
+		r.b.do(func() { r.b.down = false })
+		r.settle()
+		r.wantBodies(r.b, "orders", "1", "2", "3")
+	})
+}

@@ -135,6 +135,9 @@ func (s *session) launch(errands []*errand) ([]leg, error) {
 	if err := s.prepare(errands); err != nil {
 		return nil, err
 	}
+	if err := s.main.probeIfCold(errands); err != nil {
+		return nil, err
+	}
 	return s.main.dispatch(errands)
 }
 
