@@ -35,7 +35,7 @@ func remoteHarness(t *testing.T, keys address, existing *jetstream.StreamConfig)
 	}
 	h := connectortest.Harness{
 		Settings: s, Queue: missing, Missing: missing, Cut: proxy.Cut,
-		Stall:      func() func() { proxy.BlackHole(); return func() { proxy.Heal(); proxy.Cut() } },
+		Stall:      func() func() { proxy.BlackHole(); return proxy.Heal },
 		WrongLogin: func(password string) connectors.Settings { return login(password) },
 	}
 	if existing != nil {

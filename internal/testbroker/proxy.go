@@ -2,6 +2,7 @@ package testbroker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -45,7 +46,13 @@ func (p *Proxy) Down() { p.proxy.Stop() }
 // Up accepts connections again after Down.
 func (p *Proxy) Up() {
 	p.t.Helper()
-	must(p.t, p.proxy.Start(), "start the proxy")
+	// A child that another test has just forked holds the old socket until it execs.
+	Eventually(p.t, func() error {
+		if err := p.proxy.Start(); !errors.Is(err, toxiproxy.ErrProxyAlreadyStarted) {
+			return err
+		}
+		return nil
+	})
 }
 
 // Cut closes every connection, and goes on accepting new ones.
