@@ -63,16 +63,6 @@ func (b *Bridge) enter(w *world) {
 	b.world.Store(w)
 }
 
-// Run starts the bridge, and stops it when ctx ends.
-func (b *Bridge) Run(ctx context.Context) error {
-	defer b.Stop()
-	if err := b.Start(ctx); err != nil {
-		return err
-	}
-	<-ctx.Done()
-	return nil
-}
-
 // Start opens the listeners and starts the pipes, which run until Stop. A system
 // that is down is no error: its pipes wait for it.
 func (b *Bridge) Start(ctx context.Context) error {
