@@ -7,6 +7,7 @@ import (
 	"unicode"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -137,7 +138,7 @@ func unseal(system string, d *connectors.Delivery) *letter {
 // oneLine makes a reason, which may quote a message, fit for a header and a log.
 func oneLine(reason string) string {
 	const limit = 1000
-	return message.Cut(strings.TrimSpace(strings.Map(func(r rune) rune {
+	return clip.Text(strings.TrimSpace(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
 		}

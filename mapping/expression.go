@@ -11,6 +11,7 @@ import (
 	"github.com/expr-lang/expr/file"
 	"github.com/expr-lang/expr/vm"
 
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -91,7 +92,7 @@ func plain(err error) error {
 		return nil
 	}
 	if located, ok := errors.AsType[*file.Error](err); ok {
-		return errors.New(oneLine(message.Cut(located.Message, limit)))
+		return errors.New(oneLine(clip.Text(located.Message, limit)))
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/internal/messagetest"
 	"github.com/qbridge/qbridge/message"
 )
@@ -17,7 +18,7 @@ import (
 // narrow is a system with text headers that cannot repeat, short labels and no app.
 var narrow = message.Shape{
 	Properties: func(ps message.Properties) message.Properties {
-		ps.Label, ps.App = message.Cut(ps.Label, 4), ""
+		ps.Label, ps.App = clip.Text(ps.Label, 4), ""
 		ps.Priority, ps.HasPriority = min(ps.Priority, 9), true
 		return ps
 	},
@@ -60,7 +61,7 @@ func withHeaders(headers ...message.Field) *message.Message {
 func TestAnyMessageSurvivesAnyShape(t *testing.T) {
 	repeating, colliding, stamping := narrow, narrow, narrow
 	repeating.Repeats = true
-	colliding.Header = func(f message.Field) (message.Field, bool) { return field(message.Cut(f.Name, 1), f.Value), true }
+	colliding.Header = func(f message.Field) (message.Field, bool) { return field(clip.Text(f.Name, 1), f.Value), true }
 	stamping.Stamped = message.PropertyID | message.PropertySentAt
 	nothing := message.Shape{
 		Properties: func(message.Properties) message.Properties { return message.Properties{} },

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 )
 
 // Text returns v as a reader with no types would want it: text as it is, numbers
@@ -112,17 +111,4 @@ func (v Value) appendMembers(b []byte) []byte {
 func appendQuoted(b []byte, s string) []byte {
 	quoted, _ := json.Marshal(s) // a string always marshals
 	return append(b, quoted...)
-}
-
-// Cut shortens s to at most limit bytes, without splitting a character.
-func Cut(s string, limit int) string {
-	if len(s) <= limit {
-		return s
-	}
-	for end := limit; end >= 0 && end > limit-utf8.UTFMax; end-- {
-		if utf8.RuneStart(s[end]) {
-			return s[:end]
-		}
-	}
-	return s[:limit]
 }

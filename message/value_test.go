@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
@@ -145,19 +144,5 @@ func TestValuesShareNoBytes(t *testing.T) {
 	data[0], v.Bytes()[1] = 'x', 'y'
 	if string(v.Bytes()) != "ab" {
 		t.Errorf("the value became %q", v.Bytes())
-	}
-}
-
-func TestCutKeepsWholeCharacters(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		s, limit := rapid.String().Draw(t, "text"), rapid.IntRange(0, 20).Draw(t, "limit")
-		cut := message.Cut(s, limit)
-		_, next := utf8.DecodeRuneInString(s[len(cut):])
-		if len(cut) > limit || !strings.HasPrefix(s, cut) || !utf8.ValidString(cut) || cut != s && len(cut)+next <= limit {
-			t.Fatalf("cut to %q", cut)
-		}
-	})
-	if got := message.Cut(strings.Repeat("\x80", 9), 6); len(got) != 6 {
-		t.Errorf("bytes that are no text were cut to %q", got)
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/internal/srmp"
-	"github.com/qbridge/qbridge/message"
 )
 
 const (
@@ -153,7 +153,7 @@ func (s *settings) Own(names connectors.OwnNames) connectors.Own {
 	own := connectors.Own{Dead: s.local(names.Dead, roleDead)}
 	if s.Listen != "" {
 		if room := maxQueueName - len(".") - tokenDigits; len(names.Replies) > room {
-			names.Replies = message.Cut(names.Replies, room-8) + digest(names.Replies, 4)
+			names.Replies = clip.Text(names.Replies, room-8) + digest(names.Replies, 4)
 		}
 		own.Replies = s.local(names.Replies, roleReplies)
 		own.Inlets = []connectors.Address{s.local(names.Connector, roleInlet)}

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -47,7 +48,7 @@ func spoolName(a *address) string {
 		}
 		return '_'
 	}, a.Key())
-	return message.Cut(readable, 48) + "-" + digest(a.Key(), 8)
+	return clip.Text(readable, 48) + "-" + digest(a.Key(), 8)
 }
 
 func (s *system) spool(ctx context.Context, a *address) (*spool, error) {

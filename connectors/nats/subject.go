@@ -8,7 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/qbridge/qbridge/message"
+	"github.com/qbridge/qbridge/internal/clip"
 )
 
 const (
@@ -46,7 +46,7 @@ func checkSubject(subject string) error {
 // checkLiteral accepts a subject that can be published to.
 func checkLiteral(subject string) error {
 	if hasWildcard(subject) {
-		return fmt.Errorf("subject %q cannot have a wildcard here", message.Cut(subject, maxSubject))
+		return fmt.Errorf("subject %q cannot have a wildcard here", clip.Text(subject, maxSubject))
 	}
 	return checkSubject(subject)
 }
@@ -113,7 +113,7 @@ func nearestSubject(name string) string {
 			words[i] = "_"
 		}
 	}
-	return strings.TrimSuffix(message.Cut(strings.Join(words, "."), maxSubject), ".")
+	return strings.TrimSuffix(clip.Text(strings.Join(words, "."), maxSubject), ".")
 }
 
 // checkName accepts the name of a stream, a consumer or a domain, or none.
@@ -135,7 +135,7 @@ func nameFor(subject string) string {
 		return '_'
 	}, strings.NewReplacer("*", "any", ">", "all").Replace(subject))
 	if len(name) > longest {
-		return message.Cut(name, longest) + checksumOf(subject)
+		return clip.Text(name, longest) + checksumOf(subject)
 	}
 	return name
 }

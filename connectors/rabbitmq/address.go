@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -50,7 +51,7 @@ func (a *address) Resolve(name string) (problems []connectors.Problem) {
 	} else if a.hasQueue() {
 		check("", checkQueueName(a.Queue))
 	} else {
-		a.Queue = message.Cut(a.Queue, maxShort)
+		a.Queue = clip.Text(a.Queue, maxShort)
 	}
 	if a.Exchange != "" {
 		check("exchange", checkName("an exchange's name", a.Exchange))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -48,7 +49,7 @@ var shape = message.Shape{Properties: fitProperties, Header: fitHeader}
 
 func fitProperties(p message.Properties) message.Properties {
 	for _, text := range [...]*string{&p.ID, &p.CorrelationID, &p.Label, &p.ContentType, &p.ContentEncoding, &p.App} {
-		*text = message.Cut(*text, maxShort)
+		*text = clip.Text(*text, maxShort)
 	}
 	// Cut short, it would name another queue; and the broker refuses the bare pseudo-queue.
 	if len(p.ReplyTo) > maxShort || p.ReplyTo == directReplyTo {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
-	"github.com/qbridge/qbridge/message"
+	"github.com/qbridge/qbridge/internal/clip"
 )
 
 // RabbitMQ limits a consumer only by a count, fixed when it starts. So a source begins
@@ -35,7 +35,7 @@ func (s *system) consumerPrefix() string { return "qbridge:" + s.env.Bridge + ":
 
 // tag sorts by age, the order in which a quorum queue takes messages back from consumers.
 func (c consumer) tag() string {
-	return fmt.Sprintf("%s:%08d", message.Cut(c.owner, maxShort-16), c.generation)
+	return fmt.Sprintf("%s:%08d", clip.Text(c.owner, maxShort-16), c.generation)
 }
 
 func (c consumer) start(ch *amqp.Channel, queue string) error {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/message"
+	"github.com/qbridge/qbridge/internal/clip"
 )
 
 type settings struct {
@@ -106,7 +106,7 @@ func (*settings) LegalName(name string) string {
 	}
 	if len(legal) > maxShort {
 		sum := fmt.Sprintf("-%08x", crc32.ChecksumIEEE([]byte(name)))
-		legal = message.Cut(legal, maxShort-len(sum)) + sum
+		legal = clip.Text(legal, maxShort-len(sum)) + sum
 	}
 	return legal
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/sample"
 	"github.com/qbridge/qbridge/mapping"
@@ -193,7 +194,7 @@ func (a *app) printExplanation(r rehearsal, rows []explainedField, rules []expla
 	const columnWidth = 40
 	fit := func(text string) string {
 		if !wide && len(text) > columnWidth {
-			return message.Cut(text, columnWidth-len("...")) + "..."
+			return clip.Text(text, columnWidth-len("...")) + "..."
 		}
 		return cmp.Or(text, "-")
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -57,7 +58,7 @@ func Brief(v message.Value) string {
 	const limit = 64
 	text := v.String()
 	if len(text) > limit {
-		return message.Cut(text, limit) + "..."
+		return clip.Text(text, limit) + "..."
 	}
 	return text
 }

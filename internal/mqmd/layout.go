@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/qbridge/qbridge/internal/charset"
-	"github.com/qbridge/qbridge/message"
+	"github.com/qbridge/qbridge/internal/clip"
 )
 
 // Layout says how a structure's integers and text are written. The zero Layout is
@@ -115,5 +115,5 @@ func (w *Writer) Text(s string, n int) {
 // Fit returns s as it reads back from a text field of n bytes.
 func Fit(s string, n int) string {
 	s, _, _ = strings.Cut(s, "\x00")
-	return strings.TrimRight(message.Cut(s, n), " ")
+	return strings.TrimRight(clip.Text(s, n), " ")
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -49,7 +50,7 @@ func NewMessage(m *message.Message, bodyLimit int) Message {
 		v.Priority = new(m.Priority)
 	}
 	if utf8.Valid(m.Body) {
-		v.Body = new(message.Cut(string(m.Body), bodyLimit))
+		v.Body = new(clip.Text(string(m.Body), bodyLimit))
 	} else {
 		v.BodyBase64 = m.Body[:min(len(m.Body), bodyLimit)]
 	}
