@@ -30,7 +30,9 @@ func newBridge(t *testing.T) *bridge {
 	b := &bridge{t: t, dir: t.ArtifactDir(), http: testbroker.FreeAddr(t), binary: os.Getenv("QBRIDGE_TEST_BINARY")}
 	if b.binary == "" {
 		b.binary = filepath.Join(t.TempDir(), "qbridge")
-		if out, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", b.binary, "../../cmd/qbridge").CombinedOutput(); err != nil {
+		build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-w", "-o", b.binary, "../../cmd/qbridge")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0") // as for a release
+		if out, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("build qbridge: %v\n%s", err, out)
 		}
 	}
