@@ -43,9 +43,11 @@ func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 	case *address:
 		if exchange = to.Exchange; exchange != "" {
 			key = to.defaultKey()
-			if err := s.lookUpExchange(ctx, exchange); err != nil && refusal(err) != amqp.AccessRefused {
-				return err
-			}
+		}
+	}
+	if exchange != "" { // the right is remembered, but the exchange may have gone since
+		if err := s.lookUpExchange(ctx, exchange); err != nil && refusal(err) != amqp.AccessRefused {
+			return err
 		}
 	}
 	conn, err := s.publishing.connection(ctx, nil)

@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -75,13 +76,10 @@ func (s *system) plan(ctx context.Context, at connectors.Address, options connec
 
 // isMissing takes what the login may not look at to exist.
 func isMissing(lookUpErr error) (bool, error) {
-	switch refusal(lookUpErr) {
-	case amqp.NotFound:
-		if strings.HasPrefix(lookUpErr.Error(), "NOT_FOUND - no ") {
-			return true, nil
-		}
-		return false, lookUpErr // it exists, on a node that is down
-	case amqp.AccessRefused, amqp.ResourceLocked:
+	switch {
+	case errors.Is(lookUpErr, connectors.ErrNoQueue):
+		return true, nil
+	case refusal(lookUpErr) == amqp.AccessRefused, refusal(lookUpErr) == amqp.ResourceLocked:
 		return false, nil
 	default:
 		return false, lookUpErr

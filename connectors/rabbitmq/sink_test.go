@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
 	"github.com/qbridge/qbridge/internal/testbroker"
 	"github.com/qbridge/qbridge/message"
 )
@@ -155,6 +156,25 @@ func TestTopic(t *testing.T) {
 	results := c.try(c.sink(), event("refund.eu.late"), event("order.1"))
 	wantError(t, results[0], connectors.ErrRejected, "outside")
 	wantError(t, results[1], connectors.ErrRejected, "subscriber")
+
+	must(t, c.sink().Probe(c.ctx, events))
+	must(t, v.Channel().ExchangeDelete("events", false, false))
+	wantError(t, c.sink().Probe(c.ctx, events), connectors.ErrNoQueue, "events")
+}
+
+func TestAQueueThatIsDownIsNotMissing(t *testing.T) {
+	for text, missing := range map[string]bool{
+		"no queue 'home node ' in vhost '/'":                                             true,
+		"no exchange 'events' in vhost '/'":                                              true,
+		"home node 'rabbit@b' of durable queue 'q' in vhost '/' is down or inaccessible": false,
+		"queue 'q' in vhost '/' process is stopped by supervisor":                        false,
+		"failed to perform operation on queue 'q' in vhost '/' due to timeout":           false,
+	} {
+		err := classify(&wire.ChannelError{Code: amqp.NotFound, Text: "NOT_FOUND - " + text})
+		if errors.Is(err, connectors.ErrNoQueue) != missing {
+			t.Errorf("%s: taken for missing is %v", text, !missing)
+		}
+	}
 }
 
 func TestAFloodMovesToAnotherConnectionInOrder(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -114,6 +115,10 @@ func refusal(err error) int {
 func classify(err error) error {
 	switch refusal(err) {
 	case amqp.NotFound:
+		if !strings.HasPrefix(err.Error(), "NOT_FOUND - no ") {
+			// It exists, with its messages, on a node that is down. A refusal to publish there has this class too.
+			return connectors.Mark(connectors.ErrFull, "%w", err)
+		}
 		return connectors.Mark(connectors.ErrNoQueue, "%w", err)
 	case amqp.AccessRefused:
 		return connectors.Mark(connectors.ErrDenied, "%w", err)
