@@ -35,6 +35,7 @@ type flow struct {
 	goal      int64         // settled, once all that was waiting is; or connectors.Unknown
 	waiting   int64         // a fair guess at how many are left
 	idleSince time.Time
+	measured  bool // the goal dates from after the switch
 	done      bool
 	obstacle  string
 }
@@ -131,10 +132,8 @@ func (f *flow) judge(info connectors.QueueInfo, err error, pipe *bridge.PipeStat
 		return
 	}
 	ready, held := info.Ready, info.Unsettled
-	if f.goal == connectors.Unknown && ready != connectors.Unknown && pipe.State != "" {
-		if f.goal = f.settled + ready + held; held == connectors.Unknown {
-			f.goal = f.settled + ready + f.window
-		}
+	if !f.measured && ready != connectors.Unknown && pipe.State != "" {
+		f.measure(ready, held, pipe.InFlight)
 	}
 	if f.waiting = max(ready, 0) + max(held, pipe.InFlight); f.goal != connectors.Unknown {
 		f.waiting = max(min(f.waiting, f.goal-f.settled), 0)
@@ -153,4 +152,17 @@ func (f *flow) judge(info connectors.QueueInfo, err error, pipe *bridge.PipeStat
 	f.done = ready == 0 && held == 0 && pipe.InFlight == 0 ||
 		f.goal != connectors.Unknown && f.settled >= f.goal ||
 		!f.idleSince.IsZero() && now.Sub(f.idleSince) >= calm
+}
+
+// measure sets the goal when the pipe is first seen. Check's count is only a floor:
+// producers, or the pipe of a move that is being undone, have added to it since.
+func (f *flow) measure(ready, held, inFlight int64) {
+	switch {
+	case held != connectors.Unknown:
+	case f.goal != connectors.Unknown:
+		held = inFlight
+	default:
+		held = f.window
+	}
+	f.goal, f.measured = max(f.goal, f.settled+ready+held), true
 }

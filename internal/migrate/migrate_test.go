@@ -105,7 +105,8 @@ func TestADrainIsDoneOnlyWhenNothingOfItsBacklogIsReadyOrUnsettled(t *testing.T)
 		polls   []poll // only the last finds it done
 	}{
 		"a window is still in flight":  {2000, []poll{{1000, unknown, 0, 1000}, {0, unknown, 1000, 1000}, {0, unknown, 1999, 1}, {0, unknown, 2000, 0}}},
-		"producers go on":              {2000, []poll{{5000, unknown, 1000, 1000}, {9000, unknown, 2000, 1000}}},
+		"producers go on":              {2000, []poll{{5000, unknown, 1000, 1000}, {9000, unknown, 2000, 1000}, {9000, unknown, 7000, 1000}}},
+		"more came before the switch":  {100, []poll{{300, unknown, 100, 100}, {100, unknown, 400, 100}, {50, unknown, 500, 100}}},
 		"some are on their way to it":  {unknown, []poll{{0, unknown, 0, 0}, {0, unknown, 0, 5}, {0, unknown, 5, 0}, {0, unknown, 5, 0}}},
 		"the broker counts for itself": {unknown, []poll{{0, 3, 0, 0}, {0, 3, 0, 0}, {0, 0, 0, 0}}},
 		"the bridge restarts":          {100, []poll{{40, unknown, 60, 0}, {30, unknown, 10, 0}, {7, unknown, 40, 0}}},
