@@ -47,6 +47,8 @@ func adviceOn(system string, err error) string {
 		return fmt.Sprintf("check the bridge's login and rights on %s", system)
 	case errors.Is(err, connectors.ErrBusy):
 		return fmt.Sprintf("stop the other consumer on %s, or give the address shared: true", system)
+	case errors.Is(err, connectors.ErrUnreadable):
+		return fmt.Sprintf("change the queue's address on %s, or its settings there", system)
 	case errors.Is(err, connectors.ErrRejected):
 		return fmt.Sprintf("raise the limit on %s, or remove the message by hand", system)
 	default:

@@ -29,6 +29,10 @@ var (
 	// ErrBusy: someone else is consuming the queue.
 	ErrBusy = errors.New("the queue has another consumer")
 
+	// ErrUnreadable: the queue exists and may hold messages, but cannot be read as
+	// its address and its own settings stand.
+	ErrUnreadable = errors.New("the queue cannot be read at this address")
+
 	// ErrDuplicate is a success: a message with this Key is stored already.
 	ErrDuplicate = errors.New("already stored")
 )

@@ -253,6 +253,16 @@ func TestFromAHistoryOnlyTheUnacknowledgedMove(t *testing.T) {
 	wantNumbers(t, takeRabbitNumbers(t, vhost, "orders", 4), 7, 10)
 }
 
+func TestAHistoryWithNoPlaceToReadFromIsNotMoved(t *testing.T) {
+	t.Parallel()
+	s, vhost, js := newMigration(t, "")
+	createStream(t, js, "ORDERS", "orders")
+	sendRabbitNumbers(vhost, "orders", 1, 10)
+	s.start()
+	s.mustRun("move", "orders", "--to", "cloud")
+	s.run("move", "orders", "--to", "legacy").want(1, "must say where to read from", "Nothing was moved")
+}
+
 func TestVerifyFindsEachKindOfDamage(t *testing.T) {
 	t.Parallel()
 	s, vhost, js := newMigration(t, "")

@@ -71,7 +71,7 @@ func (s *system) findConsumer(ctx context.Context, l *link, stream *jetstream.St
 	if a.Consumer != "" {
 		c, err := l.consumer(ctx, config.Name, a.Consumer)
 		if err == nil && c == nil && !workQueue && a.Start == "" {
-			err = connectors.Mark(connectors.ErrNoQueue,
+			err = connectors.Mark(connectors.ErrUnreadable,
 				"stream %s has no consumer %s: create it, or add start: new or start: all", config.Name, a.Consumer)
 		}
 		return a.Consumer, c, err
@@ -79,7 +79,7 @@ func (s *system) findConsumer(ctx context.Context, l *link, stream *jetstream.St
 	name := s.ownConsumer(a, application)
 	if !workQueue {
 		if a.Start == "" && !application {
-			return "", nil, connectors.Mark(connectors.ErrNoQueue,
+			return "", nil, connectors.Mark(connectors.ErrUnreadable,
 				"stream %s keeps its history, so the address must say where to read from: add consumer, or start: new or start: all",
 				config.Name)
 		}
@@ -122,13 +122,13 @@ func checkUsable(c *jetstream.ConsumerInfo, a *address) error {
 	case config.DeliverSubject != "":
 		return refuse(connectors.ErrBusy, "is a push consumer, and the bridge reads only through pull consumers")
 	case config.AckPolicy != jetstream.AckExplicitPolicy && config.AckPolicy != jetstream.AckAllPolicy:
-		return refuse(connectors.ErrNoQueue, "takes no acknowledgments, so a crash would lose messages")
+		return refuse(connectors.ErrUnreadable, "takes no acknowledgments, so a crash would lose messages")
 	case config.AckPolicy == jetstream.AckAllPolicy && a.Shared:
-		return refuse(connectors.ErrNoQueue, "acknowledges all earlier messages with each, so it cannot be shared")
+		return refuse(connectors.ErrUnreadable, "acknowledges all earlier messages with each, so it cannot be shared")
 	case config.HeadersOnly:
-		return refuse(connectors.ErrNoQueue, "delivers headers only")
+		return refuse(connectors.ErrUnreadable, "delivers headers only")
 	case len(config.PriorityGroups) > 0:
-		return refuse(connectors.ErrNoQueue, "has priority groups, which the bridge does not join")
+		return refuse(connectors.ErrUnreadable, "has priority groups, which the bridge does not join")
 	default:
 		return nil
 	}

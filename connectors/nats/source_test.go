@@ -91,7 +91,7 @@ func TestOnlyUnacknowledgedHistoryMoves(t *testing.T) {
 	b.check(taken[4].Nak()) // it returns before 3
 
 	_, err := b.system.OpenSource(b.ctx, b.standIn(address{Subject: "s"}), connectors.SourceOptions{})
-	if err == nil || !strings.Contains(err.Error(), "keeps its history") {
+	if !errors.Is(err, connectors.ErrUnreadable) || !strings.Contains(err.Error(), "keeps its history") {
 		t.Errorf("with no consumer or start: %v", err)
 	}
 	source := b.source(b.system, b.standIn(address{Subject: "s", Consumer: "app"}))
