@@ -106,6 +106,20 @@ func TestConnectorQueue(t *testing.T) {
 	})
 }
 
+func TestAHeaderCannotAimAReportAtTheBridgeItself(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.queues["qbridge.state.journal.orders"] = &queue{}
+		r.start()
+		for _, own := range []string{"qbridge.dead", "qbridge.connector", "qbridge.state.journal.orders"} {
+			r.a.put("orders", text(own, message.HeaderReport, "arrival", message.HeaderReportTo, own))
+			r.settle()
+			r.only(r.b, "orders")
+			r.wantBodies(r.a, own)
+		}
+		r.wantParked()
+	})
+}
+
 func TestTopicEventsReachEachSubscriberOnce(t *testing.T) {
 	withRig(t, func(r *rig) {
 		topic := &foreignq.Topic{Name: "events", Addresses: map[string]connectors.Address{}}

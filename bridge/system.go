@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -39,6 +40,8 @@ type system struct {
 	// localReplies are those for callers that only this instance can reach. They
 	// differ from replies only where instances share their state.
 	localReplies *ownQueue
+
+	statePrefix string // begins the state's subjects, on a system that holds it
 }
 
 func (b *Bridge) newSystem(config *Config, name string) *system {
@@ -55,6 +58,7 @@ func (b *Bridge) newSystem(config *Config, name string) *system {
 	s := &system{
 		System: declared.Settings.Open(env), name: name, settings: declared.Settings, revision: declared.Revision,
 		timeout: config.ConfirmTimeout, calls: make(chan struct{}, maxCalls), scanning: make(chan struct{}, 1),
+		statePrefix: config.Name + ".state.",
 	}
 	s.alive, s.retire = context.WithCancel(context.Background())
 
@@ -105,11 +109,14 @@ func (s *system) provision(ctx context.Context, address connectors.Address, opti
 }
 
 // replyAddress parses an address that an application chose. The bridge writes there
-// with its own rights, so its dead letters and inlets are out of bounds.
+// with its own rights, so its dead letters, inlets and state are out of bounds.
 func (s *system) replyAddress(replyTo string) (connectors.Address, error) {
 	address, err := s.settings.ReplyAddress(replyTo)
 	if err != nil {
 		return nil, err
+	}
+	if strings.HasPrefix(replyTo, s.statePrefix) {
+		return nil, fmt.Errorf("%q is part of the bridge's state", replyTo)
 	}
 	for _, own := range append([]connectors.Address{s.dead.address}, s.inlets...) {
 		if own.Key() == address.Key() {
