@@ -25,7 +25,7 @@ func (s *session) conclude(held []*errand, release func(*errand)) (rest []*erran
 		return held, trouble
 	}
 	if err := s.settle(done); err != nil {
-		return held, sourceFailure{err}
+		return held, sourceError{err}
 	}
 	for _, e := range done {
 		release(e)

@@ -26,7 +26,7 @@ var (
 		reason: "loop",
 		advice: "messages keep coming back: check that all bridges agree on the queue's home, and that nothing else forwards it",
 	}
-	leaseLost = &obstacle{reason: "this instance no longer owns the queue"}
+	errLeaseLost = &obstacle{reason: "this instance no longer owns the queue"}
 )
 
 // at places an error on a system.

@@ -147,7 +147,7 @@ func (p *pipe) serveTerm(r *run) {
 	p.meter.enter(Waiting, starting)
 	p.serve(r, &term, lease.Held)
 	if r.taking.Err() == nil { // there is no new owner to name until the queue's other pipes have drained
-		p.meter.enter(Standby, leaseLost)
+		p.meter.enter(Standby, errLeaseLost)
 	}
 }
 

@@ -41,13 +41,13 @@ type session struct {
 	closed   bool
 }
 
-// sourceFailure ends a session: the source takes back all that was not settled.
-type sourceFailure struct{ error }
+// sourceError ends a session: the source takes back all that was not settled.
+type sourceError struct{ error }
 
-func (f sourceFailure) Unwrap() error { return f.error }
+func (f sourceError) Unwrap() error { return f.error }
 
 func endsSession(err error) bool {
-	_, ok := errors.AsType[sourceFailure](err)
+	_, ok := errors.AsType[sourceError](err)
 	return ok
 }
 

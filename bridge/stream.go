@@ -106,7 +106,7 @@ func (s *session) read(ctx context.Context, halt context.CancelCauseFunc, flight
 	for ctx.Err() == nil {
 		errands, err := s.take(ctx)
 		if err != nil && ctx.Err() == nil {
-			halt(sourceFailure{err})
+			halt(sourceError{err})
 		}
 		var trouble error
 		for len(errands) > 0 {
@@ -161,7 +161,7 @@ func (s *session) prepare(errands []*errand) error {
 		return err
 	}
 	if !s.owned() {
-		return sourceFailure{leaseLost}
+		return sourceError{errLeaseLost}
 	}
 	return nil
 }
