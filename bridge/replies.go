@@ -73,6 +73,9 @@ func (c *converter) correlateReply(ctx context.Context, e *errand, who *caller, 
 		m.ID = who.id
 	}
 	applyAnswer(m, &who.answer)
+	if who.answer.ID != "" && m.ReplyTo != "" {
+		m.ReplyTo, e.unanswerable = "", true // both ids are the caller's, so neither can hold a token
+	}
 	return nil
 }
 

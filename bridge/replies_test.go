@@ -71,6 +71,25 @@ func TestACallerGetsTheCorrelationIDThatItExpects(t *testing.T) {
 	}
 }
 
+func TestAReplyWithAReplyAddressKeepsItsCorrelationID(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.queues["me"], r.b.queues["responder"] = &queue{}, &queue{}
+		r.start()
+		asked := r.ask(request("i", "c", "me"))
+		r.b.put(asked.ReplyTo, request("r", asked.CorrelationID, "responder"))
+		r.settle()
+		reply := r.only(r.a, "me")
+		if reply.CorrelationID != "c" {
+			t.Errorf("the caller got the correlation id %q", reply.CorrelationID)
+		}
+		r.a.put(reply.ReplyTo, request("", reply.ID, ""))
+		r.settle()
+		if got := r.only(r.b, "responder").CorrelationID; got != "r" {
+			t.Errorf("the responder got the correlation id %q", got)
+		}
+	})
+}
+
 func TestAnAlteredOrExpiredReturnAddressReachesNothing(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.a.queues["me"], r.orders.ReplyTTL = &queue{}, time.Hour

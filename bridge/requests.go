@@ -164,7 +164,10 @@ func (e *errand) useReturnAddress(replies connectors.Address, r *record, index i
 	address, holdsToken := e.target.system.settings.ReturnAddress(replies, r.token(index, inAddress))
 	if !holdsToken {
 		// A responder gives back one of the two ids, and there is no telling which.
-		m.ID, m.CorrelationID = r.token(index, inID), r.token(index, inCorrelationID)
+		// A reply that can itself be answered keeps the one that its caller is waiting for.
+		if m.ID = r.token(index, inID); e.target.via != RoleReplies {
+			m.CorrelationID = r.token(index, inCorrelationID)
+		}
 	}
 	if m.ReplyTo != "" {
 		m.ReplyTo = address
