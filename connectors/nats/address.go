@@ -98,8 +98,8 @@ func (a *address) Key() string {
 func (a *address) Traits() connectors.Traits {
 	local := a.settings.Embedded != nil
 	t := connectors.Traits{
-		Volatile:  a.Core || a.role == roleCaller,
-		Temporary: a.role == roleCaller,
+		Volatile:  a.isPlain(),
+		Temporary: a.role == roleCaller && a.isPlain(),
 		Local:     local,
 		Varies:    hasWildcard(a.Subject),
 		Patterns:  []string{a.Subject},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -82,6 +83,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		}
 	}
 	r := &receipt{sink: k, items: make([]item, len(batch)), done: make(chan struct{})}
+	k.targets.batchBegan = time.Now()
 	var arena []string
 	var missing *address // no message passes one whose fixed destination is missing
 	var missingErr error

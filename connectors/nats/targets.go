@@ -36,6 +36,7 @@ type targets struct {
 
 	last       *address
 	lastTarget *target
+	batchBegan time.Time
 }
 
 const (
@@ -142,13 +143,15 @@ func (ts *targets) find(ctx context.Context, a *address, subject string, isReque
 	if optional {
 		stands = plainStands
 	}
+	// A caller may have made its stream just before it asked, and only a stream confirms.
+	outdated := t != nil && a.role == roleCaller && t.foundAt.Before(ts.batchBegan)
 	var s *stream
 	if t != nil {
 		s = t.streamFor(subject)
 	}
 	switch {
 	case t == nil, s != nil && s.suspect.Load(),
-		s == nil && (time.Since(t.foundAt) > stands || !optional && len(t.streams) == 0):
+		s == nil && (outdated || time.Since(t.foundAt) > stands || !optional && len(t.streams) == 0):
 		if t, err = ts.lookUp(ctx, a); err != nil {
 			return nil, err
 		}
