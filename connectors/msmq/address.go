@@ -219,6 +219,12 @@ func (s *settings) callerAddress(text string) (*address, error) {
 
 func (s *settings) isOwn(to *url.URL) bool { return sameServer(to, s.advertised) }
 
+// isElsewhere reports whether a queue is neither on the listener nor on the server of url.
+func (s *settings) isElsewhere(queueURL string) bool {
+	to, err := srmp.ParseQueueURL(queueURL)
+	return err == nil && !s.isOwn(&to.URL) && !sameServer(&to.URL, s.ownDirectory()) && !sameServer(&to.URL, s.remote)
+}
+
 // overHTTP turns a format name of MSMQ's binary protocol, OS:host\private$\queue,
 // into the URL of the same queue.
 func (s *settings) overHTTP(formatName string) string {

@@ -116,7 +116,13 @@ func (k *sink) deliver(ctx context.Context, p *parcel) error {
 		target = p.to.commitmentsTo
 	}
 	if target != "" {
-		if err := k.system.client.post(ctx, target, m); !p.to.served() || !errors.Is(err, errUnreachable) {
+		switch err := k.system.client.post(ctx, target, m); {
+		case !errors.Is(err, errUnreachable):
+			return err
+		case p.to.role == roleCaller && ctx.Err() == nil && k.system.settings.isElsewhere(target):
+			// One caller's computer is no outage of the system, and must hold up no other caller.
+			return connectors.Mark(connectors.ErrFull, "the caller's computer cannot be reached: %w", err)
+		case !p.to.served():
 			return err
 		}
 	}
