@@ -9,15 +9,16 @@ import (
 
 // Translate carries a routing key or subject from one address's patterns to
 // another's: "order.created" from "order.#" to "events.order.>" is
-// "events.order.created". It swaps the fixed beginnings, or else fills the wildcards
-// of one pattern with what those of the other matched. A key that fits neither way
-// is returned as it is, for a rule to replace or the destination to reject.
+// "events.order.created". It fills the wildcards of one pattern with what those of
+// the other matched, and unless the two have the same wildcards it first tries to swap
+// the fixed beginnings. A key that fits neither way is returned as it is, for a rule
+// to replace or the destination to reject.
 func Translate(key string, from, to []string) string {
 	if len(from) == 0 || len(to) == 0 || slices.Equal(from, to) {
 		return key
 	}
 	keyWords := words(key)
-	if start := fixedStart(from); len(keyWords) >= len(start) && slices.Equal(keyWords[:len(start)], start) {
+	if start := fixedStart(from); !sameWildcards(from, to) && len(keyWords) >= len(start) && slices.Equal(keyWords[:len(start)], start) {
 		if swapped := slices.Concat(fixedStart(to), keyWords[len(start):]); matchesAny(to, swapped) {
 			return strings.Join(swapped, ".")
 		}
@@ -54,6 +55,16 @@ func words(key string) []string {
 }
 
 func isWildcard(word string) bool { return word == "*" || word == ">" || word == "#" }
+
+// sameWildcards reports whether two single patterns pair off wildcard for wildcard.
+// Swapping their beginnings could fit one way only, and give an event two names.
+func sameWildcards(from, to []string) bool {
+	wildcards := func(pattern string) []string {
+		return slices.DeleteFunc(words(pattern), func(word string) bool { return !isWildcard(word) })
+	}
+	return len(from) == 1 && len(to) == 1 &&
+		slices.EqualFunc(wildcards(from[0]), wildcards(to[0]), func(a, b string) bool { return (a == "*") == (b == "*") })
+}
 
 // fixedStart returns the words with which every key of the patterns begins.
 func fixedStart(patterns []string) []string {
