@@ -21,8 +21,9 @@ type System interface {
 
 	OpenSink(ctx context.Context, options SinkOptions) (Sink, error)
 
-	// Provision creates the queue if it is missing, and never changes one that
-	// exists. Where it is missing and cannot be created, the error is ErrNoQueue.
+	// Provision creates the queue if it is missing. It changes none that exists, but
+	// for Metadata that it wrote itself. Where the queue is missing and cannot be
+	// created, the error is ErrNoQueue.
 	Provision(ctx context.Context, address Address, options ProvisionOptions) (Change, error)
 
 	// Inspect describes a queue without changing it. It fails with ErrNoQueue or

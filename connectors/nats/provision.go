@@ -34,6 +34,11 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 	if err != nil || stream == nil {
 		return connectors.Change{}, err
 	}
+	if a.role == roleQueue && !options.DryRun {
+		if err := l.describe(ctx, &stream.Config, options.Metadata); err != nil {
+			s.env.Log.Warn("the stream's metadata is out of date", "stream", stream.Config.Name, "error", err)
+		}
+	}
 	consumer, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, len(made) > 0)
 	if consumer != "" {
 		made = append(made, fmt.Sprintf("consumer %s on stream %s", consumer, stream.Config.Name))

@@ -104,6 +104,7 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 	if err := a.cutOver(ctx, names, o.to); err != nil {
 		return err
 	}
+	migrate.Describe(ctx, engine.Bridge, moves)
 	return a.followDrain(ctx, drain, file.HTTP.Listen != "" || file.State.System != "")
 }
 

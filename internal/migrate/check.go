@@ -133,12 +133,7 @@ func (m *Move) Refusals(allowed Allowed) []string {
 
 // Provision creates the new homes that are missing, and notes each failure in its move's Errors.
 func Provision(ctx context.Context, b *bridge.Bridge, moves []*Move) {
-	homes := map[string]bridge.Place{}
-	for _, place := range b.Places() {
-		if place.Role == bridge.RoleHome {
-			homes[place.Queue] = place
-		}
-	}
+	homes := homesOf(b)
 	each(moves, func(m *Move) {
 		if !m.HomeMissing {
 			return
@@ -150,4 +145,28 @@ func Provision(ctx context.Context, b *bridge.Bridge, moves []*Move) {
 			m.Errors = append(m.Errors, fmt.Sprintf("cannot create %s on %s: %v", home.Address, m.To, err))
 		}
 	})
+}
+
+// Describe tells the new homes that they are homes, where they carry such metadata. The
+// running bridge tells the stand-ins. Nothing depends on it, so it reports no failure.
+func Describe(ctx context.Context, b *bridge.Bridge, moves []*Move) {
+	homes := homesOf(b)
+	each(moves, func(m *Move) {
+		ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+		defer cancel()
+		system, home := b.System(m.To), homes[m.Queue]
+		if _, err := system.Inspect(ctx, home.Address); err == nil { // so that nothing is created
+			_, _ = system.Provision(ctx, home.Address, home.Options)
+		}
+	})
+}
+
+func homesOf(b *bridge.Bridge) map[string]bridge.Place {
+	homes := map[string]bridge.Place{}
+	for _, place := range b.Places() {
+		if place.Role == bridge.RoleHome {
+			homes[place.Queue] = place
+		}
+	}
+	return homes
 }
