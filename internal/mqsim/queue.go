@@ -94,6 +94,13 @@ func (qm *QueueManager) DefineOwn(bridge, instance string) {
 	}
 }
 
+// Queues counts the queues, temporary ones included.
+func (qm *QueueManager) Queues() int {
+	qm.mu.Lock()
+	defer qm.mu.Unlock()
+	return len(qm.queues)
+}
+
 // DefineQueue defines a queue, or alters one and keeps its messages.
 func (qm *QueueManager) DefineQueue(definition Queue) {
 	qm.mu.Lock()
