@@ -79,7 +79,7 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	}
 	unread := d.readPauses(ctx)
 	if unread != nil {
-		options.Log.Warn("no queue is paused until the state can be read", "error", unread)
+		options.Log.Warn("the list of paused queues cannot be read yet", "error", unread)
 	}
 	if err := d.engine.Start(ctx); err != nil {
 		d.Stop()

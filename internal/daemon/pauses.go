@@ -30,6 +30,7 @@ func (d *Daemon) readPauses(ctx context.Context) error {
 	if err == nil {
 		d.hold(ctx, all)
 	}
+	d.engine.State.WithholdLeases(err)
 	return err
 }
 
@@ -44,17 +45,10 @@ func (d *Daemon) hold(ctx context.Context, all []string) {
 // followPauses notices pauses that do not come through the API: those of other instances, those of a command where
 // the HTTP server is off, and those that could not be read at the start.
 func (d *Daemon) followPauses(ctx context.Context, known bool) {
-	if d.File().State.System != "" {
-		d.engine.State.WatchPaused(ctx, func(all []string) {
-			d.pausing.Lock()
-			defer d.pausing.Unlock()
-			d.hold(ctx, all)
-		})
-		return
-	}
-	for !known || d.server == nil {
+	shared := d.File().State.System != ""
+	for !known || !shared && d.server == nil {
 		wait := pollInterval
-		if !known {
+		if !known && !shared {
 			wait = statePatience
 		}
 		select {
@@ -64,4 +58,9 @@ func (d *Daemon) followPauses(ctx context.Context, known bool) {
 			return
 		}
 	}
+	d.engine.State.WatchPaused(ctx, func(all []string) {
+		d.pausing.Lock()
+		defer d.pausing.Unlock()
+		d.hold(ctx, all)
+	})
 }

@@ -20,6 +20,8 @@ type leases struct {
 	// heldUntil is when another instance could first take this one's queues.
 	heldUntil atomic.Pointer[time.Time]
 
+	withheld atomic.Pointer[error] // why this instance must not own anything yet
+
 	mu      sync.Mutex
 	claims  map[string]*claim
 	trouble error

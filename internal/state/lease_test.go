@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -104,6 +105,23 @@ func queueNames(n int) (names []string) {
 		names = append(names, fmt.Sprint("queue", i))
 	}
 	return names
+}
+
+func TestNoQueueIsTakenWhileLeasesAreWithheld(t *testing.T) {
+	t.Parallel()
+	s, unread := sharing(t, "one", testbroker.StartNATS(t).Addr), errors.New("the pauses are unread")
+	s.WithholdLeases(unread)
+	told := false
+	lease, err := s.leases.Acquire(t.Context(), "orders", func(_ string, why error) {
+		if errors.Is(why, unread) {
+			told = true
+			s.WithholdLeases(nil)
+		}
+	})
+	must(t, err)
+	if lease.Release(); !told {
+		t.Error("the queue was taken")
+	}
 }
 
 func TestQueuesSpreadAndAreHandedOver(t *testing.T) {

@@ -32,6 +32,14 @@ func (s *State) Paused(ctx context.Context) ([]string, error) {
 	return names, s.main.failed(err)
 }
 
+// WithholdLeases keeps this instance from taking any queue, or with nil lets it again.
+// It is for the time until it knows which are paused.
+func (s *State) WithholdLeases(why error) {
+	if s.leases != nil {
+		s.leases.withheld.Store(&why)
+	}
+}
+
 func readPaused(ctx context.Context, kv *opened) (names []string, revision uint64, err error) {
 	value, revision, err := kv.read(ctx, pausedKey)
 	if err == nil && revision > 0 {

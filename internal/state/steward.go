@@ -86,6 +86,9 @@ func (s *steward) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if why := s.withheld.Load(); why != nil && *why != nil {
+		return *why
+	}
 	if s.listener == nil || !s.listener.IsValid() {
 		// Only to learn of a hand-over sooner than the next round would.
 		s.listener, _ = kv.js.Conn().Subscribe(kv.subject(tableKey), func(*nats.Msg) { s.wake() })
