@@ -40,6 +40,7 @@ func (c *courier) linkTo(s *system) (*link, error) {
 			c.onBlocked(s, reason)
 		}
 	}
+	options.OnProgress = l.noteProgress
 	err := s.call(c.ctx, func(ctx context.Context) (err error) {
 		l.sink, err = s.OpenSink(ctx, options)
 		return err

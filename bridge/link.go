@@ -74,6 +74,12 @@ func (l *link) isCold() bool {
 	return l.owed == 0 && time.Since(l.used) > coolingTime
 }
 
+func (l *link) noteProgress() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rearm()
+}
+
 func (l *link) rearm() {
 	switch {
 	case l.owed == 0 || l.blocked:

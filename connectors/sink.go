@@ -68,6 +68,10 @@ type SinkOptions struct {
 	// OnBlocked, if set, is told when the system announces that it has stopped
 	// taking messages, and told "" when it resumes. No time limit runs meanwhile.
 	OnBlocked func(reason string)
+
+	// OnProgress, if set, is called from any goroutine as the system answers during
+	// long work that comes before a confirmation. The time limit starts anew.
+	OnProgress func()
 }
 
 // Outgoing is a message and its destination.

@@ -100,3 +100,19 @@ func TestOnceAfterTheDuplicateWindow(t *testing.T) {
 	natsAwaitEmpty(t, s.near, "orders")
 	wantNumbers(t, storedNumbers(t, s.far, "orders", 120), 1, 120)
 }
+
+// Reading the keys back from this work queue takes many round trips, and longer than the bridge waits for a confirmation.
+func TestOnceLooksBackForLongerThanTheConfirmTimeout(t *testing.T) {
+	t.Parallel()
+	const stored = 1000
+	s := newTwoNATS(t, "")
+	proxy := testbroker.NewProxy(t, s.farServer.Addr)
+	s.configure("confirm_timeout: 1s\nsystems:\n  near: {kind: nats, url: %q}\n  far: {kind: nats, url: %q}\n%s",
+		s.nearServer.URL, proxy.URL(s.farServer.URL), ordersToFar)
+	s.mustRun("provision")
+	sendNATSNumbers(t, s.far, "orders", 1, stored)
+	sendNATSNumbers(t, s.near, "orders", stored+1, stored+1)
+	proxy.Delay(30 * time.Millisecond)
+	s.start()
+	wantNumbers(t, storedNumbers(t, s.far, "orders", stored+1), 1, stored+1)
+}

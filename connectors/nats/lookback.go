@@ -25,6 +25,7 @@ type search struct {
 	stream, filter string
 	prefix         string // of the pipe's message ids
 	strands        uint64 // how many whole messages are fetched at once
+	onProgress     func() // or nil
 
 	mu    sync.Mutex
 	found map[digest]struct{}
@@ -39,7 +40,7 @@ func (k *sink) lookBack(it *item, want int) (map[digest]struct{}, error) {
 	}
 	s := &search{
 		link: k.link, stream: info.Config.Name, filter: filterIn(&info.Config, it.to),
-		prefix: keyPrefix + k.options.Pipe, found: map[digest]struct{}{},
+		prefix: keyPrefix + k.options.Pipe, found: map[digest]struct{}{}, onProgress: k.options.OnProgress,
 	}
 	const mostStrands, bytesAtOnce = 16, 4 << 20
 	s.strands = min(max(bytesAtOnce/(info.State.Bytes/info.State.Msgs+1), 1), mostStrands)
@@ -81,7 +82,7 @@ func (s *search) run(ctx context.Context, info *jetstream.StreamInfo, want int) 
 			headersOnly = !refused && !errors.Is(err, connectors.ErrDenied)
 		}
 		if !headersOnly {
-			err = s.getEach(ctx, first, last)
+			err = s.getNewestFirst(ctx, first, last)
 		}
 		if now := s.count(); err != nil || now >= want || now > 0 && now == before {
 			return err
@@ -98,6 +99,9 @@ func (s *search) count() int {
 }
 
 func (s *search) note(header nats.Header) {
+	if s.onProgress != nil {
+		s.onProgress()
+	}
 	id := header.Get(headerMsgID)
 	if d, ok := digestOf(strings.TrimPrefix(id, keyPrefix)); ok && strings.HasPrefix(id, s.prefix) {
 		s.mu.Lock()
@@ -106,6 +110,18 @@ func (s *search) note(header nats.Header) {
 			s.found[d] = struct{}{}
 		}
 	}
+}
+
+// getNewestFirst makes sure that a search which runs out of time has the keys that matter most.
+func (s *search) getNewestFirst(ctx context.Context, first, last uint64) error {
+	for piece := uint64(256); last >= first; piece *= 2 {
+		start := max(first, max(last, piece)-piece+1)
+		if err := s.getEach(ctx, start, last); err != nil {
+			return err
+		}
+		last = start - 1
+	}
+	return nil
 }
 
 // getEach asks for the messages one by one, in several strands that each skip gaps.
