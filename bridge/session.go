@@ -53,7 +53,7 @@ func endsSession(err error) bool {
 
 func (p *pipe) newSession(in *scope, owned func() bool) *session {
 	s := &session{pipe: p, scope: in, owned: owned, window: p.newWindow(), converter: p.bridge.newConverter(&p.plan, p.tag)}
-	options := connectors.SinkOptions{Pipe: p.tag, Window: s.window.ceiling}
+	options := connectors.SinkOptions{Pipe: p.tag, Window: s.window.ceiling, Owned: owned}
 	s.main = courier{ctx: in.working, options: options, onBlocked: s.noteBlocked}
 	s.aside = courier{ctx: in.working, options: options, onBlocked: s.noteBlocked}
 	s.journal = p.newJournalWriter()

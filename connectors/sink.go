@@ -72,6 +72,11 @@ type SinkOptions struct {
 	// OnProgress, if set, is called from any goroutine as the system answers during
 	// long work that comes before a confirmation. The time limit starts anew.
 	OnProgress func()
+
+	// Owned, if set, reports whether the pipe is still this instance's to run. A Sink that
+	// holds keyed messages back asks before it writes them, and fails them on a no: the
+	// process may have been frozen for longer than the system remembers their keys.
+	Owned func() bool
 }
 
 // Outgoing is a message and its destination.

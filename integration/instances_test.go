@@ -178,6 +178,34 @@ func TestAnotherInstanceTakesOver(t *testing.T) {
 	}
 }
 
+func TestAnOwnerFrozenForLongerThanTheDuplicateWindowRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	const window = 100 * time.Millisecond
+	f := newFleet(t, sharedState+"confirm_timeout: 5m\n"+ordersToFar)
+	noError(t, f.far.DeleteStream(t.Context(), "orders"))
+	natsStream(t, f.far, jetstream.StreamConfig{Name: "orders", Duplicates: window})
+	owner := f.add()
+	sendNATSNumbers(t, f.near, "orders", 1, 1)
+	owner.awaitSettled("orders", 1, 0)
+	heir := f.add()
+
+	// The owner freezes while it awaits one confirmation, with more messages ready to follow it.
+	owner.proxy.Delay(2 * time.Second)
+	sendNATSNumbers(t, f.near, "orders", 2, 2)
+	storedOn(t, f.far, "orders", 2)
+	sendNATSNumbers(t, f.near, "orders", 3, 20)
+	owner.awaitPipe("orders", func(p pipeStatus) bool { return p.Taken == 20 })
+	owner.bridge.signal(syscall.SIGSTOP)
+	natsAwaitEmpty(t, f.near, "orders")
+	time.Sleep(10 * window)
+
+	owner.proxy.Heal()
+	owner.bridge.signal(syscall.SIGCONT)
+	owner.awaitState("orders", "standby", "owned by")
+	sendNATSNumbers(t, f.near, "orders", 21, 21)
+	f.wantArrived(heir, "orders", 21)
+}
+
 func TestInstancesThatDisagreeAboutTheHomePassNothingRound(t *testing.T) {
 	t.Parallel()
 	const toFar, toNear = sharedState + ordersToFar, sharedState + "queues:\n  orders: {home: near, foreign_in: [far]}\n"

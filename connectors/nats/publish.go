@@ -18,6 +18,9 @@ func (k *sink) write(l *link, it *item, reply string, more ...string) error {
 	if k.life.Err() != nil {
 		return context.Cause(k.life)
 	}
+	if it.key != "" && k.options.Owned != nil && !k.options.Owned() {
+		return errNotOwned
+	}
 	if k.header == nil {
 		k.header = nats.Header{}
 	}

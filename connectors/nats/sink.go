@@ -14,7 +14,10 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-var errSinkClosed = errors.New("the sink is closed")
+var (
+	errSinkClosed = errors.New("the sink is closed")
+	errNotOwned   = errors.New("this instance no longer owns the queue")
+)
 
 // sink publishes in rounds: all that is waiting goes out together, and the next
 // round starts when this one is confirmed. A lone message leaves at once, a backlog
