@@ -33,7 +33,6 @@ type session struct {
 	journal   *journalWriter
 
 	progressed bool
-	launched   time.Time // when an at-most-once pipe last sent
 
 	mood     sync.Mutex // orders the changes of state that other goroutines make
 	blocked  map[*system]string

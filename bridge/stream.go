@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/foreignq"
 )
 
 // flight is errands that were sent together, or could not be.
@@ -129,9 +128,6 @@ func (s *session) read(ctx context.Context, halt context.CancelCauseFunc, flight
 }
 
 func (s *session) launch(errands []*errand) ([]leg, error) {
-	if err := s.probeAfterLull(); err != nil {
-		return nil, err
-	}
 	if err := s.prepare(errands); err != nil {
 		return nil, err
 	}
@@ -139,20 +135,6 @@ func (s *session) launch(errands []*errand) ([]leg, error) {
 		return nil, err
 	}
 	return s.main.dispatch(errands)
-}
-
-// probeAfterLull spares an at-most-once message a connection that broke while the pipe
-// was idle. Sent there, it would be in doubt, and so dropped.
-func (s *session) probeAfterLull() error {
-	const lull = 100 * time.Millisecond
-	if s.policy.Delivery != foreignq.AtMostOnce || s.target == nil {
-		return nil
-	}
-	defer func() { s.launched = time.Now() }()
-	if time.Since(s.launched) < lull {
-		return nil
-	}
-	return s.main.probe(s.working, s.target)
 }
 
 // prepare converts errands, and is the last look at the lease before they are sent.
