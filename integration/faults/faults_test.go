@@ -25,6 +25,9 @@ var (
 const confirmTimeout = 2 * time.Second
 
 func TestNothingIsLostUnderFaults(t *testing.T) {
+	if *faultCount < 16 {
+		t.Fatal("-faults must be 16 or more, to meet every kind")
+	}
 	r := newRig(t)
 	r.awaitCalm()
 	began, faults := time.Now(), deal(*seed, *faultCount)
@@ -89,11 +92,15 @@ func (r *rig) awaitTraffic(f fault) bool {
 }
 
 func summarize(faults []fault) string {
-	counts := map[faultKind]int{}
+	counts := map[string]int{}
 	for _, f := range faults {
-		counts[f.kind]++
+		if f.kind == killBroker {
+			counts["kill "+f.target]++
+		} else {
+			counts[string(f.kind)]++
+		}
 	}
-	return fmt.Sprint(counts)
+	return strings.TrimPrefix(fmt.Sprint(counts), "map")
 }
 
 func (r *rig) checkHomes() {

@@ -43,8 +43,11 @@ func deal(seed uint64, n int) []fault {
 		}
 	}
 	var faults []fault
-	for len(faults) < n {
+	for round := 0; len(faults) < n; round++ {
 		deck := []fault{{kind: killBroker, target: rabbit}, {kind: killBroker, target: single}, {kind: killLeader, target: anyOf(replicated...)}}
+		if round%2 == 1 { // RabbitMQ is slow to start
+			deck[0] = fault{kind: killLeader, target: anyOf(replicated...)}
+		}
 		for _, kind := range []faultKind{reset, reset, delay, delay, mute, mute, blackHole, blackHole, cut} {
 			deck = append(deck, fault{kind: kind, target: anyOf(rabbit, cluster, single)})
 		}
