@@ -19,10 +19,13 @@ func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors
 	}
 	// Only the management API counts unacknowledged messages, and seconds late: too late to call a queue drained.
 	info := connectors.QueueInfo{Ready: int64(state.Messages), Unsettled: connectors.Unknown}
-	if state.Consumers == 0 {
+	own, held := s.ownReaders(a.Queue)
+	switch state.Consumers {
+	case 0:
 		info.Unsettled = 0
+	case own:
+		info.Unsettled = held
 	}
-	own := s.countReader(a.Queue, 0)
 	info.Consumers = max(0, state.Consumers-own)
 	if own > 0 && info.Consumers == 0 {
 		return info, nil // a running pipe asks often, and only for its backlog

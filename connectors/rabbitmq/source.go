@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -123,7 +124,7 @@ func (s *source) start(ctx context.Context, queue string) (connectors.Source, er
 	first := s.consumer
 	err := s.channel.Call(ctx, func(ch *amqp.Channel) error { return first.start(ch, queue) })
 	if err == nil {
-		s.system.countReader(queue, +1)
+		s.system.addReader(s)
 		return s, nil
 	}
 	_ = s.channel.Close(ctx)
@@ -137,14 +138,34 @@ func (s *source) start(ctx context.Context, queue string) (connectors.Source, er
 	}
 }
 
-func (s *system) countReader(queue string, change int) int {
+func (s *system) addReader(src *source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n := s.readers[queue] + change
-	if s.readers[queue] = n; n == 0 {
-		delete(s.readers, queue)
+	s.readers[src.queue] = append(s.readers[src.queue], src)
+}
+
+func (s *system) removeReader(src *source) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rest := slices.DeleteFunc(s.readers[src.queue], func(other *source) bool { return other == src })
+	if s.readers[src.queue] = rest; len(rest) == 0 {
+		delete(s.readers, src.queue)
 	}
-	return n
+}
+
+// ownReaders counts this process's live sources on a queue, and the messages they hold, prefetched ones included.
+func (s *system) ownReaders(queue string) (sources int, held int64) {
+	s.mu.Lock()
+	readers := slices.Clone(s.readers[queue])
+	s.mu.Unlock()
+	for _, src := range readers {
+		src.mu.Lock()
+		if src.err == nil {
+			sources, held = sources+1, held+int64(len(src.sizes))
+		}
+		src.mu.Unlock()
+	}
+	return sources, held
 }
 
 func (s *source) fail(cause error) {
@@ -254,7 +275,7 @@ func (s *source) acknowledge() error {
 
 // Close closes the channel with its consumer still on it, which gives messages back in order.
 func (s *source) Close(ctx context.Context) error {
-	s.system.countReader(s.queue, -1)
+	s.system.removeReader(s)
 	s.mu.Lock()
 	s.closing = true
 	for i := range s.waiting {

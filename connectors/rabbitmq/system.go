@@ -33,7 +33,7 @@ type system struct {
 	topology topologyCache
 
 	mu      sync.Mutex
-	readers map[string]int // how many of this process's sources read each queue
+	readers map[string][]*source // this process's, by queue
 }
 
 var (
@@ -42,7 +42,7 @@ var (
 )
 
 func (s *settings) Open(env connectors.Env) connectors.System {
-	sys := &system{settings: s, env: env, errands: make(chan struct{}, maxErrands), readers: map[string]int{}}
+	sys := &system{settings: s, env: env, errands: make(chan struct{}, maxErrands), readers: map[string][]*source{}}
 	sys.alive, sys.stop = context.WithCancel(context.Background())
 	sys.reading = pool{system: sys, purpose: "reading"}
 	sys.publishing = pool{system: sys, purpose: "publishing"}
