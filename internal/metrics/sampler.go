@@ -1,10 +1,12 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -142,8 +144,10 @@ type question struct {
 
 // startSweep is called with s.mu held.
 func (s *Sampler) startSweep(name string, questions []question) *sweep {
-	// Those asked longest ago come first, so that one queue that always times out starves no other.
-	slices.SortStableFunc(questions, func(a, b question) int { return a.source.asked.Compare(b.source.asked) })
+	// Those that failed come last and take turns, so that bad queues starve no good one.
+	slices.SortStableFunc(questions, func(a, b question) int {
+		return cmp.Or(cmp.Compare(oneIf(a.source.failed), oneIf(b.source.failed)), a.source.asked.Compare(b.source.asked))
+	})
 	round := &sweep{began: time.Now(), done: make(chan struct{})}
 	s.sweeps.Go(func() {
 		defer close(round.done)
@@ -158,29 +162,39 @@ func (s *Sampler) startSweep(name string, questions []question) *sweep {
 	return round
 }
 
-// ask stops at the first sign that the system is down, and returns the questions that it did not get to.
+// ask stops when several failures in a row say that the system is down, and returns the questions that it did not get to.
 func (s *Sampler) ask(system connectors.System, questions []question) (unasked []question) {
 	if system == nil { // a reload has removed it
 		return questions
 	}
-	group, up := errgroup.WithContext(s.alive)
+	var (
+		group    errgroup.Group
+		failures atomic.Int32
+	)
 	group.SetLimit(mostInspections)
-	for ; len(questions) > 0 && up.Err() == nil; questions = questions[1:] {
+	for ; len(questions) > 0 && failures.Load() < mostInspections && s.alive.Err() == nil; questions = questions[1:] {
 		q := questions[0]
-		group.Go(func() error { return s.inspect(system, q) })
+		group.Go(func() error {
+			if s.inspect(system, q) == nil {
+				failures.Store(0)
+			} else {
+				failures.Add(1)
+			}
+			return nil
+		})
 	}
-	_ = group.Wait() // an outage is the pipes' to report
+	_ = group.Wait() // always nil: an outage is the pipes' to report
 	return questions
 }
 
-// inspect returns only errors that concern the whole system.
+// inspect returns only errors that may concern the whole system.
 func (s *Sampler) inspect(system connectors.System, q question) error {
 	ctx, cancel := context.WithTimeout(s.alive, inspectTimeout)
 	defer cancel()
 	info, err := system.Inspect(ctx, q.address)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if q.source.asked = time.Now(); err == nil {
+	if q.source.asked, q.source.failed = time.Now(), err != nil; err == nil {
 		q.source.record(info, q.taken)
 		return nil
 	}

@@ -13,7 +13,8 @@ const mostSightings = 32
 // source is what a Sampler knows of one pipe's source.
 type source struct {
 	asked    time.Time
-	answered bool // that question; the rest is the answer
+	failed   bool // at that question
+	answered bool // the rest holds
 	ready    int64
 	held     int64
 	oldest   time.Time
