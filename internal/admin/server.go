@@ -15,6 +15,7 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/console"
 	"github.com/qbridge/qbridge/internal/metrics"
 )
 
@@ -98,8 +99,11 @@ func (s *Server) routes() *http.ServeMux {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", s.readiness)
 	mux.Handle("GET /metrics", metrics.Handler(s.sampler, s.host.ReloadError, s.log))
+	console.Register(mux)
 
 	mux.Handle("GET /api/v1/status", s.api(anyone, s.status))
+	mux.Handle("GET /api/v1/flows", s.api(anyone, s.flows))
+	mux.Handle("GET /api/v1/token", s.api(tokenHolder, s.tokenAccepted))
 	mux.Handle("GET /api/v1/queues", s.api(anyone, s.queues))
 	mux.Handle("GET /api/v1/queues/{name...}", s.api(tokenHolder, s.queue))
 	mux.Handle("GET /api/v1/dead", s.api(tokenHolder, s.deadLetters))

@@ -26,18 +26,22 @@ type Status struct {
 	Pipes   []bridge.PipeStatus `json:"pipes"`
 }
 
-func (s *Server) status(r *http.Request) (any, error) {
-	file := s.host.File()
-	status := Status{
-		Name: file.Name, Instance: file.Instance, Ready: s.host.Ready(),
-		Systems: map[string]string{}, Pipes: s.host.Bridge().Status(),
-	}
+// describe leaves out the pipes.
+func (s *Server) describe(file *config.File) Status {
+	status := Status{Name: file.Name, Instance: file.Instance, Ready: s.host.Ready(), Systems: map[string]string{}}
 	if err := s.host.ReloadError(); err != nil {
 		status.ReloadError = err.Error()
 	}
 	for name, system := range file.Systems {
 		status.Systems[name] = system.Settings.Kind()
 	}
+	return status
+}
+
+func (s *Server) status(r *http.Request) (any, error) {
+	file := s.host.File()
+	status := s.describe(file)
+	status.Pipes = s.host.Bridge().Status()
 	if chosen := (Queues{r.URL.Query()["queue"], r.URL.Query().Get("collection")}); !chosen.Empty() {
 		names, err := chosen.Resolve(file.Catalog)
 		if err != nil {
