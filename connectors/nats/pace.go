@@ -13,6 +13,8 @@ const (
 	// slowWrite is a time for each message that suggests a sync to disk.
 	slowWrite = 50 * time.Microsecond
 
+	// Single writes that seemed slow are timed again soon, in case that was chance, and then ever more seldom.
+	firstResample = 50 * time.Millisecond
 	resampleAfter = 3 * time.Second
 	restAfterNo   = time.Second
 )
@@ -23,6 +25,7 @@ const (
 type pace struct {
 	single, atomic time.Duration // for each message; 0 until known
 	singleAt       time.Time
+	singleStands   time.Duration
 	atomicAt       time.Time
 	roundTrip      time.Duration // the shortest known
 	refusedAt      time.Time
@@ -44,7 +47,7 @@ func (p *pace) choose(waiting int, knownToSync bool) (atomic bool, n int) {
 		return waiting >= sample, min(waiting, largestAtomic)
 	case p.atomic*3/2 > p.single:
 		return false, waiting
-	case time.Since(p.singleAt) > resampleAfter:
+	case time.Since(p.singleAt) > p.singleStands:
 		return false, min(waiting, sample)
 	default:
 		return true, min(waiting, largestAtomic)
@@ -59,6 +62,9 @@ func (p *pace) observe(atomic bool, n int, took time.Duration) {
 		p.atomic, p.atomicAt = smoothed(p.atomic, took/time.Duration(n)), time.Now()
 	default:
 		p.single, p.singleAt = smoothed(p.single, (took-p.roundTrip)/time.Duration(n)), time.Now()
+		if p.singleStands = min(max(8*p.singleStands, firstResample), resampleAfter); p.single < slowWrite {
+			p.singleStands = 0
+		}
 	}
 }
 
@@ -66,7 +72,7 @@ func (p *pace) observe(atomic bool, n int, took time.Duration) {
 func smoothed(old, latest time.Duration) time.Duration {
 	const least = slowWrite / 4
 	if old > 0 {
-		latest = min(latest, 2*old)
+		latest = min(latest, old+old/4)
 	}
 	return max(latest, least)
 }

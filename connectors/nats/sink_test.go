@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -200,6 +201,29 @@ func TestPaceFindsTheFasterWay(t *testing.T) {
 			t.Errorf("where the server %s, atomic = %v", name, atomic)
 		}
 	}
+}
+
+func TestPaceIsNotMisledByABusyMoment(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const single, atomic, hiccup = 15 * time.Microsecond, 25 * time.Microsecond, 20 * time.Millisecond
+		var p pace
+		atomically := 0
+		for round := range 200 {
+			isAtomic, n := p.choose(1000, false)
+			took := time.Duration(n) * single
+			if isAtomic {
+				took, atomically = time.Duration(n)*atomic, atomically+1
+			}
+			if round%50 < 2 {
+				took += hiccup + 4*took
+			}
+			time.Sleep(took)
+			p.observe(isAtomic, n, took)
+		}
+		if atomically > 5 {
+			t.Errorf("%d of 200 rounds went the slower way", atomically)
+		}
+	})
 }
 
 var ownNames = connectors.OwnNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies.test"}
