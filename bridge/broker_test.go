@@ -36,6 +36,7 @@ type queue struct {
 	limit    int
 	keys     map[string]bool
 	opens    int
+	settles  int
 	peak     int
 	patterns []string // if it is a subscription
 	last     connectors.Outgoing
@@ -264,6 +265,7 @@ func (s *source) Settle(_ context.Context, n int) (err error) {
 		var q *queue
 		if q, err = s.queue(); err == nil {
 			q.held, q.taken = q.held[n:], q.taken-n
+			q.settles++
 		}
 	})
 	return err

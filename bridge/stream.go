@@ -45,6 +45,12 @@ func (q *flightQueue) close() {
 	q.filled.Signal()
 }
 
+func (q *flightQueue) empty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.flights) == 0
+}
+
 // pop waits for a flight and adds those behind it, up to about limit errands. It
 // returns nil once the queue is closed and empty.
 func (q *flightQueue) pop(limit int) []flight {
@@ -86,7 +92,7 @@ func (s *session) stream() (held []*errand, trouble error) {
 				halt(trouble)
 			}
 		}
-		if trouble == nil && !endsSession(context.Cause(reading)) {
+		if trouble == nil && !endsSession(context.Cause(reading)) && (flights.empty() || s.window.worthSettling(len(held))) {
 			now := time.Now()
 			s.window.resize(len(held), now.Sub(group[len(group)-1].sentAt), now)
 			if held, trouble = s.conclude(held, (*errand).recycle); trouble != nil {

@@ -22,7 +22,7 @@ const (
 	// minAllowance keeps a pipe moving while stalled ones hold the whole budget.
 	minAllowance = 32 << 10
 
-	resizeInterval = 250 * time.Millisecond
+	resizeInterval = 100 * time.Millisecond
 )
 
 // budget is the bytes that all pipes may have in flight together.
@@ -75,6 +75,14 @@ func (p *pipe) newWindow() *window {
 // flightSize is how many messages travel, and are settled, together.
 func (w *window) flightSize() int { return min(max(int(w.size.Load())/4, 1), maxFlight) }
 
+// worthSettling reports whether so many confirmed messages should be settled before
+// more are confirmed. In a flood they wait, since each settlement costs the source, and
+// each page of the journal a sync to disk.
+func (w *window) worthSettling(confirmed int) bool {
+	const flood = 64
+	return confirmed >= w.flightSize() || w.messages.Load() < flood
+}
+
 // awaitRoom waits until the window has room worth filling.
 func (w *window) awaitRoom(ctx context.Context) (connectors.Demand, error) {
 	for ctx.Err() == nil {
@@ -115,8 +123,9 @@ func (w *window) free(messages int, bytes int64) {
 
 func (w *window) freeAll() { w.free(int(w.messages.Load()), w.bytes.Load()) }
 
-// resize keeps twice the product of rate and round trip in flight. It goes by the
-// shortest round trip, since a longer one is only the window's own queue.
+// resize keeps four times the product of rate and round trip in flight: a message may
+// wait for the batch before its own, and to be settled with the batch behind. It goes
+// by the shortest round trip, since a longer one is only the window's own queue.
 func (w *window) resize(settled int, roundTrip time.Duration, now time.Time) {
 	if w.roundTrip == 0 || roundTrip < w.roundTrip {
 		w.roundTrip = roundTrip
@@ -126,7 +135,7 @@ func (w *window) resize(settled int, roundTrip time.Duration, now time.Time) {
 	if elapsed < resizeInterval {
 		return
 	}
-	wanted := int64(2*float64(w.settled)*w.roundTrip.Seconds()/elapsed.Seconds()) + int64(w.floor/2)
+	wanted := int64(4*float64(w.settled)*w.roundTrip.Seconds()/elapsed.Seconds()) + int64(w.floor/2)
 	size := w.size.Load()
 	switch {
 	case wanted > size:
