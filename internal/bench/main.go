@@ -90,6 +90,7 @@ func main() {
 	node := testbroker.StartRabbitMQ(&scope, testbroker.RabbitOptions{Plugins: []string{"rabbitmq_shovel"}, Schedulers: runtime.NumCPU()})
 	b.newVHost, b.rabbitPID, b.hasShovel = node.NewVHost, node.PID(), true
 	fmt.Printf("%s\n", describeMachine(node.Version()))
+	b.run(scenario{"warm-up", warmUp})
 	for _, s := range scenarios {
 		if slices.Contains(chosen, s.name) {
 			started := time.Now()

@@ -4,6 +4,13 @@ import "time"
 
 const farAway = 20 * time.Millisecond
 
+// warmUp spares the first contender a RabbitMQ that has yet to load its code and size its heaps.
+func warmUp(r *rig) {
+	for _, on := range r.bothWays() {
+		r.drain(r.enter("warm-up", on, r.bareRelay, r.messages/5))
+	}
+}
+
 func toJetStream(r *rig) {
 	on := route{r.rabbit, r.nats}
 	features := []*contender{

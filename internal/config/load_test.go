@@ -277,6 +277,7 @@ func BenchmarkLoad(b *testing.B) {
 	for _, n := range []int{1000, MaxQueues} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			path := writeFiles(b, manyQueues(n))
+			b.ReportAllocs()
 			for b.Loop() {
 				_, err := Load(path, fakeKinds)
 				noError(b, err)
