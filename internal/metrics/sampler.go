@@ -199,7 +199,7 @@ func (s *Sampler) inspect(system connectors.System, q question) error {
 		return nil
 	}
 	q.source.forget()
-	if errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied) ||
+	if errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied) || errors.Is(err, connectors.ErrUnreadable) ||
 		errors.Is(err, connectors.ErrBusy) || errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}

@@ -19,7 +19,7 @@ export function deadPage(parameters) {
     redraw();
     const request = { ids: letters.map((letter) => letter.id), expired: letters.length === 1 };
     await post(`dead/${action}`, request).then((outcome) => report(action, outcome), (error) => notify(error.message, true));
-    await list.load();
+    await list?.load();
     busy = false;
     redraw();
   }
@@ -50,7 +50,10 @@ export function deadPage(parameters) {
   }
 
   function content() {
-    if (!unlocked()) return html("section", { class: "card" }, locked("Dead letters"));
+    if (!unlocked()) {
+      list = opened = undefined;
+      return html("section", { class: "card" }, locked("Dead letters"));
+    }
     list ??= new Resource(`dead?${new URLSearchParams({ queue: queue ?? "", limit: mostListed })}`);
     if (!list.value) return html("section", { class: "card" }, pending(list));
     const { dead_letters: letters, more, error } = list.value;

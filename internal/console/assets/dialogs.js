@@ -10,7 +10,8 @@ function ask(dialog) {
   dialog.returnValue = "";
   dialog.querySelector(".cancel").onclick = () => dialog.close();
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+  // While it is open, a close event can only be a late one from its last use.
+  return new Promise((resolve) => (dialog.onclose = () => dialog.open || resolve(dialog.returnValue === "yes")));
 }
 
 /** Resolves to whether the console has the token, after asking for it if need be. */

@@ -39,11 +39,6 @@ function toggleTheme() {
   redraw();
 }
 
-function lockUp() {
-  lock();
-  openPage(); // forgets what the token had shown
-}
-
 function bar() {
   const tab = (title, href, current) => html("a", { href, "aria-current": current && "page" }, title);
   return html("div", {},
@@ -51,7 +46,7 @@ function bar() {
     html("nav", {}, tab("Queues", "#/", page !== deadPage), tab("Dead letters", "#/dead", page === deadPage)),
     html("span", { class: "faint push instance" }, live.bridge && `${live.bridge.name} on ${live.bridge.instance}`),
     html("button", { id: "theme", onclick: toggleTheme }, isDark() ? "Light" : "Dark"),
-    html("button", { id: "lock", onclick: unlocked() ? lockUp : requireToken }, unlocked() ? "Lock" : "Unlock"));
+    html("button", { id: "lock", onclick: unlocked() ? lock : requireToken }, unlocked() ? "Lock" : "Unlock"));
 }
 
 function alarms() {

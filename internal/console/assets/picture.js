@@ -55,8 +55,8 @@ function assignLanes(links, names) {
 
 function summary(link) {
   const waiting = link.pipes.filter((pipe) => pipe.state === "waiting").length;
-  if (link.rate > 0) return waiting > 0 ? `${format.rate(link.rate)} · ${format.count(waiting)} waiting` : format.rate(link.rate);
-  if (waiting > 0) return `${format.count(waiting)} waiting`;
+  if (waiting > 0) return waiting === link.pipes.length ? "waiting" : `${format.plural(waiting, "pipe")} waiting`;
+  if (link.rate > 0) return format.rate(link.rate);
   return link.pipes.some((pipe) => pipe.state === "running") ? "idle" : link.state;
 }
 

@@ -12,7 +12,7 @@ export function queuePage(parameters) {
   return () => {
     const queue = live.queues.find((queue) => queue.name === name);
     if (!queue) return empty(`The bridge has no queue named “${format.line(name ?? "")}”.`);
-    if (unlocked() && !queue.own) detail ??= new Resource(`queues/${encodeURIComponent(name)}`);
+    detail = unlocked() && !queue.own && (detail || new Resource(`queues/${encodeURIComponent(name)}`));
     return [
       html("div", { class: "title" }, html("h1", {}, name), badge(queue.state), html("span", { class: "push" }, pauseButton(queue))),
       obstacles(queue.pipes),
