@@ -83,17 +83,17 @@ func patiently(t *testing.T) context.Context {
 	return ctx
 }
 
-func nextFrom[T any](t *testing.T, arrivals <-chan T) T {
+func nextFrom[T any](t *testing.T, arrivals <-chan T) (arrival T) {
 	t.Helper()
+	arrived := false
 	select {
-	case arrival, open := <-arrivals:
-		if open {
-			return arrival
-		}
+	case arrival, arrived = <-arrivals:
 	case <-patiently(t).Done():
 	}
-	t.Fatal("nothing arrived")
-	panic("unreachable")
+	if !arrived {
+		t.Fatal("nothing arrived")
+	}
+	return arrival
 }
 
 type rabbitNative struct{ channel *amqp.Channel }
