@@ -90,11 +90,12 @@ func (s *session) stream() (held []*errand, trouble error) {
 			held = append(held, f.errands...)
 			if trouble = firstOf(trouble, firstOf(await(f.legs), f.trouble)); trouble != nil {
 				halt(trouble)
+			} else if f.errands[0].fate == Delivered { // any other fate may have been met without a journey
+				s.window.timed(time.Since(f.sentAt))
 			}
 		}
 		if trouble == nil && !endsSession(context.Cause(reading)) && (flights.empty() || s.window.worthSettling(len(held))) {
-			now := time.Now()
-			s.window.resize(len(held), now.Sub(group[len(group)-1].sentAt), now)
+			s.window.resize(len(held), time.Now())
 			if held, trouble = s.conclude(held, (*errand).recycle); trouble != nil {
 				halt(trouble)
 			}

@@ -123,13 +123,16 @@ func (w *window) free(messages int, bytes int64) {
 
 func (w *window) freeAll() { w.free(int(w.messages.Load()), w.bytes.Load()) }
 
-// resize keeps four times the product of rate and round trip in flight: a message may
-// wait for the batch before its own, and to be settled with the batch behind. It goes
-// by the shortest round trip, since a longer one is only the window's own queue.
-func (w *window) resize(settled int, roundTrip time.Duration, now time.Time) {
+func (w *window) timed(roundTrip time.Duration) {
 	if w.roundTrip == 0 || roundTrip < w.roundTrip {
 		w.roundTrip = roundTrip
 	}
+}
+
+// resize keeps four times the product of rate and round trip in flight: a message may
+// wait for the batch before its own, and to be settled with the batch behind. It goes
+// by the shortest round trip, since a longer one is only the window's own queue.
+func (w *window) resize(settled int, now time.Time) {
 	w.settled += settled
 	elapsed := now.Sub(w.measured)
 	if elapsed < resizeInterval {

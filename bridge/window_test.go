@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/message"
 )
 
 func TestAFloodIsSettledInLongRunsAndToItsEnd(t *testing.T) {
@@ -19,6 +21,28 @@ func TestAFloodIsSettledInLongRunsAndToItsEnd(t *testing.T) {
 		r.wantCounts(bridge.Counts{Taken: 5000, Delivered: 5000})
 		if settles := r.a.queues["orders"].settles; settles > 5000/200 {
 			t.Errorf("5000 messages took %d settlements", settles)
+		}
+	})
+}
+
+func TestAMessageThatWasNeverSentDoesNotShortenTheRoundTrip(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.b.latency, r.orders.OnExpiry = 100*time.Millisecond, foreignq.Drop
+		r.orders.Rules = ruleFunc(func(m *message.Message) error {
+			if !m.ExpiresAt.IsZero() {
+				time.Sleep(time.Microsecond) // or the fake clock would see no time pass at all
+			}
+			return nil
+		})
+		r.start()
+		stale := text("stale")
+		stale.ExpiresAt = time.Now()
+		r.a.put("orders", stale)
+		r.settle()
+		r.a.put("orders", numbered(1, 20_000)...)
+		r.settle()
+		if peak := r.a.queues["orders"].peak; peak <= 1024 {
+			t.Errorf("the window stayed at %d", peak)
 		}
 	})
 }
