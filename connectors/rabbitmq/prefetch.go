@@ -5,13 +5,11 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
 	"github.com/qbridge/qbridge/internal/clip"
 )
 
@@ -122,38 +120,6 @@ func (s *source) nudge(c consumer) {
 	_ = s.channel.Call(ctx, func(ch *amqp.Channel) error { // the channel's end fails the source
 		return cmp.Or(c.start(ch, s.queue), ch.Cancel(c.tag(), false))
 	})
-}
-
-func wasReturnedToQuorumQueue(c *wire.Content) bool {
-	return c.Redelivered && (strings.Contains(c.Properties, headerDeliveryCount) || strings.Contains(c.Properties, headerAcquiredCount))
-}
-
-// gatherReturned prepares to close. A quorum queue puts what it takes back behind what
-// it took back earlier, so any of those that are left must be fetched, to go back in their turn.
-func (s *source) gatherReturned(ctx context.Context) {
-	const patience = time.Second // with no delivery, as when another consumer has precedence
-	var seen uint64
-	for progressed := time.Now(); ctx.Err() == nil; {
-		s.mu.Lock()
-		more := s.amidReturned && s.err == nil
-		if more && s.mayResize() {
-			s.resize(min(2*s.consumer.prefetch, math.MaxUint16))
-		}
-		if last := s.lastTag(); last > seen {
-			seen, progressed = last, time.Now()
-		}
-		resizing := s.resizing
-		s.mu.Unlock()
-
-		if resizing != nil {
-			select {
-			case <-resizing: // which also sends any acknowledgement that it held back
-			case <-ctx.Done():
-			}
-		} else if !more || time.Since(progressed) > patience || !s.hasBacklog(ctx) {
-			return
-		}
-	}
 }
 
 func (s *source) hasBacklog(ctx context.Context) bool {

@@ -34,6 +34,7 @@ type source struct {
 	heldBytes int64     // their sum
 	settled   uint64    // the tag of the last settled message
 	acked     uint64    // settled, once the broker is told
+	shuffled  []uint64  // the first tags as they are received, if not 1, 2, 3; they are acknowledged together
 	consumer  consumer
 	resizing  chan struct{} // non-nil while one consumer replaces another
 	spill     spill
@@ -47,6 +48,8 @@ type arrival struct {
 	wire.Content
 	at      time.Time
 	size    int
+	tag     uint64
+	returns uint64
 	spilled spilled
 }
 
@@ -64,7 +67,11 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 	if err != nil {
 		return nil, err
 	}
-	return src.start(ctx, a.Queue)
+	started, err := src.start(ctx, a.Queue)
+	if err == nil && !options.Application && !a.Shared {
+		src.restoreOrder(ctx)
+	}
+	return started, err
 }
 
 // checkUnread looks more than once, since a quorum queue is slow to notice that a consumer has left.
@@ -178,14 +185,14 @@ func (s *source) fail(cause error) {
 }
 
 func (s *source) delivered(content wire.Content) {
-	a := arrival{Content: content, at: time.Now(), size: len(content.Body) + len(content.Properties)}
+	a := arrival{Content: content, at: time.Now(), size: len(content.Body) + len(content.Properties), returns: timesReturned(&content)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
 		return
 	}
 	s.sizes, s.heldBytes = append(s.sizes, a.size), s.heldBytes+int64(a.size)
-	s.amidReturned = wasReturnedToQuorumQueue(&content)
+	a.tag, s.amidReturned = s.lastTag(), a.returns > 0
 	if s.closing {
 		return
 	}
@@ -266,7 +273,7 @@ func (s *source) Settle(_ context.Context, n int) error {
 
 // acknowledge needs s.mu.
 func (s *source) acknowledge() error {
-	if s.resizing != nil || s.acked == s.settled {
+	if s.resizing != nil || s.acked == s.settled || s.settled < uint64(len(s.shuffled)) {
 		return nil
 	}
 	s.acked = s.settled
@@ -284,6 +291,7 @@ func (s *source) Close(ctx context.Context) error {
 	s.waiting = nil
 	s.mu.Unlock()
 	s.gatherReturned(ctx)
+	s.acknowledgeShuffled()
 	err := s.channel.Close(ctx)
 	s.fail(wire.ErrClosed)
 	return err
