@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 
@@ -14,16 +15,25 @@ import (
 	"github.com/qbridge/qbridge/internal/testbroker"
 )
 
-func TestTheDemoLeadsToAnUnlockedConsole(t *testing.T) {
+func TestTheDemoLeadsToTheConsoleWithoutPrintingItsToken(t *testing.T) {
 	t.Parallel()
 	demo := newSite(t, "").background("demo", "--serve", "--json")
 	b := newBrowser(t)
 	demo.awaitOutput(`"config"`)
 	lines := strings.Split(strings.TrimSpace(demo.stdout.String()), "\n")
-	var where struct{ Console string }
+	var where struct {
+		Console   string
+		TokenFile string `json:"token_file"`
+	}
 	noError(t, json.Unmarshal([]byte(lines[len(lines)-1]), &where))
+	text, err := os.ReadFile(where.TokenFile)
+	noError(t, err)
+	token := strings.TrimSpace(string(text))
+	if strings.Contains(demo.stdout.String()+demo.log(), token) {
+		t.Error("the demo printed its token")
+	}
 
-	b.open(where.Console)
+	b.open(where.Console + "#token=" + token)
 	b.awaitText("h1", "Messages are flowing")
 	b.awaitText(".picture", "shop", "cloud", "windows", "MSMQ", "/s")
 	b.awaitTrue(`document.querySelector("#queues .spark polygon") && !location.href.includes("token")`)

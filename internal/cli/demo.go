@@ -14,7 +14,6 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin"
-	"github.com/qbridge/qbridge/internal/console"
 	"github.com/qbridge/qbridge/internal/demo"
 )
 
@@ -156,10 +155,11 @@ func (o demoOutput) serving(d *demo.Demo) {
 		Console   string `json:"console"`
 		TokenFile string `json:"token_file"`
 		Config    string `json:"config"`
-	}{console.Link(d.Daemon.HTTPAddr(), d.Daemon.Token()), admin.TokenPath(file), file.Path}
+	}{"http://" + d.Daemon.HTTPAddr() + "/", admin.TokenPath(file), file.Path}
 	o.fact(where)
 	o.line("The demo keeps running, with live traffic, until Ctrl-C.\n")
 	o.line("  Console    %s", o.styled(styleBold, where.Console))
+	o.line("  Its token  cat %s", safe(where.TokenFile))
 	o.line("  Commands   qbridge -c %s status --watch", safe(where.Config))
 	o.line("             qbridge -c %s dead list", safe(where.Config))
 }

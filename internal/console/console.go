@@ -5,10 +5,7 @@ import (
 	"embed"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"path"
-
-	"github.com/qbridge/qbridge/connectors"
 )
 
 //go:embed assets
@@ -41,9 +38,4 @@ func serve(w http.ResponseWriter, r *http.Request, name string) {
 	w.Header().Set("Content-Type", contentTypes[path.Ext(name)])
 	w.Header().Set("Content-Security-Policy", policy)
 	_, _ = w.Write(content) // the browser may have left
-}
-
-// Link opens the console at a plain HTTP host:port, unlocked. A browser sends the fragment to no server.
-func Link(address string, token connectors.Secret) string {
-	return "http://" + address + "/#token=" + url.PathEscape(string(token))
 }
