@@ -75,6 +75,24 @@ func TestWaysToConnect(t *testing.T) {
 	}
 }
 
+func TestConnectionsShareOneKeyStore(t *testing.T) {
+	qm := mqsim.Start(t, mqsim.Options{})
+	qm.Define("Q")
+	read := func(store connectors.Path) error {
+		s := simulated(qm)
+		s.TLS = &keyStore{KeyStore: store}
+		valid := validated(t, s)
+		source, err := open(t, valid).OpenSource(t.Context(), resolved(t, valid, connectors.UseStandIn, address{Queue: "Q"}), connectors.SourceOptions{})
+		if err != nil {
+			return err
+		}
+		return source.Close(t.Context())
+	}
+	must(t, read("/keys/me.kdb"))
+	wantError(t, read("/keys/other.kdb"), "MQRC_SSL_ALREADY_INITIALIZED (2391)", "one key store")
+	must(t, read("/keys/me.kdb"))
+}
+
 func TestProvisionWritesTheMQSCThatIsNeeded(t *testing.T) {
 	t.Parallel()
 	qm := mqsim.Start(t, mqsim.Options{})

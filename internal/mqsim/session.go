@@ -15,6 +15,7 @@ type session struct {
 	gone      chan struct{}
 	leave     func() // closes gone
 	maxLength int32  // of the channel
+	secure    bool   // it gave a key store
 	handles   map[int32]*handle
 	opened    int32
 	put, got  []*stored
@@ -151,7 +152,10 @@ func (s *session) answer(call frame) answer {
 func (s *session) perform(name string, call frame) answer {
 	switch name {
 	case "MQCONNX":
-		return answer{reason: s.connect(call)}
+		if r := s.connect(call); r != 0 {
+			return answer{reason: r}
+		}
+		return s.startTLS(call)
 	case "MQOPEN":
 		return s.open(call[1], call.argument(0))
 	case "MQCLOSE":
@@ -171,6 +175,19 @@ func (s *session) perform(name string, call frame) answer {
 	case "MQDISC":
 		s.commit() // as MQ does, and as no careful client lets it
 		s.release()
+	}
+	return answer{}
+}
+
+// startTLS warns, as IBM's library can, while another connection has a key store
+// open. That may be the same one.
+func (s *session) startTLS(call frame) answer {
+	const keyStorePart, alreadyInitialized = 4, 2391
+	s.secure = len(call[keyStorePart]) > 0
+	for other := range s.qm.sessions {
+		if s.secure && other.secure && other != s {
+			return answer{warning: true, reason: alreadyInitialized}
+		}
 	}
 	return answer{}
 }

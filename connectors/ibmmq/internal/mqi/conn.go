@@ -20,6 +20,7 @@ const (
 type Conn struct {
 	library *Library
 	handle  int32
+	leave   func() // stops counting it among the users of its key store
 
 	// The arguments of the current call live here so that calls allocate little.
 	completion, reason, length int32
@@ -73,6 +74,7 @@ func (c *Conn) Disconnect() {
 	if c.completion != completed && !Reason(c.reason).connectionGone() {
 		return
 	}
+	defer c.leave()
 	for range attempts {
 		purego.SyscallN(c.library.disc, uintptr(unsafe.Pointer(&c.handle)), uintptr(unsafe.Pointer(&c.completion)), uintptr(unsafe.Pointer(&c.reason)))
 		if c.resultOrWarning("MQDISC") == nil || Reason(c.reason).connectionGone() {

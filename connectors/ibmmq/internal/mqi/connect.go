@@ -2,6 +2,7 @@ package mqi
 
 import (
 	"runtime"
+	"sync"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -63,22 +64,55 @@ func (l *Library) Connect(target *Target) (*Conn, error) {
 		memory.Pin(options.SSLConfig)
 	}
 
-	c := &Conn{library: l}
+	c := &Conn{library: l, leave: func() {}}
+	if options.SSLConfig != nil {
+		c.leave = l.keyStores.enter(target.KeyRepository)
+	}
 	var name [48]byte
 	setText(name[:], target.QueueManager)
 	purego.SyscallN(l.connx, uintptr(unsafe.Pointer(&name)), uintptr(unsafe.Pointer(options)), uintptr(unsafe.Pointer(&c.handle)),
 		uintptr(unsafe.Pointer(&c.completion)), uintptr(unsafe.Pointer(&c.reason)))
 	switch {
-	case c.completion == completedWithWarning && Reason(c.reason) == SSLAlreadyInitialized:
-		// The handle works, but with another system's key store, and so as someone else.
+	case c.completion == completedWithWarning && Reason(c.reason) == SSLAlreadyInitialized && l.keyStores.anyBut(target.KeyRepository):
+		// The handle works, but perhaps with another system's key store, and so as someone else.
+		// The warning alone does not tell: a second connection with the same store gets it too.
 		err := c.failure("MQCONNX")
 		c.Disconnect()
 		return nil, err
 	case c.completion == completed || c.completion == completedWithWarning:
 		return c, nil
 	default:
+		c.leave()
 		return nil, c.failure("MQCONNX")
 	}
+}
+
+// keyStores counts the connections, made or being made, that name each key store.
+type keyStores struct {
+	mu    sync.Mutex
+	users map[string]int
+}
+
+func (k *keyStores) enter(store string) (leave func()) {
+	k.count(store, 1)
+	return sync.OnceFunc(func() { k.count(store, -1) })
+}
+
+func (k *keyStores) count(store string, change int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.users[store] += change
+}
+
+func (k *keyStores) anyBut(store string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for other, users := range k.users {
+		if other != store && users > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // channel starts from the defaults of a client-connection channel.

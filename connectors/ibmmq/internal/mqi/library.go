@@ -17,6 +17,8 @@ import (
 // Library holds the addresses of the MQI's calls.
 type Library struct {
 	connx, disc, open, close, get, put, put1, inq, cmit, back uintptr
+
+	keyStores keyStores
 }
 
 // IBM's library is never unloaded: it starts threads of its own.
@@ -84,7 +86,7 @@ func usualPlaces() []string {
 }
 
 func bind(path string, handle uintptr) (*Library, error) {
-	l := &Library{}
+	l := &Library{keyStores: keyStores{users: map[string]int{}}}
 	for _, call := range []struct {
 		name    string
 		address *uintptr
