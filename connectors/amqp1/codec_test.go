@@ -228,17 +228,18 @@ func TestDecimals(t *testing.T) {
 }
 
 var malformed = map[string]string{
-	"a1 01 78":                            "no descriptor",
-	"00 53 75 b0 ffffffff":                "cut short",
-	"00 53 75 a1 00":                      "no binary",
-	"00 53 79 40":                         "0x79 is not a known section",
-	"00 53 77 40 00 53 77 40":             "more than one body",
-	"00 53 73 a1 00":                      "wrong type",
-	"00 53 74 c1 03 02 43 43":             "is not text",
-	"00 53 74 c1 02 01 43":                "a count of 1",
-	"00 53 74 d1 00000004 fffffffe":       "does not fit",
-	"00 53 74 c1 06 02 a1 01 61 57 00":    `"a": 0x57 is not the code of a type`,
-	"00 53 70 c0 03 01 c0 00 00 53 77 40": "field 1",
+	"a1 01 78":                               "no descriptor",
+	"00 53 75 b0 ffffffff":                   "cut short",
+	"00 53 75 a1 00":                         "no binary",
+	"00 53 79 40":                            "0x79 is not a known section",
+	"00 53 77 40 00 53 77 40":                "more than one body",
+	"00 53 73 a1 00":                         "wrong type",
+	"00 53 74 c1 03 02 43 43":                "is not text",
+	"00 53 74 c1 02 01 43":                   "a count of 1",
+	"00 53 74 d1 00000004 fffffffe":          "does not fit",
+	"00 53 74 c1 06 02 a1 01 61 57 00":       `"a": 0x57 is not the code of a type`,
+	"00 53 74 c1 08 02 a1 01 61 e0 02 ff 40": "255 values",
+	"00 53 70 c0 03 01 c0 00 00 53 77 40":    "field 1",
 }
 
 func TestMalformedMessagesAreKeptWhole(t *testing.T) {

@@ -11,6 +11,8 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
+const mostValuesWithoutWidth = 8
+
 // value returns the nearest neutral value, which is exact if the item is simple.
 func (it item) value(depth int) (message.Value, error) {
 	if !it.isCompound() {
@@ -21,6 +23,10 @@ func (it item) value(depth int) (message.Value, error) {
 	}
 	var values []message.Value
 	m := it.members()
+	// Nulls take no room in an array, so arrays of such arrays could fill the memory.
+	if m.more() && m.left > uint64(len(it.data))+mostValuesWithoutWidth {
+		return message.Value{}, fmt.Errorf("an array has %d values in %d bytes", m.left, len(it.data))
+	}
 	for m.more() {
 		v, err := m.next().value(depth - 1)
 		if err != nil {
