@@ -2,6 +2,7 @@ package msmq
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -30,13 +31,17 @@ func decode(w *srmp.Message, arrived time.Time) connectors.Delivery {
 func identityOf(w *srmp.Message) string {
 	switch {
 	case w.Stream != nil:
-		return w.Stream.ID.String() + "/" + message.Uint32(w.Stream.Current).Text()
+		return w.Stream.ID.String() + "/" + destinationOf(w) + "/" + message.Uint32(w.Stream.Current).Text()
 	case w.ID != srmp.Anonymous:
 		return w.ID.String()
 	default:
 		return ""
 	}
 }
+
+// destinationOf tells one sender's streams apart. It has a stream for each URL that it
+// sends to, even where two lead to one queue, and they may have the same number.
+func destinationOf(w *srmp.Message) string { return digest(strings.ToLower(w.To), 8) }
 
 // readPlain returns what a message says without the bridge's extension, and that extension.
 func readPlain(w *srmp.Message, now time.Time) (m *message.Message, extension string) {

@@ -31,7 +31,7 @@ func (locks *incomingStreams) lockFor(key string) *sync.Mutex {
 // resent message while it holds it, and catchUp mends the state before it lets go.
 func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival, m *srmp.Message) error {
 	stream := m.Stream
-	key, until := streamKey(queue, a, stream)
+	key, until := streamKey(queue, a, m)
 	lock := s.incoming.lockFor(key)
 	lock.Lock()
 	defer lock.Unlock()
@@ -65,10 +65,10 @@ func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival,
 }
 
 // streamKey says where a stream's state is kept, and until when.
-func streamKey(queue *address, a *arrival, stream *srmp.Stream) (key string, until time.Time) {
-	key = keyIncoming + stream.ID.Source.String() + "/" + queue.Key()
-	if a.Token != "" { // to its sender, each return address is a queue with a stream of its own
-		return key + "." + a.Token, a.At.Add(replyStreamLife)
+func streamKey(queue *address, a *arrival, m *srmp.Message) (key string, until time.Time) {
+	key = keyIncoming + m.Stream.ID.Source.String() + "/" + destinationOf(m) + "/" + queue.Key()
+	if a.Token != "" {
+		return key, a.At.Add(replyStreamLife)
 	}
 	return key, a.At.Add(streamLife)
 }

@@ -66,6 +66,33 @@ func TestStreamRules(t *testing.T) {
 	s.wantSpooled("5.1", "5.4", "5.5", "6.1")
 }
 
+// To a sender, each URL is a queue with a stream of its own, and two may have the same number.
+func TestStreamsOfOneSenderStayApart(t *testing.T) {
+	s := newSite(t, msmqpeer.Options{})
+	stream := srmp.StreamID{Source: uuid.New(), Number: 5}
+	post := func(to string, current uint32, body string) {
+		t.Helper()
+		m := &srmp.Message{To: to, Body: []byte(body), Stream: &srmp.Stream{ID: stream, Current: current, Previous: current - 1}}
+		if current == 1 {
+			m.Stream.ReceiptsTo = s.windows.QueueURL(srmp.OrderQueue)
+		}
+		s.must(s.system.client.post(s.ctx, s.orders.url, m))
+	}
+	for _, token := range []string{"0a", "0b"} {
+		replyTo, _ := s.settings.ReturnAddress(s.own().Replies, strings.Repeat(token, 24))
+		post(replyTo, 1, "answer")
+	}
+	if got := s.spooled(s.own().Replies); len(got) != 2 {
+		t.Errorf("%d of 2 replies are spooled", len(got))
+	}
+	post(s.orders.url, 1, "by address")
+	stream.Number++
+	post("http://bridge.example/msmq/private$/orders", 1, "by name")
+	stream.Number--
+	post(strings.ToUpper(s.orders.url), 2, "by address again")
+	s.wantSpooled("by address", "by name", "by address again")
+}
+
 func TestTheFinalReceiptWaitsForSettlement(t *testing.T) {
 	s := newSite(t, msmqpeer.Options{})
 	m := s.order("kept by its sender")

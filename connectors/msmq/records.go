@@ -18,7 +18,7 @@ const recordVersion = 1
 
 // Prefixes of the keys in Env.Store.
 const (
-	keyIncoming  = "in/"        // then the sender's GUID and the queue
+	keyIncoming  = "in/"        // then the sender's GUID, a digest of the URL that it posts to, and the queue
 	keyOutgoing  = "out/"       // then the pipe and the queue's URL
 	keyTemporary = "temporary/" // then the queue, and for a reply "/" and its place
 )

@@ -60,7 +60,7 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 			continue
 		}
 		m := streamedMessage{place: s.received, state: incomingRecord{Number: w.Stream.ID.Number, Last: w.Stream.Current, ReceiptsTo: a.ReceiptsTo}}
-		if m.key, m.state.Until = streamKey(s.queue, a, w.Stream); w.DeadLetter {
+		if m.key, m.state.Until = streamKey(s.queue, a, w); w.DeadLetter {
 			m.final = srmp.NewStreamReceipt(a.ReceiptsTo, w.To, w.Stream.ID, w.Stream.Current)
 			m.final.Acknowledge(w.ID, srmp.ClassReceived, time.Now())
 		}
