@@ -78,7 +78,6 @@ type parser struct {
 	ignored int  // the depth of an open element that is none of ours, or 0
 
 	source      uuid.UUID
-	hasID       bool
 	hasMSMQ     bool
 	hasPrevious bool
 }
@@ -187,7 +186,7 @@ func (p *parser) finish() (*Message, error) {
 	}
 	if !p.hasMSMQ {
 		m.ID = Anonymous
-	} else if p.source != uuid.Nil && p.hasID {
+	} else if p.source != uuid.Nil && m.ID != Anonymous {
 		m.ID.Source = p.source
 	}
 	return m, nil
@@ -291,7 +290,7 @@ func (t text) id(into *ID) (err error) {
 
 // ownID takes an unreadable id for none, since senders other than MSMQ may use any URI.
 func (p *parser) ownID(t text) error {
-	if p.hasID = t.id(&p.m.ID) == nil; !p.hasID {
+	if t.id(&p.m.ID) != nil {
 		p.m.ID = Anonymous
 	}
 	return nil

@@ -125,6 +125,14 @@ func TestParseNamesTheFault(t *testing.T) {
 	}
 }
 
+func TestTheNullIDStaysAnonymous(t *testing.T) {
+	contentType, entity := (&Message{To: "http://h/q", ID: Anonymous, StreamReceipt: &StreamReceipt{}}).Marshal()
+	entity = bytes.Replace(entity, []byte("<SourceQmGuid>"+uuid.Nil.String()), []byte("<SourceQmGuid>"+sender.String()), 1)
+	if m, err := Parse(contentType, entity); err != nil || m.ID != Anonymous {
+		t.Errorf("got %+v, %v", m, err)
+	}
+}
+
 func TestParseQueueURL(t *testing.T) {
 	for text, want := range map[string]string{
 		"http://Win/MSMQ/PRIVATE$/Orders":              "Win private$/Orders",
@@ -137,6 +145,7 @@ func TestParseQueueURL(t *testing.T) {
 		"http://win/orders":                            "",
 		"http://user@win/msmq/private$/q":              "",
 		"http://win/msmq/../admin/private$/q":          "",
+		"http://win/msmq/private$/q?a\nb":              "",
 		"file:///msmq/private$/q":                      "",
 	} {
 		got := ""

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // OrderQueue is the private queue in which a queue manager takes stream receipts.
@@ -33,7 +34,7 @@ func ParseQueueURL(text string) (QueueURL, error) {
 	steps := strings.Split(path, "/")
 	u, err := url.Parse(scheme + "://" + host)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.Host != host ||
-		len(steps) < 2 || slices.Contains(steps, "") || slices.Contains(steps, "..") {
+		len(steps) < 2 || slices.Contains(steps, "") || slices.Contains(steps, "..") || strings.ContainsFunc(query, unicode.IsControl) {
 		return QueueURL{}, fmt.Errorf("%.200q is not of the form http://host/msmq/private$/queue", text)
 	}
 	u.Path, u.RawQuery = "/"+path, query
