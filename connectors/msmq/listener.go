@@ -222,6 +222,11 @@ func (s *system) readEntity(w http.ResponseWriter, r *http.Request) (entity []by
 
 // accept returns nil if the sender is to get 200.
 func (s *system) accept(ctx context.Context, a *arrival, m *srmp.Message) error {
+	if final := m.CommitmentReceipt; m.StreamReceipt != nil && final != nil && final.Negative {
+		// It does not say that the message was ever stored.
+		s.warn("MSMQ has discarded a transactional message", fmt.Errorf("the final receipt of %s has the class %#x", final.For, uint16(m.Class)))
+		return nil
+	}
 	if m.StreamReceipt != nil {
 		return s.outgoing.confirm(ctx, m.StreamReceipt)
 	}

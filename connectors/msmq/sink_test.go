@@ -137,6 +137,19 @@ func TestAReceiptCountsEvenBeforeASinkIsOpen(t *testing.T) {
 	s.wantResults(s.ctx, s.sink(nil), batch, connectors.ErrDuplicate, connectors.ErrDuplicate)
 }
 
+func TestANegativeFinalReceiptConfirmsNothing(t *testing.T) {
+	s := newSite(t, msmqpeer.Options{SilentOnRepeats: true})
+	s.windows.CreateTransactionalQueue("q")
+	batch := keyed(s.home("q", true), "1")
+	s.sendInDoubt(batch)
+	sent := s.windows.Peek("q")[0]
+	refusal := srmp.NewStreamReceipt(sent.Stream.ReceiptsTo, "", sent.Stream.ID, 1)
+	refusal.Acknowledge(sent.ID, srmp.ClassBadDestination, sent.SentAt)
+	s.post(*refusal, 200)
+	s.sendInDoubt(batch)
+	s.awaitLog("0x8000")
+}
+
 func TestAReceiptNeverCoversAMessageThatWasPassedOver(t *testing.T) {
 	s := newSite(t, msmqpeer.Options{})
 	s.windows.CreateTransactionalQueue("q")
