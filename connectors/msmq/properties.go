@@ -6,7 +6,6 @@ import (
 	"mime"
 	"strings"
 	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/google/uuid"
 
@@ -120,10 +119,7 @@ func nativeLabel(label string) string {
 		if units += utf16.RuneLen(r); units > srmp.MaxLabel {
 			return -1
 		}
-		if r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF {
-			return utf8.RuneError
-		}
-		return r
+		return srmp.XMLRune(r)
 	}, label)
 }
 

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 )
@@ -84,7 +85,8 @@ type parser struct {
 
 func parseEnvelope(envelope []byte) (*Message, error) {
 	p := parser{m: Message{Priority: DefaultPriority, ID: Anonymous}}
-	decoder := xml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(envelope, []byte("\uFEFF"))))
+	// A sender deletes a message that cannot be parsed, and no label is worth that.
+	decoder := xml.NewDecoder(bytes.NewReader(bytes.Map(XMLRune, bytes.TrimPrefix(envelope, []byte("\uFEFF")))))
 	for {
 		token, err := decoder.Token()
 		switch t := token.(type) {
@@ -105,6 +107,14 @@ func parseEnvelope(envelope []byte) (*Message, error) {
 			return nil, err
 		}
 	}
+}
+
+// XMLRune replaces what a label may hold and XML may not.
+func XMLRune(r rune) rune {
+	if r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xFFFE || r == 0xFFFF {
+		return utf8.RuneError
+	}
+	return r
 }
 
 func (p *parser) open(name xml.Name) error {

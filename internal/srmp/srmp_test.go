@@ -133,6 +133,14 @@ func TestTheNullIDStaysAnonymous(t *testing.T) {
 	}
 }
 
+func TestALabelThatXMLForbidsCostsNoMessage(t *testing.T) {
+	contentType, entity := (&Message{To: "http://h/q", Label: "a__b", Body: []byte("\x01\xff")}).Marshal()
+	entity = bytes.Replace(entity, []byte("a__b"), []byte("a\x01\xffb"), 1)
+	if m, err := Parse(contentType, entity); err != nil || m.Label != "a\uFFFD\uFFFDb" || string(m.Body) != "\x01\xff" {
+		t.Errorf("got %+v, %v", m, err)
+	}
+}
+
 func TestParseQueueURL(t *testing.T) {
 	for text, want := range map[string]string{
 		"http://Win/MSMQ/PRIVATE$/Orders":              "Win private$/Orders",
