@@ -57,7 +57,7 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		puts[i] = s.prepare(&batch[i], now)
 	}
 	if s.writer == nil {
-		s.writer = &writer{limit: maxUnit, ledger: newLedger(s.system.stateQueue, s.options)}
+		s.writer = &writer{limit: maxUnit, ledger: newLedger(s.system.stateQueue, s.options), onProgress: s.options.OnProgress}
 	}
 	w := s.writer
 	results, err := borrow(ctx, s.system.pool, func(c *connection) (connectors.Results, error) { return w.write(ctx, c, puts) })
@@ -101,8 +101,9 @@ func (*sink) Close(context.Context) error { return nil }
 
 // writer puts messages in units of work.
 type writer struct {
-	limit  int // messages in one unit
-	ledger *ledger
+	limit      int // messages in one unit
+	ledger     *ledger
+	onProgress func() // or nil
 }
 
 // write returns a result for each put. With an error, a unit of work may be open.
@@ -143,6 +144,9 @@ func (w *writer) commitUnit(ctx context.Context, c *connection, puts []put) (res
 		result := w.putOnce(c, &puts[i])
 		if ctx.Err() != nil {
 			return nil, noAnswer(ctx) // the bridge has moved on, and may be sending these again
+		}
+		if w.onProgress != nil {
+			w.onProgress()
 		}
 		if holdsUp(&puts[i], result) && !refused(result) {
 			return nil, result

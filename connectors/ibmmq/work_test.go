@@ -43,6 +43,16 @@ func TestSmallUnitsOfWork(t *testing.T) {
 	}
 }
 
+func TestEachPutCountsAsProgress(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	told := 0
+	sink, err := r.system.OpenSink(r.ctx(), connectors.SinkOptions{OnProgress: func() { told++ }})
+	must(t, err)
+	if results := sink.Send(r.ctx(), numbered(r.home(address{Queue: "OUT"}), 1, 5)).Wait(r.ctx()); results != nil || told != 5 {
+		t.Errorf("got %v, and the bridge was told of %d puts", results, told)
+	}
+}
+
 func TestFullQueueKeepsWhatFitsAndHoldsUpTheRest(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
 	r.DefineQueue(mqsim.Queue{Name: "OUT", MaxDepth: 3, MaxLength: 10})

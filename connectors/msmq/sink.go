@@ -116,7 +116,7 @@ func (k *sink) deliver(ctx context.Context, p *parcel) error {
 		target = p.to.commitmentsTo
 	}
 	if target != "" {
-		switch err := k.system.client.post(ctx, target, m); {
+		switch err := k.post(ctx, target, m); {
 		case !errors.Is(err, errUnreachable):
 			return err
 		case p.to.role == roleCaller && ctx.Err() == nil && k.system.settings.isElsewhere(target):
@@ -132,6 +132,15 @@ func (k *sink) deliver(ctx context.Context, p *parcel) error {
 		return k.system.spoolRequest(ctx, p.to, a, m)
 	}
 	return k.system.accept(ctx, a, m)
+}
+
+// post tells the bridge of each answer, since a batch takes as many round trips as it has messages.
+func (k *sink) post(ctx context.Context, queueURL string, m *srmp.Message) error {
+	err := k.system.client.post(ctx, queueURL, m)
+	if err == nil && k.options.OnProgress != nil {
+		k.options.OnProgress()
+	}
+	return err
 }
 
 func (k *sink) join() *round {

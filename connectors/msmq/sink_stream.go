@@ -52,7 +52,7 @@ func (k *sink) postStreamed(ctx context.Context, r *round, parcels []*parcel) (p
 		if p.stream = stream; p.repeat || p.flight.isConfirmed() {
 			continue
 		}
-		if err := k.system.client.post(ctx, to.postTo, p.message); err != nil {
+		if err := k.post(ctx, to.postTo, p.message); err != nil {
 			stream.ground(p.flight)
 			return i, err
 		}

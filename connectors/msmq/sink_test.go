@@ -90,6 +90,19 @@ func TestRefusalsAreSortedAndKeepTheOrder(t *testing.T) {
 	}
 }
 
+func TestEachPostCountsAsProgress(t *testing.T) {
+	s := newSite(t, msmqpeer.Options{})
+	s.windows.CreateQueue("plain")
+	s.windows.CreateTransactionalQueue("streamed")
+	told := 0
+	sink, err := s.system.OpenSink(s.ctx, connectors.SinkOptions{OnProgress: func() { told++ }})
+	s.must(err)
+	s.wantResults(s.ctx, sink, append(keyed(s.home("plain", false), "1", "2"), keyed(s.home("streamed", true), "3", "4")...), nil, nil, nil, nil)
+	if told != 4 {
+		t.Errorf("the bridge was told of %d posts", told)
+	}
+}
+
 func TestAStreamIsResentUntilItsReceiptComes(t *testing.T) {
 	s := newSite(t, msmqpeer.Options{})
 	s.windows.CreateTransactionalQueue("q")
