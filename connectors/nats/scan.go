@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/connectors"
 )
@@ -27,10 +28,15 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(con
 	if err != nil {
 		return err
 	}
-	name, filter, next := stream.Config.Name, filterIn(&stream.Config, a), firstUnsettled(stream, c)
+	name, next := stream.Config.Name, firstUnsettled(stream, c)
+	ahead := readAhead{link: l, stream: name, filter: filterIn(&stream.Config, a), last: stream.State.LastSeq, most: 1}
+	if a.role != roleDead { // a dead letter is acted on, and another process may have replayed it meanwhile
+		largest := max(min(uint64(l.conn.MaxPayload()), stream.State.Bytes), 1)
+		ahead.most = int(min(readAheadBytes/largest, readAheadMessages))
+	}
 	reader := decoder{from: a, stored: true}
 	for next <= stream.State.LastSeq {
-		m, err := l.get(ctx, name, next, filter)
+		m, err := ahead.get(ctx, next)
 		if m == nil || m.Sequence > stream.State.LastSeq {
 			return err
 		}
@@ -53,6 +59,52 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(con
 			return err
 		}
 	}
+	return nil
+}
+
+// The answers must stay under the 64 MiB that a server holds for a client before it drops the connection.
+const readAheadMessages, readAheadBytes = 32, 32 << 20
+
+// readAhead asks for several sequence numbers at once, so that a scan does not cost a round trip for each message.
+// It widens while they yield different messages, and narrows where the filter leaves gaps.
+type readAhead struct {
+	link           *link
+	stream, filter string
+	last           uint64
+	most, width    int
+	held           []*storedMessage
+}
+
+// get returns the first message from a sequence number on, or nil. Each call must ask for the number after the last answer's.
+func (r *readAhead) get(ctx context.Context, from uint64) (*storedMessage, error) {
+	if len(r.held) == 0 {
+		if err := r.fill(ctx, from); err != nil || len(r.held) == 0 {
+			return nil, err
+		}
+	}
+	m := r.held[0]
+	r.held[0], r.held = nil, r.held[1:]
+	return m, nil
+}
+
+func (r *readAhead) fill(ctx context.Context, from uint64) error {
+	answers := make([]*storedMessage, min(uint64(max(r.width, 1)), r.last-from+1))
+	var group errgroup.Group
+	for i := range answers {
+		group.Go(func() (err error) {
+			answers[i], err = r.link.get(ctx, r.stream, from+uint64(i), r.filter)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for _, m := range answers {
+		if m != nil && m.Sequence >= from {
+			r.held, from = append(r.held, m), m.Sequence+1
+		}
+	}
+	r.width = min(2*len(r.held), r.most)
 	return nil
 }
 
