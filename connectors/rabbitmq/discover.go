@@ -30,10 +30,17 @@ func (s *system) Discover(ctx context.Context, dump io.Reader) ([]connectors.Dis
 		return nil, err
 	}
 	var found []connectors.Discovered
+	bridges := t.bridges()
 	for i := range t.Queues {
-		if q := &t.Queues[i]; s.isApplications(q) {
-			found = append(found, t.discovered(q))
+		q := &t.Queues[i]
+		if !s.isApplications(q) {
+			continue
 		}
+		d := t.discovered(q)
+		if name, rest, _ := strings.Cut(q.Name, "."); bridges[name] && isOwnSuffix(rest) {
+			d.NotConsumed = fmt.Sprintf("it seems to belong to another bridge, named %s", name)
+		}
+		found = append(found, d)
 	}
 	slices.SortFunc(found, func(a, b connectors.Discovered) int { return strings.Compare(a.Name, b.Name) })
 	// Pages are no snapshot, and may overlap.
@@ -46,6 +53,24 @@ func (s *system) isApplications(q *queueFacts) bool {
 	return !q.Exclusive && !q.AutoDelete && q.Name != s.settings.DeadLetter && q.Name != "aliveness-test" &&
 		checkQueueName(q.Name) == nil &&
 		!slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(q.Name, prefix) })
+}
+
+// bridges returns each name that has both a connector queue and a queue for replies.
+func (t *topology) bridges() map[string]bool {
+	connector, replies := map[string]bool{}, map[string]bool{}
+	for i := range t.Queues {
+		name, rest, _ := strings.Cut(t.Queues[i].Name, ".")
+		connector[name] = connector[name] || rest == "connector"
+		replies[name] = replies[name] || strings.HasPrefix(rest+".", "replies.")
+	}
+	maps.DeleteFunc(connector, func(name string, _ bool) bool { return !replies[name] })
+	return connector
+}
+
+// isOwnSuffix is true of what follows a bridge's name in the names of its own queues.
+func isOwnSuffix(rest string) bool {
+	word, _, _ := strings.Cut(rest, ".")
+	return rest == "connector" || rest == "dead" || word == "replies" || word == "topic"
 }
 
 func (t *topology) discovered(q *queueFacts) connectors.Discovered {

@@ -145,3 +145,16 @@ func TestDiscoverRefusesBadUsage(t *testing.T) {
 		execute(t, append([]string{"discover", "-c", path}, strings.Fields(args)...)...).want(t, exitUsage, want)
 	}
 }
+
+func TestDiscoverLeavesAnotherBridgeItsOwnQueues(t *testing.T) {
+	path := writeConfig(t, discoveryConfig)
+	own := []string{"edge.connector", "edge.dead", "edge.replies.web-0", "edge.topic.events.cloud"}
+	others := []string{"edge.orders", "shop.connector", "shop.dead"}
+	result, file := discoverInto(t, path, "legacy", "--file", writeBeside(t, path, "all.json", definitionsOf(append(own, others...)...)))
+	result.want(t, exitSuccess, "another bridge, named edge")
+	for i, name := range append(own, others...) {
+		if written := file.Catalog.Queue(name) != nil; written != (i >= len(own)) {
+			t.Errorf("%s is written: %t", name, written)
+		}
+	}
+}
