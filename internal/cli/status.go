@@ -100,8 +100,12 @@ func (a *app) watchStatus(ctx context.Context, client *admin.Client, o statusOpt
 		if err != nil {
 			out, text = a.Stderr, safeLines(err.Error())+"\n"
 		}
+		size, onScreen := a.screen()
+		if onScreen = onScreen && !a.json; onScreen {
+			text = size.fit(text)
+		}
 		if text != previous {
-			if a.onTerminal() && !a.json {
+			if onScreen {
 				fmt.Fprint(a.Stdout, clearScreen)
 			} else if previous != "" && !a.json {
 				fmt.Fprintln(out)
