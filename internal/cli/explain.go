@@ -36,12 +36,18 @@ SAMPLE is a message in a YAML or JSON file; one is built in. For example:
 		Example: `  qbridge explain orders --from legacy
   qbridge explain orders --from legacy order.yaml`,
 		Args: cobra.RangeArgs(1, 2),
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+			if len(args) > 0 {
+				return nil, cobra.ShellCompDirectiveDefault // the sample's file
+			}
+			return a.completeQueues(cmd, args, prefix)
+		},
 		RunE: func(_ *cobra.Command, args []string) error {
 			file, err := a.load()
 			if err != nil {
 				return err
 			}
-			queue, err := findQueue(file, args[0])
+			queue, err := findRehearsed(file, args[0], from)
 			if err != nil {
 				return err
 			}
@@ -60,6 +66,7 @@ SAMPLE is a message in a YAML or JSON file; one is built in. For example:
 	}
 	cmd.Flags().StringVar(&from, "from", "", "the `system` that the message is sent on (default: the only one)")
 	cmd.Flags().BoolVar(&wide, "wide", false, "do not shorten long values")
+	_ = cmd.RegisterFlagCompletionFunc("from", a.completeSystems)
 	return cmd
 }
 

@@ -102,3 +102,18 @@ func TestExplainRefusesBadUsage(t *testing.T) {
 		execute(t, append([]string{"explain", "-c", config}, args...)...).want(t, exitUsage, want)
 	}
 }
+
+func TestATopicsRulesCanBeExplainedAndTested(t *testing.T) {
+	path := writeConfig(t, rulesConfig+`  events: [{move: headers.tenant, to: label}]
+topics:
+  events: {addresses: {legacy: {exchange: events, keys: "order.#"}, cloud: "events.order.>"}, mapping: events}
+tests:
+  - queue: events
+    from: legacy
+    given: {rabbitmq.routing_key: order.paid, headers: {tenant: acme}}
+    want: {label: acme, nats.subject: events.order.paid}
+`)
+	execute(t, "test", "-c", path).want(t, exitSuccess)
+	execute(t, "explain", "events", "--from", "cloud", "-c", path).want(t, exitSuccess, "from cloud (nats) to legacy (rabbitmq)", "type: acme")
+	execute(t, "explain", "events", "-c", path).want(t, exitUsage, "say which system")
+}

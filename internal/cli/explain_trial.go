@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -29,6 +31,23 @@ func (a *app) sampleReader() sample.Reader {
 		reader.Fields = append(reader.Fields, kind.Fields...)
 	}
 	return reader
+}
+
+// findRehearsed is findQueue that also takes a topic, as a queue that is foreign where the topic is published. Its home
+// is the first other system, by name.
+func findRehearsed(file *config.File, name, from string) (*foreignq.Queue, error) {
+	topic := file.Catalog.Topic(name)
+	if topic == nil {
+		return findQueue(file, name)
+	}
+	systems := slices.Sorted(maps.Keys(topic.Addresses))
+	queue := &foreignq.Queue{Name: name, ForeignIn: topic.From, Addresses: topic.Addresses, Policy: topic.Policy}
+	if len(topic.From) == 0 {
+		queue.ForeignIn = systems
+	}
+	from = cmp.Or(from, queue.ForeignIn[0])
+	queue.Home = systems[slices.IndexFunc(systems, func(system string) bool { return system != from })]
+	return queue, nil
 }
 
 // newRehearsal takes "" for the only system that the queue is foreign in.

@@ -153,7 +153,7 @@ func readExample(file *config.File, samples sample.Reader, node *yaml.Node) (e r
 	if queueNode == nil {
 		return e, errors.Join(append(mistakes, sample.Mistake(node, `an example needs "queue"`))...)
 	}
-	queue, err := findQueue(file, queueNode.Value)
+	queue, err := findRehearsed(file, queueNode.Value, from)
 	if err == nil {
 		e.name = cmp.Or(e.name, queue.Name)
 		e.rehearsal, err = newRehearsal(file, samples, queue, from)
