@@ -5,6 +5,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,4 +130,25 @@ func requireSubcommand(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%s needs one of: %s", cmd.Name(), strings.Join(names, ", "))
 	}
 	return fmt.Errorf("unknown command %q%s", args[0], config.Hint(args[0], names))
+}
+
+// nameArguments makes cmd and its subcommands say which arguments they take, where cobra would only count them.
+func nameArguments(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		nameArguments(sub)
+	}
+	accept := cmd.Args
+	if accept == nil {
+		return
+	}
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if accept(cmd, args) == nil {
+			return nil
+		}
+		_, wanted, _ := strings.Cut(cmd.Use, " ")
+		if len(args) == 0 {
+			return fmt.Errorf("%s needs %s", cmd.Name(), wanted)
+		}
+		return fmt.Errorf("%s takes %s, but was given %q", cmd.Name(), cmp.Or(wanted, "no argument"), args)
+	}
 }

@@ -55,6 +55,9 @@ func TestBadUsageExitsWithTwo(t *testing.T) {
 	for args, want := range map[string]string{
 		"versoin":                  "version",
 		"version extra":            "qbridge version --help",
+		"check extra":              `check takes no argument, but was given ["extra"]`,
+		"send":                     "send needs QUEUE [BODY]",
+		"send orders two words":    `send takes QUEUE [BODY], but was given ["orders" "two" "words"]`,
 		"version --nope":           "unknown flag",
 		"version --log-format xml": "text or json",
 		"version --log-level loud": "debug, info, warn or error",

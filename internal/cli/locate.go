@@ -52,6 +52,11 @@ func (a *app) locate(query foreignq.Query, names []string) error {
 			return err
 		}
 	}
+	if query.Collection != "" {
+		if _, err := chooseQueues(file, nil, query.Collection); err != nil {
+			return err
+		}
+	}
 	found := file.Catalog.Locate(query)
 	for _, name := range names {
 		named, err := findQueue(file, name)

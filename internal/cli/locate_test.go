@@ -46,18 +46,21 @@ func TestLocateSearches(t *testing.T) {
 	execute(t, "locate", "billing/emea", "-c", path).want(t, exitSuccess, "DIRECT=http://bridge.invalid:8080/msmq/private$/billing.emea", "foreign")
 	execute(t, "locate", "--label", "none", "-c", path).want(t, exitFailure, "no queue matches")
 	execute(t, "locate", "--type", "orders", "-c", path).want(t, exitUsage, "not a GUID")
+	execute(t, "locate", "--collection", "biling", "-c", path).want(t, exitUsage, `did you mean "billing"?`)
 	execute(t, "locate", "ordres", "-c", path).want(t, exitUsage, `did you mean "orders"?`)
 }
 
 func TestCompletionKnowsNamesEvenInAFileThatDoesNotLoad(t *testing.T) {
 	path := writeConfig(t, directoryConfig+"name: ${QBRIDGE_NOT_SET}\n")
 	for args, want := range map[string]string{
-		"locate bi":             "billing/apac billing/emea",
-		"locate orders o":       "",
-		"locate --collection b": "billing",
-		"discover w":            "windows",
-		"queue remove o":        "orders",
-		"queue add q --home l":  "legacy",
+		"locate bi":               "billing/apac billing/emea",
+		"locate orders o":         "",
+		"locate --collection b":   "billing",
+		"explain o":               "orders",
+		"explain orders --from w": "windows",
+		"discover w":              "windows",
+		"queue remove o":          "orders",
+		"queue add q --home l":    "legacy",
 	} {
 		result := execute(t, append([]string{"__complete", "-c", path}, strings.Fields(args)...)...)
 		offered, _, _ := strings.Cut(result.stdout, ":")

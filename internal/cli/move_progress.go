@@ -74,7 +74,9 @@ func (b *progressBar) show(p migrate.Progress) error {
 	if b.json {
 		return b.printJSON(p)
 	}
-	b.printf("%s", describeProgress(p, time.Since(b.began)))
+	if p.Done || p.Settled+p.Left > 0 || p.Obstacle != "" {
+		b.printf("%s", describeProgress(p, time.Since(b.began)))
+	}
 	return nil
 }
 

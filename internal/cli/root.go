@@ -24,7 +24,7 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.configPath, "config", "c", "qbridge.yaml", "the configuration `file`")
 	flags.BoolVar(&a.json, "json", false, "print results as JSON, one object a line")
-	flags.StringVar(&a.logging.format, "log-format", "text", "write logs as `text` or json")
+	flags.StringVar(&a.logging.format, "log-format", "text", "the `format` of logs: text or json")
 	flags.StringVar(&a.logging.level, "log-level", "info", "log from this `level` up: debug, info, warn or error")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 
@@ -76,6 +76,7 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 		a.versionCommand(),
 	)
 
+	nameArguments(root)
 	assignExitCodes(root)
 	return root
 }
