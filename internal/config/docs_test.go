@@ -24,7 +24,7 @@ var tlsType = reflect.TypeFor[connectors.TLS]()
 // referenceTables returns the keys that each table in the manual lists, from the
 // structs that the schema is derived from.
 func referenceTables() map[string][]field {
-	tables := map[string][]field{
+	return map[string][]field{
 		"top":   fieldsOf(reflect.TypeFor[mainKeys]()),
 		"http":  fieldsOf(reflect.TypeFor[httpKeys]()),
 		"state": fieldsOf(reflect.TypeFor[stateKeys]()),
@@ -33,21 +33,13 @@ func referenceTables() map[string][]field {
 		"rule":  fieldsOf(reflect.TypeFor[mapping.Rule]()),
 		"tls":   fieldsOf(tlsType),
 	}
-	for _, kind := range kinds.All() {
-		tables["system."+kind.Name] = withNested(reflect.TypeOf(kind.NewSettings()), "")
-		for _, t := range addressTypes(kind) {
-			tables["address."+kind.Name] = append(tables["address."+kind.Name], withNested(t, "")...)
-		}
-	}
-	return tables
 }
 
-func withNested(t reflect.Type, prefix string) []field {
+func withNested(t reflect.Type) []field {
 	var fields []field
 	for _, f := range fieldsOf(pointee(t)) {
-		f.key = prefix + f.key
 		if fields = append(fields, f); pointee(f.typ).Kind() == reflect.Struct && pointee(f.typ) != tlsType {
-			fields = append(fields, withNested(f.typ, f.key+".")...)
+			fields = append(fields, withNested(f.typ)...)
 		}
 	}
 	return fields
@@ -115,19 +107,29 @@ func TestTheManualListsEverySetting(t *testing.T) {
 	}
 }
 
+func TestEachSystemsPageNamesEveryKey(t *testing.T) {
+	for _, kind := range kinds.All() {
+		page := readText(t, filepath.Join(repository, "docs", kind.Name+".md"))
+		for _, keys := range append(addressTypes(kind), reflect.TypeOf(kind.NewSettings())) {
+			for _, f := range withNested(keys) {
+				if f.doc == "" {
+					t.Errorf("%s's %s has no doc tag", kind.Name, f.key)
+				}
+				if !regexp.MustCompile("`(\\w+\\.)?" + f.key + "[`:.]").MatchString(page) {
+					t.Errorf("docs/%s.md does not name %s", kind.Name, f.key)
+				}
+			}
+		}
+	}
+}
+
 var yamlBlock = regexp.MustCompile("(?ms)^( *)```ya?ml\n(.*?)^ *```")
 
 // TestYAMLInTheDocs loads each whole configuration, and checks each fragment against the schema.
 func TestYAMLInTheDocs(t *testing.T) {
 	validate := validator(t, kinds.All())
-	var pages []string
-	for _, glob := range []string{"*.md", "docs/*.md", "configs/*.md"} {
-		matches, err := filepath.Glob(filepath.Join(repository, glob))
-		noError(t, err)
-		pages = append(pages, matches...)
-	}
 	whole := 0
-	for _, page := range pages {
+	for _, page := range manualPages(t) {
 		text := readText(t, page)
 		for _, at := range yamlBlock.FindAllStringSubmatchIndex(text, -1) {
 			block := strings.ReplaceAll("\n"+text[at[4]:at[5]], "\n"+text[at[2]:at[3]], "\n")[1:]
