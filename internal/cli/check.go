@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -49,6 +50,9 @@ messages. That changes nothing on any broker, and exits 1 if some pipe could not
 			if connect {
 				findings = append(findings, inspectSystems(cmd.Context(), file, engine.Bridge)...)
 			}
+			slices.SortStableFunc(findings, func(a, b finding) int {
+				return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+			})
 			return a.printCheck(file, pipes, findings, connect)
 		},
 	}
