@@ -15,7 +15,7 @@ import (
 // have then gone back more often than the others, by which the next reader knows them.
 
 // longestStride bounds how many new messages a search for returned ones fetches as well.
-const longestStride = 256
+const longestStride = 512
 
 // timesReturned is 0 unless a quorum queue has taken the message back.
 func timesReturned(c *wire.Content) (times uint64) {
@@ -34,9 +34,17 @@ func timesReturned(c *wire.Content) (times uint64) {
 	return 0
 }
 
-// restoreOrder comes before the first Receive.
+func (s *source) setRestoring(restoring bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.restoring = restoring
+	signal(s.wake)
+}
+
+// restoreOrder takes as long as it needs, since any message that it has not seen may be the oldest.
 func (s *source) restoreOrder(ctx context.Context) {
-	s.gatherReturned(ctx)
+	defer s.setRestoring(false)
+	s.gatherReturned(ctx, 10*time.Second)
 	s.mu.Lock()
 	amidReturned := s.amidReturned && len(s.waiting) > 0
 	s.mu.Unlock()
@@ -75,14 +83,14 @@ func (s *source) acknowledgeShuffled() {
 }
 
 // gatherReturned fetches all that the queue has taken back. Before a close, that lets them go back in their turn.
-func (s *source) gatherReturned(ctx context.Context) {
-	const patience = time.Second // with no delivery, as when another consumer has precedence
+// It gives up after patience with no delivery, as when another consumer has precedence.
+func (s *source) gatherReturned(ctx context.Context, patience time.Duration) {
 	var seen uint64
 	for progressed := time.Now(); ctx.Err() == nil; {
 		s.mu.Lock()
 		more := s.amidReturned && s.err == nil
 		if more && s.mayResize() {
-			s.resize(min(2*s.consumer.prefetch, longestStride))
+			s.resize(min(8*s.consumer.prefetch, longestStride))
 		}
 		if last := s.lastTag(); last > seen {
 			seen, progressed = last, time.Now()

@@ -41,6 +41,7 @@ type source struct {
 	err       error
 
 	amidReturned bool // the next message may be one that a quorum queue took back earlier
+	restoring    bool // nothing is received until restoreOrder has ended
 	closing      bool
 }
 
@@ -69,7 +70,8 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 	}
 	started, err := src.start(ctx, a.Queue)
 	if err == nil && !options.Application && !a.Shared {
-		src.restoreOrder(ctx)
+		src.setRestoring(true)
+		go src.restoreOrder(s.alive)
 	}
 	return started, err
 }
@@ -236,6 +238,9 @@ func (s *source) take(demand connectors.Demand) error {
 	if s.err != nil {
 		return s.err
 	}
+	if s.restoring {
+		return nil
+	}
 	s.demand = demand
 	s.resizeIfDue()
 	n := 0
@@ -290,7 +295,7 @@ func (s *source) Close(ctx context.Context) error {
 	}
 	s.waiting = nil
 	s.mu.Unlock()
-	s.gatherReturned(ctx)
+	s.gatherReturned(ctx, time.Second)
 	s.acknowledgeShuffled()
 	err := s.channel.Close(ctx)
 	s.fail(wire.ErrClosed)
