@@ -33,7 +33,19 @@ func TestReadersThatAreCutOffLeaveAQuorumQueuesOrder(t *testing.T) {
 		awaitAllReady(total)
 	}
 
+	// A source that closes before it has received anything gives all back.
 	s := c.source(queue)
+	testbroker.Eventually(t, func() error {
+		if ready := v.Inspect(queue.Queue).Messages; ready > total-600 {
+			return fmt.Errorf("%d are ready", ready)
+		}
+		return nil
+	})
+	must(t, s.Close(c.ctx))
+	must(t, c.source(queue).Close(c.ctx))
+	awaitAllReady(total)
+
+	s = c.source(queue)
 	c.expect(s, 1, 10, ample)
 	must(t, s.Close(c.ctx))
 	awaitAllReady(total - 10)

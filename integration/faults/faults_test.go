@@ -62,9 +62,7 @@ func TestNothingIsLostUnderFaults(t *testing.T) {
 		return after.grewSince(before)
 	})
 	r.stopProducers()
-	if code := r.bridge.process.Stop(); code != 0 {
-		t.Errorf("the bridge exited with %d", code)
-	}
+	r.stopDrained()
 
 	t.Logf("seed %d: %d faults in %v, of which %d met messages in flight: %s",
 		*seed, n, time.Since(began).Round(time.Second), hits, summarize(faults))

@@ -156,6 +156,24 @@ func (r *rig) awaitCalm() {
 	})
 }
 
+// stopDrained stops the bridge with nothing left at any source. RabbitMQ shows what a consumer has fetched ahead only
+// once that has gone, so a bridge that seemed idle may have to run again.
+func (r *rig) stopDrained() {
+	r.t.Helper()
+	testbroker.Eventually(r.t, func() error {
+		if code := r.bridge.process.Stop(); code != 0 {
+			r.t.Errorf("the bridge exited with %d", code)
+		}
+		err := r.sourcesAreEmpty()
+		if err != nil {
+			r.t.Logf("the bridge runs again, since %v", err)
+			r.bridge.start()
+			r.awaitCalm()
+		}
+		return err
+	})
+}
+
 func (r *rig) sourcesAreEmpty() error {
 	for _, route := range routes {
 		source := r.client(route.from, route.name)
