@@ -243,3 +243,10 @@ func TestLimits(t *testing.T) {
 		}
 	}
 }
+
+func TestAQueueForeignInItsHomeHidesNoClash(t *testing.T) {
+	_, err := Load(writeFiles(t, systems+"queues: {q: {home: cloud, foreign_in: [cloud]}, r: {home: cloud, addresses: {cloud: q}}}"), fakeKinds)
+	if err == nil || !strings.Contains(err.Error(), "its own home") || !strings.Contains(err.Error(), "the same address") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -118,7 +118,10 @@ func (l *loader) readPlaces(s subject, keys queueKeys) (home place, standIns []p
 		home = l.readPlace(s, on, connectors.UseHome)
 	}
 	for _, on := range foreign {
-		if standIn := l.readPlace(s, on, connectors.UseStandIn); standIn.address != nil {
+		// The catalog would say so too, but then could not compare the queue with later ones.
+		if slices.Contains(homes, on) {
+			s.failHere("foreign_in", "%s cannot be foreign in %q, its own home", s, on.name)
+		} else if standIn := l.readPlace(s, on, connectors.UseStandIn); standIn.address != nil {
 			standIns = append(standIns, standIn)
 		}
 	}
