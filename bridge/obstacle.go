@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"time"
 
@@ -51,6 +52,8 @@ func adviceOn(system string, err error) string {
 		return fmt.Sprintf("change the queue's address on %s, or its settings there", system)
 	case errors.Is(err, connectors.ErrRejected):
 		return fmt.Sprintf("raise the limit on %s, or remove the message by hand", system)
+	case errors.Is(err, fs.ErrNotExist):
+		return "provide the file that the reason names"
 	default:
 		return fmt.Sprintf("check that %s is up and can be reached", system)
 	}

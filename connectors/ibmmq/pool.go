@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"sync"
 	"time"
 
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
 )
 
@@ -75,7 +77,7 @@ func (d *dialer) connect(ctx context.Context) (*mqi.Conn, error) {
 func (d *dialer) dial() (*mqi.Conn, error) {
 	library, err := mqi.Load(string(d.settings.Library))
 	if err != nil {
-		return nil, err
+		return nil, connectors.Mark(fs.ErrNotExist, "%w", err)
 	}
 	target, err := d.settings.target()
 	if err != nil {
