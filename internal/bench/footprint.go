@@ -16,7 +16,7 @@ const (
 
 func longBacklog(r *rig) {
 	for _, on := range r.bothWays() {
-		short := r.enter("qbridge", on, r.bridge(""), r.messages/2)
+		short := r.enter("qbridge", on, r.bridge(""), r.messages)
 		long := r.enter("qbridge, ten times the backlog", on, r.bridge(""), 10*short.backlog.count)
 		r.once(on.String()+", a long backlog", short, long)
 		r.report.atMost(on.String()+", ten times the backlog: peak MiB", long.peak.most(), busyPipeMiB)
@@ -27,7 +27,7 @@ func longBacklog(r *rig) {
 func largeMessages(r *rig) {
 	roomy := r.newJetStream("max_payload: 9MB")
 	for _, on := range []route{{r.rabbit, roomy}, {roomy, r.rabbit}} {
-		c := r.enter("qbridge", on, r.bridge(""), r.messages/500)
+		c := r.enter("qbridge", on, r.bridge(""), r.messages/400)
 		c.backlog.size = 8 << 20
 		r.once(on.String()+", 8 MiB each", c)
 		r.report.atMost(on.String()+", 8 MiB each: memory against the in-flight limit", c.peak.most()/inFlightMiB, 3)
@@ -48,7 +48,7 @@ func idleQueues(r *rig) {
 
 	time.Sleep(r.span)
 	before, started := p.cpu(), time.Now()
-	time.Sleep(10 * r.span) // by default, long enough for every periodic chore
+	time.Sleep(20 * r.span) // by default, long enough for every periodic chore
 	what := figure(float64(r.queues)) + " idle queues: "
 	r.report.atMost(what+"seconds until ready", ready.Seconds(), 15)
 	r.report.atMost(what+"percent of a core", 100*float64(p.cpu()-before)/float64(time.Since(started)), 2)

@@ -59,10 +59,10 @@ func main() {
 	}
 	o := options{bento: os.Getenv("BENTO")}
 	only := flag.String("run", strings.Join(names, ","), "the `scenarios` to run")
-	flag.IntVar(&o.messages, "messages", 50_000, "messages in an ordinary backlog")
-	flag.IntVar(&o.rounds, "rounds", 3, "how often each contender takes its turn")
+	flag.IntVar(&o.messages, "messages", 25_000, "messages in an ordinary backlog")
+	flag.IntVar(&o.rounds, "rounds", 5, "how often each contender takes its turn")
 	flag.IntVar(&o.queues, "queues", 1000, "idle queues")
-	flag.DurationVar(&o.span, "span", 2*time.Second, "how long a latency measurement lasts")
+	flag.DurationVar(&o.span, "span", time.Second, "how long a latency measurement lasts")
 	flag.StringVar(&o.qbridge, "qbridge", "", "a `binary` to measure (default: build this tree's)")
 	flag.StringVar(&o.plot, "plot", "", "the SVG `file` for the curve of window and linger")
 	flag.BoolVar(&o.verbose, "v", false, "log each measurement")

@@ -18,7 +18,7 @@ const callers = 50
 var answerPrefix = []byte("re: ")
 
 func requests(r *rig) {
-	total := 2 * r.messages
+	total := 4 * r.messages
 	r.report.table(fmt.Sprintf("%s requests from %d callers", figure(float64(total)), callers),
 		"Route", "Requests/s", "CPU, µs each", "Peak MiB after a quarter", "Peak MiB at the end")
 	for _, on := range r.bothWays() {

@@ -7,7 +7,7 @@ const farAway = 20 * time.Millisecond
 // warmUp spares the first contender a RabbitMQ that has yet to load its code and size its heaps.
 func warmUp(r *rig) {
 	for _, on := range r.bothWays() {
-		r.drain(r.enter("warm-up", on, r.bareRelay, r.messages/5))
+		r.drain(r.enter("warm-up", on, r.bareRelay, r.messages/2))
 	}
 }
 
@@ -78,8 +78,8 @@ func intoSyncingServer(r *rig) {
 
 func againstOneAtATime(r *rig) {
 	for _, on := range r.bothWays() {
-		bridge := r.enter("qbridge", on, r.bridge(""), 2*r.messages)
-		single := r.enter("qbridge, `window: 1`", on, r.bridge("window: 1"), r.messages/20)
+		bridge := r.enter("qbridge", on, r.bridge(""), 4*r.messages)
+		single := r.enter("qbridge, `window: 1`", on, r.bridge("window: 1"), r.messages/10)
 		r.once(on.String()+", against one at a time", bridge, single)
 		what := on.String() + ", " + figure(float64(bridge.backlog.count)) + " in order"
 		r.report.atLeast(what+": rate against `window: 1`", bridge.rate.over(single.rate), 3)
