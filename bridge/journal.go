@@ -110,7 +110,24 @@ func (w *journalWriter) record(ctx context.Context, errands []*errand) error {
 	return nil
 }
 
+// write keeps each page well within the 1 MB that a NATS server takes by default.
 func (w *journalWriter) write(ctx context.Context, t *target, errands []*errand) error {
+	const pageBytes, bareEntry = 512 << 10, 80
+	for {
+		bytes := 0
+		page := leading(errands, func(e *errand) bool {
+			fits := bytes < pageBytes
+			bytes += bareEntry + len(e.in.Message.ID) + len(e.in.Message.CorrelationID) + len(e.reason)
+			return fits
+		})
+		if err := w.writePage(ctx, t, page); err != nil || len(page) == len(errands) {
+			return err
+		}
+		errands = errands[len(page):]
+	}
+}
+
+func (w *journalWriter) writePage(ctx context.Context, t *target, errands []*errand) error {
 	w.mu.Lock()
 	taken := w.taken
 	w.mu.Unlock()

@@ -21,7 +21,7 @@ func TestNothingIsSettledBeforeItIsConfirmed(t *testing.T) {
 		r.a.put("orders", numbered(1, 3000)...)
 		r.start()
 		r.pass(900 * time.Millisecond)
-		r.wantBodies(r.b, "orders", numbers(1, 1024)...)
+		r.wantBodies(r.b, "orders", numbers(1, 1536)...)
 		r.wantBodies(r.a, "orders", numbers(1, 3000)...)
 		r.settle()
 		r.wantBodies(r.b, "orders", numbers(1, 3000)...)

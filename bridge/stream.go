@@ -94,7 +94,7 @@ func (s *session) stream() (held []*errand, trouble error) {
 				s.window.timed(time.Since(f.sentAt))
 			}
 		}
-		if trouble == nil && !endsSession(context.Cause(reading)) && (flights.empty() || s.window.worthSettling(len(held))) {
+		if trouble == nil && !endsSession(context.Cause(reading)) && !s.settlesLater(len(held), flights) {
 			s.window.resize(len(held), time.Now())
 			if held, trouble = s.conclude(held, (*errand).recycle); trouble != nil {
 				halt(trouble)
@@ -105,6 +105,19 @@ func (s *session) stream() (held []*errand, trouble error) {
 		return held, cause
 	}
 	return held, trouble
+}
+
+// settlesLater reports whether confirmed messages should wait for the flights behind
+// them. A page of the journal costs enough to wait a moment for the next flight.
+func (s *session) settlesLater(confirmed int, flights *flightQueue) bool {
+	const moment = 3 * time.Millisecond
+	if s.window.worthSettling(confirmed) {
+		return false
+	}
+	if s.journal != nil && flights.empty() {
+		time.Sleep(moment)
+	}
+	return !flights.empty()
 }
 
 // read takes messages and sends them on, until ctx ends.

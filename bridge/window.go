@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// A window that sizes itself stays between these.
-	minWindow = 1024
+	// A window that sizes itself stays between these. The least leaves room to read on
+	// while a destination stores a batch of 1,000.
+	minWindow = 1536
 	maxWindow = 8192
 
 	// A flight is at most this large, so that the first of a big batch are confirmed
@@ -79,8 +80,8 @@ func (w *window) flightSize() int { return min(max(int(w.size.Load())/4, 1), max
 // more are confirmed. In a flood they wait, since each settlement costs the source, and
 // each page of the journal a sync to disk.
 func (w *window) worthSettling(confirmed int) bool {
-	const flood = 64
-	return confirmed >= w.flightSize() || w.messages.Load() < flood
+	const flood, longestRun = 16, 512
+	return confirmed >= min(int(w.size.Load())/3, longestRun) || w.messages.Load() < flood
 }
 
 // awaitRoom waits until the window has room worth filling.

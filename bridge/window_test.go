@@ -1,6 +1,9 @@
 package bridge_test
 
 import (
+	"context"
+	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -41,8 +44,42 @@ func TestAMessageThatWasNeverSentDoesNotShortenTheRoundTrip(t *testing.T) {
 		r.settle()
 		r.a.put("orders", numbered(1, 20_000)...)
 		r.settle()
-		if peak := r.a.queues["orders"].peak; peak <= 1024 {
+		if peak := r.a.queues["orders"].peak; peak <= 1536 {
 			t.Errorf("the window stayed at %d", peak)
+		}
+	})
+}
+
+// boundedJournal refuses what a NATS server would.
+type boundedJournal struct{ memoryJournal }
+
+func (j *boundedJournal) Append(ctx context.Context, page *bridge.JournalPage) error {
+	bytes := 0
+	for _, e := range page.Entries {
+		bytes += len(e.ID) + len(e.CorrelationID)
+	}
+	if bytes > 1_000_000 {
+		return errors.New("maximum payload exceeded")
+	}
+	return j.memoryJournal.Append(ctx, page)
+}
+
+func TestALongRunWithLongIDsIsJournaledInPagesThatFit(t *testing.T) {
+	withRig(t, func(r *rig) {
+		journal := &boundedJournal{}
+		r.services.Journal, r.orders.Journal, r.b.latency = journal, true, time.Millisecond
+		flood := numbered(1, 3000)
+		for i := range flood {
+			flood[i].ID, flood[i].CorrelationID = strings.Repeat("i", 1024), strings.Repeat("c", 1024)
+		}
+		r.a.put("orders", flood...)
+		r.start()
+		r.settle()
+		r.wantCounts(bridge.Counts{Taken: 3000, Delivered: 3000})
+		journal.mu.Lock()
+		defer journal.mu.Unlock()
+		if len(journal.fates) != 3000 || len(journal.taken) != 3000 {
+			t.Errorf("the journal has %d fates of %d taken, want 3000", len(journal.fates), len(journal.taken))
 		}
 	})
 }
