@@ -33,6 +33,7 @@ type flow struct {
 	settled   int64         // since the drain began
 	undone    int64         // of those, parked, expired or dropped
 	goal      int64         // settled, once all that was waiting is; or connectors.Unknown
+	counted   int64         // what Check found, if it could tell
 	waiting   int64         // a fair guess at how many are left
 	idleSince time.Time
 	measured  bool // the goal dates from after the switch
@@ -52,7 +53,7 @@ func NewDrain(ctx context.Context, systems Systems, pipes Pipes, moves []*Move) 
 				window: int64(cmp.Or(m.after.Window, mostHeld)), goal: connectors.Unknown,
 			}
 			if from == m.From {
-				f.goal, f.waiting = m.Backlog, max(m.Backlog, 0)
+				f.goal, f.counted, f.waiting = m.Backlog, m.Backlog, max(m.Backlog, 0)
 			}
 			f.last, f.done = before[f.route].Counts, f.address.Traits().Volatile
 			d.flows = append(d.flows, f)
@@ -141,7 +142,10 @@ func (f *flow) judge(info connectors.QueueInfo, err error, pipe *bridge.PipeStat
 
 	// Where the broker does not count what is on its way to the pipe, only a lasting calm shows that nothing is.
 	calm := 150 * time.Millisecond
-	if ready == connectors.Unknown {
+	switch {
+	case f.settled < f.counted: // they expired at the source, or it is still sorting them
+		calm = 5 * time.Second
+	case ready == connectors.Unknown, f.counted == 0 && f.goal > 0 && now.Sub(pipe.Since) < time.Second:
 		calm = time.Second
 	}
 	if ready > 0 || held > 0 || pipe.State != bridge.Running || pipe.InFlight > 0 {

@@ -109,9 +109,10 @@ func TestADrainIsDoneOnlyWhenNothingOfItsBacklogIsReadyOrUnsettled(t *testing.T)
 		"more came before the switch":  {100, []poll{{300, unknown, 100, 100}, {100, unknown, 400, 100}, {50, unknown, 500, 100}}},
 		"some are on their way to it":  {unknown, []poll{{0, unknown, 0, 0}, {0, unknown, 0, 5}, {0, unknown, 5, 0}, {0, unknown, 5, 0}}},
 		"the broker counts for itself": {unknown, []poll{{0, 3, 0, 0}, {0, 3, 0, 0}, {0, 0, 0, 0}}},
+		"fetched, but not yet taken":   {200, []poll{{0, unknown, 0, 0}, {0, unknown, 0, 0}, {0, unknown, 0, 0}, {0, unknown, 200, 0}}},
 		"the bridge restarts":          {100, []poll{{40, unknown, 60, 0}, {30, unknown, 10, 0}, {7, unknown, 40, 0}}},
 	} {
-		f, now := &flow{goal: c.backlog, window: mostHeld}, time.Now()
+		f, now := &flow{goal: c.backlog, counted: c.backlog, window: mostHeld}, time.Now()
 		var done []bool
 		for _, p := range c.polls {
 			pipe := bridge.PipeStatus{State: bridge.Running, InFlight: p.inFlight, Counts: bridge.Counts{Taken: p.delivered + p.inFlight, Delivered: p.delivered}}
