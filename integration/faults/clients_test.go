@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -187,23 +188,52 @@ func (c *natsClient) depth(ctx context.Context) (int, error) {
 	return int(info.State.Msgs), nil
 }
 
+// read asks for each message by its position. A consumer would have state of its own to lose while a cluster that has
+// just been through faults elects its leaders.
 func (c *natsClient) read(ctx context.Context, n int, visit func(letter)) error {
-	consumer, err := c.js.CreateConsumer(ctx, c.name, jetstream.ConsumerConfig{Durable: "checker", AckWait: time.Hour, MaxAckPending: -1})
+	stream, err := c.js.Stream(ctx, c.name)
 	if err != nil {
 		return err
 	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(2000))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	for range n {
-		m, err := messages.Next(jetstream.NextContext(ctx))
-		if err != nil {
+	const atOnce = 64
+	state := stream.CachedInfo().State
+	for first := state.FirstSeq; n > 0; first += atOnce {
+		if first > state.LastSeq {
+			return fmt.Errorf("the stream ends %d messages short of its own count", n)
+		}
+		var stored [atOnce]*jetstream.RawStreamMsg
+		var group errgroup.Group
+		for i := range min(atOnce, state.LastSeq-first+1) {
+			group.Go(func() (err error) {
+				stored[i], err = storedAt(ctx, stream, first+i)
+				return err
+			})
+		}
+		if err := group.Wait(); err != nil {
 			return err
 		}
-		h := m.Headers()
-		visit(letter{id: h.Get("Message-Id"), header: h.Get(headerName), body: m.Data(), bridgeID: h.Get("Qbridge-Id")})
+		for _, m := range stored {
+			if m != nil && n > 0 {
+				visit(letter{id: m.Header.Get("Message-Id"), header: m.Header.Get(headerName), body: m.Data, bridgeID: m.Header.Get("Qbridge-Id")})
+				n--
+			}
+		}
 	}
 	return nil
+}
+
+// storedAt returns nil for a position that holds no message, and asks again until the stream answers.
+func storedAt(ctx context.Context, stream jetstream.Stream, position uint64) (*jetstream.RawStreamMsg, error) {
+	for {
+		limited, cancel := context.WithTimeout(ctx, confirmPatience)
+		m, err := stream.GetMsg(limited, position)
+		cancel()
+		switch {
+		case err == nil, errors.Is(err, jetstream.ErrMsgNotFound):
+			return m, nil
+		case ctx.Err() != nil:
+			return nil, err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
 }
