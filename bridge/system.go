@@ -47,6 +47,7 @@ type system struct {
 func (b *Bridge) newSystem(config *Config, name string) *system {
 	declared := config.Systems[name]
 	env := connectors.Env{Bridge: config.Name, Instance: config.Instance, System: name, Log: b.log.With("system", name)}
+	env.Replaceable = b.services.Leases != nil
 	if spool := b.services.Spool; spool != nil {
 		env.Spool = func(ctx context.Context, queue string) (connectors.System, connectors.Address, error) {
 			return spool(ctx, name, queue)

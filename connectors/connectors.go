@@ -111,6 +111,10 @@ type Env struct {
 	System   string // this system's name in the configuration
 	Log      *slog.Logger
 
+	// Replaceable is set if another instance takes over when this one falls silent
+	// for a few seconds. The broker should then be as quick to give up on it.
+	Replaceable bool
+
 	// Store keeps this instance's small records about this system. It is opened
 	// on first use, and is nil if the process has no state.
 	Store Store

@@ -42,7 +42,7 @@ func newFleet(t *testing.T, rest string, env ...string) fleet {
 systems:
   near: {kind: nats, url: %q}
   far: {kind: nats, url: "${FAR}"}
-  legacy: {kind: rabbitmq, url: "%s?heartbeat=3"}
+  legacy: {kind: rabbitmq, url: "%s"}
 %s`, f.nearServer.URL, f.legacy.URL, rest)
 	f.mustRun("provision")
 	return f

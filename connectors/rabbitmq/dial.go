@@ -21,13 +21,16 @@ import (
 const (
 	defaultHeartbeat      = 10 * time.Second
 	defaultConnectTimeout = 10 * time.Second
+
+	// RabbitMQ holds a silent reader's messages for up to three heartbeats, and a successor must have them within 10 s.
+	replaceableHeartbeat = 3 * time.Second
 )
 
 // node is one parsed URL.
 type node struct {
 	amqp.URI
 	hasLogin  bool
-	heartbeat time.Duration
+	heartbeat time.Duration // 0 unless the URL gives one
 }
 
 // parseNode passes on none of the parsers' errors, which quote the password.
@@ -49,7 +52,7 @@ func parseNode(text connectors.URL) (node, error) {
 		}
 	}
 	seconds, _ := strconv.Atoi(u.Query().Get("heartbeat")) // ParseURI has checked it
-	return node{URI: uri, hasLogin: u.User != nil, heartbeat: cmp.Or(time.Duration(seconds)*time.Second, defaultHeartbeat)}, nil
+	return node{URI: uri, hasLogin: u.User != nil, heartbeat: time.Duration(seconds) * time.Second}, nil
 }
 
 func (n node) secure() bool { return n.Scheme == "amqps" }
@@ -96,7 +99,11 @@ func (s *system) dial(ctx context.Context, purpose string) (*wire.Conn, error) {
 	var failures error
 	for i, first := 0, int(s.lastNode.Load()); i < len(nodes); i++ {
 		at := (first + i) % len(nodes)
-		conn, err := s.settings.dial(ctx, nodes[at], name)
+		n := nodes[at]
+		if s.env.Replaceable {
+			n.heartbeat = cmp.Or(n.heartbeat, replaceableHeartbeat)
+		}
+		conn, err := s.settings.dial(ctx, n, name)
 		if err == nil {
 			s.lastNode.Store(int64(at))
 			return conn, nil
@@ -122,7 +129,7 @@ func (s *settings) dial(ctx context.Context, n node, name string) (*wire.Conn, e
 		return nil, fmt.Errorf("cannot reach RabbitMQ at %s: %w", n.addr(), err)
 	}
 	conn, err := wire.Open(ctx, socket, amqp.Config{
-		SASL: mechanisms, Vhost: n.Vhost, Heartbeat: n.heartbeat, ChannelMax: n.ChannelMax, Locale: "en_US",
+		SASL: mechanisms, Vhost: n.Vhost, Heartbeat: cmp.Or(n.heartbeat, defaultHeartbeat), ChannelMax: n.ChannelMax, Locale: "en_US",
 		Properties: amqp.Table{"product": "qbridge", "connection_name": name},
 	})
 	var dismissal *wire.ConnectionError
