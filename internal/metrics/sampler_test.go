@@ -54,6 +54,12 @@ func (s fakeSystem) Inspect(ctx context.Context, a connectors.Address) (connecto
 	return s.b.inspect(ctx, a.Key())
 }
 
+func (b *fakeBridge) questions() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.asked
+}
+
 func (b *fakeBridge) answer(info connectors.QueueInfo, err error) {
 	b.inspect = func(context.Context, string) (connectors.QueueInfo, error) {
 		time.Sleep(time.Millisecond)
@@ -96,12 +102,12 @@ func TestBrokersAreAskedOnlyWhileSomeoneWatches(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		s.Pipes(t.Context())
 		time.Sleep(time.Hour)
-		if b.asked != 1000 || b.mostEver != mostInspections {
-			t.Errorf("%d questions, %d at once", b.asked, b.mostEver)
+		if b.questions() != 1000 || b.mostEver != mostInspections {
+			t.Errorf("%d questions, %d at once", b.questions(), b.mostEver)
 		}
 		s.Close()
-		if p := s.Pipes(t.Context())[0]; p.Backlog != nil || b.asked != 1000 {
-			t.Errorf("after Close: the hour-old backlog is %v, and there were %d questions", p.Backlog, b.asked)
+		if p := s.Pipes(t.Context())[0]; p.Backlog != nil || b.questions() != 1000 {
+			t.Errorf("after Close: the hour-old backlog is %v, and there were %d questions", p.Backlog, b.questions())
 		}
 	})
 }
@@ -111,7 +117,8 @@ func TestASilentBrokerHangsNoScrape(t *testing.T) {
 		b.answer(connectors.QueueInfo{Ready: 1}, nil)
 		s.Pipes(t.Context())
 		time.Sleep(time.Minute)
-		b.asked, b.inspect = 0, func(ctx context.Context, _ string) (connectors.QueueInfo, error) {
+		earlier := b.questions()
+		b.inspect = func(ctx context.Context, _ string) (connectors.QueueInfo, error) {
 			<-ctx.Done()
 			return connectors.QueueInfo{}, ctx.Err()
 		}
@@ -120,8 +127,8 @@ func TestASilentBrokerHangsNoScrape(t *testing.T) {
 			t.Errorf("after %v the scrape has:\n%.500s", time.Since(began), text)
 		}
 		time.Sleep(time.Minute)
-		if b.asked > 2*mostInspections {
-			t.Errorf("a broker that is down got %d questions", b.asked)
+		if asked := b.questions() - earlier; asked > 2*mostInspections {
+			t.Errorf("a broker that is down got %d questions", asked)
 		}
 		if strings.Contains(scrape(s), "qbridge_backlog_messages{") {
 			t.Error("it still has a backlog")
@@ -156,8 +163,8 @@ func TestNoCountIsInventedOrAskedForAgain(t *testing.T) {
 		b.pipes[1].State = bridge.Standby
 		b.answer(connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown}, nil)
 		for range 3 {
-			if pipes := s.Pipes(t.Context()); pipes[0].Backlog != nil || pipes[1].Backlog != nil || b.asked != 1 {
-				t.Errorf("after %d questions: %+v", b.asked, pipes)
+			if pipes := s.Pipes(t.Context()); pipes[0].Backlog != nil || pipes[1].Backlog != nil || b.questions() != 1 {
+				t.Errorf("after %d questions: %+v", b.questions(), pipes)
 			}
 			time.Sleep(time.Minute)
 		}
