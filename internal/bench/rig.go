@@ -44,7 +44,9 @@ func newBench(t testbroker.TB, o options, out io.Writer) *bench {
 
 func (b *bench) build(pkg string) string {
 	binary := filepath.Join(b.dir, filepath.Base(pkg))
-	if out, err := exec.Command("go", "build", "-o", binary, module+"/"+pkg).CombinedOutput(); err != nil {
+	cmd := exec.Command("go", "build", "-trimpath", "-o", binary, module+"/"+pkg)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0") // as for a release, even under the race detector
+	if out, err := cmd.CombinedOutput(); err != nil {
 		b.t.Fatalf("build %s: %v\n%s", pkg, err, out)
 	}
 	return binary
