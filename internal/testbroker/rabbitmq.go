@@ -144,9 +144,6 @@ func (n *RabbitNode) Start() {
 	n.server.await(n.t, func() error { return cmp.Or(accepts(n.Addr), accepts(n.TLSAddr)) })
 }
 
-// Stop shuts the node down cleanly.
-func (n *RabbitNode) Stop() { n.server.stop() }
-
 // Kill ends the node with SIGKILL.
 func (n *RabbitNode) Kill() {
 	if n.server != nil {
