@@ -67,7 +67,7 @@ linters:
     presets: [std-error-handling] # Close, Flush and printing
     rules:
       # Only names outside internal/ are promises.
-      - {path: ^internal/, linters: [revive], text: "^exported: exported (method|const)"}
+      - {path: ^(internal|tools)/, linters: [revive], text: "^exported: exported (method|const)"}
 
 formatters:
   enable: [gofmt, goimports]

@@ -4,7 +4,7 @@ RUN ?= .
 SEED ?= 1
 
 # Starts one throwaway RabbitMQ for all the test packages, installing it first if need be.
-WITH_RABBITMQ := go run ./internal/testbroker/with --
+WITH_RABBITMQ := go run ./internal/testing/testbroker/with --
 
 # The settings of a release. Each other set would compile every dependency once more.
 export CGO_ENABLED := 0
@@ -38,7 +38,7 @@ soak: ## Send 1,000,000 messages through 208 faults; SEED=2 picks others
 	go test -count 1 -v -timeout 45m -run UnderFaults ./integration/faults -messages 1000000 -faults 208 -seed $(SEED)
 
 bench: ## Measure against other bridges; ARGS=-h lists the options
-	go run ./internal/bench $(ARGS)
+	go run ./tools/bench $(ARGS)
 
 lint: ## Run golangci-lint 2, which includes go vet
 	golangci-lint run $(PKG)

@@ -7,7 +7,7 @@ import (
 	"unicode"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/clip"
+	"github.com/qbridge/qbridge/internal/text/clip"
 	"github.com/qbridge/qbridge/message"
 )
 

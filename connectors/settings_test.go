@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 func TestSecretsAreNeverPrinted(t *testing.T) {

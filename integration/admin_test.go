@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 const tokenFile = "qbridge-state/admin-token"

@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/qbridge/qbridge/internal/testbroker"
-	"github.com/qbridge/qbridge/internal/testproton"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testproton"
 )
 
 // amqp1Bus is RabbitMQ's AMQP 1.0 listener with these queues, and a Proton application on it.

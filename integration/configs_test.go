@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/qbridge/qbridge/internal/mqsim"
-	"github.com/qbridge/qbridge/internal/msmqpeer"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 // exampleSite runs a file in configs/ as it is, with its variables pointing at private brokers.

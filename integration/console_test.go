@@ -12,7 +12,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 func TestTheDemoLeadsToTheConsoleWithoutPrintingItsToken(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/qbridge/qbridge/internal/mqsim"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 // estateKinds are the five kinds of system, and NATS again with plain subjects in the place of streams.

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 // process is a command in the background, usually the bridge. It is killed when the test ends, and its log is shown

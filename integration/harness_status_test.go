@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 // pipeStatus is a line of "status --json". It shares no code with the product, so it pins the fields' names.

@@ -19,7 +19,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 var binaryDir string

@@ -16,9 +16,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/qbridge/qbridge/internal/mqmd"
-	"github.com/qbridge/qbridge/internal/mqsim"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 )
 
 // mqSite has the simulated queue manager "host", which reads XMITQ, and the NATS system "cloud". Its queues are

@@ -16,11 +16,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/qbridge/qbridge/internal/mqmd"
-	"github.com/qbridge/qbridge/internal/mqsim"
-	"github.com/qbridge/qbridge/internal/msmqpeer"
-	"github.com/qbridge/qbridge/internal/srmp"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
+	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 // note is a message as an application writes or reads it with its own system's client. Binary ids are raw bytes.

@@ -13,9 +13,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/qbridge/qbridge/internal/mqmd"
-	"github.com/qbridge/qbridge/internal/mqsim"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 )
 
 var allReports = []string{"arrival", "failure", "expiry", "received"}

@@ -13,9 +13,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/qbridge/qbridge/internal/mqsim"
-	"github.com/qbridge/qbridge/internal/msmqpeer"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 func TestRingOfFiveSystems(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/qbridge/qbridge/internal/charset"
-	"github.com/qbridge/qbridge/internal/spelling"
+	"github.com/qbridge/qbridge/internal/text/charset"
+	"github.com/qbridge/qbridge/internal/text/spelling"
 	"github.com/qbridge/qbridge/message"
 )
 

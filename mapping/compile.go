@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/qbridge/qbridge/internal/spelling"
+	"github.com/qbridge/qbridge/internal/text/spelling"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/qbridge/qbridge/internal/sample"
+	"github.com/qbridge/qbridge/internal/config/sample"
 	"github.com/qbridge/qbridge/mapping"
 	"github.com/qbridge/qbridge/message"
 )

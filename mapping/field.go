@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/qbridge/qbridge/internal/spelling"
+	"github.com/qbridge/qbridge/internal/text/spelling"
 	"github.com/qbridge/qbridge/message"
 )
 

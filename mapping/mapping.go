@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/qbridge/qbridge/internal/charset"
+	"github.com/qbridge/qbridge/internal/text/charset"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/convert"
-	"github.com/qbridge/qbridge/internal/spelling"
+	"github.com/qbridge/qbridge/internal/text/coerce"
+	"github.com/qbridge/qbridge/internal/text/spelling"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -42,7 +42,7 @@ func (t *transform) apply(v message.Value) (_ message.Value, ok bool, err error)
 		v = truncated(v, t.truncate)
 	}
 	if t.kind != message.KindNull {
-		v, err = convert.To(v, t.kind)
+		v, err = coerce.To(v, t.kind)
 	}
 	return v, err == nil, err
 }
@@ -83,14 +83,14 @@ var encodings = map[string]conversion{
 }
 
 func encoder(encode func([]byte) string) conversion {
-	return func(v message.Value) (message.Value, error) { return message.String(encode(convert.Raw(v))), nil }
+	return func(v message.Value) (message.Value, error) { return message.String(encode(coerce.Raw(v))), nil }
 }
 
 func decoder(name string, decode func(string) ([]byte, error)) conversion {
 	return func(v message.Value) (message.Value, error) {
-		data, err := decode(string(convert.Raw(v)))
+		data, err := decode(string(coerce.Raw(v)))
 		if err != nil {
-			return v, fmt.Errorf("%s is not %s", convert.Brief(v), name)
+			return v, fmt.Errorf("%s is not %s", coerce.Brief(v), name)
 		}
 		return message.Bytes(data), nil
 	}
@@ -108,10 +108,10 @@ func conversionNamed(name string) (conversion, message.Kind, error) {
 		}
 		return encoding, message.KindString, nil
 	}
-	if kind, ok := convert.KindNamed(name); ok {
-		return func(v message.Value) (message.Value, error) { return convert.To(v, kind) }, kind, nil
+	if kind, ok := coerce.KindNamed(name); ok {
+		return func(v message.Value) (message.Value, error) { return coerce.To(v, kind) }, kind, nil
 	}
-	names := append(slices.Sorted(maps.Keys(encodings)), convert.KindNames()...)
+	names := append(slices.Sorted(maps.Keys(encodings)), coerce.KindNames()...)
 	hint := spelling.Hint(name, names)
 	if hint == "" {
 		hint = "; the choices are " + strings.Join(names, ", ")
@@ -143,7 +143,7 @@ func specimen(kind message.Kind) (message.Value, bool) {
 // checkConvertible fails if no value of one kind converts to the other.
 func checkConvertible(from, to message.Kind) error {
 	if v, ok := specimen(from); ok && to != message.KindNull {
-		if _, err := convert.To(v, to); err != nil {
+		if _, err := coerce.To(v, to); err != nil {
 			return fmt.Errorf("a value of type %s can never become %s", from, to)
 		}
 	}

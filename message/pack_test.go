@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
-	"github.com/qbridge/qbridge/internal/clip"
-	"github.com/qbridge/qbridge/internal/messagetest"
+	"github.com/qbridge/qbridge/internal/testing/messagetest"
+	"github.com/qbridge/qbridge/internal/text/clip"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/qbridge/qbridge/internal/messagetest"
+	"github.com/qbridge/qbridge/internal/testing/messagetest"
 	"github.com/qbridge/qbridge/message"
 )
 

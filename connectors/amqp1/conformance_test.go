@@ -9,8 +9,8 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/connectortest"
-	"github.com/qbridge/qbridge/internal/testbroker"
-	"github.com/qbridge/qbridge/internal/testproton"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testproton"
 )
 
 func TestConformanceOnRabbitMQ(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/testbroker"
-	"github.com/qbridge/qbridge/internal/testproton"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testproton"
 	"github.com/qbridge/qbridge/message"
 )
 

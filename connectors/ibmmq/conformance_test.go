@@ -11,7 +11,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/connectortest"
-	"github.com/qbridge/qbridge/internal/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
 )
 
 // TestConformance runs on the simulator, or on the real queue manager that

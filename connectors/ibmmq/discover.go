@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/charset"
+	"github.com/qbridge/qbridge/internal/text/charset"
 )
 
 // Discover reads MQSC, as "dmpmqcfg -a" or an administrator writes it.

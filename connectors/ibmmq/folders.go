@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/connectors/ibmmq/internal/header"
-	"github.com/qbridge/qbridge/internal/mqmd"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -13,7 +13,7 @@ package ibmmq
 
 import (
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/mqmd"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/charset"
-	"github.com/qbridge/qbridge/internal/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/text/charset"
 )
 
 func TestMistakesInSettings(t *testing.T) {

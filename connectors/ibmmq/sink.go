@@ -9,7 +9,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
-	"github.com/qbridge/qbridge/internal/mqmd"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 )
 
 // sink borrows a connection for each Send, so an idle one holds none.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
-	"github.com/qbridge/qbridge/internal/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
 )
 
 func TestCloseRemovesJustWhatWasSettled(t *testing.T) {

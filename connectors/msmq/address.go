@@ -9,8 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/clip"
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/text/clip"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 const dialLimit = 10 * time.Second

@@ -6,8 +6,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/qbridge/qbridge/internal/mqmd"
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 // MSMQ's extension property is opaque bytes. Microsoft's MSMQ-MQSeries Bridge made

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 // How long a silent stream is remembered.

@@ -12,9 +12,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/msmqpeer"
-	"github.com/qbridge/qbridge/internal/srmp"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 func TestAStreamArrivesOnceThroughLostReceiptsAndCrashes(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 // outgoingStreams are the streams that this process sends. Each has a GUID of its

@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/qbridge/qbridge/internal/charset"
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/text/charset"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 // Everything that the connector stores is in this file, and pinned by testdata.

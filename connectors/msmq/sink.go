@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 // A sink posts one message at a time: HTTP has no other way to keep their order.

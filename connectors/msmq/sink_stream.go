@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 const (

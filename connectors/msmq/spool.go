@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/clip"
+	"github.com/qbridge/qbridge/internal/text/clip"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/srmp"
+	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
 // workLimit bounds what the connector does on its own account, with no caller's context.

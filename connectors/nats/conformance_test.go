@@ -9,7 +9,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/connectortest"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 // remoteHarness is a server behind a proxy. Given existing, its queues are streams

@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/embedded"
+	"github.com/qbridge/qbridge/connectors/nats/internal/embedded"
 )
 
 const connectTimeout = 5 * time.Second

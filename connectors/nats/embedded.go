@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/qbridge/qbridge/internal/embedded"
+	"github.com/qbridge/qbridge/connectors/nats/internal/embedded"
 )
 
 // embeddedSystem is a system whose server runs in this process, or in another

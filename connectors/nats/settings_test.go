@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 func TestSettingsProblems(t *testing.T) {

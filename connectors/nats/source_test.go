@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 func (b *bench) consumer(stream jetstream.Stream, config jetstream.ConsumerConfig) jetstream.Consumer {

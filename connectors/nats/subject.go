@@ -8,7 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/qbridge/qbridge/internal/clip"
+	"github.com/qbridge/qbridge/internal/text/clip"
 )
 
 const (

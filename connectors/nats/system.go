@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/embedded"
+	"github.com/qbridge/qbridge/connectors/nats/internal/embedded"
 )
 
 // lane is a connection's job. Backlogs have lanes of their own, opened on first

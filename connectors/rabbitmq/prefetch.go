@@ -10,7 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/clip"
+	"github.com/qbridge/qbridge/internal/text/clip"
 )
 
 // RabbitMQ limits a consumer only by a count, fixed when it starts. So a source begins

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/clip"
+	"github.com/qbridge/qbridge/internal/text/clip"
 )
 
 type settings struct {

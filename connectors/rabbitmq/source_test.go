@@ -8,7 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 // awaitFull waits until the broker has sent all that it may, and returns how many that is.

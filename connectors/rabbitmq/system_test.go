@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 func TestTLS(t *testing.T) {

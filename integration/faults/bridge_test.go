@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 // bridge is the built binary, seen only from outside.

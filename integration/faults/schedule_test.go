@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 type faultKind string

@@ -4,8 +4,8 @@ import (
 	"net/http"
 
 	"github.com/qbridge/qbridge/bridge"
-	"github.com/qbridge/qbridge/internal/deadletters"
-	"github.com/qbridge/qbridge/internal/view"
+	"github.com/qbridge/qbridge/internal/admin/view"
+	"github.com/qbridge/qbridge/internal/ops/deadletters"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/metrics"
+	"github.com/qbridge/qbridge/internal/admin/metrics"
 )
 
 // flowsPatience is short because the console asks again in a moment.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/admin/console"
+	"github.com/qbridge/qbridge/internal/admin/metrics"
 	"github.com/qbridge/qbridge/internal/config"
-	"github.com/qbridge/qbridge/internal/console"
-	"github.com/qbridge/qbridge/internal/metrics"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/admin/view"
 	"github.com/qbridge/qbridge/internal/config"
-	"github.com/qbridge/qbridge/internal/view"
 )
 
 // Status describes a running bridge.

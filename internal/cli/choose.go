@@ -11,7 +11,7 @@ import (
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/daemon"
-	"github.com/qbridge/qbridge/internal/migrate"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
 // matchGlob is path.Match, except that a slash is a character like any other.

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/bridge"
-	"github.com/qbridge/qbridge/internal/deadletters"
-	"github.com/qbridge/qbridge/internal/view"
+	"github.com/qbridge/qbridge/internal/admin/view"
+	"github.com/qbridge/qbridge/internal/ops/deadletters"
 )
 
 func (a *app) deadCommand() *cobra.Command {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin"
-	"github.com/qbridge/qbridge/internal/demo"
+	"github.com/qbridge/qbridge/internal/cli/demo"
 )
 
 func (a *app) demoCommand() *cobra.Command {

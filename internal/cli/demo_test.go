@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/qbridge/qbridge/internal/kinds"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 // wantNothingLeft gives the test a directory for temporary files, which must be empty when it ends.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/kinds"
-	"github.com/qbridge/qbridge/internal/testbroker"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 const discoveryConfig = `version: 1

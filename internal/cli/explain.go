@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/internal/clip"
 	"github.com/qbridge/qbridge/internal/config"
-	"github.com/qbridge/qbridge/internal/sample"
+	"github.com/qbridge/qbridge/internal/config/sample"
+	"github.com/qbridge/qbridge/internal/text/clip"
 	"github.com/qbridge/qbridge/mapping"
 	"github.com/qbridge/qbridge/message"
 )

@@ -11,8 +11,8 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/config/sample"
 	"github.com/qbridge/qbridge/internal/routing"
-	"github.com/qbridge/qbridge/internal/sample"
 	"github.com/qbridge/qbridge/mapping"
 	"github.com/qbridge/qbridge/message"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/foreignq"
-	"github.com/qbridge/qbridge/internal/view"
+	"github.com/qbridge/qbridge/internal/admin/view"
 )
 
 func (a *app) locateCommand() *cobra.Command {

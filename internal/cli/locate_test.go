@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/qbridge/qbridge/internal/view"
+	"github.com/qbridge/qbridge/internal/admin/view"
 )
 
 const directoryConfig = `version: 1

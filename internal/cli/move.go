@@ -13,7 +13,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/daemon"
-	"github.com/qbridge/qbridge/internal/migrate"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
 type moveOptions struct {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/migrate"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
 const (

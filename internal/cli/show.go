@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/view"
+	"github.com/qbridge/qbridge/internal/admin/view"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/migrate"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
 func (a *app) verifyCommand() *cobra.Command {

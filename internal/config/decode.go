@@ -9,8 +9,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/sample"
-	"github.com/qbridge/qbridge/internal/spelling"
+	"github.com/qbridge/qbridge/internal/config/sample"
+	"github.com/qbridge/qbridge/internal/text/spelling"
 	"github.com/qbridge/qbridge/message"
 )
 

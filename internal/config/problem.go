@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/qbridge/qbridge/internal/spelling"
+	"github.com/qbridge/qbridge/internal/text/spelling"
 )
 
 // Position is a place in a file. Lines and columns count from 1.

@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/spelling"
+	"github.com/qbridge/qbridge/internal/text/spelling"
 )
 
 // system is an entry under "systems", which may be faulty.

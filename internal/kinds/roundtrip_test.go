@@ -14,8 +14,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/messagetest"
-	"github.com/qbridge/qbridge/internal/sample"
+	"github.com/qbridge/qbridge/internal/config/sample"
+	"github.com/qbridge/qbridge/internal/testing/messagetest"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -8,7 +8,7 @@ package header
 import (
 	"fmt"
 
-	"github.com/qbridge/qbridge/internal/mqmd"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 )
 
 const (

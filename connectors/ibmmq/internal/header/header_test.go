@@ -7,8 +7,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/qbridge/qbridge/internal/charset"
-	"github.com/qbridge/qbridge/internal/mqmd"
+	"github.com/qbridge/qbridge/internal/text/charset"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 	"github.com/qbridge/qbridge/message"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/qbridge/qbridge/internal/charset"
-	"github.com/qbridge/qbridge/internal/mqmd"
+	"github.com/qbridge/qbridge/internal/text/charset"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 )
 
 const rfh2FixedSize = 36

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/qbridge/qbridge/internal/mqmd"
-	"github.com/qbridge/qbridge/internal/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
 )
 
 func start(t *testing.T) (*mqsim.QueueManager, *Conn, *Queue) {
