@@ -124,7 +124,7 @@ func TestTopicEventsReachEachSubscriberOnce(t *testing.T) {
 	withRig(t, func(r *rig) {
 		topic := &foreignq.Topic{Name: "events", Addresses: map[string]connectors.Address{}}
 		for system, pattern := range map[string]string{"a": "order.#", "b": "events.order.>", "c": "order.>"} {
-			topic.Addresses[system] = &address{"topic", connectors.Traits{Varies: true, Patterns: []string{pattern}}}
+			topic.Addresses[system] = &address{"topic", connectors.Traits{RoutesPerMessage: true, Patterns: []string{pattern}}}
 		}
 		for _, b := range []*broker{r.a, r.b, r.c} {
 			b.queues["subscriber"] = &queue{patterns: []string{"#"}}

@@ -130,10 +130,10 @@ func (*broker) NewAddress(connectors.Use) connectors.Address { return &address{}
 func (b *broker) Open(connectors.Env) connectors.System      { return b }
 func (*broker) Close(context.Context) error                  { return nil }
 
-func (*broker) Own(names connectors.OwnNames) connectors.Own {
-	return connectors.Own{
+func (*broker) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
+	return connectors.BridgeQueues{
 		Dead: &address{name: names.Dead}, Replies: &address{name: names.Replies},
-		Inlets: []connectors.Address{&address{name: names.Connector}},
+		ConnectorQueues: []connectors.Address{&address{name: names.Connector}},
 	}
 }
 
@@ -331,14 +331,14 @@ func (s *sink) sendOne(out connectors.Outgoing) error {
 	}
 	if q := b.queues[out.To.String()]; q != nil {
 		switch {
-		case q.keys[out.Key]:
+		case q.keys[out.DedupKey]:
 			return connectors.ErrDuplicate
 		case q.limit > 0 && len(q.held) >= q.limit:
 			return connectors.Mark(connectors.ErrFull, "%s is full", out.To)
-		case out.Key != "" && q.keys == nil:
-			q.keys = map[string]bool{out.Key: true}
-		case out.Key != "":
-			q.keys[out.Key] = true
+		case out.DedupKey != "" && q.keys == nil:
+			q.keys = map[string]bool{out.DedupKey: true}
+		case out.DedupKey != "":
+			q.keys[out.DedupKey] = true
 		}
 		q.last = out
 	}

@@ -27,6 +27,7 @@ type Config struct {
 
 // System is an entry of Config.Systems.
 type System struct {
+	Kind     string              // the name of its connectors.Kind, for rules
 	Settings connectors.Settings // validated already
 
 	// Revision changes whenever Settings do. Update keeps a system's connections

@@ -127,7 +127,7 @@ func (c *converter) route(ctx context.Context, e *errand, now time.Time) error {
 		}
 		fallthrough
 	default:
-		if e.target.traits.Varies {
+		if e.target.traits.RoutesPerMessage {
 			e.message.Route = routing.Translate(e.in.Route, c.traits.Patterns, e.target.traits.Patterns)
 		}
 	}
@@ -137,7 +137,7 @@ func (c *converter) route(ctx context.Context, e *errand, now time.Time) error {
 func (c *converter) crossing(t *target) message.Crossing {
 	return message.Crossing{
 		Queue: t.name, Source: c.from.name, Destination: t.system.name,
-		SourceKind: c.from.settings.Kind(), DestinationKind: t.system.settings.Kind(),
+		SourceKind: c.from.kind, DestinationKind: t.system.kind,
 	}
 }
 
@@ -157,7 +157,7 @@ func (c *converter) identify(e *errand, hops string) {
 		return
 	case e.in.Identity != "":
 		b = appendTexts(b, "position", c.from.name, t.name, e.in.Identity)
-	case exactlyOnce && original.ID != "" && c.traits.HidesReturns == "":
+	case exactlyOnce && original.ID != "" && c.traits.NoStableID == "":
 		b = appendTexts(b, "id", c.from.name, t.name, original.ID, hops)
 		b = binary.BigEndian.AppendUint32(b, crc32.Checksum(original.Body, castagnoli))
 		b = binary.BigEndian.AppendUint64(b, uint64(original.SentAt.UnixMicro()))
@@ -170,7 +170,7 @@ func (c *converter) identify(e *errand, hops string) {
 	key := string(c.scratch)
 	e.message.Headers.Add(message.HeaderID, message.String(key[len(c.tag):]))
 	if t.traits.Deduplication == connectors.DeduplicatesByDefault || exactlyOnce && t.traits.Deduplication != connectors.DeduplicatesNever {
-		e.out.Key = key
+		e.out.DedupKey = key
 	}
 }
 

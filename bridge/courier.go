@@ -82,7 +82,7 @@ func (c *courier) probe(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
-	err = t.system.call(ctx, func(ctx context.Context) error { return l.sink.Probe(ctx, t.address) })
+	err = t.system.call(ctx, func(ctx context.Context) error { return connectors.Probe(ctx, l.sink, t.address) })
 	switch {
 	case err == nil,
 		errors.Is(err, connectors.ErrNoQueue) && !t.mustExist(),

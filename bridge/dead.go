@@ -137,6 +137,9 @@ func (b *Bridge) scanDead(ctx context.Context, visit letterVisitor) error {
 }
 
 func (s *system) scanDead(ctx context.Context, bridge string, visit letterVisitor) (stopped bool, err error) {
+	if _, ok := s.System.(connectors.Scanner); !ok {
+		return false, nil // it is only sent to, so nothing is parked there
+	}
 	select {
 	case s.scanning <- struct{}{}:
 		defer func() { <-s.scanning }()
@@ -144,7 +147,7 @@ func (s *system) scanDead(ctx context.Context, bridge string, visit letterVisito
 		return true, ctx.Err()
 	}
 	scan := func(each func(*letter, *connectors.Delivery) DeadAction) error {
-		return s.Scan(ctx, s.dead.address, func(d connectors.Delivery) (verdict connectors.Verdict, _ error) {
+		return connectors.Scan(ctx, s.System, s.dead.address, func(d connectors.Delivery) (verdict connectors.Verdict, _ error) {
 			if l := unseal(s.name, &d); l != nil && l.bridge == bridge {
 				action := each(l, &d)
 				if action&DeadDrop != 0 {
@@ -156,6 +159,7 @@ func (s *system) scanDead(ctx context.Context, bridge string, visit letterVisito
 			}
 			return verdict, nil
 		})
+
 	}
 
 	secondHalves, spent := map[string][]byte{}, map[string]bool{}

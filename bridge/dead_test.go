@@ -119,7 +119,7 @@ func TestADeadLetterThatDoesNotFitRepeatsNothing(t *testing.T) {
 
 func TestAReplayFromAnInletBringsNoRoutingKey(t *testing.T) {
 	withRig(t, func(r *rig) {
-		r.setTraits("b", connectors.Traits{Varies: true, Patterns: []string{"#"}})
+		r.setTraits("b", connectors.Traits{RoutesPerMessage: true, Patterns: []string{"#"}})
 		r.b.onSend = rejectBody("1")
 		r.start()
 		m := text("1", message.HeaderQueue, "orders")

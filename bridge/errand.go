@@ -33,7 +33,7 @@ func (t *target) onUnroutable(m *message.Message) foreignq.Action {
 		return foreignq.Park
 	case t.via == RoleReplies, t.via == RoleSubscription:
 		return cmp.Or(t.policy.OnUnroutable, foreignq.Drop)
-	case t.traits.Varies && t.via == RoleStandIn:
+	case t.traits.RoutesPerMessage && t.via == RoleStandIn:
 		return cmp.Or(t.policy.OnUnroutable, foreignq.Park)
 	default:
 		return cmp.Or(t.policy.OnUnroutable, foreignq.Wait)

@@ -242,7 +242,7 @@ func (p *pipe) emptySpool(deadline time.Time) {
 	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(closeGrace))
 	defer cancel()
 	for {
-		info, err := p.from.Inspect(ctx, p.source)
+		info, err := connectors.Inspect(ctx, p.from.System, p.source)
 		remaining := max(info.Ready, 0) + max(info.Unsettled, 0)
 		switch {
 		case errors.Is(err, connectors.ErrNoQueue), err == nil && remaining == 0:

@@ -256,7 +256,7 @@ func TestUnroutable(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {
 				r.b.onSend, r.orders.OnUnroutable = everyTenth, c.action
-				r.setTraits("b", connectors.Traits{Varies: c.varies})
+				r.setTraits("b", connectors.Traits{RoutesPerMessage: c.varies})
 				r.start()
 				if c.missing {
 					r.b.do(func() { delete(r.b.queues, "orders") })

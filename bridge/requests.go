@@ -44,10 +44,10 @@ func (c *converter) isReturnAddress(replyTo, token string) bool {
 		if q == nil {
 			continue
 		}
-		if issued, _ := c.from.settings.ReturnAddress(q.address, token); issued == replyTo {
+		if issued, _ := connectors.ReturnAddress(c.from.settings, q.address, token); issued == replyTo {
 			return true
 		}
-		if address, err := c.from.settings.ReplyAddress(replyTo); err == nil && address.Key() == q.address.Key() {
+		if address, err := connectors.ReplyAddress(c.from.settings, replyTo); err == nil && address.Key() == q.address.Key() {
 			return true
 		}
 	}
@@ -161,7 +161,7 @@ func (s *system) canAnswer(replyTo string) bool {
 
 func (e *errand) useReturnAddress(replies connectors.Address, r *record, index int) {
 	m := &e.message
-	address, holdsToken := e.target.system.settings.ReturnAddress(replies, r.token(index, inAddress))
+	address, holdsToken := connectors.ReturnAddress(e.target.system.settings, replies, r.token(index, inAddress))
 	if !holdsToken {
 		// A responder gives back one of the two ids, and there is no telling which.
 		// A reply that can itself be answered keeps the one that its caller is waiting for.

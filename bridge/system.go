@@ -24,6 +24,7 @@ const (
 type system struct {
 	connectors.System
 	name     string
+	kind     string
 	settings connectors.Settings
 	revision string
 	timeout  time.Duration
@@ -57,19 +58,20 @@ func (b *Bridge) newSystem(config *Config, name string) *system {
 		env.Store = b.services.Store(name)
 	}
 	s := &system{
-		System: declared.Settings.Open(env), name: name, settings: declared.Settings, revision: declared.Revision,
+		System: declared.Settings.Open(env), name: name, kind: declared.Kind, settings: declared.Settings, revision: declared.Revision,
 		timeout: config.ConfirmTimeout, calls: make(chan struct{}, maxCalls), scanning: make(chan struct{}, 1),
 		statePrefix: config.Name + ".state.",
 	}
 	s.alive, s.retire = context.WithCancel(context.Background())
 
-	own := func(replies string) connectors.Own {
-		return s.settings.Own(connectors.OwnNames{
+	own := func(replies string) connectors.BridgeQueues {
+		return connectors.BridgeQueuesOf(s.settings, connectors.BridgeQueueNames{
 			Dead: config.Name + ".dead", Connector: config.Name + ".connector", Replies: config.Name + replies,
 		})
+
 	}
 	mine := own(".replies." + config.Instance)
-	s.dead, s.inlets, s.replies = s.newOwnQueue(mine.Dead), mine.Inlets, s.newOwnQueue(mine.Replies)
+	s.dead, s.inlets, s.replies = s.newOwnQueue(mine.Dead), mine.ConnectorQueues, s.newOwnQueue(mine.Replies)
 	s.localReplies = s.replies
 	if b.services.Leases != nil {
 		s.replies = s.newOwnQueue(own(".replies").Replies)
@@ -104,7 +106,7 @@ func (s *system) call(ctx context.Context, f func(context.Context) error) error 
 
 func (s *system) provision(ctx context.Context, address connectors.Address, options connectors.ProvisionOptions) error {
 	return s.call(ctx, func(ctx context.Context) error {
-		_, err := s.Provision(ctx, address, options)
+		_, err := connectors.Provision(ctx, s.System, address, options)
 		return err
 	})
 }
@@ -112,7 +114,7 @@ func (s *system) provision(ctx context.Context, address connectors.Address, opti
 // replyAddress parses an address that an application chose. The bridge writes there
 // with its own rights, so its dead letters, inlets and state are out of bounds.
 func (s *system) replyAddress(replyTo string) (connectors.Address, error) {
-	address, err := s.settings.ReplyAddress(replyTo)
+	address, err := connectors.ReplyAddress(s.settings, replyTo)
 	if err != nil {
 		return nil, err
 	}

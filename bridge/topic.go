@@ -39,7 +39,7 @@ func (c *converter) isEcho(e *errand) bool {
 func (c *converter) markAudience(e *errand) {
 	t, m := e.target, &e.message
 	key := m.Route
-	if !t.traits.Varies && len(t.traits.Patterns) > 0 {
+	if !t.traits.RoutesPerMessage && len(t.traits.Patterns) > 0 {
 		key = t.traits.Patterns[0]
 	}
 	systems := append(c.audience(e), t.audience...)

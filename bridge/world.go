@@ -75,7 +75,7 @@ func (c *Config) validate() error {
 	}
 	for _, t := range c.Catalog.Topics() {
 		for name := range t.Addresses {
-			if _, ok := c.Systems[name].Settings.(connectors.Subscriber); !ok {
+			if _, ok := c.Systems[name].Settings.(connectors.TopicSettings); !ok {
 				return fmt.Errorf("topic %q names %q, which is not a system that has topics", t.Name, name)
 			}
 		}
@@ -98,7 +98,7 @@ func (w *world) admit() {
 		sources[p.from] = append(sources[p.from], p.source)
 	}
 	for _, s := range w.systems {
-		if gatekeeper, ok := s.System.(connectors.Gatekeeper); ok {
+		if gatekeeper, ok := s.System.(connectors.QueueAllowlister); ok {
 			gatekeeper.Admit(sources[s])
 		}
 	}
@@ -138,7 +138,7 @@ func (w *world) topicPlans() (plans []plan) {
 				if w.systems[to].local() {
 					name += "." + w.config.Instance
 				}
-				subscriber, _ := w.systems[from].settings.(connectors.Subscriber)
+				subscriber, _ := w.systems[from].settings.(connectors.TopicSettings)
 				source := subscriber.Subscription(t.Addresses[from], name)
 				traits := source.Traits()
 				traits.Patterns = t.Addresses[from].Traits().Patterns

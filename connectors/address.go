@@ -55,10 +55,10 @@ type Traits struct {
 	// take what senders push to it.
 	PushOnly bool
 
-	// Varies: Message.Route chooses among several destinations. The Sink rejects
-	// a Route outside the address. Where Varies is false, it also rejects a Route
+	// RoutesPerMessage: Message.Route chooses among several destinations. The Sink rejects
+	// a Route outside the address. Where RoutesPerMessage is false, it also rejects a Route
 	// that is neither empty nor the address's own.
-	Varies bool
+	RoutesPerMessage bool
 
 	// Patterns are the routing keys or subjects that the address covers, where the
 	// system has such things. Words are separated by dots; "*" stands for one word,
@@ -68,12 +68,16 @@ type Traits struct {
 	// Identifies: as a source, it sets Delivery.Identity.
 	Identifies bool
 
-	// HidesReturns, if set, says why a message that has left it and been sent back
-	// can look just as it did before. Its id then cannot identify it.
-	HidesReturns string
+	// NoStableID, if set, says why a message's id cannot serve as a deduplication key
+	// here: a message that a move brings back would be taken for its own duplicate.
+	NoStableID string
 
-	// Deduplication says whether, as a destination, it honours Outgoing.Key.
+	// Deduplication says whether, as a destination, it honours Outgoing.DedupKey.
 	Deduplication Deduplication
+
+	// AppendOnly: no single message can be removed from it. In such a dead-letter queue,
+	// the bridge removes a letter by adding a tombstone with the same Qbridge-Dead-Id.
+	AppendOnly bool
 
 	// MaxWindow is the most messages that may be in flight from or to it; 0 for any.
 	MaxWindow int

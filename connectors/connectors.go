@@ -7,6 +7,10 @@
 // A Kind makes Settings, which know all that can be known with no broker.
 // Settings open a System, which opens a Source or a Sink for each pipe.
 //
+// A connector must implement Settings, Address, System, Source, Sink and Receipt:
+// 15 methods. Every other ability is an optional interface on one of those. Where an
+// ability has a default, a function named after its method calls it or supplies that.
+//
 // No error, log line or string that a connector returns may hold a secret.
 package connectors
 
@@ -37,33 +41,9 @@ type Kind struct {
 // Fields may be strings, booleans, integers, time.Duration, Secret, Path, URL,
 // ByteSize, message.Fields, and structs, pointers and slices of those.
 type Settings interface {
-	// Kind returns the Kind's name.
-	Kind() string
-
-	// Validate fills in defaults and returns every mistake. It is called once,
-	// before any method below.
-	Validate() []Problem
-
 	// NewAddress returns a pointer to an empty address struct, to be filled in
 	// and then resolved.
 	NewAddress(use Use) Address
-
-	// Own returns the addresses of the bridge's own queues on this system.
-	Own(names OwnNames) Own
-
-	// ReplyAddress parses a reply address that an application on this system
-	// set: a Message.ReplyTo, or a Reports.To.
-	ReplyAddress(replyTo string) (Address, error)
-
-	// ReturnAddress gives the ReplyTo that makes a responder's answer arrive at
-	// Own.Replies. If it can hold the token, which is 48 hexadecimal digits, it
-	// reports true, and the Source gives the token back in Delivery.Token.
-	// Otherwise the bridge puts the token in the request's ids.
-	ReturnAddress(replies Address, token string) (replyTo string, holdsToken bool)
-
-	// Preview shows what would become of a message, using the same code as a Sink
-	// and a Source. It fails with ErrRejected where a Sink always would.
-	Preview(out Outgoing) (Preview, error)
 
 	// Open returns the system without connecting to it.
 	Open(env Env) System
@@ -73,35 +53,6 @@ type Settings interface {
 type Problem struct {
 	Key     string // the key at fault, dotted if nested; "" for the whole
 	Message string
-}
-
-// OwnNames are the default names of the bridge's own queues.
-type OwnNames struct {
-	Dead, Connector, Replies string
-}
-
-// Own holds the addresses of the bridge's own queues.
-type Own struct {
-	Dead    Address
-	Replies Address // nil if the system cannot have one
-
-	// Inlets are the queues whose messages name their own destinations: the
-	// connector queue, and any transmission queues.
-	Inlets []Address
-}
-
-// Preview is a message as one system would hold it.
-type Preview struct {
-	Native  []NativeField   // what a native reader sees
-	Carried []string        // what rides in the extension; see message.Carried
-	Back    message.Message // what a Source reads from that native form
-}
-
-// NativeField is one field in a system's own terms.
-type NativeField struct {
-	From  string // the name that rules use ("label", "headers.tenant"); "" if none
-	Name  string // the native name: "ApplIdentityData"
-	Value string
 }
 
 // Env is what the process lends to a System.

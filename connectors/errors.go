@@ -17,6 +17,14 @@ var (
 	// ErrFull: the message was not stored, and may be later.
 	ErrFull = errors.New("the destination is full")
 
+	// ErrUnavailable: the queue exists but is offline or has no leader, and nothing was stored.
+	ErrUnavailable = errors.New("the queue is unavailable")
+
+	// ErrPartial: some of the queues behind an exchange or subject stored the message, and
+	// another refused it. Sending it again gives the first ones a copy, so the bridge does
+	// that rarely, or as soon as a Probe passes that had failed.
+	ErrPartial = errors.New("a subscriber refused the message")
+
 	// ErrNoQueue: the queue or binding does not exist, and nothing was stored.
 	ErrNoQueue = errors.New("no such queue")
 
@@ -33,9 +41,62 @@ var (
 	// its address and its own settings stand.
 	ErrUnreadable = errors.New("the queue cannot be read at this address")
 
-	// ErrDuplicate is a success: a message with this Key is stored already.
+	// ErrDuplicate is a success: a message with this DedupKey is stored already.
 	ErrDuplicate = errors.New("already stored")
 )
+
+// Class is what an error proves about a message that was sent.
+type Class uint8
+
+// The classes. Each but the first two is named after its error.
+const (
+	ClassStored  Class = iota // no error
+	ClassInDoubt              // an error of no class
+	ClassDuplicate
+	ClassBehind
+	ClassRejected
+	ClassNoQueue
+	ClassFull
+	ClassUnavailable
+	ClassPartial
+	ClassDenied
+	ClassBusy
+	ClassUnreadable
+
+	Classes // how many there are
+)
+
+// classErrors is in order of precedence, for an error that wraps several.
+var classErrors = [Classes]error{
+	ClassDuplicate: ErrDuplicate, ClassBehind: ErrBehind, ClassRejected: ErrRejected, ClassNoQueue: ErrNoQueue,
+	ClassFull: ErrFull, ClassUnavailable: ErrUnavailable, ClassPartial: ErrPartial, ClassDenied: ErrDenied,
+	ClassBusy: ErrBusy, ClassUnreadable: ErrUnreadable,
+}
+
+// Classify is the one place where errors are sorted.
+func Classify(err error) Class {
+	if err == nil {
+		return ClassStored
+	}
+	for class := ClassDuplicate; class < Classes; class++ {
+		if errors.Is(err, classErrors[class]) {
+			return class
+		}
+	}
+	return ClassInDoubt
+}
+
+// InDoubt reports whether an error leaves it unknown what the system did. Any other
+// error is an answer from the system, and leaves its connection usable.
+func InDoubt(err error) bool { return Classify(err) == ClassInDoubt }
+
+// Refused reports whether the system answered that it did not take the message.
+func Refused(err error) bool { return Classify(err) > ClassDuplicate }
+
+// NeedsOperator tells a queue or right that someone must provide from an outage, which passes.
+func NeedsOperator(err error) bool {
+	return errors.Is(err, ErrNoQueue) || errors.Is(err, ErrDenied) || errors.Is(err, errors.ErrUnsupported)
+}
 
 // Mark returns an error of the given class, with only the formatted text. The
 // format may wrap a cause with %w.

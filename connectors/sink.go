@@ -7,23 +7,17 @@ import (
 )
 
 // Sink sends to any addresses on one system, in order. One goroutine at a time
-// calls Probe and Send, while another waits on the receipts, oldest first. Close
-// comes after both have returned. Every call returns promptly when its context
-// ends, whatever the broker does; the bridge keeps the time limits.
+// calls Send, while another waits on the receipts, oldest first. Close comes after
+// both have returned. Every call returns promptly when its context ends, whatever
+// the broker does; the bridge keeps the time limits.
 //
 // After a failure the bridge waits for every open receipt, calls Probe, then sends
 // the failed messages again, at first one at a time: a Sink that cannot tell which
-// message broke its channel can tell then. After an error of no class, that is on a new
-// Sink. After one with a class, it is on the same Sink.
+// message broke its channel can tell then. After an error that is InDoubt, that is on
+// a new Sink. After any other, it is on the same Sink.
 //
-// Where the system allows it, once a message fails for any reason but its own
-// fault, all behind it fail with ErrBehind until the next Probe. That keeps first
-// arrivals in order.
+// Where the system allows it, no message overtakes one that failed. A Latch does that.
 type Sink interface {
-	// Probe returns the error that a Send to the address is known to meet, without
-	// sending anything. The bridge takes no message until it passes.
-	Probe(ctx context.Context, to Address) error
-
 	// Send starts to send a batch, and does not wait for confirmations unless the
 	// system leaves no choice. Nothing stays in a buffer waiting for a later Send.
 	// It packs each message with message.Pack and changes none. The batch stays
@@ -31,6 +25,23 @@ type Sink interface {
 	Send(ctx context.Context, batch []Outgoing) Receipt
 
 	Close(ctx context.Context) error
+}
+
+// Prober is a Sink that can look at a destination before anything is sent.
+type Prober interface {
+	// Probe returns the error that a Send to the address is known to meet, without
+	// sending anything. The bridge takes no message until it passes, so slow preparation
+	// belongs here and not in the first Send. An idle pipe probes again every few seconds,
+	// and that must cost little. Probe never overlaps Send or an open receipt.
+	Probe(ctx context.Context, to Address) error
+}
+
+// Probe passes, unless the sink is a Prober.
+func Probe(ctx context.Context, sink Sink, to Address) error {
+	if p, ok := sink.(Prober); ok {
+		return p.Probe(ctx, to)
+	}
+	return nil
 }
 
 // Receipt is the future outcome of one Send.
@@ -59,18 +70,21 @@ func Failed(n int, err error) Results {
 // SinkOptions configure a Sink.
 type SinkOptions struct {
 	// Pipe names the sender in 8 hexadecimal digits. It is the same after a
-	// restart and on every instance, and begins every Outgoing.Key.
+	// restart and on every instance, and begins every Outgoing.DedupKey.
 	Pipe string
 
 	// Window is the most messages that the pipe can have in flight.
 	Window int
+
+	// Deduplicate is set if messages may come with a DedupKey, so that Probe can prepare.
+	Deduplicate bool
 
 	// OnBlocked, if set, is told when the system announces that it has stopped
 	// taking messages, and told "" when it resumes. No time limit runs meanwhile.
 	OnBlocked func(reason string)
 
 	// OnProgress, if set, is called from any goroutine as the system answers during
-	// long work that comes before a confirmation. The time limit starts anew.
+	// a long Probe, or long work before a confirmation. The time limit starts anew.
 	OnProgress func()
 
 	// Owned, if set, reports whether the pipe is still this instance's to run. A Sink that
@@ -84,11 +98,11 @@ type Outgoing struct {
 	To      Address
 	Message *message.Message
 
-	// Key, if set, is 40 hexadecimal digits that are the same whenever this
-	// message is sent again. If a message with this Key was stored, the result is
+	// DedupKey, if set, is 40 hexadecimal digits that are the same whenever this
+	// message is sent again. If a message with this key was stored, the result is
 	// ErrDuplicate. That must hold across crashes and long outages, for at least
 	// the pipe's last 2 × SinkOptions.Window keys. When in doubt, store it again.
-	Key string
+	DedupKey string
 
 	// TrustUser lets Message.User become the authenticated identity.
 	TrustUser bool

@@ -24,12 +24,23 @@ type Source interface {
 	Receive(ctx context.Context, demand Demand) ([]Delivery, error)
 
 	// Settle removes for good the oldest n messages that were received and not yet
-	// settled. It need not wait for the broker's answer.
+	// settled. It need not wait for the broker's answer, except with
+	// SourceOptions.ConfirmSettle.
 	Settle(ctx context.Context, n int) error
 
 	// Close makes sure that the broker has every settlement, and gives back the
 	// other messages in order. It returns when ctx ends, whatever the broker does.
 	Close(ctx context.Context) error
+}
+
+// Rechecker is a Source that can look again at what OpenSource and Provision checked.
+type Rechecker interface {
+	// Recheck fails if the Source should no longer be read: another consumer has joined, or
+	// a binding is gone and cannot be restored. The bridge then finishes what is in flight,
+	// closes the Source, and provisions and opens it anew. It calls Recheck every ten
+	// seconds on every pipe, beside Receive and Settle, so the call must cost little. It
+	// ignores an error that is InDoubt, since Receive reports a lost connection.
+	Recheck(ctx context.Context) error
 }
 
 // Demand bounds a Receive. Whatever it says of bytes, one message is allowed.
@@ -39,7 +50,9 @@ type Demand struct {
 	Bytes    int64
 
 	// The most that the Source should hold in all, counting what is unsettled and
-	// what it has fetched ahead. They change slowly.
+	// what it has fetched ahead, since each such message spends a delivery if the pipe
+	// stops. Window starts at 1 and multiplies as the destination confirms. It falls back
+	// when the destination refuses or slows down. Otherwise both change slowly.
 	Window      int
 	WindowBytes int64
 }
@@ -50,6 +63,14 @@ type SourceOptions struct {
 	// command: it shares the queue with others. Otherwise OpenSource fails with
 	// ErrBusy if anyone else consumes the queue, unless its address says "shared".
 	Application bool
+
+	// ConfirmSettle makes Settle return only once the broker has the settlement, so that
+	// the messages do not come again. At-most-once pipes settle before they send.
+	ConfirmSettle bool
+
+	// OnDropped, if set, is told from any goroutine of messages that the Source lost
+	// before Receive could return them.
+	OnDropped func(messages int64)
 }
 
 // Delivery is a message as a Source read it, after message.Unpack.
@@ -65,15 +86,21 @@ type Delivery struct {
 	// own: a producer's message id does not belong here.
 	Identity string
 
+	// NearLimit, if set, says that the system may discard the message if it goes back a few
+	// more times: "it has used 15 of its 20 deliveries". Unless the destination confirms it
+	// at the first attempt, the bridge parks it with that reason, along with any unsettled
+	// message before it.
+	NearLimit string
+
 	// Route is the routing key or subject that the message was sent with.
 	Route string
 
-	// AddressedTo is set on an inlet where the system itself says which queue a
+	// AddressedTo is set on a connector queue where the system itself says which queue a
 	// message is for. It lists the Keys that the stand-in's address may have, the
 	// most specific first.
 	AddressedTo []string
 
-	// Token is set on Own.Replies if the return address held one.
+	// Token is set on BridgeQueues.Replies if the return address held one.
 	Token string
 
 	// Answer is set where the sender's system dictates the form of a reply.

@@ -1,12 +1,6 @@
 package connectors
 
-import (
-	"context"
-	"io"
-	"time"
-
-	"github.com/qbridge/qbridge/message"
-)
+import "context"
 
 // System is one broker, cluster or queue manager, safe for concurrent use. It
 // connects when first asked, and again when asked after a failure, reading its
@@ -21,71 +15,8 @@ type System interface {
 
 	OpenSink(ctx context.Context, options SinkOptions) (Sink, error)
 
-	// Provision creates the queue if it is missing. It changes none that exists, but
-	// for Metadata that it wrote itself. Where the queue is missing and cannot be
-	// created, the error is ErrNoQueue.
-	Provision(ctx context.Context, address Address, options ProvisionOptions) (Change, error)
-
-	// Inspect describes a queue without changing it. It fails with ErrNoQueue or
-	// ErrDenied where the address could not be put to its use.
-	Inspect(ctx context.Context, address Address) (QueueInfo, error)
-
-	// Scan visits the messages that are in a queue now, oldest first. It leaves them
-	// there, in order and with no delivery limit used up, but for those that visit
-	// removes. Where that cannot be done, the error is errors.ErrUnsupported; on
-	// Own.Dead it always can.
-	Scan(ctx context.Context, address Address, visit func(Delivery) (Verdict, error)) error
-
 	Close(ctx context.Context) error
 }
-
-// ProvisionOptions describe a queue to create.
-type ProvisionOptions struct {
-	DryRun   bool
-	Memory   bool              // prefer speed to persistence
-	Metadata map[string]string // shown by native tools, where the system can
-}
-
-// Change is what Provision did, or would do.
-type Change struct {
-	Description string // "quorum queue orders"; "" if nothing was missing
-	Script      string // for an administrator, where the bridge cannot do it; needs no broker
-	Grants      string // commands that give the bridge its rights there, one a line; shown after all scripts
-}
-
-// Unknown stands for a count that a system does not tell.
-const Unknown = -1
-
-// QueueInfo describes a queue. A queue that keeps its history counts only what its
-// address's consumer has not yet settled.
-type QueueInfo struct {
-	Ready     int64     // messages that nobody holds, or Unknown
-	Unsettled int64     // messages that a consumer holds, or Unknown
-	Oldest    time.Time // when the oldest arrived; zero if not known
-
-	Consumers     int      // applications reading it, the bridge left out if it can be told apart; or Unknown
-	ConsumerNames []string // where the broker tells
-
-	// History: Scan visits every message that was ever stored, consumed or not.
-	History bool
-
-	// Warnings name settings that lose messages behind the bridge's back.
-	Warnings []string
-
-	// NotConsumed, if set, says why the queue has no consumer by design: it delays
-	// messages, or collects dead letters.
-	NotConsumed string
-}
-
-// Verdict is what Scan does with a message and after it. The values combine.
-type Verdict uint8
-
-// The verdicts.
-const (
-	Keep   Verdict = 0
-	Remove Verdict = 1
-	Stop   Verdict = 2
-)
 
 // Listener is a System that this process serves. The running bridge calls Listen
 // once, before it reports ready; Close ends it. Other commands never call Listen.
@@ -93,10 +24,10 @@ type Listener interface {
 	Listen(ctx context.Context) error
 }
 
-// Gatekeeper is a Listener that takes messages only for queues that the bridge reads.
-type Gatekeeper interface {
-	// Admit replaces the list of those queues: every stand-in, inlet and Own.Replies
-	// on the system, running or not. The bridge calls it before Listen, and at each
+// QueueAllowlister is a Listener that takes messages only for queues that the bridge reads.
+type QueueAllowlister interface {
+	// Admit replaces the list of those queues: every stand-in, connector queue and
+	// reply queue on the system, running or not. The bridge calls it before Listen, and at each
 	// reload. Until it has, Provision admits a queue.
 	Admit(queues []Address)
 }
@@ -107,30 +38,10 @@ type Requester interface {
 	OpenTemporary(ctx context.Context) (replies Source, replyTo string, err error)
 }
 
-// Subscriber is Settings of a system that has topics.
-type Subscriber interface {
-	// Subscription returns the address of the bridge's own durable subscription to
-	// a topic. Provision creates and binds it, and it takes nothing from anyone.
-	Subscription(topic Address, name string) Address
-}
-
-// Discoverer is a System that can list its queues, but for temporary ones, the
-// system's own and the bridge's own.
-type Discoverer interface {
-	// Discover reads the system's export or dump, or asks the broker if dump is nil.
-	Discover(ctx context.Context, dump io.Reader) ([]Discovered, error)
-}
-
-// Discovered is a queue that exists on a system.
-type Discovered struct {
-	Name        string
-	Address     message.Fields // the keys of its address; nil if Name says it all
-	Notes       []string       // what will not carry over to another system
-	NotConsumed string         // as in QueueInfo
-}
-
-// Namer is Settings of a system that forbids some names.
-type Namer interface {
-	// LegalName returns name if it is a legal address, or else the nearest that is.
-	LegalName(name string) string
+// Partitioner is a System whose queues may consist of partitions, each in an order of its own.
+type Partitioner interface {
+	// Partitions returns an address for each partition of a queue, or nil if it has none.
+	// The bridge opens a Source on each, and they flow and fail independently. Their Keys
+	// differ and never change. The bridge asks again from time to time, to find new ones.
+	Partitions(ctx context.Context, queue Address) ([]Address, error)
 }

@@ -166,7 +166,7 @@ func TestGuarantee(t *testing.T) {
 		{"", stream, onRequest, foreignq.AtLeastOnce},
 		{"", stream, stream, foreignq.ExactlyOnce},
 		{foreignq.ExactlyOnce, plain, onRequest, foreignq.ExactlyOnce},
-		{foreignq.ExactlyOnce, connectors.Traits{HidesReturns: "so"}, stream, foreignq.AtLeastOnce},
+		{foreignq.ExactlyOnce, connectors.Traits{NoStableID: "so"}, stream, foreignq.AtLeastOnce},
 		{foreignq.ExactlyOnce, stream, plain, foreignq.AtLeastOnce},
 		{foreignq.ExactlyOnce, volatile, stream, foreignq.AtMostOnce},
 		{foreignq.AtLeastOnce, plain, volatile, foreignq.AtMostOnce},

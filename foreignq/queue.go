@@ -99,7 +99,7 @@ func Guarantee(asked Delivery, from, to connectors.Traits) Delivery {
 	switch {
 	case asked == AtMostOnce || from.Volatile || to.Volatile:
 		return AtMostOnce
-	case asked == ExactlyOnce && from.HidesReturns == "" && to.Deduplication != connectors.DeduplicatesNever,
+	case asked == ExactlyOnce && from.NoStableID == "" && to.Deduplication != connectors.DeduplicatesNever,
 		from.Identifies && to.Deduplication == connectors.DeduplicatesByDefault:
 		return ExactlyOnce
 	default:

@@ -98,7 +98,7 @@ func (c *client) standIn(name string) connectors.Address {
 }
 
 func (c *client) inspect(a connectors.Address) error {
-	_, err := c.Inspect(c.ctx, a)
+	_, err := connectors.Inspect(c.ctx, c, a)
 	return err
 }
 

@@ -102,7 +102,7 @@ func TestOnlyAcceptedCounts(t *testing.T) {
 			if !errors.Is(test.class, connectors.ErrRejected) {
 				wantError(t, connectors.SendOne(c.ctx, sink, verdict("accepted")), connectors.ErrBehind, "earlier")
 			}
-			check(t, sink.Probe(c.ctx, c.home("judge")))
+			check(t, connectors.Probe(c.ctx, sink, c.home("judge")))
 			check(t, connectors.SendOne(c.ctx, sink, verdict("accepted")))
 		})
 	}
@@ -157,5 +157,5 @@ func TestCapabilitiesAndRefusals(t *testing.T) {
 
 	c = open(t, &settings{URLs: urls(peer), Capabilities: []string{"queue"}})
 	check(t, c.inspect(c.home("typed")))
-	check(t, c.inspect(c.settings.Own(connectors.OwnNames{Dead: "typed.dead"}).Dead))
+	check(t, c.inspect(connectors.BridgeQueuesOf(c.settings, connectors.BridgeQueueNames{Dead: "typed.dead"}).Dead))
 }

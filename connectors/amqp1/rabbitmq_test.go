@@ -124,7 +124,7 @@ func TestDeletedQueue(t *testing.T) {
 	wantError(t, connectors.SendOne(c.ctx, sink, out), connectors.ErrNoQueue, "sending to orders")
 
 	vhost.Declare("orders", nil)
-	check(t, sink.Probe(c.ctx, out.To))
+	check(t, connectors.Probe(c.ctx, sink, out.To))
 	check(t, connectors.SendOne(c.ctx, sink, out))
 }
 
@@ -236,7 +236,7 @@ func TestTemporaryQueueGoesWithItsSource(t *testing.T) {
 	c := connect(t, testbroker.NewVHost(t).URL)
 	source, replyTo, err := c.OpenTemporary(c.ctx)
 	check(t, err)
-	reply, err := c.settings.ReplyAddress(replyTo)
+	reply, err := connectors.ReplyAddress(c.settings, replyTo)
 	if check(t, err); !reply.Traits().Temporary {
 		t.Errorf("%s is not taken for temporary", reply)
 	}

@@ -31,8 +31,6 @@ type settings struct {
 	servers []*url.URL
 }
 
-func (*settings) Kind() string { return kindName }
-
 func (s *settings) Validate() []connectors.Problem {
 	problems := append(s.Problems(), s.TLS.Problems()...)
 	problems = append(problems, capabilityProblems(s.Capabilities)...)
@@ -125,13 +123,13 @@ func (s *settings) NewAddress(use connectors.Use) connectors.Address {
 	return &address{read: use != connectors.UseHome, written: use != connectors.UseStandIn, defaults: s.Capabilities}
 }
 
-func (s *settings) Own(names connectors.OwnNames) connectors.Own {
+func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	optional := connectors.Traits{Optional: true}
 	dead := cmp.Or(s.DeadLetter, names.Dead)
-	return connectors.Own{
-		Dead:    &address{Address: dead, Capabilities: s.Capabilities, read: true, written: true, deadLetters: true},
-		Replies: &address{Address: names.Replies, Capabilities: s.Capabilities, read: true, traits: optional},
-		Inlets:  []connectors.Address{&address{Address: names.Connector, Capabilities: s.Capabilities, read: true, traits: optional}},
+	return connectors.BridgeQueues{
+		Dead:            &address{Address: dead, Capabilities: s.Capabilities, read: true, written: true, deadLetters: true},
+		Replies:         &address{Address: names.Replies, Capabilities: s.Capabilities, read: true, traits: optional},
+		ConnectorQueues: []connectors.Address{&address{Address: names.Connector, Capabilities: s.Capabilities, read: true, traits: optional}},
 	}
 }
 

@@ -65,8 +65,8 @@ func TestFormsOfOneQueueShareAKey(t *testing.T) {
 }
 
 func TestOwnQueues(t *testing.T) {
-	own := (&settings{DeadLetter: "DLQ"}).Own(connectors.OwnNames{Dead: "q.dead", Connector: "q.connector", Replies: "q.replies"})
-	if own.Dead.String() != "DLQ" || own.Dead.Traits().Optional || !own.Replies.Traits().Optional || !own.Inlets[0].Traits().Optional {
+	own := connectors.BridgeQueuesOf((&settings{DeadLetter: "DLQ"}), connectors.BridgeQueueNames{Dead: "q.dead", Connector: "q.connector", Replies: "q.replies"})
+	if own.Dead.String() != "DLQ" || own.Dead.Traits().Optional || !own.Replies.Traits().Optional || !own.ConnectorQueues[0].Traits().Optional {
 		t.Errorf("got %+v, want DLQ to be required and the others optional", own)
 	}
 }

@@ -18,7 +18,7 @@ import (
 // Harness is a system for one case to use. Its functions are called on the case's
 // goroutine, so they may fail the test. Its addresses are resolved.
 type Harness struct {
-	// Settings are validated. Their Own.Dead must be empty, and private to this
+	// Settings are validated. Their BridgeQueues.Dead must be empty, and private to this
 	// case. The default names begin with Env.Bridge, and are provisioned.
 	Settings connectors.Settings
 

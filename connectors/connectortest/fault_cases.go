@@ -85,7 +85,7 @@ func silence(f *fixture) {
 
 	// What these return is open, as long as they do return.
 	_ = briefly("Receive", func(ctx context.Context) error { return errorOf(r.Receive(ctx, r.demand)) })
-	_ = briefly("Inspect", func(ctx context.Context) error { return errorOf(f.system.Inspect(ctx, queue)) })
+	_ = briefly("Inspect", func(ctx context.Context) error { return errorOf(connectors.Inspect(ctx, f.system, queue)) })
 	r.abandon(func(do func(context.Context) error) error { return briefly("closing the Source", do) })
 	s.closed = true
 	_ = briefly("closing the Sink", s.Close)
@@ -105,7 +105,7 @@ func secrets(f *fixture) {
 
 	for what, do := range map[string]func(context.Context) error{
 		"OpenSource": func(context.Context) error { return f.tryOpen(system, queue) },
-		"Inspect":    func(ctx context.Context) error { return errorOf(system.Inspect(ctx, queue)) },
+		"Inspect":    func(ctx context.Context) error { return errorOf(connectors.Inspect(ctx, system, queue)) },
 		"Send": func(ctx context.Context) error {
 			return sendOnNewSink(ctx, system, outgoing(queue, "1")[0])
 		},

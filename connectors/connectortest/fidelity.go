@@ -108,7 +108,7 @@ func fidelity(f *fixture) {
 		f.t.Run(all[i].name, func(t *testing.T) {
 			sent := &originals[i]
 			wantSame(t, "received", d.Message, sent, 0)
-			preview, err := f.Settings.Preview(batch[i])
+			preview, err := connectors.PreviewOf(f.Settings, batch[i])
 			if err != nil {
 				t.Fatalf("Preview: %v", err)
 			}

@@ -155,16 +155,17 @@ func (f *fixture) provisioned(address connectors.Address) connectors.Address {
 
 func (f *fixture) provision(address connectors.Address, options connectors.ProvisionOptions) (change connectors.Change, err error) {
 	err = call(func(ctx context.Context) error {
-		change, err = f.system.Provision(ctx, address, options)
+		change, err = connectors.Provision(ctx, f.system, address, options)
 		return err
 	})
 	return change, err
 }
 
-func (f *fixture) own() connectors.Own {
-	return f.Settings.Own(connectors.OwnNames{
+func (f *fixture) own() connectors.BridgeQueues {
+	return connectors.BridgeQueuesOf(f.Settings, connectors.BridgeQueueNames{
 		Dead:      f.Env.Bridge + ".dead",
 		Connector: f.Env.Bridge + ".connector",
 		Replies:   f.Env.Bridge + ".replies",
 	})
+
 }

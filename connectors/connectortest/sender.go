@@ -93,7 +93,7 @@ func (f *fixture) send(batch []connectors.Outgoing) {
 	}
 	s := f.sender()
 	defer s.close()
-	f.must("Probe", func(ctx context.Context) error { return s.Probe(ctx, batch[0].To) })
+	f.must("Probe", func(ctx context.Context) error { return connectors.Probe(ctx, s, batch[0].To) })
 	for part := range slices.Chunk(batch, sendWindow(batch[0].To)) {
 		s.store(part)
 	}

@@ -84,7 +84,7 @@ func rejection(f *fixture) {
 	batch[3].Message.Route = "outside.the.address"
 	bad := []connectors.Outgoing{batch[1], batch[3]}
 	for _, out := range bad {
-		_, err := f.Settings.Preview(out)
+		_, err := connectors.PreviewOf(f.Settings, out)
 		f.wantClass(fmt.Sprintf("Preview of %q", out.Message.Body), err, connectors.ErrRejected)
 	}
 	if holdsSender(queue) {
@@ -113,7 +113,7 @@ func missingDestination(f *fixture) {
 	missing := f.Missing()
 	f.skipIf(missing.Traits().Volatile, "queues that can be missing", "the address is Volatile")
 	s := f.sender()
-	if err := call(func(ctx context.Context) error { return s.Probe(ctx, missing) }); err != nil {
+	if err := call(func(ctx context.Context) error { return connectors.Probe(ctx, s, missing) }); err != nil {
 		f.wantClass("Probe", err, connectors.ErrNoQueue)
 	}
 	for i, err := range s.try(outgoing(missing, "astray", "astray")[:min(2, sendWindow(missing))]) {
@@ -134,7 +134,7 @@ func missingDestination(f *fixture) {
 		if holdsSender(queue) {
 			continue
 		}
-		f.eventually("Probe", func(ctx context.Context) error { return s.Probe(ctx, queue) })
+		f.eventually("Probe", func(ctx context.Context) error { return connectors.Probe(ctx, s, queue) })
 		s.store(outgoing(queue, "1"))
 		f.reader(queue).expectOnly("1")
 	}
@@ -148,7 +148,7 @@ func fullQueue(f *fixture) {
 	var stored []string
 	// offer probes and sends as the bridge does after a failure, and reports whether the queue was full.
 	offer := func(bodies ...string) (full bool) {
-		if err := call(func(ctx context.Context) error { return s.Probe(ctx, queue) }); err != nil {
+		if err := call(func(ctx context.Context) error { return connectors.Probe(ctx, s, queue) }); err != nil {
 			f.wantClass("Probe of a full queue", err, connectors.ErrFull)
 			return true
 		}
@@ -202,7 +202,7 @@ func deduplication(f *fixture) {
 		defer s.close()
 		all := outgoing(queue, numbers(1, last)...)
 		for i := range all {
-			all[i].Key, all[i].Message.ID = fmt.Sprintf("%s%032x", pipe, i+1), "twin"
+			all[i].DedupKey, all[i].Message.ID = fmt.Sprintf("%s%032x", pipe, i+1), "twin"
 		}
 		var results []error
 		for batch := range slices.Chunk(all, sendWindow(queue)) {

@@ -14,7 +14,7 @@ func addresses(f *fixture) {
 	if own.Dead == nil {
 		f.t.Fatal("Own has no address for dead letters")
 	}
-	all := append([]connectors.Address{f.Queue(), f.Queue(), own.Dead}, own.Inlets...)
+	all := append([]connectors.Address{f.Queue(), f.Queue(), own.Dead}, own.ConnectorQueues...)
 	if own.Replies != nil {
 		all = append(all, own.Replies)
 	}
@@ -73,7 +73,7 @@ func provisionLeavesAlone(f *fixture) {
 
 func (f *fixture) inspect(queue connectors.Address) (info connectors.QueueInfo, err error) {
 	err = call(func(ctx context.Context) error {
-		info, err = f.system.Inspect(ctx, queue)
+		info, err = connectors.Inspect(ctx, f.system, queue)
 		return err
 	})
 	return info, err
@@ -85,7 +85,7 @@ func inspect(f *fixture) {
 	wantReady := func(ready int64) {
 		f.t.Helper()
 		f.eventually("Inspect", func(ctx context.Context) error {
-			info, err := f.system.Inspect(ctx, queue)
+			info, err := connectors.Inspect(ctx, f.system, queue)
 			if err != nil {
 				f.t.Fatalf("Inspect: %v", err)
 			}
@@ -141,7 +141,7 @@ func scan(f *fixture, queue connectors.Address) {
 
 	refusal := errors.New("the visitor failed")
 	err := call(func(ctx context.Context) error {
-		return f.system.Scan(ctx, queue, func(connectors.Delivery) (connectors.Verdict, error) { return connectors.Keep, refusal })
+		return connectors.Scan(ctx, f.system, queue, func(connectors.Delivery) (connectors.Verdict, error) { return connectors.Keep, refusal })
 	})
 	if !errors.Is(err, refusal) {
 		f.t.Errorf("Scan returned %v, want the visitor's error", err)
@@ -152,10 +152,11 @@ func scan(f *fixture, queue connectors.Address) {
 // scan gives each message the verdict for its body.
 func (f *fixture) scan(queue connectors.Address, verdicts map[string]connectors.Verdict) (visited []connectors.Delivery, err error) {
 	err = call(func(ctx context.Context) error {
-		return f.system.Scan(ctx, queue, func(d connectors.Delivery) (connectors.Verdict, error) {
+		return connectors.Scan(ctx, f.system, queue, func(d connectors.Delivery) (connectors.Verdict, error) {
 			visited = append(visited, d)
 			return verdicts[string(d.Message.Body)], d.Fault
 		})
+
 	})
 	return visited, err
 }
@@ -164,7 +165,7 @@ func (f *fixture) scan(queue connectors.Address, verdicts map[string]connectors.
 func returnAddress(f *fixture) {
 	replies := f.own().Replies
 	f.skipIf(replies == nil, "a queue for replies", "Own has none")
-	f.skipIf(replies.Traits().PushOnly, "a responder that reads", "Own.Replies is PushOnly")
+	f.skipIf(replies.Traits().PushOnly, "a responder that reads", "BridgeQueues.Replies is PushOnly")
 	_, err := f.provision(replies, connectors.ProvisionOptions{})
 	f.skipIf(errors.Is(err, connectors.ErrNoQueue) && replies.Traits().Optional, "a queue for replies", "it is Optional, and the harness made none")
 	queue := f.queue()
@@ -172,7 +173,7 @@ func returnAddress(f *fixture) {
 
 	token := strings.Repeat("0123456789abcdef", 3)
 	request := outgoing(queue, "question")
-	replyTo, holdsToken := f.Settings.ReturnAddress(replies, token)
+	replyTo, holdsToken := connectors.ReturnAddress(f.Settings, replies, token)
 	request[0].Message.ReplyTo = replyTo
 	f.send(request)
 	f.answer(requests.take(1)[0].Message.ReplyTo)
@@ -206,7 +207,7 @@ func temporaryQueue(f *fixture) {
 
 func (f *fixture) replyAddress(replyTo string) connectors.Address {
 	f.t.Helper()
-	address, err := f.Settings.ReplyAddress(replyTo)
+	address, err := connectors.ReplyAddress(f.Settings, replyTo)
 	if err != nil {
 		f.t.Fatalf("ReplyAddress(%q): %v", replyTo, err)
 	}

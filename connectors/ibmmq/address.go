@@ -94,12 +94,12 @@ func (a *address) name() mqi.Name { return mqi.Name{Queue: a.Queue, QueueManager
 func (a *address) context() mqi.Context { return contexts[a.Context] }
 
 func (a *address) Traits() connectors.Traits {
-	var hidesReturns string
+	var noStableID string
 	if a.role == roleStandIn && a.Context == "all" && (a.RFH2 == nil || !*a.RFH2) {
-		hidesReturns = "context: all gives it its old put time, so set rfh2: true or another context"
+		noStableID = "context: all gives it its old put time, so set rfh2: true or another context"
 	}
 	return connectors.Traits{
-		HidesReturns: hidesReturns,
+		NoStableID: noStableID,
 		// These are the prefixes that MQ gives to dynamic queues by default.
 		Temporary:      a.role == roleReply && (strings.HasPrefix(a.Queue, "AMQ.") || strings.HasPrefix(a.Queue, "CSQ.")),
 		Optional:       a.role == roleOwnInput || a.role == roleStandIn && len(a.settings.TransmissionQueues) > 0,

@@ -122,14 +122,14 @@ func TestPreviewShowsWhatIsLostWithoutRFH2(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
 	m := withHeader("x-ref", message.Uint8(7))
 	m.Label = "Order"
-	kept, err := r.settings.Preview(connectors.Outgoing{To: r.home(address{Queue: "OUT"}), Message: m})
+	kept, err := connectors.PreviewOf(r.settings, connectors.Outgoing{To: r.home(address{Queue: "OUT"}), Message: m})
 	must(t, err)
 	if !slices.Contains(kept.Native, connectors.NativeField{From: "headers.x-ref", Name: "MQRFH2 usr.x-ref", Value: "7"}) ||
 		!slices.Contains(kept.Native, connectors.NativeField{From: "label", Name: "ApplIdentityData", Value: "Order"}) ||
 		!slices.Equal(kept.Carried, []string{"headers.x-ref"}) {
 		t.Errorf("%+v", kept)
 	}
-	lost, err := r.settings.Preview(connectors.Outgoing{To: r.home(address{Queue: "OUT", RFH2: new(false)}), Message: m})
+	lost, err := connectors.PreviewOf(r.settings, connectors.Outgoing{To: r.home(address{Queue: "OUT", RFH2: new(false)}), Message: m})
 	if err != nil || len(lost.Back.Headers) > 0 || len(lost.Carried) > 0 || lost.Back.Label != "Order" {
 		t.Errorf("%+v, %v", lost, err)
 	}
@@ -255,7 +255,7 @@ func FuzzDecode(f *testing.F) {
 		d := mqmd.New()
 		d.Format = mqmd.Fit(format, mqmd.FormatWidth)
 		m := decode(to, &d, data, time.Now()).Message
-		preview, err := s.Preview(connectors.Outgoing{To: to, Message: m})
+		preview, err := connectors.PreviewOf(s, connectors.Outgoing{To: to, Message: m})
 		if err != nil {
 			t.Fatal(err)
 		}

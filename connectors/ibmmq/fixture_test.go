@@ -60,7 +60,7 @@ type rig struct {
 	t        *testing.T
 	settings *settings
 	system   connectors.System
-	own      connectors.Own
+	own      connectors.BridgeQueues
 }
 
 func newRig(t *testing.T, options mqsim.Options) *rig {
@@ -74,7 +74,7 @@ func newRig(t *testing.T, options mqsim.Options) *rig {
 	s.TransmissionQueues = []string{"XMITQ"}
 	r.settings = validated(t, s)
 	r.system = open(t, r.settings)
-	r.own = r.settings.Own(connectors.OwnNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies"})
+	r.own = connectors.BridgeQueuesOf(r.settings, connectors.BridgeQueueNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies"})
 	return r
 }
 
@@ -96,7 +96,7 @@ func (r *rig) standIn(queue string) *address {
 	return resolved(r.t, r.settings, connectors.UseStandIn, address{Queue: queue})
 }
 
-func (r *rig) transmissionQueue() connectors.Address { return r.own.Inlets[1] }
+func (r *rig) transmissionQueue() connectors.Address { return r.own.ConnectorQueues[1] }
 
 func (r *rig) source(from connectors.Address) connectors.Source {
 	r.t.Helper()

@@ -88,7 +88,7 @@ func TestRepliesMakeDoAndBlockNothing(t *testing.T) {
 	r.Deny(temporary, mqsim.AuthoritySetID)
 	var batch []connectors.Outgoing
 	for _, replyTo := range []string{"AMQ.GONE", "qbridge.state", temporary + "@QM1"} {
-		to, err := r.settings.ReplyAddress(replyTo)
+		to, err := connectors.ReplyAddress(r.settings, replyTo)
 		must(t, err)
 		batch = append(batch, connectors.Outgoing{To: to, Message: withProperties(message.Properties{Persistent: true})})
 	}
@@ -98,7 +98,7 @@ func TestRepliesMakeDoAndBlockNothing(t *testing.T) {
 		t.Error(results)
 	}
 	for _, bad := range []string{"SYSTEM.ADMIN.COMMAND.QUEUE", "amq.rabbitmq.reply-to", ""} {
-		if _, err := r.settings.ReplyAddress(bad); err == nil {
+		if _, err := connectors.ReplyAddress(r.settings, bad); err == nil {
 			t.Errorf("%q is taken for a reply address", bad)
 		}
 	}

@@ -41,8 +41,6 @@ type keyStore struct {
 	PeerName         string            `yaml:"peer_name" doc:"A pattern that the queue manager's distinguished name must match."`
 }
 
-func (*settings) Kind() string { return kindName }
-
 type problems []connectors.Problem
 
 func (ps *problems) add(key, format string, args ...any) {
@@ -187,14 +185,14 @@ func (s *settings) ownUser() string {
 	return processUser()
 }
 
-func (s *settings) Own(names connectors.OwnNames) connectors.Own {
-	own := connectors.Own{
-		Dead:    s.ownAddress(roleDead, cmp.Or(s.DeadLetter, s.LegalName(names.Dead))),
-		Replies: s.ownAddress(roleOwnInput, s.LegalName(names.Replies)),
-		Inlets:  []connectors.Address{s.ownAddress(roleOwnInput, s.LegalName(names.Connector))},
+func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
+	own := connectors.BridgeQueues{
+		Dead:            s.ownAddress(roleDead, cmp.Or(s.DeadLetter, s.LegalName(names.Dead))),
+		Replies:         s.ownAddress(roleOwnInput, s.LegalName(names.Replies)),
+		ConnectorQueues: []connectors.Address{s.ownAddress(roleOwnInput, s.LegalName(names.Connector))},
 	}
 	for _, name := range s.TransmissionQueues {
-		own.Inlets = append(own.Inlets, s.ownAddress(roleTransmission, name))
+		own.ConnectorQueues = append(own.ConnectorQueues, s.ownAddress(roleTransmission, name))
 	}
 	return own
 }

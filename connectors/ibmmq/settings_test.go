@@ -68,7 +68,7 @@ func TestWaysToConnect(t *testing.T) {
 	} {
 		s.Library = connectors.Path(qm.Library)
 		valid := validated(t, s)
-		_, err := open(t, valid).Inspect(t.Context(), resolved(t, valid, connectors.UseHome, address{Queue: "Q"}))
+		_, err := connectors.Inspect(t.Context(), open(t, valid), resolved(t, valid, connectors.UseHome, address{Queue: "Q"}))
 		if diff := cmp.Diff(want, qm.LastConnection()); err != nil || diff != "" {
 			t.Error(err, diff)
 		}
@@ -100,14 +100,14 @@ func TestProvisionWritesTheMQSCThatIsNeeded(t *testing.T) {
 	s.TransmissionQueues = []string{"BRIDGE.XMITQ"}
 	valid := validated(t, s)
 	system := open(t, valid)
-	own := valid.Own(connectors.OwnNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies.web-0"})
-	all := append(own.Inlets, own.Dead, own.Replies,
+	own := connectors.BridgeQueuesOf(valid, connectors.BridgeQueueNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies.web-0"})
+	all := append(own.ConnectorQueues, own.Dead, own.Replies,
 		resolved(t, valid, connectors.UseHome, address{Queue: "invoices"}),
 		resolved(t, valid, connectors.UseStandIn, address{Queue: "ORDERS"}),
 		resolved(t, valid, connectors.UseStandIn, address{Queue: "CLAIMS", QueueManager: "FAR"}))
 	plan := func() (script, grants string) {
 		for _, a := range all {
-			change, err := system.Provision(t.Context(), a, connectors.ProvisionOptions{DryRun: true})
+			change, err := connectors.Provision(t.Context(), system, a, connectors.ProvisionOptions{DryRun: true})
 			must(t, err)
 			script, grants = script+change.Script, grants+change.Grants
 		}

@@ -81,7 +81,7 @@ func (s *sink) prepare(out *connectors.Outgoing, now time.Time) put {
 	if err != nil {
 		return put{fault: err}
 	}
-	p := put{to: d.to, key: out.Key}
+	p := put{to: d.to, key: out.DedupKey}
 	switch p.descriptor, p.data = d.wire(now); {
 	case len(p.data) > mqi.MaxMessageLength:
 		p.fault = connectors.Mark(connectors.ErrRejected, "the message has %d bytes, and IBM MQ allows %d", len(p.data), mqi.MaxMessageLength)

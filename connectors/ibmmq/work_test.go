@@ -26,7 +26,7 @@ func TestCloseRemovesJustWhatWasSettled(t *testing.T) {
 		t.Fatal(len(got), err)
 	}
 	must(t, source.Settle(r.ctx(), 4))
-	info, err := r.system.Inspect(r.ctx(), r.standIn("IN"))
+	info, err := connectors.Inspect(r.ctx(), r.system, r.standIn("IN"))
 	if err != nil || info.Ready != 0 || info.Unsettled != 6 || info.Consumers != 0 || r.Depth("IN") != 10 {
 		t.Errorf("with 4 of 10 settled: %+v, %v, and %d not committed", info, err, r.Depth("IN"))
 	}
@@ -71,14 +71,14 @@ func TestDenialNamesTheAuthority(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
 	r.Deny("OUT", mqsim.AuthoritySetID|mqsim.AuthoritySetAll|mqsim.AuthorityGet|mqsim.AuthorityInquire)
 	for context, authority := range map[string]string{"identity": "+setid", "all": "+setall"} {
-		_, err := r.system.Inspect(r.ctx(), r.home(address{Queue: "OUT", Context: context}))
+		_, err := connectors.Inspect(r.ctx(), r.system, r.home(address{Queue: "OUT", Context: context}))
 		if wantError(t, err, "MQRC_NOT_AUTHORIZED (2035)", authority); !errors.Is(err, connectors.ErrDenied) {
 			t.Error(err)
 		}
 	}
-	_, err := r.system.Inspect(r.ctx(), r.standIn("OUT"))
+	_, err := connectors.Inspect(r.ctx(), r.system, r.standIn("OUT"))
 	wantError(t, err, "+get")
-	_, err = r.system.Inspect(r.ctx(), r.home(address{Queue: "OUT", Context: "none"}))
+	_, err = connectors.Inspect(r.ctx(), r.system, r.home(address{Queue: "OUT", Context: "none"}))
 	must(t, err)
 }
 
@@ -125,7 +125,7 @@ func TestAskingForAnAbsentStandInCostsNoConnection(t *testing.T) {
 func keyed(to connectors.Address, first, last int) []connectors.Outgoing {
 	batch := numbered(to, first, last)
 	for i := range batch {
-		batch[i].Key = fmt.Sprintf("0badcafe%032x", first+i)
+		batch[i].DedupKey = fmt.Sprintf("0badcafe%032x", first+i)
 	}
 	return batch
 }

@@ -149,14 +149,14 @@ func (*settings) LegalName(name string) string {
 	return strings.TrimSpace(string(legal[:min(len(legal), maxQueueName)]))
 }
 
-func (s *settings) Own(names connectors.OwnNames) connectors.Own {
-	own := connectors.Own{Dead: s.local(names.Dead, roleDead)}
+func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
+	own := connectors.BridgeQueues{Dead: s.local(names.Dead, roleDead)}
 	if s.Listen != "" {
 		if room := maxQueueName - len(".") - tokenDigits; len(names.Replies) > room {
 			names.Replies = clip.Text(names.Replies, room-8) + digest(names.Replies, 4)
 		}
 		own.Replies = s.local(names.Replies, roleReplies)
-		own.Inlets = []connectors.Address{s.local(names.Connector, roleInlet)}
+		own.ConnectorQueues = []connectors.Address{s.local(names.Connector, roleInlet)}
 	}
 	return own
 }

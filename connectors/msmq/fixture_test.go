@@ -79,8 +79,8 @@ func (s *site) forget() {
 	s.disk.with(func() { clear(s.disk.queues[spoolName(s.orders)].keys) })
 }
 
-func (s *site) own() connectors.Own {
-	return s.settings.Own(connectors.OwnNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies"})
+func (s *site) own() connectors.BridgeQueues {
+	return connectors.BridgeQueuesOf(s.settings, connectors.BridgeQueueNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies"})
 }
 
 func (s *site) must(err error) {
@@ -103,7 +103,7 @@ func (s *site) post(m msmqpeer.Message, want int) {
 
 func (s *site) spooled(queue connectors.Address) (all []connectors.Delivery) {
 	s.t.Helper()
-	s.must(s.system.Scan(s.ctx, queue, func(d connectors.Delivery) (connectors.Verdict, error) {
+	s.must(connectors.Scan(s.ctx, s.system, queue, func(d connectors.Delivery) (connectors.Verdict, error) {
 		all = append(all, d)
 		return connectors.Keep, nil
 	}))
@@ -156,7 +156,7 @@ func (s *site) sink(onBlocked func(string)) connectors.Sink {
 // keyed returns messages whose keys are made from their bodies.
 func keyed(to connectors.Address, bodies ...string) (batch []connectors.Outgoing) {
 	for _, body := range bodies {
-		batch = append(batch, connectors.Outgoing{To: to, Message: text(body), Key: "0badcafe" + digest(body, 16)})
+		batch = append(batch, connectors.Outgoing{To: to, Message: text(body), DedupKey: "0badcafe" + digest(body, 16)})
 	}
 	return batch
 }

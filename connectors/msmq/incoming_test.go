@@ -79,7 +79,7 @@ func TestStreamsOfOneSenderStayApart(t *testing.T) {
 		s.must(s.system.client.post(s.ctx, s.orders.url, m))
 	}
 	for _, token := range []string{"0a", "0b"} {
-		replyTo, _ := s.settings.ReturnAddress(s.own().Replies, strings.Repeat(token, 24))
+		replyTo, _ := connectors.ReturnAddress(s.settings, s.own().Replies, strings.Repeat(token, 24))
 		post(replyTo, 1, "answer")
 	}
 	if got := s.spooled(s.own().Replies); len(got) != 2 {
@@ -134,7 +134,7 @@ func TestReceiptsGoOnlyToConfiguredHosts(t *testing.T) {
 func TestRecordsOfReplyStreamsAreSweptAway(t *testing.T) {
 	s := newSite(t, msmqpeer.Options{})
 	token := strings.Repeat("0a", 24)
-	replyTo, _ := s.settings.ReturnAddress(s.own().Replies, token)
+	replyTo, _ := connectors.ReturnAddress(s.settings, s.own().Replies, token)
 	s.windows.SendTransactional(msmqpeer.Message{To: replyTo})
 	s.windows.SendTransactional(s.order("1"))
 	s.must(s.windows.Flush(s.ctx))

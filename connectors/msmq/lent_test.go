@@ -97,10 +97,10 @@ func (q *memoryQueue) Send(_ context.Context, batch []connectors.Outgoing) conne
 			switch {
 			case q.disk.sendFails, q.disk.capacity > 0 && len(q.deliveries) >= q.disk.capacity:
 				results[i] = errDisk
-			case q.keys[out.Key]:
+			case q.keys[out.DedupKey]:
 				results[i] = connectors.ErrDuplicate
 			default:
-				q.keys[out.Key] = out.Key != ""
+				q.keys[out.DedupKey] = out.DedupKey != ""
 				q.count++
 				q.deliveries = append(q.deliveries, connectors.Delivery{Message: out.Message, Identity: strconv.Itoa(q.count)})
 			}

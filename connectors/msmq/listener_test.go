@@ -100,7 +100,7 @@ func TestQueuesMatchInAnyCaseWhileTheyAreAdmitted(t *testing.T) {
 	m := msmqpeer.Message{To: "HTTP://" + s.settings.Listen + `/MSMQ\PRIVATE$\oRDERS`, Body: []byte("1")}
 	s.post(m, 200)
 	s.system.Admit(nil)
-	_, err := s.system.Provision(s.ctx, s.orders, connectors.ProvisionOptions{})
+	_, err := connectors.Provision(s.ctx, s.system, s.orders, connectors.ProvisionOptions{})
 	s.must(err)
 	s.post(m, 500)
 	s.wantSpooled("1")

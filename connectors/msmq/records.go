@@ -73,7 +73,7 @@ type outgoingRecord struct {
 	Assigned   uint32    `json:"assigned"`  // the highest number given to a message
 	Confirmed  uint32    `json:"confirmed"` // the highest number that a receipt covers
 
-	Pending map[string]uint32 `json:"pending,omitempty"` // the numbers of unconfirmed messages, by Outgoing.Key
+	Pending map[string]uint32 `json:"pending,omitempty"` // the numbers of unconfirmed messages, by Outgoing.DedupKey
 	Stored  []string          `json:"stored,omitempty"`  // the keys of confirmed ones, oldest first
 }
 

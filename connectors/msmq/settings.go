@@ -34,8 +34,6 @@ type settings struct {
 	networks   []netip.Prefix
 }
 
-func (*settings) Kind() string { return kindName }
-
 // problems collects the mistakes in settings or in an address.
 type problems []connectors.Problem
 

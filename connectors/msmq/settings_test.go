@@ -76,7 +76,7 @@ func TestRepliesGoOnlyToConfiguredHosts(t *testing.T) {
 		"http://app1/msmq/a" + commitmentMark + "http://x.invalid/msmq/b": "",
 	} {
 		got := ""
-		if a, err := s.ReplyAddress(replyTo); err == nil {
+		if a, err := connectors.ReplyAddress(s, replyTo); err == nil {
 			got = a.(*address).postTo
 		}
 		if got != want {
@@ -87,8 +87,8 @@ func TestRepliesGoOnlyToConfiguredHosts(t *testing.T) {
 
 func TestAReturnAddressFitsAQueueName(t *testing.T) {
 	s, token := valid(t, &settings{Listen: "1"}), strings.Repeat("a", tokenDigits)
-	replies := s.Own(connectors.OwnNames{Replies: strings.Repeat("long", 30)}).Replies
-	replyTo, _ := s.ReturnAddress(replies, token)
+	replies := connectors.BridgeQueuesOf(s, connectors.BridgeQueueNames{Replies: strings.Repeat("long", 30)}).Replies
+	replyTo, _ := connectors.ReturnAddress(s, replies, token)
 	_, name, _ := strings.Cut(replyTo, "private$/")
 	if queue, got, _ := cutToken(name); len(name) > maxQueueName || queue != replies.Key() || got != token {
 		t.Errorf("got %s", replyTo)

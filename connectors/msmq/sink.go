@@ -72,7 +72,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	now := time.Now()
 	for i := range batch {
 		out, p := &batch[i], &r.parcels[i]
-		p.to, p.key = out.To.(*address), out.Key
+		p.to, p.key = out.To.(*address), out.DedupKey
 		if p.to.role == roleDead {
 			k.park(ctx, p, out)
 			continue
@@ -104,7 +104,7 @@ func (k *sink) park(ctx context.Context, p *parcel, out *connectors.Outgoing) {
 	var sp *spool
 	if sp, p.result = k.system.spool(ctx, p.to); p.result == nil {
 		m := out.Message.Clone() // the write may outlast the caller's patience
-		p.write = sp.add(&m, out.Key)
+		p.write = sp.add(&m, out.DedupKey)
 	}
 }
 

@@ -69,7 +69,7 @@ func TestRefusalsAreSortedAndKeepTheOrder(t *testing.T) {
 				s.windows.Refuse(status)
 				s.wantResults(s.ctx, sink, keyed(home, "1", "2"), class, connectors.ErrBehind)
 				s.wantResults(s.ctx, sink, keyed(home, "3"), connectors.ErrBehind)
-				s.must(sink.Probe(s.ctx, home))
+				s.must(connectors.Probe(s.ctx, sink, home))
 			}
 			if transactional {
 				s.windows.CreateTransactionalQueue("q")
@@ -78,12 +78,12 @@ func TestRefusalsAreSortedAndKeepTheOrder(t *testing.T) {
 			}
 			s.windows.Refuse(http.StatusRequestEntityTooLarge)
 			s.wantResults(s.ctx, sink, keyed(home, "big"), connectors.ErrRejected)
-			s.must(sink.Probe(s.ctx, home))
+			s.must(connectors.Probe(s.ctx, sink, home))
 			s.windows.Refuse(0)
 			s.windows.Limit("q", 2)
 			s.wantResults(s.ctx, sink, keyed(home, "1", "2", "3", "4"), nil, nil, connectors.ErrFull, connectors.ErrBehind)
 			s.windows.Limit("q", 0)
-			s.must(sink.Probe(s.ctx, home))
+			s.must(connectors.Probe(s.ctx, sink, home))
 			s.wantResults(s.ctx, sink, keyed(home, "3", strings.Repeat("x", srmp.MaxSize), "4"), nil, connectors.ErrRejected, nil)
 			s.wantOnWindows("q", "1", "2", "3", "4")
 		})
@@ -113,7 +113,7 @@ func TestAStreamIsResentUntilItsReceiptComes(t *testing.T) {
 		s.windows.LoseReceipts(0)
 	})
 	batch := keyed(s.home("q", true), "1", "2", "2")
-	batch[0].Key = ""
+	batch[0].DedupKey = ""
 	s.wantResults(s.ctx, sink, batch, nil, nil, connectors.ErrDuplicate)
 	s.wantOnWindows("q", "1", "2")
 	if len(told) != 2 || !strings.Contains(told[0], "can Windows reach http://"+s.settings.Listen) || told[1] != "" {
@@ -218,14 +218,14 @@ func TestAQueueOnWindowsCannotBeRead(t *testing.T) {
 	s := newSite(t, msmqpeer.Options{})
 	home := s.home("it's", true)
 	_, err := s.system.OpenSource(s.ctx, home, connectors.SourceOptions{})
-	if !errors.Is(err, errors.ErrUnsupported) || !errors.Is(s.system.Scan(s.ctx, home, nil), errors.ErrUnsupported) || !home.Traits().PushOnly {
+	if !errors.Is(err, errors.ErrUnsupported) || !errors.Is(connectors.Scan(s.ctx, s.system, home, nil), errors.ErrUnsupported) || !home.Traits().PushOnly {
 		t.Errorf("got %v", err)
 	}
-	if change, err := s.system.Provision(s.ctx, home, connectors.ProvisionOptions{}); err != nil || !strings.Contains(change.Script, "'it''s' -Transactional") {
+	if change, err := connectors.Provision(s.ctx, s.system, home, connectors.ProvisionOptions{}); err != nil || !strings.Contains(change.Script, "'it''s' -Transactional") {
 		t.Errorf("got %+v, %v", change, err)
 	}
 	s.windows.Close()
-	if err := s.sink(nil).Probe(s.ctx, home); !errors.Is(classOfError(err), errNoClass) {
+	if err := connectors.Probe(s.ctx, s.sink(nil), home); !errors.Is(classOfError(err), errNoClass) {
 		t.Errorf("probing a computer that is down gave %v", err)
 	}
 }
@@ -243,7 +243,7 @@ func TestReportsAreNativeAcknowledgments(t *testing.T) {
 	if r := d.Reports; r.Arrival == connectors.NoReport || r.Expiry == connectors.NoReport || r.Failure == connectors.NoReport || r.Received != connectors.NoReport {
 		t.Fatalf("the sender asks for %+v", r)
 	}
-	to, err := s.settings.ReplyAddress(d.Reports.To)
+	to, err := connectors.ReplyAddress(s.settings, d.Reports.To)
 	s.must(err)
 	for feedback, want := range map[string]struct {
 		queue string
@@ -273,7 +273,7 @@ func TestCommitmentReceiptsAndRepliesComeToTheReturnAddress(t *testing.T) {
 	token := strings.Repeat("7f", 24)
 	out := keyed(s.home("q", false), "question")[0]
 	out.Message.CorrelationID = "longer than MSMQ's twenty bytes"
-	out.Message.ReplyTo, _ = s.settings.ReturnAddress(s.own().Replies, token)
+	out.Message.ReplyTo, _ = connectors.ReturnAddress(s.settings, s.own().Replies, token)
 	out.Reports = &connectors.Reports{To: out.Message.ReplyTo, Received: connectors.WithoutBody}
 	s.must(connectors.SendOne(s.ctx, s.sink(nil), out))
 	request, err := s.windows.Receive(s.ctx, "q")
@@ -309,7 +309,7 @@ func TestThePasswordGoesOnlyToTheServerOfURL(t *testing.T) {
 	s := newSite(t, msmqpeer.Options{}, func(s *settings) {
 		s.URL, s.ReceiptHosts = connectors.URL("http://bridge:hunter2@"+main), []string{other}
 	})
-	caller, err := s.settings.ReplyAddress(msmqpeer.QueueURL(other, "answers"))
+	caller, err := connectors.ReplyAddress(s.settings, msmqpeer.QueueURL(other, "answers"))
 	s.must(err)
 	for to, want := range map[connectors.Address]string{s.home("q", false): "bridge:hunter2", caller: ":"} {
 		err := connectors.SendOne(s.ctx, s.sink(nil), keyed(to, "1")[0])

@@ -92,7 +92,7 @@ func (s *system) forgetSpool(ctx context.Context, a *address, cause error) {
 func (sp *spool) add(m *message.Message, identity string) *spoolWrite {
 	write := &spoolWrite{out: connectors.Outgoing{To: sp.address, Message: m}, done: make(chan struct{})}
 	if identity != "" {
-		write.out.Key = sp.pipe + digest(identity, 16)
+		write.out.DedupKey = sp.pipe + digest(identity, 16)
 	}
 	sp.mu.Lock()
 	defer sp.mu.Unlock()

@@ -65,7 +65,7 @@ func (s *settings) Open(env connectors.Env) connectors.System {
 
 func (s *system) nextID() srmp.ID { return srmp.ID{Source: s.guid, Number: s.counter.Add(1)} }
 
-// Admit implements connectors.Gatekeeper.
+// Admit implements connectors.QueueAllowlister.
 func (s *system) Admit(queues []connectors.Address) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -129,7 +129,7 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 		if err != nil {
 			return connectors.QueueInfo{}, err
 		}
-		return sp.system.Inspect(ctx, sp.address)
+		return connectors.Inspect(ctx, sp.system, sp.address)
 	}
 	info := connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown}
 	if !a.Transactional {
@@ -151,7 +151,7 @@ func (s *system) Scan(ctx context.Context, queue connectors.Address, visit func(
 	if err != nil {
 		return err
 	}
-	return sp.system.Scan(ctx, sp.address, func(d connectors.Delivery) (connectors.Verdict, error) {
+	return connectors.Scan(ctx, sp.system, sp.address, func(d connectors.Delivery) (connectors.Verdict, error) {
 		if a.served() {
 			d, _, _ = unspool(d)
 		}

@@ -98,11 +98,11 @@ func (a *address) Key() string {
 func (a *address) Traits() connectors.Traits {
 	local := a.settings.Embedded != nil
 	t := connectors.Traits{
-		Volatile:  a.isPlain(),
-		Temporary: a.role == roleCaller && a.isPlain(),
-		Local:     local,
-		Varies:    hasWildcard(a.Subject),
-		Patterns:  []string{a.Subject},
+		Volatile:         a.isPlain(),
+		Temporary:        a.role == roleCaller && a.isPlain(),
+		Local:            local,
+		RoutesPerMessage: hasWildcard(a.Subject),
+		Patterns:         []string{a.Subject},
 	}
 	if !t.Volatile {
 		t.Spooled, t.Identifies, t.Deduplication = local, true, connectors.DeduplicatesByDefault

@@ -44,8 +44,8 @@ func encode(out *connectors.Outgoing, subject string, stored bool, arena *[]stri
 	}
 	pairs := *arena
 	start := len(pairs)
-	if stored && out.Key != "" {
-		pairs = append(pairs, headerMsgID, keyPrefix+out.Key)
+	if stored && out.DedupKey != "" {
+		pairs = append(pairs, headerMsgID, keyPrefix+out.DedupKey)
 	}
 	for i := range propertyHeaders {
 		if v := packed.Property(propertyHeaders[i].property); v.Kind() != message.KindNull {

@@ -78,7 +78,7 @@ func TestRoutes(t *testing.T) {
 	for route, legal := range map[string]bool{
 		"orders.eu.new": true, "": false, "orders": false, "other.new": false, "orders.*": false, "orders.a b": false, "orders.a\r\nPUB x 0": false,
 	} {
-		p, err := s.Preview(connectors.Outgoing{To: wild, Message: &message.Message{Route: route}})
+		p, err := connectors.PreviewOf(s, connectors.Outgoing{To: wild, Message: &message.Message{Route: route}})
 		if (err == nil) != legal || legal && p.Back.Arrival.Text(fieldSubject) != route {
 			t.Errorf("route %q gave %v", route, err)
 		}
@@ -88,7 +88,7 @@ func TestRoutes(t *testing.T) {
 func TestPreviewRefusesHugeHeaders(t *testing.T) {
 	s := valid(t, at("nats://host"))
 	out := connectors.Outgoing{To: resolved(t, s, connectors.UseHome, address{}), Message: persistent("", texts("big", strings.Repeat("x", 70_000)))}
-	if _, err := s.Preview(out); err == nil || !strings.Contains(err.Error(), "headers are too large") {
+	if _, err := connectors.PreviewOf(s, out); err == nil || !strings.Contains(err.Error(), "headers are too large") {
 		t.Errorf("got %v", err)
 	}
 }

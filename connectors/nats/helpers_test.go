@@ -96,7 +96,7 @@ func (b *bench) standIn(keys address) *address {
 func (b *bench) home(keys address) *address { return resolved(b, b.settings, connectors.UseHome, keys) }
 
 func (b *bench) provision(a connectors.Address) {
-	must(b.system.Provision(b.ctx, a, connectors.ProvisionOptions{}))
+	must(connectors.Provision(b.ctx, b.system, a, connectors.ProvisionOptions{}))
 }
 
 // stream creates a stream named S for the subject s, unless config says otherwise.
@@ -150,7 +150,7 @@ func (b *bench) wantTaken(source connectors.Source, want []int) {
 
 func (b *bench) stored(a connectors.Address) (numbers []int) {
 	b.Helper()
-	b.check(b.system.Scan(b.ctx, a, func(d connectors.Delivery) (connectors.Verdict, error) {
+	b.check(connectors.Scan(b.ctx, b.system, a, func(d connectors.Delivery) (connectors.Verdict, error) {
 		n, err := strconv.Atoi(string(d.Message.Body))
 		numbers = append(numbers, n)
 		return connectors.Keep, err
@@ -195,7 +195,7 @@ func numbered(to connectors.Address, numbers []int, keyed bool) (batch []connect
 	for _, n := range numbers {
 		out := connectors.Outgoing{To: to, Message: &message.Message{Body: []byte(strconv.Itoa(n))}}
 		if out.Message.Persistent = true; keyed {
-			out.Key = fmt.Sprintf("%s%032x", testPipe, n)
+			out.DedupKey = fmt.Sprintf("%s%032x", testPipe, n)
 		}
 		batch = append(batch, out)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// digest is an Outgoing.Key as bytes.
+// digest is an Outgoing.DedupKey as bytes.
 type digest [20]byte
 
 func digestOf(key string) (d digest, ok bool) {

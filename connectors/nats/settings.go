@@ -42,8 +42,6 @@ func (ps *problems) add(key, format string, args ...any) {
 	*ps = append(*ps, connectors.Problem{Key: key, Message: fmt.Sprintf(format, args...)})
 }
 
-func (*settings) Kind() string { return kindName }
-
 // Embed makes these the settings of a server in dir that only the bridge uses.
 func (s *settings) Embed(dir string) { s.Embedded = &embeddedSettings{Dir: connectors.Path(dir)} }
 
@@ -160,7 +158,7 @@ func (s *settings) NewAddress(use connectors.Use) connectors.Address {
 	return a
 }
 
-func (s *settings) Own(names connectors.OwnNames) connectors.Own {
+func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	own := func(subject string, r role, use connectors.Use) *address {
 		return &address{Subject: subject, role: r, use: use, settings: s}
 	}
@@ -168,10 +166,10 @@ func (s *settings) Own(names connectors.OwnNames) connectors.Own {
 	if dead == "" {
 		dead = s.LegalName(names.Dead)
 	}
-	return connectors.Own{
-		Dead:    own(dead, roleDead, connectors.UseHome),
-		Replies: own(s.LegalName(names.Replies), roleReplies, connectors.UseStandIn),
-		Inlets:  []connectors.Address{own(s.LegalName(names.Connector), roleInlet, connectors.UseStandIn)},
+	return connectors.BridgeQueues{
+		Dead:            own(dead, roleDead, connectors.UseHome),
+		Replies:         own(s.LegalName(names.Replies), roleReplies, connectors.UseStandIn),
+		ConnectorQueues: []connectors.Address{own(s.LegalName(names.Connector), roleInlet, connectors.UseStandIn)},
 	}
 }
 

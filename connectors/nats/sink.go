@@ -119,7 +119,7 @@ func (k *sink) prepare(ctx context.Context, it *item, out *connectors.Outgoing, 
 		return err
 	}
 	if it.size = it.headerSize() + len(it.body); it.stream != nil {
-		it.key = out.Key
+		it.key = out.DedupKey
 	}
 	if it.to.role == roleDead && it.size <= message.MaxSize {
 		return nil // it is split if need be

@@ -40,7 +40,7 @@ func TestOrderHoldsWhenStreamRefuses(t *testing.T) {
 
 			home, sink := b.home(address{Subject: "s"}), b.sink(b.system)
 			for rest := numbered(home, span(1, total), false); len(rest) > 0; {
-				b.check(sink.Probe(b.ctx, home))
+				b.check(connectors.Probe(b.ctx, sink, home))
 				var receipts []connectors.Receipt
 				for batch := range slices.Chunk(rest, 40) {
 					receipts = append(receipts, sink.Send(b.ctx, batch))
@@ -71,7 +71,7 @@ func TestTooLargeOnlyWithHeaders(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t)
 			stream, home, sink := b.stream(config), b.home(address{Subject: "s"}), b.sink(b.system)
-			b.check(sink.Probe(b.ctx, home))
+			b.check(connectors.Probe(b.ctx, sink, home))
 			config = stream.CachedInfo().Config
 			config.MaxMsgSize = 1000 // which the sink has yet to learn
 			must(b.js.UpdateStream(b.ctx, config))
@@ -165,7 +165,7 @@ func TestEmbeddedServerTakesAtomicBatches(t *testing.T) {
 
 func TestFullEmbeddedServerStillParks(t *testing.T) {
 	b := newEmbeddedBench(t, 4000)
-	queue, dead := b.standIn(address{}), b.settings.Own(ownNames).Dead
+	queue, dead := b.standIn(address{}), connectors.BridgeQueuesOf(b.settings, ownNames).Dead
 	b.provision(queue)
 	b.provision(dead)
 	results := b.send(b.sink(b.system), numbered(queue, span(1, 200), false))
@@ -226,11 +226,11 @@ func TestPaceIsNotMisledByABusyMoment(t *testing.T) {
 	})
 }
 
-var ownNames = connectors.OwnNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies.test"}
+var ownNames = connectors.BridgeQueueNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies.test"}
 
 func TestOversizedDeadLetterIsKeptWhole(t *testing.T) {
 	b := newBench(t, "max_payload: 4096")
-	dead := b.settings.Own(ownNames).Dead
+	dead := connectors.BridgeQueuesOf(b.settings, ownNames).Dead
 	b.provision(dead)
 	m := persistent(strings.Repeat("0123456789", 409), texts(message.HeaderDeadReason, "too large", headerParts, "1 0 1"))
 	b.check(b.sendOne(dead, m))
@@ -239,7 +239,7 @@ func TestOversizedDeadLetterIsKeptWhole(t *testing.T) {
 		t.Errorf("the index reads %q", index)
 	}
 	b.awaitInfo(dead, 1, 0, 0)
-	b.check(b.system.Scan(b.ctx, dead, func(d connectors.Delivery) (connectors.Verdict, error) {
+	b.check(connectors.Scan(b.ctx, b.system, dead, func(d connectors.Delivery) (connectors.Verdict, error) {
 		if !bytes.Equal(d.Message.Body, m.Body) || fmt.Sprint(d.Message.Headers.Sorted()) != fmt.Sprint(m.Headers.Sorted()) {
 			t.Errorf("got %d bytes and %v", len(d.Message.Body), d.Message.Headers)
 		}
@@ -252,12 +252,12 @@ func TestOversizedDeadLetterIsKeptWhole(t *testing.T) {
 
 func TestResponderAnswersWhileBridgeIsDown(t *testing.T) {
 	b := newBench(t)
-	replies, token := b.settings.Own(ownNames).Replies, strings.Repeat("ab", 24)
+	replies, token := connectors.BridgeQueuesOf(b.settings, ownNames).Replies, strings.Repeat("ab", 24)
 	b.provision(replies)
 	must(b.conn.Subscribe("service", func(m *nats.Msg) { _ = m.Respond([]byte("answer")) }))
 	b.check(b.conn.Flush())
 	request := persistent("question", nil)
-	request.ReplyTo, _ = b.settings.ReturnAddress(replies, token)
+	request.ReplyTo, _ = connectors.ReturnAddress(b.settings, replies, token)
 	b.check(b.sendOne(b.home(address{Subject: "service", Core: true}), request))
 	b.awaitInfo(replies, 1, 0, 0)
 	if d := b.take(b.source(b.system, replies), 1, 1)[0]; d.Token != token || string(d.Message.Body) != "answer" {
@@ -278,7 +278,7 @@ func TestStreamsAcknowledgmentIsNeverTheAnswer(t *testing.T) {
 			t.Errorf("Reply-To is %q", got)
 		}
 	}
-	b.check(b.sendOne(must(b.settings.ReplyAddress("caller")), persistent("answer", nil)))
+	b.check(b.sendOne(must(connectors.ReplyAddress(b.settings, "caller")), persistent("answer", nil)))
 	if got := must(inbox.NextMsgWithContext(b.ctx)); string(got.Data) != "answer" {
 		t.Errorf("the caller got %s", got.Data)
 	}
@@ -289,14 +289,14 @@ func TestReplyToCallerWhoHasGone(t *testing.T) {
 	inbox := must(b.conn.SubscribeSync(nats.NewInbox()))
 	b.check(b.conn.Flush())
 	results := b.send(b.sink(b.system), slices.Concat(
-		numbered(must(b.settings.ReplyAddress(nats.NewInbox())), []int{1}, false),
-		numbered(must(b.settings.ReplyAddress(inbox.Subject)), []int{2}, false),
+		numbered(must(connectors.ReplyAddress(b.settings, nats.NewInbox())), []int{1}, false),
+		numbered(must(connectors.ReplyAddress(b.settings, inbox.Subject)), []int{2}, false),
 	))
 	b.wantClass(results[0], connectors.ErrNoQueue)
 	b.check(results[1])
 	must(inbox.NextMsgWithContext(b.ctx))
 	for _, forbidden := range []string{"$JS.API.STREAM.DELETE.S", "a.*", "a b"} {
-		if _, err := b.settings.ReplyAddress(forbidden); err == nil {
+		if _, err := connectors.ReplyAddress(b.settings, forbidden); err == nil {
 			t.Errorf("%q passed for a reply address", forbidden)
 		}
 	}
@@ -314,7 +314,7 @@ func TestMissingRightsAreNamed(t *testing.T) {
 	}
 	told, untold := as("told"), as("untold")
 	home, plain := b.home(address{Subject: "s", Start: startAll}), b.home(address{Subject: "plain", Core: true})
-	b.wantClass(b.sink(told).Probe(b.ctx, home), connectors.ErrDenied)
+	b.wantClass(connectors.Probe(b.ctx, b.sink(told), home), connectors.ErrDenied)
 	_, err := told.OpenSource(b.ctx, home, connectors.SourceOptions{})
 	b.wantClass(err, connectors.ErrDenied)
 	_, err = untold.OpenSource(b.ctx, plain, connectors.SourceOptions{})
@@ -332,7 +332,7 @@ func TestClusterKeepsOrderThroughLeaderKill(t *testing.T) {
 	b.system = b.open(s)
 	queue := b.standIn(address{Subject: "s", Replicas: 3})
 	testbroker.Eventually(t, func() error {
-		_, err := b.system.Provision(b.ctx, queue, connectors.ProvisionOptions{})
+		_, err := connectors.Provision(b.ctx, b.system, queue, connectors.ProvisionOptions{})
 		return err
 	})
 	deliver := func(numbers []int) {

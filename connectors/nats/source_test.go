@@ -29,7 +29,7 @@ func (b *bench) fetch(c jetstream.Consumer, n int) (all []jetstream.Msg) {
 func (b *bench) awaitInfo(a connectors.Address, ready, unsettled int64, consumers int) {
 	b.Helper()
 	testbroker.Eventually(b, func() error {
-		info, err := b.system.Inspect(b.ctx, a)
+		info, err := connectors.Inspect(b.ctx, b.system, a)
 		if err == nil && (info.Ready != ready || info.Unsettled != unsettled || info.Consumers != consumers) {
 			return fmt.Errorf("got %+v, want %d ready, %d unsettled, %d consumers", info, ready, unsettled, consumers)
 		}

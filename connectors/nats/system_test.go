@@ -17,7 +17,7 @@ import (
 func TestProvisionedStream(t *testing.T) {
 	b := newBench(t)
 	options := connectors.ProvisionOptions{Memory: true, Metadata: map[string]string{"qbridge.home": "legacy"}}
-	must(b.system.Provision(b.ctx, b.standIn(address{Subject: "a.b", MaxBytes: 1 << 20}), options))
+	must(connectors.Provision(b.ctx, b.system, b.standIn(address{Subject: "a.b", MaxBytes: 1 << 20}), options))
 	c := must(b.js.Stream(b.ctx, "a_b")).CachedInfo().Config
 	if c.Retention != jetstream.WorkQueuePolicy || c.Discard != jetstream.DiscardNew || c.Storage != jetstream.MemoryStorage ||
 		c.MaxBytes != 1<<20 || c.Metadata["qbridge.home"] != "legacy" || !c.AllowAtomicPublish || !c.AllowBatchPublish {
@@ -44,7 +44,7 @@ func TestWarnings(t *testing.T) {
 		c.config.Name = fmt.Sprint("s", i)
 		c.config.Subjects = []string{c.config.Name}
 		b.stream(c.config)
-		got := strings.Join(must(b.system.Inspect(b.ctx, b.home(address{Subject: c.config.Name}))).Warnings, "; ")
+		got := strings.Join(must(connectors.Inspect(b.ctx, b.system, b.home(address{Subject: c.config.Name}))).Warnings, "; ")
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
@@ -53,7 +53,7 @@ func TestWarnings(t *testing.T) {
 
 func TestDiscover(t *testing.T) {
 	b := newBench(t)
-	b.provision(b.settings.Own(ownNames).Dead)
+	b.provision(connectors.BridgeQueuesOf(b.settings, ownNames).Dead)
 	b.provision(b.standIn(address{Subject: "jobs"}))
 	must(b.js.CreateKeyValue(b.ctx, jetstream.KeyValueConfig{Bucket: "cache"}))
 	stream := b.stream(jetstream.StreamConfig{Subjects: []string{"orders.*", "audit.>"}, MaxAge: time.Hour})

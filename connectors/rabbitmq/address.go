@@ -99,7 +99,7 @@ func (a *address) Key() string {
 }
 
 func (a *address) Traits() connectors.Traits {
-	traits := connectors.Traits{Varies: a.pattern != nil}
+	traits := connectors.Traits{RoutesPerMessage: a.pattern != nil}
 	switch {
 	case a.subscribes != nil:
 		traits.Patterns = a.subscribes.Keys
@@ -169,7 +169,9 @@ func (t *topic) String() string {
 
 func (t *topic) Key() string { return fmt.Sprintf("topic %q %q", t.Exchange, t.Keys) }
 
-func (t *topic) Traits() connectors.Traits { return connectors.Traits{Varies: true, Patterns: t.Keys} }
+func (t *topic) Traits() connectors.Traits {
+	return connectors.Traits{RoutesPerMessage: true, Patterns: t.Keys}
+}
 
 func (t *topic) route(key string) (route, error) {
 	if key == "" && !slices.ContainsFunc(t.patterns[0], isWildcard) {

@@ -127,7 +127,7 @@ func TestPreviewShowsNativeNames(t *testing.T) {
 	out := text(resolved(t, &address{Queue: "orders"}), "body")
 	out.Message.Label, out.Message.User = strings.Repeat("é", 200), "alice"
 	out.Message.Headers.Add("CC", message.String("other"))
-	preview, err := (&settings{}).Preview(out)
+	preview, err := connectors.PreviewOf((&settings{}), out)
 	must(t, err)
 	want := []connectors.NativeField{
 		{From: fieldRoutingKey, Name: "routing_key", Value: "orders"},

@@ -108,7 +108,7 @@ func TestInspectWarnsAndNamesConsumers(t *testing.T) {
 	await := func(queue string, consumers int, fragments ...string) {
 		t.Helper()
 		testbroker.Eventually(t, func() error {
-			info, err := c.Inspect(c.ctx, resolved(t, &address{Queue: queue}))
+			info, err := connectors.Inspect(c.ctx, c, resolved(t, &address{Queue: queue}))
 			must(t, err)
 			for _, fragment := range fragments {
 				if !strings.Contains(fmt.Sprint(info), fragment) || info.Consumers != consumers {

@@ -87,7 +87,7 @@ func connect(t testing.TB) (*testbroker.VHost, *client) {
 
 func (c *client) provision(a connectors.Address) string {
 	c.t.Helper()
-	change, err := c.Provision(c.ctx, a, connectors.ProvisionOptions{})
+	change, err := connectors.Provision(c.ctx, c, a, connectors.ProvisionOptions{})
 	must(c.t, err)
 	return change.Description
 }

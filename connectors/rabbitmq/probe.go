@@ -70,7 +70,7 @@ func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 			}
 			return ch.TxRollback()
 		})
-		if refusal(err) == amqp.AccessRefused && to.Traits().Varies && strings.Contains(err.Error(), "to topic") {
+		if refusal(err) == amqp.AccessRefused && to.Traits().RoutesPerMessage && strings.Contains(err.Error(), "to topic") {
 			return nil // a topic permission may refuse the pattern, and allow the keys that it stands for
 		}
 		return err

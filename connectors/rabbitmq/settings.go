@@ -23,11 +23,9 @@ type settings struct {
 }
 
 var (
-	_ connectors.Subscriber = (*settings)(nil)
-	_ connectors.Namer      = (*settings)(nil)
+	_ connectors.TopicSettings = (*settings)(nil)
+	_ connectors.Namer         = (*settings)(nil)
 )
-
-func (*settings) Kind() string { return kindName }
 
 func (s *settings) Validate() []connectors.Problem {
 	problems := append(s.Problems(), s.TLS.Problems()...)
@@ -69,13 +67,13 @@ func (*settings) NewAddress(use connectors.Use) connectors.Address {
 	return &address{use: use}
 }
 
-func (s *settings) Own(names connectors.OwnNames) connectors.Own {
+func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	// Only a classic queue can be browsed harmlessly, whatever the virtual host's default.
 	dead := &address{Queue: cmp.Or(s.DeadLetter, names.Dead), QueueType: classic, deadLetters: true}
-	return connectors.Own{
-		Dead:    dead,
-		Replies: &address{Queue: names.Replies, use: connectors.UseStandIn},
-		Inlets:  []connectors.Address{&address{Queue: names.Connector, use: connectors.UseStandIn}},
+	return connectors.BridgeQueues{
+		Dead:            dead,
+		Replies:         &address{Queue: names.Replies, use: connectors.UseStandIn},
+		ConnectorQueues: []connectors.Address{&address{Queue: names.Connector, use: connectors.UseStandIn}},
 	}
 }
 

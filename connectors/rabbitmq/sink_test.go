@@ -51,13 +51,13 @@ func TestMissingExchange(t *testing.T) {
 	t.Parallel()
 	v, c := connect(t)
 	to, s := resolved(t, &address{Queue: "orders", Exchange: "shop", RoutingKey: "new"}), c.sink()
-	wantError(t, s.Probe(c.ctx, to), connectors.ErrNoQueue, "shop")
+	wantError(t, connectors.Probe(c.ctx, s, to), connectors.ErrNoQueue, "shop")
 	wantError(t, c.try(s, text(to, "astray"))[0], connectors.ErrNoQueue, "shop")
 
 	if got, want := c.provision(to), "topic exchange shop, queue orders, binding of orders to shop for new"; got != want {
 		t.Errorf("provisioned %q, want %q", got, want)
 	}
-	must(t, s.Probe(c.ctx, to))
+	must(t, connectors.Probe(c.ctx, s, to))
 	must(t, c.try(s, text(to, "1"))[0])
 	if got := string(v.Take("orders", 1)[0].Body); got != "1" {
 		t.Errorf("the first message is %q: the probe left something", got)
@@ -111,12 +111,12 @@ func TestDirectReply(t *testing.T) {
 	must(t, err)
 	must(t, caller.Publish("", requests.Queue, false, false, amqp.Publishing{ReplyTo: directReplyTo}))
 
-	to, err := c.settings.ReplyAddress(c.hold(c.source(requests), 1, ample)[0].Message.ReplyTo)
+	to, err := connectors.ReplyAddress(c.settings, c.hold(c.source(requests), 1, ample)[0].Message.ReplyTo)
 	must(t, err)
 	if !to.Traits().Temporary {
 		t.Errorf("%s is not temporary", to)
 	}
-	must(t, c.sink().Probe(c.ctx, to))
+	must(t, connectors.Probe(c.ctx, c.sink(), to))
 	c.send(text(to, "answer"))
 	select {
 	case d := <-answers:
@@ -138,7 +138,7 @@ func TestTopic(t *testing.T) {
 		return out
 	}
 	subscription := c.settings.Subscription(events, "qbridge.topic.events")
-	_, err := c.Provision(c.ctx, subscription, connectors.ProvisionOptions{})
+	_, err := connectors.Provision(c.ctx, c, subscription, connectors.ProvisionOptions{})
 	wantError(t, err, connectors.ErrNoQueue, "events")
 	c.provision(events)
 	c.send(event("order.unheard"))
@@ -157,9 +157,9 @@ func TestTopic(t *testing.T) {
 	wantError(t, results[0], connectors.ErrRejected, "outside")
 	wantError(t, results[1], connectors.ErrRejected, "subscriber")
 
-	must(t, c.sink().Probe(c.ctx, events))
+	must(t, connectors.Probe(c.ctx, c.sink(), events))
 	must(t, v.Channel().ExchangeDelete("events", false, false))
-	wantError(t, c.sink().Probe(c.ctx, events), connectors.ErrNoQueue, "events")
+	wantError(t, connectors.Probe(c.ctx, c.sink(), events), connectors.ErrNoQueue, "events")
 }
 
 func TestAQueueThatIsDownIsNotMissing(t *testing.T) {
@@ -212,7 +212,7 @@ func TestAlarmAndSizeLimit(t *testing.T) {
 	wantError(t, results[3], connectors.ErrRejected, strconv.Itoa(1<<20))
 
 	n.RaiseAlarm()
-	wantError(t, s.Probe(c.ctx, queue), connectors.ErrFull, "blocked")
+	wantError(t, connectors.Probe(c.ctx, s, queue), connectors.ErrFull, "blocked")
 	outcome := make(chan error, 1)
 	go func() { outcome <- errors.Join(c.try(s, numbered(queue, 4, 6, 0)...)...) }()
 	select {

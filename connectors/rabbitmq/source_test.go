@@ -125,11 +125,11 @@ func TestScanUsesUpNoDeliveryLimit(t *testing.T) {
 	t.Parallel()
 	v, c := connect(t)
 	v.Declare("dead", amqp.Table{argumentType: quorum, "x-delivery-limit": 0})
-	dead := c.settings.Own(connectors.OwnNames{Dead: "dead"}).Dead
+	dead := connectors.BridgeQueuesOf(c.settings, connectors.BridgeQueueNames{Dead: "dead"}).Dead
 	c.send(numbered(dead, 1, 5, 0)...)
 	for _, verdict := range []connectors.Verdict{connectors.Stop, connectors.Keep, connectors.Remove | connectors.Stop} {
-		must(t, c.Scan(c.ctx, dead, func(connectors.Delivery) (connectors.Verdict, error) { return verdict, nil }))
+		must(t, connectors.Scan(c.ctx, c, dead, func(connectors.Delivery) (connectors.Verdict, error) { return verdict, nil }))
 	}
-	wantError(t, c.Scan(c.ctx, resolved(t, &address{Queue: "dead"}), nil), errors.ErrUnsupported, "delivery limit")
+	wantError(t, connectors.Scan(c.ctx, c, resolved(t, &address{Queue: "dead"}), nil), errors.ErrUnsupported, "delivery limit")
 	c.expect(c.source(dead), 2, 5, ample)
 }

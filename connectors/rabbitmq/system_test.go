@@ -66,7 +66,7 @@ func TestAnotherNodeTakesOver(t *testing.T) {
 	c := open(t, &settings{URL: urls(first.URL(v.URL), second.URL(v.URL))})
 	queue := c.queue(classic)
 	first.Down()
-	testbroker.Eventually(t, func() error { return c.sink().Probe(c.ctx, queue) })
+	testbroker.Eventually(t, func() error { return connectors.Probe(c.ctx, c.sink(), queue) })
 }
 
 func TestThePasswordFileIsReadAtEachConnection(t *testing.T) {
@@ -76,9 +76,9 @@ func TestThePasswordFileIsReadAtEachConnection(t *testing.T) {
 	must(t, os.WriteFile(file, []byte("stale\n"), 0o600))
 	c := open(t, &settings{URL: urls(v.URL), Login: connectors.Login{PasswordFile: connectors.Path(file)}})
 	events := resolved(t, &topic{Exchange: "amq.topic"})
-	wantError(t, c.sink().Probe(c.ctx, events), connectors.ErrDenied, "login")
+	wantError(t, connectors.Probe(c.ctx, c.sink(), events), connectors.ErrDenied, "login")
 	must(t, os.WriteFile(file, []byte(c.settings.nodes[0].Password+"\n"), 0o600))
-	testbroker.Eventually(t, func() error { return c.sink().Probe(c.ctx, events) })
+	testbroker.Eventually(t, func() error { return connectors.Probe(c.ctx, c.sink(), events) })
 }
 
 func TestChannelsShareConnections(t *testing.T) {
@@ -107,11 +107,11 @@ func TestMissingRightsAreNamed(t *testing.T) {
 	queue := admin.queue(classic)
 	c := open(t, &settings{URL: urls(v.NewUser("^$", "^$", "^$"))})
 	s := c.sink()
-	wantError(t, s.Probe(c.ctx, queue), connectors.ErrDenied, "amq.default")
+	wantError(t, connectors.Probe(c.ctx, s, queue), connectors.ErrDenied, "amq.default")
 	wantError(t, c.try(s, text(queue, "1"))[0], connectors.ErrDenied, "amq.default")
 	_, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{})
 	wantError(t, err, connectors.ErrDenied, queue.Queue)
-	_, err = c.Inspect(c.ctx, queue)
+	_, err = connectors.Inspect(c.ctx, c, queue)
 	wantError(t, err, connectors.ErrDenied, queue.Queue)
 }
 
@@ -123,9 +123,9 @@ func TestLeastRights(t *testing.T) {
 	c := open(t, &settings{URL: urls(v.NewUser("^$", `^amq\.default$`, "^"+from.Queue+"$"))})
 	c.provision(from)
 	c.expect(c.source(from), 1, 5, ample)
-	must(t, c.sink().Probe(c.ctx, to))
+	must(t, connectors.Probe(c.ctx, c.sink(), to))
 	c.send(text(to, "1"))
-	_, err := c.Provision(c.ctx, resolved(t, &address{}), connectors.ProvisionOptions{})
+	_, err := connectors.Provision(c.ctx, c, resolved(t, &address{}), connectors.ProvisionOptions{})
 	wantError(t, err, connectors.ErrNoQueue, "ACCESS_REFUSED")
 }
 
@@ -134,7 +134,7 @@ func TestProvisionInMemory(t *testing.T) {
 	v, c := connect(t)
 	for kind, wantDurable := range map[string]bool{"": false, quorum: true} {
 		queue := resolved(t, &address{QueueType: kind})
-		_, err := c.Provision(c.ctx, queue, connectors.ProvisionOptions{Memory: true})
+		_, err := connectors.Provision(c.ctx, c, queue, connectors.ProvisionOptions{Memory: true})
 		must(t, err)
 		var q queueFacts
 		v.API(http.MethodGet, "queues/{vhost}/"+queue.Queue, "", &q)

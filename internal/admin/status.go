@@ -33,7 +33,7 @@ func (s *Server) describe(file *config.File) Status {
 		status.ReloadError = err.Error()
 	}
 	for name, system := range file.Systems {
-		status.Systems[name] = system.Settings.Kind()
+		status.Systems[name] = system.Kind
 	}
 	return status
 }

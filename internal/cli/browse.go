@@ -44,7 +44,7 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 			}
 			scan := newWatchdog(cmd.Context())
 			defer scan.stop()
-			err = engine.System(at.system).Scan(scan.ctx, at.address, func(d connectors.Delivery) (connectors.Verdict, error) {
+			err = connectors.Scan(scan.ctx, engine.System(at.system), at.address, func(d connectors.Delivery) (connectors.Verdict, error) {
 				scan.rest()
 				defer scan.restart()
 				if err := out.printDelivery(d); err != nil || out.printed == most {
@@ -52,6 +52,7 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 				}
 				return connectors.Keep, nil
 			})
+
 			switch {
 			case err != nil:
 				return at.failed("browse", scan.explain(err))

@@ -50,7 +50,7 @@ func (in inspector) inspectAll(ctx context.Context, places []bridge.Place) []fin
 func (in inspector) reach(ctx context.Context, address connectors.Address) error {
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
-	_, err := in.system.Inspect(ctx, address)
+	_, err := connectors.Inspect(ctx, in.system, address)
 	if errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}
@@ -68,7 +68,7 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []findin
 		found = append(found, newFinding(level, position, "%s (%s on %s) %s", title, p.Address, in.name, fmt.Sprintf(format, args...)))
 	}
 
-	info, err := in.system.Inspect(ctx, p.Address)
+	info, err := connectors.Inspect(ctx, in.system, p.Address)
 	if err == nil && p.Role == bridge.RoleHome {
 		err = in.probe(ctx, p.Address)
 	}
@@ -105,12 +105,12 @@ func (in inspector) probe(ctx context.Context, address connectors.Address) error
 		return err
 	}
 	defer func() { _ = closeSoon(sink) }() // nothing was sent
-	return sink.Probe(ctx, address)
+	return connectors.Probe(ctx, sink, address)
 }
 
 // judgeMissing says how much a missing queue matters, and who will create it.
 func (in inspector) judgeMissing(ctx context.Context, p bridge.Place, cause error) (level, string) {
-	change, err := in.system.Provision(ctx, p.Address, connectors.ProvisionOptions{DryRun: true})
+	change, err := connectors.Provision(ctx, in.system, p.Address, connectors.ProvisionOptions{DryRun: true})
 	creatable := err == nil && change.Script == "" && change.Description != ""
 	switch {
 	case creatable && p.Role == bridge.RoleHome:

@@ -117,7 +117,7 @@ func (a *app) listQueues(ctx context.Context, file *config.File, system string, 
 	defer engine.Close()
 	discoverer, ok := engine.System(system).(connectors.Discoverer)
 	if !ok {
-		return nil, usageErrorf("a system of kind %s cannot list its queues", file.Systems[system].Settings.Kind())
+		return nil, usageErrorf("a system of kind %s cannot list its queues", file.Systems[system].Kind)
 	}
 	var dump io.Reader
 	if o.dump == "-" {

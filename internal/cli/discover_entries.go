@@ -67,8 +67,8 @@ type systemKey struct{ system, key string }
 func newProposer(file *config.File, home string, o discoverOptions) *proposer {
 	p := &proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
 	for name, system := range file.Systems {
-		own := system.Settings.Own(file.OwnNames())
-		for _, address := range append([]connectors.Address{own.Dead, own.Replies}, own.Inlets...) {
+		own := connectors.BridgeQueuesOf(system.Settings, file.BridgeQueueNames())
+		for _, address := range append([]connectors.Address{own.Dead, own.Replies}, own.ConnectorQueues...) {
 			if address != nil {
 				p.addresses[systemKey{name, address.Key()}] = true
 			}

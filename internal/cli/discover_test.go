@@ -68,7 +68,7 @@ func TestDiscoveredEntriesPassCheckWhateverTheNames(t *testing.T) {
 		found := map[string]bool{}
 		for _, q := range file.Catalog.Queues()[2:] {
 			found[q.Addresses["legacy"].String()] = true
-			if q.Home != "legacy" || len(q.ForeignIn) != 3 || q.Collection() != collection || q.Addresses["cloud"].Traits().Varies {
+			if q.Home != "legacy" || len(q.ForeignIn) != 3 || q.Collection() != collection || q.Addresses["cloud"].Traits().RoutesPerMessage {
 				t.Errorf("%+v", q)
 			}
 		}

@@ -64,7 +64,7 @@ func newRehearsal(file *config.File, samples sample.Reader, queue *foreignq.Queu
 	}
 	return rehearsal{file, queue, message.Crossing{
 		Queue: queue.Name, Source: from, Destination: queue.Home,
-		SourceKind: file.Systems[from].Settings.Kind(), DestinationKind: file.Systems[queue.Home].Settings.Kind(),
+		SourceKind: file.Systems[from].Kind, DestinationKind: file.Systems[queue.Home].Kind,
 	}, samples}, nil
 }
 
@@ -92,7 +92,7 @@ func (r rehearsal) try(given *message.Message) trial {
 	t := trial{given: given.Clone()}
 	key := r.arrive(&t.given, from)
 	t.converted = t.given.Clone()
-	if to.Traits().Varies {
+	if to.Traits().RoutesPerMessage {
 		t.converted.Route = routing.Translate(key, from.Traits().Patterns, to.Traits().Patterns)
 	}
 	if rules, ok := r.queue.Rules.(*mapping.Mapping); ok {
@@ -105,12 +105,12 @@ func (r rehearsal) try(given *message.Message) trial {
 		return t
 	}
 	home, sent := r.file.Systems[r.queue.Home].Settings, t.converted
-	if replies := home.Own(r.file.OwnNames()).Replies; replies != nil && !r.queue.NoReplies && given.ReplyTo != "" && sent.ReplyTo == given.ReplyTo {
+	if replies := connectors.BridgeQueuesOf(home, r.file.BridgeQueueNames()).Replies; replies != nil && !r.queue.NoReplies && given.ReplyTo != "" && sent.ReplyTo == given.ReplyTo {
 		const tokenDigits = 48
-		sent.ReplyTo, _ = home.ReturnAddress(replies, strings.Repeat("0", tokenDigits))
+		sent.ReplyTo, _ = connectors.ReturnAddress(home, replies, strings.Repeat("0", tokenDigits))
 		t.returnAddress = true
 	}
-	t.preview, t.stopped = home.Preview(connectors.Outgoing{To: to, Message: &sent, TrustUser: r.queue.TrustUser})
+	t.preview, t.stopped = connectors.PreviewOf(home, connectors.Outgoing{To: to, Message: &sent, TrustUser: r.queue.TrustUser})
 	return t
 }
 
@@ -143,7 +143,7 @@ func (r rehearsal) delivered(t *trial) message.Fields {
 
 func (r rehearsal) route(t *trial) message.Fields {
 	name, key := r.routeField(r.crossing.DestinationKind), t.converted.Route
-	if home := r.queue.Addresses[r.queue.Home].Traits(); key == "" && !home.Varies && len(home.Patterns) == 1 {
+	if home := r.queue.Addresses[r.queue.Home].Traits(); key == "" && !home.RoutesPerMessage && len(home.Patterns) == 1 {
 		key = home.Patterns[0]
 	}
 	if name == "" || key == "" {

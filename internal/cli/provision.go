@@ -94,7 +94,7 @@ func provisionAll(ctx context.Context, b *bridge.Bridge, places []bridge.Place, 
 		for _, place := range places {
 			place.Options.DryRun = dryRun
 			limited, cancel := context.WithTimeout(reachable, brokerTimeout)
-			change, err := b.System(place.System).Provision(limited, place.Address, place.Options)
+			change, err := connectors.Provision(limited, b.System(place.System), place.Address, place.Options)
 			switch {
 			case err == nil:
 			case outage != nil:

@@ -181,7 +181,7 @@ func checkEmpty(ctx context.Context, file *config.File, system connectors.System
 	}
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
-	info, err := system.Inspect(ctx, standIn)
+	info, err := connectors.Inspect(ctx, system, standIn)
 	if errors.Is(err, connectors.ErrNoQueue) {
 		return nil
 	} else if err != nil {

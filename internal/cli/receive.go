@@ -165,7 +165,7 @@ func (r responder) answer(ctx context.Context, d connectors.Delivery) error {
 		r.notef("qbridge: not answered: the message has no reply address")
 		return nil
 	}
-	to, err := r.settings.ReplyAddress(request.ReplyTo)
+	to, err := connectors.ReplyAddress(r.settings, request.ReplyTo)
 	if err != nil {
 		r.notef("qbridge: not answered: %v", err)
 		return nil

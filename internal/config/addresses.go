@@ -87,7 +87,7 @@ func (l *loader) claimOwnQueues() {
 		if !s.valid {
 			continue
 		}
-		own := s.settings.Own(l.file.OwnNames())
+		own := connectors.BridgeQueuesOf(s.settings, l.file.BridgeQueueNames())
 		take := func(address connectors.Address, role string) {
 			if address == nil {
 				return
@@ -101,7 +101,7 @@ func (l *loader) claimOwnQueues() {
 		}
 		take(own.Dead, "dead-letter queue")
 		take(own.Replies, "reply queue")
-		for _, inlet := range own.Inlets {
+		for _, inlet := range own.ConnectorQueues {
 			take(inlet, "connector or transmission queue")
 		}
 	}

@@ -63,6 +63,7 @@ type State struct {
 
 // System is one entry under "systems".
 type System struct {
+	Kind     string
 	Settings connectors.Settings // validated
 	Revision string              // changes whenever the settings do
 	Position Position
@@ -80,9 +81,9 @@ func (f *File) SystemNames() []string { return slices.Sorted(maps.Keys(f.Systems
 // Position returns where a queue or topic is defined.
 func (f *File) Position(name string) Position { return f.positions[name] }
 
-// OwnNames returns the default names of the bridge's own queues.
-func (f *File) OwnNames() connectors.OwnNames {
-	names := connectors.OwnNames{Dead: f.Name + ".dead", Connector: f.Name + ".connector", Replies: f.Name + ".replies"}
+// BridgeQueueNames returns the default names of the bridge's own queues.
+func (f *File) BridgeQueueNames() connectors.BridgeQueueNames {
+	names := connectors.BridgeQueueNames{Dead: f.Name + ".dead", Connector: f.Name + ".connector", Replies: f.Name + ".replies"}
 	if f.State.System == "" {
 		names.Replies += "." + f.Instance
 	}

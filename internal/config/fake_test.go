@@ -55,11 +55,11 @@ func (s *fakeSettings) NewAddress(connectors.Use) connectors.Address {
 	return &fakeAddress{streams: s.streams}
 }
 
-func (s *fakeSettings) Own(names connectors.OwnNames) connectors.Own {
-	return connectors.Own{
-		Dead:    &fakeAddress{Queue: cmp.Or(s.DeadLetter, names.Dead), streams: s.streams},
-		Replies: &fakeAddress{Queue: names.Replies},
-		Inlets:  []connectors.Address{&fakeAddress{Queue: names.Connector}},
+func (s *fakeSettings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
+	return connectors.BridgeQueues{
+		Dead:            &fakeAddress{Queue: cmp.Or(s.DeadLetter, names.Dead), streams: s.streams},
+		Replies:         &fakeAddress{Queue: names.Replies},
+		ConnectorQueues: []connectors.Address{&fakeAddress{Queue: names.Connector}},
 	}
 }
 
@@ -86,7 +86,7 @@ func (a *fakeAddress) Traits() connectors.Traits {
 	traits := connectors.Traits{Volatile: a.Core}
 	if a.streams {
 		traits.Deduplication, traits.Patterns = connectors.DeduplicatesByDefault, []string{a.Queue}
-		traits.Varies = strings.ContainsAny(a.Queue, "*>")
+		traits.RoutesPerMessage = strings.ContainsAny(a.Queue, "*>")
 	}
 	return traits
 }

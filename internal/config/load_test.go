@@ -79,10 +79,10 @@ func TestDefaults(t *testing.T) {
 		file.State.Dir != filepath.Join(filepath.Dir(file.Path), "qbridge-state") {
 		t.Errorf("got %+v", file)
 	}
-	if got, want := file.OwnNames().Replies, "qbridge.replies."+file.Instance; got != want {
+	if got, want := file.BridgeQueueNames().Replies, "qbridge.replies."+file.Instance; got != want {
 		t.Errorf("replies go to %s, want %s", got, want)
 	}
-	if got := mustLoad(t, systems+"state: {system: cloud}").OwnNames().Replies; got != "qbridge.replies" {
+	if got := mustLoad(t, systems+"state: {system: cloud}").BridgeQueueNames().Replies; got != "qbridge.replies" {
 		t.Errorf("with shared state, replies go to %s", got)
 	}
 

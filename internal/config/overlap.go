@@ -47,7 +47,7 @@ func (s *system) checkOverlaps() {
 	}
 	reported := map[*cover]*cover{}
 	for _, c := range s.covers {
-		if c.queue == nil || !c.traits().Varies {
+		if c.queue == nil || !c.traits().RoutesPerMessage {
 			continue
 		}
 		rivals := exclusive

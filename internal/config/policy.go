@@ -105,8 +105,8 @@ func (s subject) checkGuarantee(asked foreignq.Delivery, from, to place) {
 		reason = fmt.Sprintf("%s stores nothing", from)
 	} else if destination.Volatile {
 		reason = fmt.Sprintf("%s stores nothing", to)
-	} else if source.HidesReturns != "" {
-		reason = fmt.Sprintf("a message that comes back to %s after a move would be taken for a duplicate: %s", from, source.HidesReturns)
+	} else if source.NoStableID != "" {
+		reason = fmt.Sprintf("a message that comes back to %s after a move would be taken for a duplicate: %s", from, source.NoStableID)
 	}
 	s.failHere("delivery", "%s cannot be delivered exactly-once: %s", s, reason)
 }

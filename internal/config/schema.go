@@ -82,7 +82,7 @@ func Schema(kinds []connectors.Kind) []byte {
 // addressTypes returns the structs behind a kind's addresses, in all their uses.
 func addressTypes(kind connectors.Kind) []reflect.Type {
 	settings := kind.NewSettings()
-	settings.Validate()
+	connectors.Validate(settings)
 	var types []reflect.Type
 	for _, use := range []connectors.Use{connectors.UseHome, connectors.UseStandIn, connectors.UseTopic} {
 		if t := reflect.TypeOf(settings.NewAddress(use)); !slices.Contains(types, t) {

@@ -77,12 +77,13 @@ func (l *loader) readSystem(s *system, kind connectors.Kind) {
 	def, what := s.def, named("system", s.name)
 	s.kind, s.settings = kind.Name, kind.NewSettings()
 	def.decode(def.value, s.settings, what, "kind")
-	problems := s.settings.Validate()
+	problems := connectors.Validate(s.settings)
 	for _, problem := range problems {
 		def.failKey(def.key, def.value, problem.Key, what+": "+withKey(problem))
 	}
 	s.valid = len(problems) == 0
 	l.file.Systems[s.name] = System{
+		Kind:     kind.Name,
 		Settings: s.settings,
 		Revision: newRevision().text(absolute(filepath.Dir(def.path))).tree(def.value).String(),
 		Position: def.at(def.key),

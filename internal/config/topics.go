@@ -22,7 +22,7 @@ func (l *loader) readTopic(def definition) {
 	l.checkPublishers(s, keys)
 	for _, from := range places {
 		t.Addresses[from.system.name] = from.address
-		subscriber, ok := from.system.settings.(connectors.Subscriber)
+		subscriber, ok := from.system.settings.(connectors.TopicSettings)
 		if !ok || keys.From != nil && !slices.Contains(keys.From, from.system.name) {
 			continue
 		}
@@ -48,7 +48,7 @@ func (l *loader) readTopicPlaces(s subject) []place {
 	addresses := child(s.value, "addresses")
 	for _, on := range l.addressedSystems(s) {
 		key, _ := entry(addresses, on.name)
-		if _, ok := on.settings.(connectors.Subscriber); !ok {
+		if _, ok := on.settings.(connectors.TopicSettings); !ok {
 			s.failf(key, "%s: %q is of kind %s, which has no topics", s, on.name, on.kind)
 			continue
 		}

@@ -48,7 +48,7 @@ func (e *Engine) Close() {
 func bridgeConfig(file *config.File) bridge.Config {
 	systems := map[string]bridge.System{}
 	for name, system := range file.Systems {
-		systems[name] = bridge.System{Settings: system.Settings, Revision: system.Revision}
+		systems[name] = bridge.System{Kind: system.Kind, Settings: system.Settings, Revision: system.Revision}
 	}
 	return bridge.Config{
 		Name: file.Name, Instance: file.Instance, Systems: systems, Catalog: file.Catalog,

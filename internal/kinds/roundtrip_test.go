@@ -44,7 +44,7 @@ var exactAddress = map[string]string{"ibmmq": "rfh2: true"}
 func newCodec(t *testing.T, kind connectors.Kind, addressKeys string) codec {
 	t.Helper()
 	c := codec{Kind: kind, settings: kind.NewSettings()}
-	c.settings.Validate() // it lacks a server, which Preview does not need
+	connectors.Validate(c.settings) // it lacks a server, which Preview does not need
 	c.address = c.settings.NewAddress(connectors.UseHome)
 	if err := yaml.Unmarshal([]byte(addressKeys), c.address); err != nil {
 		t.Fatal(err)
@@ -72,7 +72,7 @@ func (c codec) String() string { return c.Name }
 
 func (c codec) preview(t rapid.TB, m *message.Message) connectors.Preview {
 	t.Helper()
-	preview, err := c.settings.Preview(connectors.Outgoing{To: c.address, Message: m})
+	preview, err := connectors.PreviewOf(c.settings, connectors.Outgoing{To: c.address, Message: m})
 	if err != nil {
 		t.Fatalf("%s: %v", c.Name, err)
 	}
@@ -181,7 +181,7 @@ func TestOwnFieldsComeBackFromEverySystem(t *testing.T) {
 				t.Skip("that tells a queue manager to choose the character set, so no message is read with it")
 			}
 			// What a system reads back of its own fields is what its applications can send.
-			preview, err := home.settings.Preview(connectors.Outgoing{To: home.address, Message: sent})
+			preview, err := connectors.PreviewOf(home.settings, connectors.Outgoing{To: home.address, Message: sent})
 			if err != nil {
 				t.Skip(err)
 			}

@@ -51,7 +51,7 @@ func (s *site) bucket(ctx context.Context) (*opened, error) {
 	}
 	lender, ok := s.system.(jetStreamer)
 	if !ok {
-		return nil, fmt.Errorf("a system of kind %s cannot hold the state", s.settings.Kind())
+		return nil, errors.New("this kind of system cannot hold the state")
 	}
 	js, err := lender.JetStream(ctx)
 	if err != nil {

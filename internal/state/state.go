@@ -90,7 +90,7 @@ func (s *State) embeddedSettings() (connectors.Settings, error) {
 		return nil, fmt.Errorf("a system of kind %s cannot hold the state", s.options.NATS.Name)
 	}
 	embedder.Embed(s.storeDir())
-	if problems := settings.Validate(); len(problems) > 0 {
+	if problems := connectors.Validate(settings); len(problems) > 0 {
 		return nil, fmt.Errorf("state.dir: %s", problems[0].Message)
 	}
 	return settings, nil
@@ -122,7 +122,7 @@ func (s *State) spool(ctx context.Context, system, name string) (connectors.Syst
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, err := s.local.system.Provision(ctx, address, connectors.ProvisionOptions{}); err != nil {
+	if _, err := connectors.Provision(ctx, s.local.system, address, connectors.ProvisionOptions{}); err != nil {
 		return nil, nil, err
 	}
 	s.spools[subject] = address

@@ -109,7 +109,7 @@ func TestEverythingSurvivesARestart(t *testing.T) {
 	}
 	system, spool, err = services.Spool(ctx, "windows", "orders")
 	must(t, err)
-	if info, err := system.Inspect(ctx, spool); err != nil || info.Ready != 1 {
+	if info, err := connectors.Inspect(ctx, system, spool); err != nil || info.Ready != 1 {
 		t.Errorf("the spool holds %+v, %v", info, err)
 	}
 }

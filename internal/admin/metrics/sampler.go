@@ -191,7 +191,7 @@ func (s *Sampler) ask(system connectors.System, questions []question) (unasked [
 func (s *Sampler) inspect(system connectors.System, q question) error {
 	ctx, cancel := context.WithTimeout(s.alive, inspectTimeout)
 	defer cancel()
-	info, err := system.Inspect(ctx, q.address)
+	info, err := connectors.Inspect(ctx, system, q.address)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if q.source.asked, q.source.failed = time.Now(), err != nil; err == nil {

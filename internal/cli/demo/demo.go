@@ -190,7 +190,7 @@ func (d *Demo) provision(ctx context.Context) error {
 		if place.Role != bridge.RoleHome {
 			continue
 		}
-		if _, err := b.System(place.System).Provision(ctx, place.Address, place.Options); err != nil {
+		if _, err := connectors.Provision(ctx, b.System(place.System), place.Address, place.Options); err != nil {
 			return fmt.Errorf("create %s on %s: %w", place.Address, place.System, err)
 		}
 	}

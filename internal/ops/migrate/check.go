@@ -141,7 +141,7 @@ func Provision(ctx context.Context, b *bridge.Bridge, moves []*Move) {
 		ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 		defer cancel()
 		home := homes[m.Queue]
-		if _, err := b.System(m.To).Provision(ctx, home.Address, home.Options); err != nil {
+		if _, err := connectors.Provision(ctx, b.System(m.To), home.Address, home.Options); err != nil {
 			m.Errors = append(m.Errors, fmt.Sprintf("cannot create %s on %s: %v", home.Address, m.To, err))
 		}
 	})
@@ -155,8 +155,8 @@ func Describe(ctx context.Context, b *bridge.Bridge, moves []*Move) {
 		ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 		defer cancel()
 		system, home := b.System(m.To), homes[m.Queue]
-		if _, err := system.Inspect(ctx, home.Address); err == nil { // so that nothing is created
-			_, _ = system.Provision(ctx, home.Address, home.Options)
+		if _, err := connectors.Inspect(ctx, system, home.Address); err == nil { // so that nothing is created
+			_, _ = connectors.Provision(ctx, system, home.Address, home.Options)
 		}
 	})
 }

@@ -40,7 +40,7 @@ const brokerTimeout = 30 * time.Second
 func inspect(ctx context.Context, system connectors.System, address connectors.Address) (connectors.QueueInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
 	defer cancel()
-	return system.Inspect(ctx, address)
+	return connectors.Inspect(ctx, system, address)
 }
 
 // each works on a few items at a time, since most of the work is waiting for brokers.

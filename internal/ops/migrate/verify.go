@@ -188,10 +188,11 @@ func (r *Report) checkHome(ctx context.Context, system connectors.System, q *for
 	}
 	present := map[[sha256.Size]byte]int{}
 	if err == nil {
-		err = system.Scan(ctx, home, func(d connectors.Delivery) (connectors.Verdict, error) {
+		err = connectors.Scan(ctx, system, home, func(d connectors.Delivery) (connectors.Verdict, error) {
 			present[sha256.Sum256(d.Message.Body)]++
 			return connectors.Keep, nil
 		})
+
 	}
 	if errors.Is(err, errors.ErrUnsupported) {
 		r.note("the home was not compared with the journal: %v", err)

@@ -1,0 +1,40 @@
+package connectors
+
+import (
+	"context"
+	"time"
+)
+
+// Provisioner is a System that can create queues.
+type Provisioner interface {
+	// Provision creates the queue if it is missing. It changes none that exists, except
+	// for Metadata that it wrote itself. Where the queue is missing and cannot be
+	// created, the error is ErrNoQueue.
+	Provision(ctx context.Context, address Address, options ProvisionOptions) (Change, error)
+}
+
+// Provision takes every queue to exist, unless the system is a Provisioner.
+func Provision(ctx context.Context, system System, address Address, options ProvisionOptions) (Change, error) {
+	if p, ok := system.(Provisioner); ok {
+		return p.Provision(ctx, address, options)
+	}
+	return Change{}, nil
+}
+
+// ProvisionOptions describe a queue to create.
+type ProvisionOptions struct {
+	DryRun   bool
+	Memory   bool              // prefer speed to persistence
+	Metadata map[string]string // shown by native tools, where the system can
+
+	// ExpireUnused, if set, lets the system delete the queue, or else its messages, once
+	// nobody has read it for so long. It is for queues that belong to one instance.
+	ExpireUnused time.Duration
+}
+
+// Change is what Provision did, or would do.
+type Change struct {
+	Description string // "quorum queue orders"; "" if nothing was missing
+	Script      string // for an administrator, where the bridge cannot do it; needs no broker
+	Grants      string // commands that give the bridge its rights there, one a line; shown after all scripts
+}
