@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+
+	"github.com/qbridge/qbridge/internal/text"
 )
 
 const hidden = "***"
@@ -74,7 +76,7 @@ func (l Login) ReadPassword() (Secret, error) {
 	if err != nil {
 		return "", fmt.Errorf("password_file: %w", err)
 	}
-	return Secret(strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n")), nil
+	return Secret(strings.TrimRight(text.Decode(data), "\r\n")), nil
 }
 
 // TLS holds the keys under "tls". Its methods accept a nil TLS.

@@ -1,13 +1,12 @@
 package config
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // On a system whose addresses are patterns, two that differ can still cover one
@@ -36,13 +35,14 @@ func (l *loader) noteCover(p place, owner string, queue *subject, use connectors
 	p.system.covers = append(p.system.covers, c)
 }
 
-func (c *cover) words() []string { return strings.Split(c.address.Key(), ".") }
-
 func (s *system) checkOverlaps() {
-	all, exclusive := &patternTree{}, &patternTree{}
+	var all, exclusive routing.Index
+	byPattern := map[string]*cover{}
 	for _, c := range s.covers {
-		if all.add(c); c.exclusive {
-			exclusive.add(c)
+		byPattern[c.address.Key()] = c
+		all.Add(c.address.Key())
+		if c.exclusive {
+			exclusive.Add(c.address.Key())
 		}
 	}
 	reported := map[*cover]*cover{}
@@ -50,59 +50,13 @@ func (s *system) checkOverlaps() {
 		if c.queue == nil || !c.traits().RoutesPerMessage {
 			continue
 		}
-		rivals := exclusive
+		rivals := &exclusive
 		if c.exclusive {
-			rivals = all
+			rivals = &all
 		}
-		if other := rivals.find(c.words(), c); other != nil && reported[other] != c {
+		if other := byPattern[rivals.Overlapping(c.address.Key())]; other != nil && reported[other] != c {
 			reported[c] = other
 			c.queue.failHere("addresses."+s.name, "%s: %s overlaps %s, the address of %s", c.owner, c.place, other.address, other.owner)
 		}
 	}
-}
-
-// patternTree holds patterns word by word.
-type patternTree struct {
-	next  map[string]*patternTree
-	cover *cover
-}
-
-func (t *patternTree) add(c *cover) {
-	for _, word := range c.words() {
-		if t.next == nil {
-			t.next = map[string]*patternTree{}
-		}
-		if t.next[word] == nil {
-			t.next[word] = &patternTree{}
-		}
-		t = t.next[word]
-	}
-	t.cover = c
-}
-
-// find returns a pattern, other than that of own, that shares a subject with words.
-func (t *patternTree) find(words []string, own *cover) *cover {
-	if t == nil {
-		return nil
-	}
-	if len(words) == 0 {
-		if t.cover != nil && t.cover.address.Key() != own.address.Key() {
-			return t.cover
-		}
-		return nil
-	}
-	word, rest := words[0], words[1:]
-	found := t.next[">"].find(nil, own)
-	if word != "*" && word != ">" {
-		return cmp.Or(found, t.next[word].find(rest, own), t.next["*"].find(rest, own))
-	}
-	for _, child := range t.next {
-		if found != nil {
-			break
-		}
-		if found = child.find(rest, own); found == nil && word == ">" {
-			found = child.find(words, own)
-		}
-	}
-	return found
 }
