@@ -20,19 +20,11 @@ type installation struct {
 // install finds the release in the user's cache, or puts it there. Without conda-forge it settles for whichever
 // release Debian has.
 func install(release Release) (installation, error) {
-	cache, err := os.UserCacheDir()
+	cache, unlock, err := lockCache("rabbitmq-" + string(release))
 	if err != nil {
 		return installation{}, err
 	}
-	cache = filepath.Join(cache, "qbridge")
-	if err := os.MkdirAll(cache, 0o750); err != nil {
-		return installation{}, err
-	}
-	lock := flock.New(filepath.Join(cache, "rabbitmq.lock"))
-	if err := lock.Lock(); err != nil {
-		return installation{}, err
-	}
-	defer func() { _ = lock.Unlock() }()
+	defer unlock()
 
 	dir := filepath.Join(cache, "rabbitmq-"+string(release))
 	condaErr := fillOnce(dir, func() error {
@@ -43,11 +35,46 @@ func install(release Release) (installation, error) {
 	if condaErr == nil {
 		return installation{filepath.Join(dir, "lib/rabbitmq/sbin"), filepath.Join(dir, "lib/erlang")}, nil
 	}
+	_, unlockDebian, err := lockCache("rabbitmq-debian")
+	if err != nil {
+		return installation{}, err
+	}
+	defer unlockDebian()
 	debian, debianErr := installDebian(filepath.Join(cache, "rabbitmq-debian"))
 	if debianErr != nil {
 		return installation{}, fmt.Errorf("from conda-forge: %w\nfrom Debian: %w", condaErr, debianErr)
 	}
 	return debian, nil
+}
+
+// installNATS finds the release's nats-server in the user's cache, or builds it there from its Go module.
+func installNATS(release NATSRelease) (string, error) {
+	name := "nats-" + string(release)
+	cache, unlock, err := lockCache(name)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+
+	dir := filepath.Join(cache, name)
+	return filepath.Join(dir, "nats-server"), fillOnce(dir, func() error {
+		_, err := run(cache, "env", "GOBIN="+dir, "CGO_ENABLED=0", "go", "install", "github.com/nats-io/nats-server/v2@v"+string(release))
+		return err
+	})
+}
+
+// lockCache returns the directory of installations, and keeps other processes from installing name until unlock.
+func lockCache(name string) (cache string, unlock func(), err error) {
+	cache, err = os.UserCacheDir()
+	if err != nil {
+		return "", nil, err
+	}
+	cache = filepath.Join(cache, "qbridge")
+	if err := os.MkdirAll(cache, 0o750); err != nil {
+		return "", nil, err
+	}
+	lock := flock.New(filepath.Join(cache, name+".lock"))
+	return cache, func() { _ = lock.Unlock() }, lock.Lock()
 }
 
 // fillOnce has fill create dir, unless an earlier call has run to its end.

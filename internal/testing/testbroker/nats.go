@@ -51,6 +51,7 @@ type NATS struct {
 	t       TB
 	dir     string
 	asChild bool
+	program string // a nats-server of another release, or empty
 	server  *server.Server
 	child   *process
 }
@@ -68,6 +69,30 @@ func StartNATS(t TB, config ...string) *NATS {
 func StartNATSProcess(t TB, config ...string) *NATS {
 	t.Helper()
 	n := newNATS(t, true, config)
+	n.Start()
+	return n
+}
+
+// NATSRelease is a version of nats-server.
+type NATSRelease string
+
+// The older releases that the bridge is tested on. The newest is the one in go.mod.
+const (
+	NATS210 NATSRelease = "2.10.29"
+	NATS212 NATSRelease = "2.12.15"
+)
+
+// StartNATSRelease is StartNATSProcess for a chosen release, which it builds first if need be. With no release it is
+// StartNATS.
+func StartNATSRelease(t TB, release NATSRelease, config ...string) *NATS {
+	t.Helper()
+	if release == "" {
+		return StartNATS(t, config...)
+	}
+	program, err := installNATS(release)
+	must(t, err, "build nats-server "+string(release))
+	n := newNATS(t, true, config)
+	n.program = program
 	n.Start()
 	return n
 }
@@ -103,7 +128,11 @@ func (n *NATS) Start() {
 	if n.asChild {
 		self, err := os.Executable()
 		must(n.t, err, "find this program")
-		n.child = startProcess(n.t, filepath.Join(n.dir, "log"), append(os.Environ(), childEnv+"="+n.configFile()), self)
+		env, argv := append(os.Environ(), childEnv+"="+n.configFile()), []string{self}
+		if n.program != "" {
+			argv = []string{n.program, "-c", n.configFile()}
+		}
+		n.child = startProcess(n.t, filepath.Join(n.dir, "log"), env, argv...)
 		n.child.await(n.t, n.greets)
 		return
 	}

@@ -17,8 +17,9 @@ type Release string
 
 // The releases that the bridge is tested on.
 const (
-	RabbitMQ4 Release = "4.2.5"
-	RabbitMQ3 Release = "3.10.8"
+	RabbitMQ4   Release = "4.2.5"
+	RabbitMQ313 Release = "3.13.7"
+	RabbitMQ3   Release = "3.10.8"
 )
 
 // RabbitOptions shapes a private node. The zero value is a plain RabbitMQ4.
@@ -34,40 +35,31 @@ type RabbitOptions struct {
 type RabbitNode struct {
 	*VHost
 
-	dir     string
-	scripts string
-	env     []string
-	server  *process
+	erlangNode
+	dir    string
+	env    []string
+	server *process
 }
 
 // StartRabbitMQ starts a private node, installing RabbitMQ first if need be. That takes several seconds of CPU, so
 // prefer NewVHost.
 func StartRabbitMQ(t TB, options RabbitOptions) *RabbitNode {
 	t.Helper()
-	skipIfShort(t)
-	installed, err := install(cmp.Or(options.Release, RabbitMQ4))
-	must(t, err, "install RabbitMQ")
-	return startRabbitMQ(t, installed, options)
+	n := newRabbitNode(t, startErlang(t, options.Release).newNode(t), options)
+	n.Start()
+	return n
 }
 
-func startRabbitMQ(t TB, installed installation, options RabbitOptions) *RabbitNode {
+func newRabbitNode(t TB, node erlangNode, options RabbitOptions) *RabbitNode {
 	t.Helper()
 	at := endpoints{
 		Addr: FreeAddr(t), TLSAddr: FreeAddr(t), managementAddr: FreeAddr(t),
 		Certs: NewCerts(t), user: "guest", password: "guest",
 	}
-	n := &RabbitNode{VHost: at.vhost(t, "/"), dir: tempDir(t), scripts: installed.scripts}
+	n := &RabbitNode{VHost: at.vhost(t, "/"), erlangNode: node, dir: tempDir(t)}
 	n.writeConfig(options)
-	epmdPort := FreePort(t)
-	n.env = n.environment(installed, epmdPort, cmp.Or(options.Schedulers, 2))
-
-	// Erlang would otherwise start a port mapper that outlives the node.
-	epmd := startProcess(t, n.path("epmd.log"), n.env,
-		filepath.Join(installed.erlang, "bin/epmd"), "-address", "127.0.0.1", "-port", strconv.Itoa(epmdPort))
-	t.Cleanup(epmd.kill)
-	epmd.await(t, func() error { return accepts(loopback(epmdPort)) })
+	n.env = n.environment(cmp.Or(options.Schedulers, 2))
 	t.Cleanup(n.Kill)
-	n.Start()
 	return n
 }
 
@@ -108,23 +100,24 @@ func (n *RabbitNode) writeConfig(options RabbitOptions) {
 		"log.file = false",
 	}, options.Config...)
 	writeFile(n.t, n.path("rabbitmq.conf"), "%s\n", strings.Join(config, "\n"))
+	writeFile(n.t, n.path(".erlang.cookie"), "%s", n.cookie)
 	plugins := append([]string{"rabbitmq_management", "rabbitmq_amqp1_0", "rabbitmq_auth_mechanism_ssl"}, options.Plugins...)
 	writeFile(n.t, n.path("plugins"), "[%s].\n", strings.Join(plugins, ","))
 }
 
-func (n *RabbitNode) environment(installed installation, epmdPort, schedulers int) []string {
+func (n *RabbitNode) environment(schedulers int) []string {
 	const private = "-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false"
 	const frugal = "+sbwt none +sbwtdcpu none +sbwtdio none +stbt u"
 	return []string{
-		"PATH=" + filepath.Join(installed.erlang, "bin") + string(os.PathListSeparator) + os.Getenv("PATH"),
+		"PATH=" + filepath.Join(n.erlang, "bin") + string(os.PathListSeparator) + os.Getenv("PATH"),
 		"HOME=" + n.dir,
 		"LANG=C.UTF-8",
-		"ERL_ROOTDIR=" + installed.erlang,
-		"ERL_EPMD_PORT=" + strconv.Itoa(epmdPort),
+		"ERL_ROOTDIR=" + n.erlang,
+		"ERL_EPMD_PORT=" + strconv.Itoa(n.epmdPort),
 		"ERL_CRASH_DUMP_SECONDS=0",
 		"RUNNING_UNDER_SYSTEMD=true", // the start script then becomes the node, so signals reach it
-		"RABBITMQ_NODENAME=" + uniqueName("rabbit-") + "@localhost",
-		"RABBITMQ_DIST_PORT=" + strconv.Itoa(FreePort(n.t)),
+		"RABBITMQ_NODENAME=" + n.nodeName,
+		"RABBITMQ_DIST_PORT=" + strconv.Itoa(n.distPort),
 		"RABBITMQ_CONF_ENV_FILE=" + n.path("env.conf"),
 		"RABBITMQ_CONFIG_FILE=" + n.path("rabbitmq.conf"),
 		"RABBITMQ_ADVANCED_CONFIG_FILE=" + n.path("advanced.config"),
@@ -140,9 +133,22 @@ func (n *RabbitNode) environment(installed installation, epmdPort, schedulers in
 // Start starts a stopped node and waits until it takes connections.
 func (n *RabbitNode) Start() {
 	n.t.Helper()
+	n.launch()
+	n.await()
+}
+
+func (n *RabbitNode) launch() {
+	n.t.Helper()
 	n.server = startProcess(n.t, n.path("server.log"), n.env, filepath.Join(n.scripts, "rabbitmq-server"))
+}
+
+func (n *RabbitNode) await() {
+	n.t.Helper()
 	n.server.await(n.t, func() error { return cmp.Or(accepts(n.Addr), accepts(n.TLSAddr)) })
 }
+
+// Running reports whether the node's process is alive.
+func (n *RabbitNode) Running() bool { return n.server != nil && n.server.running() }
 
 // Kill ends the node with SIGKILL.
 func (n *RabbitNode) Kill() {
@@ -167,13 +173,13 @@ func (n *RabbitNode) Ctl(args ...string) string {
 // RaiseAlarm raises a memory alarm, which blocks every connection that publishes.
 func (n *RabbitNode) RaiseAlarm() {
 	n.t.Helper()
-	n.Ctl("set_vm_memory_high_watermark", "absolute", "1")
+	n.Eval("vm_memory_monitor:set_vm_memory_high_watermark({absolute, 1})")
 }
 
 // ClearAlarm ends the alarm.
 func (n *RabbitNode) ClearAlarm() {
 	n.t.Helper()
-	n.Ctl("set_vm_memory_high_watermark", "0.4")
+	n.Eval("vm_memory_monitor:set_vm_memory_high_watermark(0.4)")
 }
 
 // NewVHost returns a fresh virtual host on this node, which lasts as long as t.

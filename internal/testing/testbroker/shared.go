@@ -14,8 +14,9 @@ import (
 // amqp://USER:PASSWORD@HOST:PORT?management=HOST:PORT&tls=HOST:PORT&certs=DIR. The user must be an administrator. Only
 // TLS tests need the last two.
 var shared = map[Release]func() (endpoints, error){
-	RabbitMQ4: sync.OnceValues(func() (endpoints, error) { return sharedNode(RabbitMQ4) }),
-	RabbitMQ3: sync.OnceValues(func() (endpoints, error) { return sharedNode(RabbitMQ3) }),
+	RabbitMQ4:   sync.OnceValues(func() (endpoints, error) { return sharedNode(RabbitMQ4) }),
+	RabbitMQ313: sync.OnceValues(func() (endpoints, error) { return sharedNode(RabbitMQ313) }),
+	RabbitMQ3:   sync.OnceValues(func() (endpoints, error) { return sharedNode(RabbitMQ3) }),
 }
 
 // NewVHost returns a fresh virtual host on the RabbitMQ4 node that this process shares.
@@ -47,10 +48,14 @@ func Share(t TB, release Release) string {
 }
 
 func (r Release) variable() string {
-	if r == RabbitMQ3 {
+	switch r {
+	case RabbitMQ3:
 		return "QBRIDGE_TEST_RABBITMQ3"
+	case RabbitMQ313:
+		return "QBRIDGE_TEST_RABBITMQ313"
+	default:
+		return "QBRIDGE_TEST_RABBITMQ"
 	}
-	return "QBRIDGE_TEST_RABBITMQ"
 }
 
 func sharedNode(release Release) (endpoints, error) {
