@@ -21,7 +21,6 @@ const (
 	codeNoPeers         jetstream.ErrorCode = 10005
 	codeServerFull      jetstream.ErrorCode = 10023
 	codeMessageTooLarge jetstream.ErrorCode = 10054
-	codeDeleteFailed    jetstream.ErrorCode = 10057
 	codeNotClustered    jetstream.ErrorCode = 10074
 	codeStoreFailed     jetstream.ErrorCode = 10077
 	codeHeadersTooLarge jetstream.ErrorCode = 10097
@@ -31,8 +30,26 @@ const (
 
 var errNoJetStream = errors.New("JetStream does not answer: is it enabled for this account?")
 
-// call makes a request of JetStream. The client library's own calls would meet a
-// missing permission as a time-out with no cause.
+// api makes one call of the client library, whose request goes to the operation's subject.
+// The library alone would meet a missing permission as a time-out with no cause.
+func api[T any](ctx context.Context, l *link, operation string, call func(context.Context) (T, error)) (result T, err error) {
+	select {
+	case l.turns <- struct{}{}:
+		defer func() { <-l.turns }()
+	case <-ctx.Done():
+		return result, context.Cause(ctx)
+	}
+	result, err = exchange(ctx, l, l.apiPrefix+operation, requestTimeout, call)
+	switch {
+	case errors.Is(err, nats.ErrNoResponders), hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
+		return result, errNoJetStream
+	case hasCode(err, jetstream.JSErrCodeStreamNotFound):
+		return result, connectors.Mark(connectors.ErrNoQueue, "%w", err)
+	}
+	return result, err
+}
+
+// call makes a request that the client library cannot. Each caller says why.
 func (l *link) call(ctx context.Context, operation string, request, response any) (err error) {
 	var body []byte
 	if request != nil {
@@ -40,34 +57,24 @@ func (l *link) call(ctx context.Context, operation string, request, response any
 			return err
 		}
 	}
-	select {
-	case l.turns <- struct{}{}:
-		defer func() { <-l.turns }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	answer, err := l.request(ctx, l.apiPrefix+operation, body, requestTimeout)
-	if errors.Is(err, nats.ErrNoResponders) {
-		return errNoJetStream
-	} else if err != nil {
+	data, err := api(ctx, l, operation, func(ctx context.Context) ([]byte, error) {
+		answer, err := l.conn.RequestWithContext(ctx, l.apiPrefix+operation, body)
+		if err != nil {
+			return nil, err
+		}
+		var outcome struct{ Error *jetstream.APIError }
+		if err := json.Unmarshal(answer.Data, &outcome); err != nil {
+			return nil, fmt.Errorf("the answer to %s is not JetStream's: %w", operation, err)
+		}
+		if outcome.Error != nil {
+			return nil, outcome.Error
+		}
+		return answer.Data, nil
+	})
+	if err != nil || response == nil {
 		return err
 	}
-	var outcome struct {
-		Error *jetstream.APIError `json:"error"`
-	}
-	if err := json.Unmarshal(answer.Data, &outcome); err != nil {
-		return fmt.Errorf("the answer to %s is not JetStream's: %w", operation, err)
-	}
-	switch {
-	case outcome.Error != nil && hasCode(outcome.Error, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
-		return errNoJetStream
-	case outcome.Error != nil:
-		return outcome.Error
-	case response != nil:
-		return json.Unmarshal(answer.Data, response)
-	default:
-		return nil
-	}
+	return json.Unmarshal(data, response)
 }
 
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {
@@ -75,32 +82,53 @@ func hasCode(err error, codes ...jetstream.ErrorCode) bool {
 	return ok && slices.Contains(codes, refusal.ErrorCode)
 }
 
-func (l *link) stream(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
-	info := new(jetstream.StreamInfo)
-	err := l.call(ctx, "STREAM.INFO."+name, nil, info)
-	if hasCode(err, jetstream.JSErrCodeStreamNotFound) {
+// handle returns the library's handle of a stream, with fresh information.
+func (l *link) handle(ctx context.Context, name string) (jetstream.Stream, error) {
+	stream, err := api(ctx, l, "STREAM.INFO."+name, func(ctx context.Context) (jetstream.Stream, error) {
+		return l.js.Stream(ctx, name)
+	})
+	if errors.Is(err, connectors.ErrNoQueue) {
 		err = connectors.Mark(connectors.ErrNoQueue, "stream %s does not exist", name)
 	}
-	return info, err
+	return stream, err
 }
 
-type page struct {
-	Offset  int    `json:"offset"`
-	Subject string `json:"subject,omitempty"`
+func (l *link) stream(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
+	stream, err := l.handle(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return stream.CachedInfo(), nil
 }
 
 // streamNames lists the streams that take in any of a pattern, or all streams.
-func (l *link) streamNames(ctx context.Context, pattern string) (names []string, err error) {
-	for {
-		var list struct {
-			Total   int
-			Streams []string
-		}
-		err := l.call(ctx, "STREAM.NAMES", page{len(names), pattern}, &list)
-		if names = append(names, list.Streams...); err != nil || len(list.Streams) == 0 || len(names) >= list.Total {
-			return names, err
-		}
+func (l *link) streamNames(ctx context.Context, pattern string) ([]string, error) {
+	return api(ctx, l, "STREAM.NAMES", func(ctx context.Context) ([]string, error) {
+		list := l.js.StreamNames(ctx, jetstream.WithStreamListSubject(pattern))
+		names := collect(list.Name())
+		return names, list.Err()
+	})
+}
+
+func collect[T any](items <-chan T) (all []T) {
+	for item := range items {
+		all = append(all, item)
 	}
+	return all
+}
+
+func (l *link) account(ctx context.Context) (*jetstream.AccountInfo, error) {
+	return api(ctx, l, "INFO", l.js.AccountInfo)
+}
+
+func (l *link) createStream(ctx context.Context, config jetstream.StreamConfig) (*jetstream.StreamInfo, error) {
+	stream, err := api(ctx, l, "STREAM.CREATE."+config.Name, func(ctx context.Context) (jetstream.Stream, error) {
+		return l.js.CreateStream(ctx, config)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return stream.CachedInfo(), nil
 }
 
 // streamsOf returns the streams that may hold an address's messages. A topic or a
@@ -178,30 +206,27 @@ func filterIn(config *jetstream.StreamConfig, a *address) string {
 	return a.filter()
 }
 
-// consumer returns nil for one that does not exist.
+// consumer returns nil for one that does not exist. The library's look-up fails unless
+// it is told beforehand whether the consumer pulls or is pushed to.
 func (l *link) consumer(ctx context.Context, stream, name string) (*jetstream.ConsumerInfo, error) {
-	info := new(jetstream.ConsumerInfo)
-	switch err := l.call(ctx, "CONSUMER.INFO."+stream+"."+name, nil, info); {
-	case hasCode(err, jetstream.JSErrCodeConsumerNotFound):
+	var info *jetstream.ConsumerInfo
+	err := l.call(ctx, "CONSUMER.INFO."+stream+"."+name, nil, &info)
+	if hasCode(err, jetstream.JSErrCodeConsumerNotFound) {
 		return nil, nil
-	case err != nil:
-		return nil, err
-	default:
-		return info, nil
 	}
+	return info, err
 }
 
-func (l *link) consumers(ctx context.Context, stream string) (all []*jetstream.ConsumerInfo, err error) {
-	for {
-		var list struct {
-			Total     int
-			Consumers []*jetstream.ConsumerInfo
-		}
-		err := l.call(ctx, "CONSUMER.LIST."+stream, page{Offset: len(all)}, &list)
-		if all = append(all, list.Consumers...); err != nil || len(list.Consumers) == 0 || len(all) >= list.Total {
-			return all, err
-		}
+func (l *link) consumers(ctx context.Context, name string) ([]*jetstream.ConsumerInfo, error) {
+	stream, err := l.handle(ctx, name)
+	if err != nil {
+		return nil, err
 	}
+	return api(ctx, l, "CONSUMER.LIST."+name, func(ctx context.Context) ([]*jetstream.ConsumerInfo, error) {
+		list := stream.ListConsumers(ctx)
+		all := collect(list.Info())
+		return all, list.Err()
+	})
 }
 
 // filtersOf returns the subjects that a consumer receives.
@@ -229,6 +254,8 @@ func (l *link) consumersOf(ctx context.Context, stream *jetstream.StreamInfo, a 
 	}), err
 }
 
+// createConsumer needs only the right to CONSUMER.CREATE.*.*. The library would add the
+// filter to that subject.
 func (l *link) createConsumer(ctx context.Context, stream string, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
 	request := struct {
 		Stream string                   `json:"stream_name"`
@@ -242,7 +269,9 @@ func (l *link) createConsumer(ctx context.Context, stream string, config jetstre
 }
 
 func (l *link) deleteConsumer(ctx context.Context, stream, name string) error {
-	err := l.call(ctx, "CONSUMER.DELETE."+stream+"."+name, nil, nil)
+	_, err := api(ctx, l, "CONSUMER.DELETE."+stream+"."+name, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, l.js.DeleteConsumer(ctx, stream, name)
+	})
 	if hasCode(err, jetstream.JSErrCodeConsumerNotFound, jetstream.JSErrCodeStreamNotFound) {
 		return nil
 	}
@@ -265,7 +294,8 @@ func (m *storedMessage) header() nats.Header {
 }
 
 // get returns the message with a sequence number or, given a filter, the first
-// match from there on. It returns nil if there is none.
+// match from there on. It returns nil if there is none. The library's GetMsg would fail
+// on a header block that cannot be parsed, and may read from a replica that lags.
 func (l *link) get(ctx context.Context, stream string, sequence uint64, filter string) (*storedMessage, error) {
 	request := struct {
 		Sequence uint64 `json:"seq"`
@@ -279,13 +309,16 @@ func (l *link) get(ctx context.Context, stream string, sequence uint64, filter s
 	return response.Message, err
 }
 
-func (l *link) remove(ctx context.Context, stream string, sequence uint64) error {
-	err := l.call(ctx, "STREAM.MSG.DELETE."+stream, struct {
-		Sequence uint64 `json:"seq"`
-		NoErase  bool   `json:"no_erase"`
-	}{sequence, true}, nil)
-	if hasCode(err, codeDeleteFailed) {
-		if m, getErr := l.get(ctx, stream, sequence, ""); m == nil && getErr == nil {
+func (l *link) remove(ctx context.Context, name string, sequence uint64) error {
+	stream, err := l.handle(ctx, name)
+	if err != nil {
+		return err
+	}
+	_, err = api(ctx, l, "STREAM.MSG.DELETE."+name, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, stream.DeleteMsg(ctx, sequence)
+	})
+	if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
+		if m, getErr := l.get(ctx, name, sequence, ""); m == nil && getErr == nil {
 			return nil // someone else was first
 		}
 	}

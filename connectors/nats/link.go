@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
 )
@@ -25,6 +27,7 @@ const (
 // link is one connection. Once it is lost, so is all that used it.
 type link struct {
 	conn      *nats.Conn
+	js        jetstream.JetStream // for use through api
 	dialer    dialer
 	log       *slog.Logger
 	apiPrefix string
@@ -63,10 +66,13 @@ func newLink(s *system) *link {
 	return l
 }
 
-func (l *link) start(ctx context.Context) error {
+func (l *link) start(ctx context.Context) (err error) {
+	if l.js, err = jetstream.NewWithAPIPrefix(l.conn, l.apiPrefix); err != nil {
+		return err
+	}
 	l.inbox = l.conn.NewInbox() + "."
 	started := time.Now()
-	_, err := l.subscribe(ctx, l.inbox+">", "", func(m *nats.Msg) {
+	_, err = l.subscribe(ctx, l.inbox+">", "", func(m *nats.Msg) {
 		id, suffix, _ := strings.Cut(strings.TrimPrefix(m.Subject, l.inbox), ".")
 		l.mu.Lock()
 		to := l.listeners[id]
@@ -162,30 +168,25 @@ func (l *link) suspect() {
 	}()
 }
 
-// oneAnswer is a listener for a single request.
-type oneAnswer struct {
-	subject string
-	got     chan *nats.Msg // nil if the subject was denied
+// denialWatch is a listener that only waits for the server to refuse one subject.
+type denialWatch struct {
+	subject  string
+	onDenied func()
 }
 
-func (o *oneAnswer) answer(m *nats.Msg, _ string) {
-	select {
-	case o.got <- m:
-	default:
-	}
-}
+func (*denialWatch) answer(*nats.Msg, string) {}
 
-func (o *oneAnswer) denied(subject string) {
-	if subject == o.subject {
-		o.answer(nil, "")
+func (w *denialWatch) denied(subject string) {
+	if subject == w.subject {
+		w.onDenied()
 	}
 }
 
 // subscribe returns once the server has accepted the subscription. The handler
 // must not block: nothing else bounds what waits for it.
 func (l *link) subscribe(ctx context.Context, subject, group string, handle nats.MsgHandler) (*nats.Subscription, error) {
-	refusal := &oneAnswer{subject: subject, got: make(chan *nats.Msg, 1)}
-	_, stop := l.listen(refusal)
+	refused := make(chan struct{})
+	_, stop := l.listen(&denialWatch{subject, sync.OnceFunc(func() { close(refused) })})
 	defer stop()
 	var sub *nats.Subscription
 	err := within(ctx, func() (err error) {
@@ -195,7 +196,7 @@ func (l *link) subscribe(ctx context.Context, subject, group string, handle nats
 		}
 		if err = errors.Join(sub.SetPendingLimits(-1, -1), l.flush(ctx), ctx.Err()); err == nil && l.refusedSince(before) {
 			select {
-			case <-refusal.got:
+			case <-refused:
 				err = connectors.Mark(connectors.ErrDenied, "the login may not subscribe to %s", subject)
 			case <-time.After(refusalDelay):
 			}
@@ -223,34 +224,38 @@ func (l *link) refusedSince(before error) bool {
 var errNoAnswer = errors.New("no answer")
 
 // request fails with nats.ErrNoResponders, errNoAnswer, ErrDenied, or a lost link.
-func (l *link) request(ctx context.Context, subject string, body []byte, patience time.Duration) (*nats.Msg, error) {
-	reply := &oneAnswer{subject: subject, got: make(chan *nats.Msg, 1)}
-	inbox, stop := l.listen(reply)
+func (l *link) request(ctx context.Context, subject string, body []byte, timeout time.Duration) (*nats.Msg, error) {
+	return exchange(ctx, l, subject, timeout, func(ctx context.Context) (*nats.Msg, error) {
+		return l.conn.RequestWithContext(ctx, subject, body)
+	})
+}
+
+// exchange runs a call that makes a request on a subject. It returns as soon as the server
+// denies that subject, the link is lost or the time is up, even if a write is stuck.
+func exchange[T any](ctx context.Context, l *link, subject string, timeout time.Duration, call func(context.Context) (T, error)) (none T, _ error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	ctx, stopTimer := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w to %s within %s", errNoAnswer, subject, timeout))
+	defer stopTimer()
+	_, stop := l.listen(&denialWatch{subject, func() { cancel(mayNotPublish(subject)) }})
 	defer stop()
-	// A write blocks while the socket is full. If it fails, the link ends.
-	go func() { _ = l.publish(&nats.Msg{Subject: subject, Reply: inbox + "_", Data: body}) }()
-	timeout := time.NewTimer(patience)
-	defer timeout.Stop()
-	select {
-	case m := <-reply.got:
-		switch {
-		case m == nil:
-			return nil, mayNotPublish(subject)
-		case statusOf(m) == statusNoResponders:
-			return nil, nats.ErrNoResponders
-		}
-		return m, nil
-	case <-timeout.C:
+	defer context.AfterFunc(l.life, func() { cancel(context.Cause(l.life)) })()
+
+	var result T
+	err := within(ctx, func() (err error) {
+		result, err = call(ctx)
+		return err
+	})
+	switch {
+	case err == nil:
+		return result, nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		l.suspect()
-		return nil, fmt.Errorf("%w to %s within %s", errNoAnswer, subject, patience)
-	case <-l.life.Done():
-		return nil, context.Cause(l.life)
-	case <-ctx.Done():
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			l.suspect()
-		}
-		return nil, context.Cause(ctx)
+	case errors.Is(err, nats.ErrConnectionClosed):
+		l.onClosed(l.conn)
+		return none, context.Cause(l.life)
 	}
+	return none, cmp.Or(context.Cause(ctx), err)
 }
 
 const statusNoResponders = "503"

@@ -64,9 +64,8 @@ func (s *system) streamToProvision(ctx context.Context, l *link, a *address) (*j
 
 func (s *system) createStream(ctx context.Context, l *link, a *address, options connectors.ProvisionOptions) (*jetstream.StreamInfo, error) {
 	config := streamConfig(l, a, options)
-	info := &jetstream.StreamInfo{Config: config}
 	for !options.DryRun {
-		switch err := l.call(ctx, "STREAM.CREATE."+config.Name, config, info); {
+		switch info, err := l.createStream(ctx, config); {
 		case err == nil:
 			return info, nil
 		case hasCode(err, codeNoPeers, codeNotClustered) && a.Replicas == 0 && config.Replicas > 1:
@@ -87,7 +86,7 @@ func (s *system) createStream(ctx context.Context, l *link, a *address, options 
 			return stream, err
 		}
 	}
-	return info, nil
+	return &jetstream.StreamInfo{Config: config}, nil
 }
 
 func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jetstream.StreamConfig {

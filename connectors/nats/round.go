@@ -1,7 +1,6 @@
 package nats
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -175,10 +174,8 @@ func (k *sink) suitsAtomic(round []*item) bool {
 	if s.pace.noAccountInfo {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(k.life, requestTimeout)
-	defer cancel()
-	var account jetstream.AccountInfo
-	if err := k.link.call(ctx, "INFO", nil, &account); err != nil {
+	account, err := k.link.account(k.life)
+	if err != nil {
 		s.pace.noAccountInfo = errors.Is(err, connectors.ErrDenied)
 		return false
 	}
