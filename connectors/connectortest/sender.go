@@ -52,6 +52,11 @@ func (f *fixture) sender() *sender {
 	return s
 }
 
+// Probe passes the call on, which embedding the Sink does not.
+func (s *sender) Probe(ctx context.Context, to connectors.Address) error {
+	return connectors.Probe(ctx, s.Sink, to)
+}
+
 func (s *sender) close() {
 	if !s.closed {
 		s.closed = true
