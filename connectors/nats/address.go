@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // role is what an address is for, where that changes how it is treated.
@@ -101,7 +102,7 @@ func (a *address) Traits() connectors.Traits {
 		Volatile:         a.isPlain(),
 		Temporary:        a.role == roleCaller && a.isPlain(),
 		Local:            local,
-		RoutesPerMessage: hasWildcard(a.Subject),
+		RoutesPerMessage: routing.HasWildcard(a.Subject),
 		Patterns:         []string{a.Subject},
 	}
 	if !t.Volatile {
@@ -138,7 +139,7 @@ func (a *address) subjectFor(route string) (string, error) {
 	switch {
 	case route == "" && a.role == roleReplies:
 		return a.Subject + "." + noToken, nil
-	case route == "" && hasWildcard(a.Subject):
+	case route == "" && routing.HasWildcard(a.Subject):
 		return "", connectors.Mark(connectors.ErrRejected,
 			"the address %s has a wildcard, so a rule must set %s", a.Subject, fieldSubject)
 	case route == "":
@@ -147,7 +148,7 @@ func (a *address) subjectFor(route string) (string, error) {
 	if err := checkLiteral(route); err != nil {
 		return "", connectors.Mark(connectors.ErrRejected, "%w", err)
 	}
-	if !covers(a.filter(), route) {
+	if !routing.Includes(a.filter(), route) {
 		return "", connectors.Mark(connectors.ErrRejected, "subject %q is outside the address %s", route, a.Subject)
 	}
 	return route, nil

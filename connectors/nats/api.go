@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // JetStream's error codes that the client library has no name for.
@@ -181,15 +182,15 @@ func (l *link) streamOf(ctx context.Context, a *address) (*jetstream.StreamInfo,
 }
 
 func anyOverlaps(patterns []string, pattern string) bool {
-	return slices.ContainsFunc(patterns, func(p string) bool { return overlap(p, pattern) })
+	return slices.ContainsFunc(patterns, func(p string) bool { return routing.Overlap(p, pattern) })
 }
 
 func anyCovers(patterns []string, inner string) bool {
-	return slices.ContainsFunc(patterns, func(p string) bool { return covers(p, inner) })
+	return slices.ContainsFunc(patterns, func(p string) bool { return routing.Includes(p, inner) })
 }
 
 func allWithin(patterns []string, outer string) bool {
-	return len(patterns) > 0 && !slices.ContainsFunc(patterns, func(p string) bool { return !covers(outer, p) })
+	return len(patterns) > 0 && !slices.ContainsFunc(patterns, func(p string) bool { return !routing.Includes(outer, p) })
 }
 
 // holdsOnly reports whether all of a stream's messages belong to the address.

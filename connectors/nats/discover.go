@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -87,7 +88,7 @@ func describe(config *jetstream.StreamConfig, subject string, readers []*jetstre
 	q := connectors.Discovered{Name: subject, Notes: limitsOf(config)}
 	note := func(format string, args ...any) { q.Notes = append(q.Notes, fmt.Sprintf(format, args...)) }
 	history := config.Retention != jetstream.WorkQueuePolicy
-	if hasWildcard(subject) {
+	if routing.HasWildcard(subject) {
 		q.Name = strings.NewReplacer("*", "any", ">", "all").Replace(strings.TrimSuffix(subject, ".>"))
 		note("the subject has a wildcard: a rule must set %s on messages sent to it", fieldSubject)
 	}

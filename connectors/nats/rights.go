@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // rights is what the server says that a connection may publish.
@@ -43,6 +45,6 @@ func (l *link) checkPublish(ctx context.Context, pattern string) error {
 }
 
 func (r *rights) forbid(pattern string) bool {
-	return slices.ContainsFunc(r.deny, func(denied string) bool { return covers(denied, pattern) }) ||
-		len(r.allow) > 0 && !slices.ContainsFunc(r.allow, func(allowed string) bool { return overlap(allowed, pattern) })
+	return slices.ContainsFunc(r.deny, func(denied string) bool { return routing.Includes(denied, pattern) }) ||
+		len(r.allow) > 0 && !slices.ContainsFunc(r.allow, func(allowed string) bool { return routing.Overlap(allowed, pattern) })
 }

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
@@ -83,7 +84,7 @@ func TestPatterns(t *testing.T) {
 		{"a.>", "a", false, false}, {"a.*", "a.b.c", false, false}, {"a.*", "a.>", false, true}, {"a.b", "a.*", false, true},
 		{"*.b", "a.*", false, true}, {"a", "a.b", false, false}, {"a.b", "a.c", false, false}, {"a.b", "a", false, false},
 	} {
-		if covers(c.a, c.b) != c.covers || overlap(c.a, c.b) != c.overlap || overlap(c.b, c.a) != c.overlap {
+		if routing.Includes(c.a, c.b) != c.covers || routing.Overlap(c.a, c.b) != c.overlap || routing.Overlap(c.b, c.a) != c.overlap {
 			t.Errorf("wrong about %+v", c)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -131,7 +132,7 @@ func (k *sink) prepare(ctx context.Context, it *item, out *connectors.Outgoing, 
 func concernsOnlyItself(it *item) bool {
 	return errors.Is(it.err, connectors.ErrRejected) || errors.Is(it.err, connectors.ErrDuplicate) ||
 		it.to.role == roleCaller && isClassified(it.err) ||
-		errors.Is(it.err, connectors.ErrNoQueue) && hasWildcard(it.to.Subject)
+		errors.Is(it.err, connectors.ErrNoQueue) && routing.HasWildcard(it.to.Subject)
 }
 
 func isClassified(err error) bool {

@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/qbridge/qbridge/internal/routing"
 	"github.com/qbridge/qbridge/internal/text/clip"
 )
 
@@ -45,56 +46,10 @@ func checkSubject(subject string) error {
 
 // checkLiteral accepts a subject that can be published to.
 func checkLiteral(subject string) error {
-	if hasWildcard(subject) {
+	if routing.HasWildcard(subject) {
 		return fmt.Errorf("subject %q cannot have a wildcard here", clip.Text(subject, maxSubject))
 	}
 	return checkSubject(subject)
-}
-
-func hasWildcard(subject string) bool {
-	if !strings.ContainsAny(subject, "*>") {
-		return false
-	}
-	for word := range strings.SplitSeq(subject, ".") {
-		if word == "*" || word == ">" {
-			return true
-		}
-	}
-	return false
-}
-
-// covers reports whether pattern takes in every subject that inner does.
-func covers(pattern, inner string) bool {
-	for pattern != inner {
-		p, patternRest, _ := strings.Cut(pattern, ".")
-		word, innerRest, _ := strings.Cut(inner, ".")
-		if p == ">" {
-			return word != ""
-		}
-		if word == "" || word == ">" || p != "*" && p != word {
-			return false
-		}
-		pattern, inner = patternRest, innerRest
-	}
-	return true
-}
-
-// overlap reports whether some subject matches both patterns.
-func overlap(a, b string) bool {
-	for a != b {
-		x, aRest, _ := strings.Cut(a, ".")
-		y, bRest, _ := strings.Cut(b, ".")
-		switch {
-		case x == "" || y == "":
-			return false
-		case x == ">" || y == ">":
-			return true
-		case x != y && x != "*" && y != "*":
-			return false
-		}
-		a, b = aRest, bRest
-	}
-	return true
 }
 
 // nearestSubject returns a legal subject with no wildcard.

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // tally collects a round's answers.
@@ -176,7 +177,7 @@ func (t *tally) nobodyThere(it *item) error {
 	// If it has been deleted, the next attempt finds out. A stream between leaders
 	// looks the same, and its messages must not be taken for unroutable.
 	t.stream.suspect.Store(true)
-	if t.stream.config.Replicas > 1 || hasWildcard(it.to.Subject) {
+	if t.stream.config.Replicas > 1 || routing.HasWildcard(it.to.Subject) {
 		return connectors.Mark(connectors.ErrFull, "stream %s does not answer: it has no leader, or has been deleted", t.stream.config.Name)
 	}
 	return connectors.Mark(connectors.ErrNoQueue, "stream %s has been deleted, or is offline", t.stream.config.Name)
