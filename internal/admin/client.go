@@ -12,11 +12,13 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // ErrNoBridge is the class of a Client's errors when the configuration's bridge does not run, or cannot be asked.
-var ErrNoBridge = errors.New("no bridge answers")
+var ErrNoBridge = ops.ErrNoBridge
 
 // Client calls the API of the bridge that runs a configuration on this machine.
 type Client struct {
@@ -37,6 +39,12 @@ func (c *Client) Status(ctx context.Context, chosen Queues) (Status, error) {
 		err = fmt.Errorf("%w at %s under the name %q: that one is %q", ErrNoBridge, c.address(), c.file.Name, status.Name)
 	}
 	return status, err
+}
+
+// Pipes returns the pipes of one queue.
+func (c *Client) Pipes(ctx context.Context, queue string) ([]bridge.PipeStatus, error) {
+	status, err := c.Status(ctx, Queues{Names: []string{queue}})
+	return status.Pipes, err
 }
 
 // SetPaused returns the names of the chosen queues, once they have paused or resumed.

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops/client"
 )
 
 func (a *app) browseCommand() *cobra.Command {
@@ -42,20 +42,10 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 			if at.address.Traits().PushOnly {
 				a.notef("qbridge: a queue on %s cannot be read, so this shows only what senders have pushed to the bridge", at.system)
 			}
-			scan := newWatchdog(cmd.Context())
-			defer scan.stop()
-			err = connectors.Scan(scan.ctx, engine.System(at.system), at.address, func(d connectors.Delivery) (connectors.Verdict, error) {
-				scan.rest()
-				defer scan.restart()
-				if err := out.printDelivery(d); err != nil || out.printed == most {
-					return connectors.Stop, err
-				}
-				return connectors.Keep, nil
-			})
-
+			err = client.Browse(cmd.Context(), engine.System(at.system), at.address, most, out.printDelivery)
 			switch {
 			case err != nil:
-				return at.failed("browse", scan.explain(err))
+				return at.failed("browse", err)
 			case out.printed == 0:
 				a.notef("%s on %s has no message waiting", at.name, at.system)
 			}

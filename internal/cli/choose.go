@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"path"
 	"slices"
 	"strings"
 
@@ -11,14 +10,9 @@ import (
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/daemon"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
-
-// matchGlob is path.Match, except that a slash is a character like any other.
-func matchGlob(glob, name string) (bool, error) {
-	plain := strings.NewReplacer("/", "\x00").Replace
-	return path.Match(plain(glob), plain(name))
-}
 
 // chooseQueues returns the queues that names, globs and a collection select, in the catalog's order.
 func chooseQueues(file *config.File, patterns []string, collection string) ([]*foreignq.Queue, error) {
@@ -45,7 +39,7 @@ func chooseQueues(file *config.File, patterns []string, collection string) ([]*f
 		}
 		matches := 0
 		for _, q := range all {
-			matched, err := matchGlob(pattern, q.Name)
+			matched, err := ops.MatchGlob(pattern, q.Name)
 			if err != nil {
 				return nil, usageErrorf("%q is not a valid glob", pattern)
 			}

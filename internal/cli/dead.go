@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/admin/view"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/deadletters"
 )
 
@@ -26,7 +27,7 @@ These commands touch only this bridge's dead letters, and work with or without a
 
 // deadJob is one run of a subcommand.
 type deadJob struct {
-	*watchdog
+	*ops.Watchdog
 	bridge *bridge.Bridge
 	chosen deadletters.Selection
 }
@@ -55,13 +56,13 @@ func (a *app) deadSubcommand(cmd *cobra.Command, chosen *deadletters.Selection, 
 			return err
 		}
 		defer engine.Close()
-		job := deadJob{newWatchdog(cmd.Context()), engine.Bridge, *chosen}
-		defer job.stop()
+		job := deadJob{ops.NewWatchdog(cmd.Context()), engine.Bridge, *chosen}
+		defer job.Stop()
 		missing, err := work(job)
 		if len(missing) > 0 {
 			err = errors.Join(err, fmt.Errorf("found no dead letter with the id %s", strings.Join(missing, ", ")))
 		}
-		return job.explain(err)
+		return job.Explain(err)
 	}
 	return cmd
 }
@@ -69,9 +70,9 @@ func (a *app) deadSubcommand(cmd *cobra.Command, chosen *deadletters.Selection, 
 // each prints the chosen dead letters, and returns how many there were.
 func (job deadJob) each(print func(bridge.DeadLetter) error) (n int, missing []string, err error) {
 	var printing error
-	missing, err = deadletters.Visit(job.ctx, job.bridge, job.chosen, func(letter bridge.DeadLetter) bool {
-		job.rest()
-		defer job.restart()
+	missing, err = deadletters.Visit(job.Context, job.bridge, job.chosen, func(letter bridge.DeadLetter) bool {
+		job.Pause()
+		defer job.Reset()
 		n++
 		printing = print(letter)
 		return printing == nil
@@ -150,10 +151,11 @@ func (a *app) deadDropCommand() *cobra.Command {
 
 func (a *app) actOnDead(job deadJob, act deadletters.Action, success deadletters.Fate) ([]string, error) {
 	tally := map[deadletters.Fate]int{}
-	missing, err := act(job.ctx, job.bridge, job.chosen, func(result deadletters.Result) {
-		job.rest()
-		defer job.restart()
-		if tally[result.Fate]++; a.json {
+	missing, err := act(job.Context, job.bridge, job.chosen, func(result deadletters.Result) {
+		job.Pause()
+		defer job.Reset()
+		tally[result.Fate]++
+		if a.json {
 			_ = a.printJSON(result) // it is done, whether or not anyone reads this
 		} else if result.Fate == deadletters.Failed {
 			a.notef("%s of %s stays parked: %s", result.ID, result.Queue, result.Error)

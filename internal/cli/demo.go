@@ -15,6 +15,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/cli/demo"
+	"github.com/qbridge/qbridge/internal/ops/client"
 )
 
 func (a *app) demoCommand() *cobra.Command {
@@ -68,7 +69,7 @@ func (a *app) runDemo(ctx context.Context, options demo.Options) (err error) {
 	})
 	switch {
 	case ctx.Err() != nil:
-		return errInterrupted
+		return client.ErrInterrupted
 	case !passed:
 		return errors.New("the demo failed; --log-level info shows the bridge's log")
 	}

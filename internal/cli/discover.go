@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"slices"
@@ -11,17 +10,17 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/admin/view"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops/discover"
 )
 
 type discoverOptions struct {
-	match, foreignIn []string
-	dump, collection string
-	timeout          time.Duration
+	discover.Options
+	file    string
+	timeout time.Duration
 }
 
 func (a *app) discoverCommand() *cobra.Command {
@@ -43,10 +42,10 @@ definitions, or an MQSC dump.`,
 		RunE:              func(cmd *cobra.Command, args []string) error { return a.discover(cmd.Context(), args[0], o) },
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&o.match, "match", nil, "only queues whose names match this `glob`; may be repeated")
-	flags.StringSliceVar(&o.foreignIn, "foreign-in", nil, "make each queue foreign in this `system`; may be repeated")
-	flags.StringVar(&o.collection, "collection", "", "put the queues in this `collection`")
-	flags.StringVar(&o.dump, "file", "", "read this `file`, or - for standard input, instead of asking the broker")
+	flags.StringArrayVar(&o.Match, "match", nil, "only queues whose names match this `glob`; may be repeated")
+	flags.StringSliceVar(&o.ForeignIn, "foreign-in", nil, "make each queue foreign in this `system`; may be repeated")
+	flags.StringVar(&o.Collection, "collection", "", "put the queues in this `collection`")
+	flags.StringVar(&o.file, "file", "", "read this `file`, or - for standard input, instead of asking the broker")
 	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "how long to wait for the broker's list")
 	_ = cmd.RegisterFlagCompletionFunc("foreign-in", a.completeSystems)
 	return cmd
@@ -64,25 +63,24 @@ func (a *app) discover(ctx context.Context, system string, o discoverOptions) er
 	if err != nil {
 		return fmt.Errorf("discover %s: %w", system, err)
 	}
-	found = slices.DeleteFunc(found, func(d connectors.Discovered) bool { return !o.matches(d.Name) })
-	proposals := newProposer(file, system, o).propose(found)
+	proposals := found.Proposals
 	if err := a.printProposals(proposals); err != nil {
 		return err
 	}
 
 	enabled := 0
 	for _, p := range proposals {
-		if p.leftOut == "" {
+		if p.LeftOut == "" {
 			enabled++
 		}
 	}
 	a.notef("Found %s on %s: %d written, %d commented out, %d in the catalog already.",
-		count(len(found), "queue"), system, enabled, len(proposals)-enabled, len(found)-len(proposals))
+		count(len(proposals)+found.Known, "queue"), system, enabled, len(proposals)-enabled, found.Known)
 	return nil
 }
 
 func (o discoverOptions) check(file *config.File, system string) error {
-	systems := append([]string{system}, o.foreignIn...)
+	systems := append([]string{system}, o.ForeignIn...)
 	for i, name := range systems {
 		if _, err := findSystem(file, name); err != nil {
 			return err
@@ -91,57 +89,46 @@ func (o discoverOptions) check(file *config.File, system string) error {
 			return usageErrorf("--foreign-in: the queues are on %s already", name)
 		}
 	}
-	for _, glob := range o.match {
+	for _, glob := range o.Match {
 		if _, err := path.Match(glob, ""); err != nil {
 			return usageErrorf("--match: %q is not a valid glob", glob)
 		}
 	}
-	if o.collection != "" && config.CheckName(o.collection+"/queue") != nil {
-		return usageErrorf("--collection: %q cannot be the part of a queue's name before the slash", o.collection)
+	if o.Collection != "" && config.CheckName(o.Collection+"/queue") != nil {
+		return usageErrorf("--collection: %q cannot be the part of a queue's name before the slash", o.Collection)
 	}
 	return nil
 }
 
-func (o discoverOptions) matches(name string) bool {
-	return len(o.match) == 0 || slices.ContainsFunc(o.match, func(glob string) bool {
-		matched, _ := matchGlob(glob, name)
-		return matched
-	})
-}
-
-func (a *app) listQueues(ctx context.Context, file *config.File, system string, o discoverOptions) ([]connectors.Discovered, error) {
+func (a *app) listQueues(ctx context.Context, file *config.File, system string, o discoverOptions) (found discover.Result, err error) {
 	engine, err := a.openEngine(file)
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	defer engine.Close()
 	discoverer, ok := engine.System(system).(connectors.Discoverer)
 	if !ok {
-		return nil, usageErrorf("a system of kind %s cannot list its queues", file.Systems[system].Kind)
+		return found, usageErrorf("a system of kind %s cannot list its queues", file.Systems[system].Kind)
 	}
-	var dump io.Reader
-	if o.dump == "-" {
-		dump = a.Stdin
-	} else if o.dump != "" {
-		opened, err := os.Open(o.dump)
+	if o.file == "-" {
+		o.Dump = a.Stdin
+	} else if o.file != "" {
+		opened, err := os.Open(o.file)
 		if err != nil {
-			return nil, usageErrorf("--file: %w", err)
+			return found, usageErrorf("--file: %w", err)
 		}
 		defer opened.Close()
-		dump = opened
-	}
-	if dump != nil { // PowerShell saves a command's output as UTF-16
-		dump = transform.NewReader(dump, unicode.BOMOverride(transform.Nop))
+		o.Dump = opened
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
-	return discoverer.Discover(ctx, dump)
+	return discover.Run(ctx, file, system, discoverer, o.Options)
 }
 
-func (a *app) printProposals(proposals []proposal) error {
+func (a *app) printProposals(proposals []discover.Proposal) error {
 	if a.json {
 		for _, p := range proposals {
-			if err := a.printJSON(p.object()); err != nil {
+			if err := a.printJSON(newProposalObject(p)); err != nil {
 				return err
 			}
 		}
@@ -149,10 +136,39 @@ func (a *app) printProposals(proposals []proposal) error {
 	}
 	lines := []string{"queues:"}
 	for _, p := range proposals {
-		for _, line := range p.lines() {
+		for _, line := range proposalLines(p) {
 			lines = append(lines, "  "+safe(line))
 		}
 	}
 	_, err := fmt.Fprintln(a.Stdout, strings.Join(lines, "\n"))
 	return err
+}
+
+// proposalLines returns the entry with its notes inside, so that they go wherever it goes.
+func proposalLines(p discover.Proposal) []string {
+	const step = 2
+	var notes []string
+	for _, note := range p.Notes {
+		notes = append(notes, strings.Repeat(" ", step)+"# "+note)
+	}
+	lines := slices.Insert(p.Entry.Lines(step), 1, notes...)
+	if p.LeftOut == "" {
+		return lines
+	}
+	commented := []string{"# Left out: " + p.LeftOut}
+	for _, line := range lines {
+		commented = append(commented, "# "+line)
+	}
+	return commented
+}
+
+type proposalObject struct {
+	view.Queue
+	Notes   []string `json:"notes,omitempty"`
+	LeftOut string   `json:"left_out,omitempty"`
+}
+
+func newProposalObject(p discover.Proposal) proposalObject {
+	at := view.Queue{Queue: p.Entry.Name, Home: p.Entry.Home, ForeignIn: append([]string{}, p.Entry.ForeignIn...), Addresses: p.Addresses}
+	return proposalObject{at, p.Notes, p.LeftOut}
 }

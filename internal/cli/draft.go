@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -79,14 +78,4 @@ func (d *draft) openBody(stdin io.Reader, args []string) (io.ReadCloser, error) 
 		return nil, usageErrorf("--file: %w", err)
 	}
 	return file, nil
-}
-
-var errTooLarge = fmt.Errorf("a message may hold %d MiB at most", message.MaxSize>>20)
-
-func readBody(r io.Reader) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(r, message.MaxSize+1))
-	if len(body) > message.MaxSize {
-		return nil, errTooLarge
-	}
-	return body, err
 }

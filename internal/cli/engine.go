@@ -15,8 +15,8 @@ func (a *app) openEngine(file *config.File) (*daemon.Engine, error) {
 	return daemon.Open(file, a.Kinds, a.log)
 }
 
-// answeringDespite returns a client of the running bridge where the configuration failed to load, or else that failure.
-func (a *app) answeringDespite(ctx context.Context, failure error) (*admin.Client, error) {
+// clientForBrokenConfig returns a client of the running bridge where the configuration failed to load, or else that failure.
+func (a *app) clientForBrokenConfig(ctx context.Context, failure error) (*admin.Client, error) {
 	contact := config.ReadContact(a.configPath)
 	if contact == nil {
 		return nil, failure

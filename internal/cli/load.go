@@ -1,17 +1,12 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"io/fs"
-	"time"
 
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
 )
-
-// brokerTimeout bounds one exchange with a broker, for commands that have no --timeout.
-const brokerTimeout = 30 * time.Second
 
 // load reads the configuration. Its errors make the command exit 2.
 func (a *app) load() (*config.File, error) {
@@ -51,11 +46,4 @@ func findSystem(file *config.File, name string) (config.System, error) {
 		return system, usageErrorf("%s has no system %q%s", file.Path, name, config.Hint(name, file.SystemNames()))
 	}
 	return system, nil
-}
-
-// closeSoon closes a Source or Sink, even after the command was interrupted.
-func closeSoon(c interface{ Close(context.Context) error }) error {
-	ctx, cancel := context.WithTimeout(context.Background(), brokerTimeout)
-	defer cancel()
-	return c.Close(ctx)
 }

@@ -13,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/qbridge/qbridge/internal/text"
 )
 
 // printJSON writes one object on one line.
@@ -107,13 +109,7 @@ func (s safeJSON) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// count returns "1 queue" or "2 queues".
-func count[N int | int64 | uint64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+func count[N int | int64 | uint64](n N, noun string) string { return text.Count(n, noun) }
 
 // printEach is printJSON for a list.
 func printEach[T any](a *app, objects []T) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 func (a *app) pauseCommand() *cobra.Command {
@@ -62,7 +63,7 @@ func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) ([]string, error) {
 	file, err := a.load()
 	if err != nil {
-		client, err := a.answeringDespite(ctx, err)
+		client, err := a.clientForBrokenConfig(ctx, err)
 		if err != nil {
 			return nil, err
 		}
@@ -81,7 +82,7 @@ func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) (
 		return nil, err
 	}
 	defer engine.Close()
-	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 	defer cancel()
 	if _, err := engine.State.SetPaused(ctx, names, paused); err != nil {
 		return nil, err

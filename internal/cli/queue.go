@@ -9,11 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/bridge"
-	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops/catalog"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -162,57 +161,7 @@ func (a *app) checkStandInsEmpty(ctx context.Context, file *config.File, queues 
 		return err
 	}
 	defer engine.Close()
-	var objections []error
-	for _, queue := range queues {
-		for _, system := range queue.ForeignIn {
-			if err := checkEmpty(ctx, file, engine.System(system), queue, system); err != nil {
-				objections = append(objections, fmt.Errorf("the stand-in of %s on %s %w", queue.Name, system, err))
-			}
-		}
-	}
-	return errors.Join(objections...)
-}
-
-// checkEmpty returns an error that completes a sentence about the stand-in.
-func checkEmpty(ctx context.Context, file *config.File, system connectors.System, queue *foreignq.Queue, on string) error {
-	standIn := queue.Addresses[on]
-	if standIn.Traits().Volatile {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
-	defer cancel()
-	info, err := connectors.Inspect(ctx, system, standIn)
-	if errors.Is(err, connectors.ErrNoQueue) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("cannot be asked: %w", err)
-	}
-	if info.Unsettled == connectors.Unknown {
-		info.Unsettled = heldByBridge(ctx, file, queue.Name, on, info)
-	}
-	switch held := max(info.Ready, 0) + max(info.Unsettled, 0); {
-	case held > 0:
-		return fmt.Errorf("holds %s", count(held, "message"))
-	case info.Ready == connectors.Unknown || info.Unsettled == connectors.Unknown:
-		return errors.New("does not tell how many messages it holds")
-	default:
-		return nil
-	}
-}
-
-// heldByBridge asks the bridge what it has taken from a stand-in and not settled, where the broker does not tell.
-func heldByBridge(ctx context.Context, file *config.File, queue, from string, info connectors.QueueInfo) int64 {
-	status, err := admin.NewClient(file).Status(ctx, admin.Queues{Names: []string{queue}})
-	for _, pipe := range status.Pipes {
-		if pipe.From == from && pipe.State != bridge.Standby {
-			return pipe.InFlight
-		}
-	}
-	// With no HTTP server, or with other instances, a bridge may run unseen.
-	if errors.Is(err, admin.ErrNoBridge) && file.HTTP.Listen != "" && file.State.System == "" && info.Consumers == 0 {
-		return 0
-	}
-	return connectors.Unknown
+	return catalog.CheckStandInsEmpty(ctx, file, engine.Bridge, queues, admin.NewClient(file).Pipes)
 }
 
 // queueEdit is the result of queue add and queue remove.

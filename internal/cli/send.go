@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"bufio"
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -15,14 +13,12 @@ import (
 
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/ops/client"
 	"github.com/qbridge/qbridge/message"
 )
 
-const (
-	commandWindow      = 256     // the most messages that a command has in flight
-	commandWindowBytes = 8 << 20 // and the most bytes, but for one larger message
-	numberPlaceholder  = "{n}"
-)
+const numberPlaceholder = "{n}"
 
 type sendOptions struct {
 	draft
@@ -63,7 +59,7 @@ With --type, leave QUEUE out: the catalog finds the queue by that type, and by -
 	flags.StringVar(&o.queueType, "type", "", "send to the queue with this type `GUID`")
 	flags.IntVarP(&o.copies, "count", "n", 1, "send this many, with {n} in the body and the id counting from 1")
 	flags.BoolVar(&o.lines, "lines", false, "send each line as a message")
-	flags.DurationVar(&o.timeout, "timeout", brokerTimeout, "how long to wait for a confirmation")
+	flags.DurationVar(&o.timeout, "timeout", ops.Timeout, "how long to wait for a confirmation")
 	cmd.MarkFlagsMutuallyExclusive("count", "lines")
 	return cmd
 }
@@ -96,15 +92,15 @@ func (a *app) send(cmd *cobra.Command, o *sendOptions, args []string) error {
 		return err
 	}
 	defer engine.Close()
-	out := &sender{system: engine.System(to.system), to: to.address, timeout: o.timeout}
-	defer out.close()
+	out := &client.Sender{System: engine.System(to.system), To: to.address, Timeout: o.timeout}
+	defer out.Close()
 	if o.lines {
-		err = o.sendLines(cmd.Context(), out, template, input)
+		err = out.SendLines(cmd.Context(), input, func(line []byte) *message.Message { return o.fill(template, line) })
 	} else {
 		err = o.sendCopies(cmd.Context(), out, template, input)
 	}
-	if err != nil && out.confirmed > 0 {
-		err = fmt.Errorf("%w (after %s)", err, count(out.confirmed, "confirmed message"))
+	if err != nil && out.Confirmed() > 0 {
+		err = fmt.Errorf("%w (after %s)", err, count(out.Confirmed(), "confirmed message"))
 	}
 	if err != nil {
 		return to.failed("send to", err)
@@ -114,9 +110,9 @@ func (a *app) send(cmd *cobra.Command, o *sendOptions, args []string) error {
 			Queue  string `json:"queue"`
 			System string `json:"system"`
 			Sent   int    `json:"sent"`
-		}{to.name, to.system, out.confirmed})
+		}{to.name, to.system, out.Confirmed()})
 	}
-	a.printf("sent %s to %s on %s", count(out.confirmed, "message"), to.name, to.system)
+	a.printf("sent %s to %s on %s", count(out.Confirmed(), "message"), to.name, to.system)
 	return nil
 }
 
@@ -139,8 +135,8 @@ func (o *sendOptions) destination(file *config.File, args []string) (endpoint, [
 	return to, args[1:], err
 }
 
-func (o *sendOptions) sendCopies(ctx context.Context, out *sender, template *message.Message, input io.Reader) error {
-	body, err := interruptible(ctx, func() ([]byte, error) { return readBody(input) })
+func (o *sendOptions) sendCopies(ctx context.Context, out *client.Sender, template *message.Message, input io.Reader) error {
+	body, err := client.ReadBody(ctx, input)
 	if err != nil {
 		return err
 	}
@@ -150,71 +146,9 @@ func (o *sendOptions) sendCopies(ctx context.Context, out *sender, template *mes
 			m.Body = bytes.ReplaceAll(body, []byte(numberPlaceholder), []byte(number))
 			m.ID = strings.ReplaceAll(m.ID, numberPlaceholder, number)
 		}
-		if err := out.add(ctx, m); err != nil {
+		if err := out.Add(ctx, m); err != nil {
 			return err
 		}
 	}
-	return out.flush(ctx)
-}
-
-// sendLines batches the lines that are at hand, and never holds one back to wait for the next.
-func (o *sendOptions) sendLines(ctx context.Context, out *sender, template *message.Message, input io.Reader) error {
-	scanner := bufio.NewScanner(input)
-	scanner.Buffer(nil, message.MaxSize)
-	lines := make(chan []byte, commandWindow)
-	go func() {
-		defer close(lines)
-		for first := true; scanner.Scan(); first = false {
-			line := bytes.Clone(scanner.Bytes())
-			if first {
-				line = bytes.TrimPrefix(line, []byte("\uFEFF"))
-			}
-			select {
-			case lines <- line:
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	for {
-		select {
-		case <-ctx.Done():
-			return errInterrupted
-		case line, ok := <-lines:
-			if !ok {
-				if errors.Is(scanner.Err(), bufio.ErrTooLong) {
-					return errors.Join(out.flush(ctx), errTooLarge)
-				}
-				return errors.Join(out.flush(ctx), scanner.Err())
-			}
-			err := out.add(ctx, o.fill(template, line))
-			if err == nil && len(lines) == 0 {
-				err = out.flush(ctx)
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-}
-
-var errInterrupted = errors.New("interrupted")
-
-// interruptible gives up on read when ctx ends, which a read from standard input does not notice.
-func interruptible(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
-	var (
-		data []byte
-		err  error
-	)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		data, err = read()
-	}()
-	select {
-	case <-done:
-		return data, err
-	case <-ctx.Done():
-		return nil, errInterrupted
-	}
+	return out.Flush(ctx)
 }

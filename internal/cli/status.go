@@ -43,7 +43,7 @@ why and what to do about it. The exit code is 0 if the bridge answers.`,
 			var client *admin.Client
 			if file, err := a.load(); err == nil {
 				client = admin.NewClient(file)
-			} else if client, err = a.answeringDespite(cmd.Context(), err); err != nil {
+			} else if client, err = a.clientForBrokenConfig(cmd.Context(), err); err != nil {
 				return err
 			}
 			o.chosen.Names = args
@@ -163,7 +163,7 @@ func writeStatus(w io.Writer, status admin.Status, all bool) error {
 	if err := t.flush(); err != nil {
 		return err
 	}
-	writeObstacles(w, status.Pipes)
+	writeWaitReasons(w, status.Pipes)
 	if parked > 0 {
 		fmt.Fprintf(w, "\n%s parked since the start: see 'qbridge dead list'\n", count(parked, "message"))
 	}
@@ -173,8 +173,8 @@ func writeStatus(w io.Writer, status admin.Status, all bool) error {
 	return nil
 }
 
-// writeObstacles gives each reason once, because one outage stops many pipes.
-func writeObstacles(w io.Writer, pipes []bridge.PipeStatus) {
+// writeWaitReasons gives each reason once, because one outage stops many pipes.
+func writeWaitReasons(w io.Writer, pipes []bridge.PipeStatus) {
 	const mostNamed = 3
 	var reasons []string
 	held := map[string][]bridge.PipeStatus{}

@@ -2,13 +2,12 @@ package cli
 
 import (
 	"context"
-	"encoding/hex"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/internal/ops/trace"
 )
 
 func (a *app) traceCommand() *cobra.Command {
@@ -28,20 +27,6 @@ A binary id is given in hexadecimal. It exits 1 if there is none.`,
 	return cmd
 }
 
-// crossing is a line of trace.
-type crossing struct {
-	Queue         string      `json:"queue"`
-	From          string      `json:"from"`
-	To            string      `json:"to"`
-	ID            string      `json:"id"`
-	CorrelationID string      `json:"correlation_id"`
-	BodySHA256    string      `json:"body_sha256"`
-	TakenAt       time.Time   `json:"taken_at"`
-	DoneAt        time.Time   `json:"done_at"`
-	Fate          bridge.Fate `json:"fate"`
-	Reason        string      `json:"reason,omitempty"`
-}
-
 func (a *app) trace(ctx context.Context, id, queue string) error {
 	if id == "" {
 		return usageErrorf("the id is empty")
@@ -56,25 +41,10 @@ func (a *app) trace(ctx context.Context, id, queue string) error {
 	}
 	defer engine.Close()
 
-	binary, notHex := hex.DecodeString(id)
-	wanted := func(text string) bool { return text == id || notHex == nil && text == string(binary) }
-	var found []crossing
-	watch := newWatchdog(ctx)
-	defer watch.stop()
-	trimmed, err := engine.State.ReadJournal(watch.ctx, queue, func(page *bridge.JournalPage) error {
-		watch.restart()
-		for _, e := range page.Entries {
-			if wanted(e.ID) || wanted(e.CorrelationID) {
-				found = append(found, crossing{
-					page.Queue, page.From, page.To, e.ID, e.CorrelationID, hex.EncodeToString(e.BodyHash[:]), e.TakenAt, e.DoneAt, e.Fate, e.Reason,
-				})
-			}
-		}
-		return nil
-	})
+	found, trimmed, err := trace.Find(ctx, engine.State, id, queue)
 	switch {
 	case err != nil:
-		return fmt.Errorf("cannot read the journal: %w", watch.explain(err))
+		return fmt.Errorf("cannot read the journal: %w", err)
 	case len(found) == 0 && trimmed:
 		return fmt.Errorf("the journal has no message %q; it no longer holds its oldest entries", id)
 	case len(found) == 0:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
@@ -49,14 +50,14 @@ func (a *app) verify(ctx context.Context, patterns []string, collection string) 
 
 	auditor := migrate.Auditor{Systems: engine, Places: engine.Places(), Pipes: runningPipes(file, engine), Journal: engine.State.ReadJournal}
 	auditor.DeadLetters = func(ctx context.Context, system string) (map[string]int64, error) {
-		watch, parked := newWatchdog(ctx), map[string]int64{}
-		defer watch.stop()
-		err := engine.DeadLettersOn(watch.ctx, system, func(letter bridge.DeadLetter) bridge.DeadAction {
-			watch.restart()
+		watch, parked := ops.NewWatchdog(ctx), map[string]int64{}
+		defer watch.Stop()
+		err := engine.DeadLettersOn(watch.Context, system, func(letter bridge.DeadLetter) bridge.DeadAction {
+			watch.Reset()
 			parked[letter.Queue]++
 			return bridge.DeadKeep
 		})
-		return parked, watch.explain(err)
+		return parked, watch.Explain(err)
 	}
 	var outcome error
 	for _, report := range auditor.Verify(ctx, queues) {

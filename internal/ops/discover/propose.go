@@ -1,4 +1,4 @@
-package cli
+package discover
 
 import (
 	"cmp"
@@ -9,53 +9,15 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
-	"github.com/qbridge/qbridge/internal/admin/view"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/message"
 )
-
-// proposal is a catalog entry for a queue that was discovered.
-type proposal struct {
-	entry     config.Entry
-	addresses map[string]string // as applications write them
-	notes     []string
-	leftOut   string // why it is commented out, or ""
-}
-
-// lines returns the entry with its notes inside, so that they go wherever it goes.
-func (p proposal) lines() []string {
-	const step = 2
-	var notes []string
-	for _, note := range p.notes {
-		notes = append(notes, strings.Repeat(" ", step)+"# "+note)
-	}
-	lines := slices.Insert(p.entry.Lines(step), 1, notes...)
-	if p.leftOut == "" {
-		return lines
-	}
-	commented := []string{"# Left out: " + p.leftOut}
-	for _, line := range lines {
-		commented = append(commented, "# "+line)
-	}
-	return commented
-}
-
-type proposalObject struct {
-	view.Queue
-	Notes   []string `json:"notes,omitempty"`
-	LeftOut string   `json:"left_out,omitempty"`
-}
-
-func (p proposal) object() proposalObject {
-	at := view.Queue{Queue: p.entry.Name, Home: p.entry.Home, ForeignIn: append([]string{}, p.entry.ForeignIn...), Addresses: p.addresses}
-	return proposalObject{at, p.notes, p.leftOut}
-}
 
 // proposer gives discovered queues names and addresses that are legal and free.
 type proposer struct {
 	file *config.File
 	home string
-	discoverOptions
+	Options
 
 	names     map[string]bool
 	addresses map[systemKey]bool
@@ -64,7 +26,7 @@ type proposer struct {
 
 type systemKey struct{ system, key string }
 
-func newProposer(file *config.File, home string, o discoverOptions) *proposer {
+func newProposer(file *config.File, home string, o Options) *proposer {
 	p := &proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
 	for name, system := range file.Systems {
 		own := connectors.BridgeQueuesOf(system.Settings, file.BridgeQueueNames())
@@ -78,17 +40,17 @@ func newProposer(file *config.File, home string, o discoverOptions) *proposer {
 }
 
 // propose leaves out the queues that the catalog has, and sorts the others by name.
-func (p *proposer) propose(found []connectors.Discovered) []proposal {
+func (p *proposer) propose(found []connectors.Discovered) []Proposal {
 	// A name that is legal everywhere chooses first, so that no other's substitute takes it.
 	var legal, others []connectors.Discovered
 	for _, d := range found {
-		if catalogName(d.Name) == d.Name && !slices.ContainsFunc(p.foreignIn, func(system string) bool { return p.legalName(system, d.Name) != d.Name }) {
+		if catalogName(d.Name) == d.Name && !slices.ContainsFunc(p.ForeignIn, func(system string) bool { return p.legalName(system, d.Name) != d.Name }) {
 			legal = append(legal, d)
 		} else {
 			others = append(others, d)
 		}
 	}
-	var proposals []proposal
+	var proposals []Proposal
 	room := config.MaxQueues - len(p.file.Catalog.Queues()) - len(p.file.Catalog.Topics())
 	for _, d := range append(legal, others...) {
 		address, err := p.file.Systems[p.home].ParseAddress(connectors.UseHome, d.Name, d.Address)
@@ -96,29 +58,30 @@ func (p *proposer) propose(found []connectors.Discovered) []proposal {
 			continue
 		}
 		next := p.proposeOne(d)
-		if next.leftOut == "" {
-			if room--; room < 0 {
-				next.leftOut = fmt.Sprintf("a catalog holds at most %d queues", config.MaxQueues)
+		if next.LeftOut == "" {
+			room--
+			if room < 0 {
+				next.LeftOut = fmt.Sprintf("a catalog holds at most %d queues", config.MaxQueues)
 			}
 		}
 		proposals = append(proposals, next)
 	}
-	slices.SortFunc(proposals, func(a, b proposal) int { return strings.Compare(a.entry.Name, b.entry.Name) })
+	slices.SortFunc(proposals, func(a, b Proposal) int { return strings.Compare(a.Entry.Name, b.Entry.Name) })
 	return proposals
 }
 
-func (p *proposer) proposeOne(d connectors.Discovered) proposal {
+func (p *proposer) proposeOne(d connectors.Discovered) Proposal {
 	name := p.freeName(d.Name)
-	next := proposal{
-		entry:     config.Entry{Name: name, Home: p.home, ForeignIn: p.foreignIn},
-		addresses: map[string]string{}, notes: d.Notes, leftOut: d.NotConsumed,
+	next := Proposal{
+		Entry:     config.Entry{Name: name, Home: p.home, ForeignIn: p.ForeignIn},
+		Addresses: map[string]string{}, Notes: d.Notes, LeftOut: d.NotConsumed,
 	}
 	if err := p.placeHome(&next, d); err != nil {
-		next.leftOut = cmp.Or(next.leftOut, err.Error())
+		next.LeftOut = cmp.Or(next.LeftOut, err.Error())
 	}
-	for _, system := range p.foreignIn {
+	for _, system := range p.ForeignIn {
 		if err := p.placeStandIn(&next, system); err != nil {
-			next.leftOut = cmp.Or(next.leftOut, err.Error())
+			next.LeftOut = cmp.Or(next.LeftOut, err.Error())
 		}
 	}
 	return next
@@ -138,8 +101,8 @@ func catalogName(native string) string {
 
 func (p *proposer) freeName(native string) string {
 	base := catalogName(native)
-	if p.collection != "" {
-		base = p.collection + "/" + base
+	if p.Collection != "" {
+		base = p.Collection + "/" + base
 	}
 	name := base
 	for n := 2; p.names[name] || p.file.Catalog.Queue(name) != nil || p.file.Catalog.Topic(name) != nil; n++ {
@@ -150,22 +113,22 @@ func (p *proposer) freeName(native string) string {
 }
 
 // placeHome gives the entry the address at which the queue was found.
-func (p *proposer) placeHome(next *proposal, d connectors.Discovered) error {
-	system, name := p.file.Systems[p.home], foreignq.DefaultAddress(next.entry.Name)
+func (p *proposer) placeHome(next *Proposal, d connectors.Discovered) error {
+	system, name := p.file.Systems[p.home], foreignq.DefaultAddress(next.Entry.Name)
 	if len(d.Address) > 0 {
-		next.entry.Addresses.Add(p.home, message.Table(d.Address...))
+		next.Entry.Addresses.Add(p.home, message.Table(d.Address...))
 	} else if name != d.Name {
-		next.entry.Addresses.Add(p.home, message.String(d.Name))
+		next.Entry.Addresses.Add(p.home, message.String(d.Name))
 		name = d.Name
 	}
-	if err := config.CheckName(next.entry.Name); err != nil {
+	if err := config.CheckName(next.Entry.Name); err != nil {
 		return err
 	}
 	address, err := system.ParseAddress(connectors.UseHome, d.Name, d.Address)
 	if err != nil {
 		return err
 	}
-	next.addresses[p.home] = address.String()
+	next.Addresses[p.home] = address.String()
 	written, err := system.ParseAddress(connectors.UseHome, name, d.Address)
 	if err != nil || written.Key() != address.Key() || strings.ToValidUTF8(d.Name, "") != d.Name {
 		return fmt.Errorf("its address, %s, cannot be written under this name", address)
@@ -177,8 +140,8 @@ func (p *proposer) placeHome(next *proposal, d connectors.Discovered) error {
 }
 
 // placeStandIn gives the entry the nearest address on a system that is legal and free.
-func (p *proposer) placeStandIn(next *proposal, system string) error {
-	wanted := foreignq.DefaultAddress(next.entry.Name)
+func (p *proposer) placeStandIn(next *Proposal, system string) error {
+	wanted := foreignq.DefaultAddress(next.Entry.Name)
 	legal := p.legalName(system, wanted)
 	stem := systemKey{system, legal}
 	for name := legal; p.numbers[stem] <= config.MaxQueues; {
@@ -187,8 +150,9 @@ func (p *proposer) placeStandIn(next *proposal, system string) error {
 			return fmt.Errorf("it needs an address on %s: %w", system, err)
 		}
 		if p.take(system, address) {
-			if next.addresses[system] = address.String(); name != wanted {
-				next.entry.Addresses.Add(system, message.String(name))
+			next.Addresses[system] = address.String()
+			if name != wanted {
+				next.Entry.Addresses.Add(system, message.String(name))
 			}
 			return nil
 		}

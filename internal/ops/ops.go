@@ -1,0 +1,81 @@
+// Package ops holds what the operations in its folders share.
+//
+// An operation takes plain arguments, returns plain results and prints nothing, so that a
+// command and the admin API can both call it.
+package ops
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// Timeout bounds one exchange with a broker, where the user has given no limit.
+const Timeout = 30 * time.Second
+
+// ErrNoBridge means that the configuration's bridge does not run, or cannot be asked.
+var ErrNoBridge = errors.New("no bridge answers")
+
+// Close closes a Source or Sink, even after the operation's context has ended.
+func Close(c interface{ Close(context.Context) error }) error {
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
+	defer cancel()
+	return c.Close(ctx)
+}
+
+// OpenSink opens a Sink under a random pipe name, which keeps it apart from the bridge's pipes and from other commands.
+func OpenSink(ctx context.Context, system connectors.System, window int) (connectors.Sink, error) {
+	var name [4]byte
+	_, _ = rand.Read(name[:]) // never fails
+	return system.OpenSink(ctx, connectors.SinkOptions{Pipe: hex.EncodeToString(name[:]), Window: window})
+}
+
+// EachSystem calls work for each system's places, all at once, and returns the results in the order of the systems' names.
+func EachSystem[T any](places []bridge.Place, work func(system string, places []bridge.Place) []T) []T {
+	bySystem := map[string][]bridge.Place{}
+	for _, place := range places {
+		bySystem[place.System] = append(bySystem[place.System], place)
+	}
+	results := make([][]T, len(bySystem))
+	var all sync.WaitGroup
+	for i, name := range slices.Sorted(maps.Keys(bySystem)) {
+		all.Go(func() { results[i] = work(name, bySystem[name]) })
+	}
+	all.Wait()
+	return slices.Concat(results...)
+}
+
+// Reach returns an error if a system is down or refuses the login. It asks about the last and the first of the
+// system's places, since a missing right or a failure may concern only one queue.
+func Reach(ctx context.Context, system connectors.System, places []bridge.Place) error {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	var first error
+	for _, place := range []bridge.Place{places[len(places)-1], places[0]} {
+		_, err := connectors.Inspect(ctx, system, place.Address)
+		answered := !connectors.InDoubt(err) && !errors.Is(err, connectors.ErrDenied)
+		if answered || errors.Is(err, errors.ErrUnsupported) {
+			return nil
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// MatchGlob is path.Match, except that a slash is a character like any other.
+func MatchGlob(glob, name string) (bool, error) {
+	plain := strings.NewReplacer("/", "\x00").Replace
+	return path.Match(plain(glob), plain(name))
+}

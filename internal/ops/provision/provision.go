@@ -1,0 +1,79 @@
+// Package provision creates the queues that a configuration needs and its systems lack.
+package provision
+
+import (
+	"context"
+	"errors"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops"
+)
+
+// Options narrow a run.
+type Options struct {
+	System string // "" for all
+	DryRun bool
+}
+
+// Result is what was done, or could not be done, about a missing queue.
+type Result struct {
+	Queue    string      `json:"queue,omitempty"`
+	Role     bridge.Role `json:"role"`
+	System   string      `json:"system"`
+	Address  string      `json:"address"`
+	Change   string      `json:"change,omitempty"`
+	Script   string      `json:"script,omitempty"`
+	Grants   string      `json:"grants,omitempty"`
+	Error    string      `json:"error,omitempty"`
+	Optional bool        `json:"optional,omitempty"` // the bridge runs without it
+}
+
+// Failed reports whether the bridge needs the queue, and it may still be missing.
+func (r Result) Failed() bool { return r.Error != "" && !r.Optional }
+
+// Run returns a result for each queue that was missing or could not be looked at.
+func Run(ctx context.Context, b *bridge.Bridge, o Options) []Result {
+	return ops.EachSystem(b.Places(), func(system string, places []bridge.Place) []Result {
+		if o.System != "" && o.System != system {
+			return nil
+		}
+		return onSystem(ctx, b.System(system), places, o.DryRun)
+	})
+}
+
+// onSystem stops contacting a system once that proves to be down. Scripts need no broker, so it still asks for those.
+func onSystem(ctx context.Context, system connectors.System, places []bridge.Place, dryRun bool) (results []Result) {
+	online, goOffline := context.WithCancel(ctx)
+	defer goOffline()
+	var outage error
+	for _, place := range places {
+		place.Options.DryRun = dryRun
+		limited, cancel := context.WithTimeout(online, ops.Timeout)
+		change, err := connectors.Provision(limited, system, place.Address, place.Options)
+		cancel()
+		if err != nil && outage == nil && !errors.Is(err, connectors.ErrNoQueue) {
+			outage = ops.Reach(ctx, system, places)
+		}
+		if err != nil && outage != nil {
+			goOffline()
+			err = outage
+		}
+		if err != nil || change != (connectors.Change{}) {
+			results = append(results, newResult(place, change, err))
+		}
+	}
+	return results
+}
+
+func newResult(place bridge.Place, change connectors.Change, err error) Result {
+	r := Result{
+		Queue: place.Queue, Role: place.Role, System: place.System, Address: place.Address.String(),
+		Change: change.Description, Script: change.Script, Grants: change.Grants,
+	}
+	onlyScriptWanted := change.Script != "" && place.Options.DryRun
+	if err != nil && !onlyScriptWanted {
+		r.Error, r.Optional = err.Error(), place.Address.Traits().Optional && connectors.NeedsOperator(err)
+	}
+	return r
+}
