@@ -91,6 +91,14 @@ func (c *Conn) readDeadline() time.Time {
 // MaxProperties is the most bytes that a message's properties may take.
 func (c *Conn) MaxProperties() int { return c.frameSize - frameOverhead - contentHeadSize }
 
+// Release is RabbitMQ's major version, or 0 if the broker is another product.
+func (c *Conn) Release() (major int) {
+	if c.library.Properties["product"] == "RabbitMQ" {
+		_, _ = fmt.Sscanf(fmt.Sprint(c.library.Properties["version"]), "%d", &major)
+	}
+	return major
+}
+
 // Err says why the connection has ended, or is nil.
 func (c *Conn) Err() error {
 	c.mu.Lock()
