@@ -35,6 +35,7 @@ type address struct {
 	use         connectors.Use
 	namesQueue  bool     // Queue was given, and is no default
 	pattern     []string // the words of the routing keys that it covers, if they vary
+	own         bool     // only the bridge declares it
 	deadLetters bool
 	subscribes  *topic
 }

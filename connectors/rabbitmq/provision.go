@@ -10,7 +10,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/message"
 )
 
 // step creates one missing thing.
@@ -59,7 +58,7 @@ func (s *system) plan(ctx context.Context, at connectors.Address, options connec
 	}
 	var steps []step
 	if missing {
-		steps = append(steps, s.queueStep(a, options.Memory))
+		steps = append(steps, s.queueStep(a, options))
 	}
 	switch {
 	case a.subscribes != nil:
@@ -123,64 +122,16 @@ func (s *system) bindStep(queue, exchange, key string) step {
 	}}
 }
 
-func (s *system) queueStep(a *address, memory bool) step {
-	arguments := amqp.Table{}
-	for _, f := range a.Arguments {
-		arguments[f.Name] = argumentOf(f.Value)
-	}
-	kind := cmp.Or(a.QueueType, a.Arguments.Text(argumentType))
-	if memory = memory && cmp.Or(kind, classic) == classic; memory {
-		kind = classic
-	}
-	if kind != "" {
-		arguments[argumentType] = kind
-	}
-	declare := func(ch *amqp.Channel, durable bool) error {
-		_, err := ch.QueueDeclare(a.Queue, durable, false, false, false, arguments)
-		return err
-	}
-	durable := func(ctx context.Context) error {
-		return s.errand(ctx, func(ch *amqp.Channel) error { return declare(ch, true) })
-	}
-	if !memory {
-		return step{strings.TrimSpace(kind + " queue " + a.Queue), durable}
-	}
-	return step{"transient queue " + a.Queue, func(ctx context.Context) error {
-		// A broker that forbids transient queues says so by closing the connection.
-		private := pool{system: s, purpose: "provisioning"}
-		defer private.close(ctx)
-		err := s.errandOn(ctx, &private, func(ch *amqp.Channel) error { return declare(ch, false) })
-		if err != nil && strings.Contains(err.Error(), "transient_nonexcl_queues") {
-			return durable(ctx)
-		}
-		return err
-	}}
-}
-
-// argumentOf converts a value that was read from a configuration.
-func argumentOf(v message.Value) any {
-	switch kind := v.Kind(); {
-	case kind.Signed(), kind.Unsigned():
-		return v.Int()
-	case kind == message.KindBool:
-		return v.Bool()
-	case kind == message.KindFloat32, kind == message.KindFloat64:
-		return v.Float()
-	case kind == message.KindNull:
+// rebind restores a subscription's bindings, which RabbitMQ deletes with their exchange.
+// It fails with ErrNoQueue while the exchange is missing, and ignores any other address.
+func (s *system) rebind(ctx context.Context, a *address) error {
+	if a.subscribes == nil {
 		return nil
-	case kind == message.KindArray:
-		items := []any{}
-		for _, item := range v.Items() {
-			items = append(items, argumentOf(item))
-		}
-		return items
-	case kind == message.KindTable:
-		table := amqp.Table{}
-		for _, f := range v.Fields() {
-			table[f.Name] = argumentOf(f.Value)
-		}
-		return table
-	default:
-		return v.Text()
 	}
+	for _, key := range a.subscribes.Keys {
+		if err := s.bindStep(a.Queue, a.subscribes.Exchange, key).create(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }

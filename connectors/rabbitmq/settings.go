@@ -72,8 +72,8 @@ func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.Br
 	dead := &address{Queue: cmp.Or(s.DeadLetter, names.Dead), QueueType: classic, deadLetters: true}
 	return connectors.BridgeQueues{
 		Dead:            dead,
-		Replies:         &address{Queue: names.Replies, use: connectors.UseStandIn},
-		ConnectorQueues: []connectors.Address{&address{Queue: names.Connector, use: connectors.UseStandIn}},
+		Replies:         &address{Queue: names.Replies, use: connectors.UseStandIn, own: true},
+		ConnectorQueues: []connectors.Address{&address{Queue: names.Connector, use: connectors.UseStandIn, own: true}},
 	}
 }
 
@@ -91,7 +91,7 @@ func (*settings) ReturnAddress(replies connectors.Address, _ string) (string, bo
 
 func (s *settings) Subscription(to connectors.Address, name string) connectors.Address {
 	t, _ := to.(*topic)
-	return &address{Queue: s.LegalName(name), use: connectors.UseStandIn, subscribes: t}
+	return &address{Queue: s.LegalName(name), use: connectors.UseStandIn, own: true, subscribes: t}
 }
 
 func (*settings) LegalName(name string) string {
