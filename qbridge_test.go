@@ -62,3 +62,12 @@ queues:
 		return nil
 	})
 }
+
+func TestTheStateNeedsNoKindNamedNATS(t *testing.T) {
+	replacement := connectors.Kind{Name: "nats", NewSettings: func() connectors.Settings { return new(idle) }}
+	instance, err := start(t, "systems: {a: {kind: nats}}\n", replacement)
+	if err != nil {
+		t.Fatal(err)
+	}
+	instance.Stop()
+}

@@ -65,9 +65,7 @@ func TestConformanceOnHistory(t *testing.T) {
 func TestConformanceEmbedded(t *testing.T) {
 	connectortest.Run(t, func(t *testing.T) connectortest.Harness {
 		t.Parallel()
-		s := new(settings)
-		s.Embed(t.TempDir())
-		valid(t, s)
+		s := valid(t, &settings{Embedded: &embeddedSettings{Dir: connectors.Path(t.TempDir())}})
 		queue := func() connectors.Address { return resolved(t, s, connectors.UseStandIn, address{}) }
 		return connectortest.Harness{Settings: s, Queue: queue, Missing: queue}
 	})

@@ -16,6 +16,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/nats/internal/embedded"
+	"github.com/qbridge/qbridge/internal/text"
 )
 
 const connectTimeout = 5 * time.Second
@@ -153,7 +154,7 @@ func (s *settings) readLogin() (embedded.Login, error) {
 		if err != nil {
 			return login, fmt.Errorf("token_file: %w", err)
 		}
-		login.Token = strings.TrimSpace(strings.TrimPrefix(string(data), "\uFEFF"))
+		login.Token = strings.TrimSpace(text.Decode(data))
 	}
 	if s.urlLogin == nil || login.Token != "" {
 		return login, err

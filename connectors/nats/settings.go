@@ -42,9 +42,6 @@ func (ps *problems) add(key, format string, args ...any) {
 	*ps = append(*ps, connectors.Problem{Key: key, Message: fmt.Sprintf(format, args...)})
 }
 
-// Embed makes these the settings of a server in dir that only the bridge uses.
-func (s *settings) Embed(dir string) { s.Embedded = &embeddedSettings{Dir: connectors.Path(dir)} }
-
 func (s *settings) Validate() []connectors.Problem {
 	found := problems(slices.Concat(s.Problems(), s.TLS.Problems()))
 	if s.Embedded != nil {

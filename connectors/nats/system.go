@@ -1,16 +1,11 @@
 package nats
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
-
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/nats/internal/embedded"
@@ -66,7 +61,9 @@ func (a *attempt) stale() bool {
 	}
 }
 
-func (s *settings) Open(env connectors.Env) connectors.System {
+func (s *settings) Open(env connectors.Env) connectors.System { return s.OpenJetStream(env) }
+
+func (s *settings) OpenJetStream(env connectors.Env) JetStreamSystem {
 	if env.Log == nil {
 		env.Log = slog.New(slog.DiscardHandler)
 	}
@@ -102,22 +99,6 @@ func (s *system) link(ctx context.Context, l lane) (*link, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-}
-
-// JetStream returns a client for the state store. Its connection reconnects by
-// itself, and is closed with the system.
-func (s *system) JetStream(ctx context.Context) (jetstream.JetStream, error) {
-	l, err := s.link(ctx, laneState)
-	if err != nil {
-		return nil, err
-	}
-	if l.conn.IsReconnecting() { // the library would say only that its buffer is full
-		return nil, fmt.Errorf("cannot reconnect: %w", cmp.Or(l.dialer.lastError(), nats.ErrDisconnected))
-	}
-	if s.settings.Domain != "" {
-		return jetstream.NewWithDomain(l.conn, s.settings.Domain)
-	}
-	return jetstream.New(l.conn)
 }
 
 func (s *system) Close(ctx context.Context) error {
@@ -158,14 +139,4 @@ func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, 
 	inbox := &address{Subject: l.conn.NewInbox(), Core: true, settings: s.settings}
 	source, err := s.subscribe(ctx, l, inbox, "", true)
 	return source, inbox.Subject, err
-}
-
-// stateOptions make a connection that outlives outages, for a client that keeps it.
-func stateOptions(d *dialer) []nats.Option {
-	return []nats.Option{
-		nats.ReconnectErrHandler(d.noteError),
-		func(o *nats.Options) error { o.AllowReconnect = true; return nil },
-		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.ReconnectBufSize(-1),
-		nats.IgnoreAuthErrorAbort(), nats.PingInterval(2 * time.Second),
-	}
 }

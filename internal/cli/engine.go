@@ -12,7 +12,7 @@ import (
 // openEngine returns the configuration's bridge, not started, through which a command reaches the systems and the
 // state. It touches them only when asked to.
 func (a *app) openEngine(file *config.File) (*daemon.Engine, error) {
-	return daemon.Open(file, a.Kinds, a.log)
+	return daemon.Open(file, a.log)
 }
 
 // clientForBrokenConfig returns a client of the running bridge where the configuration failed to load, or else that failure.

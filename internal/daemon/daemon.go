@@ -45,8 +45,8 @@ type Daemon struct {
 	pausing sync.Mutex
 	paused  []string
 
-	stopChores context.CancelFunc
-	chores     sync.WaitGroup
+	stopBackground context.CancelFunc
+	background     sync.WaitGroup
 }
 
 // inForce is what a reload changes.
@@ -63,16 +63,18 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	if err != nil {
 		return nil, &LoadError{err}
 	}
-	if d.engine, err = Open(file, options.Kinds, options.Log); err != nil {
+	d.engine, err = Open(file, options.Log)
+	if err != nil {
 		return nil, err
 	}
 	d.inForce.Store(&inForce{file: file, token: d.token(file)})
-	var chores context.Context
-	chores, d.stopChores = context.WithCancel(context.WithoutCancel(ctx))
+	var background context.Context
+	background, d.stopBackground = context.WithCancel(context.WithoutCancel(ctx))
 
 	// The HTTP server comes first, so that a second bridge on the same file fails before it touches a queue.
 	if file.HTTP.Listen != "" {
-		if d.server, err = admin.Listen(file.HTTP, d, options.Log); err != nil {
+		d.server, err = admin.Listen(file.HTTP, d, options.Log)
+		if err != nil {
 			d.Stop()
 			return nil, err
 		}
@@ -86,9 +88,9 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 		return nil, err
 	}
 	d.ready.Store(true)
-	d.chores.Go(func() { d.followFiles(chores) })
-	d.chores.Go(func() { d.followPauses(chores, unread == nil) })
-	d.chores.Go(func() { d.engine.State.AnswerPeers(chores, d.engine.Status) })
+	d.background.Go(func() { d.followFiles(background) })
+	d.background.Go(func() { d.followPauses(background, unread == nil) })
+	d.background.Go(func() { d.engine.State.AnswerPeers(background, d.engine.Status) })
 	return d, nil
 }
 
@@ -107,12 +109,12 @@ func (d *Daemon) token(file *config.File) connectors.Secret {
 // Stop drains the pipes, within the configuration's drain_timeout. Health checks are answered until the end.
 func (d *Daemon) Stop() {
 	d.ready.Store(false)
-	d.stopChores()
+	d.stopBackground()
 	if d.server != nil {
 		d.server.LeaveBrokers()
 	}
 	d.engine.Stop()
-	d.chores.Wait()
+	d.background.Wait()
 	if d.server != nil {
 		d.server.Close()
 	}

@@ -1,10 +1,11 @@
 package daemon
 
 import (
+	"fmt"
 	"log/slog"
 
 	"github.com/qbridge/qbridge/bridge"
-	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/nats"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/state"
 )
@@ -16,21 +17,19 @@ type Engine struct {
 }
 
 // Open touches no system and no file.
-func Open(file *config.File, kinds []connectors.Kind, log *slog.Logger) (*Engine, error) {
+func Open(file *config.File, log *slog.Logger) (*Engine, error) {
 	options := state.Options{
 		Bridge: file.Name, Instance: file.Instance, Dir: file.State.Dir, Log: log,
-		Shared: file.Systems[file.State.System].Settings, SharedName: file.State.System,
 		JournalMaxAge: file.State.JournalMaxAge, JournalMaxBytes: file.State.JournalMaxBytes,
 	}
-	for _, kind := range kinds {
-		if kind.Name == "nats" {
-			options.NATS = kind
+	if name := file.State.System; name != "" {
+		shared, ok := file.Systems[name].Settings.(nats.JetStreamSettings)
+		if !ok {
+			return nil, fmt.Errorf("state.system: %s cannot hold the state, because its connector's settings are not nats.JetStreamSettings", name)
 		}
+		options.Shared, options.SharedName = shared, name
 	}
-	st, err := state.New(options)
-	if err != nil {
-		return nil, err
-	}
+	st := state.New(options)
 	b, err := bridge.New(bridgeConfig(file), st.Services())
 	if err != nil {
 		st.Close()

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// statePatience keeps a state store that is down from holding up the start.
-const statePatience = 5 * time.Second
+// stateTimeout keeps a state store that is down from holding up the start.
+const stateTimeout = 5 * time.Second
 
 // SetPaused implements admin.Host.
 func (d *Daemon) SetPaused(ctx context.Context, names []string, paused bool) error {
@@ -24,7 +24,7 @@ func (d *Daemon) SetPaused(ctx context.Context, names []string, paused bool) err
 func (d *Daemon) readPauses(ctx context.Context) error {
 	d.pausing.Lock()
 	defer d.pausing.Unlock()
-	limited, cancel := context.WithTimeout(ctx, statePatience)
+	limited, cancel := context.WithTimeout(ctx, stateTimeout)
 	defer cancel()
 	all, err := d.engine.State.Paused(limited)
 	if err == nil {
@@ -49,7 +49,7 @@ func (d *Daemon) followPauses(ctx context.Context, known bool) {
 	for !known || !shared && d.server == nil {
 		wait := pollInterval
 		if !known && !shared {
-			wait = statePatience
+			wait = stateTimeout
 		}
 		select {
 		case <-time.After(wait):

@@ -10,19 +10,20 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/internal/state/store"
 )
 
 // journal is the bridge.Journal: a stream of pages, with a subject for each queue.
 type journal struct {
-	site     *site
+	store    *store.Store
 	maxAge   time.Duration
 	maxBytes int64
 	ready    atomic.Pointer[jetstream.JetStream]
 }
 
 func (j *journal) open(ctx context.Context) (jetstream.JetStream, jetstream.Stream, error) {
-	return j.site.stream(ctx, jetstream.StreamConfig{
-		Name: j.site.name("journal"), Subjects: []string{j.site.subject("journal", "*")},
+	return j.store.Stream(ctx, jetstream.StreamConfig{
+		Name: j.store.Name("journal"), Subjects: []string{j.store.Subject("journal", "*")},
 		MaxAge: j.maxAge, MaxBytes: j.maxBytes, Discard: jetstream.DiscardOld,
 	})
 }
@@ -50,10 +51,10 @@ func (j *journal) Append(ctx context.Context, page *bridge.JournalPage) error {
 	if err != nil {
 		return err
 	}
-	if _, err = publish(ctx, js, j.site.subject("journal", keyPart(page.Queue)), encodePage(page)); err != nil {
+	if _, err = js.Publish(ctx, j.store.Subject("journal", store.KeyPart(page.Queue)), encodePage(page)); err != nil {
 		j.ready.Store(nil)
 	}
-	return j.site.failed(err)
+	return j.store.ResetOn(err)
 }
 
 // ReadJournal visits the pages that a queue has now, oldest first; with "", those of
@@ -70,10 +71,10 @@ func (s *State) ReadJournal(ctx context.Context, queue string, visit func(*bridg
 	held := stream.CachedInfo().State
 	filter := "*"
 	if queue != "" {
-		filter = keyPart(queue)
+		filter = store.KeyPart(queue)
 	}
 	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		FilterSubject: s.main.subject("journal", filter), AckPolicy: jetstream.AckNonePolicy,
+		FilterSubject: s.main.Subject("journal", filter), AckPolicy: jetstream.AckNonePolicy,
 		InactiveThreshold: time.Minute, MemoryStorage: true, Replicas: 1,
 	})
 	if err != nil {

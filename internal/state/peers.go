@@ -9,10 +9,13 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/internal/state/lease"
 )
 
 // pipesAtOnce keeps an answer well below a NATS server's default limit.
 const pipesAtOnce = 200
+
+const resubscribeInterval = 500 * time.Millisecond
 
 // peerAnswer is one part of an instance's answer.
 type peerAnswer struct {
@@ -36,12 +39,12 @@ func (s *State) AnswerPeers(ctx context.Context, pipes func() []bridge.PipeStatu
 			all = all[n:]
 		}
 	}
-	ticker := time.NewTicker(s.leases.timing.beat)
+	ticker := time.NewTicker(resubscribeInterval)
 	defer ticker.Stop()
 	var listener *nats.Subscription
 	for {
-		if kv := s.main.opened.Load(); kv != nil && !listener.IsValid() {
-			listener, _ = kv.js.Conn().Subscribe(s.main.subject("pipes"), answer)
+		if kv := s.main.Opened(); kv != nil && !listener.IsValid() {
+			listener, _ = kv.JS.Conn().Subscribe(s.main.Subject("pipes"), answer)
 		}
 		select {
 		case <-ticker.C:
@@ -52,7 +55,7 @@ func (s *State) AnswerPeers(ctx context.Context, pipes func() []bridge.PipeStatu
 	}
 }
 
-// PeerPipes returns the pipes of all instances that share the state, but for those
+// PeerPipes returns the pipes of all instances that share the state, except those
 // that stand by. It reports false if none answers.
 func (s *State) PeerPipes(ctx context.Context) (pipes []bridge.PipeStatus, answered bool) {
 	if s.leases == nil {
@@ -60,26 +63,28 @@ func (s *State) PeerPipes(ctx context.Context) (pipes []bridge.PipeStatus, answe
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	kv, err := s.main.bucket(ctx)
+	kv, err := s.main.Bucket(ctx)
 	if err != nil {
 		return nil, false
 	}
-	members, _, err := readTable(ctx, kv)
+	members, err := lease.Members(ctx, kv)
 	if err != nil {
 		return nil, false
 	}
-	conn := kv.js.Conn()
+	conn := kv.JS.Conn()
 	inbox, err := conn.SubscribeSync(conn.NewInbox())
 	if err != nil {
 		return nil, false
 	}
 	defer func() { _ = inbox.Unsubscribe() }()
-	err = conn.PublishRequest(s.main.subject("pipes"), inbox.Subject, nil)
-	for silent := max(len(members), 1); err == nil && silent > 0; {
+	err = conn.PublishRequest(s.main.Subject("pipes"), inbox.Subject, nil)
+	for silent := max(members, 1); err == nil && silent > 0; {
 		var part *nats.Msg
 		var answer peerAnswer
-		if part, err = inbox.NextMsgWithContext(ctx); err == nil && json.Unmarshal(part.Data, &answer) == nil {
-			if pipes = append(pipes, answer.Pipes...); answer.Last {
+		part, err = inbox.NextMsgWithContext(ctx)
+		if err == nil && json.Unmarshal(part.Data, &answer) == nil {
+			pipes = append(pipes, answer.Pipes...)
+			if answer.Last {
 				silent, answered = silent-1, true
 			}
 		}

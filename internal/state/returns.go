@@ -7,12 +7,14 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/internal/state/store"
 )
 
 // returnLog is the bridge.ReturnLog: a stream whose messages last as long as the
 // longest reply_ttl that it has been asked for.
 type returnLog struct {
-	site   *site
+	store  *store.Store
 	opened atomic.Pointer[openLog]
 }
 
@@ -26,8 +28,8 @@ func (l *returnLog) open(ctx context.Context, keep time.Duration) (*openLog, err
 	if o := l.opened.Load(); o != nil && o.maxAge >= keep {
 		return o, nil
 	}
-	js, stream, err := l.site.stream(ctx, jetstream.StreamConfig{
-		Name: l.site.name("returns"), Subjects: []string{l.site.subject("returns")}, MaxAge: keep,
+	js, stream, err := l.store.Stream(ctx, jetstream.StreamConfig{
+		Name: l.store.Name("returns"), Subjects: []string{l.store.Subject("returns")}, MaxAge: keep,
 	})
 	if err != nil {
 		return nil, err
@@ -51,8 +53,11 @@ func (l *returnLog) Append(ctx context.Context, record []byte, keep time.Duratio
 	if err != nil {
 		return 0, err
 	}
-	position, err := publish(ctx, o.js, l.site.subject("returns"), record)
-	return position, l.failed(err)
+	ack, err := o.js.Publish(ctx, l.store.Subject("returns"), record)
+	if err != nil {
+		return 0, l.failed(err)
+	}
+	return ack.Sequence, nil
 }
 
 func (l *returnLog) Read(ctx context.Context, position uint64) ([]byte, error) {
@@ -78,5 +83,5 @@ func (l *returnLog) failed(err error) error {
 	if err != nil {
 		l.opened.Store(nil)
 	}
-	return l.site.failed(err)
+	return l.store.ResetOn(err)
 }

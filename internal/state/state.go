@@ -9,17 +9,16 @@ package state
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"path/filepath"
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/nats"
+	"github.com/qbridge/qbridge/internal/state/lease"
+	"github.com/qbridge/qbridge/internal/state/store"
 )
 
 // Options say where the state is.
@@ -30,11 +29,8 @@ type Options struct {
 
 	// Shared, if set, is the NATS system that holds all but what belongs to one
 	// instance: its connectors' records and spools stay in Dir.
-	Shared     connectors.Settings
+	Shared     nats.JetStreamSettings
 	SharedName string
-
-	// NATS is the kind that embeds a server in Dir.
-	NATS connectors.Kind
 
 	JournalMaxAge   time.Duration // by default a week
 	JournalMaxBytes int64         // by default 256 MiB
@@ -44,63 +40,45 @@ type Options struct {
 
 // State is safe for concurrent use, also by several processes.
 type State struct {
-	options Options
-	local   *site
-	main    *site // local, unless the state is shared
-	returns *returnLog
-	journal *journal
-	leases  *leases // nil unless the state is shared
+	options  Options
+	embedded nats.JetStreamSettings // of local
+	local    *store.Store
+	main     *store.Store // local, unless the state is shared
+	returns  *returnLog
+	journal  *journal
+	leases   *lease.Leases // nil unless the state is shared
 
 	spooling sync.Mutex
 	spools   map[string]connectors.Address
 }
 
 // New returns the state without touching it.
-func New(options Options) (*State, error) {
+func New(options Options) *State {
 	options.Bridge = cmp.Or(options.Bridge, "qbridge")
 	options.JournalMaxAge = cmp.Or(options.JournalMaxAge, 7*24*time.Hour)
 	options.JournalMaxBytes = cmp.Or(options.JournalMaxBytes, 256<<20)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 
 	s := &State{options: options, spools: map[string]connectors.Address{}}
-	embedded, err := s.embeddedSettings()
-	if err != nil {
-		return nil, err
-	}
-	s.local = newSite(&options, embedded, "state")
+	s.embedded = nats.Embedded(s.storeDir())
+	s.local = store.New(options.Bridge, "state", s.embedded, options.Log)
 	s.main = s.local
 	if options.Shared != nil {
-		s.main = newSite(&options, options.Shared, options.SharedName)
-		s.leases = newLeases(s.main, options.Instance, defaultTiming)
+		s.main = store.New(options.Bridge, options.SharedName, options.Shared, options.Log)
+		s.leases = lease.New(s.main, options.Instance)
 	}
-	s.returns = &returnLog{site: s.main}
-	s.journal = &journal{site: s.main, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes}
-	return s, nil
+	s.returns = &returnLog{store: s.main}
+	s.journal = &journal{store: s.main, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes}
+	return s
 }
 
 func (s *State) storeDir() string { return filepath.Join(s.options.Dir, "store") }
-
-func (s *State) embeddedSettings() (connectors.Settings, error) {
-	if s.options.NATS.NewSettings == nil {
-		return nil, errors.New("the state store needs the NATS connector")
-	}
-	settings := s.options.NATS.NewSettings()
-	embedder, ok := settings.(interface{ Embed(dir string) })
-	if !ok {
-		return nil, fmt.Errorf("a system of kind %s cannot hold the state", s.options.NATS.Name)
-	}
-	embedder.Embed(s.storeDir())
-	if problems := connectors.Validate(settings); len(problems) > 0 {
-		return nil, fmt.Errorf("state.dir: %s", problems[0].Message)
-	}
-	return settings, nil
-}
 
 // Services returns what a bridge needs of the state.
 func (s *State) Services() bridge.Services {
 	services := bridge.Services{
 		Log: s.options.Log, Returns: s.returns, Journal: s.journal, Spool: s.spool,
-		Store: func(system string) connectors.Store { return &records{site: s.local, system: system} },
+		Store: func(system string) connectors.Store { return &records{store: s.local, system: system} },
 	}
 	if s.leases != nil {
 		services.Leases = s.leases
@@ -109,24 +87,24 @@ func (s *State) Services() bridge.Services {
 }
 
 func (s *State) spool(ctx context.Context, system, name string) (connectors.System, connectors.Address, error) {
-	subject := s.local.subject("spool", keyPart(system), keyPart(name))
+	subject := s.local.Subject("spool", store.KeyPart(system), store.KeyPart(name))
 	s.spooling.Lock()
 	defer s.spooling.Unlock()
 	if address := s.spools[subject]; address != nil {
-		return s.local.system, address, nil
+		return s.local.System, address, nil
 	}
-	if _, err := s.local.bucket(ctx); err != nil { // which checks the layout's version
+	if _, err := s.local.Bucket(ctx); err != nil { // which checks the layout's version
 		return nil, nil, err
 	}
-	address, err := connectors.ParseAddress(s.local.settings, connectors.UseStandIn, subject)
+	address, err := connectors.ParseAddress(s.embedded, connectors.UseStandIn, subject)
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, err := connectors.Provision(ctx, s.local.system, address, connectors.ProvisionOptions{}); err != nil {
+	if _, err := connectors.Provision(ctx, s.local.System, address, connectors.ProvisionOptions{}); err != nil {
 		return nil, nil, err
 	}
 	s.spools[subject] = address
-	return s.local.system, address, nil
+	return s.local.System, address, nil
 }
 
 // Close comes after the bridge has stopped. It hands this instance's queues over.
@@ -134,13 +112,8 @@ func (s *State) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	if s.leases != nil {
-		s.leases.close(ctx)
-		_ = s.main.system.Close(ctx) // every write was confirmed when it was made
+		s.leases.Close(ctx)
+		_ = s.main.System.Close(ctx) // every write was confirmed when it was made
 	}
-	_ = s.local.system.Close(ctx)
-}
-
-// jetStreamer is a System that lends its JetStream.
-type jetStreamer interface {
-	JetStream(ctx context.Context) (jetstream.JetStream, error)
+	_ = s.local.System.Close(ctx)
 }

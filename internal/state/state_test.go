@@ -2,7 +2,9 @@ package state
 
 import (
 	"bytes"
+	"context"
 	"encoding/hex"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -14,6 +16,8 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/nats"
+	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -26,11 +30,19 @@ func must(t *testing.T, err error) {
 
 func open(t *testing.T, options Options) *State {
 	t.Helper()
-	options.NATS = nats.Kind()
-	s, err := New(options)
-	must(t, err)
+	s := New(options)
 	t.Cleanup(s.Close)
 	return s
+}
+
+func sharing(t *testing.T, instance, addr string) *State {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "qbridge.yaml")
+	must(t, os.WriteFile(path, fmt.Appendf(nil, "version: 1\nsystems: {cloud: {kind: nats, url: 'nats://%s'}}\n", addr), 0o600))
+	file, err := config.Load(path, []connectors.Kind{nats.Kind()})
+	must(t, err)
+	settings, _ := file.Systems["cloud"].Settings.(nats.JetStreamSettings)
+	return open(t, Options{Dir: t.TempDir(), Instance: instance, Shared: settings, SharedName: "cloud"})
 }
 
 var samplePage = bridge.JournalPage{
@@ -140,12 +152,34 @@ func TestTheJournalIsBounded(t *testing.T) {
 
 func TestALaterLayoutIsRefused(t *testing.T) {
 	options := Options{Dir: t.TempDir()}
-	kv, err := open(t, options).local.bucket(t.Context())
+	kv, err := open(t, options).local.Bucket(t.Context())
 	must(t, err)
-	_, err = kv.PutString(t.Context(), versionKey, "2")
+	_, err = kv.PutString(t.Context(), "version", "2")
 	must(t, err)
 	if _, err := open(t, options).Paused(t.Context()); err == nil || !strings.Contains(err.Error(), `version "2"`) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPauseReachesOtherInstances(t *testing.T) {
+	t.Parallel()
+	cluster := testbroker.StartNATSCluster(t)
+	a, b := sharing(t, "a", cluster.Nodes[0].Addr), sharing(t, "b", cluster.Nodes[1].Addr)
+	testbroker.Eventually(t, func() error {
+		_, err := a.SetPaused(t.Context(), []string{"orders"}, true)
+		return err
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), testbroker.Patience)
+	defer cancel()
+	var paused []string
+	b.WatchPaused(ctx, func(names []string) { paused = names; cancel() })
+	if !slices.Equal(paused, []string{"orders"}) {
+		t.Errorf("the other instance heard of %q", paused)
+	}
+	_, js := cluster.Connect()
+	stream, err := js.Stream(t.Context(), "KV_qbridge_state")
+	if err != nil || stream.CachedInfo().Config.Replicas != 3 {
+		t.Errorf("the bucket must be replicated: %v", err)
 	}
 }
 
@@ -178,14 +212,15 @@ func TestLayoutVersion1(t *testing.T) {
 	must(t, s.Services().Store("win dows").Put(ctx, "a.b", []byte("value")))
 	_, err = s.SetPaused(ctx, []string{"orders"}, true)
 	must(t, err)
-	kv := s.local.opened.Load()
-	must(t, writeTable(ctx, kv, table{"ID": {Instance: "web-0", Owns: []string{"orders"}, Short: true}}, 0))
+	kv := s.local.Opened()
+	_, err = kv.PutString(ctx, "owners", `{"ID":{"instance":"web-0","owns":["orders"],"short":true}}`) // package lease tests the writing
+	must(t, err)
 	_, spool, err := s.spool(ctx, "windows", "orders")
 	must(t, err)
 
 	lines := []string{"spool " + spool.String()}
-	for info := range kv.js.ListStreams(ctx).Info() {
-		stream, err := kv.js.Stream(ctx, info.Config.Name)
+	for info := range kv.JS.ListStreams(ctx).Info() {
+		stream, err := kv.JS.Stream(ctx, info.Config.Name)
 		must(t, err)
 		for position := range info.State.LastSeq {
 			stored, err := stream.GetMsg(ctx, position+1)

@@ -1,4 +1,4 @@
-package state
+package lease
 
 import (
 	"maps"
@@ -7,23 +7,24 @@ import (
 	"time"
 )
 
-// balance is a steward's view of which names it should own.
+// balance is a manager's view of which names it should own.
 type balance struct {
 	// owned has only names that a confirmed write of the table gave to this member,
 	// and loses them before a write gives them away.
 	owned map[string]bool
 
 	shedding  map[string]bool      // being handed over, once their pipes have drained
-	freeSince map[string]time.Time // left for a member that is short
-	unwanted  map[string]bool      // were left in vain, so they stay here
-	members   []string             // among whom they were unwanted
+	freeSince map[string]time.Time // left for an underloaded member
+	kept      map[string]bool      // no other member took them, so they are not offered again
+	members   []string             // the other members when kept was filled
 }
 
-func counts(name string) bool { return !strings.HasPrefix(name, "/") }
+// isQueue tells the catalog's queues from the bridge's own, which are not balanced.
+func isQueue(name string) bool { return !strings.HasPrefix(name, "/") }
 
 func (m member) load() (n int) {
 	for _, name := range m.Owns {
-		if counts(name) {
+		if isQueue(name) {
 			n++
 		}
 	}
@@ -31,7 +32,7 @@ func (m member) load() (n int) {
 }
 
 // decide returns this member's next row, and whether it is sure to own all of that already.
-func (s *steward) decide(members table) (me member, certain bool) {
+func (s *manager) decide(members table) (me member, certain bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	others := maps.Clone(members)
@@ -39,9 +40,9 @@ func (s *steward) decide(members table) (me member, certain bool) {
 	s.forgetIfChanged(slices.Sorted(maps.Keys(others)))
 	wanted := s.dropIdle()
 
-	taken, anyShort := map[string]bool{}, false
+	taken, anyUnderloaded := map[string]bool{}, false
 	for _, other := range others {
-		anyShort = anyShort || other.Short
+		anyUnderloaded = anyUnderloaded || other.Underloaded
 		for _, name := range other.Owns {
 			taken[name] = true
 		}
@@ -60,80 +61,80 @@ func (s *steward) decide(members table) (me member, certain bool) {
 			}
 		case s.owned[name]:
 			me.Owns = append(me.Owns, name)
-		case !counts(name) || load < share || !anyShort || s.leftInVain(name):
+		case !isQueue(name) || load < share || !anyUnderloaded || s.unclaimedTooLong(name):
 			me.Owns, certain = append(me.Owns, name), false
-			if counts(name) {
+			if isQueue(name) {
 				load++
 			}
 		}
 	}
-	me.Short = load < share
+	me.Underloaded = load < share
 	s.shedSurplus(me, others)
 	return me, certain
 }
 
 func (b *balance) forgetIfChanged(members []string) {
 	if b.owned == nil {
-		b.owned, b.shedding, b.freeSince, b.unwanted = map[string]bool{}, map[string]bool{}, map[string]time.Time{}, map[string]bool{}
+		b.owned, b.shedding, b.freeSince, b.kept = map[string]bool{}, map[string]bool{}, map[string]time.Time{}, map[string]bool{}
 	}
 	if !slices.Equal(b.members, members) {
 		b.members = members
-		clear(b.unwanted)
+		clear(b.kept)
 	}
 }
 
 // dropIdle gives up the names that no pipe works under any more, and returns those
 // that are still wanted, sorted.
-func (s *steward) dropIdle() []string {
-	for name, c := range s.claims {
+func (s *manager) dropIdle() []string {
+	for name, c := range s.names {
 		if c.holders == 0 && (c.waiters == 0 || s.shedding[name]) {
 			c.end()
 			delete(s.owned, name)
 			delete(s.shedding, name)
 		}
 		if c.holders == 0 && c.waiters == 0 {
-			delete(s.claims, name)
+			delete(s.names, name)
 			delete(s.freeSince, name)
 		}
 	}
-	return slices.Sorted(maps.Keys(s.claims))
+	return slices.Sorted(maps.Keys(s.names))
 }
 
-// leftInVain reports whether a free name has been left to others for long enough.
+// unclaimedTooLong reports whether a free name has been left to others for long enough.
 // During a roll-out they may not know it.
-func (s *steward) leftInVain(name string) bool {
+func (s *manager) unclaimedTooLong(name string) bool {
 	since, left := s.freeSince[name]
 	if !left {
 		s.freeSince[name] = time.Now()
 	}
-	s.unwanted[name] = left && time.Since(since) > 2*s.timing.beat
-	return s.unwanted[name]
+	s.kept[name] = left && time.Since(since) > 2*s.timing.beat
+	return s.kept[name]
 }
 
-// shedSurplus asks pipes to hand over as many names as the members that are short can take.
-func (s *steward) shedSurplus(me member, others table) {
+// shedSurplus asks pipes to hand over as many names as the underloaded members can take.
+func (s *manager) shedSurplus(me member, others table) {
 	load, room, sum := me.load(), 0, me.load()
 	for _, other := range others {
 		sum += other.load()
 	}
 	ceiling := (sum + len(others)) / (len(others) + 1)
 	for _, other := range others {
-		if other.Short && other.load() < load-1 {
+		if other.Underloaded && other.load() < load-1 {
 			room += ceiling - other.load()
 		}
 	}
 	surplus := min(max(load-ceiling, 1), room) - len(s.shedding) - len(s.freeSince)
 	for _, name := range slices.Backward(me.Owns) {
-		if surplus > 0 && counts(name) && s.owned[name] && !s.shedding[name] && !s.unwanted[name] {
+		if surplus > 0 && isQueue(name) && s.owned[name] && !s.shedding[name] && !s.kept[name] {
 			s.shedding[name] = true
-			s.claims[name].end()
+			s.names[name].end()
 			surplus--
 		}
 	}
 }
 
 // grant acts on a table that is known to be true of this member.
-func (s *steward) grant(members table) {
+func (s *manager) grant(members table) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	owners := map[string]string{}
@@ -149,13 +150,13 @@ func (s *steward) grant(members table) {
 		}
 	}
 	news := false
-	for name, c := range s.claims {
+	for name, c := range s.names {
 		switch {
-		case !s.owned[name] && c.tenure != nil:
-			c.tenure.lost.Store(true)
+		case !s.owned[name] && c.term != nil:
+			c.term.lost.Store(true)
 			c.end()
-		case s.owned[name] && c.tenure == nil && c.holders == 0 && !s.shedding[name] && s.valid():
-			c.tenure, news = &tenure{ending: make(chan struct{})}, true
+		case s.owned[name] && c.term == nil && c.holders == 0 && !s.shedding[name] && s.valid():
+			c.term, news = &term{ending: make(chan struct{})}, true
 		}
 		if c.owner != owners[name] {
 			c.owner, news = owners[name], true

@@ -1,4 +1,4 @@
-package state
+package lease
 
 import (
 	"context"
@@ -11,14 +11,16 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/qbridge/qbridge/internal/state/store"
 )
 
 // Ownership is one table, changed only by compare-and-set, and one heartbeat for each
 // member of it. So the traffic is the same for one queue as for a thousand.
 //
 // A member works only for timing.held after it began its last confirmed heartbeat.
-// Another may bury it once it has seen that heartbeat unchanged for the longer
-// timing.silence, by overwriting it at that very revision. A buried member can never
+// Another may evict it once it has seen that heartbeat unchanged for the longer
+// timing.silence, by overwriting it at that very revision. An evicted member can never
 // beat again, and joins anew. No two clocks are ever compared.
 const (
 	tableKey     = "owners"
@@ -34,28 +36,28 @@ var defaultTiming = timing{beat: 500 * time.Millisecond, held: 5 * time.Second, 
 type table map[string]member
 
 type member struct {
-	Instance string   `json:"instance"`
-	Owns     []string `json:"owns,omitempty"`
-	Short    bool     `json:"short,omitempty"` // it has less than its share
+	Instance    string   `json:"instance"`
+	Owns        []string `json:"owns,omitempty"`
+	Underloaded bool     `json:"short,omitempty"` // it has less than its share
 }
 
-// steward keeps this process's place in the table. One goroutine runs it.
-type steward struct {
-	*leases
+// manager keeps this process's place in the table. One goroutine runs it.
+type manager struct {
+	*Leases
 	id       string // "" until it has joined
 	revision uint64 // of its heartbeat
-	beaten   time.Time
-	heard    map[string]sighting
+	lastBeat time.Time
+	heard    map[string]lastHeartbeat
 	listener *nats.Subscription
 	balance
 }
 
-type sighting struct {
+type lastHeartbeat struct {
 	revision uint64
 	at       time.Time
 }
 
-func (s *steward) run(ctx context.Context) {
+func (s *manager) run(ctx context.Context) {
 	ticker := time.NewTicker(s.timing.beat)
 	defer ticker.Stop()
 	for {
@@ -65,24 +67,24 @@ func (s *steward) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		s.setTrouble(err)
-		nudge := s.nudge
-		if errors.Is(err, errOutrun) {
+		s.setErr(err)
+		wakeup := s.wakeup
+		if errors.Is(err, store.ErrConflict) {
 			time.AfterFunc(s.timing.beat/25, s.wake)
-		} else if s.site.failed(err) != nil {
-			nudge = nil
+		} else if s.store.ResetOn(err) != nil {
+			wakeup = nil
 		}
 		select {
 		case <-ticker.C:
-		case <-nudge:
+		case <-wakeup:
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (s *steward) round(ctx context.Context) error {
-	kv, err := s.site.bucket(ctx)
+func (s *manager) round(ctx context.Context) error {
+	kv, err := s.store.Bucket(ctx)
 	if err != nil {
 		return err
 	}
@@ -91,9 +93,9 @@ func (s *steward) round(ctx context.Context) error {
 	}
 	if s.listener == nil || !s.listener.IsValid() {
 		// Only to learn of a hand-over sooner than the next round would.
-		s.listener, _ = kv.js.Conn().Subscribe(kv.subject(tableKey), func(*nats.Msg) { s.wake() })
+		s.listener, _ = kv.JS.Conn().Subscribe(kv.Subject(tableKey), func(*nats.Msg) { s.wake() })
 	}
-	if time.Since(s.beaten) > s.timing.beat/2 {
+	if time.Since(s.lastBeat) > s.timing.beat/2 {
 		if err := s.beat(ctx, kv); err != nil {
 			return err
 		}
@@ -102,40 +104,40 @@ func (s *steward) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	buried, err := s.burySilent(ctx, kv, members)
+	evicted, err := s.evictSilent(ctx, kv, members)
 	if err != nil {
 		return err
 	}
 	me, certain := s.decide(members)
-	if was, listed := members[s.id]; !listed || !certain || len(buried) > 0 || was.Short != me.Short || !slices.Equal(was.Owns, me.Owns) {
+	if was, listed := members[s.id]; !listed || !certain || len(evicted) > 0 || was.Underloaded != me.Underloaded || !slices.Equal(was.Owns, me.Owns) {
 		members[s.id] = me
 		if err := writeTable(ctx, kv, members, revision); err != nil {
 			return err
 		}
 	}
 	s.grant(members)
-	for _, id := range buried {
-		_ = kv.erase(ctx, heartbeatKey+id) // tidiness only
+	for _, id := range evicted {
+		_ = kv.Erase(ctx, heartbeatKey+id) // a key that stays does no harm
 	}
 	return nil
 }
 
-func (s *steward) beat(ctx context.Context, kv *opened) error {
+func (s *manager) beat(ctx context.Context, kv *store.Bucket) error {
 	if s.id == "" {
 		s.id, s.revision = rand.Text(), 0
 	}
 	began := time.Now()
-	revision, err := kv.swap(ctx, heartbeatKey+s.id, []byte(alive), s.revision)
+	revision, err := kv.Swap(ctx, heartbeatKey+s.id, []byte(alive), s.revision)
 	if err == nil {
-		s.revision, s.beaten = revision, began
+		s.revision, s.lastBeat = revision, began
 		s.extend(began)
 		return nil
 	}
-	if !errors.Is(err, errOutrun) {
+	if !errors.Is(err, store.ErrConflict) {
 		return err
 	}
-	// Either a heartbeat that timed out was stored after all, or this member is buried.
-	value, revision, readErr := kv.read(ctx, heartbeatKey+s.id)
+	// Either a heartbeat that timed out was stored after all, or this member is evicted.
+	value, revision, readErr := kv.Read(ctx, heartbeatKey+s.id)
 	switch {
 	case readErr != nil:
 		return readErr
@@ -143,47 +145,48 @@ func (s *steward) beat(ctx context.Context, kv *opened) error {
 		s.revision = max(s.revision, revision)
 	default:
 		s.id, s.balance = "", balance{}
-		s.forfeit()
+		s.expireNow()
 	}
 	return err
 }
 
-// burySilent removes from members those that are certain never to work again.
-func (s *steward) burySilent(ctx context.Context, kv *opened, members table) (buried []string, err error) {
-	heard := map[string]sighting{}
+// evictSilent removes from members those that are certain never to work again.
+func (s *manager) evictSilent(ctx context.Context, kv *store.Bucket, members table) (evicted []string, err error) {
+	heard := map[string]lastHeartbeat{}
 	for _, id := range slices.Collect(maps.Keys(members)) {
 		if id == s.id {
 			continue
 		}
-		value, revision, err := kv.read(ctx, heartbeatKey+id)
+		value, revision, err := kv.Read(ctx, heartbeatKey+id)
 		if err != nil {
 			return nil, err
 		}
 		last, known := s.heard[id]
 		if !known || last.revision != revision {
-			last = sighting{revision, time.Now()}
+			last = lastHeartbeat{revision, time.Now()}
 		}
-		if heard[id] = last; string(value) != dead {
+		heard[id] = last
+		if string(value) != dead {
 			if time.Since(last.at) < s.timing.silence {
 				continue
 			}
-			if _, err := kv.swap(ctx, heartbeatKey+id, []byte(dead), revision); err != nil {
+			if _, err := kv.Swap(ctx, heartbeatKey+id, []byte(dead), revision); err != nil {
 				return nil, err
 			}
 		}
 		delete(members, id)
-		buried = append(buried, id)
+		evicted = append(evicted, id)
 	}
 	s.heard = heard
-	return buried, nil
+	return evicted, nil
 }
 
 // leave hands everything over at once. If it cannot, silence does the same later.
-func (s *steward) leave(ctx context.Context) {
+func (s *manager) leave(ctx context.Context) {
 	if s.listener != nil {
 		_ = s.listener.Unsubscribe()
 	}
-	kv := s.site.opened.Load()
+	kv := s.store.Opened()
 	for kv != nil && s.id != "" {
 		members, revision, err := readTable(ctx, kv)
 		if err == nil {
@@ -191,29 +194,35 @@ func (s *steward) leave(ctx context.Context) {
 			err = writeTable(ctx, kv, members, revision)
 		}
 		if err == nil {
-			_ = kv.erase(ctx, heartbeatKey+s.id)
+			_ = kv.Erase(ctx, heartbeatKey+s.id)
 		}
-		if !errors.Is(err, errOutrun) {
+		if !errors.Is(err, store.ErrConflict) {
 			return
 		}
 	}
 }
 
-func readTable(ctx context.Context, kv *opened) (table, uint64, error) {
-	value, revision, err := kv.read(ctx, tableKey)
+// Members returns how many instances have joined.
+func Members(ctx context.Context, kv *store.Bucket) (int, error) {
+	members, _, err := readTable(ctx, kv)
+	return len(members), err
+}
+
+func readTable(ctx context.Context, kv *store.Bucket) (table, uint64, error) {
+	value, revision, err := kv.Read(ctx, tableKey)
 	members := table{}
 	if err == nil && revision > 0 {
-		if err = json.Unmarshal(value, &members); err != nil || members == nil {
+		if json.Unmarshal(value, &members) != nil || members == nil {
 			err = fmt.Errorf("the key %q in bucket %s is damaged: stop all instances and delete it", tableKey, kv.Bucket())
 		}
 	}
 	return members, revision, err
 }
 
-func writeTable(ctx context.Context, kv *opened, members table, revision uint64) error {
+func writeTable(ctx context.Context, kv *store.Bucket, members table, revision uint64) error {
 	value, err := json.Marshal(members)
 	if err == nil {
-		_, err = kv.swap(ctx, tableKey, value, revision)
+		_, err = kv.Swap(ctx, tableKey, value, revision)
 	}
 	return err
 }

@@ -1,12 +1,13 @@
-package state
+package lease
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -14,18 +15,43 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/nats"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/state/store"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
-func sharing(t *testing.T, instance, addr string) *State {
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func sharing(t *testing.T, instance, addr string) *Leases {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "qbridge.yaml")
 	must(t, os.WriteFile(path, fmt.Appendf(nil, "version: 1\nsystems: {cloud: {kind: nats, url: 'nats://%s'}}\n", addr), 0o600))
 	file, err := config.Load(path, []connectors.Kind{nats.Kind()})
 	must(t, err)
-	s := open(t, Options{Dir: t.TempDir(), Instance: instance, Shared: file.Systems["cloud"].Settings, SharedName: "cloud"})
-	s.leases.timing = timing{beat: 100 * time.Millisecond, held: 2 * time.Second, silence: 2500 * time.Millisecond}
-	return s
+	settings, _ := file.Systems["cloud"].Settings.(nats.JetStreamSettings)
+	shared := store.New("qbridge", "cloud", settings, slog.New(slog.DiscardHandler))
+	l := New(shared, instance)
+	l.timing = timing{beat: 100 * time.Millisecond, held: 2 * time.Second, silence: 2500 * time.Millisecond}
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		defer cancel()
+		l.Close(ctx)
+		_ = shared.System.Close(ctx)
+	})
+	return l
+}
+
+// The JSON is what a release has stored, and never changes.
+func TestTableVersion1(t *testing.T) {
+	const stored = `{"ID":{"instance":"web-0","owns":["orders"],"short":true}}`
+	written, err := json.Marshal(table{"ID": {Instance: "web-0", Owns: []string{"orders"}, Underloaded: true}})
+	if err != nil || string(written) != stored || tableKey != "owners" {
+		t.Errorf("wrote %s under %q, %v", written, tableKey, err)
+	}
 }
 
 // floor watches who works under which lease, and fails if two ever hold one name.
@@ -36,22 +62,22 @@ type floor struct {
 }
 
 // work keeps asking for each name, as pipes do, until the returned function is called.
-func (f *floor) work(s *State, names ...string) (stop func()) {
+func (f *floor) work(s *Leases, names ...string) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var workers sync.WaitGroup
 	for _, name := range names {
 		workers.Go(func() {
 			for {
-				lease, err := s.leases.Acquire(ctx, name, func(string, error) {})
+				lease, err := s.Acquire(ctx, name, func(string, error) {})
 				if err != nil {
 					return
 				}
-				f.note(name, s.options.Instance, lease.Held)
+				f.note(name, s.instance, lease.Held)
 				select {
 				case <-lease.Ending():
 				case <-ctx.Done():
 				}
-				f.note(name, s.options.Instance, func() bool { return false })
+				f.note(name, s.instance, func() bool { return false })
 				if lease.Release(); ctx.Err() != nil {
 					return
 				}
@@ -110,12 +136,12 @@ func queueNames(n int) (names []string) {
 func TestNoQueueIsTakenWhileLeasesAreWithheld(t *testing.T) {
 	t.Parallel()
 	s, unread := sharing(t, "one", testbroker.StartNATS(t).Addr), errors.New("the pauses are unread")
-	s.WithholdLeases(unread)
+	s.Withhold(unread)
 	told := false
-	lease, err := s.leases.Acquire(t.Context(), "orders", func(_ string, why error) {
+	lease, err := s.Acquire(t.Context(), "orders", func(_ string, why error) {
 		if errors.Is(why, unread) {
 			told = true
-			s.WithholdLeases(nil)
+			s.Withhold(nil)
 		}
 	})
 	must(t, err)
@@ -135,7 +161,7 @@ func TestQueuesSpreadAndAreHandedOver(t *testing.T) {
 	f.work(sharing(t, "c", server.Addr), names...)
 	f.await(map[string]int{"a": 100, "b": 100, "c": 100})
 	stopA()
-	a.Close()
+	a.Close(t.Context())
 	f.await(map[string]int{"b": 150, "c": 150})
 }
 
@@ -177,26 +203,4 @@ func TestOwnershipReturnsAfterTheStateIsWiped(t *testing.T) {
 		return err
 	})
 	f.await(map[string]int{"a": 1})
-}
-
-func TestAPauseReachesOtherInstances(t *testing.T) {
-	t.Parallel()
-	cluster := testbroker.StartNATSCluster(t)
-	a, b := sharing(t, "a", cluster.Nodes[0].Addr), sharing(t, "b", cluster.Nodes[1].Addr)
-	testbroker.Eventually(t, func() error {
-		_, err := a.SetPaused(t.Context(), []string{"orders"}, true)
-		return err
-	})
-	ctx, cancel := context.WithTimeout(t.Context(), testbroker.Patience)
-	defer cancel()
-	var paused []string
-	b.WatchPaused(ctx, func(names []string) { paused = names; cancel() })
-	if !slices.Equal(paused, []string{"orders"}) {
-		t.Errorf("the other instance heard of %q", paused)
-	}
-	_, js := cluster.Connect()
-	stream, err := js.Stream(t.Context(), "KV_qbridge_state")
-	if err != nil || stream.CachedInfo().Config.Replicas != 3 {
-		t.Errorf("the bucket must be replicated: %v", err)
-	}
 }

@@ -1,0 +1,150 @@
+// Package store opens the JetStream that holds the state, and names and creates its bucket and streams.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/nats"
+)
+
+const (
+	layoutVersion = "1"
+	versionKey    = "version"
+)
+
+// Store is one JetStream that holds state. It is safe for concurrent use.
+type Store struct {
+	System nats.JetStreamSystem
+
+	bridge string
+	opened atomic.Pointer[Bucket]
+}
+
+// New returns a bridge's store on a system, without connecting to it.
+func New(bridge, system string, settings nats.JetStreamSettings, log *slog.Logger) *Store {
+	env := connectors.Env{Bridge: bridge, Instance: "state", System: system, Log: log.With("system", system)}
+	return &Store{System: settings.OpenJetStream(env), bridge: KeyPart(bridge)}
+}
+
+// Name names a stream or bucket.
+func (s *Store) Name(what string) string { return strings.ReplaceAll(s.bridge, "=", "-") + "_" + what }
+
+// Subject returns one of the state's subjects.
+func (s *Store) Subject(words ...string) string {
+	return s.bridge + ".state." + strings.Join(words, ".")
+}
+
+// Bucket returns the key-value bucket, creating it if need be, once it has seen that
+// this release can read the layout.
+func (s *Store) Bucket(ctx context.Context) (*Bucket, error) {
+	if o := s.opened.Load(); o != nil {
+		return o, nil
+	}
+	js, err := s.System.JetStream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	kv, err := js.KeyValue(ctx, s.Name("state"))
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		err = replicated(js, func(replicas int) (err error) {
+			kv, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: s.Name("state"), Replicas: replicas})
+			return err
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("bucket %s: %w", s.Name("state"), err)
+	}
+	if err := checkLayout(ctx, kv); err != nil {
+		return nil, err
+	}
+	o := &Bucket{JS: js, KeyValue: kv}
+	s.opened.Store(o)
+	return o, nil
+}
+
+func checkLayout(ctx context.Context, kv jetstream.KeyValue) error {
+	entry, err := kv.Get(ctx, versionKey)
+	if errors.Is(err, jetstream.ErrKeyNotFound) {
+		if _, err = kv.Create(ctx, versionKey, []byte(layoutVersion)); !errors.Is(err, jetstream.ErrKeyExists) {
+			return err
+		}
+		entry, err = kv.Get(ctx, versionKey)
+	}
+	if err != nil {
+		return err
+	}
+	if version := string(entry.Value()); version != layoutVersion {
+		return fmt.Errorf("its layout has version %q and this release reads version %s: run a later qbridge", version, layoutVersion)
+	}
+	return nil
+}
+
+// Opened returns the bucket if it is open, and otherwise nil.
+func (s *Store) Opened() *Bucket { return s.opened.Load() }
+
+// ResetOn returns err. If that is not nil, the next use opens the store anew, in case it was wiped.
+func (s *Store) ResetOn(err error) error {
+	if err != nil {
+		s.opened.Store(nil)
+	}
+	return err
+}
+
+// replicated creates something on three servers where there is a cluster of them.
+func replicated(js jetstream.JetStream, create func(replicas int) error) error {
+	const tooFewServers = 10023
+	if js.Conn().ConnectedClusterName() != "" {
+		err := create(3)
+		// Fall back to one replica only if the cluster is too small, not while a server is down.
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); !ok || refusal.ErrorCode != tooFewServers && !clusterTooSmall(refusal) {
+			return err
+		}
+	}
+	return create(1)
+}
+
+func clusterTooSmall(refusal *jetstream.APIError) bool {
+	const notClustered = 10074
+	return refusal.ErrorCode == notClustered || strings.Contains(refusal.Description, "no suitable peers") && !strings.Contains(refusal.Description, "offline")
+}
+
+// Stream returns the stream of that name, creating it as configured if it is missing.
+func (s *Store) Stream(ctx context.Context, config jetstream.StreamConfig) (jetstream.JetStream, jetstream.Stream, error) {
+	o, err := s.Bucket(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	stream, err := o.JS.Stream(ctx, config.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		err = replicated(o.JS, func(replicas int) (err error) {
+			config.Replicas = replicas
+			stream, err = o.JS.CreateStream(ctx, config)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, nil, s.ResetOn(fmt.Errorf("stream %s: %w", config.Name, err))
+	}
+	return o.JS, stream, nil
+}
+
+// KeyPart writes any bytes as one word of a key or subject.
+func KeyPart(text string) string {
+	var b strings.Builder
+	for _, c := range []byte(text) {
+		if c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '_' || c == '-' {
+			b.WriteByte(c)
+		} else {
+			fmt.Fprintf(&b, "=%02X", c)
+		}
+	}
+	return b.String()
+}
