@@ -89,7 +89,7 @@ func bodyCharset(msg *message.Message, arrivedAs string) (*charset.Charset, erro
 			return c, nil
 		}
 		return nil, fmt.Errorf("its character set %.40q is unknown", named)
-	case isText(msg.ContentType):
+	case charset.IsText(msg.ContentType):
 		return cmp.Or(inEncoding, charset.UTF8), nil
 	case msg.ContentType == "":
 		return inEncoding, nil
@@ -110,15 +110,4 @@ func cutCharset(contentType string) (before, name, after string) {
 		end += len(";")
 	}
 	return contentType, "", ""
-}
-
-func isText(contentType string) bool {
-	media, _, _ := strings.Cut(contentType, ";")
-	group, format, _ := strings.Cut(strings.ToLower(strings.TrimSpace(media)), "/")
-	switch format[strings.LastIndex(format, "+")+1:] {
-	case "json", "xml", "yaml", "x-ndjson":
-		return true
-	default:
-		return group == "text"
-	}
 }

@@ -50,7 +50,7 @@ func ContentOf(contentType string) (c Content, namesCharset bool) {
 	media, parameters, _ := mime.ParseMediaType(contentType)
 	name, namesCharset := parameters["charset"]
 	if !namesCharset {
-		if isText(media) {
+		if charset.IsText(media) {
 			c.Format = FormatString
 		}
 		return c, false
@@ -72,9 +72,4 @@ func ContentOf(contentType string) (c Content, namesCharset bool) {
 	}
 	c.Format = FormatString
 	return c, true
-}
-
-func isText(media string) bool {
-	return strings.HasPrefix(media, "text/") || media == "application/json" || media == "application/xml" ||
-		strings.HasSuffix(media, "+json") || strings.HasSuffix(media, "+xml")
 }
