@@ -28,7 +28,7 @@ func (p place) traits() connectors.Traits {
 }
 
 // readAddress returns the address of a queue or topic on a system, or nil if it is faulty.
-func (s subject) readAddress(on *system, use connectors.Use) connectors.Address {
+func (s definitionCheck) readAddress(on *system, use connectors.Use) connectors.Address {
 	d, node := s.find("addresses." + on.name)
 	address, name := on.settings.NewAddress(use), foreignq.DefaultAddress(s.name())
 	switch {
@@ -62,8 +62,8 @@ func (s subject) readAddress(on *system, use connectors.Use) connectors.Address 
 	return address
 }
 
-// addressedSystems returns the systems that the subject's own "addresses" names.
-func (l *loader) addressedSystems(s subject) []*system {
+// addressedSystems returns the systems that the definition's own "addresses" names.
+func (l *loader) addressedSystems(s definitionCheck) []*system {
 	var systems []*system
 	if node := child(s.value, "addresses"); s.isMap(node, "addresses") {
 		for key := range entries(node) {
@@ -101,8 +101,8 @@ func (l *loader) claimOwnQueues() {
 		}
 		take(own.Dead, "dead-letter queue")
 		take(own.Replies, "reply queue")
-		for _, inlet := range own.ConnectorQueues {
-			take(inlet, "connector or transmission queue")
+		for _, queue := range own.ConnectorQueues {
+			take(queue, "connector or transmission queue")
 		}
 	}
 }

@@ -107,8 +107,6 @@ func (d *document) decodeValue(node *yaml.Node, target reflect.Value, f field) {
 		}
 	case t.Kind() == reflect.Struct:
 		d.decodeStruct(node, target, f.key, nil)
-	case t == guidType && len(node.Content) == 2 && isNull(node.Content[1]):
-		d.decodeValue(node.Content[0], target, f) // YAML takes a GUID in braces for a map
 	default:
 		if text, ok := d.scalar(node, f.key, t == urlType); ok {
 			if t == secretType || t == urlType && connectors.URL(node.Value).String() != node.Value {
@@ -124,6 +122,10 @@ func (d *document) decodeValue(node *yaml.Node, target reflect.Value, f field) {
 // scalar returns a single value as it is written, with its variables expanded. So
 // "no" and "007" stay what they are.
 func (d *document) scalar(node *yaml.Node, key string, inURL bool) (string, bool) {
+	if isFlow(node) && node.Kind == yaml.MappingNode && len(node.Content) == 2 && isNull(node.Content[1]) {
+		d.failf(node, `%s: a value that begins with "{" needs quotes`, key)
+		return "", false
+	}
 	if node.Kind != yaml.ScalarNode {
 		d.failf(node, "%s must be a single value, not %s", key, describe(node))
 		return "", false
@@ -172,9 +174,12 @@ func (d *document) expanded(node *yaml.Node, key string) *yaml.Node {
 	}
 	if text, err := expand(node.Value, false); err != nil {
 		d.failf(node, "%s: %v", key, err)
-	} else if copied.Value = text; text != node.Value && text != "" && node.Style == 0 {
-		copied.Tag = ""
-		copied.Tag = copied.ShortTag()
+	} else {
+		copied.Value = text
+		if text != node.Value && text != "" && node.Style == 0 {
+			copied.Tag = ""
+			copied.Tag = copied.ShortTag()
+		}
 	}
 	return &copied
 }

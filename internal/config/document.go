@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/text"
 )
 
 // document is one file that is being read.
@@ -17,7 +18,6 @@ type document struct {
 	*report
 	path    string
 	data    []byte
-	storage storage
 	text    string
 	written *yaml.Node // as in the file; nil if that is empty
 	root    *yaml.Node // flattened
@@ -65,7 +65,7 @@ func readFile(path string) ([]byte, error) {
 
 func (r *report) open(path string, data []byte) *document {
 	d := &document{
-		report: r, path: path, data: data, storage: detectStorage(data),
+		report: r, path: path, data: data,
 		faulty: map[*yaml.Node]bool{}, misspelt: map[misspelling]bool{},
 	}
 	r.files = append(r.files, path)
@@ -79,13 +79,11 @@ func (r *report) open(path string, data []byte) *document {
 }
 
 func (d *document) parse() (problem *Problem) {
-	if d.bytes += len(d.data); d.bytes > maxBytes {
+	d.bytes += len(d.data)
+	if d.bytes > maxBytes {
 		return &Problem{d.at(nil), fmt.Sprintf("a configuration may hold at most %d MiB, included files and all", maxBytes>>20)}
 	}
-	var err error
-	if d.text, err = d.storage.decode(d.data); err != nil {
-		return &Problem{d.at(nil), err.Error()}
-	}
+	d.text = text.Decode(d.data)
 	d.written, problem = parse(d.path, d.text)
 	return problem
 }
@@ -134,13 +132,14 @@ func (d *document) spend(at *yaml.Node, weight int) bool {
 	if d.copied > maxCopied {
 		return false
 	}
-	if d.copied += weight; d.copied > maxCopied {
+	d.copied += weight
+	if d.copied > maxCopied {
 		d.failf(at, "aliases and collections' defaults repeat more than %d MiB of the configuration", maxCopied>>20)
 	}
 	return d.copied <= maxCopied
 }
 
-// quote shows what the user wrote, but for a login that strayed into it.
+// quote shows what the user wrote, except for a login that strayed into it.
 func quote(text string) string {
 	const longest = 80
 	if strings.Contains(text, ":") && strings.ContainsAny(text, "@/") {

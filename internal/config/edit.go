@@ -10,7 +10,7 @@ import (
 )
 
 // Edit is a change to a configuration's files that is valid and not yet written.
-// It leaves every character alone that it need not touch.
+// It leaves every character alone that it need not touch, and writes a changed file as UTF-8.
 type Edit struct {
 	File *File // the configuration after the change
 
@@ -184,11 +184,7 @@ func (p *planner) rewrite(edit func(*document, *source)) error {
 	for _, d := range p.current.documents {
 		s := newSource(d.text)
 		edit(d, s)
-		data, err := d.storage.encode(s.String())
-		if err != nil {
-			return fmt.Errorf("%s: %w", d.path, err)
-		}
-		overlay[d.path] = data
+		overlay[d.path] = []byte(s.String())
 	}
 	next, err := load(p.original.file.Path, p.original.kinds, overlay)
 	if err == nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/qbridge/qbridge/internal/text"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -106,7 +107,7 @@ func TestMoveKeepsEncodingAndLineEndings(t *testing.T) {
 	want := storedAs(t, systems+after)
 	for name, data := range storedAs(t, systems+before) {
 		path := writeFiles(t, data)
-		if got := apply(t, path)(Move(path, fakeKinds, []string{"é"}, "cloud")); got != want[name] {
+		if got := apply(t, path)(Move(path, fakeKinds, []string{"é"}, "cloud")); got != text.Decode([]byte(want[name])) {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}

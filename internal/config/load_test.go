@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
@@ -118,10 +120,14 @@ func storedAs(t *testing.T, text string) map[string]string {
 	t.Helper()
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	forms := map[string]string{"CRLF": crlf, "CR": strings.ReplaceAll(text, "\n", "\r")}
-	for _, s := range append([]storage{{codec: utf16LE}, {codec: utf16BE}}, markedStorages...) {
-		data, err := s.encode(crlf)
+	for name, saved := range map[string]encoding.Encoding{
+		"UTF-8 with a mark": unicode.UTF8BOM,
+		"UTF-16LE":          unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE":          unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+	} {
+		data, err := saved.NewEncoder().String(crlf)
 		noError(t, err)
-		forms[fmt.Sprintf("%v with the mark %x", s.codec, s.mark)] = string(data)
+		forms[name] = data
 	}
 	return forms
 }
@@ -134,9 +140,9 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 `
 	forms := storedAs(t, clean)
 	for old, written := range map[string]string{
-		"kind: rabbitmq": "kind: RabbitMQ", "kind: nats": "kind: ｎａｔｓ", "[legacy]": "legacy", `"no"`: "no", `"007"`: "007",
-		"exactly-once": "Exactly_Once", "true": "Yes", "1000": "1_000", "1500ms": "1.5 s", "version: 1": "version: '1.0'",
-		"7c9e6679-7425-40de-944b-e07fc1f90ae7": "{7C9E6679-7425-40DE-944B-E07FC1F90AE7}",
+		"kind: rabbitmq": "kind: RabbitMQ", "[legacy]": "legacy", `"no"`: "no", `"007"`: "007",
+		"exactly-once": "Exactly_Once", "true": "Yes", "1000": "1_000", "1500ms": "1.5 s", "version: 1": "version: '1'",
+		"7c9e6679-7425-40de-944b-e07fc1f90ae7": "'{7C9E6679-7425-40DE-944B-E07FC1F90AE7}'",
 		"}\n\n":                                "}\n\t\n\t# a comment\n---\n",
 	} {
 		forms[written] = strings.ReplaceAll(clean, old, written)

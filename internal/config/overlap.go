@@ -16,14 +16,14 @@ import (
 type cover struct {
 	place
 	owner string
-	queue *subject // nil for one of the bridge's own queues
+	queue *definitionCheck // nil for one of the bridge's own queues
 
 	// exclusive: the bridge takes all that arrives there. An address that is written as
 	// a map may name a reader of its own, so that is left to its connector.
 	exclusive bool
 }
 
-func (l *loader) noteCover(p place, owner string, queue *subject, use connectors.Use) {
+func (l *loader) noteCover(p place, owner string, queue *definitionCheck, use connectors.Use) {
 	if !slices.Equal(p.traits().Patterns, []string{p.address.Key()}) {
 		return
 	}

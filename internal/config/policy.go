@@ -18,18 +18,18 @@ var defaultPolicy = policyKeys{
 	Storage:  "file",
 }
 
-// subject is a queue, collection or topic whose keys are being checked.
-type subject struct {
+// definitionCheck reports the mistakes in the keys of one queue, collection or topic.
+type definitionCheck struct {
 	definition
 	noun     string
 	defaults *collection // nil if it has none
 }
 
-func (s subject) String() string { return named(s.noun, s.name()) }
+func (s definitionCheck) String() string { return named(s.noun, s.name()) }
 
 // find returns the value of a dotted key and the file that holds it, which may be
 // the collection's. The node is nil if the key is absent.
-func (s subject) find(key string) (*document, *yaml.Node) {
+func (s definitionCheck) find(key string) (*document, *yaml.Node) {
 	if node, missing := descend(s.value, key); missing == "" && !isNull(node) {
 		return s.document, node
 	}
@@ -40,7 +40,7 @@ func (s subject) find(key string) (*document, *yaml.Node) {
 }
 
 // fail reports a mistake at a key, which may be the collection's.
-func (s subject) fail(key, format string, args ...any) {
+func (s definitionCheck) fail(key, format string, args ...any) {
 	d, node := s.find(key)
 	if node == nil {
 		d, node = s.document, s.key
@@ -50,8 +50,8 @@ func (s subject) fail(key, format string, args ...any) {
 	}
 }
 
-// failHere reports a mistake at a key if the subject itself has that, or else at its name.
-func (s subject) failHere(key, format string, args ...any) {
+// failHere reports a mistake at a key if the definition itself has that, or else at its name.
+func (s definitionCheck) failHere(key, format string, args ...any) {
 	node, missing := descend(s.value, key)
 	if key == "" || missing != "" {
 		node = s.key
@@ -61,12 +61,12 @@ func (s subject) failHere(key, format string, args ...any) {
 
 // unsure reports whether a key is misspelt or has a bad value, so that its default
 // is not what the user meant.
-func (s subject) unsure(key string) bool {
+func (s definitionCheck) unsure(key string) bool {
 	return s.misspelt[misspelling{s.value, key}] || s.isFaulty(child(s.value, key)) ||
 		!isNull(s.value) && s.value.Kind != yaml.MappingNode || s.defaults != nil && s.defaults.unsure(key)
 }
 
-func (l *loader) readPolicy(s subject, keys policyKeys) (foreignq.Policy, *mapping.Mapping) {
+func (l *loader) readPolicy(s definitionCheck, keys policyKeys) (foreignq.Policy, *mapping.Mapping) {
 	if keys.ReplyTTL == 0 {
 		s.fail("reply_ttl", `reply_ttl cannot be 0; "replies: false" leaves reply addresses untranslated`)
 	}
@@ -95,7 +95,7 @@ func (l *loader) policyRevision(name string, keys policyKeys) revision {
 }
 
 // checkGuarantee refuses exactly-once between two addresses where it cannot hold.
-func (s subject) checkGuarantee(asked foreignq.Delivery, from, to place) {
+func (s definitionCheck) checkGuarantee(asked foreignq.Delivery, from, to place) {
 	source, destination := from.traits(), to.traits()
 	if asked != foreignq.ExactlyOnce || foreignq.Guarantee(asked, source, destination) == asked {
 		return

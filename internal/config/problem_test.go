@@ -103,6 +103,8 @@ var mistakes = []struct{ text, want string }{
 	{"state:\n  dir: \"C:\\queues\"", `7:3: not valid YAML: a backslash has a meaning`},
 	{"name:\u00a0shop\nhttp: off", `6:6: the colon is followed by U+00A0`},
 	{"instance: one\u00a0", `6:11: instance: the value has typographic quotation marks, or a no-break space`},
+	{"queues: {q: {home: cloud, type: {7c9e6679-7425-40de-944b-e07fc1f90ae7}}}", `6:33: type: a value that begins with "{" needs quotes`},
+	{"queues: {q: {home: cloud, window: 1.0}}", `6:35: window: "1.0" is not a whole number`},
 	{"instance: “one”", `6:11: instance: the value has typographic quotation marks`},
 	{"```", `6:1: this line is a Markdown code fence`},
 	{"# caf\xe9", `6:6: this character is not UTF-8`},
@@ -171,7 +173,9 @@ func TestWholeFileMistakes(t *testing.T) {
 		"- a":                                   "1:1: the file must be a map",
 		"version: 2\nsomething: new":            "1:10: the file has version 2, and this qbridge reads only version 1; upgrade qbridge",
 		strings.Replace(systems, "1", "one", 1): "1:10: version must be 1",
-		"\xff\xfea\x00b":                        "1:1: the file begins like UTF-16",
+		"\xff\xfea\x00b":                        "1:1: the file must be a map",
+		"a\x00:\x00":                            "1:2: this is a zero byte, as in UTF-32 or in UTF-16 with no byte order mark; save the file as UTF-8",
+		"\xff\xfe\x00\x00a\x00\x00\x00":         "1:1: this is a zero byte",
 	} {
 		if got := problemsOf(t, text); !strings.HasPrefix(got, mainFile+":"+want) || strings.Contains(got, "\n") {
 			t.Errorf("%q\n got %s\nwant %s", text, got, want)

@@ -13,7 +13,7 @@ import (
 
 // collection holds defaults for the queues whose names begin with its own.
 type collection struct {
-	subject
+	definitionCheck
 	keys   queueKeys
 	weight int
 }
@@ -26,15 +26,15 @@ type placement struct {
 }
 
 func (l *loader) readCollection(def definition) {
-	c := &collection{subject{def, "collection", nil}, queueKeys{Policy: defaultPolicy}, weigh(def.value)}
+	c := &collection{definitionCheck{def, "collection", nil}, queueKeys{Policy: defaultPolicy}, weigh(def.value)}
 	if err := CheckName(def.name() + "/queue"); err != nil {
 		def.failf(def.key, "%s cannot be the part of a queue's name before the slash", quote(def.name()))
 	}
 	def.decode(def.value, &c.keys, c.String())
-	l.findSystems(c.subject, "home", []string{c.keys.Home})
-	l.findSystems(c.subject, "foreign_in", c.keys.ForeignIn)
-	l.addressedSystems(c.subject)
-	l.readPolicy(c.subject, c.keys.Policy)
+	l.findSystems(c.definitionCheck, "home", []string{c.keys.Home})
+	l.findSystems(c.definitionCheck, "foreign_in", c.keys.ForeignIn)
+	l.addressedSystems(c.definitionCheck)
+	l.readPolicy(c.definitionCheck, c.keys.Policy)
 	l.collections[def.name()] = c
 }
 
@@ -56,7 +56,7 @@ func CheckName(name string) error {
 }
 
 // findSystems returns the usable systems among those that a key names.
-func (l *loader) findSystems(s subject, key string, names []string) []*system {
+func (l *loader) findSystems(s definitionCheck, key string, names []string) []*system {
 	var found []*system
 	d, node := s.find(key)
 	for i, item := range items(node) {
@@ -70,7 +70,7 @@ func (l *loader) findSystems(s subject, key string, names []string) []*system {
 }
 
 func (l *loader) readQueue(def definition) {
-	s, keys := subject{def, "queue", nil}, queueKeys{Policy: defaultPolicy}
+	s, keys := definitionCheck{def, "queue", nil}, queueKeys{Policy: defaultPolicy}
 	q := &foreignq.Queue{Name: def.name(), Addresses: map[string]connectors.Address{}}
 	if err := CheckName(q.Name); err != nil {
 		def.failf(def.key, "%s: %v", s, err)
@@ -109,7 +109,7 @@ func (l *loader) readQueue(def definition) {
 }
 
 // readPlaces returns a queue's home and stand-ins, leaving out those that are faulty.
-func (l *loader) readPlaces(s subject, keys queueKeys) (home place, standIns []place) {
+func (l *loader) readPlaces(s definitionCheck, keys queueKeys) (home place, standIns []place) {
 	if _, node := s.find("home"); node == nil && !s.unsure("home") {
 		s.failHere("", "%s needs a home: the system where its consumers read", s)
 	}
@@ -134,7 +134,7 @@ func (l *loader) readPlaces(s subject, keys queueKeys) (home place, standIns []p
 	return home, standIns
 }
 
-func (l *loader) readPlace(s subject, on *system, use connectors.Use) place {
+func (l *loader) readPlace(s definitionCheck, on *system, use connectors.Use) place {
 	p := place{on, s.readAddress(on, use)}
 	if p.address != nil {
 		if role, taken := l.claims[claim{on.name, p.address.Key()}]; taken {
@@ -145,7 +145,7 @@ func (l *loader) readPlace(s subject, on *system, use connectors.Use) place {
 	return p
 }
 
-func (s subject) checkDelivery(asked foreignq.Delivery, home place, standIns []place) {
+func (s definitionCheck) checkDelivery(asked foreignq.Delivery, home place, standIns []place) {
 	switch {
 	case s.unsure("delivery"):
 	case home.traits().Volatile && asked != foreignq.AtMostOnce:
@@ -159,7 +159,7 @@ func (s subject) checkDelivery(asked foreignq.Delivery, home place, standIns []p
 }
 
 // failConflicts reports why the catalog refused a queue or topic.
-func (s subject) failConflicts(err error) {
+func (s definitionCheck) failConflicts(err error) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, err := range joined.Unwrap() {
 			s.failConflicts(err)

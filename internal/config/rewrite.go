@@ -190,11 +190,12 @@ func stepOf(root *yaml.Node) int {
 }
 
 // removeQueues deletes entries. Comments above one stay, since they may head a group.
-func (s *source) removeQueues(queues *yaml.Node, doomed func(name string) bool) {
-	keptEnd, lastDoomed := -1, false
+func (s *source) removeQueues(queues *yaml.Node, removed func(name string) bool) {
+	keptEnd, lastRemoved := -1, false
 	for key, value := range entries(queues) {
 		start, end := s.start(key), s.entryEnd(key, value)
-		if lastDoomed = doomed(key.Value); !lastDoomed {
+		lastRemoved = removed(key.Value)
+		if !lastRemoved {
 			keptEnd = end
 			continue
 		}
@@ -211,7 +212,7 @@ func (s *source) removeQueues(queues *yaml.Node, doomed func(name string) bool) 
 			s.replace(start, end, "")
 		}
 	}
-	if lastDoomed && keptEnd >= 0 && isFlow(queues) {
+	if lastRemoved && keptEnd >= 0 && isFlow(queues) {
 		comma := s.skipSpace(keptEnd)
 		s.replace(comma, s.skip(comma+1, func(r rune) bool { return r == ' ' && s.at(s.skip(comma+1, isBlank)) != '#' }), "")
 	}

@@ -45,7 +45,7 @@ func (l *loader) failRules(problems []mapping.Problem, prefix string) {
 }
 
 // rulesFor returns the mapping that a queue or topic names, with its charset, or nil.
-func (l *loader) rulesFor(s subject, keys policyKeys) *mapping.Mapping {
+func (l *loader) rulesFor(s definitionCheck, keys policyKeys) *mapping.Mapping {
 	m, known := l.mappings[keys.Mapping]
 	if keys.Mapping == "" {
 		m = nil

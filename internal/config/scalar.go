@@ -14,7 +14,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/google/uuid"
-	"golang.org/x/text/width"
 
 	"github.com/qbridge/qbridge/connectors"
 )
@@ -36,7 +35,8 @@ func (d *document) setScalar(target reflect.Value, text string, f field) error {
 		}
 		return err
 	}
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return errors.New("is empty")
 	}
 	if t.Kind() == reflect.Bool {
@@ -113,9 +113,8 @@ func absolute(path string) string {
 
 var separators = strings.NewReplacer("-", "", "_", "", " ", "")
 
-// parseEnum ignores case, the width of letters, and how words are separated.
+// parseEnum ignores case and how words are separated.
 func parseEnum(text string, enum []string) (string, error) {
-	text = width.Narrow.String(text)
 	for _, choice := range enum {
 		if text == choice || strings.EqualFold(separators.Replace(text), separators.Replace(choice)) {
 			return choice, nil
@@ -137,7 +136,7 @@ func parseBool(text string) (bool, error) {
 
 // parseInteger reads decimal digits, so that the CCSID 037 is 37.
 func parseInteger(text string) (int64, error) {
-	n, err := strconv.ParseInt(strings.TrimSuffix(strings.ReplaceAll(text, "_", ""), ".0"), 10, 64)
+	n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
 	switch {
 	case errors.Is(err, strconv.ErrRange):
 		return 0, errTooLarge

@@ -31,7 +31,8 @@ func newSource(text string) *source {
 		}
 	}
 	if i := strings.IndexAny(text, "\r\n"); i >= 0 && text[i] == '\r' {
-		if s.newline = "\r"; strings.HasPrefix(text[i:], "\r\n") {
+		s.newline = "\r"
+		if strings.HasPrefix(text[i:], "\r\n") {
 			s.newline = "\r\n"
 		}
 	}

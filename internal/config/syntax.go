@@ -72,6 +72,8 @@ func checkCharacters(file, text string) *Problem {
 		case r == '\n' || r == '\r' && !strings.HasPrefix(text[i:], "\r\n"):
 			at.Line, at.Column, indenting = at.Line+1, 0, true
 		case r == ' ' || r == '\t' || r == '\r':
+		case r == 0:
+			return &Problem{at, "this is a zero byte, as in UTF-32 or in UTF-16 with no byte order mark; save the file as UTF-8"}
 		case unicode.IsControl(r) && r != '\u0085' || r == '\uFFFE' || r == '\uFFFF':
 			return &Problem{at, fmt.Sprintf("YAML does not allow the control character %U", r)}
 		case indenting && (unicode.Is(unicode.Zs, r) || r == '\u200B' || r == '\uFEFF'):

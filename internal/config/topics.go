@@ -9,7 +9,7 @@ import (
 )
 
 func (l *loader) readTopic(def definition) {
-	s, keys := subject{def, "topic", nil}, topicKeys{Policy: defaultPolicy}
+	s, keys := definitionCheck{def, "topic", nil}, topicKeys{Policy: defaultPolicy}
 	if err := CheckName(def.name()); err != nil {
 		def.failf(def.key, "%s: %v", s, err)
 		return
@@ -43,7 +43,7 @@ func (l *loader) readTopic(def definition) {
 	l.file.positions[t.Name] = def.at(def.key)
 }
 
-func (l *loader) readTopicPlaces(s subject) []place {
+func (l *loader) readTopicPlaces(s definitionCheck) []place {
 	var places []place
 	addresses := child(s.value, "addresses")
 	for _, on := range l.addressedSystems(s) {
@@ -70,7 +70,7 @@ func (l *loader) readTopicPlaces(s subject) []place {
 	return places
 }
 
-func (l *loader) checkPublishers(s subject, keys topicKeys) {
+func (l *loader) checkPublishers(s definitionCheck, keys topicKeys) {
 	if keys.From != nil && len(keys.From) == 0 {
 		s.fail("from", "%s is published nowhere; without from, it is published on all its systems", s)
 	}

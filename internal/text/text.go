@@ -2,6 +2,8 @@
 package text
 
 import (
+	"io"
+
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -11,4 +13,9 @@ import (
 func Decode(data []byte) string {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // these decoders never fail
 	return string(decoded)
+}
+
+// NewReader is Decode for a stream.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }

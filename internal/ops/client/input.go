@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/qbridge/qbridge/internal/text"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -35,20 +36,17 @@ func ReadBody(ctx context.Context, input io.Reader) ([]byte, error) {
 	}
 }
 
-// SendLines sends a message for each line. It batches the lines that are at hand, and never holds one back to wait for the next.
+// SendLines sends each line of a text as a message, in UTF-8.
+// It batches the lines that are at hand, and never holds one back to wait for the next.
 func (s *Sender) SendLines(ctx context.Context, input io.Reader, newMessage func(body []byte) *message.Message) error {
-	scanner := bufio.NewScanner(input)
+	scanner := bufio.NewScanner(text.NewReader(input))
 	scanner.Buffer(nil, message.MaxSize)
 	lines := make(chan []byte, maxWindow)
 	go func() {
 		defer close(lines)
-		for first := true; scanner.Scan(); first = false {
-			line := bytes.Clone(scanner.Bytes())
-			if first {
-				line = bytes.TrimPrefix(line, []byte("\uFEFF"))
-			}
+		for scanner.Scan() {
 			select {
-			case lines <- line:
+			case lines <- bytes.Clone(scanner.Bytes()):
 			case <-ctx.Done():
 				return
 			}

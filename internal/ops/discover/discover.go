@@ -5,7 +5,6 @@ import (
 	"context"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
@@ -41,11 +40,7 @@ type Proposal struct {
 func Run(ctx context.Context, file *config.File, home string, system connectors.Discoverer, o Options) (Result, error) {
 	var dump io.Reader
 	if o.Dump != nil {
-		data, err := io.ReadAll(o.Dump)
-		if err != nil {
-			return Result{}, err
-		}
-		dump = strings.NewReader(text.Decode(data))
+		dump = text.NewReader(o.Dump)
 	}
 	found, err := system.Discover(ctx, dump)
 	if err != nil {
