@@ -75,7 +75,7 @@ func (a *address) Resolve(name string) (problems []connectors.Problem) {
 	return problems
 }
 
-// hasQueue is false for a home that is only an exchange, whose queues are the applications' affair.
+// hasQueue is false for a home that is only an exchange, to which applications bind their own queues.
 func (a *address) hasQueue() bool {
 	return a.Exchange == "" || a.namesQueue || a.use == connectors.UseStandIn
 }

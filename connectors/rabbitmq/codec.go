@@ -150,7 +150,7 @@ func expiration(left time.Duration) string {
 
 // native is a message's properties as they stand on the wire.
 type native struct {
-	message.Properties // but for ExpiresAt
+	message.Properties // except ExpiresAt
 	headers            message.Fields
 	expiration         string
 }

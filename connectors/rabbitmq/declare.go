@@ -69,15 +69,15 @@ func (s *system) declareDurable(ctx context.Context, d declaration) error {
 	}
 	// Before 4.0 there is no default limit, and -1 would discard a message at its first requeue.
 	if !d.unlimited || release < 4 {
-		return s.errand(ctx, d.declare)
+		return s.call(ctx, d.declare)
 	}
 	unlimited := d
 	unlimited.arguments = maps.Clone(d.arguments)
 	unlimited.arguments[argumentDeliveryLimit] = noDeliveryLimit
-	err = s.errand(ctx, unlimited.declare)
+	err = s.call(ctx, unlimited.declare)
 	if refusal(err) == amqp.PreconditionFailed && strings.Contains(err.Error(), argumentDeliveryLimit) {
 		// The default type is not quorum, or an application has just declared the queue.
-		return s.errand(ctx, d.declare)
+		return s.call(ctx, d.declare)
 	}
 	return err
 }
@@ -86,7 +86,7 @@ func (s *system) declareDurable(ctx context.Context, d declaration) error {
 func (s *system) declareTransient(ctx context.Context, d declaration) error {
 	private := pool{system: s, purpose: "provisioning"}
 	defer private.close(ctx)
-	err := s.errandOn(ctx, &private, d.declare)
+	err := s.callOn(ctx, &private, d.declare)
 	if err != nil && strings.Contains(err.Error(), "transient_nonexcl_queues") {
 		d.transient = false
 		return s.declareDurable(ctx, d)

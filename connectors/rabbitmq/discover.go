@@ -1,7 +1,6 @@
 package rabbitmq
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -90,7 +89,7 @@ func readDefinitions(dump io.Reader, vhost string) (*topology, error) {
 		return nil, err
 	}
 	t := &topology{}
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), t); err != nil {
+	if err := json.Unmarshal(data, t); err != nil {
 		return nil, fmt.Errorf("not a RabbitMQ definitions file: %w", err)
 	}
 	if t.Queues == nil {

@@ -41,7 +41,8 @@ func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 	case *topic:
 		exchange, key = to.Exchange, to.Keys[0]
 	case *address:
-		if exchange = to.Exchange; exchange != "" {
+		exchange = to.Exchange
+		if exchange != "" {
 			key = to.defaultKey()
 		}
 	}
@@ -80,7 +81,7 @@ func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 // queueType asks for a consumer that no type of queue supports. The refusal names
 // the type, and shows that the login may read the queue. It returns "" for an unknown type.
 func (s *system) queueType(ctx context.Context, queue string) (string, error) {
-	err := s.errand(ctx, func(ch *amqp.Channel) error {
+	err := s.call(ctx, func(ch *amqp.Channel) error {
 		if err := ch.Qos(1, 0, false); err != nil {
 			return err
 		}

@@ -31,9 +31,11 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 		if options.DryRun {
 			continue
 		}
-		if err := step.create(ctx); refusal(err) != 0 {
+		err := step.create(ctx)
+		if refusal(err) != 0 {
 			return connectors.Change{}, connectors.Mark(connectors.ErrNoQueue, "cannot create %s: %s", cmp.Or(step.description, "a binding"), err.Error())
-		} else if err != nil {
+		}
+		if err != nil {
 			return connectors.Change{}, err
 		}
 	}
@@ -67,7 +69,8 @@ func (s *system) plan(ctx context.Context, at connectors.Address, options connec
 		return steps, nil
 	}
 	exchange, err := s.planExchange(ctx, a.Exchange)
-	if steps = append(exchange, steps...); len(steps) > 0 {
+	steps = append(exchange, steps...)
+	if len(steps) > 0 {
 		steps = append(steps, s.bindStep(a.Queue, a.Exchange, a.defaultKey()))
 	}
 	return steps, err
@@ -90,7 +93,7 @@ func (s *system) planExchange(ctx context.Context, name string) ([]step, error) 
 		return nil, err
 	}
 	return []step{{"topic exchange " + name, func(ctx context.Context) error {
-		return s.errand(ctx, func(ch *amqp.Channel) error {
+		return s.call(ctx, func(ch *amqp.Channel) error {
 			return ch.ExchangeDeclare(name, amqp.ExchangeTopic, true, false, false, false, nil)
 		})
 	}}}, nil
@@ -118,7 +121,7 @@ func (s *system) planSubscription(ctx context.Context, a *address, steps []step,
 
 func (s *system) bindStep(queue, exchange, key string) step {
 	return step{fmt.Sprintf("binding of %s to %s for %s", queue, exchange, key), func(ctx context.Context) error {
-		return s.errand(ctx, func(ch *amqp.Channel) error { return ch.QueueBind(queue, key, exchange, false, nil) })
+		return s.call(ctx, func(ch *amqp.Channel) error { return ch.QueueBind(queue, key, exchange, false, nil) })
 	}}
 }
 

@@ -21,16 +21,17 @@ type publisher struct {
 	sink    *sink
 	pool    *pool
 	channel *wire.Channel
-	idle    chan struct{} // signalled when flights runs empty
+	idle    chan struct{} // signalled when pending runs empty
 
 	// Guarded by sink.mu.
-	flights []flight // from the oldest that is unconfirmed
-	landed  uint64   // the tag before that of flights[0]
-	bytes   int
-	ended   error
+	pending       []publication // from the oldest that is unconfirmed
+	lastConfirmed uint64        // the tag before that of pending[0]
+	bytes         int
+	ended         error
 }
 
-type flight struct {
+// publication is a message that was published and is not yet confirmed.
+type publication struct {
 	slot
 	route
 	body       []byte
@@ -38,7 +39,7 @@ type flight struct {
 	returned   bool
 }
 
-func (f *flight) open() bool { return f.receipt != nil }
+func (m *publication) awaited() bool { return m.receipt != nil }
 
 func openPublisher(ctx context.Context, s *sink, on *pool) (*publisher, error) {
 	p := &publisher{sink: s, pool: on, idle: make(chan struct{}, 1)}
@@ -65,7 +66,7 @@ func (p *publisher) publish(r route, properties, body []byte, at slot) error {
 	}
 	err := p.channel.Publish(&wire.Publication{Exchange: r.exchange, Key: r.key, Mandatory: r.mandatory, Properties: properties, Body: body})
 	if err == nil {
-		p.flights = append(p.flights, flight{slot: at, route: r, body: body, properties: maphash.Bytes(seed, properties)})
+		p.pending = append(p.pending, publication{slot: at, route: r, body: body, properties: maphash.Bytes(seed, properties)})
 		p.bytes += len(body)
 	}
 	return err
@@ -80,10 +81,10 @@ func (p *publisher) returned(c wire.Content) {
 	properties := maphash.String(seed, c.Properties)
 	for _, exact := range [...]bool{true, false} { // a broker may add headers of its own
 		found := false
-		for i := range p.flights {
-			f := &p.flights[i]
-			if (f.properties == properties || !exact) && f.open() && f.key == c.Key && f.exchange == c.Exchange && bytes.Equal(f.body, c.Body) {
-				f.returned, found = true, true
+		for i := range p.pending {
+			m := &p.pending[i]
+			if (m.properties == properties || !exact) && m.awaited() && m.key == c.Key && m.exchange == c.Exchange && bytes.Equal(m.body, c.Body) {
+				m.returned, found = true, true
 			}
 		}
 		if found {
@@ -95,53 +96,53 @@ func (p *publisher) returned(c wire.Content) {
 func (p *publisher) confirmed(tag uint64, multiple, stored bool) {
 	p.sink.mu.Lock()
 	defer p.sink.mu.Unlock()
-	if tag <= p.landed || tag-p.landed > uint64(len(p.flights)) {
+	if tag <= p.lastConfirmed || tag-p.lastConfirmed > uint64(len(p.pending)) {
 		return
 	}
-	covered := p.flights[:tag-p.landed]
+	covered := p.pending[:tag-p.lastConfirmed]
 	if !multiple {
 		covered = covered[len(covered)-1:]
 	}
 	for i := range covered {
-		if f := &covered[i]; f.open() {
-			f.resolve(f.outcome(stored))
-			p.bytes -= len(f.body)
-			*f = flight{}
+		if m := &covered[i]; m.awaited() {
+			m.resolve(m.outcome(stored))
+			p.bytes -= len(m.body)
+			*m = publication{}
 		}
 	}
-	for len(p.flights) > 0 && !p.flights[0].open() {
-		p.flights, p.landed = p.flights[1:], p.landed+1
+	for len(p.pending) > 0 && !p.pending[0].awaited() {
+		p.pending, p.lastConfirmed = p.pending[1:], p.lastConfirmed+1
 	}
-	if len(p.flights) == 0 {
+	if len(p.pending) == 0 {
 		signal(p.idle)
 	}
 }
 
-func (f *flight) outcome(stored bool) error {
+func (m *publication) outcome(stored bool) error {
 	switch {
-	case f.returned && f.exchange == "":
-		return connectors.Mark(connectors.ErrNoQueue, "no queue %q", f.key)
-	case f.returned:
-		return connectors.Mark(connectors.ErrNoQueue, "no queue is bound to exchange %q for the routing key %q", f.exchange, f.key)
+	case m.returned && m.exchange == "":
+		return connectors.Mark(connectors.ErrNoQueue, "no queue %q", m.key)
+	case m.returned:
+		return connectors.Mark(connectors.ErrNoQueue, "no queue is bound to exchange %q for the routing key %q", m.exchange, m.key)
 	case stored:
 		return nil
-	case f.broadcast: // each retry would give the other subscribers one more copy
-		return rejected("a subscriber to exchange %q is full or unavailable; the others have the event", f.exchange)
-	case f.exchange == "":
-		return connectors.Mark(connectors.ErrFull, "queue %q refused the message: it is full or unavailable", f.key)
+	case m.broadcast: // each retry would give the other subscribers one more copy
+		return rejected("a subscriber to exchange %q is full or unavailable; the others have the event", m.exchange)
+	case m.exchange == "":
+		return connectors.Mark(connectors.ErrFull, "queue %q refused the message: it is full or unavailable", m.key)
 	default:
-		return connectors.Mark(connectors.ErrFull, "a queue bound to exchange %q refused the message: it is full or unavailable", f.exchange)
+		return connectors.Mark(connectors.ErrFull, "a queue bound to exchange %q refused the message: it is full or unavailable", m.exchange)
 	}
 }
 
 func (p *publisher) end(cause error) {
 	p.sink.mu.Lock()
-	open := slices.DeleteFunc(p.flights, func(f flight) bool { return !f.open() })
-	p.ended = blame(cause, open)
-	for _, f := range open {
-		p.sink.fail(f.slot, p.ended)
+	awaited := slices.DeleteFunc(p.pending, func(m publication) bool { return !m.awaited() })
+	p.ended = classifyClose(cause, awaited)
+	for _, m := range awaited {
+		p.sink.fail(m.slot, p.ended)
 	}
-	p.flights, p.bytes = nil, 0
+	p.pending, p.bytes = nil, 0
 	p.sink.mu.Unlock()
 	signal(p.idle)
 	if !errors.Is(cause, wire.ErrClosed) {
@@ -149,15 +150,15 @@ func (p *publisher) end(cause error) {
 	}
 }
 
-// blame classes the end of a channel, if it can be pinned on all that was in flight.
-func blame(cause error, open []flight) error {
-	if len(open) == 0 || slices.ContainsFunc(open, func(f flight) bool { return f.exchange != open[0].exchange }) {
+// classifyClose gives a class to the end of a channel, if its cause applies to every message in flight.
+func classifyClose(cause error, awaited []publication) error {
+	if len(awaited) == 0 || slices.ContainsFunc(awaited, func(m publication) bool { return m.exchange != awaited[0].exchange }) {
 		return cause
 	}
 	switch code := refusal(cause); {
 	case code == amqp.NotFound, code == amqp.AccessRefused:
 		return classify(cause)
-	case code != amqp.PreconditionFailed || len(open) > 1:
+	case code != amqp.PreconditionFailed || len(awaited) > 1:
 		return cause
 	case strings.Contains(cause.Error(), "user_id"):
 		return connectors.Mark(connectors.ErrDenied, "%w: trust_user needs a login with the impersonator tag", cause)

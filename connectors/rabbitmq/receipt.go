@@ -34,7 +34,8 @@ func (s slot) resolve(err error) {
 		}
 		r.results[s.index] = err
 	}
-	if r.open--; r.open == 0 {
+	r.open--
+	if r.open == 0 {
 		close(r.done)
 	}
 }

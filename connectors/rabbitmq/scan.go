@@ -63,7 +63,7 @@ func (g *getter) browse(ctx context.Context, visit visitor) error {
 // rotate moves each message that stays to the back of its queue, which leaves them in
 // order once all have gone round. It is fit only for messages that the bridge wrote.
 func (s *system) rotate(ctx context.Context, g *getter, a *address, visit visitor) error {
-	back := &sink{system: s, provenBody: safeBody}
+	back := &sink{system: s, acceptedBody: safeBody}
 	defer func() { _ = back.Close(ctx) }()
 	if err := back.Probe(ctx, a); err != nil {
 		return err

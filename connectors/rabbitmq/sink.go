@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	// A sink with more than this in flight is a flood, until it has been calm for a while.
-	floodMessages = 64
-	floodBytes    = 1 << 20
-	calmAfter     = 5 * time.Second
+	// A sink with more than this in flight uses the bulk connection, until it has had less for bulkLinger.
+	bulkMessages = 64
+	bulkBytes    = 1 << 20
+	bulkLinger   = 5 * time.Second
 
 	// safeBody is a size that any broker is taken to accept.
 	safeBody = 64 << 10
 
-	// closeGrace is how long a broker that owes confirmations gets to close a channel.
+	// closeGrace is how long the broker gets to close a channel that has unconfirmed messages.
 	closeGrace = 5 * time.Second
 )
 
@@ -29,12 +29,12 @@ type sink struct {
 	onBlocked func(string)
 
 	// These belong to the goroutine that sends.
-	publisher   *publisher
-	lastFlood   time.Time
-	properties  []byte
-	provenBody  int  // the largest body that the broker has taken
-	provenUsers bool // the login may speak for other users
-	lastUser    string
+	publisher    *publisher
+	lastBulk     time.Time
+	properties   []byte
+	acceptedBody int  // the largest body that the broker has taken
+	impersonates bool // the login may speak for other users
+	lastUser     string
 
 	mu      sync.Mutex // also guards the publishers and the receipts
 	broken  error      // an outcome is unknown, so nothing may be sent behind it
@@ -42,7 +42,7 @@ type sink struct {
 }
 
 func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
-	return &sink{system: s, onBlocked: options.OnBlocked, provenBody: safeBody}, nil
+	return &sink{system: s, onBlocked: options.OnBlocked, acceptedBody: safeBody}, nil
 }
 
 func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
@@ -82,18 +82,18 @@ func (s *sink) prepare(ctx context.Context, batch []connectors.Outgoing) error {
 	s.mu.Lock()
 	broken, idle, ended := s.broken, true, false
 	if p != nil {
-		messages, bytes, idle, ended = messages+len(p.flights), bytes+p.bytes, len(p.flights) == 0, p.ended != nil
+		messages, bytes, idle, ended = messages+len(p.pending), bytes+p.bytes, len(p.pending) == 0, p.ended != nil
 	}
 	s.mu.Unlock()
 	if broken != nil {
 		return broken
 	}
 
-	if messages > floodMessages || bytes > floodBytes {
-		s.lastFlood = time.Now()
+	if messages > bulkMessages || bytes > bulkBytes {
+		s.lastBulk = time.Now()
 	}
 	wanted := &s.system.publishing
-	if time.Since(s.lastFlood) < calmAfter || !idle && p.pool != wanted {
+	if time.Since(s.lastBulk) < bulkLinger || !idle && p.pool != wanted {
 		wanted = &s.system.flooding
 	}
 	if p != nil && !ended && (p.pool == wanted || p.channel.Conn().Blocked() != "") {
@@ -107,7 +107,7 @@ func (s *sink) reopen(ctx context.Context, on *pool) error {
 		if err := s.drain(ctx); err != nil {
 			return err
 		}
-		_ = old.channel.Close(ctx) // it owes nothing
+		_ = old.channel.Close(ctx) // all its messages are confirmed
 	}
 	p, err := openPublisher(ctx, s, on)
 	if err == nil {
@@ -122,7 +122,7 @@ func (s *sink) drain(ctx context.Context) error {
 	p.channel.Flush()
 	for {
 		s.mu.Lock()
-		broken, idle := s.broken, len(p.flights) == 0
+		broken, idle := s.broken, len(p.pending) == 0
 		s.mu.Unlock()
 		if broken != nil || idle {
 			return broken
@@ -144,15 +144,16 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 	// The broker refuses a body or a user by closing the channel, which would leave
 	// all else on it in doubt. So what it has not yet been seen to take goes alone.
 	m := out.Message
-	newUser := assertsUser(out) && !s.provenUsers && m.User != s.lastUser
-	alone := newUser || len(m.Body) > s.provenBody
+	newUser := assertsUser(out) && !s.impersonates && m.User != s.lastUser
+	alone := newUser || len(m.Body) > s.acceptedBody
 	if alone {
 		if err := s.drain(ctx); err != nil {
 			return err
 		}
 		now = time.Now()
 	}
-	if s.properties, err = encode(s.properties, out, now); err != nil {
+	s.properties, err = encode(s.properties, out, now)
+	if err != nil {
 		return err
 	}
 	if limit := s.publisher.channel.Conn().MaxProperties(); len(s.properties) > limit {
@@ -160,7 +161,8 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 		s.properties = nil
 		return rejected("the properties and headers take %d bytes, and the broker's frame_max allows %d", size, limit)
 	}
-	if err := s.publish(ctx, r, m.Body, at); err != nil || !alone {
+	err = s.publish(ctx, r, m.Body, at)
+	if err != nil || !alone {
 		return err
 	}
 
@@ -170,9 +172,9 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 	if err != nil {
 		s.broken = err
 	} else if s.publisher.ended == nil {
-		s.provenBody = max(s.provenBody, len(m.Body))
+		s.acceptedBody = max(s.acceptedBody, len(m.Body))
 		if newUser { // of two users, one is not the login
-			s.provenUsers, s.lastUser = s.lastUser != "", m.User
+			s.impersonates, s.lastUser = s.lastUser != "", m.User
 		}
 	}
 	return nil
@@ -181,10 +183,11 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 func (s *sink) publish(ctx context.Context, r route, body []byte, at slot) error {
 	err := s.publisher.publish(r, s.properties, body, at)
 	if errors.Is(err, connectors.ErrRejected) { // for an earlier message's fault
-		if err = s.reopen(ctx, s.publisher.pool); err == nil {
+		err = s.reopen(ctx, s.publisher.pool)
+		if err == nil {
 			err = s.publisher.publish(r, s.properties, body, at)
 		}
-	} else if certain(err) {
+	} else if connectors.Refused(err) {
 		err = connectors.Mark(connectors.ErrBehind, "%s", err.Error())
 	}
 	return err
@@ -193,15 +196,9 @@ func (s *sink) publish(ctx context.Context, r route, body []byte, at slot) error
 // fail needs s.mu.
 func (s *sink) fail(at slot, err error) {
 	at.resolve(err)
-	if s.broken == nil && !certain(err) {
+	if s.broken == nil && connectors.InDoubt(err) {
 		s.broken = err
 	}
-}
-
-// certain reports whether err says that the message was not stored.
-func certain(err error) bool {
-	return errors.Is(err, connectors.ErrRejected) || errors.Is(err, connectors.ErrFull) ||
-		errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied) || errors.Is(err, connectors.ErrBehind)
 }
 
 func unconfirmed(ctx context.Context) error {
@@ -224,7 +221,7 @@ func (s *sink) Close(ctx context.Context) error {
 		return nil
 	}
 	s.mu.Lock()
-	owed := len(p.flights) > 0
+	waiting := len(p.pending) > 0
 	s.mu.Unlock()
 	conn := p.channel.Conn()
 	closed := make(chan struct{})
@@ -232,7 +229,7 @@ func (s *sink) Close(ctx context.Context) error {
 		defer close(closed)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeGrace)
 		defer cancel()
-		if p.channel.Close(ctx) != nil && owed && conn.Blocked() == "" {
+		if p.channel.Close(ctx) != nil && waiting && conn.Blocked() == "" {
 			conn.Abort(errors.New("RabbitMQ stopped confirming messages, so its connection was dropped"))
 		}
 	}()
