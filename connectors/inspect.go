@@ -20,6 +20,21 @@ func Inspect(ctx context.Context, system System, address Address) (QueueInfo, er
 	return QueueInfo{Ready: Unknown, Unsettled: Unknown, Consumers: Unknown}, nil
 }
 
+// Examiner is an Inspector whose Limits and Counters cost too much to fetch with every Inspect.
+type Examiner interface {
+	// Examine is Inspect with those filled in. With ErrNoQueue, it may still give the
+	// Limits that Provision would set.
+	Examine(ctx context.Context, address Address) (QueueInfo, error)
+}
+
+// Examine is Inspect, unless the system is an Examiner.
+func Examine(ctx context.Context, system System, address Address) (QueueInfo, error) {
+	if e, ok := system.(Examiner); ok {
+		return e.Examine(ctx, address)
+	}
+	return Inspect(ctx, system, address)
+}
+
 // Unknown stands for a count that a system does not tell.
 const Unknown = -1
 
@@ -29,9 +44,13 @@ type QueueInfo struct {
 	Ready     int64     // messages that nobody holds, or Unknown
 	Unsettled int64     // messages that a consumer holds, or Unknown
 	Oldest    time.Time // when the oldest arrived; zero if not known
+	Bytes     int64     // the size of all those messages; 0 if not known
 
 	Consumers     int      // applications reading it, the bridge left out if it can be told apart; or Unknown
 	ConsumerNames []string // where the broker tells
+
+	// Shared: the bridge reads it even while applications do.
+	Shared bool
 
 	// History: Scan visits every message that was ever stored, consumed or not.
 	History bool
@@ -42,4 +61,58 @@ type QueueInfo struct {
 	// NotConsumed, if set, says why the queue has no consumer by design: it delays
 	// messages, or collects dead letters.
 	NotConsumed string
+
+	Limits   *Limits   // nil if not known
+	Counters *Counters // nil if the broker keeps none
+
+	// Advice says what would make the broker tell what it does not: "set management_url".
+	Advice string
+}
+
+// Limits are the settings under which a queue discards or reorders messages. The zero
+// value is a first-in, first-out queue that keeps each message until it is acknowledged.
+type Limits struct {
+	// A full queue discards its oldest messages, unless it RefusesWhenFull.
+	MaxMessages, MaxBytes int64
+	RefusesWhenFull       bool
+
+	MaxAge        time.Duration // of a message
+	MaxDeliveries int64
+	MaxUnused     time.Duration // without a consumer, before the queue is deleted
+
+	AutoDelete   bool // the queue is deleted when its last consumer leaves
+	KeepsNothing bool // it confirms and discards a message that no consumer is ready for
+	Priorities   bool // a message may overtake an earlier one
+
+	// Unseen names what may set further limits, and could not be read: "its policies".
+	Unseen string
+}
+
+// Counters are a broker's own record of a queue, which tells consumed messages from vanished ones.
+// The state store keeps them, so the JSON names are part of its format.
+type Counters struct {
+	Created time.Time `json:"created,omitzero"` // when the queue was made; zero if not known
+
+	// Restarted is when the broker last forgot any of these counts; zero if it keeps
+	// them for the life of the queue, or does not tell.
+	Restarted time.Time `json:"restarted,omitzero"`
+
+	Received int64 `json:"received"` // from any sender; or Unknown
+	Held     int64 `json:"held"`     // ready or unsettled now
+
+	// Acknowledged counts what any consumer has settled, the bridge included; or Unknown.
+	Acknowledged int64 `json:"acknowledged"`
+
+	// Rejected is the most that consumers can have sent on to a dead-letter queue.
+	Rejected int64 `json:"rejected,omitempty"`
+
+	// Deliveries stands in for an unknown Acknowledged. For each consumer but the bridge's own,
+	// it counts the deliveries that are no longer pending, redeliveries included. A consumer
+	// that is made anew has a new key.
+	Deliveries map[string]int64 `json:"deliveries,omitempty"`
+
+	// Lag is how old the counts may be, and Margin by how many messages they may
+	// disagree with each other because the queue was in use.
+	Lag    time.Duration `json:"-"`
+	Margin int64         `json:"margin,omitempty"`
 }
