@@ -74,11 +74,7 @@ func (a *app) verify(ctx context.Context, patterns []string, collection string) 
 }
 
 func (a *app) printReport(r *migrate.Report) {
-	verdict := "ok"
-	if !r.OK {
-		verdict = "NOT OK"
-	}
-	a.printf("%s: %s", r.Queue, verdict)
+	a.printf("%s: %s", r.Queue, r.Verdict)
 	a.printf("  %s", equation(r.Account))
 	if len(r.Routes) > 1 {
 		for _, route := range r.Routes {
@@ -95,6 +91,9 @@ func (a *app) printReport(r *migrate.Report) {
 	}
 	for _, note := range r.Notes {
 		a.printf("  note: %s", note)
+	}
+	for _, doubt := range r.Doubts {
+		a.printf("  unproven: %s", doubt)
 	}
 	for _, problem := range r.Problems {
 		a.printf("  problem: %s", problem)

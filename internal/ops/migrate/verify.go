@@ -13,10 +13,21 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 )
 
+// Verdict says whether all of a queue's messages are accounted for.
+type Verdict string
+
+// The verdicts.
+const (
+	OK       Verdict = "ok"
+	Failed   Verdict = "failed"   // messages are waiting, parked or lost
+	Unproven Verdict = "unproven" // the evidence does not tell
+)
+
 // Report is the verdict on one queue.
 type Report struct {
-	Queue string `json:"queue"`
-	OK    bool   `json:"ok"`
+	Queue   string  `json:"queue"`
+	Verdict Verdict `json:"verdict"`
+	OK      bool    `json:"ok"`
 	Account
 	Routes []Account `json:"routes"`
 
@@ -25,6 +36,7 @@ type Report struct {
 	Home        *HomeCheck       `json:"home,omitempty"` // nil if it could not be made
 
 	Problems []string `json:"problems,omitempty"`
+	Doubts   []string `json:"doubts,omitempty"` // what could not be proved, and what would settle it
 	Notes    []string `json:"notes,omitempty"`
 }
 
@@ -86,7 +98,7 @@ func (a *Auditor) countDeadLetters(ctx context.Context, queues []*foreignq.Queue
 				parked[system], failures[system] = a.DeadLetters(ctx, system)
 			}
 			if reports[i].DeadLetters += parked[system][q.Name]; failures[system] != nil {
-				reports[i].problem("the dead letters on %s cannot be read: %v", system, failures[system])
+				reports[i].doubt("the dead letters on %s cannot be read: %v", system, failures[system])
 			}
 		}
 	}
@@ -102,11 +114,11 @@ func (a *Auditor) inspectStandIns(ctx context.Context, q *foreignq.Queue, r *Rep
 			r.Waiting[system] = 0
 		case err != nil:
 			r.Waiting[system] = connectors.Unknown
-			r.problem("the stand-in on %s cannot be asked: %v", system, err)
+			r.doubt("the stand-in on %s cannot be asked: %v", system, err)
 		default:
 			r.Waiting[system], held[system] = info.Ready, info.Unsettled
 			if info.Ready == connectors.Unknown {
-				r.note("%s does not tell how many messages wait there", system)
+				r.doubt("%s does not tell how many messages wait there", system)
 			}
 		}
 	}
@@ -119,7 +131,7 @@ func (r *Report) placeHeld(q *foreignq.Queue, held map[string]int64, pipes map[r
 		switch pipe := pipes[route{q.Name, system, q.Home}]; {
 		case pipe.State == bridge.Running || pipe.InFlight > 0 || r.Waiting[system] == connectors.Unknown:
 		case held[system] == connectors.Unknown:
-			r.problem("someone consumes the stand-in on %s, which does not tell how many messages they hold", system)
+			r.doubt("someone consumes the stand-in on %s, which does not tell how many messages they hold", system)
 		default:
 			r.Waiting[system] += held[system]
 		}
@@ -128,10 +140,10 @@ func (r *Report) placeHeld(q *foreignq.Queue, held map[string]int64, pipes map[r
 
 func (r *Report) countPipes(q *foreignq.Queue, pipes map[route]bridge.PipeStatus, watched bool) {
 	if !watched {
-		r.problem("there is nothing to count by: the queue lacks journal: true, and no bridge answers")
+		r.doubt("there is nothing to count by: the queue lacks journal: true, and no bridge answers")
 		return
 	}
-	r.note("without journal: true, the counts are only those of the running bridge's present pipes")
+	r.doubt("without journal: true, the counts are only those of the running bridge's present pipes")
 	for _, system := range q.ForeignIn {
 		p := pipes[route{q.Name, system, q.Home}]
 		r.Routes = append(r.Routes, Account{
@@ -145,7 +157,7 @@ func (a *Auditor) audit(ctx context.Context, q *foreignq.Queue, r *Report, befor
 	ledger := &ledger{home: q.Home}
 	trimmed, err := a.Journal(ctx, q.Name, func(page *bridge.JournalPage) error { ledger.read(page); return nil })
 	if err != nil {
-		r.problem("the journal cannot be read: %v", err)
+		r.doubt("the journal cannot be read: %v", err)
 		return
 	}
 	if trimmed {
@@ -197,7 +209,7 @@ func (r *Report) checkHome(ctx context.Context, system connectors.System, q *for
 	if errors.Is(err, errors.ErrUnsupported) {
 		r.note("the home was not compared with the journal: %v", err)
 	} else if err != nil {
-		r.problem("the home cannot be read: %v", err)
+		r.doubt("the home cannot be read: %v", err)
 	} else {
 		r.compareHome(arrivals, present, info.History)
 	}
@@ -252,7 +264,18 @@ func (r *Report) conclude() {
 	if r.Unaccounted > 0 {
 		r.problem("%d unaccounted for: taken, given back or cut off by a crash, and no longer in the stand-in", r.Unaccounted)
 	}
-	r.OK = len(r.Problems) == 0
+	switch {
+	case len(r.Problems) > 0:
+		r.Verdict = Failed
+	case len(r.Doubts) > 0:
+		r.Verdict = Unproven
+	default:
+		r.Verdict, r.OK = OK, true
+	}
+}
+
+func (r *Report) doubt(format string, args ...any) {
+	r.Doubts = append(r.Doubts, fmt.Sprintf(format, args...))
 }
 
 func (r *Report) problem(format string, args ...any) {
