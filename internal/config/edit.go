@@ -35,9 +35,9 @@ func (e *Edit) Paths() []string {
 }
 
 // Move plans to make a system the home of queues. Each one's old home becomes a
-// system that it is foreign in. If the result would be a bad configuration, the
-// error wraps its Problems.
-func Move(path string, kinds []connectors.Kind, queues []string, to string) (*Edit, error) {
+// system that it is foreign in. The queues named in journaled also get a journal, unless
+// they say "journal: false". If the result would be a bad configuration, the error wraps its Problems.
+func Move(path string, kinds []connectors.Kind, queues []string, to string, journaled ...string) (*Edit, error) {
 	return plan(path, kinds, func(p *planner) error {
 		if p.original.systems[to] == nil {
 			return fmt.Errorf("%s has no system %q%s", path, to, Hint(to, p.original.systemNames))
@@ -48,6 +48,12 @@ func Move(path string, kinds []connectors.Kind, queues []string, to string) (*Ed
 				return err
 			}
 			wanted[name] = wanted[name].movedTo(to)
+		}
+		for _, name := range journaled {
+			if place := wanted[name]; !place.saysJournal {
+				place.journal = true
+				wanted[name] = place
+			}
 		}
 		return p.arrange(wanted)
 	})
@@ -63,11 +69,12 @@ func (p placement) movedTo(home string) placement {
 	} else {
 		foreignIn = append(foreignIn, p.home)
 	}
-	return placement{p.file, home, foreignIn}
+	p.home, p.foreignIn = home, foreignIn
+	return p
 }
 
 func (p placement) equal(q placement) bool {
-	return p.home == q.home && slices.Equal(p.foreignIn, q.foreignIn)
+	return p.home == q.home && slices.Equal(p.foreignIn, q.foreignIn) && p.journal == q.journal
 }
 
 // Add plans a new queue, in the file into. If that is "", it is the file that has the

@@ -23,6 +23,9 @@ type placement struct {
 	file      string
 	home      string
 	foreignIn []string
+	journal   bool
+
+	saysJournal bool // it or its collection has the key
 }
 
 func (l *loader) readCollection(def definition) {
@@ -83,7 +86,8 @@ func (l *loader) readQueue(def definition) {
 		s.defaults, keys = c, c.keys
 	}
 	def.decode(def.value, &keys, s.String())
-	l.placements[q.Name] = placement{def.path, keys.Home, keys.ForeignIn}
+	_, journalKey := s.find("journal")
+	l.placements[q.Name] = placement{def.path, keys.Home, keys.ForeignIn, keys.Policy.Journal, journalKey != nil}
 	l.file.positions[q.Name] = def.at(def.key)
 
 	policy, rules := l.readPolicy(s, keys.Policy)

@@ -23,6 +23,9 @@ func (s *source) place(key, value *yaml.Node, was, want placement) {
 	if !slices.Equal(was.foreignIn, want.foreignIn) {
 		changes.Add("foreign_in", listOf(want.foreignIn))
 	}
+	if was.journal != want.journal {
+		changes.Add("journal", message.Bool(want.journal))
+	}
 	if value.Kind != yaml.MappingNode {
 		pairs := notation{}.pairs(changes)
 		if value.Kind == yaml.AliasNode {
@@ -39,6 +42,8 @@ func (s *source) place(key, value *yaml.Node, was, want placement) {
 			added = append(added, change)
 		case change.Name == "home":
 			s.setName(key, old, want.home, spell)
+		case change.Name == "journal":
+			s.replaceValue(key, old, spell.value(change.Value))
 		default:
 			s.setList(key, old, was.foreignIn, want.foreignIn, spell)
 		}
