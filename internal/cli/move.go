@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -67,15 +66,11 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 	if err != nil {
 		return err
 	}
-	var names []string
-	for _, q := range queues {
-		names = append(names, q.Name)
-	}
-	edit, err := config.Move(a.configPath, a.Kinds, names, o.to)
+	cutover, err := migrate.Plan(file, a.Kinds, queues, o.to, o.Allowed)
 	if err != nil {
 		return refusedEdit(err)
 	}
-	engine, err := a.openEngine(edit.File)
+	engine, err := a.openEngine(cutover.Edit.File)
 	if err != nil {
 		return err
 	}
@@ -86,26 +81,37 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 		defer cancel()
 	}
 
-	moves := migrate.Plan(names, file.Catalog, edit.File.Catalog)
-	migrate.Check(ctx, engine, moves)
-	if err := a.printMoves(moves, o); err != nil {
+	env := migrationEnv(file, engine)
+	refusal := cutover.Check(ctx, env)
+	if err := a.printMoves(cutover.Moves, o); err != nil {
 		return err
 	}
 	if o.dryRun && !a.json {
-		fmt.Fprint(a.Stdout, safeLines(edit.Diff()))
+		fmt.Fprint(a.Stdout, safeLines(cutover.Edit.Diff()))
 	}
-	if err := refusals(moves, o.Allowed); err != nil || o.dryRun {
-		return err
+	if refusal != nil || o.dryRun {
+		return refusal
 	}
-	if err := a.readyHomes(ctx, engine, moves, o.Allowed); err != nil {
-		return err
+
+	bar := progressBar{app: a}
+	defer bar.end()
+	err = cutover.Run(ctx, env, migrate.Hooks{
+		Waiting:  func(what string) { a.notef("%s", what) },
+		Written:  func(edit *config.Edit) { a.putInForce(ctx, edit) },
+		Progress: bar.show,
+	})
+	if errors.Is(err, config.ErrReadOnly) {
+		out := a.Stdout
+		if a.json {
+			out = a.Stderr
+		}
+		fmt.Fprint(out, safeLines(cutover.Edit.Diff()))
 	}
-	drain := migrate.NewDrain(ctx, engine, runningPipes(file, engine), moves)
-	if err := a.cutOver(ctx, names, o.to); err != nil {
-		return err
-	}
-	migrate.Describe(ctx, engine.Bridge, moves)
-	return a.followDrain(ctx, drain, file.HTTP.Listen != "" || file.State.System != "")
+	return err
+}
+
+func migrationEnv(file *config.File, engine *daemon.Engine) migrate.Env {
+	return migrate.Env{Bridge: engine.Bridge, State: engine.State, Pipes: runningPipes(file, engine)}
 }
 
 func (a *app) printMoves(moves []*migrate.Move, o moveOptions) error {
@@ -131,73 +137,11 @@ func (a *app) printMoves(moves []*migrate.Move, o moveOptions) error {
 	return nil
 }
 
-func refusals(moves []*migrate.Move, allowed migrate.Allowed) error {
-	var all []error
-	for _, m := range moves {
-		for _, refusal := range m.Refusals(allowed) {
-			all = append(all, fmt.Errorf("cannot move %s: %s", m.Queue, refusal))
-		}
-	}
-	if all == nil {
-		return nil
-	}
-	return fmt.Errorf("%w\nNothing was moved", errors.Join(all...))
-}
-
-// readyHomes creates the new homes, so that consumers have somewhere to go, and waits for them to leave the old.
-func (a *app) readyHomes(ctx context.Context, engine *daemon.Engine, moves []*migrate.Move, allowed migrate.Allowed) error {
-	migrate.Provision(ctx, engine.Bridge, moves)
-	var said string
-	for {
-		if err := refusals(moves, allowed); err != nil {
-			return err
-		}
-		attended := slices.DeleteFunc(slices.Clone(moves), func(m *migrate.Move) bool { return len(m.Consumers) == 0 })
-		if len(attended) == 0 || !allowed.Wait {
-			return nil
-		}
-		first := attended[0]
-		news := fmt.Sprintf("waiting for the consumers of %s to leave %s (%s)", first.Queue, first.From, strings.Join(first.Consumers, ", "))
-		if len(attended) > 1 {
-			news += fmt.Sprintf(", and of %d more", len(attended)-1)
-		}
-		if news != said {
-			a.notef("%s", news)
-			said = news
-		}
-		select {
-		case <-time.After(500 * time.Millisecond):
-			migrate.Check(ctx, engine, moves)
-		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
-			return fmt.Errorf("%w\nNothing was moved", context.Cause(ctx))
-		}
-	}
-}
-
-// cutOver plans its edit anew, since the file may have changed during a long wait.
-func (a *app) cutOver(ctx context.Context, names []string, to string) error {
-	edit, err := config.Move(a.configPath, a.Kinds, names, to)
-	if err != nil {
-		return refusedEdit(err)
-	}
-	if err := edit.Write(); errors.Is(err, config.ErrReadOnly) {
-		out := a.Stdout
-		if a.json {
-			out = a.Stderr
-		}
-		fmt.Fprint(out, safeLines(edit.Diff()))
-		return fmt.Errorf("%w; make the edit above where the file comes from, and the bridge will reload it."+
-			" Then run this command again to follow the backlog", err)
-	} else if err != nil {
-		return err
-	}
+func (a *app) putInForce(ctx context.Context, edit *config.Edit) {
 	if !edit.Empty() && !a.json {
 		a.printf("changed %s", strings.Join(edit.Paths(), ", "))
 	}
 	if _, err := a.reloadBridge(ctx, edit.File); err != nil {
 		a.notef("qbridge: the bridge did not confirm its reload, and will notice the change by itself: %v", err)
 	}
-	return nil
 }

@@ -1,55 +1,12 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
-
-const (
-	drainPoll = 200 * time.Millisecond
-
-	// A bridge that was never seen is probably not running. One that was may be restarting.
-	patienceWithNoBridge, patienceWithRestart = 5 * time.Second, time.Minute
-)
-
-// followDrain shows a backlog leaving its stand-ins. Unless visible, no bridge could answer even if it ran.
-func (a *app) followDrain(ctx context.Context, drain *migrate.Drain, visible bool) error {
-	const goOn = "The queues have moved; run this command again to follow their backlog"
-	bar := progressBar{app: a, began: time.Now()}
-	defer bar.end()
-	lifeSign, patience := time.Now(), patienceWithNoBridge
-	for left := int64(0); ; {
-		p := drain.Poll(ctx)
-		if ctx.Err() != nil {
-			return fmt.Errorf("%w\n%s", context.Cause(ctx), goOn)
-		}
-		if err := bar.show(p); err != nil {
-			return err
-		}
-		if p.Watched {
-			patience = patienceWithRestart
-		}
-		if p.Watched || p.Left < left {
-			lifeSign = time.Now()
-		}
-		switch left = p.Left; {
-		case p.Done && p.Undone > 0:
-			return fmt.Errorf("the backlog is gone, but %s did not arrive: see 'qbridge dead list' and 'qbridge status'", count(p.Undone, "message"))
-		case p.Done:
-			return nil
-		case visible && time.Since(lifeSign) > patience:
-			return fmt.Errorf("no bridge is running to carry the %s that wait: start one\n%s", count(p.Left, "message"), goOn)
-		}
-		select {
-		case <-time.After(drainPoll):
-		case <-ctx.Done():
-		}
-	}
-}
 
 // progressBar redraws one line on a terminal, and elsewhere prints a line now and then.
 type progressBar struct {
@@ -62,6 +19,9 @@ type progressBar struct {
 
 func (b *progressBar) show(p migrate.Progress) error {
 	const plainInterval = time.Second
+	if b.began.IsZero() {
+		b.began = time.Now()
+	}
 	if b.onTerminal() && !b.json {
 		b.drawn = true
 		_, err := fmt.Fprintf(b.Stdout, "\r%s %s\x1b[K", drawBar(p), safe(describeProgress(p, time.Since(b.began))))

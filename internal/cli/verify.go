@@ -8,9 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
@@ -48,19 +46,8 @@ func (a *app) verify(ctx context.Context, patterns []string, collection string) 
 	}
 	defer engine.Close()
 
-	auditor := migrate.Auditor{Systems: engine, Places: engine.Places(), Pipes: runningPipes(file, engine), Journal: engine.State.ReadJournal}
-	auditor.DeadLetters = func(ctx context.Context, system string) (map[string]int64, error) {
-		watch, parked := ops.NewWatchdog(ctx), map[string]int64{}
-		defer watch.Stop()
-		err := engine.DeadLettersOn(watch.Context, system, func(letter bridge.DeadLetter) bridge.DeadAction {
-			watch.Reset()
-			parked[letter.Queue]++
-			return bridge.DeadKeep
-		})
-		return parked, watch.Explain(err)
-	}
 	var outcome error
-	for _, report := range auditor.Verify(ctx, queues) {
+	for _, report := range migrationEnv(file, engine).Verify(ctx, queues) {
 		if !report.OK {
 			outcome = errReported
 		}

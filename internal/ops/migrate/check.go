@@ -10,6 +10,7 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // Move is one queue's change of home, and what Check found out about it.
@@ -30,19 +31,9 @@ type Move struct {
 	before, after *foreignq.Queue
 }
 
-// Plan pairs the named queues as they are with what they are to be.
-func Plan(names []string, before, after *foreignq.Catalog) []*Move {
-	moves := make([]*Move, len(names))
-	for i, name := range names {
-		old, next := before.Queue(name), after.Queue(name)
-		moves[i] = &Move{Queue: name, From: old.Home, To: next.Home, Backlog: connectors.Unknown, before: old, after: next}
-	}
-	return moves
-}
-
-// Check asks the brokers about both homes of each move, and forgets earlier answers.
+// check asks the brokers about both homes of each move, and forgets earlier answers.
 // The systems must be those of the configuration after the move.
-func Check(ctx context.Context, systems Systems, moves []*Move) {
+func check(ctx context.Context, systems *bridge.Bridge, moves []*Move) {
 	each(moves, func(m *Move) {
 		*m = Move{Queue: m.Queue, From: m.From, To: m.To, Backlog: connectors.Unknown, before: m.before, after: m.after}
 		m.checkNewHome(ctx, systems.System(m.To))
@@ -114,8 +105,8 @@ func (m *Move) note(format string, args ...any) {
 // Allowed says which of a move's obstacles the user has taken care of.
 type Allowed struct{ Provision, Wait, Force bool }
 
-// Refusals returns why the move must not go ahead.
-func (m *Move) Refusals(allowed Allowed) []string {
+// refusals returns why the move must not go ahead.
+func (m *Move) refusals(allowed Allowed) []string {
 	refusals := slices.Clone(m.Errors)
 	if m.HomeMissing && !allowed.Provision {
 		refusals = append(refusals, fmt.Sprintf("%s does not exist on %s; --provision creates it", m.after.Addresses[m.To], m.To))
@@ -131,14 +122,14 @@ func (m *Move) Refusals(allowed Allowed) []string {
 	return refusals
 }
 
-// Provision creates the new homes that are missing, and notes each failure in its move's Errors.
-func Provision(ctx context.Context, b *bridge.Bridge, moves []*Move) {
+// provision creates the new homes that are missing, and notes each failure in its move's Errors.
+func provision(ctx context.Context, b *bridge.Bridge, moves []*Move) {
 	homes := homesOf(b)
 	each(moves, func(m *Move) {
 		if !m.HomeMissing {
 			return
 		}
-		ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+		ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 		defer cancel()
 		home := homes[m.Queue]
 		if _, err := connectors.Provision(ctx, b.System(m.To), home.Address, home.Options); err != nil {
@@ -147,12 +138,12 @@ func Provision(ctx context.Context, b *bridge.Bridge, moves []*Move) {
 	})
 }
 
-// Describe tells the new homes that they are homes, where they carry such metadata. The
+// describe tells the new homes that they are homes, where they carry such metadata. The
 // running bridge tells the stand-ins. Nothing depends on it, so it reports no failure.
-func Describe(ctx context.Context, b *bridge.Bridge, moves []*Move) {
+func describe(ctx context.Context, b *bridge.Bridge, moves []*Move) {
 	homes := homesOf(b)
 	each(moves, func(m *Move) {
-		ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+		ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 		defer cancel()
 		system, home := b.System(m.To), homes[m.Queue]
 		if _, err := connectors.Inspect(ctx, system, home.Address); err == nil { // so that nothing is created

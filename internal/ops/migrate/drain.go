@@ -18,9 +18,8 @@ const mostHeld = 8192
 // go on sending, so a stand-in need not ever be empty: it is also done when its pipe
 // has settled as many as were ahead of all later messages.
 type Drain struct {
-	systems Systems
-	pipes   Pipes
-	flows   []*flow
+	Env
+	flows []*flow
 }
 
 // flow is one stand-in's part in a Drain.
@@ -41,10 +40,10 @@ type flow struct {
 	obstacle  string
 }
 
-// NewDrain comes after Check, and before the move is put in force.
-func NewDrain(ctx context.Context, systems Systems, pipes Pipes, moves []*Move) *Drain {
-	d := &Drain{systems: systems, pipes: pipes}
-	running, _ := pipes(ctx)
+// newDrain comes after Check, and before the move is put in force.
+func newDrain(ctx context.Context, env Env, moves []*Move) *Drain {
+	d := &Drain{Env: env}
+	running, _ := env.Pipes(ctx)
 	before := byRoute(running)
 	for _, m := range moves {
 		for _, from := range m.after.ForeignIn {
@@ -86,8 +85,8 @@ func (d *Drain) Poll(ctx context.Context) Progress {
 		}
 	}
 	// Brokers first: a message that leaves one meanwhile is then counted twice, not missed.
-	each(readings, func(r *reading) { r.info, r.err = inspect(ctx, d.systems.System(r.from), r.address) })
-	running, watched := d.pipes(ctx)
+	each(readings, func(r *reading) { r.info, r.err = inspect(ctx, d.Bridge.System(r.from), r.address) })
+	running, watched := d.Pipes(ctx)
 	pipes, now := byRoute(running), time.Now()
 	for _, r := range readings {
 		pipe, seen := pipes[r.route]

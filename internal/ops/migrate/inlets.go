@@ -12,7 +12,7 @@ import (
 
 // inspectInlets returns, by system, the doubts that its connector and transmission
 // queues cast. Messages for any queue may wait there.
-func (a *Auditor) inspectInlets(ctx context.Context, queues []*foreignq.Queue) map[string][]string {
+func (a Env) inspectInlets(ctx context.Context, queues []*foreignq.Queue) map[string][]string {
 	involved := map[string]bool{}
 	for _, q := range queues {
 		for _, system := range q.Systems() {
@@ -20,11 +20,11 @@ func (a *Auditor) inspectInlets(ctx context.Context, queues []*foreignq.Queue) m
 		}
 	}
 	doubts := map[string][]string{}
-	for _, place := range a.Places {
+	for _, place := range a.Bridge.Places() {
 		if place.Role != bridge.RoleInlet || !involved[place.System] {
 			continue
 		}
-		info, err := inspect(ctx, a.Systems.System(place.System), place.Address)
+		info, err := inspect(ctx, a.Bridge.System(place.System), place.Address)
 		switch {
 		case errors.Is(err, connectors.ErrNoQueue), errors.Is(err, connectors.ErrDenied):
 			// The bridge runs without it.

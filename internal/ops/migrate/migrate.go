@@ -4,17 +4,20 @@ package migrate
 
 import (
 	"context"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/state"
 )
 
-// Systems lends the systems of a configuration. A *bridge.Bridge is Systems.
-type Systems interface {
-	System(name string) connectors.System
+// Env is what a move or an audit works with.
+type Env struct {
+	Bridge *bridge.Bridge // lends the systems; it need not be started
+	State  *state.State
+	Pipes  Pipes
 }
 
 // Pipes returns the pipes that run now, on any instance. It reports false if no bridge answers.
@@ -35,10 +38,8 @@ func byRoute(pipes []bridge.PipeStatus) map[route]bridge.PipeStatus {
 	return found
 }
 
-const brokerTimeout = 30 * time.Second
-
 func inspect(ctx context.Context, system connectors.System, address connectors.Address) (connectors.QueueInfo, error) {
-	ctx, cancel := context.WithTimeout(ctx, brokerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 	defer cancel()
 	return connectors.Inspect(ctx, system, address)
 }

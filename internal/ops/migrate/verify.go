@@ -11,6 +11,7 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // Verdict says whether all of a queue's messages are accounted for.
@@ -47,19 +48,8 @@ type HomeCheck struct {
 	Missing  int64 `json:"missing"`
 }
 
-// Auditor verifies queues.
-type Auditor struct {
-	Systems Systems
-	Places  []bridge.Place
-	Pipes   Pipes
-	Journal func(ctx context.Context, queue string, visit func(*bridge.JournalPage) error) (trimmed bool, err error)
-
-	// DeadLetters counts what is parked on a system now, by queue.
-	DeadLetters func(ctx context.Context, system string) (map[string]int64, error)
-}
-
 // Verify returns a report for each queue.
-func (a *Auditor) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
+func (a Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
 	reports := make([]*Report, len(queues))
 	indexes := make([]int, len(queues))
 	for i, q := range queues {
@@ -90,12 +80,12 @@ func (a *Auditor) Verify(ctx context.Context, queues []*foreignq.Queue) []*Repor
 	return reports
 }
 
-func (a *Auditor) countDeadLetters(ctx context.Context, queues []*foreignq.Queue, reports []*Report) {
+func (a Env) countDeadLetters(ctx context.Context, queues []*foreignq.Queue, reports []*Report) {
 	parked, failures := map[string]map[string]int64{}, map[string]error{}
 	for i, q := range queues {
 		for _, system := range q.Systems() {
 			if _, asked := parked[system]; !asked {
-				parked[system], failures[system] = a.DeadLetters(ctx, system)
+				parked[system], failures[system] = a.parkedOn(ctx, system)
 			}
 			if reports[i].DeadLetters += parked[system][q.Name]; failures[system] != nil {
 				reports[i].doubt("the dead letters on %s cannot be read: %v", system, failures[system])
@@ -104,11 +94,23 @@ func (a *Auditor) countDeadLetters(ctx context.Context, queues []*foreignq.Queue
 	}
 }
 
+// parkedOn counts a system's dead letters by queue.
+func (a Env) parkedOn(ctx context.Context, system string) (map[string]int64, error) {
+	watch, parked := ops.NewWatchdog(ctx), map[string]int64{}
+	defer watch.Stop()
+	err := a.Bridge.DeadLettersOn(watch.Context, system, func(letter bridge.DeadLetter) bridge.DeadAction {
+		watch.Reset()
+		parked[letter.Queue]++
+		return bridge.DeadKeep
+	})
+	return parked, watch.Explain(err)
+}
+
 // inspectStandIns returns how many messages a consumer holds in each.
-func (a *Auditor) inspectStandIns(ctx context.Context, q *foreignq.Queue, r *Report) map[string]int64 {
+func (a Env) inspectStandIns(ctx context.Context, q *foreignq.Queue, r *Report) map[string]int64 {
 	held := map[string]int64{}
 	for _, system := range q.ForeignIn {
-		info, err := inspect(ctx, a.Systems.System(system), q.Addresses[system])
+		info, err := inspect(ctx, a.Bridge.System(system), q.Addresses[system])
 		switch {
 		case errors.Is(err, connectors.ErrNoQueue):
 			r.Waiting[system] = 0
@@ -153,9 +155,9 @@ func (r *Report) countPipes(q *foreignq.Queue, pipes map[route]bridge.PipeStatus
 	}
 }
 
-func (a *Auditor) audit(ctx context.Context, q *foreignq.Queue, r *Report, before map[route]bridge.PipeStatus) {
+func (a Env) audit(ctx context.Context, q *foreignq.Queue, r *Report, before map[route]bridge.PipeStatus) {
 	ledger := &ledger{home: q.Home}
-	trimmed, err := a.Journal(ctx, q.Name, func(page *bridge.JournalPage) error { ledger.read(page); return nil })
+	trimmed, err := a.State.ReadJournal(ctx, q.Name, func(page *bridge.JournalPage) error { ledger.read(page); return nil })
 	if err != nil {
 		r.doubt("the journal cannot be read: %v", err)
 		return
@@ -175,7 +177,7 @@ func (a *Auditor) audit(ctx context.Context, q *foreignq.Queue, r *Report, befor
 		}
 	}
 	if len(ledger.arrivals) > 0 {
-		r.checkHome(ctx, a.Systems.System(q.Home), q, ledger.arrivals)
+		r.checkHome(ctx, a.Bridge.System(q.Home), q, ledger.arrivals)
 	}
 }
 
