@@ -18,7 +18,7 @@ func (s *settings) Preview(out connectors.Outgoing) (connectors.Preview, error) 
 	if err != nil {
 		return connectors.Preview{}, err
 	}
-	if size := w.headerSize(); stored && size > maxHeaderBlock && to.role != roleDead {
+	if size := w.headerSize(); stored && size > maxHeaderBlock {
 		return connectors.Preview{}, headersTooLarge(size)
 	}
 	header := w.fill(nats.Header{})

@@ -114,9 +114,6 @@ func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jets
 	if a.role != roleQueue {
 		config.Metadata[metadataOwn] = "true"
 	}
-	if a.role == roleDead {
-		config.Subjects = append(config.Subjects, a.Subject+partsSuffix)
-	}
 	return config
 }
 

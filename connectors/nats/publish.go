@@ -34,10 +34,6 @@ func (k *sink) write(l *link, it *item, reply string, more ...string) error {
 // publishEach pipelines the messages. As a fast batch in "fail" mode, the stream
 // stores none after one that it refuses, and confirms many with one answer.
 func (k *sink) publishEach(l *link, round []*item, fast bool) []error {
-	return k.publishTallied(l, round, fast).results
-}
-
-func (k *sink) publishTallied(l *link, round []*item, fast bool) *tally {
 	t := newTally(round, fast)
 	inbox, stop := l.listen(t)
 	defer stop()
@@ -65,7 +61,7 @@ func (k *sink) publishTallied(l *link, round []*item, fast bool) *tally {
 		err = k.await(l, t)
 	}
 	t.close(err)
-	return t
+	return t.results
 }
 
 // flow returns how many messages of a fast batch share a confirmation. A full account

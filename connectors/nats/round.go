@@ -38,12 +38,7 @@ func (k *sink) sendRound(waiting []*item) ([]*item, []error) {
 	if duplicates {
 		return round, connectors.Failed(len(round), connectors.ErrDuplicate)
 	}
-	var results []error
-	if k.needsParts(first) {
-		round, results = round[:1], []error{k.publishInParts(first)}
-	} else {
-		round, results = k.store(round, book.inDoubt())
-	}
+	round, results := k.store(round, book.inDoubt())
 	book.record(round, results)
 	return round, results
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/routing"
-	"github.com/qbridge/qbridge/message"
 )
 
 var (
@@ -31,10 +30,11 @@ type sink struct {
 	fail    context.CancelCauseFunc
 	targets targets
 
+	latch connectors.Latch
+
 	mu      sync.Mutex
 	queue   []*item
 	working bool
-	refusal error // an earlier message's, which holds up all that follow until the next Probe
 
 	// Only the goroutine that works uses these.
 	ledgers map[string]*ledger // by stream
@@ -68,11 +68,7 @@ func (k *sink) Probe(ctx context.Context, to connectors.Address) error {
 	if k.life.Err() != nil {
 		return context.Cause(k.life)
 	}
-	k.mu.Lock()
-	if len(k.queue) == 0 || k.queue[len(k.queue)-1].done {
-		k.refusal = nil
-	}
-	k.mu.Unlock()
+	k.latch.Reset()
 	a := addressOf(to)
 	if err := k.link.checkPublish(ctx, a.filter()); err != nil {
 		return err
@@ -122,21 +118,14 @@ func (k *sink) prepare(ctx context.Context, it *item, out *connectors.Outgoing, 
 	if it.size = it.headerSize() + len(it.body); it.stream != nil {
 		it.key = out.DedupKey
 	}
-	if it.to.role == roleDead && it.size <= message.MaxSize {
-		return nil // it is split if need be
-	}
 	return k.targets.checkSize(ctx, it)
 }
 
 // concernsOnlyItself reports whether later messages may pass one that has failed.
 func concernsOnlyItself(it *item) bool {
-	return errors.Is(it.err, connectors.ErrRejected) || errors.Is(it.err, connectors.ErrDuplicate) ||
-		it.to.role == roleCaller && isClassified(it.err) ||
-		errors.Is(it.err, connectors.ErrNoQueue) && routing.HasWildcard(it.to.Subject)
-}
-
-func isClassified(err error) bool {
-	return errors.Is(err, connectors.ErrFull) || errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied)
+	class := connectors.Classify(it.err)
+	return class == connectors.ClassRejected || it.to.role == roleCaller && class != connectors.ClassInDoubt ||
+		class == connectors.ClassNoQueue && routing.HasWildcard(it.to.Subject)
 }
 
 func (k *sink) enqueue(r *receipt) {
@@ -175,8 +164,8 @@ func (k *sink) next() []*item {
 		case it.done:
 		case it.err != nil:
 			k.finish(it, it.err)
-		case k.refusal != nil:
-			k.finish(it, k.refusal)
+		case k.latch.Err() != nil:
+			k.finish(it, k.latch.Err())
 		case k.life.Err() != nil:
 			k.finish(it, context.Cause(k.life))
 		default:
@@ -207,11 +196,8 @@ func (k *sink) finish(it *item, err error) {
 	r := it.receipt
 	if err != nil {
 		r.failed = true
-		if k.refusal == nil && !concernsOnlyItself(it) {
-			k.refusal = err
-			if isClassified(err) {
-				k.refusal = connectors.Mark(connectors.ErrBehind, "an earlier message failed: %s", err.Error())
-			}
+		if !concernsOnlyItself(it) {
+			_ = k.latch.Note(err) // it returns err
 		}
 	}
 	if r.pending--; r.pending == 0 {

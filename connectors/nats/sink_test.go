@@ -3,8 +3,10 @@ package nats
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -228,16 +230,26 @@ func TestPaceIsNotMisledByABusyMoment(t *testing.T) {
 
 var ownNames = connectors.BridgeQueueNames{Dead: "qbridge.dead", Connector: "qbridge.connector", Replies: "qbridge.replies.test"}
 
-func TestOversizedDeadLetterIsKeptWhole(t *testing.T) {
+func TestOversizedDeadLetterIsLeftToTheBridge(t *testing.T) {
 	b := newBench(t, "max_payload: 4096")
 	dead := connectors.BridgeQueuesOf(b.settings, ownNames).Dead
 	b.provision(dead)
-	m := persistent(strings.Repeat("0123456789", 409), texts(message.HeaderDeadReason, "too large", headerParts, "1 0 1"))
-	b.check(b.sendOne(dead, m))
-	index := must(must(b.js.Stream(b.ctx, "qbridge_dead")).GetMsg(b.ctx, 3)).Header.Get(headerParts)
-	if words := strings.Fields(index); len(words) != 4 || words[0] != "1" || words[2] != "1" || words[3] != "2" {
-		t.Errorf("the index reads %q", index)
+	b.wantClass(b.sendOne(dead, persistent(strings.Repeat("x", 4090), texts(message.HeaderDeadReason, "too large"))), connectors.ErrRejected)
+}
+
+func TestDeadLetterInPartsOpensWhole(t *testing.T) {
+	b := newBench(t)
+	stream := b.stream(jetstream.StreamConfig{Name: "qbridge_dead", Subjects: []string{"qbridge.dead", "qbridge.dead.parts"}})
+	var golden []struct {
+		Subject, Body string
+		Header        nats.Header
 	}
+	b.check(json.Unmarshal(must(os.ReadFile("testdata/dead-letter-parts-v1.json")), &golden))
+	for _, m := range golden {
+		must(b.js.PublishMsg(b.ctx, &nats.Msg{Subject: m.Subject, Header: m.Header, Data: []byte(m.Body)}))
+	}
+	dead := connectors.BridgeQueuesOf(b.settings, ownNames).Dead
+	m := persistent(strings.Repeat("0123456789", 102), texts(message.HeaderDeadReason, "too large", headerParts, "1 0 1"))
 	b.awaitInfo(dead, 1, 0, 0)
 	b.check(connectors.Scan(b.ctx, b.system, dead, func(d connectors.Delivery) (connectors.Verdict, error) {
 		if !bytes.Equal(d.Message.Body, m.Body) || fmt.Sprint(d.Message.Headers.Sorted()) != fmt.Sprint(m.Headers.Sorted()) {
@@ -245,7 +257,7 @@ func TestOversizedDeadLetterIsKeptWhole(t *testing.T) {
 		}
 		return connectors.Remove, nil
 	}))
-	if left := must(b.js.Stream(b.ctx, "qbridge_dead")).CachedInfo().State.Msgs; left != 0 {
+	if left := must(stream.Info(b.ctx)).State.Msgs; left != 0 {
 		t.Errorf("%d parts are left", left)
 	}
 }
