@@ -34,7 +34,7 @@ func (k *sink) write(l *link, it *item, reply string, more ...string) error {
 // publishEach pipelines the messages. As a fast batch in "fail" mode, the stream
 // stores none after one that it refuses, and confirms many with one answer.
 func (k *sink) publishEach(l *link, round []*item, fast bool) []error {
-	t := newTally(round, fast)
+	t := newConfirmations(round, fast)
 	inbox, stop := l.listen(t)
 	defer stop()
 	reply := []byte(inbox)
@@ -74,7 +74,7 @@ func (k *sink) flow(messages int) int {
 }
 
 // await returns nil once every message has its result.
-func (k *sink) await(l *link, t *tally) error {
+func (k *sink) await(l *link, t *confirmations) error {
 	var giveUp <-chan time.Time
 	for {
 		select {
@@ -99,7 +99,7 @@ func (k *sink) await(l *link, t *tally) error {
 // sent in a way that shows which message is at fault.
 func (k *sink) publishAtomic(l *link, round []*item) []error {
 	last := len(round) - 1
-	t := newTally(round[last:], false)
+	t := newConfirmations(round[last:], false)
 	inbox, stop := l.listen(t)
 	defer stop()
 	id := rand.Text()[:16]
@@ -121,7 +121,7 @@ func (k *sink) publishAtomic(l *link, round []*item) []error {
 	case t.results[0] != nil:
 		return nil
 	case t.batchSize != len(round):
-		t.stream.suspect.Store(true)
+		t.stream.stale.Store(true)
 		return connectors.Failed(len(round), fmt.Errorf("stream %s did not confirm a batch as a whole", t.stream.config.Name))
 	default:
 		return make([]error, len(round))
@@ -131,7 +131,7 @@ func (k *sink) publishAtomic(l *link, round []*item) []error {
 // publishPlain sends to subjects that store nothing, and waits until the server has read them.
 func (k *sink) publishPlain(round []*item) []error {
 	l := k.link
-	t := newTally(round, false)
+	t := newConfirmations(round, false)
 	inbox, stop := l.listen(t)
 	defer stop()
 	before := l.conn.LastError()

@@ -14,7 +14,7 @@ import (
 type rights struct {
 	mu          sync.Mutex
 	asked       bool
-	untold      bool // the server does not say, or the login may not ask
+	unknown     bool // the server does not say, or the login may not ask
 	allow, deny []string
 }
 
@@ -23,7 +23,7 @@ func (l *link) checkPublish(ctx context.Context, pattern string) error {
 	r := &l.rights
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.untold && (!r.asked || r.forbid(pattern)) {
+	if !r.unknown && (!r.asked || r.forbid(pattern)) {
 		var info struct {
 			Data struct {
 				Permissions struct {
@@ -35,7 +35,7 @@ func (l *link) checkPublish(ctx context.Context, pattern string) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		r.untold = err != nil || json.Unmarshal(answer.Data, &info) != nil
+		r.unknown = err != nil || json.Unmarshal(answer.Data, &info) != nil
 		r.asked, r.allow, r.deny = true, info.Data.Permissions.Publish.Allow, info.Data.Permissions.Publish.Deny
 	}
 	if r.forbid(pattern) {

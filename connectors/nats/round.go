@@ -30,16 +30,16 @@ func (k *sink) sendRound(waiting []*item) ([]*item, []error) {
 	if first.to.role == roleDead {
 		defer k.system.overdraw()()
 	}
-	book, err := k.ledgerFor(first)
+	history, err := k.historyFor(first)
 	if err != nil {
 		return round[:1], []error{err}
 	}
-	round, duplicates := book.split(round)
+	round, duplicates := history.split(round)
 	if duplicates {
 		return round, connectors.Failed(len(round), connectors.ErrDuplicate)
 	}
-	round, results := k.store(round, book.inDoubt())
-	book.record(round, results)
+	round, results := k.store(round, history.inDoubt())
+	history.record(round, results)
 	return round, results
 }
 
@@ -74,21 +74,21 @@ func (k *sink) store(round []*item, duplicatesLikely bool) ([]*item, []error) {
 	}
 	l := k.laneFor(round)
 	if s.config.AllowAtomicPublish && !duplicatesLikely && round[0].to.role != roleTopic {
-		atomic, n := s.pace.choose(len(round), k.system.settings.Embedded != nil)
+		atomic, n := s.mode.choose(len(round), k.system.settings.Embedded != nil)
 		if round = round[:n]; atomic && k.suitsAtomic(round) {
 			started := time.Now()
 			results := k.publishAtomic(l, round)
 			if results != nil {
-				s.pace.observe(true, len(round), time.Since(started))
+				s.mode.observe(true, len(round), time.Since(started))
 				return round, results
 			}
-			s.pace.refused()
+			s.mode.refused()
 		}
 	}
 	started := time.Now()
 	results := k.publishEach(l, round, fast && len(round) > 1)
 	if results[len(results)-1] == nil {
-		s.pace.observe(false, len(round), time.Since(started))
+		s.mode.observe(false, len(round), time.Since(started))
 	}
 	return round, results
 }
@@ -132,7 +132,7 @@ func (k *sink) fitting(s *stream, round []*item) (int, error) {
 	if n < len(round) {
 		info, err := k.link.stream(k.life, config.Name)
 		if err != nil || info.Config.MaxMsgs != config.MaxMsgs || info.Config.MaxBytes != config.MaxBytes {
-			s.suspect.Store(true)
+			s.stale.Store(true)
 			return 1, err
 		}
 		s.roomMessages, s.roomBytes = config.MaxMsgs-int64(info.State.Msgs), config.MaxBytes-int64(info.State.Bytes)
@@ -166,15 +166,15 @@ func (k *sink) suitsAtomic(round []*item) bool {
 		}
 	}
 	s := round[0].stream
-	if s.pace.noAccountInfo {
+	if s.mode.noAccountInfo {
 		return true
 	}
 	account, err := k.link.account(k.life)
 	if err != nil {
-		s.pace.noAccountInfo = errors.Is(err, connectors.ErrDenied)
+		s.mode.noAccountInfo = errors.Is(err, connectors.ErrDenied)
 		return false
 	}
 	most, used := account.Limits.MaxStore, account.Store
-	s.pace.noAccountInfo = most <= 0
+	s.mode.noAccountInfo = most <= 0
 	return most <= 0 || most-int64(used) > margin*(sizeOf(round)+int64(len(round)*batchHeaders))
 }

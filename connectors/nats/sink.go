@@ -37,9 +37,9 @@ type sink struct {
 	working bool
 
 	// Only the goroutine that works uses these.
-	ledgers map[string]*ledger // by stream
-	header  nats.Header
-	active  *link // the lane of the present round; guarded by mu
+	histories map[string]*keyHistory // by stream
+	header    nats.Header
+	active    *link // the lane of the present round; guarded by mu
 }
 
 // item is a message on its way. Its receipt guards err and done.
@@ -96,7 +96,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		it.receipt, it.to = r, addressOf(batch[i].To)
 		if it.to == missing {
 			it.err = missingErr
-		} else if it.err = k.prepare(ctx, it, &batch[i], &arena); it.err != nil && !concernsOnlyItself(it) {
+		} else if it.err = k.prepare(ctx, it, &batch[i], &arena); it.err != nil && !mayBeOvertaken(it) {
 			missing, missingErr = it.to, it.err
 		}
 	}
@@ -121,8 +121,8 @@ func (k *sink) prepare(ctx context.Context, it *item, out *connectors.Outgoing, 
 	return k.targets.checkSize(ctx, it)
 }
 
-// concernsOnlyItself reports whether later messages may pass one that has failed.
-func concernsOnlyItself(it *item) bool {
+// mayBeOvertaken reports whether later messages may pass one that has failed.
+func mayBeOvertaken(it *item) bool {
 	class := connectors.Classify(it.err)
 	return class == connectors.ClassRejected || it.to.role == roleCaller && class != connectors.ClassInDoubt ||
 		class == connectors.ClassNoQueue && routing.HasWildcard(it.to.Subject)
@@ -196,7 +196,7 @@ func (k *sink) finish(it *item, err error) {
 	r := it.receipt
 	if err != nil {
 		r.failed = true
-		if !concernsOnlyItself(it) {
+		if !mayBeOvertaken(it) {
 			_ = k.latch.Note(err) // it returns err
 		}
 	}

@@ -177,7 +177,7 @@ func TestFullEmbeddedServerStillParks(t *testing.T) {
 	b.check(b.sendOne(dead, persistent(strings.Repeat("x", 500), nil)))
 }
 
-func TestPaceFindsTheFasterWay(t *testing.T) {
+func TestModeChooserFindsTheFasterWay(t *testing.T) {
 	const microsecond = time.Microsecond
 	for name, c := range map[string]struct {
 		single, atomic, roundTrip time.Duration
@@ -189,7 +189,7 @@ func TestPaceFindsTheFasterWay(t *testing.T) {
 		"is merely slow":  {80 * microsecond, 160 * microsecond, time.Millisecond, false},
 		"syncs, far away": {300 * microsecond, 35 * microsecond, 20 * time.Millisecond, true},
 	} {
-		p := pace{roundTrip: c.roundTrip}
+		p := modeChooser{roundTrip: c.roundTrip}
 		var atomic bool
 		var n int
 		for range 5 {
@@ -205,10 +205,10 @@ func TestPaceFindsTheFasterWay(t *testing.T) {
 	}
 }
 
-func TestPaceIsNotMisledByABusyMoment(t *testing.T) {
+func TestModeChooserIsNotMisledByABusyMoment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const single, atomic, hiccup = 15 * time.Microsecond, 25 * time.Microsecond, 20 * time.Millisecond
-		var p pace
+		var p modeChooser
 		atomically := 0
 		for round := range 200 {
 			isAtomic, n := p.choose(1000, false)

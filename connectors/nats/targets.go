@@ -16,11 +16,11 @@ import (
 type stream struct {
 	config  jetstream.StreamConfig
 	created time.Time
-	suspect atomic.Bool // it has answered as if it had changed
+	stale   atomic.Bool // it has answered as if it had changed
 
 	// Only the goroutine that works uses these.
 	roomMessages, roomBytes int64
-	pace                    pace
+	mode                    modeChooser
 }
 
 // target is what was found for an address.
@@ -41,16 +41,16 @@ type targets struct {
 
 const (
 	// What has been found stands this long against a message that it would fail.
-	targetStands = 500 * time.Millisecond
+	targetValidFor = 500 * time.Millisecond
 	// A plain subject is checked this often for a stream that has come to take it in.
-	plainStands = 5 * time.Second
+	plainValidFor = 5 * time.Second
 	// Callers come and go, so only so many addresses are remembered.
-	mostTargets = 4096
+	maxTargets = 4096
 )
 
 func (ts *targets) lookUp(ctx context.Context, a *address) (*target, error) {
 	infos, err := ts.link.streamsOf(ctx, a)
-	if ts.known == nil || len(ts.known) >= mostTargets {
+	if ts.known == nil || len(ts.known) >= maxTargets {
 		ts.known = map[string]*target{}
 	}
 	old := ts.known[a.Subject]
@@ -60,7 +60,7 @@ func (ts *targets) lookUp(ctx context.Context, a *address) (*target, error) {
 	}
 	t := &target{foundAt: time.Now()}
 	for _, info := range infos {
-		s := &stream{config: info.Config, created: info.Created, pace: pace{roundTrip: ts.link.roundTrip}}
+		s := &stream{config: info.Config, created: info.Created, mode: modeChooser{roundTrip: ts.link.roundTrip}}
 		t.streams = append(t.streams, old.keep(s))
 	}
 	ts.known[a.Subject] = t
@@ -72,7 +72,7 @@ func (ts *targets) lookUp(ctx context.Context, a *address) (*target, error) {
 func (t *target) keep(fresh *stream) *stream {
 	if t != nil {
 		for _, s := range t.streams {
-			if !s.suspect.Load() && s.created.Equal(fresh.created) && reflect.DeepEqual(s.config, fresh.config) {
+			if !s.stale.Load() && s.created.Equal(fresh.created) && reflect.DeepEqual(s.config, fresh.config) {
 				return s
 			}
 		}
@@ -139,9 +139,9 @@ func (ts *targets) find(ctx context.Context, a *address, subject string, isReque
 		t = ts.known[a.Subject]
 	}
 	optional := a.Core || a.mayBePlain() && a.Stream == ""
-	stands := targetStands
+	validFor := targetValidFor
 	if optional {
-		stands = plainStands
+		validFor = plainValidFor
 	}
 	// A caller may have made its stream just before it asked, and only a stream confirms.
 	outdated := t != nil && a.role == roleCaller && t.foundAt.Before(ts.batchBegan)
@@ -150,8 +150,8 @@ func (ts *targets) find(ctx context.Context, a *address, subject string, isReque
 		s = t.streamFor(subject)
 	}
 	switch {
-	case t == nil, s != nil && s.suspect.Load(),
-		s == nil && (outdated || time.Since(t.foundAt) > stands || !optional && len(t.streams) == 0):
+	case t == nil, s != nil && s.stale.Load(),
+		s == nil && (outdated || time.Since(t.foundAt) > validFor || !optional && len(t.streams) == 0):
 		if t, err = ts.lookUp(ctx, a); err != nil {
 			return nil, err
 		}
@@ -165,7 +165,7 @@ func (ts *targets) find(ctx context.Context, a *address, subject string, isReque
 		return nil, notTakenIn(a, subject)
 	}
 	if err := checkWritable(&s.config); err != nil {
-		s.suspect.Store(true)
+		s.stale.Store(true)
 		return nil, err
 	}
 	return s, nil
@@ -184,7 +184,7 @@ func (ts *targets) checkSize(ctx context.Context, it *item) error {
 	if size := it.size - len(it.body); size > maxHeaderBlock {
 		return headersTooLarge(size)
 	}
-	if it.stream.checkSize(it) != nil && time.Since(ts.lastTarget.foundAt) > targetStands {
+	if it.stream.checkSize(it) != nil && time.Since(ts.lastTarget.foundAt) > targetValidFor {
 		t, err := ts.lookUp(ctx, it.to)
 		if err != nil {
 			return err

@@ -21,10 +21,10 @@ func digestOf(key string) (d digest, ok bool) {
 	return d, err == nil
 }
 
-// ledger remembers the keys that a pipe has lately stored in one stream. The stream
-// remembers them too, but only for its duplicate window. A nil ledger, for messages
+// keyHistory remembers the keys that a pipe has lately stored in one stream. The stream
+// remembers them too, but only for its duplicate window. A nil keyHistory, for messages
 // with no key, remembers nothing.
-type ledger struct {
+type keyHistory struct {
 	created  time.Time // the stream's
 	capacity int
 
@@ -36,29 +36,29 @@ type ledger struct {
 	lastWasNew, lastWasDuplicate bool
 }
 
-func (k *sink) ledgerFor(it *item) (*ledger, error) {
+func (k *sink) historyFor(it *item) (*keyHistory, error) {
 	if it.key == "" {
 		return nil, nil
 	}
 	name := it.stream.config.Name + " " + it.to.Subject
-	book := k.ledgers[name]
-	if book != nil && book.created.Equal(it.stream.created) {
-		return book, nil
+	history := k.histories[name]
+	if history != nil && history.created.Equal(it.stream.created) {
+		return history, nil
 	}
-	book = &ledger{created: it.stream.created, capacity: 2 * max(k.options.Window, 1), recentSince: time.Now()}
+	history = &keyHistory{created: it.stream.created, capacity: 2 * max(k.options.Window, 1), recentSince: time.Now()}
 	var err error
-	if book.older, err = k.lookBack(it, book.capacity); err != nil {
-		it.stream.suspect.Store(true)
+	if history.older, err = k.lookBack(it, history.capacity); err != nil {
+		it.stream.stale.Store(true)
 		return nil, err
 	}
-	if k.ledgers == nil {
-		k.ledgers = map[string]*ledger{}
+	if k.histories == nil {
+		k.histories = map[string]*keyHistory{}
 	}
-	k.ledgers[name] = book
-	return book, nil
+	k.histories[name] = history
+	return history, nil
 }
 
-func (b *ledger) has(key string) bool {
+func (b *keyHistory) has(key string) bool {
 	d, ok := digestOf(key)
 	if !ok {
 		return false
@@ -70,7 +70,7 @@ func (b *ledger) has(key string) bool {
 }
 
 // split returns the messages at the front that are all known to be stored, or all not.
-func (b *ledger) split(round []*item) (front []*item, stored bool) {
+func (b *keyHistory) split(round []*item) (front []*item, stored bool) {
 	if b == nil {
 		return round, false
 	}
@@ -85,13 +85,13 @@ func (b *ledger) split(round []*item) (front []*item, stored bool) {
 	return round[:n], stored
 }
 
-func (b *ledger) inDoubt() bool { return b != nil && !b.lastWasNew }
+func (b *keyHistory) inDoubt() bool { return b != nil && !b.lastWasNew }
 
-func (b *ledger) record(round []*item, results []error) {
+func (b *keyHistory) record(round []*item, results []error) {
 	if b == nil {
 		return
 	}
-	// A slow pipe has few messages unsettled, so it need not fill its ledger.
+	// A slow pipe has few messages unsettled, so it need not fill its keyHistory.
 	const fewest, longest = 256, 2 * time.Minute
 	if len(b.recent) >= b.capacity || len(b.recent) >= fewest && time.Since(b.recentSince) > longest {
 		b.recent, b.older, b.recentSince = make(map[digest]struct{}, len(b.recent)), b.recent, time.Now()

@@ -15,8 +15,8 @@ import (
 	"github.com/qbridge/qbridge/internal/routing"
 )
 
-// tally collects a round's answers.
-type tally struct {
+// confirmations collects a round's answers.
+type confirmations struct {
 	round    []*item
 	stream   *stream // nil for plain subjects
 	fast     bool
@@ -31,8 +31,8 @@ type tally struct {
 	batchSize int    // as the stream confirmed it
 }
 
-func newTally(round []*item, fast bool) *tally {
-	t := &tally{
+func newConfirmations(round []*item, fast bool) *confirmations {
+	t := &confirmations{
 		round: round, stream: round[0].stream, fast: fast, complete: make(chan struct{}),
 		results: make([]error, len(round)), known: make([]bool, len(round)), open: len(round),
 	}
@@ -70,7 +70,7 @@ func parseAnswer(data []byte, stream string) (a publishAnswer, ok bool) {
 }
 
 // number returns the place in the round, from 1, that a reply subject's suffix names.
-func (t *tally) number(suffix string) int {
+func (t *confirmations) number(suffix string) int {
 	if t.fast {
 		_, suffix, _ = strings.Cut(suffix, ".fail.")
 	}
@@ -79,7 +79,7 @@ func (t *tally) number(suffix string) int {
 	return n
 }
 
-func (t *tally) answer(m *nats.Msg, suffix string) {
+func (t *confirmations) answer(m *nats.Msg, suffix string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	i := t.number(suffix) - 1
@@ -87,7 +87,7 @@ func (t *tally) answer(m *nats.Msg, suffix string) {
 		return
 	}
 	if statusOf(m) == statusNoResponders {
-		t.refuse(i, t.nobodyThere(t.round[i]))
+		t.refuse(i, t.noResponder(t.round[i]))
 		return
 	}
 	if t.stream == nil {
@@ -115,7 +115,7 @@ func (t *tally) answer(m *nats.Msg, suffix string) {
 	}
 }
 
-func (t *tally) closeBatch(a publishAnswer) {
+func (t *confirmations) closeBatch(a publishAnswer) {
 	if a.Count == 0 {
 		t.set(0, fmt.Errorf("stream %s dropped a batch", a.Stream))
 	}
@@ -123,13 +123,13 @@ func (t *tally) closeBatch(a publishAnswer) {
 	t.setFrom(0, errNotSent)
 }
 
-func (t *tally) confirmFirst(n int) {
+func (t *confirmations) confirmFirst(n int) {
 	for i := range min(n, len(t.round)) {
 		t.set(i, nil)
 	}
 }
 
-func (t *tally) set(i int, err error) {
+func (t *confirmations) set(i int, err error) {
 	if t.known[i] {
 		return
 	}
@@ -139,13 +139,13 @@ func (t *tally) set(i int, err error) {
 	}
 }
 
-func (t *tally) setFrom(first int, err error) {
+func (t *confirmations) setFrom(first int, err error) {
 	for i := first; i < len(t.round); i++ {
 		t.set(i, err)
 	}
 }
 
-func (t *tally) refuse(i int, err error) {
+func (t *confirmations) refuse(i int, err error) {
 	t.set(i, err)
 	if t.fast {
 		t.setFrom(i+1, errNotSent)
@@ -153,7 +153,7 @@ func (t *tally) refuse(i int, err error) {
 	}
 }
 
-func (t *tally) denied(subject string) {
+func (t *confirmations) denied(subject string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i := 0; i < len(t.round) && t.open > 0; i++ {
@@ -164,37 +164,37 @@ func (t *tally) denied(subject string) {
 }
 
 // close gives err to the messages that have no result yet.
-func (t *tally) close(err error) {
+func (t *confirmations) close(err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.setFrom(0, err)
 }
 
-func (t *tally) nobodyThere(it *item) error {
+func (t *confirmations) noResponder(it *item) error {
 	if t.stream == nil {
 		return connectors.Mark(connectors.ErrNoQueue, "nobody is listening on %s", it.subject)
 	}
 	// If it has been deleted, the next attempt finds out. A stream between leaders
 	// looks the same, and its messages must not be taken for unroutable.
-	t.stream.suspect.Store(true)
+	t.stream.stale.Store(true)
 	if t.stream.config.Replicas > 1 || routing.HasWildcard(it.to.Subject) {
 		return connectors.Mark(connectors.ErrFull, "stream %s does not answer: it has no leader, or has been deleted", t.stream.config.Name)
 	}
 	return connectors.Mark(connectors.ErrNoQueue, "stream %s has been deleted, or is offline", t.stream.config.Name)
 }
 
-func (t *tally) classify(refusal *jetstream.APIError) error {
+func (t *confirmations) classify(refusal *jetstream.APIError) error {
 	name, why := t.stream.config.Name, refusal.Description
 	switch code := refusal.ErrorCode; {
 	case code == codeMessageTooLarge, code == codeHeadersTooLarge,
 		code == codeStoreFailed && (strings.Contains(why, "too large") || strings.Contains(why, "to large")):
-		t.stream.suspect.Store(true)
+		t.stream.stale.Store(true)
 		return connectors.Mark(connectors.ErrRejected, "the message is too large for stream %s: %s", name, why)
 	case code == codeStoreFailed && strings.Contains(why, "maximum"),
 		code == codeAccountFull, code == codeServerFull, code == codeIngestFull, code == codeSealed:
 		return connectors.Mark(connectors.ErrFull, "stream %s is full: %s", name, why)
 	default:
-		t.stream.suspect.Store(true)
+		t.stream.stale.Store(true)
 		return fmt.Errorf("stream %s: %w", name, refusal)
 	}
 }

@@ -14,18 +14,18 @@ const (
 	slowWrite = 50 * time.Microsecond
 
 	// Single writes that seemed slow are timed again soon, in case that was chance, and then ever more seldom.
-	firstResample = 50 * time.Millisecond
-	resampleAfter = 3 * time.Second
-	restAfterNo   = time.Second
+	firstResample     = 50 * time.Millisecond
+	resampleAfter     = 3 * time.Second
+	pauseAfterRefusal = time.Second
 )
 
-// pace chooses between atomic batches and single writes. Where a server syncs every
+// modeChooser chooses between atomic batches and single writes. Where a server syncs every
 // write, a batch is many times faster; elsewhere it is half as fast. A server does
 // not tell its clients which it does, so both are timed.
-type pace struct {
+type modeChooser struct {
 	single, atomic time.Duration // for each message; 0 until known
 	singleAt       time.Time
-	singleStands   time.Duration
+	singleValidFor time.Duration
 	atomicAt       time.Time
 	roundTrip      time.Duration // the shortest known
 	refusedAt      time.Time
@@ -33,9 +33,9 @@ type pace struct {
 }
 
 // choose returns the way to publish, and how many of the waiting messages.
-func (p *pace) choose(waiting int, knownToSync bool) (atomic bool, n int) {
+func (p *modeChooser) choose(waiting int, knownToSync bool) (atomic bool, n int) {
 	switch {
-	case waiting < smallestAtomic || time.Since(p.refusedAt) < restAfterNo:
+	case waiting < smallestAtomic || time.Since(p.refusedAt) < pauseAfterRefusal:
 		return false, waiting
 	case knownToSync:
 		return true, min(waiting, largestAtomic)
@@ -47,14 +47,14 @@ func (p *pace) choose(waiting int, knownToSync bool) (atomic bool, n int) {
 		return waiting >= sample, min(waiting, largestAtomic)
 	case p.atomic*3/2 > p.single:
 		return false, waiting
-	case time.Since(p.singleAt) > p.singleStands:
+	case time.Since(p.singleAt) > p.singleValidFor:
 		return false, min(waiting, sample)
 	default:
 		return true, min(waiting, largestAtomic)
 	}
 }
 
-func (p *pace) observe(atomic bool, n int, took time.Duration) {
+func (p *modeChooser) observe(atomic bool, n int, took time.Duration) {
 	p.roundTrip = min(p.roundTrip, took)
 	switch {
 	case n < sample:
@@ -62,8 +62,8 @@ func (p *pace) observe(atomic bool, n int, took time.Duration) {
 		p.atomic, p.atomicAt = smoothed(p.atomic, took/time.Duration(n)), time.Now()
 	default:
 		p.single, p.singleAt = smoothed(p.single, (took-p.roundTrip)/time.Duration(n)), time.Now()
-		if p.singleStands = min(max(8*p.singleStands, firstResample), resampleAfter); p.single < slowWrite {
-			p.singleStands = 0
+		if p.singleValidFor = min(max(8*p.singleValidFor, firstResample), resampleAfter); p.single < slowWrite {
+			p.singleValidFor = 0
 		}
 	}
 }
@@ -77,4 +77,4 @@ func smoothed(old, latest time.Duration) time.Duration {
 	return max(latest, least)
 }
 
-func (p *pace) refused() { p.refusedAt = time.Now() }
+func (p *modeChooser) refused() { p.refusedAt = time.Now() }
