@@ -64,6 +64,11 @@ type SourceOptions struct {
 	// ErrBusy if anyone else consumes the queue, unless its address says "shared".
 	Application bool
 
+	// OnDemand, with Application, is for a reader that may want no more messages after any
+	// Settle. The Source then asks the broker for messages only in Receive, and leaves an
+	// auto-delete queue in place.
+	OnDemand bool
+
 	// ConfirmSettle makes Settle return only once the broker has the settlement, so that
 	// the messages do not come again. At-most-once pipes settle before they send.
 	ConfirmSettle bool

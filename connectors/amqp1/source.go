@@ -17,8 +17,9 @@ const maxCredit = 1024
 
 // source keeps its credit at what the window has room for.
 type source struct {
-	link *link
-	from string
+	link     *link
+	from     string
+	onDemand bool // only Receive gives credit
 
 	batch    []connectors.Delivery
 	returned bool // the last message had been given back to RabbitMQ before
@@ -95,7 +96,9 @@ func (s *source) Settle(ctx context.Context, n int) error {
 	defer s.mu.Unlock()
 	clear(s.unsettled[:n])
 	s.unsettled = s.unsettled[n:]
-	s.giveCredit()
+	if !s.onDemand {
+		s.giveCredit()
+	}
 	return nil
 }
 

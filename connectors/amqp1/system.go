@@ -16,12 +16,12 @@ type system struct {
 	readers, writers *pool
 }
 
-func (s *system) OpenSource(ctx context.Context, from connectors.Address, _ connectors.SourceOptions) (connectors.Source, error) {
+func (s *system) OpenSource(ctx context.Context, from connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
 	l, err := s.readers.openReceiver(ctx, from.(*address))
 	if err != nil {
 		return nil, err
 	}
-	return &source{link: l, from: from.String()}, nil
+	return &source{link: l, from: from.String(), onDemand: options.OnDemand}, nil
 }
 
 func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {

@@ -187,6 +187,9 @@ func (src *streamSource) Settle(_ context.Context, n int) error {
 		src.heldBytes -= int64(c.size)
 	}
 	src.settled = src.held.popInto(src.settled, n)
+	if src.application {
+		src.demand.Messages = 0 // pull nothing until the next Receive, which may never come
+	}
 	src.work.raise()
 	return nil
 }

@@ -59,6 +59,11 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 	if err != nil {
 		return nil, err
 	}
+	if options.OnDemand {
+		if src, err := s.openOnDemand(ctx, a.Queue); !errors.Is(err, errNeedsConsumer) {
+			return src, err
+		}
+	}
 	if !options.Application && !a.Shared {
 		if err := s.checkUnread(ctx, a.Queue); err != nil {
 			return nil, err

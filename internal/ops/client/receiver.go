@@ -18,11 +18,11 @@ type Receiver struct {
 	Handle  func(connectors.Delivery) error
 }
 
-// Open starts reading a queue, beside any other consumers.
+// Open starts reading a queue, beside any other consumers, and fetches no message that is not asked for.
 func Open(ctx context.Context, system connectors.System, from connectors.Address) (connectors.Source, error) {
 	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 	defer cancel()
-	return system.OpenSource(ctx, from, connectors.SourceOptions{Application: true})
+	return system.OpenSource(ctx, from, connectors.SourceOptions{Application: true, OnDemand: true})
 }
 
 // Run takes messages from a source, and closes it.
