@@ -98,6 +98,8 @@ func TestTheAPIIsGuarded(t *testing.T) {
 	s.call(apiCall{route: "GET /api/v1/status", headers: rebound}, http.StatusForbidden)
 	s.call(apiCall{route: "GET /api/v1/queues", headers: rebound}, http.StatusForbidden)
 	s.call(apiCall{route: "GET /api/v1/status", headers: rebound, token: token}, http.StatusOK)
+	s.call(apiCall{route: "GET /metrics", headers: rebound}, http.StatusForbidden)
+	s.call(apiCall{route: "GET /metrics", headers: rebound, token: token}, http.StatusOK)
 	s.call(apiCall{route: "GET /healthz", headers: rebound}, http.StatusOK)
 
 	for body, status := range map[string]int{

@@ -29,7 +29,8 @@ func (s *Server) deadLetters(r *http.Request) (any, error) {
 	list := deadList{Letters: []bridge.DeadLetter{}}
 	chosen := deadletters.Selection{Queue: r.URL.Query().Get("queue")}
 	_, err = deadletters.Visit(r.Context(), s.host.Bridge(), chosen, func(letter bridge.DeadLetter) bool {
-		if list.More = len(list.Letters) == limit; !list.More {
+		list.More = len(list.Letters) == limit
+		if !list.More {
 			letter.Message = nil
 			list.Letters = append(list.Letters, letter)
 		}
@@ -85,7 +86,8 @@ func (s *Server) actOnDead(r *http.Request, act deadletters.Action) (any, error)
 		case deadletters.Skipped:
 			outcome.Skipped++
 		case deadletters.Failed:
-			if outcome.Failed++; outcome.Failed <= usualListed {
+			outcome.Failed++
+			if outcome.Failed <= usualListed {
 				result.Message = nil
 				outcome.Failures = append(outcome.Failures, result)
 			}

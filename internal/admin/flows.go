@@ -8,8 +8,8 @@ import (
 	"github.com/qbridge/qbridge/internal/admin/metrics"
 )
 
-// flowsPatience is short because the console asks again in a moment.
-const flowsPatience = 300 * time.Millisecond
+// flowsTimeout is short because the console asks again in a moment.
+const flowsTimeout = 300 * time.Millisecond
 
 // flows is what the console polls: the status, with each source's backlog.
 type flows struct {
@@ -20,7 +20,7 @@ type flows struct {
 }
 
 func (s *Server) flows(r *http.Request) (any, error) {
-	ctx, cancel := context.WithTimeout(r.Context(), flowsPatience)
+	ctx, cancel := context.WithTimeout(r.Context(), flowsTimeout)
 	defer cancel()
 	file := s.host.File()
 	answer := flows{Status: s.describe(file), Queues: []string{}, Pipes: s.sampler.Pipes(ctx)}

@@ -42,6 +42,25 @@ func (s *Server) admit(r *http.Request, needs access) error {
 	}
 }
 
+// admitMonitor decides whether a request may see queue names and counts outside the API. Monitors on the network call the
+// server by names that it cannot know. On loopback, such a name is how a web page would reach it.
+func (s *Server) admitMonitor(r *http.Request) error {
+	if address, ok := s.listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
+		return nil
+	}
+	return s.admit(r, anyone)
+}
+
+func (s *Server) guardOnLoopback(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := s.admitMonitor(r); err != nil {
+			writeText(w, http.StatusForbidden, err.Error())
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
 func bears(r *http.Request, token string) bool {
 	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(token)) // hides the length too

@@ -98,7 +98,7 @@ func (s *Server) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", s.readiness)
-	mux.Handle("GET /metrics", metrics.Handler(s.sampler, s.host.ReloadError, s.log))
+	mux.Handle("GET /metrics", s.guardOnLoopback(metrics.Handler(s.sampler, s.host.ReloadError, s.log)))
 	console.Register(mux)
 
 	mux.Handle("GET /api/v1/status", s.api(anyone, s.status))
@@ -142,7 +142,11 @@ func (s *Server) readiness(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Query().Has("pipes") {
 		for _, pipe := range s.host.Bridge().Status() {
 			if pipe.State != bridge.Running && pipe.State != bridge.Standby {
-				writeText(w, http.StatusServiceUnavailable, fmt.Sprintf("%s from %s is %s", pipe.Queue, pipe.From, pipe.State))
+				reason := "a pipe is " + string(pipe.State)
+				if s.admitMonitor(r) == nil {
+					reason = fmt.Sprintf("%s from %s is %s", pipe.Queue, pipe.From, pipe.State)
+				}
+				writeText(w, http.StatusServiceUnavailable, reason)
 				return
 			}
 		}

@@ -86,7 +86,8 @@ func (q Queues) Resolve(catalog *foreignq.Catalog) ([]string, error) {
 	names := slices.Clone(q.Names)
 	for _, name := range known {
 		if collection, _, ok := strings.Cut(name, "/"); ok {
-			if collections = append(collections, collection); collection == q.Collection {
+			collections = append(collections, collection)
+			if collection == q.Collection {
 				names = append(names, name)
 			}
 		}

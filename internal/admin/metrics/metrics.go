@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// scrapePatience is how long a scrape waits for the brokers. Prometheus gives up after 10 s.
-	scrapePatience = 2 * time.Second
+	// scrapeTimeout is how long a scrape waits for the brokers. Prometheus gives up after 10 s.
+	scrapeTimeout = 2 * time.Second
 
 	// mostScrapes bounds the memory that callers without a token can make the bridge use.
 	mostScrapes = 4
@@ -117,7 +117,7 @@ func (pipeCollector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c pipeCollector) Collect(out chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	for _, p := range c.sampler.Pipes(ctx) {
 		emit := func(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {

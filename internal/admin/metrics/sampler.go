@@ -129,7 +129,7 @@ func (s *Sampler) refresh(pipes []bridge.PipeStatus) (running []<-chan struct{})
 			last = s.startSweep(name, questions)
 			s.systems[name] = last
 		}
-		if last != nil && time.Since(last.began) < scrapePatience {
+		if last != nil && time.Since(last.began) < scrapeTimeout {
 			running = append(running, last.done)
 		}
 	}

@@ -123,7 +123,7 @@ func TestASilentBrokerHangsNoScrape(t *testing.T) {
 			return connectors.QueueInfo{}, ctx.Err()
 		}
 		began := time.Now()
-		if text := scrape(s); time.Since(began) > scrapePatience || !strings.Contains(text, "qbridge_pipe_state{") {
+		if text := scrape(s); time.Since(began) > scrapeTimeout || !strings.Contains(text, "qbridge_pipe_state{") {
 			t.Errorf("after %v the scrape has:\n%.500s", time.Since(began), text)
 		}
 		time.Sleep(time.Minute)
