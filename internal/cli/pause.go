@@ -34,7 +34,8 @@ func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("collection", a.completeCollections)
 	cmd.ValidArgsFunction = a.completeQueues
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if chosen.Names = args; chosen.Empty() {
+		chosen.Names = args
+		if chosen.Empty() {
 			return usageErrorf("name a queue, or give --collection")
 		}
 		names, err := a.setPaused(cmd.Context(), chosen, paused)
@@ -82,11 +83,17 @@ func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) (
 		return nil, err
 	}
 	defer engine.Close()
-	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout+file.DrainTimeout)
 	defer cancel()
 	if _, err := engine.State.SetPaused(ctx, names, paused); err != nil {
 		return nil, err
 	}
+	if err := engine.State.AwaitPaused(ctx, names, paused); err != nil {
+		return nil, err
+	}
 	a.notef("qbridge: recorded in the state; %v", unanswered)
+	if file.HTTP.Listen == "" && file.State.System == "" {
+		a.notef("qbridge: if a bridge runs, it follows within a second and then drains its pipes; its log says when that is done")
+	}
 	return names, nil
 }

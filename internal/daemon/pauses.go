@@ -11,6 +11,13 @@ const stateTimeout = 5 * time.Second
 
 // SetPaused implements admin.Host.
 func (d *Daemon) SetPaused(ctx context.Context, names []string, paused bool) error {
+	if err := d.setPausedHere(ctx, names, paused); err != nil {
+		return err
+	}
+	return d.engine.State.AwaitPaused(ctx, names, paused)
+}
+
+func (d *Daemon) setPausedHere(ctx context.Context, names []string, paused bool) error {
 	d.pausing.Lock()
 	defer d.pausing.Unlock()
 	all, err := d.engine.State.SetPaused(ctx, names, paused)

@@ -3,6 +3,8 @@ package state
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -61,20 +63,26 @@ func (s *State) PeerPipes(ctx context.Context) (pipes []bridge.PipeStatus, answe
 	if s.leases == nil {
 		return nil, false
 	}
+	pipes, answered, _ = s.askPeers(ctx)
+	return pipes, answered
+}
+
+// askPeers fails unless every member answers.
+func (s *State) askPeers(ctx context.Context) (pipes []bridge.PipeStatus, answered bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	kv, err := s.main.Bucket(ctx)
 	if err != nil {
-		return nil, false
+		return nil, false, err
 	}
 	members, err := lease.Members(ctx, kv)
 	if err != nil {
-		return nil, false
+		return nil, false, err
 	}
 	conn := kv.JS.Conn()
 	inbox, err := conn.SubscribeSync(conn.NewInbox())
 	if err != nil {
-		return nil, false
+		return nil, false, err
 	}
 	defer func() { _ = inbox.Unsubscribe() }()
 	err = conn.PublishRequest(s.main.Subject("pipes"), inbox.Subject, nil)
@@ -89,5 +97,29 @@ func (s *State) PeerPipes(ctx context.Context) (pipes []bridge.PipeStatus, answe
 			}
 		}
 	}
-	return pipes, answered
+	return pipes, answered, err
+}
+
+// AwaitPaused returns once every instance that shares the state has paused, or resumed, the named queues.
+// Where the state is not shared, it returns at once.
+func (s *State) AwaitPaused(ctx context.Context, names []string, paused bool) error {
+	if s.leases == nil {
+		return nil
+	}
+	named := map[string]bool{}
+	for _, name := range names {
+		named[name] = true
+	}
+	behind := func(p bridge.PipeStatus) bool { return named[p.Queue] && (p.State == bridge.Paused) != paused }
+	for {
+		pipes, _, err := s.askPeers(ctx)
+		if errors.Is(err, nats.ErrNoResponders) || err == nil && !slices.ContainsFunc(pipes, behind) {
+			return nil
+		}
+		select {
+		case <-time.After(100 * time.Millisecond):
+		case <-ctx.Done():
+			return fmt.Errorf("it is recorded in the state, but not every instance has confirmed it: %w", context.Cause(ctx))
+		}
+	}
 }
