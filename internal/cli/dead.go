@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,7 +12,6 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/admin/view"
-	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/deadletters"
 )
 
@@ -27,7 +28,7 @@ These commands touch only this bridge's dead letters, and work with or without a
 
 // deadJob is one run of a subcommand.
 type deadJob struct {
-	*ops.Watchdog
+	ctx    context.Context
 	bridge *bridge.Bridge
 	chosen deadletters.Selection
 }
@@ -46,33 +47,34 @@ func (a *app) deadSubcommand(cmd *cobra.Command, chosen *deadletters.Selection, 
 		if err != nil {
 			return err
 		}
-		if name := chosen.Queue; name != "" && file.Catalog.Topic(name) == nil {
-			if _, err := findQueue(file, name); err != nil {
-				a.notef("qbridge: %v", err) // but a retired queue may have left dead letters
-			}
-		}
 		engine, err := a.openEngine(file)
 		if err != nil {
 			return err
 		}
 		defer engine.Close()
-		job := deadJob{ops.NewWatchdog(cmd.Context()), engine.Bridge, *chosen}
-		defer job.Stop()
-		missing, err := work(job)
+		if name := chosen.Queue; name != "" && file.Catalog.Topic(name) == nil {
+			// A retired queue may have left dead letters.
+			if _, err := findQueue(file, name); err != nil && !isOwnQueue(engine.Bridge, name) && !deadletters.AnyOf(cmd.Context(), engine.Bridge, name) {
+				return err
+			}
+		}
+		missing, err := work(deadJob{cmd.Context(), engine.Bridge, *chosen})
 		if len(missing) > 0 {
 			err = errors.Join(err, fmt.Errorf("found no dead letter with the id %s", strings.Join(missing, ", ")))
 		}
-		return job.Explain(err)
+		return err
 	}
 	return cmd
+}
+
+func isOwnQueue(b *bridge.Bridge, name string) bool {
+	return slices.ContainsFunc(b.Status(), func(p bridge.PipeStatus) bool { return p.Queue == name })
 }
 
 // each prints the chosen dead letters, and returns how many there were.
 func (job deadJob) each(print func(bridge.DeadLetter) error) (n int, missing []string, err error) {
 	var printing error
-	missing, err = deadletters.Visit(job.Context, job.bridge, job.chosen, func(letter bridge.DeadLetter) bool {
-		job.Pause()
-		defer job.Reset()
+	missing, err = deadletters.Visit(job.ctx, job.bridge, job.chosen, func(letter bridge.DeadLetter) bool {
 		n++
 		printing = print(letter)
 		return printing == nil
@@ -108,10 +110,12 @@ func (a *app) deadListCommand() *cobra.Command {
 }
 
 func (a *app) deadShowCommand() *cobra.Command {
-	out := printer{app: a}
+	const mostShown = 64 << 10
+	out := printer{app: a, mostBody: mostShown}
 	cmd := a.deadSubcommand(&cobra.Command{
 		Use:     "show [ID...]",
-		Short:   "Print dead letters whole",
+		Short:   "Print dead letters",
+		Long:    "Print dead letters. Of a large body it shows the first 64 KiB; --raw and --json print all of it.",
 		Example: "  qbridge dead show --queue orders\n  qbridge dead show ID --raw > body.bin",
 	}, new(deadletters.Selection), func(job deadJob) ([]string, error) {
 		_, missing, err := job.each(func(letter bridge.DeadLetter) error {
@@ -150,15 +154,17 @@ func (a *app) deadDropCommand() *cobra.Command {
 }
 
 func (a *app) actOnDead(job deadJob, act deadletters.Action, success deadletters.Fate) ([]string, error) {
+	failure := "stays parked"
+	if success == deadletters.Dropped {
+		failure = "may still be parked"
+	}
 	tally := map[deadletters.Fate]int{}
-	missing, err := act(job.Context, job.bridge, job.chosen, func(result deadletters.Result) {
-		job.Pause()
-		defer job.Reset()
+	missing, err := act(job.ctx, job.bridge, job.chosen, func(result deadletters.Result) {
 		tally[result.Fate]++
 		if a.json {
 			_ = a.printJSON(result) // it is done, whether or not anyone reads this
 		} else if result.Fate == deadletters.Failed {
-			a.notef("%s of %s stays parked: %s", result.ID, result.Queue, result.Error)
+			a.notef("%s of %s %s: %s", result.ID, result.Queue, failure, result.Error)
 		}
 	})
 	if !a.json {
@@ -168,7 +174,7 @@ func (a *app) actOnDead(job deadJob, act deadletters.Action, success deadletters
 		a.notef("skipped %s whose time ran out; --expired replays those too", count(n, "dead letter"))
 	}
 	if n := tally[deadletters.Failed]; n > 0 {
-		err = errors.Join(err, fmt.Errorf("%s could not be replayed", count(n, "dead letter")))
+		err = errors.Join(err, fmt.Errorf("%s could not be %s", count(n, "dead letter"), success))
 	}
 	return missing, err
 }

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"encoding/hex"
 	"fmt"
 	"io"
@@ -13,14 +15,18 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin/view"
+	"github.com/qbridge/qbridge/internal/text/clip"
 	"github.com/qbridge/qbridge/message"
 )
 
-// printer prints messages in the form that the flags ask for. It never shortens one: it may be the only copy.
+// printer prints messages in the form that the flags ask for.
 type printer struct {
 	*app
 	raw     bool
 	printed int
+
+	// mostBody, if set, shortens a body in the form for people. It is only for messages that stay on the broker.
+	mostBody int
 }
 
 func (p *printer) addFlags(cmd *cobra.Command) {
@@ -41,7 +47,8 @@ func (p *printer) printDelivery(d connectors.Delivery) error {
 // printText prints the lines of heading, then the message.
 func (p *printer) printText(m *message.Message, heading ...string) error {
 	w := bufio.NewWriter(p.Stdout)
-	if p.printed++; p.printed > 1 && (!p.raw || !p.onTerminal()) {
+	p.printed++
+	if p.printed > 1 && (!p.raw || !p.onTerminal()) {
 		fmt.Fprintln(w)
 	}
 	switch {
@@ -53,7 +60,7 @@ func (p *printer) printText(m *message.Message, heading ...string) error {
 		for _, line := range slices.Concat(heading, fieldLines(m)) {
 			fmt.Fprintln(w, safe(line))
 		}
-		writeBody(w, m.Body)
+		writeBody(w, m.Body, cmp.Or(p.mostBody, len(m.Body)))
 	}
 	return w.Flush()
 }
@@ -81,12 +88,15 @@ func fieldLines(m *message.Message) []string {
 }
 
 // writeBody indents a body of several lines, so that none of them can pass for a field.
-func writeBody(w io.Writer, body []byte) {
-	text := string(body)
+func writeBody(w io.Writer, body []byte, most int) {
+	text := clip.Text(string(body), most)
+	if len(body) > most {
+		defer fmt.Fprintf(w, "(the body has %s; --raw prints all of it)\n", count(len(body), "byte"))
+	}
 	switch {
-	case !utf8.ValidString(text) || strings.Contains(text, "\x00"):
+	case !utf8.Valid(body) || bytes.IndexByte(body, 0) >= 0:
 		fmt.Fprintf(w, "body: %s\n", count(len(body), "byte"))
-		text = hex.Dump(body)
+		text = hex.Dump(body[:min(len(body), most)])
 	case strings.Contains(text, "\n"):
 		fmt.Fprintln(w, "body:")
 	default:

@@ -4,10 +4,13 @@ package deadletters
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // Selection chooses dead letters: those with the ids, those of a queue, or all.
@@ -40,7 +43,7 @@ const (
 	Replayed Fate = "replayed"
 	Dropped  Fate = "dropped"
 	Skipped  Fate = "skipped" // it has expired
-	Failed   Fate = "failed"  // it stays parked
+	Failed   Fate = "failed"  // it may still be parked
 )
 
 // Result is the fate of one dead letter.
@@ -50,21 +53,23 @@ type Result struct {
 	Error string `json:"error,omitempty"`
 }
 
-// chooser applies a selection, and remembers which of its ids have turned up.
-type chooser struct {
+// scan applies a selection to one pass over the dead letters, and gives up on a system that falls silent.
+type scan struct {
+	*ops.Watchdog
 	queue string
-	found map[string]bool
+	found map[string]bool // by the selection's ids
 }
 
-func (s Selection) chooser() chooser {
-	c := chooser{s.Queue, map[string]bool{}}
+func (s Selection) newScan(ctx context.Context) scan {
+	c := scan{ops.NewWatchdog(ctx), s.Queue, map[string]bool{}}
 	for _, id := range s.IDs {
 		c.found[id] = false
 	}
 	return c
 }
 
-func (c chooser) choose(letter bridge.DeadLetter) bool {
+func (c scan) choose(letter bridge.DeadLetter) bool {
+	c.Reset()
 	if c.queue != "" && letter.Queue != c.queue {
 		return false
 	}
@@ -75,55 +80,106 @@ func (c chooser) choose(letter bridge.DeadLetter) bool {
 	return len(c.found) == 0
 }
 
-func (c chooser) missing() []string {
+func (c scan) missing() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.found)), func(id string) bool { return c.found[id] })
 }
 
 // Visit shows the chosen dead letters to visit until it returns false. Like Replay and Drop, it returns the ids that it
 // did not find, and an error for the systems that it could not read.
 func Visit(ctx context.Context, b *bridge.Bridge, s Selection, visit func(bridge.DeadLetter) bool) (missing []string, err error) {
-	c := s.chooser()
-	err = b.DeadLetters(ctx, func(letter bridge.DeadLetter) bridge.DeadAction {
-		if c.choose(letter) && !visit(letter) {
+	c := s.newScan(ctx)
+	defer c.Stop()
+	shownOn := map[string]string{} // two systems may name one broker, and so share a dead-letter queue
+	err = b.DeadLetters(c.Context, func(letter bridge.DeadLetter) bridge.DeadAction {
+		if system, shown := shownOn[letter.ID]; !c.choose(letter) || shown && system != letter.System {
+			return bridge.DeadKeep
+		}
+		shownOn[letter.ID] = letter.System
+		c.Pause()
+		defer c.Reset()
+		if !visit(letter) {
 			return bridge.DeadStop
 		}
 		return bridge.DeadKeep
 	})
-	return c.missing(), err
+	return c.missing(), c.Explain(err)
 }
 
 // Replay sends the chosen dead letters on, and tells done of each.
 func Replay(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result)) (missing []string, err error) {
-	c := s.chooser()
+	c := s.newScan(ctx)
+	defer c.Stop()
+	report := func(result Result) {
+		c.Pause()
+		defer c.Reset()
+		done(result)
+	}
 	choose := func(letter bridge.DeadLetter) bool {
 		chosen := c.choose(letter)
 		if chosen && letter.Expired && !s.Expired {
-			done(Result{DeadLetter: letter, Fate: Skipped})
+			report(Result{DeadLetter: letter, Fate: Skipped})
 			return false
 		}
 		return chosen
 	}
-	err = b.Replay(ctx, choose, func(letter bridge.DeadLetter, err error) {
+	err = b.Replay(c.Context, choose, func(letter bridge.DeadLetter, err error) {
 		if err != nil {
-			done(Result{letter, Failed, err.Error()})
+			report(Result{letter, Failed, err.Error()})
 		} else {
-			done(Result{DeadLetter: letter, Fate: Replayed})
+			report(Result{DeadLetter: letter, Fate: Replayed})
 		}
 	})
-	return c.missing(), err
+	return c.missing(), c.Explain(err)
 }
 
-// Drop removes the chosen dead letters for good, and tells done of each.
+// Drop removes the chosen dead letters for good, and tells done of each once its system has confirmed the removals.
 func Drop(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result)) (missing []string, err error) {
-	c := s.chooser()
-	err = b.DeadLetters(ctx, func(letter bridge.DeadLetter) bridge.DeadAction {
+	c := s.newScan(ctx)
+	defer c.Stop()
+	var failures []error
+	for _, place := range b.Places() {
+		if place.Role != bridge.RoleDead {
+			continue
+		}
+		if _, ok := b.System(place.System).(connectors.Scanner); ok {
+			failures = append(failures, c.dropOn(b, place.System, done))
+		}
+	}
+	return c.missing(), c.Explain(errors.Join(failures...))
+}
+
+func (c scan) dropOn(b *bridge.Bridge, system string, done func(Result)) error {
+	var chosen []bridge.DeadLetter
+	err := b.DeadLettersOn(c.Context, system, func(letter bridge.DeadLetter) bridge.DeadAction {
 		if !c.choose(letter) {
 			return bridge.DeadKeep
 		}
-		done(Result{DeadLetter: letter, Fate: Dropped})
+		letter.Message = nil
+		chosen = append(chosen, letter)
 		return bridge.DeadDrop
 	})
-	return c.missing(), err
+	c.Pause()
+	defer c.Reset()
+	for _, letter := range chosen {
+		if err != nil {
+			done(Result{letter, Failed, "its removal was not confirmed"})
+		} else {
+			done(Result{DeadLetter: letter, Fate: Dropped})
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("dead letters on %s: %w", system, err)
+	}
+	return nil
+}
+
+// AnyOf reports whether a dead letter of the queue was found.
+func AnyOf(ctx context.Context, b *bridge.Bridge, queue string) (found bool) {
+	_, _ = Visit(ctx, b, Selection{Queue: queue}, func(bridge.DeadLetter) bool {
+		found = true
+		return false
+	})
+	return found
 }
 
 // Action is Replay or Drop.
