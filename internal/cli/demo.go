@@ -20,8 +20,8 @@ import (
 
 func (a *app) demoCommand() *cobra.Command {
 	var (
-		rabbitMQ string
-		serve    bool
+		rabbitMQ, listen string
+		serve            bool
 	)
 	cmd := &cobra.Command{
 		Use:   "demo",
@@ -37,7 +37,7 @@ and leaves nothing behind.`,
 			if rabbitMQ != "" && !strings.HasPrefix(rabbitMQ, "amqp://") && !strings.HasPrefix(rabbitMQ, "amqps://") {
 				return usageErrorf("--rabbitmq takes a URL such as amqp://user:password@localhost:5672/")
 			}
-			options := demo.Options{Kinds: a.Kinds, Log: a.log, RabbitMQ: connectors.URL(rabbitMQ), Console: serve}
+			options := demo.Options{Kinds: a.Kinds, Log: a.log, RabbitMQ: connectors.URL(rabbitMQ), Console: serve || listen != "", Listen: listen}
 			if !cmd.Flags().Changed("log-level") {
 				options.Log = slog.New(slog.DiscardHandler)
 			}
@@ -46,13 +46,14 @@ and leaves nothing behind.`,
 	}
 	cmd.Flags().StringVar(&rabbitMQ, "rabbitmq", "", "put the RabbitMQ at this `URL` on one side; the demo deletes its queues afterwards")
 	cmd.Flags().BoolVar(&serve, "serve", false, "keep running with live traffic, and serve the console")
+	cmd.Flags().StringVar(&listen, "listen", "", "like --serve, with the console at this `host:port`")
 	return cmd
 }
 
 func (a *app) runDemo(ctx context.Context, options demo.Options) (err error) {
 	began, out := time.Now(), newDemoOutput(a)
 	out.line("%s", out.styled(styleBold, "qbridge demo: three queuing systems, and one bridge between them"))
-	starting, cancel := context.WithTimeout(ctx, demo.Patience)
+	starting, cancel := context.WithTimeout(ctx, demo.Timeout)
 	defer cancel()
 	d, err := demo.Start(starting, options)
 	if err != nil {

@@ -66,9 +66,9 @@ func TestDemoServesLiveTrafficUntilInterrupted(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	reader, writer := io.Pipe()
-	exit := make(chan int, 1)
+	exit, address := make(chan int, 1), testbroker.FreeAddr(t)
 	go func() {
-		exit <- Main(ctx, Process{Args: []string{"demo", "--serve", "--json"}, Stdout: writer, Stderr: t.Output(), Kinds: kinds.All()})
+		exit <- Main(ctx, Process{Args: []string{"demo", "--serve", "--listen", address, "--json"}, Stdout: writer, Stderr: t.Output(), Kinds: kinds.All()})
 		writer.Close()
 	}()
 	var where struct{ Console, Config string }
@@ -76,6 +76,9 @@ func TestDemoServesLiveTrafficUntilInterrupted(t *testing.T) {
 		if !lines.Scan() || json.Unmarshal(lines.Bytes(), &where) != nil {
 			t.Fatalf("the demo printed %q, and no console", lines.Text())
 		}
+	}
+	if where.Console != "http://"+address+"/" {
+		t.Errorf("the console is at %s, want %s", where.Console, address)
 	}
 	testbroker.Eventually(t, func() error {
 		o := execute(t, "status", "--json", "-c", where.Config)

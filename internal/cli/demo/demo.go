@@ -3,6 +3,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -39,6 +40,7 @@ type Options struct {
 	Log      *slog.Logger
 	RabbitMQ connectors.URL // if set, the system "shop" is this broker
 	Console  bool           // serve HTTP
+	Listen   string         // the console's host and port; "" for a free port on loopback
 }
 
 // System describes one of the demo's systems.
@@ -126,6 +128,7 @@ func (d *Demo) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	at.http = cmp.Or(d.options.Listen, at.http)
 	d.windows = newWindowsApplication(peer, at.msmq)
 	d.Systems = []System{
 		{"shop", "NATS JetStream, embedded", "nats://" + at.shop},
@@ -173,7 +176,7 @@ func (d *Demo) configuration(at addresses, windowsURL string) string {
 	return fmt.Sprintf(`version: 1
 name: %s
 instance: demo
-http: %s
+http: %q
 drain_timeout: 2s
 state: {dir: state}
 systems:

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// Patience bounds each part of the demo. It is long, for overloaded machines.
-	Patience = time.Minute
+	// Timeout bounds each part of the demo. It is long, for overloaded machines.
+	Timeout = time.Minute
 
 	burst = 100
 )
@@ -37,7 +37,7 @@ func (s Step) Failed() bool { return s.Outcome == "failed" }
 // Tour takes the steps in turn and shows each, up to the first that fails.
 func (d *Demo) Tour(ctx context.Context, show func(Step)) (passed bool) {
 	for _, step := range d.steps() {
-		limited, cancel := context.WithTimeout(ctx, Patience)
+		limited, cancel := context.WithTimeout(ctx, Timeout)
 		seen, err := step.run(limited)
 		cancel()
 		if step.Seen = seen; err != nil {

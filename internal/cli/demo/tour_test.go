@@ -18,7 +18,7 @@ func (d damaging) receive(ctx context.Context, queue string) (note, error) {
 }
 
 func TestTheTourNoticesDamage(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	defer cancel()
 	d, err := Start(ctx, Options{Kinds: kinds.All()})
 	if err != nil {
