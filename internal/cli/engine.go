@@ -30,7 +30,8 @@ func (a *app) clientForBrokenConfig(ctx context.Context, failure error) (*admin.
 
 // reloadBridge has the running bridge, if there is one, put the file on disk in force.
 func (a *app) reloadBridge(ctx context.Context, file *config.File) (running bool, err error) {
-	if err = admin.NewClient(file).Reload(ctx); errors.Is(err, admin.ErrNoBridge) {
+	err = admin.NewClient(file).Reload(ctx)
+	if errors.Is(err, admin.ErrNoBridge) {
 		return false, nil
 	}
 	return true, err

@@ -68,6 +68,8 @@ func (a *app) printProvisions(done []provision.Result, dryRun bool) (outcome err
 		switch line := p.System + ": " + p.Error; {
 		case p.Error == "" && p.Script == "":
 			say("%s: %s %s", p.System, verb, p.Change)
+		case p.Error == "" && !dryRun:
+			a.notef("%s: %s was neither created nor looked for: run the script there, unless the queue exists", p.System, p.Address)
 		case p.Error == "" || said[line]:
 		case p.Optional:
 			a.notef("%s: the bridge runs without %s: %s", p.System, p.Address, p.Error)
@@ -89,7 +91,8 @@ func (a *app) printScript(done []provision.Result) {
 			a.printf("%s", strings.TrimSuffix(line, "\n"))
 		}
 		for line := range strings.Lines(p.Grants) {
-			if line = strings.TrimSuffix(line, "\n"); !granted[line] {
+			line = strings.TrimSuffix(line, "\n")
+			if !granted[line] {
 				granted[line], grants = true, append(grants, line)
 			}
 		}

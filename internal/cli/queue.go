@@ -187,7 +187,8 @@ func (a *app) finishQueueEdit(ctx context.Context, edit *config.Edit, action str
 		return err
 	}
 	if result.Written {
-		if result.Reloaded, err = a.reloadBridge(ctx, edit.File); err != nil {
+		result.Reloaded, err = a.reloadBridge(ctx, edit.File)
+		if err != nil {
 			result.Reloaded, err = false, fmt.Errorf("the file is changed, but the bridge did not confirm its reload: %w", err)
 		}
 	}

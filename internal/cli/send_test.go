@@ -54,3 +54,14 @@ func TestCommandsWorkOnAnEmbeddedSystemWithNoBridge(t *testing.T) {
 	}
 	execute(t, "-c", path, "browse", "orders").want(t, exitSuccess, "no message waiting")
 }
+
+func TestSendDecodesLinesButNoBody(t *testing.T) {
+	const saved = "\xFF\xFEa\x00\r\x00\n\x00\xE9\x00\r\x00\n\x00"
+	path, file := writeConfig(t, embeddedSystems), writeConfig(t, saved)
+	execute(t, "-c", path, "provision", "--on", "a").want(t, exitSuccess)
+	execute(t, "-c", path, "send", "orders", "--file", file, "--lines").want(t, exitSuccess, "sent 2 messages")
+	execute(t, "-c", path, "send", "orders", "--file", file).want(t, exitSuccess)
+	if got := execute(t, "-c", path, "receive", "orders", "--count", "3", "--raw"); got.stdout != "a\né\n"+saved {
+		t.Errorf("received %q: %s", got.stdout, got.stderr)
+	}
+}

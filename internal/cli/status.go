@@ -101,7 +101,8 @@ func (a *app) watchStatus(ctx context.Context, client *admin.Client, o statusOpt
 			out, text = a.Stderr, safeLines(err.Error())+"\n"
 		}
 		size, onScreen := a.screen()
-		if onScreen = onScreen && !a.json; onScreen {
+		onScreen = onScreen && !a.json
+		if onScreen {
 			text = size.fit(text)
 		}
 		if text != previous {
@@ -148,11 +149,13 @@ func writeStatus(w io.Writer, status admin.Status, all bool) error {
 		titles = append(titles, c.title)
 	}
 	t := newTable(w, titles...)
+	var rows int
 	var parked int64
 	for _, p := range status.Pipes {
 		if idleAndOwn := p.To == "" && p.Taken == 0 && p.State != bridge.Waiting; idleAndOwn && !all {
 			continue
 		}
+		rows++
 		parked += p.Parked
 		cells := []string{p.Queue, p.From, cmp.Or(p.To, "(any)"), string(p.State)}
 		for _, c := range columns {
@@ -160,7 +163,9 @@ func writeStatus(w io.Writer, status admin.Status, all bool) error {
 		}
 		t.row(cells...)
 	}
-	if err := t.flush(); err != nil {
+	if rows == 0 {
+		fmt.Fprintln(w, "The bridge runs, but has no pipe to show: a queue is bridged once its foreign_in names a system.")
+	} else if err := t.flush(); err != nil {
 		return err
 	}
 	writeWaitReasons(w, status.Pipes)

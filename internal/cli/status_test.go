@@ -27,3 +27,11 @@ func TestStatusGivesEachReasonOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestStatusSaysThatNothingIsBridged(t *testing.T) {
+	var out strings.Builder
+	idle := admin.Status{Pipes: []bridge.PipeStatus{{Queue: "qbridge.connector", From: "legacy", State: bridge.Running}}}
+	if err := writeStatus(&out, idle, false); err != nil || strings.Contains(out.String(), "QUEUE") || !strings.Contains(out.String(), "foreign_in") {
+		t.Errorf("got %q, %v", &out, err)
+	}
+}

@@ -49,7 +49,11 @@ func (a *app) trace(ctx context.Context, id, queue string) error {
 		return fmt.Errorf("the journal has no message %q; it no longer holds its oldest entries", id)
 	case len(found) == 0:
 		return fmt.Errorf("the journal has no message %q; it records only queues with journal: true, once a message's fate is known", id)
-	case a.json:
+	}
+	if trimmed {
+		a.notef("qbridge: the journal no longer holds its oldest entries, so earlier crossings may be missing")
+	}
+	if a.json {
 		return printEach(a, found)
 	}
 	t := newTable(a.Stdout, "TAKEN", "QUEUE", "FROM", "TO", "ID", "CORRELATION ID", "FATE", "AFTER", "REASON")

@@ -43,7 +43,8 @@ func (s definitionCheck) readAddress(on *system, use connectors.Use) connectors.
 		}
 		name = text
 	default:
-		if d.decode(node, address, "an address of kind "+on.kind); d.isFaulty(node) {
+		d.decode(node, address, "an address of kind "+on.kind)
+		if d.isFaulty(node) {
 			return nil
 		}
 	}

@@ -42,7 +42,16 @@ type File struct {
 	Files []string
 	Globs []string
 
+	// References are the files that settings name, such as passwords and certificates. Load does not open them.
+	References []Reference
+
 	positions map[string]Position
+}
+
+// Reference is a setting that names a file to read.
+type Reference struct {
+	Key, Path string
+	Position  Position
 }
 
 // HTTP describes the server for health, metrics, the console and the admin API.

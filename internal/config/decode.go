@@ -114,6 +114,8 @@ func (d *document) decodeValue(node *yaml.Node, target reflect.Value, f field) {
 			}
 			if err := d.setScalar(target, text, f); err != nil {
 				d.failf(node, "%s: %s %v", f.key, quote(node.Value), err)
+			} else if t == pathType && text != "" && strings.HasSuffix(f.key, "_file") {
+				d.references = append(d.references, Reference{f.key, target.String(), d.at(node)})
 			}
 		}
 	}

@@ -89,7 +89,7 @@ func (l *loader) result() (*File, error) {
 	if err := l.err(); err != nil {
 		return nil, err
 	}
-	l.file.Files = l.files
+	l.file.Files, l.file.References = l.files, l.references
 	return l.file, nil
 }
 

@@ -53,12 +53,14 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 		f.DrainTimeout = *keys.DrainTimeout
 	}
 	if keys.ConfirmTimeout != nil {
-		if f.ConfirmTimeout = *keys.ConfirmTimeout; f.ConfirmTimeout == 0 {
+		f.ConfirmTimeout = *keys.ConfirmTimeout
+		if f.ConfirmTimeout == 0 {
 			d.failKey(nil, d.root, "confirm_timeout", "confirm_timeout cannot be 0")
 		}
 	}
 	if keys.MaxInFlight != nil {
-		if f.MaxInFlight = int64(*keys.MaxInFlight); f.MaxInFlight < leastSize {
+		f.MaxInFlight = int64(*keys.MaxInFlight)
+		if f.MaxInFlight < leastSize {
 			d.failKey(nil, d.root, "max_in_flight", "max_in_flight is a size of at least 1KiB, such as 64MiB; a queue's window counts messages")
 		}
 	}

@@ -12,6 +12,8 @@ type report struct {
 	problems Problems
 	seen     map[Problem]bool // a mistake under an anchor is found once for each alias
 
+	references []Reference
+
 	bytes, copied int
 }
 

@@ -61,7 +61,8 @@ func checkEmpty(ctx context.Context, file *config.File, pipes Pipes, system conn
 func heldByBridge(ctx context.Context, file *config.File, pipes Pipes, queue, from string, info connectors.QueueInfo) int64 {
 	running, err := pipes(ctx, queue)
 	for _, pipe := range running {
-		if pipe.From == from && pipe.State != bridge.Standby {
+		// A pipe's count says nothing of what another consumer holds.
+		if pipe.From == from && pipe.State == bridge.Running && info.Consumers <= 1 && len(info.ConsumerNames) == 0 {
 			return pipe.InFlight
 		}
 	}

@@ -3,9 +3,12 @@ package check
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 
 	"github.com/qbridge/qbridge/bridge"
@@ -76,8 +79,18 @@ func (r *Report) add(found []Finding) {
 
 // Plan touches no broker. The bridge is that of file, and need not be running.
 func Plan(file *config.File, b *bridge.Bridge) Report {
+	return plan(file, b, Warning) // the configuration may be checked on another machine than the bridge's
+}
+
+func plan(file *config.File, b *bridge.Bridge, missingFile Level) Report {
 	report := Report{Pipes: plannedPipes(file, b)}
-	report.add(review(file, report.Pipes))
+	found := review(file, report.Pipes)
+	for _, r := range file.References {
+		if _, err := os.Stat(r.Path); errors.Is(err, fs.ErrNotExist) {
+			found = append(found, newFinding(missingFile, r.Position, "%s: %s does not exist", r.Key, r.Path))
+		}
+	}
+	report.add(found)
 	return report
 }
 

@@ -18,11 +18,25 @@ import (
 
 // Connect is Plan, and also looks at every queue on every system. It changes nothing.
 func Connect(ctx context.Context, file *config.File, b *bridge.Bridge) Report {
-	report := Plan(file, b)
-	report.add(ops.EachSystem(b.Places(), func(name string, places []bridge.Place) []Finding {
+	report := plan(file, b, Error)
+	report.add(ops.EachSystem(append(topicPlaces(file, b), b.Places()...), func(name string, places []bridge.Place) []Finding {
 		return inspector{file, name, b.System(name)}.inspectAll(ctx, places)
 	}))
 	return report
+}
+
+// roleTopic is a topic to which the bridge publishes.
+const roleTopic bridge.Role = "topic"
+
+func topicPlaces(file *config.File, b *bridge.Bridge) (places []bridge.Place) {
+	seen := map[[2]string]bool{}
+	for _, p := range b.Status() {
+		if key := [2]string{p.Queue, p.To}; p.Role == bridge.RoleSubscription && !seen[key] {
+			seen[key] = true
+			places = append(places, bridge.Place{Role: roleTopic, Queue: p.Queue, System: p.To, Address: file.Catalog.Topic(p.Queue).Addresses[p.To]})
+		}
+	}
+	return places
 }
 
 type inspector struct {
@@ -61,22 +75,19 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Findin
 		found = append(found, newFinding(level, position, "%s (%s on %s) %s", title, p.Address, in.name, fmt.Sprintf(format, args...)))
 	}
 
-	info, err := connectors.Inspect(ctx, in.system, p.Address)
-	if err == nil && p.Role == bridge.RoleHome {
-		err = in.probe(ctx, p.Address)
-	}
+	info, err := in.look(ctx, p)
 	switch {
 	case errors.Is(err, connectors.ErrNoQueue):
 		level, advice := in.explainMissing(ctx, p, err)
 		if level != Note || p.Queue != "" {
 			report(level, "is missing: %s", advice)
 		}
-	case errors.Is(err, errors.ErrUnsupported):
-		report(Note, "was not checked: %v", err)
 	case errors.Is(err, connectors.ErrFull):
 		report(Warning, "is full: %v", err)
-	case err != nil && p.Address.Traits().Optional:
+	case p.Address.Traits().Optional && connectors.NeedsOperator(err):
 		report(Warning, "cannot be used, so the bridge runs without it: %v", err)
+	case errors.Is(err, errors.ErrUnsupported):
+		report(Error, "could not be checked: %v", err)
 	case err != nil:
 		report(Error, "cannot be used: %v", err)
 	case p.Role == bridge.RoleStandIn && info.Consumers > 0:
@@ -90,6 +101,21 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Findin
 		report(Warning, "may lose messages: %s", warning)
 	}
 	return found
+}
+
+// look tries what the bridge will do with a place, short of taking or sending a message.
+func (in inspector) look(ctx context.Context, p bridge.Place) (info connectors.QueueInfo, err error) {
+	if p.Role == roleTopic {
+		return info, in.probe(ctx, p.Address)
+	}
+	if _, ok := in.system.(connectors.Inspector); !ok && p.Queue != "" && p.Role != bridge.RoleHome {
+		return info, connectors.Mark(errors.ErrUnsupported, "this kind of system cannot look at a queue without reading it")
+	}
+	info, err = connectors.Inspect(ctx, in.system, p.Address)
+	if err == nil && p.Role == bridge.RoleHome {
+		err = in.probe(ctx, p.Address)
+	}
+	return info, err
 }
 
 func (in inspector) probe(ctx context.Context, address connectors.Address) error {
@@ -106,7 +132,7 @@ func (in inspector) explainMissing(ctx context.Context, p bridge.Place, cause er
 	change, err := connectors.Provision(ctx, in.system, p.Address, connectors.ProvisionOptions{DryRun: true})
 	creatable := err == nil && change.Script == "" && change.Description != ""
 	switch {
-	case creatable && p.Role == bridge.RoleHome:
+	case creatable && (p.Role == bridge.RoleHome || p.Role == roleTopic):
 		return Error, "'qbridge provision' creates it"
 	case creatable:
 		return Note, "the bridge creates it when it starts"

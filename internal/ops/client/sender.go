@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -64,12 +65,17 @@ func (s *Sender) Flush(ctx context.Context) (err error) {
 		}
 		s.sink = sink
 	}
+	inDoubt := false
 	s.confirmed += len(batch)
 	for _, result := range s.sink.Send(ctx, batch).Wait(ctx) {
 		if result != nil {
 			s.confirmed--
 			err = cmp.Or(err, result)
+			inDoubt = inDoubt || connectors.InDoubt(result)
 		}
+	}
+	if inDoubt {
+		return fmt.Errorf("%w; what was not confirmed may still have arrived", err)
 	}
 	return err
 }

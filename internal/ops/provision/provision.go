@@ -50,7 +50,7 @@ func onSystem(ctx context.Context, system connectors.System, places []bridge.Pla
 	for _, place := range places {
 		place.Options.DryRun = dryRun
 		limited, cancel := context.WithTimeout(online, ops.Timeout)
-		change, err := connectors.Provision(limited, system, place.Address, place.Options)
+		change, err := create(limited, system, place)
 		cancel()
 		if err != nil && outage == nil && !errors.Is(err, connectors.ErrNoQueue) {
 			outage = ops.Reach(ctx, system, places)
@@ -64,6 +64,19 @@ func onSystem(ctx context.Context, system connectors.System, places []bridge.Pla
 		}
 	}
 	return results
+}
+
+// create takes no queue to exist that it has not seen.
+func create(ctx context.Context, system connectors.System, place bridge.Place) (connectors.Change, error) {
+	switch system := system.(type) {
+	case connectors.Provisioner:
+		return system.Provision(ctx, place.Address, place.Options)
+	case connectors.Inspector:
+		_, err := system.Inspect(ctx, place.Address)
+		return connectors.Change{}, err
+	default:
+		return connectors.Change{}, connectors.Mark(errors.ErrUnsupported, "this kind of system can neither create a queue nor tell whether it exists")
+	}
 }
 
 func newResult(place bridge.Place, change connectors.Change, err error) Result {
