@@ -1,11 +1,12 @@
 // Package bridge moves messages from stand-in queues to their homes.
 //
-// A pipe reads one source: it takes messages, converts them, sends them, waits for
-// the destination's confirmation, and only then settles them at the source. Retries,
-// dead letters, replies and reports are all here, once; no broker's client is.
+// A pipe reads one source: it takes messages, converts them, sends them, waits for the
+// destination's confirmation, and only then settles them at the source. This package turns a
+// configuration into pipes, and starts and stops them. It knows no broker's client.
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,52 +16,53 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/qbridge/qbridge/bridge/internal/client"
+	"github.com/qbridge/qbridge/bridge/internal/pipe"
 	"github.com/qbridge/qbridge/connectors"
 )
 
-const (
-	// startPatience bounds the wait for stand-ins to be created: a far outage must
-	// not keep the process from being ready.
-	startPatience = 3 * time.Second
-
-	// closeGrace is the time left for goodbyes once the drain has timed out.
-	closeGrace = 2 * time.Second
-)
+// startTimeout bounds the wait for stand-ins to be created: a far outage must not keep
+// the process from being ready.
+const startTimeout = 3 * time.Second
 
 var errStopped = errors.New("the bridge has stopped")
 
 // Bridge runs the pipes of one catalog. It is safe for concurrent use.
 type Bridge struct {
 	services Services
-	log      *slog.Logger
-	budget   budget
-	world    atomic.Pointer[world]
+	current  current
+	env      pipe.Env
 
-	changing sync.Mutex // held while pipes start or stop
-	started  bool
-	stopped  bool
-	paused   map[string]bool
-	chores   sync.WaitGroup
+	lifetime context.Context // ends when Stop is called
+	end      context.CancelFunc
+	stop     func()
+
+	changing   sync.Mutex // held while pipes start or stop
+	started    atomic.Bool
+	background sync.WaitGroup
 }
 
 // New returns a bridge that has not yet touched any system. Status, Places, System
 // and the dead-letter methods work without Start. Stop releases what they opened.
 func New(config Config, services Services) (*Bridge, error) {
-	b := &Bridge{services: services, log: services.Log, paused: map[string]bool{}}
-	if b.log == nil {
-		b.log = slog.New(slog.DiscardHandler)
+	b := &Bridge{services: services}
+	b.env = pipe.Env{
+		Topology: &b.current, Log: cmp.Or(services.Log, slog.New(slog.DiscardHandler)),
+		Returns: services.Returns, Leases: services.Leases, Journal: services.Journal,
 	}
-	w, err := b.newWorld(config, &world{})
+	t, err := b.newTopology(config, &topology{})
 	if err != nil {
 		return nil, err
 	}
-	b.enter(w)
+	b.lifetime, b.end = context.WithCancel(context.Background())
+	b.stop = sync.OnceFunc(b.shutDown)
+	b.adopt(t)
 	return b, nil
 }
 
-func (b *Bridge) enter(w *world) {
-	b.budget.limit.Store(w.config.MaxInFlight)
-	b.world.Store(w)
+func (b *Bridge) adopt(t *topology) {
+	b.env.Budget.SetLimit(t.config.MaxInFlight)
+	b.current.Store(t)
 }
 
 // Start opens the listeners and starts the pipes, which run until Stop. A system
@@ -68,43 +70,46 @@ func (b *Bridge) enter(w *world) {
 func (b *Bridge) Start(ctx context.Context) error {
 	b.changing.Lock()
 	defer b.changing.Unlock()
-	if b.started || b.stopped {
+	if b.started.Load() || b.lifetime.Err() != nil {
 		return errors.New("a bridge starts only once")
 	}
-	w := b.world.Load()
-	w.admit()
-	for _, s := range w.sortedSystems() {
-		if err := b.serve(ctx, s); err != nil {
-			return err
-		}
+	t := b.current.Load()
+	if err := b.serve(ctx, t, t.sortedSystems()); err != nil {
+		return err
 	}
-	b.started = true
-	b.startPipes(ctx, w.pipes)
+	b.started.Store(true)
+	b.startPipes(ctx, t.pipes)
 	return nil
 }
 
-// serve opens a system's listener, if it has one, and creates its dead-letter
-// queue so that operators can watch it from the start. Parking tries again.
-func (b *Bridge) serve(ctx context.Context, s *system) error {
-	if listener, ok := s.System.(connectors.Listener); ok {
-		if err := listener.Listen(ctx); err != nil {
-			return fmt.Errorf("system %s: %w", s.name, err)
+// serve opens the listeners of new systems, and creates their dead-letter queues so that
+// operators can watch those from the start. Parking tries again.
+func (b *Bridge) serve(ctx context.Context, t *topology, added []*system) error {
+	t.admit()
+	for _, s := range added {
+		if listener, ok := s.Connector.(connectors.Listener); ok {
+			if err := listener.Listen(ctx); err != nil {
+				return fmt.Errorf("system %s: %w", s.Name, err)
+			}
 		}
+		b.background.Go(func() { _ = s.Dead.Ensure(s.Lifetime) })
 	}
-	b.chores.Go(func() { _ = s.dead.ensure(s.alive) })
 	return nil
 }
 
-func (b *Bridge) startPipes(ctx context.Context, pipes []*pipe) {
+func (b *Bridge) startPipes(ctx context.Context, pipes []*pipe.Pipe) {
 	var tried []<-chan struct{}
 	for _, p := range pipes {
-		if b.paused[p.name] {
-			p.meter.enter(Paused, nil)
-		} else if b.started && p.running == nil {
-			tried = append(tried, p.start())
+		switch {
+		case b.current.isPaused(p.Name):
+			p.ShowPaused()
+		case b.started.Load() && b.lifetime.Err() == nil:
+			if done := p.Start(); done != nil {
+				tried = append(tried, done)
+			}
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for _, done := range tried {
 		select {
@@ -114,20 +119,10 @@ func (b *Bridge) startPipes(ctx context.Context, pipes []*pipe) {
 	}
 }
 
-// stopPipes drains pipes side by side. Before the process ends, what only this
-// process can forward is forwarded first.
-func (b *Bridge) stopPipes(pipes []*pipe, final bool) {
-	deadline := time.Now().Add(b.world.Load().config.DrainTimeout)
-	var all sync.WaitGroup
-	for _, p := range pipes {
-		all.Go(func() {
-			if final && p.traits.Spooled {
-				p.emptySpool(deadline)
-			}
-			p.stop(deadline)
-		})
-	}
-	all.Wait()
+// drain stops pipes side by side, within Config.DrainTimeout.
+func (b *Bridge) drain(pipes []*pipe.Pipe) {
+	deadline := time.Now().Add(b.current.DrainTimeout())
+	inParallel(pipes, func(p *pipe.Pipe) { p.Stop(deadline) })
 }
 
 // Update puts a new configuration in force. It restarts only the pipes that
@@ -135,41 +130,114 @@ func (b *Bridge) stopPipes(pipes []*pipe, final bool) {
 func (b *Bridge) Update(ctx context.Context, config Config) error {
 	b.changing.Lock()
 	defer b.changing.Unlock()
-	if b.stopped {
+	if b.lifetime.Err() != nil {
 		return errStopped
 	}
-	old := b.world.Load()
+	old := b.current.Load()
 	if next := config.withDefaults(); next.Name != old.config.Name || next.Instance != old.config.Instance {
 		return errors.New("a change of name or instance needs a restart")
 	}
-	next, err := b.newWorld(config, old)
+	next, err := b.newTopology(config, old)
 	if err != nil {
 		return err
 	}
-	if err := b.replace(ctx, old, next); err != nil {
+	err = b.replace(ctx, old, next)
+	if err != nil && !errors.Is(err, errStopped) {
 		// The old systems that next replaced are closed by now, so they are made anew.
-		restored, _ := b.newWorld(old.config, next)
+		restored, _ := b.newTopology(old.config, next)
 		return errors.Join(err, b.replace(ctx, next, restored))
+	}
+	return err
+}
+
+func (b *Bridge) replace(ctx context.Context, old, next *topology) error {
+	b.drain(without(old.pipes, next.pipes))
+	added := without(next.sortedSystems(), old.sortedSystems())
+	if b.lifetime.Err() != nil {
+		b.closeSystems(added)
+		return errStopped
+	}
+	b.adopt(next)
+	b.closeSystems(without(old.sortedSystems(), next.sortedSystems()))
+	if b.started.Load() {
+		if err := b.serve(ctx, next, added); err != nil {
+			return err
+		}
+	}
+	b.startPipes(ctx, next.pipes)
+	return nil
+}
+
+// SetPaused holds the pipes of the named queues and topics, once what they have in
+// flight is done, and lets all others run. It may come before Start.
+func (b *Bridge) SetPaused(ctx context.Context, names []string) {
+	b.changing.Lock()
+	defer b.changing.Unlock()
+	if b.lifetime.Err() != nil {
+		return
+	}
+	b.current.setPaused(names)
+	pipes := b.current.Load().pipes
+	b.drain(slices.DeleteFunc(slices.Clone(pipes), func(p *pipe.Pipe) bool { return !b.current.isPaused(p.Name) }))
+	b.startPipes(ctx, pipes)
+}
+
+// Stop finishes what is in flight, within Config.DrainTimeout, and closes the systems.
+// Whatever it could not finish stays at its source. It does not wait for an Update to end first.
+func (b *Bridge) Stop() { b.stop() }
+
+func (b *Bridge) shutDown() {
+	b.end()
+	deadline := time.Now().Add(b.current.DrainTimeout())
+	stop := func(p *pipe.Pipe) { p.Stop(deadline) }
+	inParallel(b.current.Load().pipes, func(p *pipe.Pipe) {
+		if b.started.Load() {
+			p.EmptySpool(deadline)
+		}
+		stop(p)
+	})
+	b.changing.Lock()
+	defer b.changing.Unlock()
+	inParallel(b.current.Load().pipes, stop) // those that an Update or a resume started meanwhile
+	b.closeSystems(b.current.Load().sortedSystems())
+	b.background.Wait()
+}
+
+func (b *Bridge) closeSystems(systems []*system) {
+	ctx, cancel := context.WithTimeout(context.Background(), client.CloseGrace)
+	defer cancel()
+	inParallel(systems, func(s *system) {
+		if err := s.Close(ctx); err != nil {
+			b.env.Log.Debug("system did not close cleanly", "system", s.Name, "error", err)
+		}
+	})
+}
+
+// System returns the named system, or nil. It is the bridge's own: do not close it,
+// and ask again after an Update.
+func (b *Bridge) System(name string) connectors.System {
+	if s := b.current.System(name); s != nil {
+		return s.Connector
 	}
 	return nil
 }
 
-func (b *Bridge) replace(ctx context.Context, old, next *world) error {
-	b.stopPipes(without(old.pipes, next.pipes), false)
-	b.enter(next)
-	b.closeSystems(without(old.sortedSystems(), next.sortedSystems()))
-	var failures []error
-	if b.started {
-		next.admit()
-		for _, s := range without(next.sortedSystems(), old.sortedSystems()) {
-			failures = append(failures, b.serve(ctx, s))
-		}
+// Status describes every pipe: those of queues, of topics, then the bridge's own.
+func (b *Bridge) Status() []PipeStatus {
+	pipes := b.current.Load().pipes
+	all := make([]PipeStatus, 0, len(pipes))
+	for _, p := range pipes {
+		all = append(all, p.Status()...)
 	}
-	if err := errors.Join(failures...); err != nil {
-		return err
+	return all
+}
+
+func inParallel[T any](items []T, work func(T)) {
+	var all sync.WaitGroup
+	for _, item := range items {
+		all.Go(func() { work(item) })
 	}
-	b.startPipes(ctx, next.pipes)
-	return nil
+	all.Wait()
 }
 
 func without[T comparable](all, except []T) []T {
@@ -178,62 +246,4 @@ func without[T comparable](all, except []T) []T {
 		excepted[item] = true
 	}
 	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return excepted[item] })
-}
-
-// SetPaused holds the pipes of the named queues and topics, once what they have in
-// flight is done, and lets all others run. It may come before Start.
-func (b *Bridge) SetPaused(ctx context.Context, names []string) {
-	b.changing.Lock()
-	defer b.changing.Unlock()
-	if b.stopped {
-		return
-	}
-	clear(b.paused)
-	for _, name := range names {
-		b.paused[name] = true
-	}
-	pipes := b.world.Load().pipes
-	b.stopPipes(slices.DeleteFunc(slices.Clone(pipes), func(p *pipe) bool { return !b.paused[p.name] }), false)
-	b.startPipes(ctx, pipes)
-}
-
-// Stop finishes what is in flight, within Config.DrainTimeout, and closes the
-// systems. Whatever it could not finish stays at its source.
-func (b *Bridge) Stop() {
-	b.changing.Lock()
-	defer b.changing.Unlock()
-	if b.stopped {
-		return
-	}
-	b.stopped = true
-	w := b.world.Load()
-	if b.started {
-		b.stopPipes(w.pipes, true)
-	}
-	b.closeSystems(w.sortedSystems())
-	b.chores.Wait()
-}
-
-func (b *Bridge) closeSystems(systems []*system) {
-	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
-	defer cancel()
-	var all sync.WaitGroup
-	for _, s := range systems {
-		all.Go(func() {
-			s.retire()
-			if err := s.Close(ctx); err != nil {
-				b.log.Debug("system did not close cleanly", "system", s.name, "error", err)
-			}
-		})
-	}
-	all.Wait()
-}
-
-// System returns the named system, or nil. It is the bridge's own: do not close it,
-// and ask again after an Update.
-func (b *Bridge) System(name string) connectors.System {
-	if s := b.world.Load().systems[name]; s != nil {
-		return s.System
-	}
-	return nil
 }

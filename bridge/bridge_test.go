@@ -20,8 +20,10 @@ func TestUpdateRestartsOnlyWhatChanged(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.b.queues["other"], r.b.latency = &queue{}, time.Second
 		r.addQueue("other", "b", "a")
-		r.a.put("orders", numbered(1, 5)...)
 		r.start()
+		r.warmUp()
+		r.a.put("orders", numbered(1, 5)...)
+		r.pass(time.Millisecond)
 
 		r.orders.Home, r.orders.ForeignIn, r.orders.Revision = "a", []string{"b"}, "2"
 		r.must(r.Update(r.Context(), r.configure()))

@@ -63,7 +63,7 @@ func TestAMessageStaysIfItCannotBeParked(t *testing.T) {
 	})
 }
 
-func TestAMessageAtItsSourcesLimitIsParkedInHalves(t *testing.T) {
+func TestAMessageAtItsSourcesLimitIsParkedInParts(t *testing.T) {
 	withRig(t, func(r *rig) {
 		big := strings.Repeat("ab", 2000) + "end"
 		r.a.onSend, r.b.onSend = rejectBody(big), rejectBody(big)
@@ -95,29 +95,79 @@ func TestOnlyThisBridgesDeadLettersAreTouched(t *testing.T) {
 	})
 }
 
-func TestADeadLetterThatDoesNotFitRepeatsNothing(t *testing.T) {
+func TestALetterWhoseHeadersDoNotFitIsParkedInParts(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.orders.Rules = ruleFunc(func(*message.Message) error { return errors.New("no") })
-		r.a.onSend = func(out connectors.Outgoing) error {
-			if out.Message.Headers.Text("padding") != "" {
-				return connectors.Mark(connectors.ErrRejected, "the headers are too large")
-			}
-			return nil
-		}
-		r.a.put("orders", text("stubborn", "padding", "much"), text("plain"))
+		r.a.onSend = rejectLarger(1000)
+		original := text("stubborn", "padding", strings.Repeat("much", 1000))
+		original.ID, original.ReplyTo = "7", "me"
+		original.Headers.Add("n", message.Int16(3))
+		r.a.put("orders", original, text("plain"))
 		r.start()
-		r.pass(time.Minute)
-		r.wantState(bridge.Waiting, "the headers are too large")
-		r.wantBodies(r.a, "qbridge.dead", "plain", "born")
-
-		r.a.do(func() { r.a.onSend = nil })
 		r.settle()
 		r.wantParked("no", "no")
 		r.wantBodies(r.a, "orders")
+		got := r.deadLetters()[0].Message
+		got.Headers, original.Headers = got.Headers.Sorted(), original.Headers.Sorted()
+		if !reflect.DeepEqual(*got, original) {
+			t.Errorf("parked %+v", got)
+		}
+		r.must(r.DeadLetters(r.Context(), func(bridge.DeadLetter) bridge.DeadAction { return bridge.DeadDrop }))
+		r.wantBodies(r.a, "qbridge.dead")
 	})
 }
 
-func TestAReplayFromAnInletBringsNoRoutingKey(t *testing.T) {
+func rejectLarger(size int) func(connectors.Outgoing) error {
+	return func(out connectors.Outgoing) error {
+		if out.Message.Size() > size {
+			return connectors.Mark(connectors.ErrRejected, "too large")
+		}
+		return nil
+	}
+}
+
+// failFirstPart lets a letter be split, and then refuses the part that would complete it.
+func failFirstPart(out connectors.Outgoing) error {
+	if strings.HasPrefix(out.Message.Headers.Text("Qbridge-Dead-Part"), "1/") {
+		return connectors.Mark(connectors.ErrFull, "no room")
+	}
+	return rejectLarger(4000)(out)
+}
+
+func TestFailedAttemptsToParkLeaveNoParts(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.onSend, r.b.onSend = failFirstPart, rejectLarger(4000)
+		r.a.put("orders", text(strings.Repeat("x", 4000)))
+		r.start()
+		r.pass(time.Minute)
+		r.wantState(bridge.Waiting, "no room")
+		if parts := len(r.a.messages("qbridge.dead")); parts != 1 {
+			t.Errorf("a minute of attempts left %d parts", parts)
+		}
+		r.a.do(func() { r.a.onSend = rejectLarger(4000) })
+		r.pass(time.Minute)
+		r.wantParked("too large")
+	})
+}
+
+func TestPartsThatAStopLeftBehindCanBeSeenAndDropped(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.onSend, r.b.onSend = failFirstPart, rejectLarger(4000)
+		r.a.put("orders", text(strings.Repeat("x", 4000)))
+		r.start()
+		r.settle()
+		r.SetPaused(r.Context(), []string{"orders"})
+		r.pass(time.Minute)
+		r.wantParked("safe to drop")
+		if failures := r.replayAll(); len(failures) != 1 {
+			t.Errorf("the replay of a part gave %v", failures)
+		}
+		r.must(r.DeadLetters(r.Context(), func(bridge.DeadLetter) bridge.DeadAction { return bridge.DeadDrop }))
+		r.wantBodies(r.a, "qbridge.dead")
+	})
+}
+
+func TestAReplayFromAConnectorQueueBringsNoRoutingKey(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.setTraits("b", connectors.Traits{RoutesPerMessage: true, Patterns: []string{"#"}})
 		r.b.onSend = rejectBody("1")

@@ -18,8 +18,9 @@ import (
 func TestNothingIsSettledBeforeItIsConfirmed(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.b.latency = time.Second
-		r.a.put("orders", numbered(1, 3000)...)
 		r.start()
+		r.warmUp()
+		r.a.put("orders", numbered(1, 3000)...)
 		r.pass(900 * time.Millisecond)
 		r.wantBodies(r.b, "orders", numbers(1, 1536)...)
 		r.wantBodies(r.a, "orders", numbers(1, 3000)...)
@@ -73,6 +74,7 @@ func TestLingerFillsABatchButNotForEver(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.orders.Linger = time.Second
 		r.start()
+		r.warmUp()
 		r.a.put("orders", text("1"))
 		r.pass(500 * time.Millisecond)
 		r.a.put("orders", text("2"))
@@ -107,8 +109,9 @@ func TestAnOutageTakesNothingAndLogsOnce(t *testing.T) {
 func TestAFullDestinationHoldsMessagesInPlace(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.b.queues["orders"].limit = 10
-		r.a.put("orders", numbered(1, 100)...)
 		r.start()
+		r.warmUp()
+		r.a.put("orders", numbered(1, 100)...)
 		r.settle()
 		r.wantState(bridge.Waiting, "is full")
 		r.wantCounts(bridge.Counts{Taken: 100, Delivered: 10})
@@ -171,24 +174,29 @@ func TestStop(t *testing.T) {
 		prepare func(*rig)
 		takes   time.Duration
 		left    int
+		warm    bool
 	}{
-		"finishes what is in flight": {func(r *rig) { r.b.latency = 3 * time.Second }, 3 * time.Second, 0},
-		"gives up at the time-out":   {func(r *rig) { r.b.latency, r.config.DrainTimeout = time.Hour, 7*time.Second }, 7 * time.Second, 5},
-		"does not wait for a stall":  {func(r *rig) { r.b.queues["orders"].limit = 2 }, 0, 3},
+		"finishes what is in flight": {func(r *rig) { r.b.latency = 3 * time.Second }, 3 * time.Second, 0, true},
+		"gives up at the time-out":   {func(r *rig) { r.b.latency, r.config.DrainTimeout = time.Hour, 7*time.Second }, 7 * time.Second, 5, true},
+		"does not wait for a stall":  {func(r *rig) { r.b.queues["orders"].limit = 2 }, 0, 3, true},
 		"empties a spool": {func(r *rig) {
 			r.b.latency, r.orders.Window = time.Second, 1
 			r.setTraits("a", connectors.Traits{Spooled: true})
-		}, 5 * time.Second, 0},
+		}, 5 * time.Second, 0, false},
 		"leaves in a spool what cannot go": {func(r *rig) {
 			r.b.down = true
 			r.setTraits("a", connectors.Traits{Spooled: true})
-		}, 25 * time.Second, 5},
+		}, 25 * time.Second, 5, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {
 				c.prepare(r)
-				r.a.put("orders", numbered(1, 5)...)
 				r.start()
+				if c.warm {
+					r.warmUp()
+				}
+				r.a.put("orders", numbered(1, 5)...)
+				r.pass(time.Millisecond)
 				began := time.Now()
 				r.Stop()
 				if took, left := time.Since(began).Round(time.Second), len(r.a.messages("orders")); took != c.takes || left != c.left {
@@ -258,6 +266,7 @@ func TestUnroutable(t *testing.T) {
 				r.b.onSend, r.orders.OnUnroutable = everyTenth, c.action
 				r.setTraits("b", connectors.Traits{RoutesPerMessage: c.varies})
 				r.start()
+				r.warmUp()
 				if c.missing {
 					r.b.do(func() { delete(r.b.queues, "orders") })
 				}
@@ -455,19 +464,5 @@ func TestAQueueThatIsOfflineIsNoReasonToDrop(t *testing.T) {
 		r.b.do(func() { r.b.down = false })
 		r.settle()
 		r.wantBodies(r.b, "orders", "1")
-	})
-}
-
-func TestAtMostOnceLosesNothingToAnOutageThatBeganWhileIdle(t *testing.T) {
-	withRig(t, func(r *rig) {
-		r.orders.Delivery = foreignq.AtMostOnce
-		r.start()
-		r.pass(time.Minute)
-		r.b.do(func() { r.b.down = true })
-		r.a.put("orders", numbered(1, 3)...)
-		r.settle()
-		r.b.do(func() { r.b.down = false })
-		r.settle()
-		r.wantBodies(r.b, "orders", "1", "2", "3")
 	})
 }

@@ -30,6 +30,7 @@ type rig struct {
 	services bridge.Services
 	log      lockedText
 	returns  memoryLog
+	warmed   int64 // messages that wantCounts leaves out
 }
 
 func withRig(t *testing.T, test func(*rig)) {
@@ -89,6 +90,27 @@ func (r *rig) start() {
 	r.pass(time.Millisecond)
 }
 
+// warmUp opens the window of orders fully, with messages that leave no trace on the brokers.
+func (r *rig) warmUp() {
+	r.Helper()
+	var latency time.Duration
+	var onSend func(connectors.Outgoing) error
+	var limit int
+	swap := func() {
+		q := r.b.queues["orders"]
+		latency, r.b.latency, onSend, r.b.onSend, limit, q.limit = r.b.latency, latency, r.b.onSend, onSend, q.limit, limit
+	}
+	r.b.do(swap)
+	r.a.put("orders", numbered(1, warmUpMessages)...)
+	r.settle()
+	r.wantBodies(r.b, "orders", numbers(1, warmUpMessages)...)
+	r.b.consume("orders")
+	r.b.do(swap)
+	r.warmed = warmUpMessages
+}
+
+const warmUpMessages = 1280
+
 func (r *rig) must(err error) {
 	r.Helper()
 	if err != nil {
@@ -124,6 +146,7 @@ func (r *rig) wantState(state bridge.State, reason string) {
 
 func (r *rig) wantCounts(want bridge.Counts) {
 	r.Helper()
+	want.Taken, want.Delivered = want.Taken+r.warmed, want.Delivered+r.warmed
 	if got := r.pipe("orders", "a").Counts; got != want {
 		r.Errorf("counts are %+v, want %+v", got, want)
 	}

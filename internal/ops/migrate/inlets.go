@@ -21,7 +21,7 @@ func (a Env) inspectInlets(ctx context.Context, queues []*foreignq.Queue) map[st
 	}
 	doubts := map[string][]string{}
 	for _, place := range a.Bridge.Places() {
-		if place.Role != bridge.RoleInlet || !involved[place.System] {
+		if place.Role != bridge.RoleConnectorQueue || !involved[place.System] {
 			continue
 		}
 		info, err := inspect(ctx, a.Bridge.System(place.System), place.Address)
@@ -36,7 +36,7 @@ func (a Env) inspectInlets(ctx context.Context, queues []*foreignq.Queue) map[st
 	}
 	running, _ := a.Pipes(ctx)
 	for _, p := range running {
-		if p.Role == bridge.RoleInlet && p.State == bridge.Waiting && p.InFlight > 0 {
+		if p.Role == bridge.RoleConnectorQueue && p.State == bridge.Waiting && p.InFlight > 0 {
 			doubts[p.From] = append(doubts[p.From], mayBeOurs(p.InFlight, p.Queue, p.From))
 		}
 	}

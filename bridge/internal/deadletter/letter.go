@@ -1,0 +1,151 @@
+// Package deadletter parks messages that cannot be delivered, and reads them back. docs/state.md
+// specifies the formats, and testdata pins them.
+package deadletter
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+// Summary is a message that could not be delivered, as users see it.
+type Summary struct {
+	ID      string    `json:"id"`
+	Queue   string    `json:"queue"`
+	System  string    `json:"system"` // where it is parked, which is where it came from
+	Reason  string    `json:"reason"`
+	At      time.Time `json:"at"`
+	Expired bool      `json:"expired"`
+
+	Message *message.Message `json:"-"` // as it was taken
+}
+
+// Letter is a dead letter with all that a replay needs to know.
+type Letter struct {
+	Summary
+	Via convert.Role
+	To  string // a topic's destination system, or a report's address
+
+	bridge      string
+	route       string
+	token       string
+	addressedTo []string
+	answer      *connectors.Answer
+	fault       error
+}
+
+// New returns the dead letter for a transfer from a source.
+func New(source *convert.Source, t *convert.Transfer) *Letter {
+	l := &Letter{
+		Summary: Summary{
+			ID: newID(), Queue: source.Name, System: source.System,
+			Reason: t.Reason, At: time.Now(), Expired: t.Fate == convert.Expired, Message: t.In.Message,
+		},
+		Via: source.Role, route: t.In.Route, token: t.In.Token, addressedTo: t.In.AddressedTo,
+	}
+	switch {
+	case source.Role == convert.RoleSubscription:
+		l.To = source.Target.System
+	case source.Role == convert.RoleConnectorQueue && t.Target != nil:
+		l.Via, l.Queue, l.route = convert.RoleStandIn, t.Target.Name, "" // its route led only to the connector queue
+	}
+	return l
+}
+
+func newID() string {
+	id := make([]byte, 8)
+	_, _ = rand.Read(id) // it never fails
+	return hex.EncodeToString(id)
+}
+
+// Delivery returns the message as its source delivered it, with no deadline if that has passed.
+func (l *Letter) Delivery(now time.Time) connectors.Delivery {
+	m := *l.Message
+	if m.ExpiresAt.Before(now) {
+		m.ExpiresAt = time.Time{}
+	}
+	return connectors.Delivery{Message: &m, Fault: l.fault, Answer: l.answer, Route: l.route, Token: l.token, AddressedTo: l.addressedTo}
+}
+
+// A dead letter is the original, persistent and with no expiry, plus these headers.
+const (
+	letterVersion = "1"
+
+	prefix            = "Qbridge-Dead-"
+	headerVersion     = prefix + "Version"
+	headerID          = prefix + "Id"
+	headerBridge      = prefix + "Bridge"
+	headerVia         = prefix + "Via"
+	headerTo          = prefix + "To"
+	headerRoute       = prefix + "Route"
+	headerToken       = prefix + "Token"
+	headerAddressedTo = prefix + "Addressed-To"
+	headerExpiresAt   = prefix + "Expires-At"
+	headerExpired     = prefix + "Expired"
+	headerTransient   = prefix + "Transient"
+	arrivalPrefix     = prefix + "Arrival-"
+)
+
+func isDeadHeader(f message.Field) bool { return strings.HasPrefix(f.Name, prefix) }
+
+func (l *Letter) encode() message.Message {
+	m := l.Message.Clone()
+	m.Headers = slices.DeleteFunc(m.Headers, isDeadHeader)
+	add := func(name, text string, wanted bool) {
+		if wanted && text != "" {
+			m.Headers.Add(name, message.String(text))
+		}
+	}
+	add(headerVersion, letterVersion, true)
+	add(headerID, l.ID, true)
+	add(headerBridge, l.bridge, true)
+	add(message.HeaderDeadQueue, l.Queue, true)
+	add(message.HeaderDeadReason, l.Reason, true)
+	add(message.HeaderDeadAt, l.At.UTC().Format(time.RFC3339), true)
+	add(headerVia, string(l.Via), true)
+	add(headerTo, l.To, true)
+	add(headerRoute, l.route, true)
+	add(headerToken, l.token, true)
+	add(headerAddressedTo, strings.Join(l.addressedTo, "\n"), true)
+	add(headerExpiresAt, m.ExpiresAt.UTC().Format(time.RFC3339Nano), !m.ExpiresAt.IsZero())
+	add(headerExpired, "true", l.Expired)
+	add(headerTransient, "true", !m.Persistent)
+	for _, f := range m.Arrival {
+		m.Headers.Add(arrivalPrefix+f.Name, f.Value)
+	}
+	m.ExpiresAt, m.Persistent, m.Route, m.Arrival = time.Time{}, true, "", nil
+	return m
+}
+
+func decode(system string, d *connectors.Delivery) *Letter {
+	headers := d.Message.Headers
+	m := d.Message.Clone()
+	m.Headers, m.Arrival = slices.DeleteFunc(m.Headers, isDeadHeader), nil
+	m.Persistent = headers.Text(headerTransient) == ""
+	m.ExpiresAt, _ = time.Parse(time.RFC3339Nano, headers.Text(headerExpiresAt))
+	for _, f := range headers {
+		if name, ok := strings.CutPrefix(f.Name, arrivalPrefix); ok {
+			m.Arrival.Add(name, f.Value)
+		}
+	}
+	l := &Letter{
+		Summary: Summary{
+			ID: headers.Text(headerID), Queue: headers.Text(message.HeaderDeadQueue), System: system,
+			Reason: headers.Text(message.HeaderDeadReason), Expired: headers.Text(headerExpired) != "", Message: &m,
+		},
+		Via: convert.Role(headers.Text(headerVia)), To: headers.Text(headerTo),
+		bridge: headers.Text(headerBridge), route: headers.Text(headerRoute), token: headers.Text(headerToken),
+		answer: d.Answer, fault: d.Fault,
+	}
+	l.At, _ = time.Parse(time.RFC3339, headers.Text(message.HeaderDeadAt))
+	if keys := headers.Text(headerAddressedTo); keys != "" {
+		l.addressedTo = strings.Split(keys, "\n")
+	}
+	return l
+}

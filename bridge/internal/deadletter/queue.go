@@ -1,0 +1,181 @@
+package deadletter
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge/internal/client"
+	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+// orphanAge is how long the parts of a letter may take to be written. Older parts with no
+// first part were left by a crash.
+const orphanAge = 30 * time.Second
+
+// Queue is the dead-letter queue of one system. It is safe for concurrent use.
+type Queue struct {
+	system   *client.System
+	scanning chan struct{} // keeps two scans from hiding letters from each other
+}
+
+// NewQueue returns the queue without touching it.
+func NewQueue(system *client.System) *Queue {
+	return &Queue{system: system, scanning: make(chan struct{}, 1)}
+}
+
+func (q *Queue) outgoing(m message.Message) *convert.Transfer {
+	return convert.NewOutgoing(q.system.Target(convert.RoleDead, "", q.system.Dead.Address), m)
+}
+
+func (q *Queue) lock(ctx context.Context) (unlock func(), err error) {
+	select {
+	case q.scanning <- struct{}{}:
+		return func() { <-q.scanning }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Scan visits this bridge's letters, oldest first, and reports whether visit stopped it.
+func (q *Queue) Scan(ctx context.Context, visit func(*Letter) connectors.Verdict) (stopped bool, err error) {
+	if _, ok := q.system.Connector.(connectors.Scanner); !ok {
+		return false, nil // the system is only sent to, so nothing is parked there
+	}
+	unlock, err := q.lock(ctx)
+	if err != nil {
+		return true, err
+	}
+	defer unlock()
+	s := scan{Queue: q, visit: visit, parts: map[string]map[int][]byte{}, orphans: map[string]*Letter{}}
+	err = s.run(ctx)
+	if errors.Is(err, connectors.ErrNoQueue) {
+		err = nil
+	}
+	return s.stopped, err
+}
+
+// scan is one reading of the queue.
+type scan struct {
+	*Queue
+	visit   func(*Letter) connectors.Verdict
+	stopped bool
+
+	tombstones map[string]bool
+	parts      map[string]map[int][]byte // of letters whose first part is still to come
+	orphans    map[string]*Letter        // stand for those
+	leftovers  []string                  // the ids of removed letters of which something remains
+}
+
+func (s *scan) run(ctx context.Context) error {
+	if s.appendOnly() {
+		s.tombstones = map[string]bool{}
+		err := s.each(ctx, func(id string, d *connectors.Delivery) connectors.Verdict {
+			if d.Message.Headers.Text(headerRemoved) != "" {
+				s.tombstones[id] = true
+			}
+			return connectors.Keep
+		})
+		if err != nil {
+			return err
+		}
+	}
+	err := s.each(ctx, s.read)
+	if err == nil {
+		s.visitOrphans()
+	}
+	return errors.Join(err, s.removeAll(ctx, s.leftovers))
+}
+
+func (s *scan) read(id string, d *connectors.Delivery) connectors.Verdict {
+	n, count := position(d.Message.Headers)
+	if n == 0 || s.tombstones[id] {
+		return connectors.Keep
+	}
+	if n > 1 {
+		if s.parts[id] == nil {
+			s.parts[id], s.orphans[id] = map[int][]byte{}, decode(s.system.Name, d)
+		}
+		s.parts[id][n] = d.Message.Body
+		return connectors.Keep
+	}
+	verdict := s.show(join(s.system.Name, d, count, s.parts[id]), count > 1 || s.appendOnly())
+	delete(s.parts, id)
+	delete(s.orphans, id)
+	if s.appendOnly() {
+		return verdict &^ connectors.Remove
+	}
+	return verdict
+}
+
+func (s *scan) show(l *Letter, leavesParts bool) connectors.Verdict {
+	verdict := s.visit(l)
+	s.stopped = verdict&connectors.Stop != 0
+	if verdict&connectors.Remove != 0 && leavesParts {
+		s.leftovers = append(s.leftovers, l.ID)
+	}
+	return verdict
+}
+
+// visitOrphans shows parts that belong to no letter, so that they can be dropped.
+func (s *scan) visitOrphans() {
+	for _, l := range slices.SortedFunc(maps.Values(s.orphans), func(a, b *Letter) int { return a.At.Compare(b.At) }) {
+		if !s.stopped && time.Since(l.At) > orphanAge {
+			l.Reason, l.fault = "left over from parking or removing a large message, and safe to drop: "+l.Reason, errIncomplete
+			s.show(l, true)
+		}
+	}
+}
+
+func (q *Queue) appendOnly() bool { return q.system.Dead.Address.Traits().AppendOnly }
+
+// each visits the messages that carry this bridge's name.
+func (q *Queue) each(ctx context.Context, visit func(id string, d *connectors.Delivery) connectors.Verdict) error {
+	return connectors.Scan(ctx, q.system.Connector, q.system.Dead.Address, func(d connectors.Delivery) (connectors.Verdict, error) {
+		if d.Message.Headers.Text(headerBridge) != q.system.Env.Bridge {
+			return connectors.Keep, nil
+		}
+		return visit(d.Message.Headers.Text(headerID), &d), nil
+	})
+}
+
+func (q *Queue) remove(ctx context.Context, id string) error {
+	unlock, err := q.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return q.removeAll(ctx, []string{id})
+}
+
+// removeAll removes every part of the letters with the ids.
+func (q *Queue) removeAll(ctx context.Context, ids []string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	if q.appendOnly() {
+		return q.writeTombstones(ctx, ids)
+	}
+	slices.Sort(ids)
+	return q.each(ctx, func(id string, _ *connectors.Delivery) connectors.Verdict {
+		if _, found := slices.BinarySearch(ids, id); found {
+			return connectors.Remove
+		}
+		return connectors.Keep
+	})
+}
+
+func (q *Queue) writeTombstones(ctx context.Context, ids []string) error {
+	sender := client.NewOneOffSender(ctx, func(string) *client.System { return q.system })
+	defer sender.Close(context.WithoutCancel(ctx))
+	tombstones := make([]*convert.Transfer, len(ids))
+	for i, id := range ids {
+		l := Letter{Summary: Summary{ID: id, At: time.Now()}, bridge: q.system.Env.Bridge}
+		tombstones[i] = q.outgoing(l.envelope(headerRemoved, "true"))
+	}
+	return sender.Deliver(tombstones...)
+}

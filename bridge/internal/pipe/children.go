@@ -1,0 +1,68 @@
+package pipe
+
+import (
+	"context"
+	"slices"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// startChild runs a pipe that stops with this one. Asked again, it starts none that is running.
+func (r *run) startChild(plan Plan) (child *Pipe) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.IndexFunc(r.children, func(c *Pipe) bool { return c.ID() == plan.ID() }); i >= 0 {
+		child = r.children[i]
+	} else {
+		child = New(r.env, plan, nil)
+		r.children = append(r.children, child)
+	}
+	if r.ctx.Err() == nil {
+		child.Start()
+	}
+	return child
+}
+
+func (p *Pipe) childPipes() []*Pipe {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.children)
+}
+
+// split gives each partition of the source a pipe and a lease of its own, and keeps looking for new ones.
+func (r *run) split() phase {
+	system, ok := r.From.Connector.(connectors.Partitioner)
+	if !ok || r.partition != "" || r.Target == nil {
+		return acquiring
+	}
+	var partitions []connectors.Address
+	err := r.provisionSource(r.ctx)
+	if err == nil {
+		err = r.From.Call(r.ctx, func(ctx context.Context) (err error) {
+			partitions, err = system.Partitions(ctx, r.Address)
+			return err
+		})
+	}
+	wait := recheckInterval
+	switch {
+	case r.ctx.Err() != nil:
+		return stopped
+	case err != nil:
+		r.showFailure(r.From.Explain(err))
+		wait = r.backOff.next()
+	case len(partitions) == 0:
+		return acquiring
+	default:
+		for _, address := range partitions {
+			plan := r.Plan
+			plan.Address, plan.partition, plan.lease = address, address.Key(), r.Name+"#"+address.Key()
+			r.startChild(plan)
+		}
+		r.meter.enter(Running, nil)
+		r.tried()
+	}
+	if !sleep(r.ctx, wait) {
+		return stopped
+	}
+	return splitting
+}

@@ -1,0 +1,96 @@
+package pipe
+
+import (
+	"github.com/qbridge/qbridge/bridge/internal/client"
+	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/bridge/internal/deadletter"
+	"github.com/qbridge/qbridge/bridge/internal/replies"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// verifyUnroutable tells a message that nothing is bound for from an exchange or
+// stream that is offline, or missing altogether. Those are outages, and the message waits.
+func (s *session) verifyUnroutable() (failure error) {
+	var probed *convert.Target
+	var outage error
+	for _, t := range s.held {
+		if !t.Unroutable {
+			continue
+		}
+		if t.Target != probed {
+			s.side.DropBroken()
+			probed, outage = t.Target, s.side.Probe(s.work, t.Target)
+		}
+		t.Unroutable = false
+		if outage != nil {
+			t.Outcome = convert.Outcome{}
+			failure = client.FirstError(failure, outage)
+		}
+	}
+	return failure
+}
+
+// deadLetters returns a letter for each transfer that needs parking.
+func (s *session) deadLetters(transfers []*convert.Transfer) (items []deadletter.Item) {
+	for _, t := range transfers {
+		if t.NeedsPark {
+			items = append(items, deadletter.Item{Transfer: t, Letter: deadletter.New(&s.Source, t)})
+		}
+	}
+	return items
+}
+
+// report tells the senders who asked, and marks each transfer that needs no more as Reported.
+// A report that only its own address refuses is parked or dropped, and holds up nothing.
+func (s *session) report(final []*convert.Transfer) error {
+	var subjects, sends []*convert.Transfer
+	var reports []*replies.Report
+	for _, t := range final {
+		if t.Reported {
+			continue
+		}
+		if r := replies.ReportOn(t, s.From, s.Name); r != nil {
+			subjects, sends, reports = append(subjects, t), append(sends, r.Transfer), append(reports, r)
+		} else {
+			t.Reported = true
+		}
+	}
+	if len(reports) == 0 {
+		return nil
+	}
+	failure := s.side.Deliver(sends...)
+	if failure != nil {
+		failure = s.resendReports(sends)
+	}
+	var refused []deadletter.Item
+	for _, r := range reports {
+		if r.NeedsPark {
+			l := deadletter.New(&s.Source, r.Transfer)
+			l.Via, l.Queue, l.To = convert.RoleReport, s.Name, r.To
+			refused = append(refused, deadletter.Item{Transfer: r.Transfer, Letter: l})
+		}
+	}
+	failure = client.FirstError(failure, s.parker.Park(s.work, s.side, refused))
+	for i, r := range reports {
+		subjects[i].Reported = r.IsFinal()
+		subjects[i].Unanswerable = subjects[i].Unanswerable || r.IsFinal() && r.Fate != convert.Delivered
+	}
+	if failure != nil {
+		return s.From.Explain(failure).While("cannot send a report")
+	}
+	return nil
+}
+
+// resendReports sends the pending reports one by one. It parks each that fails while its system answers.
+func (s *session) resendReports(reports []*convert.Transfer) error {
+	for _, r := range convert.Filter(reports, (*convert.Transfer).IsPending) {
+		switch err := s.side.Deliver(r); {
+		case err == nil:
+		case s.work.Err() != nil, connectors.InDoubt(err) && !s.side.Reachable(s.From):
+			return err
+		default:
+			r.Park(err.Error())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+// Package pipe moves messages from one source to their destinations. lifecycle.go has a pipe's
+// state machine, and flow.go a message's way: take, convert, send, confirm, settle.
+package pipe
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge/internal/client"
+	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// Pipe follows one Plan for as long as it should run. It is safe for concurrent use.
+type Pipe struct {
+	Plan
+	env       *Env
+	keyPrefix string // connectors.SinkOptions.Pipe
+	log       *slog.Logger
+	meter     *meter
+
+	mu       sync.Mutex
+	run      *run // nil unless it is started
+	children []*Pipe
+}
+
+// New returns a pipe that is not started. It goes on from the counts of its predecessor, which may be nil.
+func New(env *Env, plan Plan, predecessor *Pipe) *Pipe {
+	p := &Pipe{Plan: plan, env: env, log: env.Log.With("queue", plan.Name, "from", plan.System)}
+	if plan.Target != nil {
+		p.log = p.log.With("to", plan.To())
+	}
+	if plan.partition != "" {
+		p.log = p.log.With("partition", plan.partition)
+	}
+	if predecessor != nil {
+		p.meter = predecessor.meter
+	} else {
+		p.meter = newMeter(p.log)
+	}
+	sender := plan.From.Env.Bridge + "\x00" + plan.ID()
+	if plan.Traits.Local {
+		sender += "\x00" + plan.From.Env.Instance
+	}
+	sum := sha256.Sum256([]byte(sender))
+	p.keyPrefix = hex.EncodeToString(sum[:4])
+	return p
+}
+
+// Start returns a channel that is closed once the pipe runs, or knows why it cannot.
+// It returns nil if the pipe was started already.
+func (p *Pipe) Start() <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.run != nil {
+		return nil
+	}
+	tried := make(chan struct{})
+	r := &run{Pipe: p, done: make(chan struct{}), tried: sync.OnceFunc(func() { close(tried) })}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	p.run = r
+	p.meter.enter(Waiting, starting)
+	go r.loop()
+	return tried
+}
+
+// Stop takes no more messages, and lets those in flight finish until the deadline.
+func (p *Pipe) Stop(deadline time.Time) {
+	p.mu.Lock()
+	r := p.run
+	if r != nil {
+		r.stop(deadline)
+	}
+	p.mu.Unlock()
+	if r == nil {
+		return
+	}
+	// No child starts once the run is stopped.
+	var children sync.WaitGroup
+	for _, child := range p.childPipes() {
+		children.Go(func() { child.Stop(deadline) })
+	}
+	children.Wait()
+	<-r.done
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.run == r {
+		p.run = nil
+	}
+}
+
+// ShowPaused sets the state of a pipe that is not started.
+func (p *Pipe) ShowPaused() { p.meter.enter(Paused, nil) }
+
+// EmptySpool waits for the pipe to forward what only this process stores, and logs what remains.
+func (p *Pipe) EmptySpool(deadline time.Time) {
+	const poll = 25 * time.Millisecond
+	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(client.CloseGrace))
+	defer cancel()
+	for p.Traits.Spooled {
+		info, err := connectors.Inspect(ctx, p.From.Connector, p.Address)
+		remaining := max(info.Ready, 0) + max(info.Unsettled, 0)
+		switch {
+		case errors.Is(err, connectors.ErrNoQueue), err == nil && remaining == 0:
+			return
+		case err != nil:
+			p.log.Warn("cannot tell what remains in the spool", "error", err)
+			return
+		case !p.isStarted() || time.Until(deadline) < poll:
+			p.log.Warn("messages remain in the spool until the next start", "remaining", remaining)
+			return
+		}
+		sleep(ctx, poll)
+	}
+}
+
+func (p *Pipe) isStarted() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.run != nil
+}
+
+// Status describes the pipe, with its partitions added up, and then any retry queues that it has started.
+func (p *Pipe) Status() []Status {
+	own := p.meter.snapshot()
+	own.Queue, own.From, own.To, own.Role, own.Source, own.Guarantee = p.Name, p.System, p.To(), p.Role, p.Address, p.guarantee()
+	all := []Status{own}
+	for _, child := range p.childPipes() {
+		if p.Role == convert.RoleReplies {
+			all = append(all, child.Status()...)
+		} else {
+			all[0].addPartition(child.partition, child.meter.snapshot())
+		}
+	}
+	return all
+}

@@ -1,0 +1,169 @@
+package pipe
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge/internal/client"
+	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// Each resend after ErrPartial gives the other subscribers a copy, so the waits between them double.
+const (
+	firstPartialWait   = 2 * time.Second
+	longestPartialWait = 5 * time.Minute
+)
+
+// retry works through the held messages until all are finished and the destination is well. It
+// keeps them meanwhile, since giving them back would spend their source's delivery limit.
+//
+// It starts with one message and doubles. A destination that is still refusing then cannot let a
+// later message overtake, and one that cannot tell which message broke its channel sees each alone.
+//
+// It does not notice if the source takes its messages back meanwhile: the copy in hand is the
+// only way to learn that a full destination has room again without spending another delivery.
+// The next Settle ends the session.
+func (s *session) retry(failure error) error {
+	waiting := s.intake
+	if s.Traits.Volatile {
+		waiting = s.work // nobody else has these messages
+	}
+	if !errors.Is(failure, errSettleFirst) {
+		s.window.restart()
+	}
+	var pause backOff
+	partialWait, waited := firstPartialWait, false
+	for size, fresh := 1, true; failure != nil || len(s.held) > 0; fresh = false {
+		switch class := connectors.Classify(failure); {
+		case endsSession(failure):
+			return failure
+		case failure == nil:
+			size = min(2*size, maxBatch)
+		case s.parkNearLimit(), s.unblockReplies():
+			size = 1
+		case class == connectors.ClassPartial && len(s.held) > 0:
+			s.showFailure(failure)
+			if !s.awaitSubscriber(waiting, partialWait) {
+				return failure
+			}
+			size, partialWait, waited = 1, min(2*partialWait, longestPartialWait), true
+		case size > 1, fresh && (class == connectors.ClassInDoubt || class == connectors.ClassBehind):
+			size = 1
+		default:
+			s.showFailure(failure)
+			if !fresh && !sleep(waiting, pause.next()) {
+				return failure
+			}
+			waited = true
+		}
+		before := len(s.held)
+		failure = s.attempt(size)
+		if len(s.held) < before {
+			pause, partialWait = backOff{}, firstPartialWait
+		}
+	}
+	s.dropBrokenSinks()
+	if waited {
+		s.health.clear(true) // a full destination may refuse the very next message
+	}
+	return nil
+}
+
+func (s *session) showFailure(err error) {
+	if s.work.Err() == nil && (s.intake.Err() == nil || len(s.held) > 0) {
+		s.health.fail(s.From.Explain(err))
+	}
+}
+
+func (s *session) dropBrokenSinks() {
+	if s.data.DropBroken() {
+		s.pipe.meter.reconnected()
+	}
+}
+
+// attempt finishes what it can, and if nothing fails in that, sends the next few messages.
+func (s *session) attempt(size int) error {
+	// A Sink that gave up on these transfers may still be reading them, so none is recycled.
+	hadNone := len(s.held) == 0
+	if err := s.finishOldest(false); err != nil {
+		return err
+	}
+	s.dropBrokenSinks()
+	switch {
+	case hadNone && s.Target != nil:
+		return s.probe(s.intake)
+	case len(s.held) == 0:
+		return nil
+	}
+	s.pipe.meter.holdsSince(s.held[0].TakenAt)
+	var next []*convert.Transfer
+	for _, t := range s.held {
+		if t.IsPending() && len(next) < size {
+			t.Conversion, t.Failure = convert.Conversion{}, nil
+			next = append(next, t)
+		}
+	}
+	failure := s.resend(next)
+	if endsSession(failure) {
+		return failure
+	}
+	return client.FirstError(s.finishOldest(false), failure)
+}
+
+func (s *session) resend(next []*convert.Transfer) error {
+	if err := s.convert(next); err != nil {
+		return err
+	}
+	if err := s.data.Prepare(next); err != nil {
+		return err
+	}
+	// Settling goes by age, so a message that must be settled first waits until it is the oldest.
+	switch i := slices.IndexFunc(next, func(t *convert.Transfer) bool { return goesAtMostOnce(t) && !t.Settled }); {
+	case i > 0:
+		next = next[:i]
+	case i == 0:
+		next = next[:1]
+		if err := s.settleFirst(next); err != nil {
+			return err
+		}
+	}
+	sent, err := s.data.Send(next)
+	return client.FirstError(sent.Await(s.confirmLimit(next)), err)
+}
+
+// parkNearLimit parks the messages that their source may discard if it must take them back, and
+// reports whether there were any. Those before them go too, since settling goes by age.
+func (s *session) parkNearLimit() (parked bool) {
+	reason := ""
+	for _, t := range slices.Backward(s.held) {
+		switch {
+		case isNearLimit(t) && !t.Settled && (t.IsPending() || reason == ""):
+			reason = t.In.NearLimit
+			if t.IsPending() {
+				t.Park("its source would soon discard it, and its destination did not take it: " + reason)
+				parked = true
+			}
+		case reason != "" && t.IsPending():
+			t.Park("its destination did not take it, and its source would soon discard a message behind it: " + reason)
+			parked = true
+		}
+	}
+	return parked
+}
+
+// awaitSubscriber waits out a pause, or until a probe passes that had failed. It reports false if ctx ends.
+func (s *session) awaitSubscriber(ctx context.Context, wait time.Duration) bool {
+	var pause backOff
+	for until, wasFull := time.Now().Add(wait), false; sleep(ctx, pause.next()); {
+		s.dropBrokenSinks()
+		full := s.held[0].Target != nil && s.data.Probe(ctx, s.held[0].Target) != nil
+		if !full && (wasFull || time.Now().After(until)) {
+			return true
+		}
+		wasFull = full
+	}
+	return false
+}

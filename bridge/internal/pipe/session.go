@@ -1,0 +1,203 @@
+package pipe
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge/internal/client"
+	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/bridge/internal/deadletter"
+	"github.com/qbridge/qbridge/bridge/internal/journal"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+const (
+	// closeTimeout bounds the wait for a source to take its last settlements.
+	closeTimeout = 10 * time.Second
+
+	// recheckInterval is how often a pipe looks again at what it checked when it opened.
+	recheckInterval = 10 * time.Second
+)
+
+// session is a pipe's work on one open Source.
+//
+// While it streams, a reader goroutine takes, converts and sends, and the run's goroutine
+// confirms and settles. In every other phase the run's goroutine owns it all.
+type session struct {
+	*Plan
+	pipe *Pipe
+	*shutdown
+
+	// Safe for concurrent use.
+	owned       func() bool
+	source      connectors.Source
+	window      *window
+	health      *health
+	journal     *journal.Writer
+	retryQueues *retryQueues // nil unless the pipe reads replies
+	background  sync.Mutex   // held by a recheck, which must end before the source closes
+
+	// The reader's, while there is one.
+	converter *convert.Converter
+	data      *client.Sender // sends the messages
+	probed    time.Time
+
+	// The run's.
+	side         *client.Sender // sends dead letters and reports
+	parker       deadletter.Parker
+	held         []*convert.Transfer // taken and not finished, oldest first
+	opened       time.Time
+	progressed   bool
+	sourceFailed bool // it could not be opened
+}
+
+// sourceError ends a session: the source takes back all that was not settled.
+type sourceError struct{ error }
+
+func (e sourceError) Unwrap() error { return e.error }
+
+func endsSession(err error) bool {
+	_, ok := errors.AsType[sourceError](err)
+	return ok
+}
+
+func (r *run) newSession() *session {
+	s := &session{
+		Plan: &r.Plan, pipe: r.Pipe, shutdown: newShutdown(), owned: func() bool { return true },
+		window: newWindow(&r.env.Budget, &r.Plan), health: &health{meter: r.meter},
+		journal: journal.NewWriter(r.env.Journal, &r.Source, r.From.Timeout),
+		parker:  deadletter.Parker{Queue: r.DeadLetters, Log: r.log},
+	}
+	if r.lease != nil {
+		s.owned = r.lease.Held
+		go s.drainWhenEnding(r.lease)
+	}
+	s.data, s.side = s.newSender(s.work, r.Needs.Deduplicate), s.newSender(s.work, false)
+	converter, translator := r.env.NewConverter(&r.Source, r.keyPrefix)
+	s.converter = converter
+	if r.Replies != nil {
+		s.retryQueues = &retryQueues{run: r}
+		translator.RetryQueue = s.retryQueues.inUseFor
+	}
+	return s
+}
+
+func (s *session) newSender(ctx context.Context, deduplicate bool) *client.Sender {
+	options := connectors.SinkOptions{Pipe: s.pipe.keyPrefix, Window: s.window.ceiling, Deduplicate: deduplicate, Owned: s.owned}
+	return client.NewSender(ctx, s.pipe.env.System, options, s.health.noteBlocked)
+}
+
+// open takes nothing from the source until the destination looks ready, unless the
+// source would lose what nobody takes.
+func (s *session) open() error {
+	if s.Target != nil && !s.Traits.Volatile {
+		if err := s.probe(s.intake); err != nil {
+			return err
+		}
+	}
+	options := connectors.SourceOptions{ConfirmSettle: s.Needs.AtMostOnce, OnDropped: s.pipe.meter.lostAtSource}
+	err := s.From.Call(s.intake, func(ctx context.Context) error {
+		source, err := s.From.Connector.OpenSource(ctx, s.Address, options)
+		if err == nil {
+			s.source = source
+		}
+		return err
+	})
+	if err != nil {
+		s.sourceFailed = true
+		return err
+	}
+	s.opened = time.Now()
+	s.retryQueues.resume(s.intake)
+	if _, ok := s.source.(connectors.Rechecker); ok || s.retryQueues != nil {
+		time.AfterFunc(recheckInterval/2+rand.N(recheckInterval/2), s.recheck)
+	}
+	return nil
+}
+
+func (s *session) probe(ctx context.Context) error {
+	s.probed = time.Now()
+	return s.data.Probe(ctx, s.Target)
+}
+
+// recheck runs on a timer, so that an idle pipe needs no goroutine for it.
+func (s *session) recheck() {
+	s.background.Lock()
+	defer s.background.Unlock()
+	if s.intake.Err() != nil {
+		return
+	}
+	defer time.AfterFunc(recheckInterval, s.recheck)
+	s.retryQueues.retireEmpty(s.intake)
+	if source, ok := s.source.(connectors.Rechecker); ok {
+		if err := s.From.Call(s.intake, source.Recheck); connectors.Refused(err) || errors.Is(err, errors.ErrUnsupported) {
+			s.drain(err, time.Now().Add(s.pipe.env.DrainTimeout()))
+		}
+	}
+}
+
+func (s *session) drainWhenEnding(lease Lease) {
+	select {
+	case <-lease.Ending():
+		s.drain(errLeaseLost, time.Now().Add(s.pipe.env.DrainTimeout()))
+		if !lease.Held() {
+			s.cancelWork()
+		}
+	case <-s.work.Done():
+	}
+}
+
+// drain lets what is in flight finish until the deadline. A pipe that waits would not
+// finish, so it gives its messages back at once, if their source can take them back.
+func (s *session) drain(why error, deadline time.Time) {
+	s.begin(why, deadline)
+	if s.health.isStalled() && !s.Traits.Volatile {
+		s.cancelWork()
+	}
+}
+
+func (s *session) close() {
+	s.health.close()
+	ctx, cancel := s.finish()
+	defer cancel()
+	s.background.Lock()
+	defer s.background.Unlock()
+	if s.source != nil {
+		s.rescue(ctx)
+		if err := s.source.Close(ctx); err != nil {
+			s.pipe.log.Debug("the source did not close cleanly, so it may repeat messages", "error", err)
+		}
+	}
+	s.data.Close(ctx)
+	s.side.Close(ctx)
+	s.held = nil
+	s.window.freeAll()
+	s.pipe.meter.gaveBack()
+}
+
+// rescue parks the unsent messages that the source will not deliver again: all that came from a
+// volatile source, and those that were settled first.
+func (s *session) rescue(ctx context.Context) {
+	stranded := convert.Leading(s.held, func(t *convert.Transfer) bool { return t.Settled || s.Traits.Volatile })
+	if len(stranded) == 0 {
+		return
+	}
+	for _, t := range convert.Filter(stranded, (*convert.Transfer).IsPending) {
+		t.Park("the pipe closed before it could send the message, and the source cannot take it back")
+	}
+	sender := s.newSender(ctx, false)
+	defer sender.Close(ctx)
+	if err := s.parker.Park(ctx, sender, s.deadLetters(stranded)); err != nil {
+		s.pipe.log.Error("messages are lost", "error", err)
+	}
+	for _, t := range convert.Filter(stranded, func(t *convert.Transfer) bool { return t.NeedsPark }) {
+		t.Drop(t.Reason)
+	}
+	if err := s.journal.Record(ctx, stranded); err != nil {
+		s.pipe.log.Warn("the journal lacks the last messages", "error", err)
+	}
+	s.pipe.meter.settled(stranded, time.Now())
+}

@@ -1,0 +1,52 @@
+package replies
+
+import (
+	"context"
+	"encoding/hex"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+var goldenTime = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+
+type oneRecord []byte
+
+func (oneRecord) Append(context.Context, []byte, time.Duration) (uint64, error) {
+	return 0, os.ErrPermission
+}
+func (r oneRecord) Read(context.Context, uint64) ([]byte, error) { return r, nil }
+
+func TestReturnAddressVersion1(t *testing.T) {
+	want := &caller{
+		system: "host", replyTo: "ANSWERS@QM1", reportsTo: "REPORTS", expires: goldenTime, repliesByID: true,
+		id: "\x00\xff", correlationID: "c", seenID: "seen", seenCorrelationID: "seen c",
+		answer: connectors.Answer{ID: "a", CorrelationID: "b", Native: message.Fields{{Name: "ibmmq.MsgType", Value: message.Int32(2)}}},
+	}
+	r := &record{position: 0x0102, secret: []byte("0123456789abcdef"), callers: []*caller{{system: "other"}, want}}
+	written := []string{hex.EncodeToString(r.encode()), r.token(1, inAddress), r.token(1, inID), r.token(1, inCorrelationID)}
+	golden, err := os.ReadFile("testdata/return-address-1.txt") // what a release has stored, which never changes
+	if err != nil {
+		t.Fatal(err)
+	}
+	stored := strings.Fields(string(golden))
+	if !reflect.DeepEqual(written, stored) {
+		t.Fatalf("wrote\n%s", strings.Join(written, "\n"))
+	}
+	encoded, err := hex.DecodeString(stored[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	book := store{log: oneRecord(encoded), timeout: time.Minute}
+	for i, token := range stored[1:] {
+		got, where, err := book.find(t.Context(), token, goldenTime.Add(-time.Second))
+		if err != nil || where != slot(i) || !reflect.DeepEqual(got, want) {
+			t.Errorf("token %d: %+v in slot %d, %v", i, got, where, err)
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package replies
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge/internal/client"
+	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
+)
+
+var tokenInText = regexp.MustCompile(`1[0-9a-fA-F]{47}`)
+
+// Restore traces a request that has crossed before to its first caller, and gives it its own ids
+// back before rules see them. However often a request crosses, its reply then crosses once.
+func (tr *Translator) Restore(ctx context.Context, t *convert.Transfer, now time.Time) error {
+	m := &t.Message
+	delete(tr.known, t)
+	if m.ReplyTo == "" || tr.store.log == nil || t.Target.Policy.NoReplies {
+		return nil
+	}
+	for _, token := range []string{tokenInText.FindString(m.ReplyTo), m.CorrelationID, m.ID} {
+		if len(token) != 2*tokenSize || !tr.isReturnAddress(m.ReplyTo, token) {
+			continue
+		}
+		first, _, err := tr.store.find(ctx, token, now)
+		if err != nil {
+			return err
+		}
+		if first != nil {
+			if tr.known == nil {
+				tr.known = map[*convert.Transfer]*caller{}
+			}
+			tr.known[t] = new(*first)
+			return tr.restoreIDs(ctx, m, first, now)
+		}
+	}
+	return nil
+}
+
+func (tr *Translator) isReturnAddress(replyTo, token string) bool {
+	for _, q := range []*client.OwnQueue{tr.from.Replies, tr.from.LocalReplies} {
+		if q == nil {
+			continue
+		}
+		if issued, _ := connectors.ReturnAddress(tr.from.Settings, q.Address, token); issued == replyTo {
+			return true
+		}
+		if address, err := connectors.ReplyAddress(tr.from.Settings, replyTo); err == nil && address.Key() == q.Address.Key() {
+			return true
+		}
+	}
+	return false
+}
+
+// restoreIDs puts the caller's ids in the place of any tokens.
+func (tr *Translator) restoreIDs(ctx context.Context, m *message.Message, first *caller, now time.Time) error {
+	for _, id := range []struct {
+		field    *string
+		original string
+	}{{&m.ID, first.seenID}, {&m.CorrelationID, first.seenCorrelationID}} {
+		holder, _, err := tr.store.find(ctx, *id.field, now)
+		if err != nil {
+			return err
+		}
+		if holder != nil {
+			*id.field = id.original
+		}
+	}
+	return nil
+}
+
+// request is a transfer that is to be given a return address.
+type request struct {
+	*convert.Transfer
+	caller  *caller
+	replies *client.OwnQueue
+}
+
+// Issue replaces each reply address with one on the destination.
+func (tr *Translator) Issue(ctx context.Context, transfers []*convert.Transfer, now time.Time) error {
+	if tr.store.log == nil {
+		return nil
+	}
+	defer clear(tr.known)
+	var requests []request
+	var callers []*caller
+	var keep time.Duration
+	for _, t := range transfers {
+		who := tr.callerOf(t)
+		if who == nil {
+			continue
+		}
+		replies := tr.repliesQueue(t, who)
+		var err error
+		if replies != nil && !tr.DryRun {
+			err = replies.Ensure(ctx)
+		}
+		switch {
+		case replies == nil, connectors.NeedsOperator(err):
+			// Left as it is, the address would name a queue of the sender's choice on another system.
+			t.Message.ReplyTo, t.Unanswerable = "", true
+			continue
+		case err != nil:
+			t.NoteFailure(err)
+			return tr.systems(t.Target.System).Explain(err)
+		}
+		ttl := cmp.Or(t.Target.Policy.ReplyTTL, DefaultTTL)
+		who.expires, keep = now.Add(ttl), max(keep, ttl)
+		requests, callers = append(requests, request{t, who, replies}), append(callers, who)
+	}
+	if len(callers) == 0 {
+		return nil
+	}
+	r, err := tr.store.write(ctx, callers, keep)
+	if err != nil {
+		return err
+	}
+	for i, q := range requests {
+		q.useReturnAddress(tr.systems(q.Target.System).Settings, r, i)
+	}
+	return nil
+}
+
+// callerOf describes the sender of t, or returns nil if it needs no return address.
+func (tr *Translator) callerOf(t *convert.Transfer) *caller {
+	to, m, original := t.Target, &t.Message, t.In.Message
+	postponed := tr.source.Role == convert.RoleReplies && !to.IsAnswer()
+	if !t.IsPending() || to.Policy.NoReplies || postponed {
+		return nil
+	}
+	reports := reportsForHome(t)
+	if m.ReplyTo == "" && reports == nil {
+		return nil
+	}
+	who := tr.known[t]
+	if who == nil || m.ReplyTo != original.ReplyTo {
+		who = &caller{system: tr.from.Name, replyTo: m.ReplyTo, id: original.ID, correlationID: original.CorrelationID}
+		if t.In.Answer != nil {
+			who.answer = *t.In.Answer
+		}
+		if reports != nil {
+			who.reportsTo = reports.To
+		}
+	}
+	who.seenID, who.seenCorrelationID, who.repliesByID = m.ID, m.CorrelationID, to.Traits.RepliesByID
+	if who.system == to.System {
+		m.ReplyTo, t.Out.Reports = who.replyTo, reports
+		return nil
+	}
+	return who
+}
+
+// repliesQueue returns nil if no answer could get back to the caller.
+func (tr *Translator) repliesQueue(t *convert.Transfer, who *caller) *client.OwnQueue {
+	origin, responder := tr.systems(who.system), tr.systems(t.Target.System)
+	if origin == nil {
+		return nil
+	}
+	if _, err := origin.ReplyAddress(cmp.Or(who.replyTo, who.reportsTo)); err != nil {
+		return nil
+	}
+	if origin.Local() {
+		return responder.LocalReplies
+	}
+	return responder.Replies
+}
+
+func (q request) useReturnAddress(responder connectors.Settings, r *record, index int) {
+	m := &q.Message
+	address, holdsToken := connectors.ReturnAddress(responder, q.replies.Address, r.token(index, inAddress))
+	if !holdsToken {
+		// A responder gives back one of the two ids, and there is no telling which.
+		// A reply that can itself be answered keeps the one that its caller is waiting for.
+		m.ID = r.token(index, inID)
+		if !q.Target.IsAnswer() {
+			m.CorrelationID = r.token(index, inCorrelationID)
+		}
+	}
+	if m.ReplyTo != "" {
+		m.ReplyTo = address
+	}
+	if reports := reportsForHome(q.Transfer); reports != nil && q.caller.reportsTo != "" {
+		reports.To, q.Out.Reports = address, reports
+	}
+}
