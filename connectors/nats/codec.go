@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
 
@@ -108,7 +109,7 @@ func (d *decoder) decode(subject, reply string, header nats.Header, body []byte)
 	}
 	m := &message.Message{Body: body, Arrival: d.arrival}
 	m.Persistent = d.stored
-	extension, ascii := "", true
+	extension, ascii, verbatim := "", true, false
 	for name, values := range header {
 		if name == message.HeaderExtension {
 			extension = values[0]
@@ -116,10 +117,14 @@ func (d *decoder) decode(subject, reply string, header nats.Header, body []byte)
 		}
 		property := propertyIn(name)
 		for i, value := range values {
-			ascii = ascii && (property == message.PropertyReplyTo || isASCII(value))
+			if !isASCII(value) {
+				ascii = ascii && property == message.PropertyReplyTo
+				verbatim = verbatim || !utf8.ValidString(value)
+			}
 			if i == 0 && property != 0 && setProperty(m, property, value) || isPlumbing(name, value) {
 				continue
 			}
+			verbatim = verbatim || property != 0
 			if m.Headers == nil {
 				m.Headers = make(message.Fields, 0, len(header))
 			}
@@ -132,6 +137,9 @@ func (d *decoder) decode(subject, reply string, header nats.Header, body []byte)
 	}
 	if !ascii && !d.from.settings.UTF8Headers {
 		m.Native.Add(fieldUTF8, message.Bool(true))
+	}
+	if verbatim {
+		m.Native.Add(fieldVerbatim, message.Bool(true))
 	}
 	message.Unpack(m, extension)
 

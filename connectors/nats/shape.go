@@ -1,7 +1,6 @@
 package nats
 
 import (
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -17,6 +16,10 @@ const (
 	// fieldUTF8 marks a message whose NATS sender wrote UTF-8 in a header, so that
 	// it is written the same way when it comes back to NATS.
 	fieldUTF8 = "nats.utf8"
+
+	// fieldVerbatim does the same for bytes that are not UTF-8, and for a header that has a
+	// property's name but is not that property: a second Label, or Priority: high.
+	fieldVerbatim = "nats.verbatim"
 )
 
 // propertyHeaders are the headers that hold the standard properties.
@@ -54,9 +57,11 @@ func propertyIn(name string) message.Property {
 type form uint8
 
 const (
-	formStored form = 1 << iota // in a stream
-	formEmpty                   // with no body, so that clients take Status for the server's
-	formUTF8                    // values need not be ASCII
+	formStored        form = 1 << iota // in a stream
+	formEmpty                          // with no body, so that clients take Status for the server's
+	formUTF8                           // values need not be ASCII
+	formBytes                          // nor UTF-8
+	formPropertyNames                  // a header may have a property's name
 	forms
 )
 
@@ -66,7 +71,7 @@ var shapes = func() (all [forms]message.Shape) {
 			Properties: f.properties,
 			Header:     f.header,
 			Repeats:    true,
-			Native:     func(field message.Field) bool { return field.Name == fieldUTF8 },
+			Native:     func(field message.Field) bool { return field.Name == fieldUTF8 || field.Name == fieldVerbatim },
 		}
 	}
 	return all
@@ -115,7 +120,7 @@ var legalInName = func() (legal [256]bool) {
 // name returns a header's name in a form that is legal and has no effect.
 func (f form) name(name string) string {
 	switch {
-	case name == "", propertyIn(name) != 0, name == headerParts, name == headerStatus && f&formEmpty != 0:
+	case name == "", propertyIn(name) != 0 && f&formPropertyNames == 0, name == headerParts, name == headerStatus && f&formEmpty != 0:
 		return "Header-" + name
 	case name == "KV-Operation":
 		return "KV_Operation"
@@ -159,6 +164,8 @@ func (f form) value(text string) string {
 			if i > 0 && i+1 < len(text) {
 				continue
 			}
+		case c >= utf8.RuneSelf && f&formBytes != 0:
+			continue
 		case c >= utf8.RuneSelf && f&formUTF8 != 0:
 			if _, size := utf8.DecodeRuneInString(text[i:]); size > 1 {
 				i += size - 1
@@ -190,8 +197,37 @@ func (s *settings) formOf(m *message.Message, stored bool) (f form) {
 	if len(m.Body) == 0 {
 		f |= formEmpty
 	}
-	if s.UTF8Headers || slices.ContainsFunc(m.Native, func(field message.Field) bool { return field.Name == fieldUTF8 }) {
+	if s.UTF8Headers {
 		f |= formUTF8
 	}
+	for i := range m.Native {
+		switch m.Native[i].Name {
+		case fieldUTF8:
+			f |= formUTF8
+		case fieldVerbatim:
+			f |= formBytes
+			if staysHeaders(m, stored) {
+				f |= formPropertyNames
+			}
+		}
+	}
 	return f
+}
+
+// staysHeaders reports whether no header with a property's name would be read back as that
+// property. One would, if a rule has cleared the property that came before it.
+func staysHeaders(m *message.Message, stored bool) bool {
+	var seen message.Property
+	for _, h := range m.Headers {
+		p := propertyIn(h.Name)
+		if p == 0 || seen&p != 0 {
+			continue
+		}
+		seen |= p
+		written := m.Property(p).Kind() != message.KindNull && (stored || p != message.PropertyReplyTo)
+		if !written && setProperty(new(message.Message), p, h.Value.Text()) {
+			return false
+		}
+	}
+	return true
 }
