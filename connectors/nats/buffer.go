@@ -60,26 +60,38 @@ func (b *buffer) init(l *link, d decoder) {
 func (b *buffer) take(ctx context.Context, demand connectors.Demand) ([]*nats.Msg, error) {
 	clear(b.deliveries)
 	clear(b.taken)
-	for b.life.Err() == nil {
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
+	err := await(ctx, b.life, b.arrived, func() bool {
 		b.mu.Lock()
-		n, bytes := 0, int64(0)
-		for n < len(b.ready.items) && (n == 0 || n < demand.Messages && bytes < demand.Bytes) {
-			bytes += int64(b.ready.items[n].Size())
-			n++
+		defer b.mu.Unlock()
+		b.taken = b.ready.popInto(b.taken[:0], allowed(b.ready.items, demand))
+		return len(b.taken) > 0
+	})
+	return b.taken, err
+}
+
+// allowed returns how many of the first messages one Receive may return.
+func allowed(messages []*nats.Msg, demand connectors.Demand) (n int) {
+	for bytes := int64(0); n < len(messages) && (n == 0 || n < demand.Messages && bytes < demand.Bytes); n++ {
+		bytes += int64(messages[n].Size())
+	}
+	return n
+}
+
+// await calls try until it succeeds, once at first and then at each signal. It fails if
+// either context ends.
+func await(ctx, life context.Context, again signal, try func() bool) error {
+	for life.Err() == nil {
+		if ctx.Err() != nil {
+			return ctx.Err()
 		}
-		b.taken = b.ready.popInto(b.taken[:0], n)
-		b.mu.Unlock()
-		if n > 0 {
-			return b.taken, nil
+		if try() {
+			return nil
 		}
 		select {
-		case <-b.arrived:
-		case <-b.life.Done():
+		case <-again:
+		case <-life.Done():
 		case <-ctx.Done():
 		}
 	}
-	return nil, context.Cause(b.life)
+	return context.Cause(life)
 }

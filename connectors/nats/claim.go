@@ -1,7 +1,9 @@
 package nats
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"time"
 
@@ -32,7 +34,14 @@ type claim struct {
 	count  int
 }
 
-func claimSubject(stream, consumer string) string { return claimPrefix + stream + "." + consumer }
+// claimSubject has the JetStream domain in it, because domains that a leaf node joins
+// share their subjects, and may have streams of the same name.
+func (s *system) claimSubject(l *link, stream, consumer string) string {
+	if domain := cmp.Or(s.settings.Domain, l.conn.ConnectedDomain()); domain != "" {
+		return claimPrefix + domain + "." + stream + "." + consumer
+	}
+	return claimPrefix + stream + "." + consumer
+}
 
 // claim announces a reader, and then returns who else has. Two that start together
 // both see the other. Without the right to the subject, nobody is seen.
@@ -76,24 +85,33 @@ func (s *system) claim(ctx context.Context, l *link, subject string, as holder) 
 
 // ask finds a holder in another process: the link does not hear itself.
 func (l *link) ask(ctx context.Context, subject string) (holder, error) {
-	const patience = 2 * time.Second
-	switch answer, err := l.request(ctx, subject, nil, patience); {
+	answer, err := l.request(ctx, subject, nil, 2*time.Second)
+	switch {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, connectors.ErrDenied):
 		return nobody, nil
 	case errors.Is(err, errNoAnswer):
-		return someoneFrozen, nil
+		return l.explainSilence(ctx, subject), nil
 	case err != nil:
 		return nobody, err
-	case holder(answer.Data) == aBridge:
-		return aBridge, nil
+	case holder(answer.Data) == aBridge, holder(answer.Data) == aCommand:
+		return holder(answer.Data), nil
 	default:
-		return aCommand, nil
+		return nobody, nil // a service that answers every subject
 	}
+}
+
+// explainSilence tells a frozen holder from a wildcard subscriber, such as "nats sub '>'",
+// which also hears a subject that nobody holds.
+func (l *link) explainSilence(ctx context.Context, subject string) holder {
+	if _, err := l.request(ctx, subject+rand.Text(), nil, time.Second); errors.Is(err, nats.ErrNoResponders) {
+		return someoneFrozen
+	}
+	return nobody
 }
 
 // holderOf returns who reads through a consumer, here or elsewhere.
 func (s *system) holderOf(ctx context.Context, l *link, stream, consumer string) (holder, error) {
-	subject := claimSubject(stream, consumer)
+	subject := s.claimSubject(l, stream, consumer)
 	s.mu.Lock()
 	c := s.claims[subject]
 	s.mu.Unlock()

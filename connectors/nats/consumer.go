@@ -59,6 +59,9 @@ func (s *system) consumerConfig(stream *jetstream.StreamInfo, a *address, applic
 			config.AckPolicy = jetstream.AckAllPolicy
 		}
 	}
+	if limit := stream.Config.ConsumerLimits.InactiveThreshold; limit > 0 {
+		config.InactiveThreshold = min(config.InactiveThreshold, limit)
+	}
 	config.Durable = config.Name
 	return config
 }
@@ -71,8 +74,7 @@ func (s *system) findConsumer(ctx context.Context, l *link, stream *jetstream.St
 	if a.Consumer != "" {
 		c, err := l.consumer(ctx, config.Name, a.Consumer)
 		if err == nil && c == nil && !workQueue && a.Start == "" {
-			err = connectors.Mark(connectors.ErrUnreadable,
-				"stream %s has no consumer %s: create it, or add start: new or start: all", config.Name, a.Consumer)
+			err = s.checkResumable(ctx, stream, a, application)
 		}
 		return a.Consumer, c, err
 	}
@@ -104,6 +106,16 @@ func (s *system) findConsumer(ctx context.Context, l *link, stream *jetstream.St
 	return c.Name, c, nil
 }
 
+// checkResumable fails unless the address's consumer has expired, and its position is known.
+func (s *system) checkResumable(ctx context.Context, stream *jetstream.StreamInfo, a *address, application bool) error {
+	saved, err := s.loadCheckpoint(ctx, a)
+	if err != nil || !application && saved != nil && saved.Consumer != nil && saved.StreamCreated.Equal(stream.Created) {
+		return err
+	}
+	return connectors.Mark(connectors.ErrUnreadable,
+		"stream %s has no consumer %s: create it, or add start: new or start: all", stream.Config.Name, a.Consumer)
+}
+
 func takesAll(filters []string, stream *jetstream.StreamConfig) bool {
 	for _, subject := range stream.Subjects {
 		if !anyCovers(filters, subject) {
@@ -125,6 +137,8 @@ func checkUsable(c *jetstream.ConsumerInfo, a *address) error {
 		return refuse(connectors.ErrUnreadable, "takes no acknowledgments, so a crash would lose messages")
 	case config.AckPolicy == jetstream.AckAllPolicy && a.Shared:
 		return refuse(connectors.ErrUnreadable, "acknowledges all earlier messages with each, so it cannot be shared")
+	case c.Paused:
+		return refuse(connectors.ErrUnavailable, "is paused")
 	case config.HeadersOnly:
 		return refuse(connectors.ErrUnreadable, "delivers headers only")
 	case len(config.PriorityGroups) > 0:
@@ -136,11 +150,15 @@ func checkUsable(c *jetstream.ConsumerInfo, a *address) error {
 
 func isAttended(c *jetstream.ConsumerInfo) bool { return c.NumWaiting > 0 || c.PushBound }
 
+func applicationIsReading(c *jetstream.ConsumerInfo) error {
+	return connectors.Mark(connectors.ErrBusy, "an application is reading stream %s through consumer %s", c.Stream, c.Name)
+}
+
 // checkUnattended fails if an application reads through c. One that is busy with
 // its messages has no request waiting, so a consumer used of late is watched for a while.
 func (l *link) checkUnattended(ctx context.Context, c *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
 	const recently, watch = 5 * time.Second, 400 * time.Millisecond
-	busy := connectors.Mark(connectors.ErrBusy, "an application is reading stream %s through consumer %s", c.Stream, c.Name)
+	busy := applicationIsReading(c)
 	if isAttended(c) {
 		return nil, busy
 	}

@@ -2,6 +2,7 @@ package nats
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,24 +21,21 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 		if err != nil {
 			return nil, err
 		}
-		return s.openStream(ctx, l, stream, a, options.Application)
+		return s.openStream(ctx, l, stream, a, options)
 	}
 	stream, stored, err := l.topicStream(ctx, a)
 	switch {
 	case err != nil:
 		return nil, err
 	case stream != nil && a.role == roleSubscription:
-		return s.openStream(ctx, l, stream, a, options.Application)
+		s.backlogFor(a).discard(errors.New("the topic is now read from a stream"))
+		return s.openStream(ctx, l, stream, a, options)
 	}
-	// Instances form a queue group, so that each message crosses once.
-	group := a.subscriber
-	if group == "" && !options.Application {
-		group = nameFor(s.env.Bridge)
-	}
-	return s.subscribe(ctx, l, a, group, !stored)
+	return s.subscribe(ctx, l, a, stored, options)
 }
 
-func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address, application bool) (connectors.Source, error) {
+func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address, options connectors.SourceOptions) (connectors.Source, error) {
+	application := options.Application
 	name, existing, err := s.findConsumer(ctx, l, stream, a, application)
 	if err == nil && existing != nil {
 		err = checkUsable(existing, a)
@@ -49,13 +47,16 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 	if application {
 		as = aCommand
 	}
-	other, release, err := s.claim(ctx, l, claimSubject(stream.Config.Name, name), as)
+	other, release, err := s.claim(ctx, l, s.claimSubject(l, stream.Config.Name, name), as)
 	if err != nil {
 		return nil, err
 	}
 	src := &streamSource{
 		system: s, link: l, from: a, stream: stream, name: name, release: release,
-		application: application, alone: !application && !a.Shared,
+		application: application, alone: !application && !a.Shared, confirmSettle: options.ConfirmSettle,
+	}
+	if !application && stream.Config.Retention != jetstream.WorkQueuePolicy {
+		src.checkpoints = s.newCheckpointer(a)
 	}
 	if err := src.start(ctx, other); err != nil {
 		release()
@@ -92,16 +93,27 @@ func (src *streamSource) takeOver(ctx context.Context, other holder) (c *jetstre
 		}
 		c = nil
 	}
-	switch {
-	case c == nil:
-		config := src.system.consumerConfig(src.stream, src.from, src.application)
-		config.Name, config.Durable = src.name, src.name
-		return l.createConsumer(ctx, stream, config)
-	case inCharge && c.NumAckPending > 0:
-		return src.rewind(ctx, c)
-	default:
-		return c, nil
+	if c == nil {
+		if c, err = src.createConsumer(ctx); err != nil {
+			return nil, err
+		}
 	}
+	if src.alone {
+		c = src.liftLimits(ctx, c)
+	}
+	if inCharge && c.NumAckPending > 0 {
+		return src.rewind(ctx, c)
+	}
+	return c, nil
+}
+
+func (src *streamSource) createConsumer(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	config, err := src.system.resumingConfig(ctx, src.stream, src.from, src.application)
+	if err != nil {
+		return nil, err
+	}
+	config.Name, config.Durable = src.name, src.name
+	return src.link.createConsumer(ctx, src.stream.Config.Name, config)
 }
 
 // rewind makes the unsettled messages due at once. Where it has to give them back

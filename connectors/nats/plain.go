@@ -2,89 +2,159 @@ package nats
 
 import (
 	"context"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// What a plain subscription may hold. Nothing can slow its senders, so it drops the rest.
-const (
-	plainMessages = 64 << 10
-	plainBytes    = 32 << 20
-)
-
 // plainSource reads a subject that stores nothing.
 type plainSource struct {
-	buffer
-	link *link
-	sub  *nats.Subscription
+	system      *system
+	link        *link
+	from        *address
+	sub         *nats.Subscription
+	backlog     *backlog
+	application bool
+	checkpoints *checkpointer // nil unless it reads a topic
 
-	// replies is false where a reply subject is where the sender awaits a stream's acknowledgment.
-	replies bool
+	// stored: a stream takes in the subject, so a reply subject is where the sender
+	// awaits that stream's acknowledgment.
+	stored bool
 
-	// Guarded by buffer.mu.
-	bytes    int
-	dropped  int
-	warnedAt time.Time
+	life context.Context // its cause is the Source's error
+	fail context.CancelCauseFunc
+
+	// Only Receive uses these.
+	decoder    decoder
+	taken      []*nats.Msg
+	deliveries []connectors.Delivery
+
+	// Only Recheck and Close use these.
+	closed       bool
+	streamSeen   bool // a stream has begun to keep the topic's events
+	beforeStream int  // the backlog's messages up to this one may be older than that stream
 }
 
-func (s *system) subscribe(ctx context.Context, l *link, a *address, group string, replies bool) (_ connectors.Source, err error) {
-	src := &plainSource{link: l, replies: replies}
-	src.init(l, decoder{from: a})
-	if src.sub, err = l.subscribe(ctx, a.Subject, group, src.onMessage); err != nil {
-		src.fail(err)
+func (s *system) subscribe(ctx context.Context, l *link, a *address, stored bool, options connectors.SourceOptions) (_ connectors.Source, err error) {
+	src := &plainSource{
+		system: s, link: l, from: a, backlog: s.backlogFor(a), application: options.Application, stored: stored, decoder: decoder{from: a},
+	}
+	src.backlog.onDropped = options.OnDropped
+	if a.role == roleSubscription {
+		src.checkpoints = s.newCheckpointer(a)
+		src.checkpoints.ensure(ctx)
+	}
+	// Instances form a queue group, so that each message crosses once.
+	group := a.subscriber
+	if group == "" && !options.Application {
+		group = nameFor(s.env.Bridge)
+	}
+	src.sub, err = l.subscribe(ctx, a.Subject, group, src.backlog.push)
+	if err != nil {
+		s.keepBacklog(a, src.backlog)
 		return nil, err
 	}
+	src.life, src.fail = context.WithCancelCause(l.life)
 	return src, nil
 }
 
-func (src *plainSource) onMessage(m *nats.Msg) {
-	src.mu.Lock()
-	defer src.mu.Unlock()
-	if len(src.ready.items) < plainMessages && src.bytes < plainBytes {
-		src.ready.push(m)
-		src.bytes += m.Size()
-		src.arrived.raise()
-		return
-	}
-	if src.dropped++; time.Since(src.warnedAt) > 10*time.Second {
-		src.link.log.Warn("a plain subject brings more than the pipe carries, so messages are lost",
-			"subject", src.decoder.from.Subject, "lost", src.dropped)
-		src.warnedAt = time.Now()
-	}
-}
-
 func (src *plainSource) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
-	taken, err := src.take(ctx, demand)
+	clear(src.deliveries)
+	clear(src.taken)
+	err := await(ctx, src.life, src.backlog.arrived, func() bool {
+		src.taken = src.backlog.pop(src.taken[:0], demand)
+		return len(src.taken) > 0
+	})
 	if err != nil {
 		return nil, err
 	}
 	src.deliveries = src.deliveries[:0]
-	bytes := 0
-	for _, m := range taken {
-		bytes += m.Size()
+	for _, m := range src.taken {
 		reply := m.Reply
-		if !src.replies {
+		if src.stored {
 			reply = ""
 		}
 		src.deliveries = append(src.deliveries, src.decoder.decode(m.Subject, reply, m.Header, m.Data))
 	}
-	src.mu.Lock()
-	src.bytes -= bytes
-	src.mu.Unlock()
 	return src.deliveries, nil
 }
 
-func (src *plainSource) Settle(context.Context, int) error { return context.Cause(src.life) }
+// Settle succeeds even on a lost connection: an at-most-once pipe would otherwise drop what it has taken.
+func (*plainSource) Settle(context.Context, int) error { return nil }
+
+// Recheck has a topic opened anew once a stream keeps its events, and the older ones have been received.
+func (src *plainSource) Recheck(ctx context.Context) error {
+	if src.from.role != roleSubscription {
+		return nil
+	}
+	stream, stored, err := src.link.topicStream(ctx, src.from)
+	if err != nil {
+		return err
+	}
+	removed, waiting := src.backlog.progress()
+	if !src.streamSeen {
+		src.beforeStream = removed + waiting
+	}
+	src.streamSeen = stream != nil
+	switch {
+	case stream != nil && removed >= src.beforeStream:
+		return connectors.Mark(connectors.ErrUnreadable, "stream %s now keeps the events of %s", stream.Config.Name, src.from.Subject)
+	case stream == nil && stored != src.stored:
+		return connectors.Mark(connectors.ErrUnreadable, "the streams that take in %s have changed", src.from.Subject)
+	}
+	src.checkpoints.ensure(ctx)
+	return nil
+}
 
 func (src *plainSource) Close(ctx context.Context) error {
-	src.fail(errSourceClosed)
+	if src.closed {
+		return nil
+	}
+	src.closed = true
+	defer src.fail(errSourceClosed)
+	if src.application {
+		defer src.backlog.discard(nil)
+	} else {
+		defer src.system.keepBacklog(src.from, src.backlog)
+	}
 	return within(ctx, func() error {
-		if src.sub.Unsubscribe() != nil {
-			return nil //nolint:nilerr // the subscription has gone with its connection
+		if src.from.role == roleSubscription {
+			src.unsubscribeFromTopic(ctx)
+		} else {
+			drain(ctx, src.life, src.sub)
 		}
-		return src.link.flush(ctx)
+		return nil
 	})
+}
+
+// unsubscribeFromTopic records where to go on from, if a stream has begun to keep the topic's events.
+func (src *plainSource) unsubscribeFromTopic(ctx context.Context) {
+	stream, _, _ := src.link.topicStream(ctx, src.from) // with no answer, a later stream is read from its start
+	drain(ctx, src.life, src.sub)
+	if stream == nil || src.life.Err() != nil {
+		return
+	}
+	removed, waiting := src.backlog.progress()
+	next := uint64(1)
+	if behind := uint64(waiting); behind <= stream.State.LastSeq && (behind == 0 || holdsOnly(&stream.Config, src.from)) {
+		next = stream.State.LastSeq - behind + 1
+	}
+	src.checkpoints.save(ctx, checkpoint{StreamCreated: stream.Created, Next: next})
+	if src.streamSeen && removed >= src.beforeStream {
+		src.backlog.discard(nil) // the stream has them
+	}
+}
+
+// drain unsubscribes, and returns once the handler has had all that the server sent.
+func drain(ctx, life context.Context, sub *nats.Subscription) {
+	closed := sub.StatusChanged(nats.SubscriptionClosed)
+	if life.Err() != nil || sub.Drain() != nil {
+		return
+	}
+	select {
+	case <-closed:
+	case <-life.Done():
+	case <-ctx.Done():
+	}
 }

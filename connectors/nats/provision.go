@@ -39,6 +39,11 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 			s.env.Log.Warn("the stream's metadata is out of date", "stream", stream.Config.Name, "error", err)
 		}
 	}
+	if a.role == roleQueue && a.use == connectors.UseHome && !options.DryRun {
+		if err := l.restoreLimits(ctx, stream, a); err != nil {
+			s.env.Log.Warn("a consumer's limits are still switched off", "stream", stream.Config.Name, "error", err)
+		}
+	}
 	consumer, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, len(made) > 0)
 	if consumer != "" {
 		made = append(made, fmt.Sprintf("consumer %s on stream %s", consumer, stream.Config.Name))
@@ -131,10 +136,15 @@ func (s *system) provisionConsumer(ctx context.Context, l *link, stream *jetstre
 			return "", err
 		}
 	}
-	if !dryRun {
-		if _, err := l.createConsumer(ctx, stream.Config.Name, config); err != nil {
-			return "", err
-		}
+	if dryRun {
+		return config.Name, nil
+	}
+	config, err := s.resumingConfig(ctx, stream, a, false)
+	if err == nil {
+		_, err = l.createConsumer(ctx, stream.Config.Name, config)
+	}
+	if err != nil {
+		return "", err
 	}
 	return config.Name, nil
 }

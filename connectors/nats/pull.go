@@ -41,12 +41,12 @@ type puller struct {
 	lastSize     int64
 	tooSmall     int64 // a number of bytes that the next message is known to exceed
 	renewThrough uint64
+	requests     uint64 // sent so far
 
 	// Only the goroutine that pulls uses these.
-	inboxes  []inbox
-	requests uint64
-	noBulk   bool
-	unhook   []func()
+	inboxes []inbox
+	noBulk  bool
+	unhook  []func()
 }
 
 type inbox struct {
@@ -82,15 +82,7 @@ func (src *streamSource) stopListening() {
 // drainPull withdraws the open request, and takes in what it has brought so far.
 func (src *streamSource) drainPull(ctx context.Context) {
 	for _, in := range src.inboxes {
-		closed := in.sub.StatusChanged(nats.SubscriptionClosed)
-		if src.life.Err() != nil || in.sub.Drain() != nil {
-			return
-		}
-		select {
-		case <-closed:
-		case <-src.life.Done():
-		case <-ctx.Done():
-		}
+		drain(ctx, src.life, in.sub)
 	}
 }
 
@@ -164,9 +156,9 @@ func (src *streamSource) ask(in inbox, messages int, bytes int64, expiry time.Du
 	if limit := src.config.MaxRequestExpires; limit > 0 {
 		expiry = min(expiry, limit)
 	}
+	src.mu.Lock()
 	src.requests++
 	reply := in.prefix + strconv.FormatUint(src.requests, 36)
-	src.mu.Lock()
 	src.open = &request{reply: reply, messages: messages, bytes: bytes, overdueAt: time.Now().Add(expiry + answerGrace)}
 	src.mu.Unlock()
 	body := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, messages, bytes, expiry)

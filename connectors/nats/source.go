@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,20 +28,25 @@ type claimed struct {
 	size     int
 }
 
-// streamSource reads a stream through a pull consumer. One goroutine, run, does all
-// its writing, so that neither Receive nor Settle can be stuck on a socket.
+// streamSource reads a stream through a pull consumer. One goroutine, run, pulls and
+// acknowledges, so that neither Receive nor Settle can be stuck on a socket.
 type streamSource struct {
 	buffer
-	system      *system
-	link        *link
-	from        *address
-	stream      *jetstream.StreamInfo
-	name        string // the consumer's
-	config      jetstream.ConsumerConfig
-	created     time.Time // tells the consumer from a later one of its name
-	application bool
-	alone       bool // no one else may read through the consumer
-	release     func()
+	system        *system
+	link          *link
+	from          *address
+	stream        *jetstream.StreamInfo
+	name          string // the consumer's
+	config        jetstream.ConsumerConfig
+	created       time.Time // tells the consumer from a later one of its name
+	application   bool
+	alone         bool // no one else may read through the consumer
+	confirmSettle bool
+	release       func()
+	checkpoints   *checkpointer // nil where the stream itself is the position
+
+	rechecks atomic.Uint64
+	joined   atomic.Bool // an application has begun to read through the consumer
 
 	work    signal
 	stopped chan struct{} // closed when run has returned
@@ -74,6 +81,7 @@ func (src *streamSource) start(ctx context.Context, other holder) error {
 		src.stopListening()
 		return err
 	}
+	src.saveCheckpoint(ctx, c)
 	go src.run()
 	return nil
 }
@@ -166,6 +174,7 @@ func (src *streamSource) Receive(ctx context.Context, demand connectors.Demand) 
 		d := src.decoder.decode(m.Subject, "", m.Header, m.Data)
 		p, _ := parsePosition(m.Reply)
 		d.Identity = identity(p.stream, int64(p.storedAt))
+		d.NearLimit = src.nearLimit(p.deliveries)
 		if m.Header == nil && m.Size() > len(m.Subject)+len(m.Reply)+len(m.Data) {
 			d.Fault = errBadHeaders
 		}
@@ -174,24 +183,46 @@ func (src *streamSource) Receive(ctx context.Context, demand connectors.Demand) 
 	return src.deliveries, nil
 }
 
-func (src *streamSource) Settle(_ context.Context, n int) error {
+func (src *streamSource) Settle(ctx context.Context, n int) error {
 	if src.life.Err() != nil {
 		return context.Cause(src.life)
 	}
+	toConfirm, err := src.dequeue(n)
+	if err != nil || len(toConfirm) == 0 {
+		return err
+	}
+	last := len(toConfirm) - 1
+	next := toConfirm[last].sequence + 1
+	if src.config.AckPolicy == jetstream.AckAllPolicy {
+		toConfirm = toConfirm[last:]
+	}
+	err = within(ctx, func() error { return src.link.acknowledge(ctx, toConfirm, nil, true) })
+	if err == nil && src.alone && src.expires() {
+		src.advanceCheckpoint(ctx, next)
+	}
+	return err
+}
+
+// dequeue removes the oldest n messages from held. It returns them if Settle must
+// acknowledge them itself, and otherwise leaves that to run.
+func (src *streamSource) dequeue(n int) ([]claimed, error) {
 	src.mu.Lock()
 	defer src.mu.Unlock()
 	if received := len(src.held.items) - len(src.ready.items); n > received {
-		return fmt.Errorf("cannot settle %d messages of %d", n, received)
+		return nil, fmt.Errorf("cannot settle %d messages of %d", n, received)
 	}
 	for _, c := range src.held.items[:n] {
 		src.heldBytes -= int64(c.size)
 	}
-	src.settled = src.held.popInto(src.settled, n)
 	if src.application {
 		src.demand.Messages = 0 // pull nothing until the next Receive, which may never come
 	}
 	src.work.raise()
-	return nil
+	if src.confirmSettle {
+		return src.held.popInto(nil, n), nil
+	}
+	src.settled = src.held.popInto(src.settled, n)
+	return nil, nil
 }
 
 func (src *streamSource) run() {
@@ -306,7 +337,7 @@ func (src *streamSource) handBack(ctx context.Context) error {
 		return err // the consumer may be another's by now
 	}
 	stream := src.stream.Config.Name
-	if !src.disposable() && len(src.held.items) == 0 {
+	if !src.disposable() && len(src.held.items) == 0 && !src.expires() && liftedMaxDeliver(&src.config) == 0 {
 		return nil
 	}
 	c, err := src.link.consumer(ctx, stream, src.name)
@@ -315,17 +346,34 @@ func (src *streamSource) handBack(ctx context.Context) error {
 		return err
 	case src.alone && c.Delivered.Consumer < src.delivered:
 		return nil // another reader has taken over, and reset it
-	case src.disposable() && (src.alone || src.isLastReader(ctx)):
+	case src.disposable() && !src.joined.Load() && (src.alone || src.isLastReader(ctx)):
 		return src.link.deleteConsumer(ctx, stream, src.name)
-	case src.alone && !isAttended(c) && src.reset(ctx, c) != nil:
-		return nil
-	default:
-		return src.link.acknowledge(ctx, src.held.items, ackGiveBack, true)
 	}
+	src.saveCheckpoint(ctx, c)
+	mostDeliveries, err := src.requeue(ctx, c)
+	if err != nil || !src.alone {
+		return err
+	}
+	return src.link.restoreMaxDeliver(ctx, c, mostDeliveries)
+}
+
+// requeue gives back the held messages, and returns the most deliveries that one has used.
+func (src *streamSource) requeue(ctx context.Context, c *jetstream.ConsumerInfo) (mostDeliveries uint64, err error) {
+	if c.NumAckPending == 0 || src.alone && !src.joined.Load() && !isAttended(c) && src.reset(ctx, c) != nil {
+		return 0, nil
+	}
+	if src.alone && c.NumAckPending > len(src.held.items) {
+		mostDeliveries = math.MaxUint64 // of those that never reached this source, nothing is known
+	}
+	for _, held := range src.held.items {
+		p, _ := parsePosition(held.reply)
+		mostDeliveries = max(mostDeliveries, p.deliveries)
+	}
+	return mostDeliveries, src.link.acknowledge(ctx, src.held.items, ackGiveBack, true)
 }
 
 func (src *streamSource) isLastReader(ctx context.Context) bool {
-	subject := claimSubject(src.stream.Config.Name, src.name)
+	subject := src.system.claimSubject(src.link, src.stream.Config.Name, src.name)
 	src.system.mu.Lock()
 	c := src.system.claims[subject]
 	sharedHere := c != nil && c.count > 1

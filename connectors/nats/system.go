@@ -36,7 +36,8 @@ type system struct {
 
 	mu       sync.Mutex
 	attempts [lanes]*attempt
-	claims   map[string]*claim // by subject
+	claims   map[string]*claim   // by subject
+	backlogs map[string]*backlog // of plain sources that have closed, by their addresses' keys
 
 	serverMu sync.Mutex
 	server   *embedded.Server
@@ -67,7 +68,7 @@ func (s *settings) OpenJetStream(env connectors.Env) JetStreamSystem {
 	if env.Log == nil {
 		env.Log = slog.New(slog.DiscardHandler)
 	}
-	sys := &system{settings: s, env: env, claims: map[string]*claim{}}
+	sys := &system{settings: s, env: env, claims: map[string]*claim{}, backlogs: map[string]*backlog{}}
 	sys.life, sys.end = context.WithCancel(context.Background())
 	if s.Embedded != nil {
 		return embeddedSystem{sys}
@@ -105,6 +106,9 @@ func (s *system) Close(ctx context.Context) error {
 	s.mu.Lock()
 	s.end()
 	attempts := s.attempts
+	for _, b := range s.backlogs {
+		b.discard(errClosed)
+	}
 	s.mu.Unlock()
 	return within(ctx, func() error {
 		for _, a := range attempts {
@@ -137,6 +141,6 @@ func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, 
 		return nil, "", err
 	}
 	inbox := &address{Subject: l.conn.NewInbox(), Core: true, settings: s.settings}
-	source, err := s.subscribe(ctx, l, inbox, "", true)
+	source, err := s.subscribe(ctx, l, inbox, false, connectors.SourceOptions{Application: true})
 	return source, inbox.Subject, err
 }

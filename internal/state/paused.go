@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"slices"
 	"time"
 
@@ -14,12 +12,6 @@ import (
 )
 
 const pausedKey = "paused"
-
-// untouched reports whether there is no state yet, so that reading need not make one.
-func (s *State) untouched() bool {
-	_, err := os.Stat(s.storeDir())
-	return s.main == s.local && errors.Is(err, fs.ErrNotExist)
-}
 
 // Paused returns the names of the paused queues and topics, sorted.
 func (s *State) Paused(ctx context.Context) ([]string, error) {

@@ -13,8 +13,9 @@ import (
 
 // records is one system's connectors.Store.
 type records struct {
-	store  *store.Store
-	system string
+	store     *store.Store
+	system    string
+	untouched func() bool // reports that there is no store yet, so that reading need not make one
 }
 
 func (r *records) key(key string) string {
@@ -22,6 +23,9 @@ func (r *records) key(key string) string {
 }
 
 func (r *records) Get(ctx context.Context, key string) ([]byte, error) {
+	if r.untouched() {
+		return nil, nil
+	}
 	kv, err := r.store.Bucket(ctx)
 	if err != nil {
 		return nil, err

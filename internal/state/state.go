@@ -9,7 +9,10 @@ package state
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -74,11 +77,21 @@ func New(options Options) *State {
 
 func (s *State) storeDir() string { return filepath.Join(s.options.Dir, "store") }
 
+// untouched reports whether there is no state yet, so that reading need not make one.
+func (s *State) untouched() bool { return s.main == s.local && s.localUntouched() }
+
+func (s *State) localUntouched() bool {
+	_, err := os.Stat(s.storeDir())
+	return errors.Is(err, fs.ErrNotExist)
+}
+
 // Services returns what a bridge needs of the state.
 func (s *State) Services() bridge.Services {
 	services := bridge.Services{
 		Log: s.options.Log, Returns: s.returns, Journal: s.journal, Spool: s.spool,
-		Store: func(system string) connectors.Store { return &records{store: s.local, system: system} },
+		Store: func(system string) connectors.Store {
+			return &records{store: s.local, system: system, untouched: s.localUntouched}
+		},
 	}
 	if s.leases != nil {
 		services.Leases = s.leases

@@ -1,0 +1,83 @@
+package nats
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// subjectsEvery is how many rechecks of a queue share one look at its stream. A sender is
+// told when no stream takes in its subject, whereas a topic's events would go unseen.
+const subjectsEvery = 6
+
+// Recheck costs one request for a queue, and two for a topic.
+func (src *streamSource) Recheck(ctx context.Context) error {
+	before := src.sample()
+	c, err := src.link.consumer(ctx, src.stream.Config.Name, src.name)
+	switch {
+	case err != nil:
+		return err
+	case c == nil:
+		return connectors.Mark(connectors.ErrNoQueue, "%w", src.errorf("it has been deleted"))
+	case !c.Created.Equal(src.created):
+		return connectors.Mark(connectors.ErrNoQueue, "%w", src.errorf("it has been deleted and made anew"))
+	case c.Config.MaxDeliver != src.config.MaxDeliver || c.Config.InactiveThreshold != src.config.InactiveThreshold ||
+		c.Config.AckWait != src.config.AckWait:
+		return connectors.Mark(connectors.ErrUnreadable, "%w", src.errorf("its limits have been changed"))
+	case src.alone && hasOtherReader(c, before, src.sample()):
+		src.joined.Store(true)
+		return applicationIsReading(c)
+	}
+	if err := checkUsable(c, src.from); err != nil {
+		return err
+	}
+	src.saveCheckpoint(ctx, c)
+	if src.rechecks.Add(1)%subjectsEvery != 1 && src.from.role != roleSubscription {
+		return nil
+	}
+	return src.recheckSubjects(ctx)
+}
+
+func (src *streamSource) recheckSubjects(ctx context.Context) error {
+	stream, err := src.link.stream(ctx, src.stream.Config.Name)
+	if err != nil {
+		return err
+	}
+	filter, was, is := src.from.filter(), src.stream.Config.Subjects, stream.Config.Subjects
+	if anyCovers(was, filter) && !anyCovers(is, filter) || anyOverlaps(was, filter) && !anyOverlaps(is, filter) {
+		return connectors.Mark(connectors.ErrNoQueue, "stream %s no longer takes in %s", stream.Config.Name, filter)
+	}
+	return nil
+}
+
+// pullSample is what a source had asked of its consumer at one moment.
+type pullSample struct {
+	requests uint64 // sent so far
+	open     bool   // the last may still be waiting
+	mostSent uint64 // the consumer's count of deliveries cannot be higher; 0 if not known
+}
+
+func (src *streamSource) sample() pullSample {
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	s := pullSample{requests: src.requests, open: src.open != nil}
+	if src.highest > 0 { // before that, a consumer that was reset may report its old count
+		s.mostSent = src.delivered
+		if s.open {
+			s.mostSent += uint64(max(src.open.messages, 0))
+		}
+	}
+	return s
+}
+
+// hasOtherReader reports whether a consumer, as seen between two samples, has more requests
+// waiting or has made more deliveries than the source accounts for.
+func hasOtherReader(c *jetstream.ConsumerInfo, before, after pullSample) bool {
+	ownRequests := 0
+	if before.open || after.requests != before.requests {
+		ownRequests = 1
+	}
+	return c.NumWaiting > ownRequests || before.mostSent > 0 && c.Delivered.Consumer > after.mostSent
+}

@@ -1,0 +1,217 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+)
+
+// recordStore is the part of a connectors.Store that checkpoints use.
+type recordStore struct {
+	connectors.Store
+	values sync.Map
+}
+
+func (s *recordStore) Get(_ context.Context, key string) ([]byte, error) {
+	value, _ := s.values.Load(key)
+	data, _ := value.([]byte)
+	return data, nil
+}
+
+func (s *recordStore) Put(_ context.Context, key string, value []byte) error {
+	s.values.Store(key, value)
+	return nil
+}
+
+// restart returns a new system that has the state of the bench's.
+func (b *bench) restart() *system {
+	if b.system.env.Store == nil {
+		b.system.env.Store = new(recordStore)
+	}
+	sys := b.open(b.settings)
+	sys.env.Store = b.system.env.Store
+	return sys
+}
+
+func (b *bench) awaitConsumer(name string, ok func(*jetstream.ConsumerInfo) bool) {
+	b.Helper()
+	testbroker.Eventually(b, func() error {
+		c, err := must(b.system.link(b.ctx, laneRead)).consumer(b.ctx, "S", name)
+		if err == nil && !ok(c) {
+			return fmt.Errorf("the consumer is %+v", c)
+		}
+		return err
+	})
+}
+
+func TestCrashesUseUpNoDeliveries(t *testing.T) {
+	for name, retention := range map[string]jetstream.RetentionPolicy{"history": jetstream.LimitsPolicy, "work queue": jetstream.WorkQueuePolicy} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			const wait = 300 * time.Millisecond
+			app := b.consumer(b.stream(jetstream.StreamConfig{Retention: retention}), jetstream.ConsumerConfig{MaxDeliver: 1, AckWait: wait})
+			b.publish("s", span(1, 5))
+			queue := b.standIn(address{Subject: "s", Consumer: "app"})
+			for range 3 {
+				doomed := b.restart()
+				b.wantTaken(b.source(doomed, queue), span(1, 3))
+				b.check(doomed.Close(b.ctx))
+				time.Sleep(2 * wait) // after which the server would skip them
+			}
+			source := b.source(b.system, queue)
+			b.wantTaken(source, span(1, 5))
+			b.check(errors.Join(source.Settle(b.ctx, 3), source.Close(b.ctx)))
+			if config := must(app.Info(b.ctx)).Config; config.MaxDeliver != 1 || config.Metadata[metadataMaxDeliver] != "" {
+				t.Errorf("the application's consumer is left as %+v", config)
+			}
+			if back := b.fetch(app, 2); len(back) != 2 || string(back[0].Data()) != "4" {
+				t.Errorf("the application got %d messages back", len(back))
+			}
+		})
+	}
+}
+
+func TestALimitThatStaysIsReported(t *testing.T) {
+	b := newBench(t)
+	b.consumer(b.stream(jetstream.StreamConfig{}), jetstream.ConsumerConfig{MaxDeliver: 4})
+	b.publish("s", span(1, 10))
+	queue := b.standIn(address{Subject: "s", Consumer: "app", Shared: true})
+	for life, want := range []string{"", "", "3 of the 4 deliveries"} {
+		source := b.source(b.system, queue)
+		d := b.take(source, 1, 1)[0]
+		if string(d.Message.Body) != "1" || !strings.Contains(d.NearLimit, want) || want == "" && d.NearLimit != "" {
+			t.Errorf("life %d took %s, near its limit: %q", life, d.Message.Body, d.NearLimit)
+		}
+		b.check(source.Close(b.ctx))
+	}
+	b.awaitConsumer("app", func(c *jetstream.ConsumerInfo) bool { return c.Delivered.Stream == 1 }) // a window of 1 took no other
+}
+
+func TestAnExpiredConsumerResumes(t *testing.T) {
+	const threshold = time.Second
+	for name, c := range map[string]struct {
+		stream jetstream.StreamConfig
+		keys   address
+	}{
+		"the stream's limit": {jetstream.StreamConfig{ConsumerLimits: jetstream.StreamConsumerLimits{InactiveThreshold: threshold}}, address{Start: startNew}},
+		"an application's":   {keys: address{Consumer: "app"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			stream := b.stream(c.stream)
+			c.keys.Subject = "s"
+			queue, sys := b.standIn(c.keys), b.restart()
+			b.publish("s", span(-2, 0))
+			if c.keys.Consumer != "" {
+				b.consumer(stream, jetstream.ConsumerConfig{InactiveThreshold: threshold, DeliverPolicy: jetstream.DeliverNewPolicy})
+			}
+			source := b.source(sys, queue)
+			var publishing sync.WaitGroup
+			publishing.Go(func() { b.publish("s", span(1, 3)) })
+			b.wantTaken(source, span(1, 3))
+			publishing.Wait()
+			b.check(errors.Join(source.Settle(b.ctx, 3), source.Close(b.ctx)))
+			b.awaitConsumer(cmp.Or(queue.Consumer, sys.ownConsumer(queue, false)), func(c *jetstream.ConsumerInfo) bool { return c == nil })
+
+			b.publish("s", span(4, 6))
+			b.provision(queue)
+			b.wantTaken(b.source(b.restart(), queue), span(4, 6))
+		})
+	}
+}
+
+func TestAnInterestStreamKeepsItsConsumerUntilTheQueueIsHomeAgain(t *testing.T) {
+	b := newBench(t)
+	app := b.consumer(b.stream(jetstream.StreamConfig{Retention: jetstream.InterestPolicy}), jetstream.ConsumerConfig{InactiveThreshold: time.Hour})
+	b.check(b.source(b.system, b.standIn(address{Subject: "s", Consumer: "app"})).Close(b.ctx))
+	if threshold := must(app.Info(b.ctx)).Config.InactiveThreshold; threshold != 0 {
+		t.Errorf("while the bridge is stopped, the consumer and its messages expire after %s", threshold)
+	}
+	b.provision(b.home(address{Subject: "s", Consumer: "app"}))
+	if threshold := must(app.Info(b.ctx)).Config.InactiveThreshold; threshold != time.Hour {
+		t.Errorf("the application's threshold is %s", threshold)
+	}
+}
+
+func TestAWorkQueueMayLimitItsConsumers(t *testing.T) {
+	b := newBench(t)
+	b.stream(jetstream.StreamConfig{
+		Retention: jetstream.WorkQueuePolicy, ConsumerLimits: jetstream.StreamConsumerLimits{InactiveThreshold: 20 * time.Second, MaxAckPending: 10},
+	})
+	b.publish("s", span(1, 3))
+	b.wantTaken(b.source(b.system, b.standIn(address{Subject: "s"})), span(1, 3))
+}
+
+func TestAConfirmedSettlementSurvivesACrash(t *testing.T) {
+	for name, stream := range map[string]jetstream.StreamConfig{"history": {}, "work queue": {Retention: jetstream.WorkQueuePolicy}} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			b.stream(stream)
+			b.publish("s", span(1, 50))
+			queue, line := b.standIn(address{Subject: "s", Start: startAll}), testbroker.NewProxy(t, b.server.Addr)
+			source := must(b.open(valid(t, at(line.URL(b.server.URL)))).OpenSource(b.ctx, queue, connectors.SourceOptions{ConfirmSettle: true}))
+			b.wantTaken(source, span(1, 30))
+			b.check(source.Settle(b.ctx, 20))
+			line.BlackHole()
+			brief, cancel := context.WithTimeout(b.ctx, 100*time.Millisecond)
+			defer cancel()
+			if source.Settle(brief, 5) == nil {
+				t.Error("a settlement that never arrived was confirmed")
+			}
+			line.Down()
+			b.wantTaken(b.source(b.system, queue), span(21, 50))
+		})
+	}
+}
+
+func TestAWildcardSubscriberHidesNoApplication(t *testing.T) {
+	b := newBench(t)
+	app := b.consumer(b.stream(jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy}), jetstream.ConsumerConfig{})
+	must(b.conn.Subscribe(">", func(*nats.Msg) {}))
+	defer must(app.Consume(func(jetstream.Msg) {})).Stop()
+	b.awaitConsumer("app", isAttended)
+	queue := b.standIn(address{Subject: "s"})
+	_, err := b.system.OpenSource(b.ctx, queue, connectors.SourceOptions{})
+	b.wantClass(err, connectors.ErrBusy)
+	b.awaitInfo(queue, 0, 0, 1)
+}
+
+func TestDomainsHaveTheirOwnReaders(t *testing.T) {
+	t.Parallel()
+	servers := testbroker.StartNATSLeaf(t, "", nil)
+	b := &bench{T: t, ctx: t.Context()}
+	for i, server := range []*testbroker.NATS{servers.Hub, servers.Leaf} {
+		b.settings = valid(t, at(server.URL))
+		b.system = b.open(b.settings)
+		b.conn, b.js = server.Connect()
+		b.consumer(b.stream(jetstream.StreamConfig{Subjects: []string{fmt.Sprint("s", i)}}), jetstream.ConsumerConfig{})
+		_, err := b.system.OpenSource(b.ctx, b.standIn(address{Subject: fmt.Sprint("s", i), Stream: "S", Consumer: "app"}), connectors.SourceOptions{})
+		b.check(err)
+	}
+}
+
+// The text is what a release has stored, and never changes.
+func TestCheckpointVersion1(t *testing.T) {
+	const key, stored = "checkpoint s app", `{"version":1,"stream_created":"2026-01-02T03:04:05Z","next":7,` +
+		`"consumer":{"durable_name":"app","deliver_policy":"all","ack_policy":"explicit","replay_policy":"instant","inactive_threshold":1000000000,"num_replicas":0}}`
+	settings := valid(t, at("nats://host"))
+	queue := resolved(t, settings, connectors.UseStandIn, address{Subject: "s", Consumer: "app"})
+	sys := &system{settings: settings, env: connectors.Env{Store: new(recordStore)}}
+	stream := &jetstream.StreamInfo{Created: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}
+	_ = sys.env.Store.Put(t.Context(), key, []byte(stored))
+	config, err := sys.resumingConfig(t.Context(), stream, queue, false)
+	if err != nil || config.OptStartSeq != 7 || config.InactiveThreshold != time.Second {
+		t.Errorf("read %+v, %v", config, err)
+	}
+}
