@@ -21,6 +21,9 @@ const (
 	reservedPrefix = "amq."
 	directReplyTo  = "amq.rabbitmq.reply-to"
 	argumentType   = "x-queue-type"
+
+	// topicWindow bounds the events that a subscriber can refuse at once. The others get each of those twice.
+	topicWindow = 256
 )
 
 // address is a queue, and perhaps the exchange through which it is reached.
@@ -35,8 +38,9 @@ type address struct {
 	use         connectors.Use
 	namesQueue  bool     // Queue was given, and is no default
 	pattern     []string // the words of the routing keys that it covers, if they vary
+	reply       bool     // a caller chose it
 	own         bool     // only the bridge declares it
-	deadLetters bool
+	deadLetters *deadLetterQueues
 	subscribes  *topic
 }
 
@@ -55,7 +59,7 @@ func (a *address) Resolve(name string) (problems []connectors.Problem) {
 		a.Queue = clip.Text(a.Queue, maxShort)
 	}
 	if a.Exchange != "" {
-		check("exchange", checkName("an exchange's name", a.Exchange))
+		check("exchange", checkExchangeName(a.Exchange))
 	} else if a.RoutingKey != "" {
 		check("routing_key", errors.New("routing_key needs an exchange"))
 	}
@@ -118,7 +122,6 @@ func (a *address) isDirectReply() bool { return strings.HasPrefix(a.Queue, direc
 type route struct {
 	exchange, key string
 	mandatory     bool // reaching no queue is a failure
-	broadcast     bool // it is for many queues, each with its own fate
 }
 
 func (a *address) route(key string) (route, error) {
@@ -149,7 +152,7 @@ type topic struct {
 
 func (t *topic) Resolve(name string) (problems []connectors.Problem) {
 	t.Exchange = cmp.Or(t.Exchange, name)
-	if err := checkName("an exchange's name", t.Exchange); err != nil {
+	if err := checkExchangeName(t.Exchange); err != nil {
 		problems = append(problems, connectors.Problem{Key: "exchange", Message: err.Error()})
 	}
 	if len(t.Keys) == 0 {
@@ -171,14 +174,14 @@ func (t *topic) String() string {
 func (t *topic) Key() string { return fmt.Sprintf("topic %q %q", t.Exchange, t.Keys) }
 
 func (t *topic) Traits() connectors.Traits {
-	return connectors.Traits{RoutesPerMessage: true, Patterns: t.Keys}
+	return connectors.Traits{RoutesPerMessage: true, Patterns: t.Keys, MaxWindow: topicWindow}
 }
 
 func (t *topic) route(key string) (route, error) {
 	if key == "" && !slices.ContainsFunc(t.patterns[0], isWildcard) {
 		key = t.Keys[0]
 	}
-	return route{exchange: t.Exchange, key: key, broadcast: true}, checkRoute(key, t, t.patterns...)
+	return route{exchange: t.Exchange, key: key}, checkRoute(key, t, t.patterns...)
 }
 
 func routeOf(out *connectors.Outgoing) (route, error) {
@@ -255,6 +258,13 @@ func checkName(what, name string) error {
 		return fmt.Errorf("%s must be UTF-8 on one line, and %q is not", what, name)
 	}
 	return nil
+}
+
+func checkExchangeName(name string) error {
+	if name == "amq.default" {
+		return errors.New("amq.default stands for the default exchange, to which nothing can be bound: name another exchange, or use a plain queue")
+	}
+	return checkName("an exchange's name", name)
 }
 
 func checkQueueName(name string) error {

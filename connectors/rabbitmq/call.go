@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"regexp"
+	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -12,24 +14,114 @@ import (
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
 )
 
-// maxCalls keeps a thousand starting pipes from opening a channel each at once.
-const maxCalls = 32
+const (
+	// maxCalls keeps a thousand starting pipes from opening a channel each at once.
+	maxCalls = 32
 
-// call runs f on a channel of its own, since any refusal closes the channel.
-func (s *system) call(ctx context.Context, f func(*amqp.Channel) error) error {
-	return s.callOn(ctx, &s.reading, f)
+	// A call that has taken slowCall no longer counts, so that it holds up no others.
+	slowCall = 250 * time.Millisecond
+
+	maxIdleChannels = 4
+)
+
+// control makes synchronous calls, on a connection that carries no messages. RabbitMQ
+// answers some calls by closing the connection, and a resource alarm never blocks this one.
+type control struct {
+	pool
+	slots chan struct{}
+	idle  chan *wire.Channel
 }
 
-func (s *system) callOn(ctx context.Context, p *pool, f func(*amqp.Channel) error) error {
-	select {
-	case s.calls <- struct{}{}:
-		defer func() { <-s.calls }()
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for RabbitMQ: %w", context.Cause(ctx))
+func newControl(s *system) *control {
+	return &control{
+		pool:  pool{system: s, purpose: "control"},
+		slots: make(chan struct{}, maxCalls), idle: make(chan *wire.Channel, maxIdleChannels),
 	}
-	return callOnce(ctx, p, wire.Handler{}, f)
 }
 
+// call runs f on a channel that is closed afterwards. f may be run twice.
+func (s *system) call(ctx context.Context, f func(*amqp.Channel) error) error {
+	return s.control.runIsolated(ctx, func(ch *wire.Channel) error {
+		defer func() { _ = ch.Close(ctx) }() // f's outcome is known already
+		return ch.Call(ctx, f)
+	})
+}
+
+// request is call for an f that leaves no state on its channel, which is reused.
+func (s *system) request(ctx context.Context, f func(*amqp.Channel) error) error {
+	return s.control.runIsolated(ctx, func(ch *wire.Channel) error { return ch.Call(ctx, f) })
+}
+
+// runIsolated is run, except that if the broker closes the connection, use is repeated on a
+// private one: another call may have been the cause.
+func (c *control) runIsolated(ctx context.Context, use func(*wire.Channel) error) error {
+	err := c.run(ctx, use)
+	if _, closed := errors.AsType[*wire.ConnectionError](err); !closed || overChannelLimit(err) {
+		return err
+	}
+	private := newControl(c.system)
+	defer private.close(ctx)
+	return private.run(ctx, use)
+}
+
+// run lends a channel to use, and keeps it for the next call unless use fails or closes it.
+func (c *control) run(ctx context.Context, use func(*wire.Channel) error) error {
+	slots, limited := c.slots, c.system.channelLimit.reached.Load()
+	if limited {
+		slots = c.system.channelLimit.turn
+	}
+	release, err := acquire(ctx, slots)
+	if err != nil {
+		return err
+	}
+	defer release()
+	ch, err := c.idleChannel(ctx)
+	if err != nil {
+		return c.system.channelLimit.note(err)
+	}
+	if !limited {
+		defer time.AfterFunc(slowCall, release).Stop()
+	}
+	err = use(ch)
+	if err == nil && ch.Err() == nil {
+		select {
+		case c.idle <- ch:
+			return nil
+		default:
+		}
+	}
+	go func() { _ = ch.Close(c.system.alive) }() // the broker may still be working on the call
+	return classify(err)
+}
+
+func (c *control) idleChannel(ctx context.Context) (*wire.Channel, error) {
+	for {
+		select {
+		case ch := <-c.idle:
+			if ch.Err() == nil {
+				return ch, nil
+			}
+		default:
+			return c.openChannel(ctx, wire.Handler{})
+		}
+	}
+}
+
+// acquire takes a slot of a semaphore. It is safe to call release more than once.
+func acquire(ctx context.Context, slots chan struct{}) (release func(), err error) {
+	select {
+	case slots <- struct{}{}:
+		return sync.OnceFunc(func() { <-slots }), nil
+	case <-ctx.Done():
+		return nil, noAnswer(ctx)
+	}
+}
+
+func noAnswer(ctx context.Context) error {
+	return fmt.Errorf("waiting for RabbitMQ: %w", context.Cause(ctx))
+}
+
+// callOnce runs f on a new channel of the given pool.
 func callOnce(ctx context.Context, p *pool, handler wire.Handler, f func(*amqp.Channel) error) error {
 	ch, err := p.channel(ctx, handler)
 	if err != nil {
@@ -39,42 +131,34 @@ func callOnce(ctx context.Context, p *pool, handler wire.Handler, f func(*amqp.C
 	return classify(ch.Call(ctx, f))
 }
 
-// lookUp counts a queue's ready messages and its consumers.
-func (s *system) lookUp(ctx context.Context, queue string) (amqp.Queue, error) {
-	var state amqp.Queue
-	err := s.call(ctx, func(ch *amqp.Channel) (err error) {
-		state, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		return err
-	})
+// responds reports whether the broker still answers on a connection.
+func responds(ctx context.Context, conn *wire.Conn) bool {
+	ch, err := conn.Channel(ctx, wire.Handler{})
 	if err != nil {
-		return amqp.Queue{}, err
+		return errors.Is(err, amqp.ErrChannelMax)
 	}
-	return state, nil
-}
-
-func (s *system) lookUpExchange(ctx context.Context, exchange string) error {
-	return s.call(ctx, func(ch *amqp.Channel) error {
-		return ch.ExchangeDeclarePassive(exchange, amqp.ExchangeTopic, false, false, false, false, nil)
-	})
+	return ch.Close(ctx) == nil
 }
 
 // refusal returns the broker's code for closing a channel, or 0.
 func refusal(err error) int {
-	var r *wire.ChannelError
-	if errors.As(err, &r) {
+	if r, ok := errors.AsType[*wire.ChannelError](err); ok {
 		return r.Code
 	}
 	return 0
 }
 
+// missingText matches how RabbitMQ and LavinMQ say that something does not exist. Any other
+// NOT_FOUND is for a queue that exists, with its messages, but is down.
+var missingText = regexp.MustCompile(`^NOT_FOUND - [Nn]o |' (doesn't exists?|not found)$`)
+
 func classify(err error) error {
 	switch refusal(err) {
 	case amqp.NotFound:
-		if !strings.HasPrefix(err.Error(), "NOT_FOUND - no ") {
-			// It exists, with its messages, on a node that is down. A refusal to publish there has this class too.
-			return connectors.Mark(connectors.ErrFull, "%w", err)
+		if missingText.MatchString(err.Error()) {
+			return connectors.Mark(connectors.ErrNoQueue, "%w", err)
 		}
-		return connectors.Mark(connectors.ErrNoQueue, "%w", err)
+		return connectors.Mark(connectors.ErrUnavailable, "%w", err)
 	case amqp.AccessRefused:
 		return connectors.Mark(connectors.ErrDenied, "%w", err)
 	case amqp.ResourceLocked:

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -69,15 +70,15 @@ func (s *system) declareDurable(ctx context.Context, d declaration) error {
 	}
 	// Before 4.0 there is no default limit, and -1 would discard a message at its first requeue.
 	if !d.unlimited || release < 4 {
-		return s.call(ctx, d.declare)
+		return s.request(ctx, d.declare)
 	}
 	unlimited := d
 	unlimited.arguments = maps.Clone(d.arguments)
 	unlimited.arguments[argumentDeliveryLimit] = noDeliveryLimit
-	err = s.call(ctx, unlimited.declare)
+	err = s.request(ctx, unlimited.declare)
 	if refusal(err) == amqp.PreconditionFailed && strings.Contains(err.Error(), argumentDeliveryLimit) {
 		// The default type is not quorum, or an application has just declared the queue.
-		return s.call(ctx, d.declare)
+		return s.request(ctx, d.declare)
 	}
 	return err
 }
@@ -86,7 +87,7 @@ func (s *system) declareDurable(ctx context.Context, d declaration) error {
 func (s *system) declareTransient(ctx context.Context, d declaration) error {
 	private := pool{system: s, purpose: "provisioning"}
 	defer private.close(ctx)
-	err := s.callOn(ctx, &private, d.declare)
+	err := callOnce(ctx, &private, wire.Handler{}, d.declare)
 	if err != nil && strings.Contains(err.Error(), "transient_nonexcl_queues") {
 		d.transient = false
 		return s.declareDurable(ctx, d)
@@ -96,7 +97,7 @@ func (s *system) declareTransient(ctx context.Context, d declaration) error {
 
 // release returns RabbitMQ's major version, or 0 for another product.
 func (s *system) release(ctx context.Context) (int, error) {
-	conn, err := s.reading.connection(ctx, nil)
+	conn, err := s.control.connection(ctx, nil)
 	if err != nil {
 		return 0, err
 	}

@@ -33,7 +33,7 @@ func (s *system) openOnDemand(ctx context.Context, queue string) (connectors.Sou
 	if kind != classic && kind != quorum {
 		return nil, errNeedsConsumer
 	}
-	g, err := s.openGetter(ctx, queue, math.MaxInt)
+	g, err := openGetter(ctx, &s.reading, queue, math.MaxInt)
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ type attempt struct {
 	finished time.Time // guarded by pool.mu
 }
 
-func (p *pool) channel(ctx context.Context, handler wire.Handler) (*wire.Channel, error) {
+func (p *pool) openChannel(ctx context.Context, handler wire.Handler) (*wire.Channel, error) {
 	var full []*wire.Conn
 	for {
 		conn, err := p.connection(ctx, full)

@@ -9,7 +9,7 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// Preview leaves out the limits on size, which are the broker's to set.
+// Preview assumes the default frame_max, and no limit on the body.
 func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
 	r, err := routeOf(&out)
 	if err != nil {
@@ -19,6 +19,9 @@ func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
 	properties, err := encode(nil, &out, now)
 	if err != nil {
 		return connectors.Preview{}, err
+	}
+	if len(properties) > wire.DefaultMaxProperties {
+		return connectors.Preview{}, overFrameMax(len(properties), wire.DefaultMaxProperties)
 	}
 	content := wire.Content{Exchange: r.exchange, Key: r.key, Properties: string(properties), Body: out.Message.Body}
 	var n native

@@ -21,33 +21,45 @@ const (
 )
 
 func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
-	if a, ok := to.(*address); ok && a.Traits().Temporary {
+	s.latch.Reset()
+	var err error
+	switch a, _ := to.(*address); {
+	case a == nil || a.Exchange != "":
+	case a.Traits().Temporary:
 		return nil // it is another connection's, and may not be looked at
+	case a.deadLetters != nil:
+		err = s.system.probeDeadLetters(ctx, a)
+	default:
+		_, err = s.system.lookUp(ctx, a.Queue)
 	}
-	if a, ok := to.(*address); ok && a.Exchange == "" {
-		// A login may write to a queue that it may not look at.
-		if _, err := s.system.lookUp(ctx, a.Queue); err != nil && refusal(err) != amqp.AccessRefused && refusal(err) != amqp.ResourceLocked {
-			return err
-		}
+	if err != nil && !isHidden(err) { // a login may write to a queue that it may not look at
+		return err
 	}
-	return s.system.mayPublish(ctx, to)
+	// At the limit of channels, a sink that has its own can still publish.
+	if err := s.system.mayPublish(ctx, to); err != nil && (s.publisher == nil || !overChannelLimit(err)) {
+		return err
+	}
+	exchange, _ := exchangeOf(to)
+	return s.probeCapacity(ctx, to, exchange)
+}
+
+// exchangeOf returns the exchange of an address and one of its keys, or "" for a plain queue.
+func exchangeOf(to connectors.Address) (exchange, key string) {
+	if t, ok := to.(*topic); ok {
+		return t.Exchange, t.Keys[0]
+	}
+	if a, ok := to.(*address); ok && a.Exchange != "" {
+		return a.Exchange, a.defaultKey()
+	}
+	return "", ""
 }
 
 // mayPublish publishes in a transaction that it rolls back: the broker checks the
 // exchange and the right to write to it, and stores nothing.
 func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
-	var exchange, key string
-	switch to := to.(type) {
-	case *topic:
-		exchange, key = to.Exchange, to.Keys[0]
-	case *address:
-		exchange = to.Exchange
-		if exchange != "" {
-			key = to.defaultKey()
-		}
-	}
+	exchange, key := exchangeOf(to)
 	if exchange != "" { // the right is remembered, but the exchange may have gone since
-		if err := s.lookUpExchange(ctx, exchange); err != nil && refusal(err) != amqp.AccessRefused {
+		if err := s.lookUpExchange(ctx, exchange); err != nil && !isHidden(err) {
 			return err
 		}
 	}
@@ -78,9 +90,14 @@ func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 	})
 }
 
-// queueType asks for a consumer that no type of queue supports. The refusal names
-// the type, and shows that the login may read the queue. It returns "" for an unknown type.
+// queueType asks for a consumer with arguments that no type of queue supports. RabbitMQ refuses
+// before the queue hears of it, so nothing is delivered and no auto-delete queue is deleted. The
+// refusal names the type, and shows that the login may read the queue. Other products would start
+// the consumer, so they are not asked. It returns "" for an unknown type.
 func (s *system) queueType(ctx context.Context, queue string) (string, error) {
+	if release, err := s.release(ctx); release == 0 {
+		return "", err
+	}
 	err := s.call(ctx, func(ch *amqp.Channel) error {
 		if err := ch.Qos(1, 0, false); err != nil {
 			return err
@@ -123,6 +140,6 @@ func (r *rights) check(ctx context.Context, right string, ask func(context.Conte
 	case result := <-answer:
 		return result.Err
 	case <-ctx.Done():
-		return fmt.Errorf("waiting for RabbitMQ: %w", context.Cause(ctx))
+		return noAnswer(ctx)
 	}
 }

@@ -54,6 +54,9 @@ func (s *system) plan(ctx context.Context, at connectors.Address, options connec
 		return s.planExchange(ctx, a.Exchange)
 	}
 	_, err = s.lookUp(ctx, a.Queue)
+	if a.deadLetters != nil && errors.Is(err, connectors.ErrUnavailable) {
+		return nil, nil // it exists, and a sink parks in a fallback queue meanwhile
+	}
 	missing, err := isMissing(err)
 	if err != nil {
 		return nil, err
@@ -81,7 +84,7 @@ func isMissing(lookUpErr error) (bool, error) {
 	switch {
 	case errors.Is(lookUpErr, connectors.ErrNoQueue):
 		return true, nil
-	case refusal(lookUpErr) == amqp.AccessRefused, refusal(lookUpErr) == amqp.ResourceLocked:
+	case isHidden(lookUpErr):
 		return false, nil
 	default:
 		return false, lookUpErr
@@ -93,7 +96,7 @@ func (s *system) planExchange(ctx context.Context, name string) ([]step, error) 
 		return nil, err
 	}
 	return []step{{"topic exchange " + name, func(ctx context.Context) error {
-		return s.call(ctx, func(ch *amqp.Channel) error {
+		return s.request(ctx, func(ch *amqp.Channel) error {
 			return ch.ExchangeDeclare(name, amqp.ExchangeTopic, true, false, false, false, nil)
 		})
 	}}}, nil
@@ -121,7 +124,7 @@ func (s *system) planSubscription(ctx context.Context, a *address, steps []step,
 
 func (s *system) bindStep(queue, exchange, key string) step {
 	return step{fmt.Sprintf("binding of %s to %s for %s", queue, exchange, key), func(ctx context.Context) error {
-		return s.call(ctx, func(ch *amqp.Channel) error { return ch.QueueBind(queue, key, exchange, false, nil) })
+		return s.request(ctx, func(ch *amqp.Channel) error { return ch.QueueBind(queue, key, exchange, false, nil) })
 	}}
 }
 

@@ -105,7 +105,11 @@ func (p *publisher) confirmed(tag uint64, multiple, stored bool) {
 	}
 	for i := range covered {
 		if m := &covered[i]; m.awaited() {
-			m.resolve(m.outcome(stored))
+			result := m.outcome(stored)
+			if !stored && m.exchange != "" {
+				p.sink.noteRefused(m.route, result)
+			}
+			m.resolve(result)
 			p.bytes -= len(m.body)
 			*m = publication{}
 		}
@@ -126,12 +130,10 @@ func (m *publication) outcome(stored bool) error {
 		return connectors.Mark(connectors.ErrNoQueue, "no queue is bound to exchange %q for the routing key %q", m.exchange, m.key)
 	case stored:
 		return nil
-	case m.broadcast: // each retry would give the other subscribers one more copy
-		return rejected("a subscriber to exchange %q is full or unavailable; the others have the event", m.exchange)
 	case m.exchange == "":
 		return connectors.Mark(connectors.ErrFull, "queue %q refused the message: it is full or unavailable", m.key)
 	default:
-		return connectors.Mark(connectors.ErrFull, "a queue bound to exchange %q refused the message: it is full or unavailable", m.exchange)
+		return connectors.Mark(connectors.ErrPartial, "a queue bound to exchange %q refused the message: it is full or unavailable, and any other subscriber has a copy", m.exchange)
 	}
 }
 
@@ -140,6 +142,9 @@ func (p *publisher) end(cause error) {
 	awaited := slices.DeleteFunc(p.pending, func(m publication) bool { return !m.awaited() })
 	p.ended = classifyClose(cause, awaited)
 	for _, m := range awaited {
+		if connectors.InDoubt(p.ended) {
+			p.sink.system.inDoubt.add(m.route)
+		}
 		p.sink.fail(m.slot, p.ended)
 	}
 	p.pending, p.bytes = nil, 0

@@ -68,10 +68,8 @@ func (*settings) NewAddress(use connectors.Use) connectors.Address {
 }
 
 func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
-	// Only a classic queue can be browsed harmlessly, whatever the virtual host's default.
-	dead := &address{Queue: cmp.Or(s.DeadLetter, names.Dead), QueueType: classic, deadLetters: true}
 	return connectors.BridgeQueues{
-		Dead:            dead,
+		Dead:            deadLetterAddress(cmp.Or(s.DeadLetter, names.Dead), names.Dead),
 		Replies:         &address{Queue: names.Replies, use: connectors.UseStandIn, own: true},
 		ConnectorQueues: []connectors.Address{&address{Queue: names.Connector, use: connectors.UseStandIn, own: true}},
 	}
@@ -81,7 +79,10 @@ func (*settings) ReplyAddress(replyTo string) (connectors.Address, error) {
 	if replyTo == "" || len(replyTo) > maxShort || replyTo == directReplyTo {
 		return nil, errors.New("reply_to does not name a queue")
 	}
-	return &address{Queue: replyTo}, nil
+	if strings.Contains(replyTo, fallbackInfix) {
+		return nil, fmt.Errorf("%q is one of the bridge's own queues", replyTo)
+	}
+	return &address{Queue: replyTo, reply: true}, nil
 }
 
 // ReturnAddress cannot hold the token, since the default exchange needs a queue's exact name.

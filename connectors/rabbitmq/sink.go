@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,8 +28,11 @@ const (
 type sink struct {
 	system    *system
 	onBlocked func(string)
+	latch     connectors.Latch // closed by a full queue behind an exchange
 
 	// These belong to the goroutine that sends.
+	capacity
+	callers      callers
 	publisher    *publisher
 	lastBulk     time.Time
 	properties   []byte
@@ -38,11 +42,16 @@ type sink struct {
 
 	mu      sync.Mutex // also guards the publishers and the receipts
 	broken  error      // an outcome is unknown, so nothing may be sent behind it
+	refused *route     // that of the first message that an exchange has refused since the last Probe
 	blocked string
 }
 
 func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
-	return &sink{system: s, onBlocked: options.OnBlocked, acceptedBody: safeBody}, nil
+	return s.newSink(options.OnBlocked), nil
+}
+
+func (s *system) newSink(onBlocked func(string)) *sink {
+	return &sink{system: s, onBlocked: onBlocked, acceptedBody: safeBody, capacity: capacity{limited: map[string][]*limitedQueue{}}}
 }
 
 func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
@@ -50,19 +59,22 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	if len(batch) == 0 {
 		return connectors.Results(nil)
 	}
-	err := s.prepare(ctx, batch)
+	s.callers.check(ctx, s.system, batch, time.Now())
+	shared := s.prepare(ctx, batch) // the result of all that follows a failure
 	now := time.Now()
 	for i := range batch {
+		err := shared
 		if err == nil {
 			err = s.send(ctx, &batch[i], slot{r, i}, now)
 		}
-		if err != nil {
-			s.mu.Lock()
-			s.fail(slot{r, i}, err)
-			s.mu.Unlock()
+		if err == nil {
+			continue
 		}
-		if errors.Is(err, connectors.ErrRejected) {
-			err = nil
+		s.mu.Lock()
+		s.fail(slot{r, i}, err)
+		s.mu.Unlock()
+		if class := connectors.Classify(err); class != connectors.ClassRejected && class != connectors.ClassNoQueue {
+			shared = cmp.Or(shared, s.latch.Err(), err)
 		}
 	}
 	if s.publisher != nil {
@@ -137,7 +149,7 @@ func (s *sink) drain(ctx context.Context) error {
 
 // send returns an error only if it has not put the message in flight.
 func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now time.Time) error {
-	r, err := routeOf(out)
+	r, err := s.route(ctx, out)
 	if err != nil {
 		return err
 	}
@@ -145,7 +157,7 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 	// all else on it in doubt. So what it has not yet been seen to take goes alone.
 	m := out.Message
 	newUser := assertsUser(out) && !s.impersonates && m.User != s.lastUser
-	alone := newUser || len(m.Body) > s.acceptedBody
+	alone := newUser || len(m.Body) > s.acceptedBody || s.singly > 0 && r.exchange != ""
 	if alone {
 		if err := s.drain(ctx); err != nil {
 			return err
@@ -159,7 +171,10 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 	if limit := s.publisher.channel.Conn().MaxProperties(); len(s.properties) > limit {
 		size := len(s.properties)
 		s.properties = nil
-		return rejected("the properties and headers take %d bytes, and the broker's frame_max allows %d", size, limit)
+		return overFrameMax(size, limit)
+	}
+	if err := s.admit(ctx, r, now); err != nil {
+		return err
 	}
 	err = s.publish(ctx, r, m.Body, at)
 	if err != nil || !alone {
@@ -178,6 +193,43 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 		}
 	}
 	return nil
+}
+
+func overFrameMax(size, limit int) error {
+	return rejected("the properties and headers take %d bytes, and RabbitMQ's frame_max allows %d", size, limit)
+}
+
+// route is routeOf, with what only the broker knows.
+func (s *sink) route(ctx context.Context, out *connectors.Outgoing) (route, error) {
+	r, err := routeOf(out)
+	switch a, _ := out.To.(*address); {
+	case err != nil || a == nil:
+	case a.deadLetters != nil:
+		r.key, err = s.system.deadLetterQueue(ctx, a)
+	case s.callers.gone[a.Queue]:
+		err = connectors.Mark(connectors.ErrNoQueue, "the caller has gone: its direct reply-to address has no consumer")
+	}
+	return r, err
+}
+
+// admit fails if a message must wait, for room or behind one that was refused.
+func (s *sink) admit(ctx context.Context, r route, now time.Time) error {
+	if err := s.latch.Err(); err != nil {
+		return err
+	}
+	if err := s.reserve(ctx, r, now); err != nil {
+		return err
+	}
+	if s.singly > 0 && r.exchange != "" {
+		s.singly--
+	}
+	return s.latch.Err() // reserve may have waited for confirmations
+}
+
+// noteRefused needs s.mu.
+func (s *sink) noteRefused(r route, result error) {
+	s.refused = cmp.Or(s.refused, &r)
+	_ = s.latch.Note(result)
 }
 
 func (s *sink) publish(ctx context.Context, r route, body []byte, at slot) error {
@@ -229,7 +281,13 @@ func (s *sink) Close(ctx context.Context) error {
 		defer close(closed)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeGrace)
 		defer cancel()
-		if p.channel.Close(ctx) != nil && waiting && conn.Blocked() == "" {
+		if p.channel.Close(ctx) == nil || !waiting || conn.Blocked() != "" {
+			return
+		}
+		// A queue with no leader stalls only its channel, and the connection is other pipes' too.
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), closeGrace)
+		defer cancel()
+		if !responds(ctx, conn) {
 			conn.Abort(errors.New("RabbitMQ stopped confirming messages, so its connection was dropped"))
 		}
 	}()

@@ -72,6 +72,8 @@ func TestOversizedHeadersAreRejected(t *testing.T) {
 	batch[1].Message.Headers.Add("h", message.String(strings.Repeat("x", 200<<10)))
 	results := c.try(c.sink(), batch...)
 	wantError(t, results[1], connectors.ErrRejected, "frame_max")
+	_, err := c.settings.Preview(batch[1])
+	wantError(t, err, connectors.ErrRejected, "frame_max")
 	must(t, errors.Join(results[0], results[2]))
 	c.expect(c.source(queue), 1, 2, ample)
 }
@@ -126,6 +128,20 @@ func TestDirectReply(t *testing.T) {
 	case <-c.ctx.Done():
 		t.Fatal("no answer")
 	}
+
+	must(t, caller.Close())
+	forged, err := connectors.ReplyAddress(c.settings, directReplyTo+".forged")
+	must(t, err)
+	testbroker.Eventually(t, func() error {
+		if _, err := c.lookUp(c.ctx, to.String()); err == nil {
+			return errors.New("the caller is still there")
+		}
+		return nil
+	})
+	results := c.try(c.sink(), text(to, "late"), text(forged, "astray"), text(requests, "another caller's"))
+	wantError(t, results[0], connectors.ErrNoQueue, "caller has gone")
+	wantError(t, results[1], connectors.ErrNoQueue, "caller has gone")
+	must(t, results[2])
 }
 
 func TestTopic(t *testing.T) {
@@ -155,7 +171,7 @@ func TestTopic(t *testing.T) {
 	must(t, v.Channel().QueueBind("full", "#", "events", false, nil))
 	results := c.try(c.sink(), event("refund.eu.late"), event("order.1"))
 	wantError(t, results[0], connectors.ErrRejected, "outside")
-	wantError(t, results[1], connectors.ErrRejected, "subscriber")
+	wantError(t, results[1], connectors.ErrPartial, "subscriber")
 
 	must(t, connectors.Probe(c.ctx, c.sink(), events))
 	must(t, v.Channel().ExchangeDelete("events", false, false))
@@ -164,14 +180,15 @@ func TestTopic(t *testing.T) {
 
 func TestAQueueThatIsDownIsNotMissing(t *testing.T) {
 	for text, missing := range map[string]bool{
-		"no queue 'home node ' in vhost '/'":                                             true,
-		"no exchange 'events' in vhost '/'":                                              true,
+		"no queue 'home node ' in vhost '/'": true,
+		"no exchange 'events' in vhost '/'":  true,
+		"Queue 'q' doesn't exists":           true,
 		"home node 'rabbit@b' of durable queue 'q' in vhost '/' is down or inaccessible": false,
 		"queue 'q' in vhost '/' process is stopped by supervisor":                        false,
 		"failed to perform operation on queue 'q' in vhost '/' due to timeout":           false,
 	} {
 		err := classify(&wire.ChannelError{Code: amqp.NotFound, Text: "NOT_FOUND - " + text})
-		if errors.Is(err, connectors.ErrNoQueue) != missing {
+		if errors.Is(err, connectors.ErrNoQueue) != missing || errors.Is(err, connectors.ErrUnavailable) == missing {
 			t.Errorf("%s: taken for missing is %v", text, !missing)
 		}
 	}

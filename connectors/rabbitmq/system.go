@@ -19,9 +19,14 @@ type system struct {
 	// one to itself, and a flood is kept apart from the pipes that send little.
 	reading, publishing, flooding pool
 
-	calls    chan struct{}
-	rights   rights
-	topology topologyCache
+	control      *control
+	channelLimit channelLimit
+	down         downQueues
+	limits       limitsCache
+	inDoubt      inDoubtCounts
+	parkingIn    atomic.Pointer[deadLetterChoice]
+	rights       rights
+	topology     topologyCache
 
 	mu      sync.Mutex
 	readers map[string][]*source // this process's, by queue
@@ -33,18 +38,20 @@ var (
 )
 
 func (s *settings) Open(env connectors.Env) connectors.System {
-	sys := &system{settings: s, env: env, calls: make(chan struct{}, maxCalls), readers: map[string][]*source{}}
+	sys := &system{settings: s, env: env, readers: map[string][]*source{}}
 	sys.alive, sys.stop = context.WithCancel(context.Background())
 	sys.reading = pool{system: sys, purpose: "reading"}
 	sys.publishing = pool{system: sys, purpose: "publishing"}
 	sys.flooding = pool{system: sys, purpose: "bulk publishing"}
+	sys.control = newControl(sys)
+	sys.channelLimit = channelLimit{turn: make(chan struct{}, 1), trials: pool{system: sys, purpose: "channel limit"}}
 	return sys
 }
 
 func (s *system) Close(ctx context.Context) error {
 	s.stop()
 	var closing sync.WaitGroup
-	for _, p := range []*pool{&s.reading, &s.publishing, &s.flooding} {
+	for _, p := range []*pool{&s.reading, &s.publishing, &s.flooding, &s.control.pool, &s.channelLimit.trials} {
 		closing.Go(func() { p.close(ctx) })
 	}
 	closing.Wait()

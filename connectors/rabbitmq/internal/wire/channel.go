@@ -14,6 +14,7 @@ type Content struct {
 	Exchange, Key string
 	Redelivered   bool
 	Tag           uint64
+	Remaining     uint32 // in answer to Get: how many messages are left in the queue
 	Properties    string // encoded, from the property flags on
 	Body          []byte
 }

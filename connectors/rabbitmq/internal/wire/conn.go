@@ -88,6 +88,9 @@ func (c *Conn) readDeadline() time.Time {
 	return time.Time{}
 }
 
+// DefaultMaxProperties is MaxProperties on a broker with the default frame_max.
+const DefaultMaxProperties = defaultFrameSize - frameOverhead - contentHeadSize
+
 // MaxProperties is the most bytes that a message's properties may take.
 func (c *Conn) MaxProperties() int { return c.frameSize - frameOverhead - contentHeadSize }
 

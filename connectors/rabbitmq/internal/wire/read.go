@@ -152,6 +152,9 @@ func (ch *Channel) readBasic(m method, a *arguments) {
 	if key := a.text(); string(key) != in.Key {
 		in.Key = string(key)
 	}
+	if m == basicGetOK {
+		in.Remaining = uint32(a.uint16())<<16 | uint32(a.uint16())
+	}
 }
 
 func (ch *Channel) readHeader(a *arguments) error {

@@ -1,0 +1,149 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/singleflight"
+)
+
+const (
+	limitsTTL          = 5 * time.Minute
+	limitsTTLWhileFull = 10 * time.Second // someone may raise the limit, or unbind the queue
+
+	// A pipe waits so long for the management API, and then goes on with what was known before.
+	limitsWait    = 5 * time.Second
+	limitsTimeout = time.Minute
+
+	dropHead = "drop-head"
+)
+
+// lengthLimit is the most messages that a queue holds.
+type lengthLimit struct {
+	queue    string
+	messages int
+	receives func(routingKey string) bool
+}
+
+// lengthLimits are a virtual host's length limits, as the management API tells them.
+type lengthLimits struct {
+	rejecting map[string][]lengthLimit // by exchange: the bound queues that refuse messages when full
+	dropping  map[string]lengthLimit   // by queue: those that discard their oldest
+	fetched   time.Time
+}
+
+type limitsCache struct {
+	fetching singleflight.Group
+	latest   atomic.Pointer[lengthLimits]
+}
+
+// lengthLimits never fails: what it cannot learn is left to the broker's refusals.
+func (s *system) lengthLimits(ctx context.Context, maxAge time.Duration) *lengthLimits {
+	known := cmp.Or(s.limits.latest.Load(), &lengthLimits{})
+	if s.settings.ManagementURL == "" || time.Since(known.fetched) < maxAge {
+		return known
+	}
+	fetched := s.limits.fetching.DoChan("", func() (any, error) {
+		ctx, cancel := context.WithTimeout(s.alive, limitsTimeout)
+		defer cancel()
+		limits := lengthLimits{fetched: time.Now()}
+		if t, err := s.fetchTopology(ctx); err == nil {
+			limits.index(t)
+		}
+		s.limits.latest.Store(&limits)
+		return nil, nil
+	})
+	select {
+	case <-fetched:
+	case <-time.After(limitsWait):
+	case <-ctx.Done():
+	}
+	return cmp.Or(s.limits.latest.Load(), known)
+}
+
+func (l *lengthLimits) index(t *topology) {
+	l.rejecting, l.dropping = map[string][]lengthLimit{}, map[string]lengthLimit{}
+	kinds := map[string]string{}
+	for _, e := range t.Exchanges {
+		kinds[e.Name] = e.Type
+	}
+	for i := range t.Queues {
+		limit, overflow := lengthLimitOf(&t.Queues[i])
+		switch {
+		case limit.messages <= 0:
+			continue
+		case overflow == dropHead:
+			l.dropping[limit.queue] = limit
+			continue
+		}
+		byExchange := map[string][]binding{}
+		for _, b := range t.boundTo[limit.queue] {
+			byExchange[b.Source] = append(byExchange[b.Source], b)
+		}
+		for exchange, bindings := range byExchange {
+			// Other types do not route by the key alone.
+			if kind := kinds[exchange]; kind == amqp.ExchangeDirect || kind == amqp.ExchangeTopic || kind == amqp.ExchangeFanout {
+				limit.receives = func(key string) bool {
+					return slices.ContainsFunc(bindings, func(b binding) bool { return b.routes(kind, key) })
+				}
+				l.rejecting[exchange] = append(l.rejecting[exchange], limit)
+			}
+		}
+	}
+}
+
+// lengthLimitOf gives a limit of 0 for a queue that has none.
+func lengthLimitOf(q *queueFacts) (limit lengthLimit, overflow string) {
+	length, _ := q.setting("max-length")
+	overflow, _ = q.setting("overflow")
+	name := q.Name
+	limit = lengthLimit{queue: name, receives: func(key string) bool { return key == name }}
+	limit.messages, _ = strconv.Atoi(length)
+	return limit, cmp.Or(overflow, dropHead)
+}
+
+// dropHeadLimit goes by the address's arguments where there is no management API.
+func (s *system) dropHeadLimit(ctx context.Context, a *address) (lengthLimit, bool) {
+	if s.settings.ManagementURL != "" {
+		limit, ok := s.lengthLimits(ctx, limitsTTLWhileFull).dropping[a.Queue]
+		return limit, ok
+	}
+	q := queueFacts{Name: a.Queue, Arguments: map[string]any{}}
+	for _, f := range a.Arguments {
+		q.Arguments[f.Name] = f.Value.Text()
+	}
+	limit, overflow := lengthLimitOf(&q)
+	return limit, limit.messages > 0 && overflow == dropHead
+}
+
+// inDoubtCounts are, for each queue, the messages whose channel ended before they were confirmed.
+type inDoubtCounts struct {
+	mu      sync.Mutex
+	byQueue map[string]int
+}
+
+func (c *inDoubtCounts) add(r route) {
+	if r.exchange != "" || strings.HasPrefix(r.key, reservedPrefix) {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byQueue == nil {
+		c.byQueue = map[string]int{}
+	}
+	c.byQueue[r.key]++
+}
+
+func (c *inDoubtCounts) take(queue string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer delete(c.byQueue, queue)
+	return c.byQueue[queue]
+}
