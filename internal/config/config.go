@@ -22,6 +22,7 @@ type File struct {
 	Path           string // as given to Load
 	Name           string
 	Instance       string // letters, digits, "_" and "-"
+	InstanceFile   string // where a default Instance is remembered; "" if the configuration gives one
 	HTTP           HTTP
 	DrainTimeout   time.Duration
 	ConfirmTimeout time.Duration

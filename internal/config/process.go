@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -43,8 +44,7 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 		d.failf(child(d.root, "name"), `name: use at most %d ASCII letters, digits, "_" and "-"`, longestName)
 		f.Name = defaultName
 	}
-	host, _ := os.Hostname()
-	f.Instance = unsafeInNames.ReplaceAllString(cmp.Or(keys.Instance, host, "local"), "-")
+	f.Instance = unsafeInNames.ReplaceAllString(keys.Instance, "-") // readState gives the default
 
 	f.HTTP = d.readHTTP(keys.HTTP)
 
@@ -105,6 +105,12 @@ func parseListen(text string) (string, bool) {
 	return text, err == nil && !strings.ContainsAny(host, "/@ ")
 }
 
+// HostInstance returns the host's name as an instance name.
+func HostInstance() string {
+	host, _ := os.Hostname()
+	return unsafeInNames.ReplaceAllString(cmp.Or(host, "local"), "-")
+}
+
 func (l *loader) readState(d *document, keys stateKeys) {
 	state := State{string(keys.Dir), keys.System, keys.JournalMaxAge, int64(keys.JournalMaxBytes)}
 	if keys.JournalMaxAge < time.Second {
@@ -118,6 +124,11 @@ func (l *loader) readState(d *document, keys stateKeys) {
 	}
 	state.Dir = cmp.Or(state.Dir, d.resolvePath(defaultStateDir))
 	l.file.State = state
+	if f := l.file; f.Instance == "" {
+		f.InstanceFile = filepath.Join(state.Dir, "instance")
+		remembered, _ := os.ReadFile(f.InstanceFile) // there is none before the first run
+		f.Instance = cmp.Or(unsafeInNames.ReplaceAllString(strings.TrimSpace(string(remembered)), "-"), HostInstance())
+	}
 
 	if state.System != "" {
 		node, _ := descend(d.root, "state.system")

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gofrs/flock"
+
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin"
@@ -36,6 +38,8 @@ type Daemon struct {
 	engine  *Engine
 	server  *admin.Server // nil with "http: off"
 
+	instanceLock *flock.Flock // nil unless this process holds the remembered name
+
 	inForce atomic.Pointer[inForce]
 	ready   atomic.Bool
 
@@ -63,8 +67,12 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	if err != nil {
 		return nil, &LoadError{err}
 	}
+	if err := d.holdInstanceName(file); err != nil {
+		options.Log.Warn("the instance's name cannot be remembered, so replies may be missed if the host name changes; set instance", "error", err)
+	}
 	d.engine, err = Open(file, options.Log)
 	if err != nil {
+		d.releaseInstanceName()
 		return nil, err
 	}
 	d.inForce.Store(&inForce{file: file, token: d.token(file)})
@@ -119,6 +127,7 @@ func (d *Daemon) Stop() {
 		d.server.Close()
 	}
 	d.engine.Close()
+	d.releaseInstanceName()
 }
 
 // HTTPAddr is where the HTTP server listens, or "" if it is off.

@@ -60,7 +60,8 @@ func (d *Daemon) reload(ctx context.Context) error {
 // load reads the configuration, and from then on watches the files that it came from, or that it failed in.
 func (d *Daemon) load() (file *config.File, err error) {
 	d.watch.around(func() (files, globs []string) {
-		if file, err = config.Load(d.options.Path, d.options.Kinds); err == nil {
+		file, err = config.Load(d.options.Path, d.options.Kinds)
+		if err == nil {
 			return file.Files, file.Globs
 		}
 		files = slices.Clone(d.watch.files)
@@ -82,11 +83,11 @@ func keepFixedSettings(old, next *config.File) (keys []string) {
 		}
 	}
 	keep("name", next.Name != old.Name)
-	keep("instance", next.Instance != old.Instance)
+	keep("instance", next.Instance != old.Instance && (next.InstanceFile == "" || old.InstanceFile == ""))
 	keep("state", next.State != old.State || next.Systems[old.State.System].Revision != old.Systems[old.State.System].Revision)
 	keep("http.listen", next.HTTP.Listen != old.HTTP.Listen)
 	keep("http.tls", !reflect.DeepEqual(next.HTTP.TLS, old.HTTP.TLS))
-	next.Name, next.Instance, next.State = old.Name, old.Instance, old.State
+	next.Name, next.Instance, next.InstanceFile, next.State = old.Name, old.Instance, old.InstanceFile, old.State
 	next.HTTP.Listen, next.HTTP.TLS = old.HTTP.Listen, old.HTTP.TLS
 	return keys
 }
