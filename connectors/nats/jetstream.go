@@ -27,6 +27,9 @@ type JetStreamSystem interface {
 
 	// JetStream returns a client that reconnects by itself, and is closed with the system.
 	JetStream(ctx context.Context) (jetstream.JetStream, error)
+
+	// Capacity returns how many bytes all streams together may hold, or 0 if that is not known.
+	Capacity(ctx context.Context) (int64, error)
 }
 
 // Embedded returns the settings of a server in dir that only the bridge uses.
@@ -46,6 +49,34 @@ func (s *system) JetStream(ctx context.Context) (jetstream.JetStream, error) {
 		return jetstream.NewWithDomain(l.conn, s.settings.Domain)
 	}
 	return jetstream.New(l.conn)
+}
+
+func (s *system) Capacity(ctx context.Context) (int64, error) {
+	if s.settings.Embedded != nil {
+		server, err := s.embeddedServer(ctx)
+		if err != nil {
+			return 0, err
+		}
+		return server.Capacity(), nil
+	}
+	js, err := s.JetStream(ctx)
+	if err != nil {
+		return 0, err
+	}
+	account, err := js.AccountInfo(ctx)
+	if err != nil {
+		return 0, err
+	}
+	capacity := account.Limits.MaxStore
+	if js.Conn().ConnectedClusterName() != "" {
+		capacity /= 3 // each replica counts, except in a tier
+	}
+	for _, tier := range []string{"R1", "R3"} {
+		if limit := account.Tiers[tier].Limits.MaxStore; limit != 0 {
+			capacity = limit
+		}
+	}
+	return max(capacity, 0), nil
 }
 
 // stateOptions make a connection that outlives outages, for a client that keeps it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -13,21 +14,38 @@ import (
 	"github.com/qbridge/qbridge/internal/state/store"
 )
 
+const defaultJournalMaxBytes = 256 << 20
+
 // journal is the bridge.Journal: a stream of pages, with a subject for each queue.
 type journal struct {
 	store    *store.Store
 	maxAge   time.Duration
 	maxBytes int64
+	log      *slog.Logger
 	ready    atomic.Pointer[jetstream.JetStream]
 }
 
+// limit is the journal's MaxBytes. Up to the default, it leaves most of a small store to
+// return addresses and spools. A higher setting was chosen for its store.
+func (j *journal) limit(ctx context.Context) (int64, error) {
+	if j.maxBytes > defaultJournalMaxBytes {
+		return j.maxBytes, nil
+	}
+	return j.store.Share(ctx, j.maxBytes, 4)
+}
+
 func (j *journal) open(ctx context.Context) (jetstream.JetStream, jetstream.Stream, error) {
+	limit, err := j.limit(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	return j.store.Stream(ctx, jetstream.StreamConfig{
 		Name: j.store.Name("journal"), Subjects: []string{j.store.Subject("journal", "*")},
-		MaxAge: j.maxAge, MaxBytes: j.maxBytes, Discard: jetstream.DiscardOld,
+		MaxAge: j.maxAge, MaxBytes: limit, Discard: jetstream.DiscardOld,
 	})
 }
 
+// openToWrite also brings the stream's limits up to date.
 func (j *journal) openToWrite(ctx context.Context) (jetstream.JetStream, error) {
 	if js := j.ready.Load(); js != nil {
 		return *js, nil
@@ -36,9 +54,14 @@ func (j *journal) openToWrite(ctx context.Context) (jetstream.JetStream, error) 
 	if err != nil {
 		return nil, err
 	}
-	if config := stream.CachedInfo().Config; config.MaxAge != j.maxAge || config.MaxBytes != j.maxBytes {
-		config.MaxAge, config.MaxBytes, config.Duplicates = j.maxAge, j.maxBytes, 0
-		if _, err := js.UpdateStream(ctx, config); err != nil {
+	limit, err := j.limit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if config := stream.CachedInfo().Config; config.MaxAge != j.maxAge || config.MaxBytes != limit {
+		least := min(config.MaxBytes, limit)
+		config.MaxAge, config.MaxBytes, config.Duplicates = j.maxAge, limit, 0
+		if _, err := store.Update(ctx, js, config, least); err != nil && !store.NoSpace(err) {
 			return nil, err
 		}
 	}
@@ -51,10 +74,29 @@ func (j *journal) Append(ctx context.Context, page *bridge.JournalPage) error {
 	if err != nil {
 		return err
 	}
-	if _, err = js.Publish(ctx, j.store.Subject("journal", store.KeyPart(page.Queue)), encodePage(page)); err != nil {
+	subject, data := j.store.Subject("journal", store.KeyPart(page.Queue)), encodePage(page)
+	_, err = js.Publish(ctx, subject, data)
+	if store.NoSpace(err) && j.dropOlderHalf(ctx) == nil {
+		_, err = js.Publish(ctx, subject, data)
+	}
+	if err != nil {
 		j.ready.Store(nil)
 	}
 	return j.store.ResetOn(err)
+}
+
+// dropOlderHalf makes room in a store that filled before the journal reached its limit.
+func (j *journal) dropOlderHalf(ctx context.Context) error {
+	_, stream, err := j.open(ctx)
+	if err != nil {
+		return err
+	}
+	held := stream.CachedInfo().State
+	if held.Msgs == 0 {
+		return nil
+	}
+	j.log.Warn("the state store is full, so the journal drops its older half", "pages", held.Msgs-held.Msgs/2)
+	return stream.Purge(ctx, jetstream.WithPurgeSequence(held.LastSeq+1-held.Msgs/2))
 }
 
 // ReadJournal visits the pages that a queue has now, oldest first; with "", those of

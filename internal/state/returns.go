@@ -3,6 +3,8 @@ package state
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -11,53 +13,139 @@ import (
 	"github.com/qbridge/qbridge/internal/state/store"
 )
 
-// returnLog is the bridge.ReturnLog: a stream whose messages last as long as the
-// longest reply_ttl that it has been asked for.
+const (
+	shortestKeep = time.Second // JetStream refuses much less
+
+	// keepKey holds the longest time that any instance has asked the stream to keep records.
+	keepKey = "returns_max_age"
+
+	// The stream starts small, because a server reserves all of a stream's MaxBytes.
+	firstReturnBytes = 16 << 20
+)
+
+// returnLog keeps return addresses in a stream, for the longest reply_ttl that it has been
+// asked for. The stream never pushes one out: it grows to half of the store, and then refuses.
 type returnLog struct {
-	store  *store.Store
-	opened atomic.Pointer[openLog]
+	store    *store.Store
+	opened   atomic.Pointer[openLog]
+	changing sync.Mutex
 }
 
 type openLog struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
-	maxAge time.Duration
+	config jetstream.StreamConfig
 }
 
 func (l *returnLog) open(ctx context.Context, keep time.Duration) (*openLog, error) {
-	if o := l.opened.Load(); o != nil && o.maxAge >= keep {
+	if o := l.opened.Load(); o != nil && o.config.MaxAge >= keep {
 		return o, nil
 	}
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	o, err := l.load(ctx, keep)
+	if err == nil && o.config.MaxAge < keep {
+		o, err = l.update(ctx, keep, 0)
+	}
+	if err == nil {
+		l.opened.Store(o)
+	}
+	return o, err
+}
+
+// load reads the stream's configuration, and creates the stream if it is missing.
+func (l *returnLog) load(ctx context.Context, keep time.Duration) (*openLog, error) {
+	size, err := l.store.Share(ctx, firstReturnBytes, 16)
+	if err != nil {
+		return nil, err
+	}
 	js, stream, err := l.store.Stream(ctx, jetstream.StreamConfig{
-		Name: l.store.Name("returns"), Subjects: []string{l.store.Subject("returns")}, MaxAge: keep,
+		Name: l.store.Name("returns"), Subjects: []string{l.store.Subject("returns")},
+		MaxAge: keep, MaxBytes: size, Discard: jetstream.DiscardNew,
 	})
 	if err != nil {
 		return nil, err
 	}
-	config := stream.CachedInfo().Config
-	if config.MaxAge < keep {
-		config.MaxAge = keep
-		if stream, err = js.UpdateStream(ctx, config); err != nil {
-			return nil, err
+	return &openLog{js: js, stream: stream, config: stream.CachedInfo().Config}, nil
+}
+
+// update raises the stream's limits. JetStream has no compare-and-set for them, so keepKey
+// is written before and after, and an instance that was overtaken meanwhile goes round again.
+func (l *returnLog) update(ctx context.Context, keep time.Duration, maxBytes int64) (*openLog, error) {
+	for {
+		o, err := l.updateOnce(ctx, &keep, &maxBytes)
+		if !errors.Is(err, store.ErrConflict) {
+			return o, err
 		}
 	}
-	o := &openLog{js: js, stream: stream, maxAge: config.MaxAge}
+}
+
+func (l *returnLog) updateOnce(ctx context.Context, keep *time.Duration, maxBytes *int64) (*openLog, error) {
+	kv, err := l.store.Bucket(ctx)
+	if err != nil {
+		return nil, err
+	}
+	value, revision, err := kv.Read(ctx, keepKey)
+	if err != nil {
+		return nil, err
+	}
+	o, err := l.load(ctx, *keep)
+	if err != nil {
+		return nil, err
+	}
+	asked, _ := time.ParseDuration(string(value))
+	*keep, *maxBytes = max(*keep, asked, o.config.MaxAge), max(*maxBytes, o.config.MaxBytes)
+	value = []byte(keep.String())
+	if revision, err = kv.Swap(ctx, keepKey, value, revision); err != nil {
+		return nil, err
+	}
+	config := o.config
+	config.MaxAge = *keep
+	if config.MaxBytes > 0 { // a stream with no limit keeps none
+		config.MaxBytes = *maxBytes
+	}
+	if o.stream, err = store.Update(ctx, o.js, config, o.config.MaxBytes); err != nil {
+		return nil, err
+	}
+	o.config = o.stream.CachedInfo().Config
+	_, err = kv.Swap(ctx, keepKey, value, revision)
+	return o, err
+}
+
+// grow doubles the MaxBytes of a stream that was found full.
+func (l *returnLog) grow(ctx context.Context, full *openLog) (*openLog, error) {
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	size, err := l.store.Share(ctx, 2*full.config.MaxBytes, 2)
+	if err != nil {
+		return nil, err
+	}
+	o, err := l.update(ctx, full.config.MaxAge, size)
+	if err != nil {
+		return nil, err
+	}
+	if o.config.MaxBytes <= full.config.MaxBytes {
+		return nil, fmt.Errorf("stream %s is full of return addresses, at %d bytes: give the state more room, or wait for them to reach their reply_ttl",
+			o.config.Name, o.config.MaxBytes)
+	}
 	l.opened.Store(o)
 	return o, nil
 }
 
-const shortestKeep = time.Second // JetStream refuses much less
-
 func (l *returnLog) Append(ctx context.Context, record []byte, keep time.Duration) (uint64, error) {
 	o, err := l.open(ctx, max(keep, shortestKeep))
-	if err != nil {
-		return 0, err
+	for err == nil {
+		ack, refusal := o.js.Publish(ctx, l.store.Subject("returns"), record)
+		switch {
+		case refusal == nil:
+			return ack.Sequence, nil
+		case store.StreamFull(refusal):
+			o, err = l.grow(ctx, o)
+		default:
+			err = refusal
+		}
 	}
-	ack, err := o.js.Publish(ctx, l.store.Subject("returns"), record)
-	if err != nil {
-		return 0, l.failed(err)
-	}
-	return ack.Sequence, nil
+	return 0, l.failed(err)
 }
 
 func (l *returnLog) Read(ctx context.Context, position uint64) ([]byte, error) {

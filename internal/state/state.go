@@ -59,7 +59,7 @@ type State struct {
 func New(options Options) *State {
 	options.Bridge = cmp.Or(options.Bridge, "qbridge")
 	options.JournalMaxAge = cmp.Or(options.JournalMaxAge, 7*24*time.Hour)
-	options.JournalMaxBytes = cmp.Or(options.JournalMaxBytes, 256<<20)
+	options.JournalMaxBytes = cmp.Or(options.JournalMaxBytes, defaultJournalMaxBytes)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 
 	s := &State{options: options, spools: map[string]connectors.Address{}}
@@ -71,7 +71,7 @@ func New(options Options) *State {
 		s.leases = lease.New(s.main, options.Instance)
 	}
 	s.returns = &returnLog{store: s.main}
-	s.journal = &journal{store: s.main, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes}
+	s.journal = &journal{store: s.main, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes, log: options.Log}
 	return s
 }
 

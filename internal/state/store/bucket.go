@@ -49,9 +49,8 @@ var ErrConflict = errors.New("another instance wrote at the same time")
 
 // Swap writes a key if it is still at the revision.
 func (b *Bucket) Swap(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
-	const wrongSequence, writeInFlight = 10071, 10164
 	revision, err := b.Update(ctx, key, value, revision)
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && (refusal.ErrorCode == wrongSequence || refusal.ErrorCode == writeInFlight) {
+	if hasCode(err, codeWrongSequence, codeWriteInFlight) {
 		return 0, ErrConflict
 	}
 	return revision, err

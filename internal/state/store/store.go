@@ -54,10 +54,7 @@ func (s *Store) Bucket(ctx context.Context) (*Bucket, error) {
 	}
 	kv, err := js.KeyValue(ctx, s.Name("state"))
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		err = replicated(js, func(replicas int) (err error) {
-			kv, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: s.Name("state"), Replicas: replicas})
-			return err
-		})
+		kv, err = s.createBucket(ctx, js)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("bucket %s: %w", s.Name("state"), err)
@@ -68,6 +65,34 @@ func (s *Store) Bucket(ctx context.Context) (*Bucket, error) {
 	o := &Bucket{JS: js, KeyValue: kv}
 	s.opened.Store(o)
 	return o, nil
+}
+
+func (s *Store) createBucket(ctx context.Context, js jetstream.JetStream) (kv jetstream.KeyValue, err error) {
+	const sizeIfRequired = 16 << 20 // ample for the owners of 10,000 queues
+	create := func(maxBytes int64) error {
+		return replicated(js, func(replicas int) (err error) {
+			kv, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: s.Name("state"), Replicas: replicas, MaxBytes: maxBytes})
+			return err
+		})
+	}
+	err = create(0)
+	if !hasCode(err, codeMaxBytesRequired) {
+		return kv, err
+	}
+	size, err := s.Share(ctx, sizeIfRequired, 16)
+	if err == nil {
+		err = fit(size, leastMaxBytes, create)
+	}
+	return kv, err
+}
+
+// Share returns bytes, or one of so many parts of all that the store can hold if that is less.
+func (s *Store) Share(ctx context.Context, bytes, parts int64) (int64, error) {
+	capacity, err := s.System.Capacity(ctx)
+	if capacity > 0 {
+		bytes = min(bytes, max(capacity/parts, leastMaxBytes))
+	}
+	return bytes, err
 }
 
 func checkLayout(ctx context.Context, kv jetstream.KeyValue) error {
@@ -96,44 +121,6 @@ func (s *Store) ResetOn(err error) error {
 		s.opened.Store(nil)
 	}
 	return err
-}
-
-// replicated creates something on three servers where there is a cluster of them.
-func replicated(js jetstream.JetStream, create func(replicas int) error) error {
-	const tooFewServers = 10023
-	if js.Conn().ConnectedClusterName() != "" {
-		err := create(3)
-		// Fall back to one replica only if the cluster is too small, not while a server is down.
-		if refusal, ok := errors.AsType[*jetstream.APIError](err); !ok || refusal.ErrorCode != tooFewServers && !clusterTooSmall(refusal) {
-			return err
-		}
-	}
-	return create(1)
-}
-
-func clusterTooSmall(refusal *jetstream.APIError) bool {
-	const notClustered = 10074
-	return refusal.ErrorCode == notClustered || strings.Contains(refusal.Description, "no suitable peers") && !strings.Contains(refusal.Description, "offline")
-}
-
-// Stream returns the stream of that name, creating it as configured if it is missing.
-func (s *Store) Stream(ctx context.Context, config jetstream.StreamConfig) (jetstream.JetStream, jetstream.Stream, error) {
-	o, err := s.Bucket(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	stream, err := o.JS.Stream(ctx, config.Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		err = replicated(o.JS, func(replicas int) (err error) {
-			config.Replicas = replicas
-			stream, err = o.JS.CreateStream(ctx, config)
-			return err
-		})
-	}
-	if err != nil {
-		return nil, nil, s.ResetOn(fmt.Errorf("stream %s: %w", config.Name, err))
-	}
-	return o.JS, stream, nil
 }
 
 // KeyPart writes any bytes as one word of a key or subject.

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -35,9 +36,10 @@ var errNotServing = errors.New("another process holds the lock but does not answ
 
 // contact tells other processes how to join the server.
 type contact struct {
-	Version int    `json:"version"`
-	Port    int    `json:"port"`
-	Token   string `json:"token"`
+	Version  int    `json:"version"`
+	Port     int    `json:"port"`
+	Token    string `json:"token"`
+	Capacity int64  `json:"capacity,omitempty"`
 }
 
 func (c contact) dial(ctx context.Context) (net.Conn, error) {
@@ -47,7 +49,8 @@ func (c contact) dial(ctx context.Context) (net.Conn, error) {
 // directory is this process's part in a directory: its server, or none.
 type directory struct {
 	Options
-	handles int // guarded by directories
+	handles  int          // guarded by directories
+	capacity atomic.Int64 // of the server last started or joined
 
 	mu         sync.Mutex
 	lock       *flock.Flock
@@ -105,6 +108,7 @@ func (d *directory) join(ctx context.Context) (net.Conn, string, error) {
 	if err != nil {
 		return nil, "", errNotServing
 	}
+	d.capacity.Store(c.Capacity)
 	return conn, c.Token, nil
 }
 
@@ -149,6 +153,10 @@ func (d *directory) start() error {
 	if err := d.applyLimit(); err != nil {
 		return err
 	}
+	if config := s.JetStreamConfig(); config != nil {
+		d.contact.Capacity = cmp.Or(d.MaxBytes, config.MaxStore)
+	}
+	d.capacity.Store(d.contact.Capacity)
 	return d.writeContact()
 }
 

@@ -156,6 +156,9 @@ func (s *Server) dial(ctx context.Context) (conn net.Conn, token string, err err
 	}
 }
 
+// Capacity returns how many bytes all streams together may hold, or 0 if that is not known.
+func (s *Server) Capacity() int64 { return s.dir.capacity.Load() }
+
 // Overdraw lets the streams hold somewhat more than MaxBytes until done is called.
 // A message at the head of a full queue could otherwise never be set aside.
 func (s *Server) Overdraw() (done func()) {
