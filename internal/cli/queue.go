@@ -12,6 +12,7 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/config/edit"
 	"github.com/qbridge/qbridge/internal/ops/catalog"
 	"github.com/qbridge/qbridge/message"
 )
@@ -67,15 +68,15 @@ func (a *app) addQueue(ctx context.Context, name string, o queueAddOptions) erro
 	if err != nil {
 		return err
 	}
-	edit, err := config.Add(a.configPath, a.Kinds, entry, o.file)
+	planned, err := config.Add(a.configPath, a.Kinds, entry, o.file)
 	if err != nil {
 		return refusedEdit(err)
 	}
-	return a.finishQueueEdit(ctx, edit, "added", []string{name}, o.dryRun)
+	return a.finishQueueEdit(ctx, planned, "added", []string{name}, o.dryRun)
 }
 
-func (o queueAddOptions) entry(name string) (config.Entry, error) {
-	entry := config.Entry{Name: name, Home: o.home, ForeignIn: o.foreignIn}
+func (o queueAddOptions) entry(name string) (edit.Entry, error) {
+	entry := edit.Entry{Name: name, Home: o.home, ForeignIn: o.foreignIn}
 	for _, pair := range o.addresses {
 		system, address, ok := strings.Cut(pair, "=")
 		if !ok {
@@ -143,7 +144,7 @@ func (a *app) removeQueues(ctx context.Context, names []string, force, dryRun bo
 			return err
 		}
 	}
-	edit, err := config.Remove(a.configPath, a.Kinds, names)
+	planned, err := config.Remove(a.configPath, a.Kinds, names)
 	if err != nil {
 		return refusedEdit(err)
 	}
@@ -152,7 +153,7 @@ func (a *app) removeQueues(ctx context.Context, names []string, force, dryRun bo
 			return fmt.Errorf("%w\nNothing was removed. Let the bridge drain the stand-ins first, or use --force", err)
 		}
 	}
-	return a.finishQueueEdit(ctx, edit, "removed", names, dryRun)
+	return a.finishQueueEdit(ctx, planned, "removed", names, dryRun)
 }
 
 func (a *app) checkStandInsEmpty(ctx context.Context, file *config.File, queues []*foreignq.Queue) error {
@@ -174,11 +175,11 @@ type queueEdit struct {
 	Diff     string   `json:"diff"`
 }
 
-func (a *app) finishQueueEdit(ctx context.Context, edit *config.Edit, action string, names []string, dryRun bool) error {
+func (a *app) finishQueueEdit(ctx context.Context, planned *config.Edit, action string, names []string, dryRun bool) error {
 	var err error
 	result := queueEdit{Action: action, Queues: names}
 	if !dryRun {
-		err = edit.Write()
+		err = planned.Write()
 		result.Written = err == nil
 	}
 	if errors.Is(err, config.ErrReadOnly) {
@@ -187,12 +188,12 @@ func (a *app) finishQueueEdit(ctx context.Context, edit *config.Edit, action str
 		return err
 	}
 	if result.Written {
-		result.Reloaded, err = a.reloadBridge(ctx, edit.File)
+		result.Reloaded, err = a.reloadBridge(ctx, planned.File)
 		if err != nil {
 			result.Reloaded, err = false, fmt.Errorf("the file is changed, but the bridge did not confirm its reload: %w", err)
 		}
 	}
-	result.Files, result.Diff = edit.Paths(), edit.Diff()
+	result.Files, result.Diff = planned.Paths(), planned.Diff()
 
 	switch {
 	case a.json:

@@ -9,6 +9,8 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config/edit"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -66,8 +68,8 @@ func (s definitionCheck) readAddress(on *system, use connectors.Use) connectors.
 // addressedSystems returns the systems that the definition's own "addresses" names.
 func (l *loader) addressedSystems(s definitionCheck) []*system {
 	var systems []*system
-	if node := child(s.value, "addresses"); s.isMap(node, "addresses") {
-		for key := range entries(node) {
+	if node := yamlnode.Child(s.value, "addresses"); s.isMap(node, "addresses") {
+		for key := range yamlnode.Entries(node) {
 			if on := l.findSystem(s.document, key, key.Value); on != nil {
 				systems = append(systems, on)
 			}
@@ -113,7 +115,7 @@ func (l *loader) claimOwnQueues() {
 func (s System) ParseAddress(use connectors.Use, name string, keys message.Fields) (connectors.Address, error) {
 	address, r := s.Settings.NewAddress(use), &report{}
 	if len(keys) > 0 {
-		d := r.open("", []byte(braces(notation{}.pairs(keys))))
+		d := r.open("", []byte(edit.FlowMap(keys)))
 		d.decode(d.root, address, "the address")
 	}
 	var mistakes []string

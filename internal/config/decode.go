@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config/sample"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/internal/text/spelling"
 	"github.com/qbridge/qbridge/message"
 )
@@ -36,14 +37,14 @@ func (d *document) decodeStruct(node *yaml.Node, target reflect.Value, what stri
 	}
 	fields := fieldsOf(target.Type())
 	afterSecret := false
-	for key, value := range entries(node) {
+	for key, value := range yamlnode.Entries(node) {
 		i := slices.IndexFunc(fields, func(f field) bool { return f.key == key.Value })
 		switch {
 		case i >= 0:
 			d.decodeValue(value, target.FieldByIndex(fields[i].index), fields[i])
 			afterSecret = isSecret(fields[i].typ)
 		case slices.Contains(others, key.Value):
-		case afterSecret && node.Style == yaml.FlowStyle && isNull(value):
+		case afterSecret && node.Style == yaml.FlowStyle && yamlnode.IsNull(value):
 			d.failf(key, "the value before this holds a comma, so it needs quotes")
 		default:
 			d.unknownKey(node, key, what, slices.Concat(others, keysOf(fields)))
@@ -53,8 +54,8 @@ func (d *document) decodeStruct(node *yaml.Node, target reflect.Value, what stri
 
 // isMap reports whether node is a map, and complains unless it is that or empty.
 func (d *document) isMap(node *yaml.Node, what string) bool {
-	if !isNull(node) && node.Kind != yaml.MappingNode {
-		d.failf(node, `%s must be a map of "key: value", not %s`, what, describe(node))
+	if !yamlnode.IsNull(node) && node.Kind != yaml.MappingNode {
+		d.failf(node, `%s must be a map of "key: value", not %s`, what, yamlnode.Describe(node))
 	}
 	return node != nil && node.Kind == yaml.MappingNode
 }
@@ -83,7 +84,7 @@ func (d *document) decodeValue(node *yaml.Node, target reflect.Value, f field) {
 	switch t := target.Type(); {
 	case t == nodeType:
 		target.Set(reflect.ValueOf(node))
-	case isNull(node):
+	case yamlnode.IsNull(node):
 		if node.Anchor != "" && isSecret(t) {
 			d.failf(node, `%s: a value that begins with "&" needs quotes`, f.key)
 		}
@@ -97,10 +98,10 @@ func (d *document) decodeValue(node *yaml.Node, target reflect.Value, f field) {
 		}
 		d.decodeValue(node, target.Elem(), f)
 	case t.Kind() == reflect.Slice:
-		list := items(node)
+		list := yamlnode.Items(node)
 		target.Set(reflect.MakeSlice(t, len(list), len(list)))
 		for i, item := range list {
-			if isNull(item) {
+			if yamlnode.IsNull(item) {
 				d.failf(item, "%s has an empty item", f.key)
 			}
 			d.decodeValue(item, target.Index(i), f)
@@ -124,12 +125,12 @@ func (d *document) decodeValue(node *yaml.Node, target reflect.Value, f field) {
 // scalar returns a single value as it is written, with its variables expanded. So
 // "no" and "007" stay what they are.
 func (d *document) scalar(node *yaml.Node, key string, inURL bool) (string, bool) {
-	if isFlow(node) && node.Kind == yaml.MappingNode && len(node.Content) == 2 && isNull(node.Content[1]) {
+	if node.Style == yaml.FlowStyle && node.Kind == yaml.MappingNode && len(node.Content) == 2 && yamlnode.IsNull(node.Content[1]) {
 		d.failf(node, `%s: a value that begins with "{" needs quotes`, key)
 		return "", false
 	}
 	if node.Kind != yaml.ScalarNode {
-		d.failf(node, "%s must be a single value, not %s", key, describe(node))
+		d.failf(node, "%s must be a single value, not %s", key, yamlnode.Describe(node))
 		return "", false
 	}
 	if node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") {
@@ -150,7 +151,7 @@ func (d *document) scalar(node *yaml.Node, key string, inURL bool) (string, bool
 func (d *document) typedFields(node *yaml.Node, what string) message.Fields {
 	fields := message.Fields{}
 	if d.isMap(node, what) {
-		for key, value := range entries(node) {
+		for key, value := range yamlnode.Entries(node) {
 			fields.Add(key.Value, d.typedValue(value, what))
 		}
 	}

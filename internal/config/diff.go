@@ -4,6 +4,9 @@ import (
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/qbridge/qbridge/internal/config/edit"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 // Diff returns the edit as a unified diff, with no password or token in it.
@@ -25,16 +28,16 @@ func (c change) diff() string {
 	)
 	compareUpTo := func(oldEnd, newEnd int) {
 		old := strings.Join(before[oldLine:oldEnd], "")
-		for _, edit := range udiff.Lines(old, strings.Join(after[newLine:newEnd], "")) {
-			edits = append(edits, udiff.Edit{Start: done + edit.Start, End: done + edit.End, New: edit.New})
+		for _, e := range udiff.Lines(old, strings.Join(after[newLine:newEnd], "")) {
+			edits = append(edits, udiff.Edit{Start: done + e.Start, End: done + e.End, New: e.New})
 		}
 		oldLine, newLine, done = oldEnd, newEnd, done+len(old)
 	}
 	linesAfter := map[string]int{}
-	for key := range entries(child(c.after.written, "queues")) {
+	for key := range yamlnode.Entries(yamlnode.Child(c.after.written, "queues")) {
 		linesAfter[key.Value] = key.Line - 1
 	}
-	for key := range entries(child(c.before.written, "queues")) {
+	for key := range yamlnode.Entries(yamlnode.Child(c.before.written, "queues")) {
 		if line := linesAfter[key.Value]; line > newLine && line < len(after) && key.Line <= len(before) {
 			compareUpTo(key.Line-1, line)
 		}
@@ -46,11 +49,10 @@ func (c change) diff() string {
 
 // redactedLines returns the text with the secrets that are written in it hidden.
 func (d *document) redactedLines() []string {
-	s := newSource(d.text)
+	s := edit.NewText(d.text)
 	for _, node := range d.secrets {
 		if written := variable.ReplaceAllString(node.Value, "$2"); written != "" {
-			start, end := s.content(node), s.end(node)
-			s.replace(start, end, "***"+strings.Repeat("\n", s.line(end)-s.line(start)))
+			s.Hide(node)
 		}
 	}
 	return strings.SplitAfter(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(s.String()), "\n")

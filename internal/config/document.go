@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/internal/text"
 )
 
@@ -104,7 +105,7 @@ func (d *document) failf(node *yaml.Node, format string, args ...any) {
 // failKey reports what a check found wrong with a dotted key under node, unless
 // that key's own mistake is reported already. An absent key is reported at owner.
 func (d *document) failKey(owner, node *yaml.Node, key, message string) {
-	last, missing := descend(node, key)
+	last, missing := yamlnode.Descend(node, key)
 	if d.isFaulty(last) && (missing == "" || last.Kind != yaml.MappingNode) || d.misspelt[misspelling{last, missing}] {
 		return
 	}

@@ -1,6 +1,10 @@
 package config
 
-import "go.yaml.in/yaml/v3"
+import (
+	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
+)
 
 // flattener copies a tree without its aliases, merge keys and duplicate keys. What
 // an alias names is shared rather than copied, but is paid for each time, because
@@ -62,12 +66,12 @@ func (f flattener) merge(node *yaml.Node) []*yaml.Node {
 	var sources []*yaml.Node
 	content := make([]*yaml.Node, 0, len(node.Content))
 	seen := make(map[string]*yaml.Node, len(node.Content)/2)
-	for key, value := range entries(node) {
+	for key, value := range yamlnode.Entries(node) {
 		switch first := seen[key.Value]; {
 		case key.Kind != yaml.ScalarNode:
-			f.failf(key, "a key must be a name, not %s", describe(key))
+			f.failf(key, "a key must be a name, not %s", yamlnode.Describe(key))
 		case key.Tag == "!!merge":
-			sources = append(sources, items(value)...)
+			sources = append(sources, yamlnode.Items(value)...)
 		case first != nil:
 			f.failf(key, "duplicate key %s; the first is on line %d", quote(key.Value), first.Line)
 		default:
@@ -76,13 +80,21 @@ func (f flattener) merge(node *yaml.Node) []*yaml.Node {
 	}
 	for _, source := range sources {
 		if source.Kind != yaml.MappingNode {
-			f.failf(source, `"<<" merges maps, and this is %s`, describe(source))
+			f.failf(source, `"<<" merges maps, and this is %s`, yamlnode.Describe(source))
 		}
-		for key, value := range entries(source) {
+		for key, value := range yamlnode.Entries(source) {
 			if seen[key.Value] == nil {
 				seen[key.Value], content = key, append(content, key, value)
 			}
 		}
 	}
 	return content
+}
+
+func weigh(node *yaml.Node) int {
+	weight := nodeWeight + len(node.Value)
+	for _, child := range node.Content {
+		weight += weigh(child)
+	}
+	return weight
 }

@@ -10,12 +10,14 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 // include reads the files that the main file names, each once.
 func (l *loader) include(main *document) {
 	seen := map[string]bool{realPath(main.path): true}
-	for _, item := range items(child(main.root, "include")) {
+	for _, item := range yamlnode.Items(yamlnode.Child(main.root, "include")) {
 		for _, path := range l.matches(main, item) {
 			if seen[realPath(path)] || l.bytes > maxBytes {
 				continue
@@ -38,7 +40,7 @@ func (d *document) decodeIncluded() {
 		return slices.Contains(sections, key)
 	})
 	if d.decodeTop(&sectionKeys{}, mainOnly...) {
-		for key := range entries(d.root) {
+		for key := range yamlnode.Entries(d.root) {
 			if slices.Contains(mainOnly, key.Value) {
 				d.failf(key, "%s belongs in the main file, not in an included one", key.Value)
 			}

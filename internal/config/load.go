@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/mapping"
 )
 
@@ -118,7 +119,7 @@ func (d *document) decodeTop(keys any, others ...string) bool {
 	if d.root != nil {
 		known := *d.root
 		known.Content = nil
-		for key, value := range entries(d.root) {
+		for key, value := range yamlnode.Entries(d.root) {
 			if !strings.HasPrefix(key.Value, extensionPrefix) {
 				known.Content = append(known.Content, key, value)
 			}
@@ -132,8 +133,8 @@ func (d *document) decodeTop(keys any, others ...string) bool {
 // checkVersion reports whether this release can read the file. One that names no
 // version is of the first.
 func (d *document) checkVersion() bool {
-	node := child(d.root, "version")
-	if isNull(node) {
+	node := yamlnode.Child(d.root, "version")
+	if yamlnode.IsNull(node) {
 		return true
 	}
 	version, err := parseInteger(strings.TrimSpace(node.Value))
@@ -152,11 +153,11 @@ func (l *loader) definitions(section, noun string) []definition {
 	var all []definition
 	first := map[string]Position{}
 	for _, d := range l.documents {
-		node := child(d.root, section)
+		node := yamlnode.Child(d.root, section)
 		if !d.isMap(node, section) {
 			continue
 		}
-		for key, value := range entries(node) {
+		for key, value := range yamlnode.Entries(node) {
 			if at, taken := first[key.Value]; taken {
 				d.failf(key, "%s %s is defined already, at %s", noun, quote(key.Value), at)
 				continue
@@ -196,7 +197,7 @@ func (l *loader) readCatalog() {
 
 func (l *loader) readTests() {
 	for _, d := range l.documents {
-		for _, test := range items(child(d.root, "tests")) {
+		for _, test := range yamlnode.Items(yamlnode.Child(d.root, "tests")) {
 			l.file.Tests = append(l.file.Tests, Fragment{d.path, test})
 		}
 	}

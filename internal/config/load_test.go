@@ -18,6 +18,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/internal/kinds"
 )
 
@@ -56,7 +57,7 @@ func summarize(f *File) string {
 		describe(t.Addresses, t.Policy)
 	}
 	for _, test := range f.Tests {
-		fmt.Fprintf(&b, "test %s in %s\n", child(test.Node, "name").Value, test.File)
+		fmt.Fprintf(&b, "test %s in %s\n", yamlnode.Child(test.Node, "name").Value, test.File)
 	}
 	return relative(absolute(f.Path), b.String())
 }
@@ -261,7 +262,7 @@ func TestInclude(t *testing.T) {
 func TestReadYAML(t *testing.T) {
 	node, err := ReadYAML(writeFiles(t, "\uFEFFa: &x [1]\r\nb: *x\r\n"))
 	noError(t, err)
-	if got := child(node, "b").Content[0].Value; got != "1" {
+	if got := yamlnode.Child(node, "b").Content[0].Value; got != "1" {
 		t.Errorf("got %q", got)
 	}
 	if _, err := ReadYAML(writeFiles(t, "a: 1\na: 2")); !errors.As(err, new(Problems)) {

@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/mapping"
 )
 
@@ -30,7 +31,7 @@ func (s definitionCheck) String() string { return named(s.noun, s.name()) }
 // find returns the value of a dotted key and the file that holds it, which may be
 // the collection's. The node is nil if the key is absent.
 func (s definitionCheck) find(key string) (*document, *yaml.Node) {
-	if node, missing := descend(s.value, key); missing == "" && !isNull(node) {
+	if node, missing := yamlnode.Descend(s.value, key); missing == "" && !yamlnode.IsNull(node) {
 		return s.document, node
 	}
 	if s.defaults != nil {
@@ -52,7 +53,7 @@ func (s definitionCheck) fail(key, format string, args ...any) {
 
 // failHere reports a mistake at a key if the definition itself has that, or else at its name.
 func (s definitionCheck) failHere(key, format string, args ...any) {
-	node, missing := descend(s.value, key)
+	node, missing := yamlnode.Descend(s.value, key)
 	if key == "" || missing != "" {
 		node = s.key
 	}
@@ -62,8 +63,8 @@ func (s definitionCheck) failHere(key, format string, args ...any) {
 // unsure reports whether a key is misspelt or has a bad value, so that its default
 // is not what the user meant.
 func (s definitionCheck) unsure(key string) bool {
-	return s.misspelt[misspelling{s.value, key}] || s.isFaulty(child(s.value, key)) ||
-		!isNull(s.value) && s.value.Kind != yaml.MappingNode || s.defaults != nil && s.defaults.unsure(key)
+	return s.misspelt[misspelling{s.value, key}] || s.isFaulty(yamlnode.Child(s.value, key)) ||
+		!yamlnode.IsNull(s.value) && s.value.Kind != yaml.MappingNode || s.defaults != nil && s.defaults.unsure(key)
 }
 
 func (l *loader) readPolicy(s definitionCheck, keys policyKeys) (foreignq.Policy, *mapping.Mapping) {

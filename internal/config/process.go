@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 const (
@@ -41,7 +43,7 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 
 	f.Name = cmp.Or(keys.Name, defaultName)
 	if unsafeInNames.MatchString(f.Name) || len(f.Name) > longestName {
-		d.failf(child(d.root, "name"), `name: use at most %d ASCII letters, digits, "_" and "-"`, longestName)
+		d.failf(yamlnode.Child(d.root, "name"), `name: use at most %d ASCII letters, digits, "_" and "-"`, longestName)
 		f.Name = defaultName
 	}
 	f.Instance = unsafeInNames.ReplaceAllString(keys.Instance, "-") // readState gives the default
@@ -69,7 +71,7 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 func (d *document) readHTTP(node *yaml.Node) HTTP {
 	var keys httpKeys
 	switch {
-	case isNull(node):
+	case yamlnode.IsNull(node):
 	case node.Kind == yaml.MappingNode:
 		d.decode(node, &keys, "http")
 	default:
@@ -131,7 +133,7 @@ func (l *loader) readState(d *document, keys stateKeys) {
 	}
 
 	if state.System != "" {
-		node, _ := descend(d.root, "state.system")
+		node, _ := yamlnode.Descend(d.root, "state.system")
 		if s := l.findSystem(d, node, state.System); s != nil && s.kind != stateKind {
 			d.failf(node, "state.system must be a system of kind %s, and %q is of kind %s", stateKind, s.name, s.kind)
 		}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config/edit"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 // collection holds defaults for the queues whose names begin with its own.
@@ -20,11 +22,8 @@ type collection struct {
 
 // placement says where a queue is defined, and where it lives.
 type placement struct {
-	file      string
-	home      string
-	foreignIn []string
-	journal   bool
-
+	file string
+	edit.Placement
 	saysJournal bool // it or its collection has the key
 }
 
@@ -62,7 +61,7 @@ func CheckName(name string) error {
 func (l *loader) findSystems(s definitionCheck, key string, names []string) []*system {
 	var found []*system
 	d, node := s.find(key)
-	for i, item := range items(node) {
+	for i, item := range yamlnode.Items(node) {
 		if i < len(names) && !d.faulty[node] {
 			if on := l.findSystem(d, item, names[i]); on != nil {
 				found = append(found, on)
@@ -87,7 +86,7 @@ func (l *loader) readQueue(def definition) {
 	}
 	def.decode(def.value, &keys, s.String())
 	_, journalKey := s.find("journal")
-	l.placements[q.Name] = placement{def.path, keys.Home, keys.ForeignIn, keys.Policy.Journal, journalKey != nil}
+	l.placements[q.Name] = placement{def.path, edit.Placement{Home: keys.Home, ForeignIn: keys.ForeignIn, Journal: keys.Policy.Journal}, journalKey != nil}
 	l.file.positions[q.Name] = def.at(def.key)
 
 	policy, rules := l.readPolicy(s, keys.Policy)

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 // revisionSalt keeps a revision from confirming a guess at a password. So revisions
@@ -30,7 +32,7 @@ func (r revision) text(parts ...string) revision {
 
 func (r revision) tree(node *yaml.Node) revision {
 	switch {
-	case isNull(node):
+	case yamlnode.IsNull(node):
 		return r.text("null")
 	case node.Kind == yaml.ScalarNode:
 		text, _ := expand(node.Value, false)

@@ -5,13 +5,14 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/mapping"
 )
 
 func (l *loader) readMappings() {
 	rules := map[string][]mapping.Rule{}
 	for _, def := range l.definitions("mappings", "mapping") {
-		nodes := items(def.value)
+		nodes := yamlnode.Items(def.value)
 		list := make([]mapping.Rule, len(nodes))
 		for i, node := range nodes {
 			def.decode(node, &list[i], "a rule")
@@ -34,7 +35,7 @@ func (l *loader) readMappings() {
 func (l *loader) failRules(problems []mapping.Problem, prefix string) {
 	for _, p := range problems {
 		def := l.rules[p.Mapping]
-		rules := items(def.value)
+		rules := yamlnode.Items(def.value)
 		switch {
 		case p.Rule < 0 || p.Rule >= len(rules):
 			def.failf(def.key, "%s%s", prefix, p.Message)

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 // validator returns a function that checks YAML text against the schema.
@@ -43,7 +44,7 @@ func validator(t *testing.T, kinds []connectors.Kind) func(text string) error {
 
 // keysAsText makes a tree fit JSON, where a table's key cannot be a number.
 func keysAsText(node *yaml.Node) *yaml.Node {
-	for key := range entries(node) {
+	for key := range yamlnode.Entries(node) {
 		if key.Tag != "!!merge" {
 			key.Tag = "!!str"
 		}

@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 // parse returns the tree of a file as it is written, aliases and all, or nil if
@@ -55,7 +57,7 @@ func parseDocuments(text string) ([]*yaml.Node, error) {
 			return documents, nil
 		case err != nil:
 			return nil, err
-		case len(document.Content) > 0 && !isNull(document.Content[0]):
+		case len(document.Content) > 0 && !yamlnode.IsNull(document.Content[0]):
 			documents = append(documents, document.Content[0])
 		}
 	}

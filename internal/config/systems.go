@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/internal/text/spelling"
 )
 
@@ -41,12 +42,12 @@ func (l *loader) readSystems() {
 
 func (l *loader) findKind(def definition) (connectors.Kind, bool) {
 	what, names := named("system", def.name()), kindNames(l.kinds)
-	if !def.isMap(def.value, what) && !isNull(def.value) {
+	if !def.isMap(def.value, what) && !yamlnode.IsNull(def.value) {
 		return connectors.Kind{}, false
 	}
-	node := child(def.value, "kind")
-	if isNull(node) {
-		for key := range entries(def.value) {
+	node := yamlnode.Child(def.value, "kind")
+	if yamlnode.IsNull(node) {
+		for key := range yamlnode.Entries(def.value) {
 			if spelling.Nearest(key.Value, []string{"kind"}) != "" && key.Value != "kind" {
 				def.unknownKey(def.value, key, what, []string{"kind"})
 				return connectors.Kind{}, false

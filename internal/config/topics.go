@@ -6,6 +6,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 func (l *loader) readTopic(def definition) {
@@ -45,9 +46,9 @@ func (l *loader) readTopic(def definition) {
 
 func (l *loader) readTopicPlaces(s definitionCheck) []place {
 	var places []place
-	addresses := child(s.value, "addresses")
+	addresses := yamlnode.Child(s.value, "addresses")
 	for _, on := range l.addressedSystems(s) {
-		key, _ := entry(addresses, on.name)
+		key, _ := yamlnode.Entry(addresses, on.name)
 		if _, ok := on.settings.(connectors.TopicSettings); !ok {
 			s.failf(key, "%s: %q is of kind %s, which has no topics", s, on.name, on.kind)
 			continue
@@ -64,7 +65,7 @@ func (l *loader) readTopicPlaces(s definitionCheck) []place {
 		l.claims[c], places = s.String(), append(places, p)
 	}
 	const keyAndValue = 2
-	if (isNull(addresses) || len(addresses.Content) < 2*keyAndValue) && !s.unsure("addresses") {
+	if (yamlnode.IsNull(addresses) || len(addresses.Content) < 2*keyAndValue) && !s.unsure("addresses") {
 		s.failHere("addresses", "%s needs addresses on at least two systems", s)
 	}
 	return places
@@ -75,7 +76,7 @@ func (l *loader) checkPublishers(s definitionCheck, keys topicKeys) {
 		s.fail("from", "%s is published nowhere; without from, it is published on all its systems", s)
 	}
 	for _, on := range l.findSystems(s, "from", keys.From) {
-		if child(keys.Addresses, on.name) == nil && !s.unsure("addresses") {
+		if yamlnode.Child(keys.Addresses, on.name) == nil && !s.unsure("addresses") {
 			s.failHere("from", "%s has no address on %q", s, on.name)
 		}
 	}

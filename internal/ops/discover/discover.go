@@ -8,6 +8,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/config/edit"
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/text"
 )
@@ -30,7 +31,7 @@ type Result struct {
 
 // Proposal is a catalog entry for a queue that was discovered.
 type Proposal struct {
-	Entry     config.Entry
+	Entry     edit.Entry
 	Addresses map[string]string // by system, as applications write them
 	Notes     []string
 	LeftOut   string // why it is commented out, or ""

@@ -10,6 +10,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/config/edit"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -73,7 +74,7 @@ func (p *proposer) propose(found []connectors.Discovered) []Proposal {
 func (p *proposer) proposeOne(d connectors.Discovered) Proposal {
 	name := p.freeName(d.Name)
 	next := Proposal{
-		Entry:     config.Entry{Name: name, Home: p.home, ForeignIn: p.ForeignIn},
+		Entry:     edit.Entry{Name: name, Home: p.home, ForeignIn: p.ForeignIn},
 		Addresses: map[string]string{}, Notes: d.Notes, LeftOut: d.NotConsumed,
 	}
 	if err := p.placeHome(&next, d); err != nil {

@@ -1,4 +1,6 @@
-package config
+// Package edit changes the text of a configuration file in place, and keeps its comments and layout.
+// It neither reads nor checks a configuration: package config does that before and after.
+package edit
 
 import (
 	"slices"
@@ -6,11 +8,13 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
-// source finds nodes in a file's text, and changes that text in place. The parser
+// Text finds nodes in a file's text, and changes that text in place. The parser
 // tells only where a node begins. Offsets count characters, as its columns do.
-type source struct {
+type Text struct {
 	text    []rune
 	lines   []int  // the offset at which each line begins
 	newline string // as the file has it
@@ -23,8 +27,9 @@ type splice struct {
 	text       string
 }
 
-func newSource(text string) *source {
-	s := &source{text: []rune(text), lines: []int{0}, newline: "\n"}
+// NewText takes the text from which the nodes were parsed.
+func NewText(text string) *Text {
+	s := &Text{text: []rune(text), lines: []int{0}, newline: "\n"}
 	for i := range s.text {
 		if isBreak(s.text[i]) && (s.text[i] != '\r' || s.at(i+1) != '\n') {
 			s.lines = append(s.lines, i+1)
@@ -47,7 +52,7 @@ func isBreak(r rune) bool {
 func isBlank(r rune) bool { return r == ' ' || r == '\t' || isBreak(r) }
 
 // at returns the character at an offset, or 0 outside the text.
-func (s *source) at(i int) rune {
+func (s *Text) at(i int) rune {
 	if i < 0 || i >= len(s.text) {
 		return 0
 	}
@@ -55,7 +60,7 @@ func (s *source) at(i int) rune {
 }
 
 // skip returns the first offset from i on whose character does not satisfy keep.
-func (s *source) skip(i int, keep func(rune) bool) int {
+func (s *Text) skip(i int, keep func(rune) bool) int {
 	for i < len(s.text) && keep(s.text[i]) {
 		i++
 	}
@@ -63,7 +68,7 @@ func (s *source) skip(i int, keep func(rune) bool) int {
 }
 
 // skipSpace passes blanks and comments.
-func (s *source) skipSpace(i int) int {
+func (s *Text) skipSpace(i int) int {
 	for i = s.skip(i, isBlank); s.at(i) == '#'; {
 		i = s.skip(s.lineEnd(i), isBlank)
 	}
@@ -71,7 +76,7 @@ func (s *source) skipSpace(i int) int {
 }
 
 // line returns the index of the line that holds an offset.
-func (s *source) line(i int) int {
+func (s *Text) line(i int) int {
 	line, atStart := slices.BinarySearch(s.lines, i)
 	if !atStart {
 		line--
@@ -79,30 +84,30 @@ func (s *source) line(i int) int {
 	return line
 }
 
-func (s *source) lineStart(i int) int { return s.lines[s.line(i)] }
+func (s *Text) lineStart(i int) int { return s.lines[s.line(i)] }
 
-func (s *source) lineEnd(i int) int { return s.skip(i, func(r rune) bool { return !isBreak(r) }) }
+func (s *Text) lineEnd(i int) int { return s.skip(i, func(r rune) bool { return !isBreak(r) }) }
 
 // lineOffset returns where the line with an index begins, or the end of the text.
-func (s *source) lineOffset(line int) int {
+func (s *Text) lineOffset(line int) int {
 	if line >= len(s.lines) {
 		return len(s.text)
 	}
 	return s.lines[line]
 }
 
-func (s *source) nextLine(i int) int { return s.lineOffset(s.line(i) + 1) }
+func (s *Text) nextLine(i int) int { return s.lineOffset(s.line(i) + 1) }
 
 // beginsLine reports whether only blanks stand before an offset on its line.
-func (s *source) beginsLine(i int) bool { return s.skip(s.lineStart(i), isBlank) >= i }
+func (s *Text) beginsLine(i int) bool { return s.skip(s.lineStart(i), isBlank) >= i }
 
 // start returns where a node begins, with its anchor and tag.
-func (s *source) start(node *yaml.Node) int {
+func (s *Text) start(node *yaml.Node) int {
 	return min(s.lineOffset(node.Line-1)+node.Column-1, len(s.text))
 }
 
 // afterProperties returns where a node's anchor and tag end.
-func (s *source) afterProperties(node *yaml.Node) int {
+func (s *Text) afterProperties(node *yaml.Node) int {
 	end := s.start(node)
 	for i := end; s.at(i) == '&' || s.at(i) == '!'; i = s.skipSpace(end) {
 		end = s.skip(i, func(r rune) bool { return !isBlank(r) && !strings.ContainsRune(",[]{}", r) })
@@ -114,15 +119,15 @@ func (s *source) afterProperties(node *yaml.Node) int {
 }
 
 // content returns where a node's own text begins.
-func (s *source) content(node *yaml.Node) int { return s.skipSpace(s.afterProperties(node)) }
+func (s *Text) content(node *yaml.Node) int { return s.skipSpace(s.afterProperties(node)) }
 
 // isEmpty reports whether nothing at all is written for a value.
-func isEmpty(node *yaml.Node) bool { return isNull(node) && node.Value == "" }
+func isEmpty(node *yaml.Node) bool { return yamlnode.IsNull(node) && node.Value == "" }
 
 func isFlow(node *yaml.Node) bool { return node.Style&yaml.FlowStyle != 0 }
 
 // afterColon returns where the colon after a key ends, or the key if it has none.
-func (s *source) afterColon(key *yaml.Node) int {
+func (s *Text) afterColon(key *yaml.Node) int {
 	end := s.end(key)
 	if colon := s.skipSpace(end); s.at(colon) == ':' {
 		return colon + 1
@@ -130,7 +135,7 @@ func (s *source) afterColon(key *yaml.Node) int {
 	return end
 }
 
-func (s *source) entryEnd(key, value *yaml.Node) int {
+func (s *Text) entryEnd(key, value *yaml.Node) int {
 	if isEmpty(value) && value.Anchor == "" {
 		return s.afterColon(key)
 	}
@@ -138,7 +143,7 @@ func (s *source) entryEnd(key, value *yaml.Node) int {
 }
 
 // end returns the offset after a node's last character.
-func (s *source) end(node *yaml.Node) int {
+func (s *Text) end(node *yaml.Node) int {
 	switch {
 	case node.Kind == yaml.AliasNode:
 		return s.start(node) + len("*") + len(node.Value)
@@ -158,7 +163,7 @@ func (s *source) end(node *yaml.Node) int {
 	return min(end+1, len(s.text))
 }
 
-func (s *source) lastChildEnd(node *yaml.Node, ifNone int) int {
+func (s *Text) lastChildEnd(node *yaml.Node, ifNone int) int {
 	switch n := len(node.Content); {
 	case n == 0:
 		return ifNone
@@ -169,7 +174,7 @@ func (s *source) lastChildEnd(node *yaml.Node, ifNone int) int {
 	}
 }
 
-func (s *source) scalarEnd(node *yaml.Node) int {
+func (s *Text) scalarEnd(node *yaml.Node) int {
 	i := s.content(node)
 	if node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
 		mark := s.at(i)
@@ -194,12 +199,18 @@ func (s *source) scalarEnd(node *yaml.Node) int {
 	return min(i, len(s.text))
 }
 
-func (s *source) replace(start, end int, text string) {
+func (s *Text) replace(start, end int, text string) {
 	s.splices = append(s.splices, splice{start, end, text})
 }
 
+// Hide replaces a value with asterisks, and keeps the number of lines.
+func (s *Text) Hide(node *yaml.Node) {
+	start, end := s.content(node), s.end(node)
+	s.replace(start, end, "***"+strings.Repeat("\n", s.line(end)-s.line(start)))
+}
+
 // insertLines adds lines after the one that holds an offset.
-func (s *source) insertLines(after, indent int, lines ...string) {
+func (s *Text) insertLines(after, indent int, lines ...string) {
 	var text strings.Builder
 	for _, line := range lines {
 		text.WriteString(s.newline + strings.Repeat(" ", indent) + line)
@@ -209,7 +220,7 @@ func (s *source) insertLines(after, indent int, lines ...string) {
 }
 
 // String returns the text with its splices applied.
-func (s *source) String() string {
+func (s *Text) String() string {
 	slices.SortStableFunc(s.splices, func(a, b splice) int { return a.start - b.start })
 	var text strings.Builder
 	done := 0

@@ -1,4 +1,4 @@
-package config
+package edit
 
 import (
 	"regexp"
@@ -94,5 +94,8 @@ func (s notation) value(v message.Value) string {
 		return s.text(v.Text())
 	}
 }
+
+// FlowMap writes fields as a map on one line.
+func FlowMap(fields message.Fields) string { return braces(notation{}.pairs(fields)) }
 
 func braces(pairs []string) string { return "{" + strings.Join(pairs, ", ") + "}" }

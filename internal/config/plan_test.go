@@ -12,16 +12,17 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/qbridge/qbridge/internal/config/edit"
 	"github.com/qbridge/qbridge/internal/text"
 	"github.com/qbridge/qbridge/message"
 )
 
 // apply writes an edit and returns the main file's new text.
 func apply(t *testing.T, path string) func(*Edit, error) string {
-	return func(edit *Edit, err error) string {
+	return func(planned *Edit, err error) string {
 		t.Helper()
 		noError(t, err)
-		noError(t, edit.Write())
+		noError(t, planned.Write())
 		return readText(t, path)
 	}
 }
@@ -116,13 +117,13 @@ func TestMoveKeepsEncodingAndLineEndings(t *testing.T) {
 func TestMoveOutOfACollectionsDefaultsAcrossFiles(t *testing.T) {
 	const main = systems + "include: '*.yml'\ncollections: {c: {home: legacy, foreign_in: [cloud]}}\nqueues:\n  c/a: # first\n  c/stays:\n"
 	path := writeFiles(t, main, "team.yml", "queues: {c/b, c/c: ~, c/d: {}, c/e: {window: 1}}", "other.yml", "queues: {c/f: }")
-	edit, err := Move(path, fakeKinds, []string{"c/a", "c/b", "c/c", "c/d", "c/e"}, "cloud")
+	planned, err := Move(path, fakeKinds, []string{"c/a", "c/b", "c/c", "c/d", "c/e"}, "cloud")
 	const moved = "home: cloud, foreign_in: [legacy]}"
-	wantText(t, apply(t, path)(edit, err), strings.Replace(main, "c/a:", "c/a: {"+moved, 1))
+	wantText(t, apply(t, path)(planned, err), strings.Replace(main, "c/a:", "c/a: {"+moved, 1))
 	wantText(t, readText(t, filepath.Join(filepath.Dir(path), "team.yml")),
 		fmt.Sprintf("queues: {c/b: {%s, c/c: {%[1]s, c/d: {%[1]s, c/e: {window: 1, %[1]s}", moved))
-	wantText(t, relative(path, fmt.Sprint(edit.Paths())), "[qbridge.yaml team.yml]")
-	if home := edit.File.Catalog.Queue("c/e").Home; home != "cloud" {
+	wantText(t, relative(path, fmt.Sprint(planned.Paths())), "[qbridge.yaml team.yml]")
+	if home := planned.File.Catalog.Queue("c/e").Home; home != "cloud" {
 		t.Errorf("the edit's File has the home %s", home)
 	}
 }
@@ -130,7 +131,7 @@ func TestMoveOutOfACollectionsDefaultsAcrossFiles(t *testing.T) {
 func TestRefusedEditsSayWhy(t *testing.T) {
 	move := func(path string) (*Edit, error) { return Move(path, fakeKinds, []string{"q"}, "legacy") }
 	remove := func(path string) (*Edit, error) { return Remove(path, fakeKinds, []string{"q"}) }
-	add := func(path string) (*Edit, error) { return Add(path, fakeKinds, Entry{Name: "q", Home: "clod"}, "") }
+	add := func(path string) (*Edit, error) { return Add(path, fakeKinds, edit.Entry{Name: "q", Home: "clod"}, "") }
 	for _, c := range []struct {
 		text string
 		edit func(string) (*Edit, error)
@@ -165,7 +166,7 @@ func TestAddFollowsTheFilesStyleAndRemoveUndoesIt(t *testing.T) {
 		{"queues: {\n  a: {home: host}\n}\n", "queues: {\n  a: {home: host},\n  " + flow + "\n}\n", ""},
 	} {
 		path := writeFiles(t, systems+c.before)
-		entry := Entry{Name: "no", Home: "cloud", ForeignIn: []string{"legacy"}}
+		entry := edit.Entry{Name: "no", Home: "cloud", ForeignIn: []string{"legacy"}}
 		wantText(t, apply(t, path)(Add(path, fakeKinds, entry, "")), systems+c.after)
 		if c.removed == "" {
 			c.removed = c.before
@@ -176,13 +177,13 @@ func TestAddFollowsTheFilesStyleAndRemoveUndoesIt(t *testing.T) {
 
 func TestAddWritesAnyTextSoThatItReadsBack(t *testing.T) {
 	for _, text := range []string{"007", "null", "~", "a: b", "#x", "*", "${A} $${B}", "é\t\"\\\u2028\x7f\U000e0001", "- a", "1e3"} {
-		entry := Entry{
+		entry := edit.Entry{
 			Name: "q", Home: "host", Settings: message.Fields{{Name: "label", Value: message.String(text)}},
 			Addresses: message.Fields{{Name: "host", Value: message.Table(message.Field{Name: "queue", Value: message.String(text)})}},
 		}
-		edit, err := Add(writeFiles(t, systems), fakeKinds, entry, "")
+		planned, err := Add(writeFiles(t, systems), fakeKinds, entry, "")
 		noError(t, err)
-		if q := edit.File.Catalog.Queue("q"); q.Label != text || q.Addresses["host"].String() != text {
+		if q := planned.File.Catalog.Queue("q"); q.Label != text || q.Addresses["host"].String() != text {
 			t.Errorf("%q came back as %q and %q", text, q.Label, q.Addresses["host"])
 		}
 	}
@@ -193,11 +194,11 @@ func TestAddChoosesTheFile(t *testing.T) {
 	for _, c := range []struct{ name, into, want string }{
 		{"c/b", "", "team.yml"}, {"d/b", "", mainFile}, {"c/b", filepath.Join(filepath.Dir(path), "empty.yml"), "empty.yml"},
 	} {
-		edit, err := Add(path, fakeKinds, Entry{Name: c.name, Home: "host"}, c.into)
+		planned, err := Add(path, fakeKinds, edit.Entry{Name: c.name, Home: "host"}, c.into)
 		noError(t, err)
-		wantText(t, relative(path, edit.File.Position(c.name).File), c.want)
+		wantText(t, relative(path, planned.File.Position(c.name).File), c.want)
 	}
-	if _, err := Add(path, fakeKinds, Entry{Name: "q", Home: "host"}, "elsewhere.yaml"); err == nil {
+	if _, err := Add(path, fakeKinds, edit.Entry{Name: "q", Home: "host"}, "elsewhere.yaml"); err == nil {
 		t.Error("a queue was added to a file that is not included")
 	}
 }
@@ -244,16 +245,16 @@ queues:
 `
 	path := writeFiles(t, main, "team.yml", "queues:\n  # one\n  # two\n  b:\n    home: legacy\n")
 	noError(t, os.Chmod(filepath.Join(filepath.Dir(path), "team.yml"), 0o400))
-	edit, err := Move(path, fakeKinds, []string{"a", "b"}, "cloud")
+	planned, err := Move(path, fakeKinds, []string{"a", "b"}, "cloud")
 	noError(t, err)
-	if err := edit.Write(); !errors.Is(err, ErrReadOnly) {
+	if err := planned.Write(); !errors.Is(err, ErrReadOnly) {
 		t.Errorf("got %v", err)
 	}
 	wantText(t, readText(t, path), main)
 	if left, _ := os.ReadDir(filepath.Dir(path)); len(left) != 2 {
 		t.Errorf("the directory holds %v", left)
 	}
-	wantText(t, relative(path, edit.Diff()), `--- qbridge.yaml
+	wantText(t, relative(path, planned.Diff()), `--- qbridge.yaml
 +++ qbridge.yaml
 @@ -4,3 +4,3 @@
    cloud: {kind: nats, url: x, password: ***}
@@ -277,9 +278,9 @@ func TestDiffOfManyMovesShowsJustThoseLines(t *testing.T) {
 	for i := 0; i < n; i += 2 {
 		names = append(names, fmt.Sprint("q", i))
 	}
-	edit, err := Move(writeFiles(t, manyQueues(n)), fakeKinds, names, "legacy")
+	planned, err := Move(writeFiles(t, manyQueues(n)), fakeKinds, names, "legacy")
 	noError(t, err)
-	if diff := edit.Diff(); strings.Count(diff, "\n- ") != n || strings.Count(diff, "\n+ ") != n {
+	if diff := planned.Diff(); strings.Count(diff, "\n- ") != n || strings.Count(diff, "\n+ ") != n {
 		t.Errorf("want two lines out and two in for each queue:\n%.1000s", diff)
 	}
 }
@@ -289,13 +290,13 @@ func TestConcurrentEditsAllTakeEffect(t *testing.T) {
 	edits := make([]*Edit, 8)
 	for i := range edits {
 		var err error
-		edits[i], err = Add(path, fakeKinds, Entry{Name: fmt.Sprint("q", i), Home: "host"}, "")
+		edits[i], err = Add(path, fakeKinds, edit.Entry{Name: fmt.Sprint("q", i), Home: "host"}, "")
 		noError(t, err)
 	}
 	var writers sync.WaitGroup
-	for _, edit := range edits {
+	for _, planned := range edits {
 		writers.Go(func() {
-			if err := edit.Write(); err != nil {
+			if err := planned.Write(); err != nil {
 				t.Error(err)
 			}
 		})
@@ -317,15 +318,15 @@ func FuzzEdit(f *testing.F) {
 	path := writeFiles(f, "")
 	f.Fuzz(func(t *testing.T, text string) {
 		noError(t, os.WriteFile(path, []byte(systems+strings.ReplaceAll(text, "include", "x-include")), 0o600))
-		if edit, err := Move(path, fakeKinds, []string{"q"}, "cloud"); err == nil &&
-			(edit.File.Catalog.Queue("q").Home != "cloud" || edit.Empty() != (edit.Diff() == "")) {
-			t.Errorf("not moved:\n%s", edit.Diff())
+		if planned, err := Move(path, fakeKinds, []string{"q"}, "cloud"); err == nil &&
+			(planned.File.Catalog.Queue("q").Home != "cloud" || planned.Empty() != (planned.Diff() == "")) {
+			t.Errorf("not moved:\n%s", planned.Diff())
 		}
-		if edit, err := Remove(path, fakeKinds, []string{"q"}); err == nil && edit.File.Catalog.Queue("q") != nil {
-			t.Errorf("not removed:\n%s", edit.Diff())
+		if planned, err := Remove(path, fakeKinds, []string{"q"}); err == nil && planned.File.Catalog.Queue("q") != nil {
+			t.Errorf("not removed:\n%s", planned.Diff())
 		}
-		if edit, err := Add(path, fakeKinds, Entry{Name: "new", Home: "host"}, ""); err == nil && edit.File.Catalog.Queue("new") == nil {
-			t.Errorf("not added:\n%s", edit.Diff())
+		if planned, err := Add(path, fakeKinds, edit.Entry{Name: "new", Home: "host"}, ""); err == nil && planned.File.Catalog.Queue("new") == nil {
+			t.Errorf("not added:\n%s", planned.Diff())
 		}
 	})
 }

@@ -1,4 +1,4 @@
-package config
+package edit
 
 import (
 	"slices"
@@ -6,6 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -14,17 +15,29 @@ func notationOf(node *yaml.Node) notation {
 	return notation{quoteAll: isFlow(node) && len(node.Content) > 0 && node.Content[0].Style == yaml.DoubleQuotedStyle}
 }
 
-// place rewrites one queue's entry, where was is what the entry amounts to now.
-func (s *source) place(key, value *yaml.Node, was, want placement) {
+// Placement is what a move changes in a queue's entry.
+type Placement struct {
+	Home      string
+	ForeignIn []string
+	Journal   bool
+}
+
+// Equal reports whether two placements need no edit between them.
+func (p Placement) Equal(q Placement) bool {
+	return p.Home == q.Home && slices.Equal(p.ForeignIn, q.ForeignIn) && p.Journal == q.Journal
+}
+
+// Place rewrites one queue's entry, where was is what the entry amounts to now.
+func (s *Text) Place(key, value *yaml.Node, was, want Placement) {
 	var changes message.Fields
-	if was.home != want.home {
-		changes.Add("home", message.String(want.home))
+	if was.Home != want.Home {
+		changes.Add("home", message.String(want.Home))
 	}
-	if !slices.Equal(was.foreignIn, want.foreignIn) {
-		changes.Add("foreign_in", listOf(want.foreignIn))
+	if !slices.Equal(was.ForeignIn, want.ForeignIn) {
+		changes.Add("foreign_in", listOf(want.ForeignIn))
 	}
-	if was.journal != want.journal {
-		changes.Add("journal", message.Bool(want.journal))
+	if was.Journal != want.Journal {
+		changes.Add("journal", message.Bool(want.Journal))
 	}
 	if value.Kind != yaml.MappingNode {
 		pairs := notation{}.pairs(changes)
@@ -37,15 +50,15 @@ func (s *source) place(key, value *yaml.Node, was, want placement) {
 	spell := notationOf(value)
 	var added message.Fields
 	for _, change := range changes {
-		switch key, old := entry(value, change.Name); {
+		switch key, old := yamlnode.Entry(value, change.Name); {
 		case key == nil:
 			added = append(added, change)
 		case change.Name == "home":
-			s.setName(key, old, want.home, spell)
+			s.setName(key, old, want.Home, spell)
 		case change.Name == "journal":
 			s.replaceValue(key, old, spell.value(change.Value))
 		default:
-			s.setList(key, old, was.foreignIn, want.foreignIn, spell)
+			s.setList(key, old, was.ForeignIn, want.ForeignIn, spell)
 		}
 	}
 	if len(added) > 0 {
@@ -54,7 +67,7 @@ func (s *source) place(key, value *yaml.Node, was, want placement) {
 }
 
 // replaceValue writes text in the place of a key's whole value.
-func (s *source) replaceValue(key, value *yaml.Node, text string) {
+func (s *Text) replaceValue(key, value *yaml.Node, text string) {
 	if !isEmpty(value) {
 		s.replace(s.content(value), s.end(value), text)
 		return
@@ -68,7 +81,7 @@ func (s *source) replaceValue(key, value *yaml.Node, text string) {
 	s.replace(end, end, text)
 }
 
-func (s *source) setName(key, value *yaml.Node, name string, spell notation) {
+func (s *Text) setName(key, value *yaml.Node, name string, spell notation) {
 	s.replaceValue(key, value, quotedLike(value, name, spell))
 }
 
@@ -85,9 +98,9 @@ func quotedLike(old *yaml.Node, name string, spell notation) string {
 }
 
 // setList changes only the items that differ, so that the others keep their comments.
-func (s *source) setList(key, value *yaml.Node, was, want []string, spell notation) {
+func (s *Text) setList(key, value *yaml.Node, was, want []string, spell notation) {
 	switch list := value.Content; {
-	case value.Kind == yaml.ScalarNode && !isNull(value) && len(want) == 1:
+	case value.Kind == yaml.ScalarNode && !yamlnode.IsNull(value) && len(want) == 1:
 		s.setName(key, value, want[0], spell)
 	case value.Kind == yaml.SequenceNode && len(list) > 0 && len(list) == len(was) && len(want) >= len(was):
 		for i, item := range list {
@@ -110,7 +123,7 @@ func (s *source) setList(key, value *yaml.Node, was, want []string, spell notati
 }
 
 // appendPairs adds entries of one line each to a map.
-func (s *source) appendPairs(node *yaml.Node, pairs []string) {
+func (s *Text) appendPairs(node *yaml.Node, pairs []string) {
 	if len(node.Content) == 0 {
 		at := s.content(node) + 1
 		s.replace(at, at, strings.Join(pairs, ", "))
@@ -135,7 +148,7 @@ func indentOf(block *yaml.Node) int { return block.Content[0].Column - 1 }
 
 // afterInnerComments passes the comment lines that follow an entry and are indented
 // under its key, and so belong to it.
-func (s *source) afterInnerComments(end int, key *yaml.Node) int {
+func (s *Text) afterInnerComments(end int, key *yaml.Node) int {
 	for {
 		line := s.nextLine(end)
 		first := s.skip(line, func(r rune) bool { return r == ' ' })
@@ -146,9 +159,9 @@ func (s *source) afterInnerComments(end int, key *yaml.Node) int {
 	}
 }
 
-// addQueue appends an entry to the file's queues, in the style of the last one.
-func (s *source) addQueue(root *yaml.Node, e Entry) {
-	key, queues := entry(root, "queues")
+// AddQueue appends an entry to the file's queues, in the style of the last one.
+func (s *Text) AddQueue(root *yaml.Node, e Entry) {
+	key, queues := yamlnode.Entry(root, "queues")
 	if root == nil {
 		s.replace(len(s.text), len(s.text), s.newline+strings.Join(section(e, 2), s.newline)+s.newline)
 		return
@@ -186,7 +199,7 @@ func section(e Entry, step int) []string {
 
 // stepOf returns by how many spaces the file indents.
 func stepOf(root *yaml.Node) int {
-	for _, value := range entries(root) {
+	for _, value := range yamlnode.Entries(root) {
 		if value.Kind == yaml.MappingNode && !isFlow(value) {
 			return max(indentOf(value)-indentOf(root), 1)
 		}
@@ -194,10 +207,10 @@ func stepOf(root *yaml.Node) int {
 	return 2
 }
 
-// removeQueues deletes entries. Comments above one stay, since they may head a group.
-func (s *source) removeQueues(queues *yaml.Node, removed func(name string) bool) {
+// RemoveQueues deletes entries. Comments above one stay, since they may head a group.
+func (s *Text) RemoveQueues(queues *yaml.Node, removed func(name string) bool) {
 	keptEnd, lastRemoved := -1, false
-	for key, value := range entries(queues) {
+	for key, value := range yamlnode.Entries(queues) {
 		start, end := s.start(key), s.entryEnd(key, value)
 		lastRemoved = removed(key.Value)
 		if !lastRemoved {
@@ -224,6 +237,6 @@ func (s *source) removeQueues(queues *yaml.Node, removed func(name string) bool)
 }
 
 // removeLines deletes whole lines with the break before them, which undoes insertLines.
-func (s *source) removeLines(start, end int) {
+func (s *Text) removeLines(start, end int) {
 	s.replace(s.lineEnd(s.lineOffset(max(s.line(start)-1, 0))), s.lineEnd(end), "")
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config/edit"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 // Edit is a change to a configuration's files that is valid and not yet written.
@@ -51,7 +53,7 @@ func Move(path string, kinds []connectors.Kind, queues []string, to string, jour
 		}
 		for _, name := range journaled {
 			if place := wanted[name]; !place.saysJournal {
-				place.journal = true
+				place.Journal = true
 				wanted[name] = place
 			}
 		}
@@ -60,26 +62,22 @@ func Move(path string, kinds []connectors.Kind, queues []string, to string, jour
 }
 
 func (p placement) movedTo(home string) placement {
-	if p.home == home {
+	if p.Home == home {
 		return p
 	}
-	foreignIn := slices.Clone(p.foreignIn)
+	foreignIn := slices.Clone(p.ForeignIn)
 	if i := slices.Index(foreignIn, home); i >= 0 {
-		foreignIn[i] = p.home
+		foreignIn[i] = p.Home
 	} else {
-		foreignIn = append(foreignIn, p.home)
+		foreignIn = append(foreignIn, p.Home)
 	}
-	p.home, p.foreignIn = home, foreignIn
+	p.Home, p.ForeignIn = home, foreignIn
 	return p
-}
-
-func (p placement) equal(q placement) bool {
-	return p.home == q.home && slices.Equal(p.foreignIn, q.foreignIn) && p.journal == q.journal
 }
 
 // Add plans a new queue, in the file into. If that is "", it is the file that has the
 // last queue of the same collection, or else the main one. Errors are as for Move.
-func Add(path string, kinds []connectors.Kind, e Entry, into string) (*Edit, error) {
+func Add(path string, kinds []connectors.Kind, e edit.Entry, into string) (*Edit, error) {
 	return plan(path, kinds, func(p *planner) error {
 		if at, taken := p.original.file.positions[e.Name]; taken {
 			return fmt.Errorf("%q is defined already, at %s", e.Name, at)
@@ -92,9 +90,9 @@ func Add(path string, kinds []connectors.Kind, e Entry, into string) (*Edit, err
 			return err
 		}
 		p.touched[e.Name] = true
-		return p.rewrite(func(d *document, s *source) {
+		return p.rewrite(func(d *document, s *edit.Text) {
 			if d.path == target {
-				s.addQueue(d.written, e)
+				s.AddQueue(d.written, e)
 			}
 		})
 	})
@@ -108,8 +106,8 @@ func Remove(path string, kinds []connectors.Kind, queues []string) (*Edit, error
 				return err
 			}
 		}
-		err := p.rewrite(func(d *document, s *source) {
-			s.removeQueues(child(d.written, "queues"), func(name string) bool { return p.touched[name] })
+		err := p.rewrite(func(d *document, s *edit.Text) {
+			s.RemoveQueues(yamlnode.Child(d.written, "queues"), func(name string) bool { return p.touched[name] })
 		})
 		if err != nil {
 			return err
@@ -141,8 +139,8 @@ func plan(path string, kinds []connectors.Kind, steps func(*planner) error) (*Ed
 	if err := steps(p); err != nil {
 		return nil, err
 	}
-	edit := &Edit{read: original.documents, again: func() (*Edit, error) { return plan(path, kinds, steps) }}
-	if edit.File, err = p.current.result(); err != nil {
+	planned := &Edit{read: original.documents, again: func() (*Edit, error) { return plan(path, kinds, steps) }}
+	if planned.File, err = p.current.result(); err != nil {
 		return nil, fmt.Errorf("that would make the configuration invalid, so nothing was changed:\n%w", err)
 	}
 	if !p.restIsUnchanged() {
@@ -150,10 +148,10 @@ func plan(path string, kinds []connectors.Kind, steps func(*planner) error) (*Ed
 	}
 	for i, before := range original.documents {
 		if after := p.current.documents[i]; after.text != before.text {
-			edit.changes = append(edit.changes, change{before, after})
+			planned.changes = append(planned.changes, change{before, after})
 		}
 	}
-	return edit, nil
+	return planned, nil
 }
 
 func (p *planner) touch(name string) error {
@@ -185,12 +183,12 @@ func (p *planner) fileFor(name, into string) (string, error) {
 	return f.Path, nil
 }
 
-// rewrite lets edit splice the text of each file.
-func (p *planner) rewrite(edit func(*document, *source)) error {
+// rewrite lets apply change the text of each file.
+func (p *planner) rewrite(apply func(*document, *edit.Text)) error {
 	overlay := map[string][]byte{}
 	for _, d := range p.current.documents {
-		s := newSource(d.text)
-		edit(d, s)
+		s := edit.NewText(d.text)
+		apply(d, s)
 		overlay[d.path] = []byte(s.String())
 	}
 	next, err := load(p.original.file.Path, p.original.kinds, overlay)
@@ -206,7 +204,7 @@ func (p *planner) arrange(wanted map[string]placement) error {
 	const rounds = 4
 	for round := 0; ; round++ {
 		misplaced := slices.DeleteFunc(slices.Sorted(maps.Keys(wanted)), func(name string) bool {
-			return wanted[name].equal(p.current.placements[name])
+			return wanted[name].Equal(p.current.placements[name].Placement)
 		})
 		if len(misplaced) == 0 {
 			return nil
@@ -215,10 +213,10 @@ func (p *planner) arrange(wanted map[string]placement) error {
 			return p.byHand(misplaced[0], "is written in a way that cannot be rewritten safely")
 		}
 		now := p.current.placements
-		err := p.rewrite(func(d *document, s *source) {
-			for key, value := range entries(child(d.written, "queues")) {
-				if was, want := now[key.Value], wanted[key.Value]; !was.equal(want) {
-					s.place(key, value, was, want)
+		err := p.rewrite(func(d *document, s *edit.Text) {
+			for key, value := range yamlnode.Entries(yamlnode.Child(d.written, "queues")) {
+				if was, want := now[key.Value].Placement, wanted[key.Value].Placement; !was.Equal(want) {
+					s.Place(key, value, was, want)
 				}
 			}
 		})
@@ -245,7 +243,7 @@ func (p *planner) restIsUnchanged() bool {
 func (l *loader) revisionBesideQueues() string {
 	r := newRevision()
 	for _, d := range l.documents {
-		for key, value := range entries(d.root) {
+		for key, value := range yamlnode.Entries(d.root) {
 			if key.Value != "queues" {
 				r.text(key.Value).tree(value)
 			}
