@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 )
@@ -93,9 +94,5 @@ func (f *File) Position(name string) Position { return f.positions[name] }
 
 // BridgeQueueNames returns the default names of the bridge's own queues.
 func (f *File) BridgeQueueNames() connectors.BridgeQueueNames {
-	names := connectors.BridgeQueueNames{Dead: f.Name + ".dead", Connector: f.Name + ".connector", Replies: f.Name + ".replies"}
-	if f.State.System == "" {
-		names.Replies += "." + f.Instance
-	}
-	return names
+	return bridge.QueueNames(f.Name, f.Instance, f.State.System != "")
 }

@@ -2,10 +2,10 @@ package config
 
 import (
 	"fmt"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/mapping"
@@ -15,7 +15,7 @@ var defaultPolicy = policyKeys{
 	Delivery: string(foreignq.AtLeastOnce),
 	OnExpiry: string(foreignq.Park),
 	Replies:  true,
-	ReplyTTL: 24 * time.Hour,
+	ReplyTTL: bridge.DefaultReplyTTL,
 	Storage:  "file",
 }
 

@@ -12,15 +12,12 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
 const (
-	defaultName            = "qbridge"
 	defaultListen          = "127.0.0.1:8484"
-	defaultDrainTimeout    = 25 * time.Second
-	defaultConfirmTimeout  = 20 * time.Second
-	defaultMaxInFlight     = 64 << 20
 	defaultStateDir        = "qbridge-state"
 	defaultJournalMaxAge   = 7 * 24 * time.Hour
 	defaultJournalMaxBytes = 256 << 20
@@ -41,16 +38,16 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 	const longestName = 64
 	f := l.file
 
-	f.Name = cmp.Or(keys.Name, defaultName)
+	f.Name = cmp.Or(keys.Name, bridge.DefaultName)
 	if unsafeInNames.MatchString(f.Name) || len(f.Name) > longestName {
 		d.failf(yamlnode.Child(d.root, "name"), `name: use at most %d ASCII letters, digits, "_" and "-"`, longestName)
-		f.Name = defaultName
+		f.Name = bridge.DefaultName
 	}
 	f.Instance = unsafeInNames.ReplaceAllString(keys.Instance, "-") // readState gives the default
 
 	f.HTTP = d.readHTTP(keys.HTTP)
 
-	f.DrainTimeout, f.ConfirmTimeout, f.MaxInFlight = defaultDrainTimeout, defaultConfirmTimeout, defaultMaxInFlight
+	f.DrainTimeout, f.ConfirmTimeout, f.MaxInFlight = bridge.DefaultDrainTimeout, bridge.DefaultConfirmTimeout, bridge.DefaultMaxInFlight
 	if keys.DrainTimeout != nil {
 		f.DrainTimeout = *keys.DrainTimeout
 	}
