@@ -2,6 +2,7 @@
 PKG ?= ./...
 RUN ?= .
 SEED ?= 1
+FUZZTIME ?= 2m
 
 # Starts one throwaway RabbitMQ for all the test packages, installing it first if need be.
 WITH_RABBITMQ := go run ./internal/testing/testbroker/with --
@@ -14,7 +15,11 @@ RACE_TEST := env CGO_ENABLED=1 go test -race -vet=off -parallel 4
 # Where .ci/tools unpacks promtool.
 export PATH := $(PATH):$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qbridge/prometheus/usr/bin
 
-.PHONY: help build dist test test-rabbitmq3 test-short soak lint fmt tools bench
+# A connector and its tests' flags, for each run of test-matrix.
+MATRIX := 'rabbitmq -release 3.13.7' 'nats -release 2.10.29' 'nats -release 2.12.15' \
+	'nats -leaf' 'nats -leaf -release 2.12.15' 'nats -max-bytes'
+
+.PHONY: help build dist test test-rabbitmq3 test-matrix test-short soak fuzz lint fmt tools bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -31,11 +36,24 @@ test: tools ## Run every test, on real brokers, with the race detector
 test-rabbitmq3: ## Run the RabbitMQ connector's tests on RabbitMQ 3.10
 	$(RACE_TEST) -timeout 5m -run '$(RUN)' ./connectors/rabbitmq -release 3.10.8
 
+test-matrix: ## Run the conformance suite on older brokers, through a leaf node, and with max_bytes required
+	@failed=0; for run in $(MATRIX); do \
+		echo "== $$run"; go test -count 1 -timeout 15m -parallel 4 -run Conformance ./connectors/$$run || failed=1; \
+	done; exit $$failed
+
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)
 
-soak: ## Send 1,000,000 messages through 208 faults; SEED=2 picks others
-	go test -count 1 -v -timeout 45m -run UnderFaults ./integration/faults -messages 1000000 -faults 208 -seed $(SEED)
+soak: ## Send 2,000,000 messages through 500 faults; SEED=2 picks others
+	go test -count 1 -v -timeout 45m -run UnderFaults ./integration/faults -messages 2000000 -faults 500 -seed $(SEED)
+
+fuzz: ## Run each fuzz target for FUZZTIME; PKG and RUN narrow it
+	@failed=0; found=0; for dir in $$(go list -f '{{.Dir}}' $(PKG)); do \
+		for target in $$(cat $$dir/*_test.go 2>/dev/null | sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' | grep -E '$(RUN)'); do \
+			echo "== $$target in $$dir"; found=1; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$dir || failed=1; \
+		done; \
+	done; [ $$found = 1 ] || echo "No fuzz target matches." >&2; [ $$found$$failed = 10 ]
 
 bench: ## Measure against other bridges; ARGS=-h lists the options
 	go run ./tools/bench $(ARGS)
