@@ -2,12 +2,15 @@ package faults
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"hash/maphash"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -33,74 +36,147 @@ func compose(route string, n int) letter {
 	return letter{id: id, header: "of " + id, body: append(fmt.Appendf(nil, "%d\n", n), filling...)}
 }
 
-// checker judges what one route's home holds. Each number was sent once. One that its broker did not confirm may be
-// missing, and may have been stored late, so only duplicates and alterations count against it.
+// arrival is one delivery to a consumer of the home.
+type arrival struct {
+	letter
+
+	// A stream gives each stored copy a position and a time, which its redeliveries share.
+	position uint64
+	storedAt int64
+
+	// RabbitMQ only says that it may have delivered this copy before.
+	redelivered bool
+}
+
+// sighting is what the checker keeps of an arrival.
+type sighting struct {
+	position    uint64
+	storedAt    int64
+	bridgeID    uint64 // a hash
+	number      int32
+	redelivered bool
+}
+
+// checker judges what one route's consumers received. Each number was sent once. One that its broker did not confirm
+// may be missing, and may have been stored late, so only duplicates and alterations count against it.
 type checker struct {
-	route     string
-	confirmed []bool // by number
-	first     map[int]string
-	highest   int
-	damage    damage
+	route route
+
+	mu        sync.Mutex
+	sightings []sighting
+	arrived   map[int]bool
+	altered   []int
+	replayed  map[int]bool
 }
 
 type damage struct {
 	lost, duplicated, reordered, altered []int
 }
 
-func newChecker(route string, confirmed []bool) *checker {
-	return &checker{route: route, confirmed: confirmed, first: map[int]string{}}
+func newChecker(r route) *checker {
+	return &checker{route: r, arrived: map[int]bool{}, replayed: map[int]bool{}}
 }
 
-// see takes the arrivals in the home's order.
-func (c *checker) see(got letter) {
+var hashSeed = maphash.MakeSeed()
+
+func (c *checker) see(got arrival) {
 	digits, _, _ := bytes.Cut(got.body, []byte("\n"))
 	n, err := strconv.Atoi(string(digits))
-	if err != nil || n < 0 || n >= len(c.confirmed) {
-		c.damage.altered = append(c.damage.altered, -1)
+	want := compose(c.route.name, n)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil || n < 0 {
+		c.altered = append(c.altered, -1)
 		return
 	}
-	want := compose(c.route, n)
-	bridgeID, repeated := c.first[n]
-	if got.id != want.id || got.header != want.header || !bytes.Equal(got.body, want.body) || repeated && got.bridgeID != bridgeID {
-		c.damage.altered = append(c.damage.altered, n)
+	if got.id != want.id || got.header != want.header || !bytes.Equal(got.body, want.body) {
+		c.altered = append(c.altered, n)
 	}
-	if repeated {
-		c.damage.duplicated = append(c.damage.duplicated, n)
-		return
-	}
-	c.first[n] = got.bridgeID
-	if c.confirmed[n] {
-		if n < c.highest {
-			c.damage.reordered = append(c.damage.reordered, n)
-		}
-		c.highest = max(c.highest, n)
-	}
+	c.arrived[n] = true
+	c.sightings = append(c.sightings, sighting{got.position, got.storedAt, maphash.String(hashSeed, got.bridgeID), int32(n), got.redelivered})
 }
 
-func (c *checker) result() damage {
-	d := c.damage
-	for n, confirmed := range c.confirmed {
-		if _, arrived := c.first[n]; confirmed && !arrived {
-			d.lost = append(d.lost, n)
+// expectReplay notes that a message was parked. It must still arrive, but will be late.
+func (c *checker) expectReplay(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.replayed[n] = true
+}
+
+// count says how many numbers have arrived.
+func (c *checker) count() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.arrived)
+}
+
+// missing lists the confirmed numbers, from first on, that have not arrived.
+func (c *checker) missing(confirmed []bool, first int) (numbers []int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for n := first; n < len(confirmed); n++ {
+		if confirmed[n] && !c.arrived[n] {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}
+
+// copies returns a sighting for each copy that the home is known to have stored, in the home's order, and the numbers
+// whose place in that order is unknown.
+func (c *checker) copies() (copies []sighting, unplaced map[int32]bool) {
+	copies, unplaced = slices.Clone(c.sightings), map[int32]bool{}
+	slices.SortStableFunc(copies, func(a, b sighting) int { return cmp.Compare(a.position, b.position) })
+	copies = slices.CompactFunc(copies, func(a, b sighting) bool { return a.position > 0 && a == b })
+	return slices.DeleteFunc(copies, func(s sighting) bool {
+		if s.redelivered {
+			unplaced[s.number] = true
+		}
+		return s.redelivered
+	}), unplaced
+}
+
+func (c *checker) result(confirmed []bool) damage {
+	d := damage{lost: c.missing(confirmed, 0)}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	d.altered = slices.Clone(c.altered)
+	copies, unplaced := c.copies()
+	bridgeIDs, highest := map[int]uint64{}, 0
+	for _, s := range copies {
+		n := int(s.number)
+		bridgeID, repeated := bridgeIDs[n]
+		// After a move, one copy may have crossed the bridge more often than another.
+		if n >= len(confirmed) || repeated && s.bridgeID != bridgeID && c.route.name != moving {
+			d.altered = append(d.altered, n)
+		}
+		if repeated {
+			d.duplicated = append(d.duplicated, n)
+			continue
+		}
+		bridgeIDs[n] = s.bridgeID
+		if n < len(confirmed) && confirmed[n] && !unplaced[s.number] && !c.replayed[n] {
+			if n < highest {
+				d.reordered = append(d.reordered, n)
+			}
+			highest = max(highest, n)
 		}
 	}
 	return d
 }
 
-// breaches names what the guarantee forbids, or returns "".
-func (d damage) breaches(exactlyOnce bool) string {
+// breaches names what the route's guarantee forbids, or returns "".
+func (d damage) breaches(r route) string {
 	var found []string
-	note := func(kind string, numbers []int) {
-		if len(numbers) > 0 {
+	note := func(forbidden bool, kind string, numbers []int) {
+		if forbidden && len(numbers) > 0 {
 			found = append(found, fmt.Sprintf("%d %s %v", len(numbers), kind, numbers[:min(len(numbers), 20)]))
 		}
 	}
-	note("lost", d.lost)
-	if exactlyOnce {
-		note("duplicated", d.duplicated)
-	}
-	note("reordered", d.reordered)
-	note("altered", d.altered)
+	note(r.guarantee != atMostOnce, "lost", d.lost)
+	note(r.guarantee != atLeastOnce, "duplicated", d.duplicated)
+	note(!r.unordered, "reordered", d.reordered)
+	note(true, "altered", d.altered)
 	return strings.Join(found, ", ")
 }
 
@@ -135,17 +211,55 @@ func TestTheCheckerSeesEachKindOfDamage(t *testing.T) {
 		"the id is changed":       {withLast(func(l *letter) { l.id += "0" }, 0, 1, 2, 4), "1 altered [4]", "1 altered [4]"},
 		"the header is dropped":   {withLast(func(l *letter) { l.header = "" }, 0, 1, 2, 4), "1 altered [4]", "1 altered [4]"},
 		"another route's":         {append(numbered(0, 1, 2), compose("b", 4)), "1 altered [4]", "1 altered [4]"},
-		"never sent":              {slices.Concat(numbered(0, 1, 2, 4, 5), []letter{{}}), "2 altered [-1 -1]", "2 altered [-1 -1]"},
+		"never sent":              {slices.Concat(numbered(0, 1, 2, 4, 5), []letter{{}}), "2 altered [-1 5]", "2 altered [-1 5]"},
 		"copies differ in Qbridge-Id": {
 			withLast(func(l *letter) { l.bridgeID = "x" }, 0, 1, 2, 4, 4), "1 altered [4]", "1 duplicated [4], 1 altered [4]",
 		},
 	} {
-		checker := newChecker("a", confirmed)
+		checker := newChecker(route{name: "a"})
 		for _, l := range c.arrivals {
-			checker.see(l)
+			checker.see(arrival{letter: l})
 		}
-		if d := checker.result(); d.breaches(false) != c.atLeastOnce || d.breaches(true) != c.exactlyOnce {
-			t.Errorf("%s: found %q and %q, want %q and %q", name, d.breaches(false), d.breaches(true), c.atLeastOnce, c.exactlyOnce)
+		d := checker.result(confirmed)
+		least, exactly := d.breaches(route{guarantee: atLeastOnce}), d.breaches(route{guarantee: exactlyOnce})
+		if least != c.atLeastOnce || exactly != c.exactlyOnce {
+			t.Errorf("%s: found %q and %q, want %q and %q", name, least, exactly, c.atLeastOnce, c.exactlyOnce)
+		}
+	}
+}
+
+func TestTheCheckerTellsItsOwnRedeliveriesFromDuplicates(t *testing.T) {
+	at := func(position uint64, n int) arrival { return arrival{letter: compose("a", n), position: position} }
+	first := func(n int) arrival { return arrival{letter: compose("a", n)} }
+	again := func(n int) arrival { return arrival{letter: compose("a", n), redelivered: true} }
+	for name, c := range map[string]struct {
+		guarantee guarantee
+		arrivals  []arrival
+		replayed  []int
+		want      string
+	}{
+		"a stream redelivers":          {exactlyOnce, []arrival{at(2, 1), at(1, 0), at(3, 2), at(2, 1)}, nil, ""},
+		"a stream holds two copies":    {exactlyOnce, []arrival{at(1, 0), at(2, 1), at(3, 2), at(4, 1)}, nil, "1 duplicated [1]"},
+		"a stream is out of order":     {exactlyOnce, []arrival{at(1, 0), at(3, 1), at(2, 2)}, nil, "1 reordered [1]"},
+		"a queue redelivers":           {exactlyOnce, []arrival{first(1), first(2), again(0), again(1)}, nil, ""},
+		"a queue holds two copies":     {exactlyOnce, []arrival{first(0), first(1), again(1), first(2), first(1)}, nil, "1 duplicated [1]"},
+		"a copy precedes a redelivery": {atLeastOnce, []arrival{first(1), first(2), first(0), again(0)}, nil, ""},
+		"a replay is late":             {exactlyOnce, []arrival{at(1, 1), at(2, 2), at(3, 0)}, []int{0}, ""},
+		"a replay does not arrive":     {exactlyOnce, []arrival{at(1, 1), at(2, 2)}, []int{0}, "1 lost [0]"},
+		"a replay is a second copy":    {exactlyOnce, []arrival{at(1, 0), at(2, 1), at(3, 2), at(4, 0)}, []int{0}, "1 duplicated [0]"},
+		"at most once drops":           {atMostOnce, []arrival{at(1, 1)}, nil, ""},
+		"at most once repeats":         {atMostOnce, []arrival{at(1, 1), at(2, 1)}, nil, "1 duplicated [1]"},
+	} {
+		r := route{name: "a", guarantee: c.guarantee}
+		checker := newChecker(r)
+		for _, n := range c.replayed {
+			checker.expectReplay(n)
+		}
+		for _, a := range c.arrivals {
+			checker.see(a)
+		}
+		if got := checker.result([]bool{true, true, true}).breaches(r); got != c.want {
+			t.Errorf("%s: found %q, want %q", name, got, c.want)
 		}
 	}
 }

@@ -3,13 +3,11 @@ package faults
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -27,16 +25,23 @@ type client interface {
 	// depth counts the messages in the queue. On RabbitMQ it leaves out those that a consumer holds.
 	depth(ctx context.Context) (int, error)
 
-	// read visits the first n messages in order.
-	read(ctx context.Context, n int, visit func(letter)) error
+	// unconsumed is depth, less what a stream keeps although its consumer has acknowledged it.
+	unconsumed(ctx context.Context) (int, error)
+
+	// consume visits each message and then acknowledges it, until it fails or ctx ends.
+	consume(ctx context.Context, prefetch int, visit func(arrival)) error
+
+	// purge destroys what the queue holds.
+	purge(ctx context.Context) error
 
 	close()
 }
 
 type rabbitClient struct {
-	url, queue string
-	conn       *amqp.Connection
-	channel    *amqp.Channel
+	urls    []string // tried in turn
+	queue   string
+	conn    *amqp.Connection
+	channel *amqp.Channel
 }
 
 func (c *rabbitClient) connect() (err error) {
@@ -44,7 +49,13 @@ func (c *rabbitClient) connect() (err error) {
 		return nil
 	}
 	c.close()
-	if c.conn, err = amqp.Dial(c.url); err != nil {
+	for _, url := range c.urls {
+		if c.conn, err = amqp.Dial(url); err == nil {
+			break
+		}
+	}
+	if err != nil {
+		c.conn = nil
 		return err
 	}
 	channel, err := c.conn.Channel()
@@ -97,25 +108,37 @@ func (c *rabbitClient) depth(context.Context) (int, error) {
 	return queue.Messages, err
 }
 
-func (c *rabbitClient) read(ctx context.Context, n int, visit func(letter)) error {
-	const prefetch = 2000
+func (c *rabbitClient) unconsumed(ctx context.Context) (int, error) { return c.depth(ctx) }
+
+func (c *rabbitClient) purge(context.Context) error {
+	if err := c.connect(); err != nil {
+		return err
+	}
+	_, err := c.channel.QueuePurge(c.queue, false)
+	return err
+}
+
+func (c *rabbitClient) consume(ctx context.Context, prefetch int, visit func(arrival)) error {
+	if err := c.connect(); err != nil {
+		return err
+	}
 	if err := c.channel.Qos(prefetch, 0, false); err != nil {
 		return err
 	}
+	// The end of ctx cancels the consumer. The deliveries end once those on their way have been read.
 	deliveries, err := c.channel.ConsumeWithContext(ctx, c.queue, "", false, false, false, false, nil)
-	for i := 1; i <= n && err == nil; i++ {
-		d, open := <-deliveries
-		if !open {
-			return fmt.Errorf("the deliveries ended after %d of %d", i-1, n)
-		}
+	if err != nil {
+		return err
+	}
+	for d := range deliveries {
 		header, _ := d.Headers[headerName].(string)
 		bridgeID, _ := d.Headers["Qbridge-Id"].(string)
-		visit(letter{id: d.MessageId, header: header, body: d.Body, bridgeID: bridgeID})
-		if i%(prefetch/4) == 0 {
-			err = d.Ack(true)
+		visit(arrival{letter: letter{id: d.MessageId, header: header, body: d.Body, bridgeID: bridgeID}, redelivered: d.Redelivered})
+		if err := d.Ack(false); err != nil {
+			return err
 		}
 	}
-	return err
+	return c.channel.Close() // unlike closing the connection, this waits for the acknowledgments to be handled
 }
 
 // natsClient's stream and subject have one name.
@@ -188,52 +211,68 @@ func (c *natsClient) depth(ctx context.Context) (int, error) {
 	return int(info.State.Msgs), nil
 }
 
-// read asks for each message by its position. A consumer would have state of its own to lose while a cluster that has
-// just been through faults elects its leaders.
-func (c *natsClient) read(ctx context.Context, n int, visit func(letter)) error {
+func (c *natsClient) purge(ctx context.Context) error {
+	if err := c.connect(); err != nil {
+		return err
+	}
 	stream, err := c.js.Stream(ctx, c.name)
 	if err != nil {
 		return err
 	}
-	const atOnce = 64
-	state := stream.CachedInfo().State
-	for first := state.FirstSeq; n > 0; first += atOnce {
-		if first > state.LastSeq {
-			return fmt.Errorf("the stream ends %d messages short of its own count", n)
-		}
-		var stored [atOnce]*jetstream.RawStreamMsg
-		var group errgroup.Group
-		for i := range min(atOnce, state.LastSeq-first+1) {
-			group.Go(func() (err error) {
-				stored[i], err = storedAt(ctx, stream, first+i)
-				return err
-			})
-		}
-		if err := group.Wait(); err != nil {
-			return err
-		}
-		for _, m := range stored {
-			if m != nil && n > 0 {
-				visit(letter{id: m.Header.Get("Message-Id"), header: m.Header.Get(headerName), body: m.Data, bridgeID: m.Header.Get("Qbridge-Id")})
-				n--
-			}
-		}
-	}
-	return nil
+	return stream.Purge(ctx)
 }
 
-// storedAt returns nil for a position that holds no message, and asks again until the stream answers.
-func storedAt(ctx context.Context, stream jetstream.Stream, position uint64) (*jetstream.RawStreamMsg, error) {
-	for {
-		limited, cancel := context.WithTimeout(ctx, confirmPatience)
-		m, err := stream.GetMsg(limited, position)
-		cancel()
-		switch {
-		case err == nil, errors.Is(err, jetstream.ErrMsgNotFound):
-			return m, nil
-		case ctx.Err() != nil:
-			return nil, err
-		}
-		time.Sleep(100 * time.Millisecond)
+const consumerName = "application"
+
+// unconsumed counts what the application's consumer has yet to acknowledge.
+func (c *natsClient) unconsumed(ctx context.Context) (int, error) {
+	consumer, err := c.consumer(ctx)
+	if err != nil {
+		return 0, err
 	}
+	return int(consumer.CachedInfo().NumPending) + consumer.CachedInfo().NumAckPending, nil
+}
+
+func (c *natsClient) consumer(ctx context.Context) (jetstream.Consumer, error) {
+	if err := c.connect(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, confirmPatience)
+	defer cancel()
+	consumer, err := c.js.Consumer(ctx, c.name, consumerName)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return c.js.CreateConsumer(ctx, c.name, jetstream.ConsumerConfig{Durable: consumerName, AckWait: 3 * time.Second})
+	}
+	return consumer, err
+}
+
+func (c *natsClient) consume(ctx context.Context, prefetch int, visit func(arrival)) error {
+	consumer, err := c.consumer(ctx)
+	if err != nil {
+		return err
+	}
+	for ctx.Err() == nil {
+		batch, err := consumer.Fetch(prefetch, jetstream.FetchMaxWait(300*time.Millisecond))
+		if err != nil {
+			return err
+		}
+		for m := range batch.Messages() {
+			meta, err := m.Metadata()
+			if err != nil {
+				return err
+			}
+			header := m.Headers()
+			visit(arrival{
+				letter:   letter{id: header.Get("Message-Id"), header: header.Get(headerName), body: m.Data(), bridgeID: header.Get("Qbridge-Id")},
+				position: meta.Sequence.Stream, storedAt: meta.Timestamp.UnixNano(),
+			})
+			if err := m.Ack(); err != nil {
+				return err
+			}
+		}
+		if err := batch.Error(); err != nil {
+			return err
+		}
+	}
+	return c.js.Conn().Flush()
 }

@@ -1,7 +1,7 @@
 // Package faults proves that the built binary loses nothing while it, its brokers and its connections fail.
 //
 // A seed fixes the faults, their order and their length, but not how the processes interleave. With -artifacts, go
-// test keeps the bridge's configuration and log.
+// test keeps the bridges' configurations and logs.
 package faults
 
 import (
@@ -10,110 +10,190 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"text/tabwriter"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/dustin/go-humanize"
 )
 
 var (
 	seed         = flag.Uint64("seed", 1, "chooses the faults")
-	faultCount   = flag.Int("faults", 32, "how many faults to inject")
-	messageCount = flag.Int("messages", 40_000, "how many confirmed messages to send, over all routes")
+	faultCount   = flag.Int("faults", 36, "how many faults to inject")
+	messageCount = flag.Int("messages", 20_000, "how many confirmed messages to send at least, over all routes")
+	patience     = flag.Duration("patience", 90*time.Second, "how long a route may stand still before it fails")
 )
 
 const confirmTimeout = 2 * time.Second
 
 func TestNothingIsLostUnderFaults(t *testing.T) {
-	if *faultCount < 16 {
-		t.Fatal("-faults must be 16 or more, to meet every kind")
+	if *faultCount < leastFaults {
+		t.Fatalf("-faults must be %d or more, to meet every kind", leastFaults)
 	}
-	r := newRig(t)
-	r.awaitCalm()
+	r := &run{rig: newRig(t), tallies: map[*kind]*tally{}}
+	r.awaitFlow()
 	began, faults := time.Now(), deal(*seed, *faultCount)
 
 	// The last process lives through the second half, and is measured once it has warmed up.
-	warm, n := len(faults)*5/8, len(faults)
+	warm, n := auditAt(len(faults)), len(faults)
 	var (
-		before  usage
-		samples []usage
-		hits    int
+		before, after usage
+		samples       []usage
 	)
 	for i, f := range faults {
 		if i == warm {
-			r.awaitCalm()
-			before = r.bridge.usage().withLeastHeap(samples[i-n/16:])
+			r.healWhere(func(open) bool { return true })
+			r.audit()
+			before = r.solo.usage().withLeastHeap(samples[i-n/16:])
 		}
-		strike, heal := r.aim(f)
-		r.allow(*messageCount * (i + 1) / n)
-		hit := r.awaitTraffic(f)
-		strike()
-		t.Logf("%s %3d: %v; traffic: %t", time.Now().Format("15:04:05.000"), i+1, f, hit)
-		time.Sleep(f.lasts)
-		heal()
-		if samples = append(samples, r.bridge.usage()); hit {
-			hits++
-		}
+		r.inject(i, f)
+		samples = append(samples, r.solo.usage())
 	}
-	r.awaitCalm()
-	var after usage
-	testbroker.Eventually(t, func() error {
-		after = r.bridge.usage().withLeastHeap(samples[n-n/16:])
+	r.audit()
+	err := retry(r.progress, func() error {
+		after = r.solo.usage().withLeastHeap(samples[n-n/16:])
 		return after.grewSince(before)
 	})
-	r.stopProducers()
-	r.stopDrained()
-
-	t.Logf("seed %d: %d faults in %v, of which %d met messages in flight: %s",
-		*seed, n, time.Since(began).Round(time.Second), hits, summarize(faults))
-	t.Logf("after fault %d: %v", warm, before)
-	t.Logf("after fault %d: %v", n, after)
-	if hits < n/4 {
-		t.Errorf("only %d faults met messages in flight, which proves too little", hits)
+	if err != nil {
+		t.Error(err)
 	}
-	r.checkHomes()
+	r.stopBridges()
+
+	t.Logf("seed %d: %d faults in %v\n\n%s\n%s\n| After fault | Goroutines | Descriptors | Live heap | Resident |\n|---|--:|--:|--:|--:|\n%s%s",
+		*seed, n, time.Since(began).Round(time.Second), r.checkRoutes(), r.checkFaults(), before.row(warm), after.row(n))
 }
 
-// awaitTraffic waits a while for the fault to have messages in flight to hurt, on a pipe that has recovered from the
-// last. Where none comes, faults overlap.
-func (r *rig) awaitTraffic(f fault) bool {
-	const patience = 3 * time.Second
-	for began := time.Now(); time.Since(began) < patience; time.Sleep(3 * time.Millisecond) {
-		for _, p := range r.bridge.pipes() {
-			exposed := slices.ContainsFunc(routes, func(r route) bool { return r.name == p.Queue && f.concerns(r) })
-			if exposed && p.State == "running" && p.InFlight > 0 {
-				return true
-			}
+// run is a rig and the faults that it has met.
+type run struct {
+	*rig
+	unhealed []open
+	tallies  map[*kind]*tally
+}
+
+// open is a fault that is yet to be healed.
+type open struct {
+	target string
+	until  int // the last fault that it overlaps
+	heal   func()
+	tally  *tally
+}
+
+type tally struct {
+	times, hits int
+	spent       time.Duration
+}
+
+func (r *run) inject(i int, f fault) {
+	r.healWhere(func(o open) bool { return f.alone || o.target == f.target })
+	if r.tallies[f.kind] == nil {
+		r.tallies[f.kind] = &tally{}
+	}
+	began, tally := time.Now(), r.tallies[f.kind]
+	if f.aim != nil {
+		f.aim(r.rig, f)
+	}
+	for _, flow := range r.flows {
+		total := *messageCount * flow.share / 100
+		flow.send(total*(i+1) / *faultCount - total*i / *faultCount)
+	}
+	hit := f.ownTraffic || r.awaitTraffic(f, tally.hits == 0)
+	struck := time.Now()
+	r.t.Logf("%s %3d: %v; traffic: %t", struck.Format("15:04:05.000"), i+1, f, hit)
+	heal := f.strike(r.rig, f)
+	time.Sleep(f.lasts - time.Since(struck))
+	tally.times++
+	if hit {
+		tally.hits++
+	}
+	tally.spent += time.Since(began)
+	if !f.forGood {
+		r.unhealed = append(r.unhealed, open{f.target, i + f.overlaps, heal, tally})
+	}
+	r.healWhere(func(o open) bool { return o.until <= i })
+}
+
+// healWhere heals the newest first, since healing an older fault may need the bridge that a newer one has killed.
+func (r *run) healWhere(due func(open) bool) {
+	for i, o := range slices.Backward(r.unhealed) {
+		if due(o) {
+			began := time.Now()
+			o.heal()
+			o.tally.spent += time.Since(began)
+			r.unhealed = slices.Delete(r.unhealed, i, i+1)
 		}
+	}
+}
+
+// awaitTraffic waits for the fault to have messages in flight to hurt, on a pipe that has recovered from the last.
+// Unless it must, it does not wait long, and faults then overlap.
+func (r *run) awaitTraffic(f fault, must bool) bool {
+	limit := time.Second
+	if must {
+		limit = *patience
+	}
+	exposed := slices.DeleteFunc(r.exposedTo(f.target), func(flow *flow) bool { return flow.stuck })
+	began, fed := time.Now(), time.Now()
+	for len(exposed) > 0 && time.Since(began) < limit {
+		pipes := r.solo.pipes()
+		if exposed[0].bridge == pair {
+			pipes[exposed[0].name] = exposed[0].pipe()
+		}
+		if slices.ContainsFunc(exposed, func(flow *flow) bool { return pipes[flow.name].busy() }) {
+			return true
+		}
+		if time.Since(fed) > 200*time.Millisecond && pipes[exposed[0].name].State == "running" && exposed[0].producer.owes() == 0 {
+			exposed[0].send(200)
+			fed = time.Now()
+		}
+		time.Sleep(4 * time.Millisecond)
 	}
 	return false
 }
 
-func summarize(faults []fault) string {
-	counts := map[string]int{}
-	for _, f := range faults {
-		if f.kind == killBroker {
-			counts["kill "+f.target]++
-		} else {
-			counts[string(f.kind)]++
+// checkRoutes fails the test for each broken guarantee, and returns a table for docs/guarantees.md.
+func (r *run) checkRoutes() string {
+	var table strings.Builder
+	table.WriteString("| Route | Guarantee | Confirmed | Lost | Duplicated | Reordered | Altered | Parked and replayed | `verify` |\n")
+	table.WriteString("|---|---|--:|--:|--:|--:|--:|--:|---|\n")
+	total := 0
+	for _, f := range r.flows {
+		confirmed, d := int(f.producer.stored.Load()), f.checker.result(f.producer.sent())
+		total += confirmed
+		lost, reordered := count(len(d.lost)), count(len(d.reordered))
+		if f.unordered {
+			reordered = "not promised"
+		}
+		if f.purged {
+			if len(d.lost) == 0 {
+				r.t.Errorf("%s: the checker did not notice the purge", f.name)
+			}
+			d.lost, lost = nil, lost+" purged"
+		}
+		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s | %d | %d | %s |\n", f.name, f.guarantee,
+			count(confirmed), lost, count(len(d.duplicated)), reordered, len(d.altered), len(f.checker.replayed), f.verdict)
+		if breaches := d.breaches(f.route); breaches != "" {
+			r.t.Errorf("%s: %s", f.name, breaches)
 		}
 	}
-	return strings.TrimPrefix(fmt.Sprint(counts), "map")
+	fmt.Fprintf(&table, "| All | | %s | | | | | | |\n", count(total))
+	return table.String()
 }
 
-func (r *rig) checkHomes() {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "route\texactly once\tconfirmed\tlost\tduplicated\treordered\taltered")
-	for i, route := range routes {
-		p := r.producers[i]
-		d := r.check(route, p.confirmed)
-		fmt.Fprintf(table, "%s\t%t\t%d\t%d\t%d\t%d\t%d\n",
-			route.name, route.exactlyOnce, p.stored.Load(), len(d.lost), len(d.duplicated), len(d.reordered), len(d.altered))
-		if breaches := d.breaches(route.exactlyOnce); breaches != "" {
-			r.t.Errorf("%s: %s", route.name, breaches)
+// checkFaults fails the test if the faults met too little traffic to prove anything, and returns their table.
+func (r *run) checkFaults() string {
+	var table strings.Builder
+	table.WriteString("| Fault | Times | With messages in flight | Seconds |\n|---|--:|--:|--:|\n")
+	hits := 0
+	for _, k := range kinds {
+		tally := r.tallies[k]
+		hits += tally.hits
+		fmt.Fprintf(&table, "| %s | %d | %d | %.0f |\n", k.name, tally.times, tally.hits, tally.spent.Seconds())
+		if tally.hits == 0 {
+			r.t.Errorf("%q never met messages in flight", k.name)
 		}
 	}
-	_ = table.Flush() // to memory
-	r.t.Logf("\n%s", &text)
+	if hits < *faultCount/2 {
+		r.t.Errorf("only %d faults met messages in flight, which proves too little", hits)
+	}
+	return table.String()
 }
+
+func count(n int) string { return humanize.Comma(int64(n)) }

@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -14,11 +15,13 @@ type producer struct {
 	client client
 
 	allowed, stored atomic.Int64
-	confirmed       []bool // by number; read it once run has returned
+
+	mu        sync.Mutex
+	confirmed []bool // by number; only run appends to it
 }
 
 func (p *producer) run(ctx context.Context) {
-	const batch, idle, afterFailure = 200, 5 * time.Millisecond, 250 * time.Millisecond
+	const batch, idle, afterFailure = 200, 10 * time.Millisecond, 250 * time.Millisecond
 	defer p.client.close()
 	for ctx.Err() == nil {
 		letters := make([]letter, min(p.owes(), batch))
@@ -30,7 +33,9 @@ func (p *producer) run(ctx context.Context) {
 			letters[i] = compose(p.route, len(p.confirmed)+i)
 		}
 		confirmed, err := p.client.send(ctx, letters)
+		p.mu.Lock()
 		p.confirmed = append(p.confirmed, confirmed...)
+		p.mu.Unlock()
 		for _, stored := range confirmed {
 			if stored {
 				p.stored.Add(1)
@@ -43,3 +48,10 @@ func (p *producer) run(ctx context.Context) {
 }
 
 func (p *producer) owes() int64 { return p.allowed.Load() - p.stored.Load() }
+
+// sent says, for each number so far, whether the broker confirmed it.
+func (p *producer) sent() []bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.confirmed
+}

@@ -1,209 +1,137 @@
 package faults
 
 import (
-	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
-// The systems.
-const (
-	rabbit  = "rabbit"  // one RabbitMQ node
-	cluster = "cluster" // three NATS servers
-	single  = "single"  // one NATS server
-)
-
-// route is one queue of the catalog. Its stand-in and its home both have its name.
-type route struct {
-	name, from, to string
-	settings       string
-	exactlyOnce    bool
-	plainHome      bool // a stream with history and no batch flags, rather than what provision creates
-}
-
-// The quorum queue has no delivery limit, as docs/rabbitmq.md advises for a stand-in.
-const quorum = "addresses: {rabbit: {queue_type: quorum, arguments: {x-delivery-limit: -1}}}"
-
-var routes = []route{
-	{name: "classic-to-cluster", from: rabbit, to: cluster},
-	{name: "classic-to-single", from: rabbit, to: single, settings: "delivery: exactly-once", exactlyOnce: true, plainHome: true},
-	{name: "quorum-to-cluster", from: rabbit, to: cluster, settings: "delivery: exactly-once, " + quorum, exactlyOnce: true},
-	{name: "cluster-to-quorum", from: cluster, to: rabbit, settings: quorum},
-	{name: "single-to-classic", from: single, to: rabbit},
-	{name: "single-to-cluster", from: single, to: cluster, exactlyOnce: true, plainHome: true},
-	{name: "cluster-to-single", from: cluster, to: single, exactlyOnce: true},
-}
-
-// rig is the brokers, the bridge, the proxies between them, and a producer for each route.
+// rig is the brokers, the bridges, the proxies between them, and the applications.
 type rig struct {
 	t       *testing.T
-	rabbit  *testbroker.RabbitNode
+	rabbit  *testbroker.RabbitCluster
 	cluster *testbroker.NATSCluster
 	single  *testbroker.NATS
-	proxies map[string][]*testbroker.Proxy // by system
-	bridge  *bridge
+	proxies map[string][]*testbroker.Proxy // by system, in the order of its nodes
+	bridges map[string][]*instance
+	solo    *instance
+	flows   []*flow
 
-	producers     []*producer // by route
-	stopProducers func()
+	revision int // of solo's catalog
+
+	// The nodes that a fault was last aimed at.
+	streamLeader *testbroker.NATS
+	readingNode  *testbroker.RabbitNode
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, proxies: map[string][]*testbroker.Proxy{}}
-	r.rabbit = testbroker.StartRabbitMQ(t, testbroker.RabbitOptions{})
-	r.cluster, r.single, r.bridge = testbroker.StartNATSCluster(t), testbroker.StartNATSProcess(t), newBridge(t)
-
-	var clusterURLs []string
-	for _, node := range r.cluster.Nodes {
-		clusterURLs = append(clusterURLs, r.proxy(cluster, node.Addr).URL(node.URL))
-	}
-	configuration := fmt.Sprintf(`confirm_timeout: %v
-systems:
-  rabbit: {kind: rabbitmq, url: %q}
-  cluster: {kind: nats, url: ["%s"]}
-  single: {kind: nats, url: %q}
-queues:
-`, confirmTimeout,
-		r.proxy(rabbit, r.rabbit.Addr).URL(r.rabbit.URL), strings.Join(clusterURLs, `", "`), r.proxy(single, r.single.Addr).URL(r.single.URL))
+	r := &rig{t: t, proxies: map[string][]*testbroker.Proxy{}, bridges: map[string][]*instance{}}
+	r.rabbit = testbroker.StartRabbitCluster(t, testbroker.RabbitOptions{})
+	r.cluster, r.single = testbroker.StartNATSCluster(t), testbroker.StartNATSProcess(t)
 	for _, route := range routes {
-		configuration += fmt.Sprintf("  %s: {home: %s, foreign_in: [%s], %s}\n", route.name, route.to, route.from, route.settings)
-		if route.plainHome {
-			r.createPlainStream(route.to, route.name)
+		r.createQueues(route)
+	}
+
+	binary, systems := buildBinary(t), r.systems()
+	for _, name := range []string{solo, pair + "-1", pair + "-2"} {
+		bridge, state := solo, ""
+		if name != solo {
+			bridge, state = pair, ", system: "+cluster
+		}
+		in := newInstance(t, binary, name, fmt.Sprintf(
+			"name: %s\nconfirm_timeout: %v\ndrain_timeout: %[2]v\nstate: {dir: %q, journal_max_bytes: 1GiB%s}\n%s",
+			bridge, confirmTimeout, t.TempDir(), state, systems))
+		in.write("queues.yaml", catalog(0, func(r route) bool { return r.bridge == bridge && r.name != moving }))
+		r.bridges[bridge] = append(r.bridges[bridge], in)
+	}
+	r.solo = r.bridges[solo][0]
+	r.solo.write("moving.yaml", catalog(0, func(r route) bool { return r.name == moving }))
+	for _, instances := range r.bridges {
+		testbroker.Eventually(t, func() error { return instances[0].run("provision") })
+		for _, in := range instances {
+			in.start()
 		}
 	}
-	r.bridge.provision(configuration)
-	r.bridge.start()
-	r.startProducers()
+	for _, route := range routes {
+		r.flows = append(r.flows, r.startFlow(route))
+	}
 	return r
 }
 
-func (r *rig) proxy(system, upstream string) *testbroker.Proxy {
-	proxy := testbroker.NewProxy(r.t, upstream)
-	r.proxies[system] = append(r.proxies[system], proxy)
-	return proxy
+// systems puts a proxy before each node, and returns the configuration's section for them.
+func (r *rig) systems() string {
+	urls := map[string][]string{}
+	add := func(system, addr, url string) {
+		proxy := testbroker.NewProxy(r.t, addr)
+		r.proxies[system], urls[system] = append(r.proxies[system], proxy), append(urls[system], proxy.URL(url))
+	}
+	for i := range 3 {
+		add(rabbit, r.rabbit.Nodes[i].Addr, r.rabbit.URLs[i])
+		add(cluster, r.cluster.Nodes[i].Addr, r.cluster.URLs[i])
+	}
+	add(single, r.single.Addr, r.single.URL)
+	slices.Reverse(urls[rabbit]) // so that the bridge begins on a node that may die for good
+	list := func(system string) string { return `["` + strings.Join(urls[system], `", "`) + `"]` }
+	return fmt.Sprintf(`systems:
+  rabbit: {kind: rabbitmq, url: %s}
+  cluster: {kind: nats, url: %s}
+  single: {kind: nats, url: %s}
+`, list(rabbit), list(cluster), list(single))
 }
 
-func (r *rig) createPlainStream(system, name string) {
-	connect, replicas := r.single.Connect, 1
-	if system == cluster {
-		connect, replicas = r.cluster.Connect, len(r.cluster.Nodes)
+// createQueues creates what an application would have made: every queue on RabbitMQ, and some streams.
+func (r *rig) createQueues(route route) {
+	if route.concerns(rabbit) {
+		arguments := amqp.Table{"x-queue-type": "classic"}
+		if route.quorum {
+			arguments["x-queue-type"] = "quorum"
+		}
+		if route.to == rabbit && route.home == bounded {
+			arguments["x-max-length"], arguments["x-overflow"] = capacity, "reject-publish"
+		}
+		r.rabbit.Nodes[0].Declare(route.name, arguments)
+	}
+	if route.to == rabbit || route.home == 0 {
+		return
+	}
+	connect, config := r.single.Connect, jetstream.StreamConfig{Name: route.name, Subjects: []string{route.name}}
+	if route.to == cluster {
+		connect, config.Replicas = r.cluster.Connect, len(r.cluster.Nodes)
+	}
+	if route.home == bounded {
+		config.Retention, config.Discard, config.MaxMsgs = jetstream.WorkQueuePolicy, jetstream.DiscardNew, capacity
 	}
 	conn, js := connect()
 	defer conn.Close()
-	if _, err := js.CreateStream(r.t.Context(), jetstream.StreamConfig{Name: name, Subjects: []string{name}, Replicas: replicas}); err != nil {
+	if _, err := js.CreateStream(r.t.Context(), config); err != nil {
 		r.t.Fatal(err)
 	}
 }
 
-func (r *rig) client(system, queue string) client {
-	switch system {
-	case rabbit:
-		return &rabbitClient{url: r.rabbit.URL, queue: queue}
-	case cluster:
-		return &natsClient{url: strings.Join(r.cluster.URLs, ","), name: queue}
+func (r *rig) client(system string, route route) client {
+	switch {
+	case system == cluster:
+		return &natsClient{url: strings.Join(r.cluster.URLs, ","), name: route.name}
+	case system == single:
+		return &natsClient{url: r.single.URL, name: route.name}
+	case route.quorum:
+		return &rabbitClient{urls: r.rabbit.URLs, queue: route.name}
 	default:
-		return &natsClient{url: r.single.URL, name: queue}
+		return &rabbitClient{urls: r.rabbit.URLs[:1], queue: route.name}
 	}
 }
 
-func (r *rig) startProducers() {
-	ctx, cancel := context.WithCancel(context.Background())
-	var all sync.WaitGroup
-	for _, route := range routes {
-		p := &producer{route: route.name, client: r.client(route.from, route.name)}
-		r.producers = append(r.producers, p)
-		all.Go(func() { p.run(ctx) })
-	}
-	r.stopProducers = func() {
-		cancel()
-		all.Wait()
-	}
-	r.t.Cleanup(r.stopProducers)
+func (r *rig) flow(name string) *flow {
+	return r.flows[slices.IndexFunc(r.flows, func(f *flow) bool { return f.name == name })]
 }
 
-// allow lets the producers go on until their brokers have confirmed so many messages in all.
-func (r *rig) allow(total int) {
-	for i, p := range r.producers {
-		p.allowed.Store(int64((total + i) / len(r.producers)))
-	}
-}
-
-// awaitCalm waits until the producers are done, every pipe runs, and nothing is left to carry.
-func (r *rig) awaitCalm() {
-	r.t.Helper()
-	testbroker.Eventually(r.t, func() error {
-		var unrest []error
-		for _, p := range r.producers {
-			if owed := p.owes(); owed > 0 {
-				unrest = append(unrest, fmt.Errorf("the source of %s has yet to accept %d messages", p.route, owed))
-			}
-		}
-		for _, p := range r.bridge.pipes() {
-			if p.State != "running" || p.InFlight > 0 {
-				unrest = append(unrest, fmt.Errorf("a pipe is not idle: %+v", p))
-			}
-		}
-		if unrest != nil {
-			return errors.Join(unrest...)
-		}
-		return r.sourcesAreEmpty()
-	})
-}
-
-// stopDrained stops the bridge with nothing left at any source. RabbitMQ shows what a consumer has fetched ahead only
-// once that has gone, so a bridge that seemed idle may have to run again.
-func (r *rig) stopDrained() {
-	r.t.Helper()
-	testbroker.Eventually(r.t, func() error {
-		if code := r.bridge.process.Stop(); code != 0 {
-			r.t.Errorf("the bridge exited with %d", code)
-		}
-		err := r.sourcesAreEmpty()
-		if err != nil {
-			r.t.Logf("the bridge runs again, since %v", err)
-			r.bridge.start()
-			r.awaitCalm()
-		}
-		return err
-	})
-}
-
-func (r *rig) sourcesAreEmpty() error {
-	for _, route := range routes {
-		source := r.client(route.from, route.name)
-		depth, err := source.depth(r.t.Context())
-		source.close()
-		if err != nil {
-			return fmt.Errorf("the source of %s: %w", route.name, err)
-		}
-		if depth > 0 {
-			return fmt.Errorf("the source of %s holds %d messages", route.name, depth)
-		}
-	}
-	return nil
-}
-
-// check reads all that a route's home holds. Nothing else has consumed there.
-func (r *rig) check(route route, confirmed []bool) damage {
-	r.t.Helper()
-	home := r.client(route.to, route.name)
-	defer home.close()
-	var depth int
-	testbroker.Eventually(r.t, func() (err error) {
-		depth, err = home.depth(r.t.Context())
-		return err
-	})
-	ctx, cancel := context.WithTimeout(r.t.Context(), testbroker.Patience)
-	defer cancel()
-	checker := newChecker(route.name, confirmed)
-	if err := home.read(ctx, depth, checker.see); err != nil {
-		r.t.Fatalf("read the home of %s: %v", route.name, err)
-	}
-	return checker.result()
+// exposedTo returns the flows that a fault with this target can hurt.
+func (r *rig) exposedTo(target string) []*flow {
+	return slices.DeleteFunc(slices.Clone(r.flows), func(f *flow) bool { return !f.concerns(target) })
 }

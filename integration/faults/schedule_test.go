@@ -6,117 +6,121 @@ import (
 	"slices"
 	"testing"
 	"time"
-
-	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
-type faultKind string
+// kind is a kind of fault.
+type kind struct {
+	name    string
+	targets []string // systems, bridges or routes, of which each fault has one
+
+	// aim, if set, does what takes too long to do while messages are in flight.
+	aim func(*rig, fault)
+
+	// strike causes the fault, and fails the test unless it can show that it has.
+	strike func(*rig, fault) (heal func())
+
+	per500 int // how many of 500 faults are of this kind, if it is costly
+	weight int // otherwise, its share of the rest
+	phase  phase
+
+	overlaps   int  // how many of the next faults strike before this one is healed
+	alone      bool // all earlier faults are healed first
+	ownTraffic bool // strike makes the backlog that it needs
+}
+
+// phase says where in a run a kind may come. One process lives through the second half, in which a leak can build up.
+type phase int
 
 const (
-	killBridge faultKind = "kill the bridge"
-	killBroker faultKind = "kill a broker"
-	killLeader faultKind = "kill a stream's leader"
-	cut        faultKind = "close connections"
-	reset      faultKind = "reset connections"
-	delay      faultKind = "delay answers"
-	mute       faultKind = "drop answers"
-	blackHole  faultKind = "black-hole connections"
+	anyTime    phase = iota
+	firstHalf        // it kills that process
+	afterAudit       // it destroys messages, so verify is first seen to pass their route
+	alsoLast         // any time, and one more at the end that is never healed
 )
 
+// auditAt is how many of n faults come before the first audit.
+func auditAt(n int) int { return n * 5 / 8 }
+
 type fault struct {
-	kind   faultKind
-	target string // a system; for killLeader, a stream
-	lasts  time.Duration
+	*kind
+	target  string
+	lasts   time.Duration // before the next fault
+	forGood bool
 }
 
-func (f fault) String() string { return fmt.Sprintf("%s (%s) for %v", f.kind, f.target, f.lasts) }
+func (f fault) String() string { return fmt.Sprintf("%s (%s)", f.name, f.target) }
 
-// deal returns the seed's faults. They come in shuffled decks, so that even a short run meets every kind. The second
-// half spares the bridge's process, in which a leak can then build up.
+// leastFaults leaves room for every kind in its phase.
+const leastFaults = 28
+
+// deal returns the seed's n faults, among them every kind.
 func deal(seed uint64, n int) []fault {
 	random := rand.New(rand.NewPCG(seed, 0))
-	anyOf := func(names ...string) string { return names[random.IntN(len(names))] }
-	var replicated []string
-	for _, route := range routes {
-		if route.from == cluster || route.to == cluster {
-			replicated = append(replicated, route.name)
+	faults, end := make([]fault, n), n
+	place := func(k *kind, from, to int) {
+		slots := random.Perm(to - from)
+		faults[from+slots[slices.IndexFunc(slots, func(i int) bool { return faults[from+i].kind == nil })]].kind = k
+	}
+	for _, k := range kinds {
+		if k.phase == alsoLast {
+			end--
+			faults[end] = fault{kind: k, forGood: true}
 		}
 	}
-	var faults []fault
-	for round := 0; len(faults) < n; round++ {
-		deck := []fault{{kind: killBroker, target: rabbit}, {kind: killBroker, target: single}, {kind: killLeader, target: anyOf(replicated...)}}
-		if round%2 == 1 { // RabbitMQ is slow to start
-			deck[0] = fault{kind: killLeader, target: anyOf(replicated...)}
-		}
-		for _, kind := range []faultKind{reset, reset, delay, delay, mute, mute, blackHole, blackHole, cut} {
-			deck = append(deck, fault{kind: kind, target: anyOf(rabbit, cluster, single)})
-		}
-		deck = append(deck, slices.Repeat([]fault{{kind: killBridge, target: "qbridge"}}, 4)...)
-		random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-		for _, f := range deck {
-			if f.kind == killBridge && len(faults) >= n/2 {
-				f = fault{kind: cut, target: anyOf(rabbit, cluster, single)}
+	var cheap []*kind
+	for _, phase := range []phase{firstHalf, afterAudit, alsoLast, anyTime} {
+		for _, k := range kinds {
+			if k.phase != phase {
+				continue
 			}
-			f.lasts = time.Duration(20+random.IntN(400)) * time.Millisecond
-			if (f.kind == mute || f.kind == blackHole) && random.IntN(4) == 0 {
-				f.lasts += confirmTimeout
-			}
-			faults = append(faults, f)
-		}
-	}
-	return faults[:n]
-}
-
-// aim does the slow part of a fault, and returns the rest: strike, and then heal.
-func (r *rig) aim(f fault) (strike, heal func()) {
-	proxies := func(do func(*testbroker.Proxy)) func() {
-		return func() {
-			for _, proxy := range r.proxies[f.target] {
-				do(proxy)
+			cheap = append(cheap, slices.Repeat([]*kind{k}, k.weight)...)
+			for i := range max(1, k.per500*n/500) {
+				switch {
+				case phase == firstHalf:
+					place(k, 0, n/2)
+				case phase == afterAudit:
+					place(k, auditAt(n), end)
+				case phase == anyTime || i > 0:
+					place(k, 0, end)
+				}
 			}
 		}
 	}
-	heal = proxies((*testbroker.Proxy).Heal)
-	switch f.kind {
-	case killBridge:
-		return r.bridge.process.Kill, r.bridge.start
-	case killBroker:
-		if f.target == rabbit {
-			return r.rabbit.Kill, r.rabbit.Start
+	turns := map[*kind]int{}
+	for i := range faults {
+		f := &faults[i]
+		if f.kind == nil {
+			f.kind = cheap[random.IntN(len(cheap))]
 		}
-		return r.single.Kill, r.single.Start
-	case killLeader:
-		leader := r.cluster.Leader(f.target)
-		return leader.Kill, leader.Start
-	case cut:
-		return proxies((*testbroker.Proxy).Down), proxies((*testbroker.Proxy).Up)
-	case reset:
-		return proxies((*testbroker.Proxy).Reset), heal
-	case delay:
-		return proxies(func(p *testbroker.Proxy) { p.Delay(f.lasts) }), heal
-	case mute:
-		return proxies((*testbroker.Proxy).Mute), heal
-	default:
-		return proxies((*testbroker.Proxy).BlackHole), heal
+		if turns[f.kind] == 0 {
+			turns[f.kind] = 1 + random.IntN(100)
+		}
+		turns[f.kind]++
+		f.target, f.lasts = f.targets[turns[f.kind]%len(f.targets)], time.Duration(20+random.IntN(300))*time.Millisecond
+		if (f.kind == mute || f.kind == blackHole) && random.IntN(8) == 0 {
+			f.lasts += confirmTimeout
+		}
 	}
-}
-
-// concerns reports whether the fault can hurt a route's messages.
-func (f fault) concerns(r route) bool {
-	return f.kind == killBridge || f.target == r.name || f.target == r.from || f.target == r.to
+	return faults
 }
 
 func TestASeedGivesItsOwnSchedule(t *testing.T) {
-	faults := deal(1, 32)
-	if !slices.Equal(faults, deal(1, 32)) || slices.Equal(faults, deal(2, 32)) {
+	if faults := deal(1, 32); !slices.Equal(faults, deal(1, 32)) || slices.Equal(faults, deal(2, 32)) {
 		t.Error("the schedule does not follow from the seed")
 	}
-	for _, kind := range []faultKind{killBridge, killBroker, killLeader, cut, reset, delay, mute, blackHole} {
-		if !slices.ContainsFunc(faults[:16], func(f fault) bool { return f.kind == kind }) {
-			t.Errorf("the first deck lacks %q", kind)
+	for seed := range uint64(50) {
+		for _, n := range []int{leastFaults, 500} {
+			faults := deal(seed, n)
+			for _, k := range kinds {
+				if !slices.ContainsFunc(faults, func(f fault) bool { return f.kind == k }) {
+					t.Errorf("seed %d: %d faults lack %q", seed, n, k.name)
+				}
+			}
+			for i, f := range faults {
+				if f.phase == firstHalf && i >= n/2 || f.phase == afterAudit && i < auditAt(n) {
+					t.Errorf("seed %d: %v is number %d of %d", seed, f, i+1, n)
+				}
+			}
 		}
-	}
-	if slices.ContainsFunc(faults[16:], func(f fault) bool { return f.kind == killBridge }) {
-		t.Error("the second half kills the bridge")
 	}
 }

@@ -106,6 +106,15 @@ func (n *RabbitNode) StopLeader(queue string) (restore func()) {
 	}
 }
 
+// HasLeader reports whether any running node's member of a quorum queue in "/" is its leader.
+func (n *RabbitNode) HasLeader(queue string) bool {
+	n.t.Helper()
+	return n.Eval(withQueue(queue, `
+		lists:member([{Name, leader}], [
+			[{Name, element(2, Row)} || Row <- Rows] ||
+			Node <- [node() | nodes()], Rows <- [rpc:call(Node, ets, lookup, [ra_state, Name])], is_list(Rows)])`)) == "true"
+}
+
 // withQueue precedes the expressions with Q, the queue's record, and Name, a quorum queue's name in Raft.
 func withQueue(queue, expressions string) string {
 	return fmt.Sprintf(`{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<%q>>)),

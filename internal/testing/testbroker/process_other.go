@@ -10,3 +10,6 @@ import (
 func isolate(*exec.Cmd) error {
 	return errors.New("test brokers need a Unix system")
 }
+
+// Freeze is never reached, since no program starts here.
+func (*Program) Freeze() (thaw func()) { return nil }

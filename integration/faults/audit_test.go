@@ -1,0 +1,139 @@
+package faults
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// eachFlow runs do on all routes at once, so that those which are stuck use up their patience together.
+func (r *rig) eachFlow(do func(*flow)) {
+	var all sync.WaitGroup
+	for _, f := range r.flows {
+		all.Go(func() { do(f) })
+	}
+	all.Wait()
+}
+
+func (r *rig) progress() (sum int) {
+	for _, f := range r.flows {
+		sum += f.progress()
+	}
+	return sum
+}
+
+// awaitFlow waits until every route has carried new messages to its consumer.
+func (r *rig) awaitFlow() {
+	r.eachFlow(func(f *flow) {
+		// An at-most-once pipe may drop what it sends before it has noticed the last fault.
+		f.send(10)
+		f.awaitIdle()
+		first := len(f.producer.sent())
+		f.send(10)
+		f.awaitArrival(first)
+	})
+}
+
+// audit lets everything arrive, and compares what verify says of each route with what its checker found.
+func (r *rig) audit() {
+	r.t.Helper()
+	r.awaitFlow()
+	for bridge, instances := range r.bridges {
+		r.replayParked(instances[0], bridge)
+	}
+	r.eachFlow(func(f *flow) {
+		if f.guarantee != atMostOnce && !f.purged {
+			f.awaitArrival(0)
+		}
+		f.awaitIdle()
+	})
+	for bridge, instances := range r.bridges {
+		reports, err := command[verifyReport](instances[0], "verify", "*")
+		for _, f := range r.exposedTo(bridge) {
+			f.compare(instances[0], reports, err)
+		}
+	}
+}
+
+// replayParked sends dead letters home. The one good reason for any is a delivery limit that was near.
+func (r *rig) replayParked(in *instance, bridge string) {
+	r.t.Helper()
+	type deadLetter struct {
+		Queue, Reason string
+		Message       struct{ ID string }
+	}
+	err := retry(r.progress, func() error {
+		letters, err := command[deadLetter](in, "dead", "show", "--all")
+		if err != nil || len(letters) == 0 {
+			return err
+		}
+		for _, l := range letters {
+			n, err := strconv.Atoi(strings.TrimPrefix(l.Message.ID, l.Queue+"-"))
+			if err != nil || !strings.Contains(l.Reason, "deliveries") {
+				r.t.Errorf("%s: message %q was parked: %s", l.Queue, l.Message.ID, l.Reason)
+			}
+			r.flow(l.Queue).checker.expectReplay(n)
+		}
+		r.t.Logf("%s has %d dead letters, the first from %s: %s", bridge, len(letters), letters[0].Queue, letters[0].Reason)
+		return in.run("dead", "replay", "--all") // it fails while a small home is full
+	})
+	if err != nil {
+		r.t.Errorf("the dead letters of %s cannot be replayed: %v", bridge, err)
+	}
+}
+
+type verifyReport struct {
+	Queue, Verdict  string
+	OK              bool
+	Dropped         int
+	Problems, Notes []string
+}
+
+// compare fails unless verify says ok exactly if all the route's messages arrived. On an at-most-once route, it may
+// also say ok if it counts as dropped all that did not.
+func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
+	t := f.rig.t
+	t.Helper()
+	report := verifyReport{Problems: []string{fmt.Sprint("no report: ", failure)}}
+	for _, candidate := range reports {
+		if candidate.Queue == f.name {
+			report = candidate
+		}
+	}
+	lost := len(f.checker.missing(f.producer.sent(), 0))
+	// A broker that was slow to answer leaves a queue unproven, which is true. It must not stay so.
+	for try := 0; try < 2 && report.Verdict == "unproven" && lost == 0; try++ {
+		t.Logf("%s: verify runs again, having said %+v", f.name, report)
+		if again, _ := command[verifyReport](in, "verify", f.name); len(again) == 1 {
+			report = again[0]
+		}
+	}
+	f.verdict = report.Verdict
+	switch {
+	case report.OK != (report.Verdict == "ok"):
+		t.Errorf("%s: the fields of verify disagree: %+v", f.name, report)
+	case f.guarantee == atMostOnce && report.Dropped > 0 && report.Dropped >= lost:
+	case report.OK && lost > 0:
+		t.Errorf("%s: verify says ok, but %d messages are lost: %+v", f.name, lost, report)
+	case !report.OK && lost == 0:
+		t.Errorf("%s: every message arrived, but verify says %+v", f.name, report)
+	}
+}
+
+// stopBridges has the consumers see whatever a bridge sends as it stops.
+func (r *rig) stopBridges() {
+	r.t.Helper()
+	for _, instances := range r.bridges {
+		for _, in := range instances {
+			if code := in.process.Stop(); code != 0 {
+				r.t.Errorf("%s exited with %d", in.dir, code)
+			}
+			in.down = true
+		}
+	}
+	r.eachFlow(func(f *flow) {
+		f.awaitCount("its source to be empty", f.from, client.depth, isZero)
+		f.awaitCount("its home to be consumed", f.livesOn, client.unconsumed, isZero)
+	})
+}
