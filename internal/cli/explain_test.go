@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/qbridge/qbridge/internal/ops/explain"
 )
 
 // No test with this configuration connects to anything.
@@ -61,9 +63,9 @@ func TestExplainReadsAJSONSample(t *testing.T) {
   "content_type": "text/plain; charset=ibm037", "headers": {"CC": "x", "n": {"!int16": 3}}, "body": {"!hex": "c1c2c3"}}`)
 	o := execute(t, "explain", "refunds", path, "--json", "-c", config)
 	o.want(t, exitSuccess)
-	rows := map[string]explainedField{}
+	rows := map[string]explain.Field{}
 	for line := range strings.Lines(o.stdout) {
-		var row explainedField
+		var row explain.Field
 		if err := json.Unmarshal([]byte(line), &row); err != nil {
 			t.Fatal(err)
 		}
@@ -116,4 +118,28 @@ tests:
 	execute(t, "test", "-c", path).want(t, exitSuccess)
 	execute(t, "explain", "events", "--from", "cloud", "-c", path).want(t, exitSuccess, "from cloud (nats) to legacy (rabbitmq)", "type: acme")
 	execute(t, "explain", "events", "-c", path).want(t, exitUsage, "say which system")
+}
+
+func TestExplainShowsWhatThePipeDoesBesideTheRules(t *testing.T) {
+	config := writeConfig(t, rulesConfig+`tests:
+  - {name: a request, queue: refunds, given: {id: mine, reply_to: answers}, want: {id: mine}}
+`)
+	sample := writeBeside(t, config, "sample.yaml", "{id: mine, reply_to: answers, headers: {Qbridge-Report: arrival}}")
+	o := execute(t, "explain", "refunds", sample, "--json", "-c", config)
+	fates := map[string]string{}
+	for line := range strings.Lines(o.stdout) {
+		var row explain.Field
+		if err := json.Unmarshal([]byte(line), &row); err != nil {
+			t.Fatal(err)
+		}
+		fates[row.Field] = row.Fate
+	}
+	for field, want := range map[string]string{
+		"id": "translated", "headers.Qbridge-Report": "removed", "headers.Qbridge-Hops": "added", "headers.Qbridge-Id": "added",
+	} {
+		if fates[field] != want {
+			t.Errorf("the fate of %s is %q, want %s", field, fates[field], want)
+		}
+	}
+	execute(t, "test", "-c", config).want(t, exitFailure, `- id: "mine"`)
 }

@@ -1,0 +1,152 @@
+package explain
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/qbridge/qbridge/internal/config/sample"
+	"github.com/qbridge/qbridge/mapping"
+	"github.com/qbridge/qbridge/message"
+)
+
+// What becomes of a field.
+const (
+	FateNative     = "native"
+	fateExtension  = "extension"
+	fateLost       = "lost"
+	fateRemoved    = "removed"
+	fateAdded      = "added"
+	fateNotSent    = "not sent"
+	fateTranslated = "translated"
+)
+
+// Field is what becomes of one field of a message.
+type Field struct {
+	Field  string   `json:"field,omitempty"`
+	Source string   `json:"source,omitempty"`
+	Rules  []Rule   `json:"rules,omitempty"`
+	Result string   `json:"result,omitempty"` // after the rules
+	Native []string `json:"native,omitempty"`
+	Fate   string   `json:"fate,omitempty"`
+}
+
+// Rule is a rule that touched a field.
+type Rule struct {
+	At   string `json:"at"`
+	Rule string `json:"rule"`
+}
+
+// Explanation is what becomes of a message.
+type Explanation struct {
+	Fields  []Field
+	Rules   []Rule // all that changed it, in order
+	Stopped error  // why it would not be delivered
+}
+
+// Explain takes a message along the pipe.
+func (p *Pipe) Explain(m *message.Message) Explanation {
+	c := p.convert(m)
+	return Explanation{Fields: c.fields(), Rules: distinctRules(c.steps), Stopped: c.stopped}
+}
+
+func (c *conversion) fields() (rows []Field) {
+	source := slices.Concat(c.given.Arrival.Sorted(), sample.Flatten(&c.given))
+	result := append(sample.Flatten(&c.ruled), c.route()...)
+	delivered := c.delivered()
+	names := slices.DeleteFunc(distinctNames(slices.Concat(source, result)), func(name string) bool { return name == sample.Body })
+	names = append(names, sample.Body)
+	for _, name := range names {
+		before, after := valuesNamed(source, name), valuesNamed(result, name)
+		row := Field{Field: name, Source: spellValues(name, before), Rules: rulesTouching(c.steps, name), Result: spellValues(name, after)}
+		for _, native := range c.preview.Native {
+			if native.From == name {
+				row.Native = append(row.Native, native.Name+": "+native.Value)
+			}
+		}
+		if c.stopped == nil {
+			row.Fate = c.fate(name, after, valuesNamed(delivered, name))
+		}
+		rows = append(rows, row)
+	}
+	for _, native := range c.preview.Native {
+		if !slices.Contains(names, native.From) {
+			rows = append(rows, Field{Field: native.From, Native: []string{native.Name + ": " + native.Value}, Fate: fateAdded})
+		}
+	}
+	return rows
+}
+
+func (c *conversion) fate(name string, sent, delivered []message.Value) string {
+	switch _, arrival := c.given.Arrival.Get(name); {
+	case len(sent) == 0 && arrival:
+		return fateNotSent
+	case len(sent) == 0:
+		return fateRemoved
+	case c.isTranslated(name):
+		return fateTranslated
+	case !slices.EqualFunc(sent, delivered, message.Value.Equal):
+		return fateLost
+	case slices.Contains(c.preview.Carried, name):
+		return fateExtension
+	default:
+		return FateNative
+	}
+}
+
+// isTranslated reports whether a return address, or one of its tokens, has taken a field's place.
+func (c *conversion) isTranslated(name string) bool {
+	for _, p := range []message.Property{message.PropertyReplyTo, message.PropertyID, message.PropertyCorrelationID} {
+		if p.String() == name {
+			return c.sent.Property(p).Text() != "" && !c.sent.Property(p).Equal(c.ruled.Property(p))
+		}
+	}
+	return false
+}
+
+func rulesTouching(steps []mapping.Step, name string) []Rule {
+	return distinctRules(slices.DeleteFunc(slices.Clone(steps), func(step mapping.Step) bool { return step.From != name && step.To != name }))
+}
+
+func distinctRules(steps []mapping.Step) (rules []Rule) {
+	for _, step := range steps {
+		if rule := (Rule{step.Origin, step.Rule}); !slices.Contains(rules, rule) {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
+}
+
+func valuesNamed(fields message.Fields, name string) (values []message.Value) {
+	for _, f := range fields {
+		if f.Name == name {
+			values = append(values, f.Value)
+		}
+	}
+	return values
+}
+
+func distinctNames(fields message.Fields) (names []string) {
+	seen := map[string]bool{}
+	for _, f := range fields {
+		if !seen[f.Name] {
+			seen[f.Name], names = true, append(names, f.Name)
+		}
+	}
+	return names
+}
+
+// spellValues shows a type only where the field does not imply it.
+func spellValues(name string, values []message.Value) string {
+	texts := make([]string, len(values))
+	for i, v := range values {
+		switch kind := v.Kind(); {
+		case name == sample.Body:
+			texts[i] = message.String(string(v.Bytes())).String()
+		case kind == message.KindString, kind == message.KindBytes, strings.HasPrefix(name, sample.HeadersPrefix):
+			texts[i] = v.String()
+		default:
+			texts[i] = v.Text()
+		}
+	}
+	return strings.Join(texts, ", ")
+}
