@@ -98,9 +98,9 @@ func TestConnectorQueue(t *testing.T) {
 			text("", message.HeaderQueueType, guid),
 			text("", message.HeaderQueue, "private"),
 			text(""))
-		r.a.put("orders", text("not an inlet", message.HeaderQueue, "twin"))
+		r.a.put("orders", text("not by name", message.HeaderQueue, "twin"))
 		r.settle()
-		if got := bodies(r.b.messages("orders")); !slices.Contains(got, "by name") || !slices.Contains(got, "not an inlet") {
+		if got := bodies(r.b.messages("orders")); !slices.Contains(got, "by name") || !slices.Contains(got, "not by name") {
 			t.Errorf("orders holds %q", got)
 		}
 		r.wantBodies(r.c, "twin", "by type")
@@ -270,6 +270,60 @@ func TestJournalIsWrittenBeforeSettling(t *testing.T) {
 			if e := journal.fates[i]; e.Fate != want || e.Fingerprint != journal.taken[i] {
 				t.Errorf("entry %d is %+v, want %s", i, e, want)
 			}
+		}
+	})
+}
+
+func TestPauseHoldsMessagesOnTheConnectorQueue(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start()
+		r.SetPaused(r.Context(), []string{"orders"})
+		r.a.put("qbridge.connector", text("1", message.HeaderQueue, "orders"))
+		r.pass(time.Minute)
+		r.wantBodies(r.b, "orders")
+		if s := r.pipe("qbridge.connector", "a"); s.State != bridge.Waiting || !strings.Contains(s.Reason, `"orders", which is paused`) {
+			t.Errorf("the connector queue's pipe is %s (%s)", s.State, s.Reason)
+		}
+		r.SetPaused(r.Context(), nil)
+		r.settle()
+		r.wantBodies(r.b, "orders", "1")
+	})
+}
+
+func TestAConnectorQueuesWindowFollowsTheHomesThatItServes(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.b.latency, r.c.queues["elsewhere"] = time.Millisecond, &queue{}
+		r.addQueue("elsewhere", "c", "b").Addresses["c"] = &address{"elsewhere", connectors.Traits{MaxWindow: 2}}
+		r.start()
+		r.setTraits("b", connectors.Traits{MaxWindow: 128})
+		r.orders.Revision = "2"
+		r.must(r.Update(r.Context(), r.configure()))
+		r.a.put("qbridge.connector", slices.Repeat([]message.Message{text("", message.HeaderQueue, "orders")}, 3000)...)
+		r.settle()
+		if peak := r.a.queues["qbridge.connector"].peak; peak != 128 {
+			t.Errorf("%d were in flight at most, want 128", peak)
+		}
+	})
+}
+
+func TestAStopDuringAReloadTakesOneDrainTimeout(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.b.queues["other"], r.b.latency, r.config.DrainTimeout = &queue{}, time.Hour, 10*time.Second
+		r.config.ConfirmTimeout = time.Hour
+		r.addQueue("other", "b", "a")
+		r.start()
+		r.a.put("orders", text("1"))
+		r.a.put("other", text("1"))
+		r.orders.Revision = "2"
+		r.pass(time.Second)
+		config, updated := r.configure(), make(chan error)
+		go func() { updated <- r.Update(r.Context(), config) }()
+		r.pass(time.Second)
+		began := time.Now()
+		go func() { <-updated }()
+		r.Stop()
+		if took := time.Since(began); took != 10*time.Second {
+			t.Errorf("it took %v", took)
 		}
 	})
 }

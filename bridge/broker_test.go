@@ -17,6 +17,7 @@ import (
 // broker is a system in memory that fails on cue. It is its own Settings.
 type broker struct {
 	tokenInAddress bool // like NATS; otherwise like RabbitMQ
+	appendOnly     bool // like Kafka, for dead letters
 
 	mu       sync.Mutex
 	changed  chan struct{}
@@ -30,8 +31,15 @@ type broker struct {
 }
 
 type queue struct {
-	held     []connectors.Delivery
-	taken    int // how many of held the reader has
+	held    []connectors.Delivery
+	fetched int // how many of held are with the reader, which prefetches its whole window
+	taken   int // how many of those it has received
+
+	deliveryLimit int            // a message is discarded once it has gone back so often; 0 for never
+	returns       map[string]int // by Identity
+	intruder      bool           // another consumer has joined
+	partitions    []string       // the names of the queues that it consists of
+
 	reader   *source
 	limit    int
 	keys     map[string]bool
@@ -52,6 +60,9 @@ func (a *address) Key() string               { return a.name }
 func (a *address) Traits() connectors.Traits { return a.traits }
 func (a *address) Resolve(name string) []connectors.Problem {
 	a.name = name
+	if name == "" {
+		return []connectors.Problem{{Message: "the name is empty"}}
+	}
 	return nil
 }
 
@@ -94,6 +105,7 @@ func (b *broker) store(to string, m message.Message) bool {
 			copied.Route = ""
 			b.sequence++
 			q.held = append(q.held, connectors.Delivery{Message: &copied, Token: token, Route: m.Route, Identity: fmt.Sprint(b.sequence)})
+			q.prefetch()
 			stored = true
 		}
 	}
@@ -121,18 +133,30 @@ func (b *broker) consume(name string) []message.Message {
 
 // disconnect takes back what the queue's reader holds.
 func (b *broker) disconnect(name string) {
-	b.do(func() { b.queues[name].reader, b.queues[name].taken = nil, 0 })
+	b.do(b.queues[name].takeBack)
 }
 
-func (*broker) Kind() string                                 { return "fake" }
-func (*broker) Validate() []connectors.Problem               { return nil }
+// takeBack counts a delivery for all that the reader had fetched, as a quorum queue does.
+func (q *queue) takeBack() {
+	if q.returns == nil {
+		q.returns = map[string]int{}
+	}
+	for _, d := range q.held[:min(q.fetched, len(q.held))] {
+		q.returns[d.Identity]++
+	}
+	q.held = slices.DeleteFunc(q.held, func(d connectors.Delivery) bool {
+		return q.deliveryLimit > 0 && q.returns[d.Identity] >= q.deliveryLimit
+	})
+	q.reader, q.fetched, q.taken = nil, 0, 0
+}
+
 func (*broker) NewAddress(connectors.Use) connectors.Address { return &address{} }
 func (b *broker) Open(connectors.Env) connectors.System      { return b }
 func (*broker) Close(context.Context) error                  { return nil }
 
-func (*broker) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
+func (b *broker) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	return connectors.BridgeQueues{
-		Dead: &address{name: names.Dead}, Replies: &address{name: names.Replies},
+		Dead: &address{names.Dead, connectors.Traits{AppendOnly: b.appendOnly}}, Replies: &address{name: names.Replies},
 		ConnectorQueues: []connectors.Address{&address{name: names.Connector}},
 	}
 }
@@ -151,8 +175,24 @@ func (b *broker) ReturnAddress(replies connectors.Address, token string) (string
 	return replies.String(), false
 }
 
-func (*broker) Preview(connectors.Outgoing) (connectors.Preview, error) {
-	return connectors.Preview{}, errors.ErrUnsupported
+func (*broker) Preview(out connectors.Outgoing) (connectors.Preview, error) {
+	if _, err := message.Pack(out.Message, &message.Shape{}); err != nil {
+		return connectors.Preview{}, connectors.Mark(connectors.ErrRejected, "%w", err)
+	}
+	if out.Message.Route != "" && !out.To.Traits().RoutesPerMessage {
+		return connectors.Preview{}, connectors.Mark(connectors.ErrRejected, "%s takes no routing key", out.To)
+	}
+	return connectors.Preview{Native: []connectors.NativeField{{Name: "label", Value: out.Message.Label}}, Back: out.Message.Clone()}, nil
+}
+
+func (b *broker) Partitions(_ context.Context, a connectors.Address) (partitions []connectors.Address, err error) {
+	err = b.with(a, func(q *queue) error {
+		for _, name := range q.partitions {
+			partitions = append(partitions, &address{name, a.Traits()})
+		}
+		return nil
+	})
+	return partitions, err
 }
 
 func (*broker) Subscription(topic connectors.Address, name string) connectors.Address {
@@ -174,18 +214,20 @@ func (b *broker) with(a connectors.Address, f func(*queue) error) (err error) {
 	return err
 }
 
-func (b *broker) Provision(_ context.Context, a connectors.Address, _ connectors.ProvisionOptions) (connectors.Change, error) {
+func (b *broker) Provision(_ context.Context, a connectors.Address, options connectors.ProvisionOptions) (connectors.Change, error) {
 	err := b.with(a, func(*queue) error { return nil })
-	if errors.Is(err, connectors.ErrNoQueue) && !a.Traits().Optional {
-		b.do(func() { b.queues[a.String()] = &queue{patterns: a.Traits().Patterns} })
-		return connectors.Change{}, nil
+	if !errors.Is(err, connectors.ErrNoQueue) || a.Traits().Optional {
+		return connectors.Change{}, err
 	}
-	return connectors.Change{}, err
+	if !options.DryRun {
+		b.do(func() { b.queues[a.String()] = &queue{patterns: a.Traits().Patterns} })
+	}
+	return connectors.Change{Description: "queue " + a.String()}, nil
 }
 
 func (b *broker) Inspect(_ context.Context, a connectors.Address) (info connectors.QueueInfo, err error) {
 	err = b.with(a, func(q *queue) error {
-		info.Ready, info.Unsettled = int64(len(q.held)-q.taken), int64(q.taken)
+		info.Ready, info.Unsettled = int64(len(q.held)-q.fetched), int64(q.fetched)
 		return nil
 	})
 	return info, err
@@ -198,7 +240,7 @@ func (b *broker) Scan(_ context.Context, a connectors.Address, visit func(connec
 	}
 	for _, d := range held {
 		verdict, err := visit(d)
-		if verdict&connectors.Remove != 0 {
+		if verdict&connectors.Remove != 0 && !a.Traits().AppendOnly {
 			err = b.with(a, func(q *queue) error {
 				q.held = slices.DeleteFunc(q.held, func(other connectors.Delivery) bool { return other.Identity == d.Identity })
 				return nil
@@ -214,12 +256,13 @@ func (b *broker) Scan(_ context.Context, a connectors.Address, visit func(connec
 type source struct {
 	broker  *broker
 	address connectors.Address
+	demand  connectors.Demand
 }
 
 func (b *broker) OpenSource(_ context.Context, a connectors.Address, _ connectors.SourceOptions) (connectors.Source, error) {
-	s := &source{b, a}
+	s := &source{broker: b, address: a}
 	return s, b.with(a, func(q *queue) error {
-		if q.reader != nil {
+		if q.reader != nil || q.intruder {
 			return connectors.Mark(connectors.ErrBusy, "%s has a consumer", a)
 		}
 		q.reader = s
@@ -236,12 +279,35 @@ func (s *source) queue() (*queue, error) {
 	return nil, errors.New("the channel was closed")
 }
 
+// prefetch pushes messages to the reader, whether it is receiving or not, as far as its last demand allows.
+func (q *queue) prefetch() {
+	if q.reader != nil {
+		q.fetched = max(q.fetched, min(len(q.held), q.reader.demand.Window))
+	}
+}
+
+func (s *source) Recheck(context.Context) error {
+	return s.broker.with(s.address, func(q *queue) error {
+		if q.intruder {
+			return connectors.Mark(connectors.ErrBusy, "%s has a consumer", s.address)
+		}
+		return nil
+	})
+}
+
 func (s *source) Receive(ctx context.Context, demand connectors.Demand) (batch []connectors.Delivery, err error) {
 	for {
 		s.broker.mu.Lock()
 		q, err := s.queue()
-		for bytes := int64(0); err == nil && q.taken < len(q.held) && len(batch) < demand.Messages && bytes < demand.Bytes; q.taken++ {
+		if err == nil {
+			s.demand = demand
+			q.prefetch()
+		}
+		for bytes := int64(0); err == nil && q.taken < q.fetched && len(batch) < demand.Messages && bytes < demand.Bytes; q.taken++ {
 			d := q.held[q.taken]
+			if returns := q.returns[d.Identity]; q.deliveryLimit > 0 && returns >= q.deliveryLimit*3/4 {
+				d.NearLimit = fmt.Sprintf("it has used %d of its %d deliveries", returns, q.deliveryLimit)
+			}
 			if !s.address.Traits().Identifies {
 				d.Identity = ""
 			}
@@ -264,7 +330,8 @@ func (s *source) Settle(_ context.Context, n int) (err error) {
 	s.broker.do(func() {
 		var q *queue
 		if q, err = s.queue(); err == nil {
-			q.held, q.taken = q.held[n:], q.taken-n
+			q.held, q.fetched, q.taken = q.held[n:], q.fetched-n, q.taken-n
+			q.prefetch()
 			q.settles++
 		}
 	})
@@ -274,17 +341,16 @@ func (s *source) Settle(_ context.Context, n int) (err error) {
 func (s *source) Close(context.Context) error {
 	s.broker.do(func() {
 		if q := s.broker.queues[s.address.String()]; q != nil && q.reader == s {
-			q.reader, q.taken = nil, 0
+			q.takeBack()
 		}
 	})
 	return nil
 }
 
-// sink keeps order: once a message fails, so do all behind it until the next Probe.
 type sink struct {
 	broker  *broker
 	options connectors.SinkOptions
-	failed  bool
+	latch   connectors.Latch
 }
 
 func (b *broker) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
@@ -294,9 +360,10 @@ func (b *broker) OpenSink(_ context.Context, options connectors.SinkOptions) (co
 }
 
 func (s *sink) Probe(_ context.Context, to connectors.Address) error {
-	s.failed = false
-	err := s.broker.with(to, func(*queue) error { return nil })
-	if errors.Is(err, connectors.ErrNoQueue) && to.String() == "topic" {
+	s.latch.Reset()
+	name, _, _ := strings.Cut(to.String(), "?")
+	err := s.broker.with(&address{name: name}, func(*queue) error { return nil })
+	if errors.Is(err, connectors.ErrNoQueue) && name == "topic" {
 		return nil
 	}
 	return err
@@ -307,10 +374,10 @@ func (s *sink) Send(_ context.Context, batch []connectors.Outgoing) connectors.R
 	s.broker.do(func() {
 		r.due = time.Now().Add(s.broker.latency)
 		for i, out := range batch {
-			err := s.sendOne(out)
-			r.results[i] = err
-			s.failed = s.failed || err != nil && !errors.Is(err, connectors.ErrRejected) &&
-				!errors.Is(err, connectors.ErrDuplicate) && !errors.Is(err, connectors.ErrNoQueue)
+			r.results[i] = s.sendOne(out)
+			if !errors.Is(r.results[i], connectors.ErrNoQueue) { // as on an exchange, where each key has its own fate
+				_ = s.latch.Note(r.results[i])
+			}
 		}
 	})
 	return r
@@ -318,8 +385,11 @@ func (s *sink) Send(_ context.Context, batch []connectors.Outgoing) connectors.R
 
 func (s *sink) sendOne(out connectors.Outgoing) error {
 	b := s.broker
-	if s.failed {
-		return connectors.ErrBehind
+	if err := s.latch.Err(); err != nil {
+		return err
+	}
+	if _, err := b.Preview(out); err != nil {
+		return err
 	}
 	if b.down {
 		return errDown

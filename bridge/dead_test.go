@@ -183,3 +183,47 @@ func TestAReplayFromAConnectorQueueBringsNoRoutingKey(t *testing.T) {
 		}
 	})
 }
+
+func TestALetterSaysThatItsMessageMayHaveArrived(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.b.onStored = func() error { return errSilent }
+		m := text("1")
+		m.ExpiresAt = time.Now().Add(10 * time.Second)
+		r.a.put("orders", m)
+		r.start()
+		r.pass(time.Minute)
+		r.wantParked("it may have arrived")
+	})
+}
+
+func TestLettersAreRemovedFromAQueueThatIsAppendOnly(t *testing.T) {
+	withRig(t, func(r *rig) {
+		big := strings.Repeat("x", 4000)
+		r.a.appendOnly, r.a.onSend = true, rejectLarger(4000)
+		r.b.onSend = func(connectors.Outgoing) error { return connectors.ErrRejected }
+		r.a.put("orders", text("1"), text(big), text("kept"))
+		r.start()
+		r.settle()
+		r.b.do(func() { r.b.onSend = rejectBody("kept") })
+		for range 2 {
+			r.replayAll()
+			r.pass(time.Minute)
+			r.wantBodies(r.b, "orders", "1", big)
+			r.wantParked("never accept")
+		}
+	})
+}
+
+func TestTheReleasesHalvesStillOpen(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start()
+		for _, half := range [][2]string{{"second", "lf"}, {"first", "ha"}} {
+			r.a.put("qbridge.dead", text(half[1], "Qbridge-Dead-Version", "1", "Qbridge-Dead-Id", "0123", "Qbridge-Dead-Bridge", "qbridge",
+				"Qbridge-Dead-Queue", "orders", "Qbridge-Dead-Reason", "too large", "Qbridge-Dead-Via", "stand-in", "Qbridge-Dead-Half", half[0]))
+		}
+		r.wantParked("too large")
+		r.replayAll()
+		r.wantBodies(r.b, "orders", "half")
+		r.wantBodies(r.a, "qbridge.dead")
+	})
+}

@@ -413,7 +413,7 @@ func TestRandomFaultsLoseNothingAndKeepOrder(t *testing.T) {
 			r.b.latency = 5 * time.Millisecond
 			r.b.onStored = func() error { return sometimes(errDown, errSilent) }
 			r.b.onSend = func(out connectors.Outgoing) error {
-				return errors.Join(rejectBody("1500")(out), sometimes(errDown, connectors.ErrFull, connectors.ErrDenied))
+				return errors.Join(rejectBody("1500")(out), sometimes(errDown, connectors.ErrFull, connectors.ErrDenied, connectors.ErrBusy))
 			}
 			r.a.put("orders", numbered(1, total)...)
 			r.start()

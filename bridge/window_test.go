@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/message"
 )
@@ -54,7 +55,7 @@ func TestAMessageThatWasNeverSentDoesNotShortenTheRoundTrip(t *testing.T) {
 type boundedJournal struct{ memoryJournal }
 
 func (j *boundedJournal) Append(ctx context.Context, page *bridge.JournalPage) error {
-	bytes := 0
+	bytes := 8 * len(page.Taken)
 	for _, e := range page.Entries {
 		bytes += len(e.ID) + len(e.CorrelationID)
 	}
@@ -81,5 +82,17 @@ func TestALongRunWithLongIDsIsJournaledInPagesThatFit(t *testing.T) {
 		if len(journal.fates) != 3000 || len(journal.taken) != 3000 {
 			t.Errorf("the journal has %d fates of %d taken, want 3000", len(journal.fates), len(journal.taken))
 		}
+	})
+}
+
+func TestAHugeWindowIsJournaledInPagesThatFit(t *testing.T) {
+	withRig(t, func(r *rig) {
+		const total = 140_000
+		r.services.Journal, r.orders.Journal, r.orders.Window, r.b.latency = &boundedJournal{}, true, total, time.Second
+		r.setTraits("a", connectors.Traits{Spooled: true}) // which has no slow start
+		r.a.put("orders", make([]message.Message, total)...)
+		r.start()
+		r.settle()
+		r.wantCounts(bridge.Counts{Taken: total, Delivered: total})
 	})
 }

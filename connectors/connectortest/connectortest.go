@@ -80,6 +80,8 @@ func Run(t *testing.T, start func(t *testing.T) Harness) {
 		{"SettledStayGone", settledStayGone},
 		{"CumulativeSettlement", cumulativeSettlement},
 		{"Redelivery", redelivery},
+		{"ConfirmedSettlement", confirmedSettlement},
+		{"Recheck", recheck},
 		{"Identity", identity},
 		{"DemandMessages", demandMessages},
 		{"DemandBytes", demandBytes},

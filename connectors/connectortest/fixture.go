@@ -167,5 +167,4 @@ func (f *fixture) own() connectors.BridgeQueues {
 		Connector: f.Env.Bridge + ".connector",
 		Replies:   f.Env.Bridge + ".replies",
 	})
-
 }

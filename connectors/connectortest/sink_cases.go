@@ -10,18 +10,16 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-var classes = []error{
-	connectors.ErrRejected, connectors.ErrFull, connectors.ErrNoQueue,
-	connectors.ErrDenied, connectors.ErrBusy, connectors.ErrDuplicate, connectors.ErrBehind,
-}
-
-// wantClass fails unless err is of that class and no other. Nil means no class.
+// wantClass fails unless err is of that class. Nil means no class.
 func (f *fixture) wantClass(what string, err, class error) {
 	f.t.Helper()
 	if err == nil {
 		f.t.Fatalf("%s succeeded, want an error of the class %v", what, class)
 	}
-	for _, c := range classes {
+	for _, c := range []error{
+		connectors.ErrRejected, connectors.ErrFull, connectors.ErrUnavailable, connectors.ErrPartial, connectors.ErrNoQueue,
+		connectors.ErrDenied, connectors.ErrBusy, connectors.ErrUnreadable, connectors.ErrDuplicate, connectors.ErrBehind,
+	} {
 		if errors.Is(err, c) != errors.Is(class, c) {
 			f.t.Fatalf("%s: the error %q should be of the class %v and no other", what, err, class)
 		}

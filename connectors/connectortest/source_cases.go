@@ -110,6 +110,40 @@ func redelivery(f *fixture) {
 	r.expectOnly(numbers(3, 30)...)
 }
 
+// confirmedSettlement loses the connection right after a settlement, as a crash would.
+func confirmedSettlement(f *fixture) {
+	queue := f.queue()
+	f.needStorage(queue)
+	f.send(outgoing(queue, numbers(1, 6)...))
+	var source connectors.Source
+	f.eventually("OpenSource", func(ctx context.Context) (err error) {
+		source, err = f.system.OpenSource(ctx, queue, connectors.SourceOptions{ConfirmSettle: true})
+		return err
+	})
+	r := f.reading(source, queue)
+	r.expect("1", "2", "3")
+	if f.Cut != nil {
+		f.Cut()
+	}
+	r.abandon(call)
+	f.reader(queue).expect("4", "5", "6")
+}
+
+// recheck makes sure that a Source does not take itself, or its own unsettled messages, for a fault.
+func recheck(f *fixture) {
+	queue := f.queue()
+	f.needStorage(queue)
+	r := f.reader(queue)
+	rechecker, ok := r.Source.(connectors.Rechecker)
+	f.skipIf(!ok, "rechecks", "the Source is no Rechecker")
+	f.must("Recheck of an empty queue", rechecker.Recheck)
+	f.send(outgoing(queue, numbers(1, 6)...))
+	held := r.hold(3)
+	f.must("Recheck with unsettled messages", rechecker.Recheck)
+	r.settle(len(held))
+	r.expectOnly(numbers(len(held)+1, 6)...)
+}
+
 func identity(f *fixture) {
 	queue := f.queue()
 	f.skipIf(!queue.Traits().Identifies, "identities", "the address's Traits lack Identifies")

@@ -12,7 +12,7 @@ import (
 func addresses(f *fixture) {
 	own := f.own()
 	if own.Dead == nil {
-		f.t.Fatal("Own has no address for dead letters")
+		f.t.Fatal("there is no address for dead letters")
 	}
 	all := append([]connectors.Address{f.Queue(), f.Queue(), own.Dead}, own.ConnectorQueues...)
 	if own.Replies != nil {
@@ -106,7 +106,9 @@ func inspect(f *fixture) {
 }
 
 func scanDeadLetters(f *fixture) {
-	scan(f, f.provisioned(f.own().Dead))
+	dead := f.own().Dead
+	f.skipIf(dead.Traits().AppendOnly, "the removal of single messages", "the address is AppendOnly")
+	scan(f, f.provisioned(dead))
 }
 
 func scanQueue(f *fixture) {
@@ -156,7 +158,6 @@ func (f *fixture) scan(queue connectors.Address, verdicts map[string]connectors.
 			visited = append(visited, d)
 			return verdicts[string(d.Message.Body)], d.Fault
 		})
-
 	})
 	return visited, err
 }
@@ -164,7 +165,7 @@ func (f *fixture) scan(queue connectors.Address, verdicts map[string]connectors.
 // returnAddress plays a responder, which answers at the request's reply address.
 func returnAddress(f *fixture) {
 	replies := f.own().Replies
-	f.skipIf(replies == nil, "a queue for replies", "Own has none")
+	f.skipIf(replies == nil, "a queue for replies", "BridgeQueues has none")
 	f.skipIf(replies.Traits().PushOnly, "a responder that reads", "BridgeQueues.Replies is PushOnly")
 	_, err := f.provision(replies, connectors.ProvisionOptions{})
 	f.skipIf(errors.Is(err, connectors.ErrNoQueue) && replies.Traits().Optional, "a queue for replies", "it is Optional, and the harness made none")

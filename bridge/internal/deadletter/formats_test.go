@@ -53,3 +53,48 @@ func TestDeadLetterVersion1(t *testing.T) {
 		t.Errorf("wrote %+v", got)
 	}
 }
+
+func TestPartsVersion2(t *testing.T) {
+	want := &Letter{
+		Summary: Summary{
+			ID: "0123456789abcdef", Queue: "orders", System: "legacy", Reason: "too large", At: goldenTime,
+			Message: &message.Message{
+				Properties: message.Properties{ID: "7", ReplyTo: "me", Persistent: true},
+				Headers:    message.Fields{{Name: "n", Value: message.Int16(3)}}, Body: []byte("one\ntwo"),
+			},
+		},
+		Via: convert.RoleStandIn, bridge: "qbridge",
+	}
+	flat, err := want.flatten()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var written strings.Builder
+	for _, part := range want.split(flat, 2) {
+		for _, h := range part.Headers {
+			fmt.Fprintf(&written, "%s %q\n", h.Name, h.Value.Text())
+		}
+		fmt.Fprintf(&written, "Body %q\n", part.Body)
+	}
+	stored := golden(t, "dead-letter-parts-2.txt")
+	if written.String() != stored {
+		t.Errorf("wrote\n%s", &written)
+	}
+
+	parts := []message.Message{{}}
+	for line := range strings.Lines(stored) {
+		var name, value string
+		if _, err := fmt.Sscanf(line, "%s %q", &name, &value); err != nil {
+			t.Fatal(err)
+		}
+		if last := &parts[len(parts)-1]; name == "Body" {
+			last.Body = []byte(value)
+			parts = append(parts, message.Message{})
+		} else {
+			last.Headers.Add(name, message.String(value))
+		}
+	}
+	if got := join("legacy", &connectors.Delivery{Message: &parts[1]}, 2, map[int][]byte{2: parts[0].Body}); !reflect.DeepEqual(got, want) {
+		t.Errorf("read %+v with %+v", got, got.Message)
+	}
+}
