@@ -12,9 +12,9 @@ import (
 
 const ackPrefix = "$JS.ACK."
 
-// An empty message settles. These give back, and extend the ack wait.
+// An empty ack settles a message. These have it redelivered, and extend its ack wait.
 var (
-	ackGiveBack = []byte("-NAK")
+	ackNak      = []byte("-NAK")
 	ackProgress = []byte("+WPI")
 )
 
@@ -51,13 +51,14 @@ func parsePosition(reply string) (p position, ok bool) {
 	return p, ok
 }
 
-// acknowledge sends a word about each delivery. With confirm, it returns only once
+// acknowledge sends an ack of the given kind for each delivery. With confirm, it returns only once
 // the consumer has handled them, which it does in order.
-func (l *link) acknowledge(ctx context.Context, held []claimed, word []byte, confirm bool) error {
-	m := nats.Msg{Data: word}
+func (l *link) acknowledge(ctx context.Context, held []unacked, kind []byte, confirm bool) error {
+	m := nats.Msg{Data: kind}
 	for i := range held {
-		if m.Subject = held[i].reply; confirm && i == len(held)-1 {
-			_, err := l.request(ctx, m.Subject, word, requestTimeout)
+		m.Subject = held[i].reply
+		if confirm && i == len(held)-1 {
+			_, err := l.request(ctx, m.Subject, kind, requestTimeout)
 			return err
 		}
 		if err := l.publish(&m); err != nil {
@@ -67,12 +68,12 @@ func (l *link) acknowledge(ctx context.Context, held []claimed, word []byte, con
 	return nil
 }
 
-// giveBackRange gives back what another reader holds. It names every message from
+// nakRange gives back what another reader holds. It names every message from
 // first on; the consumer ignores those that are not out.
-func (l *link) giveBackRange(ctx context.Context, c *jetstream.ConsumerInfo, first uint64) error {
-	var all []claimed
+func (l *link) nakRange(ctx context.Context, c *jetstream.ConsumerInfo, first uint64) error {
+	var all []unacked
 	for sequence := first; sequence <= c.Delivered.Stream; sequence++ {
-		all = append(all, claimed{reply: fmt.Sprintf("%s%s.%s.1.%d.%d.0.0", ackPrefix, c.Stream, c.Name, sequence, c.Delivered.Consumer)})
+		all = append(all, unacked{reply: fmt.Sprintf("%s%s.%s.1.%d.%d.0.0", ackPrefix, c.Stream, c.Name, sequence, c.Delivered.Consumer)})
 	}
-	return within(ctx, func() error { return l.acknowledge(ctx, all, ackGiveBack, true) })
+	return within(ctx, func() error { return l.acknowledge(ctx, all, ackNak, true) })
 }

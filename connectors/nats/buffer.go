@@ -18,7 +18,8 @@ func (q *fifo[T]) push(item T) { q.items = append(q.items, item) }
 func (q *fifo[T]) popInto(dst []T, n int) []T {
 	dst = append(dst, q.items[:n]...)
 	clear(q.items[:n])
-	if q.items = q.items[n:]; len(q.items) == 0 {
+	q.items = q.items[n:]
+	if len(q.items) == 0 {
 		q.items = nil
 	}
 	return dst

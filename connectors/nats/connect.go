@@ -39,7 +39,7 @@ func (s *system) connect(lane lane) (*link, error) {
 	}
 	switch lane {
 	case laneRead:
-		options = append(options, nats.NoEcho()) // see claim
+		options = append(options, nats.NoEcho()) // see announce
 	case laneBulkWrite:
 		options = append(options, nats.WriteBufferSize(256<<10))
 	case laneState:

@@ -154,9 +154,9 @@ func applicationIsReading(c *jetstream.ConsumerInfo) error {
 	return connectors.Mark(connectors.ErrBusy, "an application is reading stream %s through consumer %s", c.Stream, c.Name)
 }
 
-// checkUnattended fails if an application reads through c. One that is busy with
+// checkNoReader fails if an application reads through c. One that is busy with
 // its messages has no request waiting, so a consumer used of late is watched for a while.
-func (l *link) checkUnattended(ctx context.Context, c *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
+func (l *link) checkNoReader(ctx context.Context, c *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
 	const recently, watch = 5 * time.Second, 400 * time.Millisecond
 	busy := applicationIsReading(c)
 	if isAttended(c) {

@@ -47,7 +47,7 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 	if application {
 		as = aCommand
 	}
-	other, release, err := s.claim(ctx, l, s.claimSubject(l, stream.Config.Name, name), as)
+	other, release, err := s.announce(ctx, l, s.presenceSubject(l, stream.Config.Name, name), as)
 	if err != nil {
 		return nil, err
 	}
@@ -76,18 +76,19 @@ func (src *streamSource) takeOver(ctx context.Context, other holder) (c *jetstre
 	if src.alone && (other == aBridge || other == aCommand) {
 		return nil, connectors.Mark(connectors.ErrBusy, "another %s is reading stream %s through consumer %s", other, stream, src.name)
 	}
-	// It is read again now that the claim keeps other bridges from changing it.
-	if c, err = l.consumer(ctx, stream, src.name); err != nil {
+	// It is read again now that the announcement keeps other bridges from changing it.
+	c, err = l.consumer(ctx, stream, src.name)
+	if err != nil {
 		return nil, err
 	}
 	owned := src.system.owns(src.from, src.name)
 	if c != nil && src.alone && other == nobody && (!owned || isAttended(c)) {
-		if c, err = l.checkUnattended(ctx, c); err != nil {
+		if c, err = l.checkNoReader(ctx, c); err != nil {
 			return nil, err
 		}
 	}
-	inCharge := src.alone || c != nil && owned && other == nobody && !isAttended(c)
-	if c != nil && inCharge && src.disposable() && (c.NumAckPending > 0 || isAttended(c)) {
+	soleReader := src.alone || c != nil && owned && other == nobody && !isAttended(c)
+	if c != nil && soleReader && src.disposable() && (c.NumAckPending > 0 || isAttended(c)) {
 		if err = l.deleteConsumer(ctx, stream, src.name); err != nil {
 			return nil, err
 		}
@@ -101,7 +102,7 @@ func (src *streamSource) takeOver(ctx context.Context, other holder) (c *jetstre
 	if src.alone {
 		c = src.liftLimits(ctx, c)
 	}
-	if inCharge && c.NumAckPending > 0 {
+	if soleReader && c.NumAckPending > 0 {
 		return src.rewind(ctx, c)
 	}
 	return c, nil
@@ -117,16 +118,16 @@ func (src *streamSource) createConsumer(ctx context.Context) (*jetstream.Consume
 }
 
 // rewind makes the unsettled messages due at once. Where it has to give them back
-// one by one they may return in any order, and src.owed says how many to sort.
+// one by one they may return in any order, and src.leftOver says how many to sort.
 func (src *streamSource) rewind(ctx context.Context, c *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
 	if reset := src.reset(ctx, c); reset != nil {
 		return reset, nil
 	}
-	src.owed = c.NumAckPending
-	const mostToName = 250_000
+	src.leftOver = c.NumAckPending
+	const mostNaks = 250_000
 	first := max(c.AckFloor.Stream+1, src.stream.State.FirstSeq)
-	if c.Delivered.Stream < first+mostToName {
-		return c, src.link.giveBackRange(ctx, c, first)
+	if c.Delivered.Stream < first+mostNaks {
+		return c, src.link.nakRange(ctx, c, first)
 	}
 	if last := c.Delivered.Last; last != nil && time.Since(*last) < c.Config.AckWait {
 		return nil, connectors.Mark(connectors.ErrBusy, "consumer %s on stream %s has messages out, which return within %s",

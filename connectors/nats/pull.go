@@ -135,10 +135,10 @@ func (src *streamSource) pull() error {
 	if backlog {
 		expiry, in = backlogExpiry, src.bulkInbox()
 	}
-	return src.ask(in, messages, bytes, expiry)
+	return src.sendPull(in, messages, bytes, expiry)
 }
 
-// bulkInbox makes do with the shared lane if the server allows no more connections.
+// bulkInbox falls back to the shared connection if the server allows no more connections.
 func (src *streamSource) bulkInbox() inbox {
 	if len(src.inboxes) == 1 && !src.noBulk {
 		ctx, cancel := context.WithTimeout(src.life, connectTimeout)
@@ -149,7 +149,7 @@ func (src *streamSource) bulkInbox() inbox {
 	return src.inboxes[len(src.inboxes)-1]
 }
 
-func (src *streamSource) ask(in inbox, messages int, bytes int64, expiry time.Duration) error {
+func (src *streamSource) sendPull(in inbox, messages int, bytes int64, expiry time.Duration) error {
 	if limit := src.config.MaxRequestBatch; limit > 0 {
 		messages = min(messages, limit)
 	}
@@ -167,7 +167,7 @@ func (src *streamSource) ask(in inbox, messages int, bytes int64, expiry time.Du
 
 // pullNow asks for messages that are due, and waits until the request is over.
 func (src *streamSource) pullNow(ctx context.Context, messages int) error {
-	if err := src.ask(src.inboxes[0], messages, mostPullBytes+src.link.conn.MaxPayload(), backlogExpiry); err != nil {
+	if err := src.sendPull(src.inboxes[0], messages, mostPullBytes+src.link.conn.MaxPayload(), backlogExpiry); err != nil {
 		return err
 	}
 	select {

@@ -21,8 +21,8 @@ var (
 	errBadHeaders   = errors.New("its NATS headers cannot be parsed, so only the body is kept")
 )
 
-// claimed is a message that the consumer has delivered and the bridge not yet settled.
-type claimed struct {
+// unacked is a message that the consumer has delivered and the bridge not yet settled.
+type unacked struct {
 	reply    string
 	sequence uint64
 	size     int
@@ -53,16 +53,16 @@ type streamSource struct {
 	closing chan struct{}
 
 	// Guarded by buffer.mu.
-	held      fifo[claimed] // first those that Receive has returned, then those in ready
+	held      fifo[unacked] // first those that Receive has returned, then those in ready
 	heldBytes int64
-	settled   []claimed // not yet acknowledged
+	settled   []unacked // not yet acknowledged
 	delivered uint64    // the consumer's count at the last delivery
 	highest   uint64    // the highest sequence so far
 	demand    connectors.Demand
 	puller
 
-	owed    int // messages that an earlier reader left, which come in no order
-	lastAck []claimed
+	leftOver int // messages that an earlier reader left, which come in no order
+	lastAck  []unacked
 }
 
 func (src *streamSource) start(ctx context.Context, other holder) error {
@@ -73,8 +73,9 @@ func (src *streamSource) start(ctx context.Context, other holder) error {
 	src.config, src.created, src.delivered, src.behind = c.Config, c.Created, c.Delivered.Consumer, c.NumPending
 	src.work, src.stopped, src.closing = newSignal(), make(chan struct{}), make(chan struct{})
 	src.init(src.link, decoder{from: src.from, stored: true})
-	if err = src.listenOn(ctx, src.link); err == nil && src.owed > 0 {
-		err = src.gather(ctx, c.Delivered.Stream)
+	err = src.listenOn(ctx, src.link)
+	if err == nil && src.leftOver > 0 {
+		err = src.fetchLeftOver(ctx, c.Delivered.Stream)
 	}
 	if err != nil {
 		src.fail(err)
@@ -86,17 +87,17 @@ func (src *streamSource) start(ctx context.Context, other holder) error {
 	return nil
 }
 
-// gather fetches all that an earlier reader left, and puts it in order.
-func (src *streamSource) gather(ctx context.Context, through uint64) error {
+// fetchLeftOver fetches all that an earlier reader left, and puts it in order.
+func (src *streamSource) fetchLeftOver(ctx context.Context, through uint64) error {
 	for before := -1; ; {
 		src.mu.Lock()
 		have, reachedNew := len(src.held.items), src.highest > through
 		src.mu.Unlock()
-		if have >= src.owed || have == before || reachedNew {
+		if have >= src.leftOver || have == before || reachedNew {
 			break
 		}
 		before = have
-		if err := src.pullNow(ctx, src.owed-have); err != nil {
+		if err := src.pullNow(ctx, src.leftOver-have); err != nil {
 			return err
 		}
 	}
@@ -109,7 +110,7 @@ func (src *streamSource) gather(ctx context.Context, through uint64) error {
 	if c == nil || c.NumAckPending > len(src.held.items) {
 		return connectors.Mark(connectors.ErrBusy, "consumer %s on stream %s still has messages out", src.name, src.stream.Config.Name)
 	}
-	slices.SortFunc(src.held.items, func(a, b claimed) int { return cmp.Compare(a.sequence, b.sequence) })
+	slices.SortFunc(src.held.items, func(a, b unacked) int { return cmp.Compare(a.sequence, b.sequence) })
 	slices.SortFunc(src.ready.items, func(a, b *nats.Msg) int {
 		x, _ := parsePosition(a.Reply)
 		y, _ := parsePosition(b.Reply)
@@ -144,14 +145,14 @@ func (src *streamSource) onMessage(m *nats.Msg) {
 		return
 	}
 	src.highest = max(src.highest, p.stream)
-	src.held.push(claimed{reply: m.Reply, sequence: p.stream, size: m.Size()})
+	src.held.push(unacked{reply: m.Reply, sequence: p.stream, size: m.Size()})
 	src.heldBytes += int64(m.Size())
 	src.ready.push(m)
 	src.arrived.raise()
 }
 
 func (src *streamSource) holds(sequence uint64) bool {
-	return slices.ContainsFunc(src.held.items, func(c claimed) bool { return c.sequence == sequence })
+	return slices.ContainsFunc(src.held.items, func(c unacked) bool { return c.sequence == sequence })
 }
 
 func (src *streamSource) errorf(format string, args ...any) error {
@@ -205,7 +206,7 @@ func (src *streamSource) Settle(ctx context.Context, n int) error {
 
 // dequeue removes the oldest n messages from held. It returns them if Settle must
 // acknowledge them itself, and otherwise leaves that to run.
-func (src *streamSource) dequeue(n int) ([]claimed, error) {
+func (src *streamSource) dequeue(n int) ([]unacked, error) {
 	src.mu.Lock()
 	defer src.mu.Unlock()
 	if received := len(src.held.items) - len(src.ready.items); n > received {
@@ -234,7 +235,7 @@ func (src *streamSource) run() {
 	renewal := max(wait/4, 10*time.Millisecond)
 	tick := time.NewTimer(renewal)
 	defer tick.Stop()
-	var spare []claimed
+	var spare []unacked
 	for {
 		var err error
 		select {
@@ -260,7 +261,7 @@ func (src *streamSource) run() {
 }
 
 // acknowledgeSettled swaps the list of settled messages for an empty one.
-func (src *streamSource) acknowledgeSettled(empty []claimed) ([]claimed, error) {
+func (src *streamSource) acknowledgeSettled(empty []unacked) ([]unacked, error) {
 	src.mu.Lock()
 	settled := src.settled
 	src.settled = empty
@@ -278,11 +279,11 @@ func (src *streamSource) acknowledgeSettled(empty []claimed) ([]claimed, error) 
 	return settled[:0], err
 }
 
-// renew keeps the claim on the messages that have been held since it last ran, and
+// renew extends the ack wait of the messages that have been held since it last ran, and
 // notices if the consumer has gone.
 func (src *streamSource) renew() error {
 	src.mu.Lock()
-	var old []claimed
+	var old []unacked
 	for _, c := range src.held.items {
 		if c.sequence <= src.renewThrough {
 			old = append(old, c)
@@ -311,7 +312,7 @@ func (src *streamSource) Close(ctx context.Context) error {
 	}
 	return within(ctx, func() error {
 		<-src.stopped
-		err := src.handBack(ctx)
+		err := src.finish(ctx)
 		src.release()
 		if src.link.life.Err() != nil {
 			return context.Cause(src.link.life)
@@ -320,9 +321,9 @@ func (src *streamSource) Close(ctx context.Context) error {
 	})
 }
 
-// handBack confirms what was settled, and makes the rest available again.
-func (src *streamSource) handBack(ctx context.Context) error {
-	sound := src.life.Err() == nil
+// finish confirms what was settled, and makes the rest available again.
+func (src *streamSource) finish(ctx context.Context) error {
+	healthy := src.life.Err() == nil
 	src.drainPull(ctx)
 	src.fail(errSourceClosed)
 	src.stopListening()
@@ -333,7 +334,7 @@ func (src *streamSource) handBack(ctx context.Context) error {
 	if errors.Is(err, nats.ErrNoResponders) {
 		return src.errorf("it has gone before it confirmed the last acknowledgment")
 	}
-	if err != nil || !sound {
+	if err != nil || !healthy {
 		return err // the consumer may be another's by now
 	}
 	stream := src.stream.Config.Name
@@ -369,15 +370,15 @@ func (src *streamSource) requeue(ctx context.Context, c *jetstream.ConsumerInfo)
 		p, _ := parsePosition(held.reply)
 		mostDeliveries = max(mostDeliveries, p.deliveries)
 	}
-	return mostDeliveries, src.link.acknowledge(ctx, src.held.items, ackGiveBack, true)
+	return mostDeliveries, src.link.acknowledge(ctx, src.held.items, ackNak, true)
 }
 
 func (src *streamSource) isLastReader(ctx context.Context) bool {
-	subject := src.system.claimSubject(src.link, src.stream.Config.Name, src.name)
+	subject := src.system.presenceSubject(src.link, src.stream.Config.Name, src.name)
 	src.system.mu.Lock()
-	c := src.system.claims[subject]
+	c := src.system.presences[subject]
 	sharedHere := c != nil && c.count > 1
 	src.system.mu.Unlock()
-	other, err := src.link.ask(ctx, subject)
+	other, err := src.link.findHolder(ctx, subject)
 	return !sharedHere && err == nil && other == nobody
 }

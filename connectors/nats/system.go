@@ -34,10 +34,10 @@ type system struct {
 	life     context.Context
 	end      context.CancelFunc
 
-	mu       sync.Mutex
-	attempts [lanes]*attempt
-	claims   map[string]*claim   // by subject
-	backlogs map[string]*backlog // of plain sources that have closed, by their addresses' keys
+	mu        sync.Mutex
+	attempts  [lanes]*attempt
+	presences map[string]*presence // by subject
+	backlogs  map[string]*backlog  // of plain sources that have closed, by their addresses' keys
 
 	serverMu sync.Mutex
 	server   *embedded.Server
@@ -68,7 +68,7 @@ func (s *settings) OpenJetStream(env connectors.Env) JetStreamSystem {
 	if env.Log == nil {
 		env.Log = slog.New(slog.DiscardHandler)
 	}
-	sys := &system{settings: s, env: env, claims: map[string]*claim{}, backlogs: map[string]*backlog{}}
+	sys := &system{settings: s, env: env, presences: map[string]*presence{}, backlogs: map[string]*backlog{}}
 	sys.life, sys.end = context.WithCancel(context.Background())
 	if s.Embedded != nil {
 		return embeddedSystem{sys}
@@ -113,7 +113,8 @@ func (s *system) Close(ctx context.Context) error {
 	return within(ctx, func() error {
 		for _, a := range attempts {
 			if a != nil {
-				if <-a.done; a.link != nil {
+				<-a.done
+				if a.link != nil {
 					a.link.close(errClosed)
 				}
 			}

@@ -12,45 +12,45 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// claimPrefix begins the subject on which a Source answers for its consumer.
+// presencePrefix begins the subject on which a Source answers for its consumer.
 // JetStream shows nothing of a reader whose window is full, and would leave a dead
 // one's messages waiting for the ack wait. An answer tells the two apart.
-const claimPrefix = "_QBRIDGE."
+const presencePrefix = "_QBRIDGE."
 
 // holder says who reads through a consumer. The words are sent between processes.
 type holder string
 
 const (
-	nobody        holder = ""
-	aBridge       holder = "bridge"
-	aCommand      holder = "application"
-	someoneFrozen holder = "frozen" // it is connected, but does not answer
+	nobody       holder = ""
+	aBridge      holder = "bridge"
+	aCommand     holder = "application"
+	unresponsive holder = "frozen" // it is connected, but does not answer
 )
 
-// claim is this process's hold on a consumer, which its sources may share.
-type claim struct {
+// presence is this process's announcement that it reads through a consumer. Its sources may share one.
+type presence struct {
 	holder holder
 	link   *link
 	count  int
 }
 
-// claimSubject has the JetStream domain in it, because domains that a leaf node joins
+// presenceSubject has the JetStream domain in it, because domains that a leaf node joins
 // share their subjects, and may have streams of the same name.
-func (s *system) claimSubject(l *link, stream, consumer string) string {
+func (s *system) presenceSubject(l *link, stream, consumer string) string {
 	if domain := cmp.Or(s.settings.Domain, l.conn.ConnectedDomain()); domain != "" {
-		return claimPrefix + domain + "." + stream + "." + consumer
+		return presencePrefix + domain + "." + stream + "." + consumer
 	}
-	return claimPrefix + stream + "." + consumer
+	return presencePrefix + stream + "." + consumer
 }
 
-// claim announces a reader, and then returns who else has. Two that start together
+// announce makes a reader known, and then returns who else reads. Two that start together
 // both see the other. Without the right to the subject, nobody is seen.
-func (s *system) claim(ctx context.Context, l *link, subject string, as holder) (other holder, release func(), err error) {
+func (s *system) announce(ctx context.Context, l *link, subject string, as holder) (other holder, release func(), err error) {
 	s.mu.Lock()
-	c := s.claims[subject]
+	c := s.presences[subject]
 	if c == nil || c.link != l {
-		c = &claim{holder: as, link: l}
-		s.claims[subject] = c
+		c = &presence{holder: as, link: l}
+		s.presences[subject] = c
 	} else {
 		other = c.holder
 	}
@@ -62,8 +62,9 @@ func (s *system) claim(ctx context.Context, l *link, subject string, as holder) 
 	})
 	release = func() {
 		s.mu.Lock()
-		if c.count--; c.count == 0 && s.claims[subject] == c {
-			delete(s.claims, subject)
+		c.count--
+		if c.count == 0 && s.presences[subject] == c {
+			delete(s.presences, subject)
 		}
 		s.mu.Unlock()
 		if sub != nil {
@@ -74,7 +75,7 @@ func (s *system) claim(ctx context.Context, l *link, subject string, as holder) 
 		return other, release, nil
 	}
 	if err == nil && other == nobody {
-		other, err = l.ask(ctx, subject)
+		other, err = l.findHolder(ctx, subject)
 	}
 	if err != nil {
 		release()
@@ -83,8 +84,8 @@ func (s *system) claim(ctx context.Context, l *link, subject string, as holder) 
 	return other, release, nil
 }
 
-// ask finds a holder in another process: the link does not hear itself.
-func (l *link) ask(ctx context.Context, subject string) (holder, error) {
+// findHolder finds a holder in another process: the link does not hear itself.
+func (l *link) findHolder(ctx context.Context, subject string) (holder, error) {
 	answer, err := l.request(ctx, subject, nil, 2*time.Second)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, connectors.ErrDenied):
@@ -104,19 +105,19 @@ func (l *link) ask(ctx context.Context, subject string) (holder, error) {
 // which also hears a subject that nobody holds.
 func (l *link) explainSilence(ctx context.Context, subject string) holder {
 	if _, err := l.request(ctx, subject+rand.Text(), nil, time.Second); errors.Is(err, nats.ErrNoResponders) {
-		return someoneFrozen
+		return unresponsive
 	}
 	return nobody
 }
 
 // holderOf returns who reads through a consumer, here or elsewhere.
 func (s *system) holderOf(ctx context.Context, l *link, stream, consumer string) (holder, error) {
-	subject := s.claimSubject(l, stream, consumer)
+	subject := s.presenceSubject(l, stream, consumer)
 	s.mu.Lock()
-	c := s.claims[subject]
+	c := s.presences[subject]
 	s.mu.Unlock()
 	if c != nil && c.link == l {
 		return c.holder, nil
 	}
-	return l.ask(ctx, subject)
+	return l.findHolder(ctx, subject)
 }
