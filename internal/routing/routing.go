@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// noWord fills a ">" whose "#" matched nothing, as with the empty key of an event on a fanout exchange.
+const noWord = "_"
+
 // Translate carries a routing key or subject from one address's patterns to
 // another's: "order.created" from "order.#" to "events.order.>" is
 // "events.order.created". It fills the wildcards of one pattern with what those of
@@ -120,6 +123,8 @@ func fill(pattern []string, parts [][]string) (key []string) {
 			key = append(key, word)
 		case len(parts) == 0:
 			return nil
+		case word == ">" && len(parts[0]) == 0:
+			key, parts = append(key, noWord), parts[1:]
 		default:
 			key, parts = append(key, parts[0]...), parts[1:]
 		}

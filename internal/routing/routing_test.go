@@ -14,7 +14,8 @@ func TestTranslate(t *testing.T) {
 		{"alerts.eu.alert.x", "alerts.*.>", "*.alert.#", "eu.alert.alert.x"},
 		{"order.created", "*.created", "events.>", "events.order.created"},
 		{"refund.a", "order.* refund.*", "shop.order.* shop.refund.*", "shop.refund.a"},
-		{"order", "order.#", "events.order.>", "order"},
+		{"order", "order.#", "events.order.>", "events.order._"},
+		{"", "#", "x.>", "x._"},
 		{"payroll.raise", "order.#", "events.>", "payroll.raise"},
 		{"any.key", "", "events.>", "any.key"},
 	} {
