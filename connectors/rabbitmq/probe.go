@@ -25,8 +25,8 @@ func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 	var err error
 	switch a, _ := to.(*address); {
 	case a == nil || a.Exchange != "":
-	case a.Traits().Temporary:
-		return nil // it is another connection's, and may not be looked at
+	case a.reply:
+		return nil // one caller's queue must not hold up the replies to others
 	case a.deadLetters != nil:
 		err = s.system.probeDeadLetters(ctx, a)
 	default:

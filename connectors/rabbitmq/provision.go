@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -95,20 +96,22 @@ func (s *system) planExchange(ctx context.Context, name string) ([]step, error) 
 	if missing, err := isMissing(s.lookUpExchange(ctx, name)); !missing {
 		return nil, err
 	}
-	return []step{{"topic exchange " + name, func(ctx context.Context) error {
-		return s.request(ctx, func(ch *amqp.Channel) error {
-			return ch.ExchangeDeclare(name, amqp.ExchangeTopic, true, false, false, false, nil)
-		})
-	}}}, nil
+	return []step{{"topic exchange " + name, func(ctx context.Context) error { return s.declareExchange(ctx, name) }}}, nil
 }
 
 // planSubscription binds every time, since a binding cannot be looked up. It leaves
 // the exchange to the applications, whose own declaration might not match a guess.
 func (s *system) planSubscription(ctx context.Context, a *address, steps []step, dryRun bool) ([]step, error) {
 	t := a.subscribes
-	if missing, err := isMissing(s.lookUpExchange(ctx, t.Exchange)); err != nil {
+	err := s.lookUpExchange(ctx, t.Exchange)
+	if err == nil {
+		err = s.checkKeysCanMatch(ctx, t)
+	}
+	missing, err := isMissing(err)
+	if err != nil {
 		return nil, err
-	} else if missing && !dryRun {
+	}
+	if missing && !dryRun {
 		return nil, connectors.Mark(connectors.ErrNoQueue, "no exchange %q to subscribe to", t.Exchange)
 	}
 	isNew := len(steps) > 0
@@ -120,6 +123,24 @@ func (s *system) planSubscription(ctx context.Context, a *address, steps []step,
 		steps = append(steps, bind)
 	}
 	return steps, nil
+}
+
+// checkKeysCanMatch fails if every key has a wildcard and the exchange, which must exist, is direct.
+// Only the refusal of a declaration tells an exchange's type, and it needs the right to configure.
+func (s *system) checkKeysCanMatch(ctx context.Context, t *topic) error {
+	if slices.ContainsFunc(t.patterns, func(words []string) bool { return !slices.ContainsFunc(words, isWildcard) }) {
+		return nil
+	}
+	if err := s.declareExchange(ctx, t.Exchange); err != nil && strings.HasSuffix(err.Error(), "but current is 'direct'") {
+		return connectors.Mark(errors.ErrUnsupported, "%q is a direct exchange, on which wildcards match nothing: list the topic's routing keys under keys", t.Exchange)
+	}
+	return nil
+}
+
+func (s *system) declareExchange(ctx context.Context, name string) error {
+	return s.request(ctx, func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclare(name, amqp.ExchangeTopic, true, false, false, false, nil)
+	})
 }
 
 func (s *system) bindStep(queue, exchange, key string) step {
