@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -141,6 +142,6 @@ func (in inspector) explainMissing(ctx context.Context, p bridge.Place, cause er
 	case change.Script != "":
 		return Error, "'qbridge provision --dry-run' prints its definition for an administrator"
 	default:
-		return Error, fmt.Sprintf("the bridge cannot create it: %v", cause)
+		return Error, fmt.Sprintf("the bridge cannot create it: %v", cmp.Or(err, cause))
 	}
 }
