@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -30,11 +31,16 @@ func (s *system) get(ctx context.Context, collection, name, query string, result
 }
 
 func (s *system) getPath(ctx context.Context, path string, result any) error {
-	api := s.settings.ManagementURL
-	request, err := s.settings.managementRequest(ctx, path)
+	request, err := s.settings.managementRequest(ctx, http.MethodGet, path, http.NoBody)
 	if err != nil {
 		return err
 	}
+	return s.doManagement(request, result)
+}
+
+// doManagement decodes the answer into result, if there is one.
+func (s *system) doManagement(request *http.Request, result any) error {
+	api := s.settings.ManagementURL
 	tls, err := s.settings.certificates(s.settings.nodes[0]).Client()
 	if err != nil {
 		return err
@@ -47,6 +53,8 @@ func (s *system) getPath(ctx context.Context, path string, result any) error {
 	defer func() { _ = response.Body.Close() }()
 	switch response.StatusCode {
 	case http.StatusOK:
+	case http.StatusCreated, http.StatusNoContent:
+		return nil
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return connectors.Mark(connectors.ErrDenied, "the management API at %s refused the login: check the password, and that the user has the management tag", api)
 	default:
@@ -59,7 +67,7 @@ func (s *system) getPath(ctx context.Context, path string, result any) error {
 }
 
 // managementRequest logs in as management_url says, or else as for AMQP.
-func (s *settings) managementRequest(ctx context.Context, path string) (*http.Request, error) {
+func (s *settings) managementRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
 	user, password, err := s.login(s.nodes[0])
 	if err != nil {
 		return nil, err
@@ -69,7 +77,7 @@ func (s *settings) managementRequest(ctx context.Context, path string) (*http.Re
 		password, _ = u.User.Password()
 	}
 	base := strings.TrimSuffix(strings.TrimRight(s.ManagementURL.String(), "/#"), "/api")
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+"/api/"+path, http.NoBody)
+	request, err := http.NewRequestWithContext(ctx, method, base+"/api/"+path, body)
 	if err == nil {
 		request.SetBasicAuth(user, password)
 	}
