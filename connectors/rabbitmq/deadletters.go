@@ -106,7 +106,7 @@ func (s *system) probeDeadLetters(ctx context.Context, a *address) (err error) {
 func (s *system) scanDeadLetters(ctx context.Context, a *address, visit visitor) error {
 	private := &pool{system: s, purpose: "dead letters"}
 	defer private.close(ctx)
-	if err := lockScan(ctx, private, a.deadLetters.lock); err != nil {
+	if err := s.lockScan(ctx, private, a.deadLetters.lock); err != nil {
 		return err
 	}
 	var unreachable, missing error
@@ -157,7 +157,7 @@ func (s *system) scanDeadLetterQueue(ctx context.Context, on *pool, queue string
 
 // lockScan waits for any other process's scan, which hides the letters that it holds. The
 // lock lasts as long as the pool's connection. A login that may not create it goes without.
-func lockScan(ctx context.Context, on *pool, lock string) error {
+func (s *system) lockScan(ctx context.Context, on *pool, lock string) error {
 	for {
 		err := callOnce(ctx, on, wire.Handler{}, func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclare(lock, false, false, true, false, amqp.Table{argumentType: classic})
@@ -168,6 +168,9 @@ func lockScan(ctx context.Context, on *pool, lock string) error {
 		}
 		if !errors.Is(err, connectors.ErrBusy) {
 			return nil
+		}
+		if _, err := s.lookUp(ctx, lock); errors.Is(err, connectors.ErrUnavailable) {
+			return nil // it was left on a node that died, along with its holder's connection
 		}
 		select {
 		case <-time.After(scanLockRetry):
