@@ -27,10 +27,11 @@ type declaration struct {
 	transient bool
 	arguments amqp.Table
 	unlimited bool // if it turns out a quorum queue, it must have no delivery limit
+	own       bool // no application declares it
 }
 
 func (s *system) queueStep(a *address, options connectors.ProvisionOptions) step {
-	d := declaration{queue: a.Queue, kind: cmp.Or(a.QueueType, a.Arguments.Text(argumentType)), arguments: amqp.Table{}}
+	d := declaration{queue: a.Queue, kind: cmp.Or(a.QueueType, a.Arguments.Text(argumentType)), arguments: amqp.Table{}, own: a.own}
 	if options.ExpireUnused > 0 {
 		d.arguments[argumentExpires] = max(1, options.ExpireUnused.Milliseconds())
 	}
@@ -72,6 +73,9 @@ func (s *system) declareDurable(ctx context.Context, d declaration) error {
 	if !d.unlimited || release < 4 {
 		return s.request(ctx, d.declare)
 	}
+	if !d.own && s.liftLimitByPolicy(ctx, d) {
+		return s.request(ctx, d.declare)
+	}
 	unlimited := d
 	unlimited.arguments = maps.Clone(d.arguments)
 	unlimited.arguments[argumentDeliveryLimit] = noDeliveryLimit
@@ -79,6 +83,9 @@ func (s *system) declareDurable(ctx context.Context, d declaration) error {
 	if refusal(err) == amqp.PreconditionFailed && strings.Contains(err.Error(), argumentDeliveryLimit) {
 		// The default type is not quorum, or an application has just declared the queue.
 		return s.request(ctx, d.declare)
+	}
+	if err == nil && !d.own {
+		s.env.Log.Warn("created a quorum queue with x-delivery-limit -1: an application that declares it must give that argument too", "queue", d.queue)
 	}
 	return err
 }

@@ -58,6 +58,22 @@ func TestCreatedQuorumQueuesHaveNoDeliveryLimit(t *testing.T) {
 	}
 }
 
+func TestAPolicyLetsAnApplicationDeclareAnUnlimitedStandIn(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	typed := c.queue(quorum)
+	v.Declare(typed.Queue, amqp.Table{argumentType: quorum})
+	requeue(t, v, typed.Queue)
+
+	v.API(http.MethodPut, "vhosts/{vhost}", `{"default_queue_type": "quorum"}`, nil)
+	untyped := c.queue("")
+	v.Declare(untyped.Queue, nil)
+	requeue(t, v, untyped.Queue)
+
+	v.API(http.MethodPut, "policies/{vhost}/theirs", `{"pattern": ".*", "definition": {"max-length": 1000}}`, nil)
+	requeue(t, v, c.queue(quorum).Queue)
+}
+
 func TestAStandInCanKeepTheApplicationsArguments(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)

@@ -1,0 +1,66 @@
+package rabbitmq
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+)
+
+// lowestPriority lets any policy that an administrator adds later take precedence.
+const lowestPriority = -1000
+
+// liftLimitByPolicy frees a quorum queue that is about to be created of its delivery limit, and
+// reports whether it could. Unlike an argument, a policy does not make RabbitMQ refuse an
+// application's own declaration. It needs the policymaker tag, and a queue has only one policy.
+func (s *system) liftLimitByPolicy(ctx context.Context, d declaration) bool {
+	if s.settings.ManagementURL == "" {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, limitsWait)
+	defer cancel()
+	if d.kind != quorum && !s.defaultsToQuorum(ctx) {
+		return false
+	}
+	var policies []policy
+	if s.get(ctx, "policies", "", "", &policies) != nil {
+		return false
+	}
+	own := "^" + regexp.QuoteMeta(d.queue) + "$"
+	competes := func(p policy) bool { return p.mayGovern(d.queue) && (p.Pattern != own || p.Priority != lowestPriority) }
+	if slices.ContainsFunc(policies, competes) {
+		return false
+	}
+	body, err := json.Marshal(policy{
+		Pattern: own, ApplyTo: "quorum_queues", Priority: lowestPriority, Definition: jsonObject{"delivery-limit": noDeliveryLimit},
+	})
+	if err != nil {
+		return false
+	}
+	path := "policies/" + url.PathEscape(s.settings.nodes[0].Vhost) + "/" + url.PathEscape(s.env.Bridge+".no-delivery-limit."+d.queue)
+	request, err := s.settings.managementRequest(ctx, http.MethodPut, path, bytes.NewReader(body))
+	if err != nil {
+		return false
+	}
+	request.Header.Set("Content-Type", "application/json")
+	return s.doManagement(request, nil) == nil
+}
+
+// mayGovern is also true of a pattern that Go cannot read.
+func (p policy) mayGovern(quorumQueue string) bool {
+	matched, err := regexp.MatchString(p.Pattern, quorumQueue)
+	return (matched || err != nil) && slices.Contains([]string{"", "all", "queues", "quorum_queues"}, p.ApplyTo)
+}
+
+func (s *system) defaultsToQuorum(ctx context.Context) bool {
+	type vhost struct {
+		Name        string `json:"name"`
+		DefaultType string `json:"default_queue_type"`
+	}
+	var vhosts []vhost
+	err := s.getPath(ctx, "vhosts?columns=name,default_queue_type", &vhosts)
+	return err == nil && slices.Contains(vhosts, vhost{s.settings.nodes[0].Vhost, quorum})
+}
