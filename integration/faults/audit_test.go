@@ -84,10 +84,10 @@ func (r *rig) replayParked(in *instance, bridge string) {
 }
 
 type verifyReport struct {
-	Queue, Verdict  string
-	OK              bool
-	Dropped         int
-	Problems, Notes []string
+	Queue, Verdict          string
+	OK                      bool
+	Dropped                 int
+	Problems, Doubts, Notes []string
 }
 
 // compare fails unless verify says ok exactly if all the route's messages arrived. On an at-most-once route, it may

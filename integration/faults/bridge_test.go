@@ -43,6 +43,9 @@ type instance struct {
 	http    string
 	process *testbroker.Program
 	down    bool // the test has killed or frozen it
+
+	// managementURL is for the commands only. A running bridge must keep its promises without it.
+	managementURL string
 }
 
 // newInstance writes a configuration that includes queues.yaml and moving.yaml, and whatever else settings says.
@@ -79,7 +82,7 @@ func command[Line any](in *instance, args ...string) (lines []Line, err error) {
 	defer cancel()
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, in.binary, append(args, "--json", "-c", in.path("qbridge.yaml"))...)
-	cmd.Stderr = &stderr
+	cmd.Env, cmd.Stderr = append(os.Environ(), "MANAGEMENT_URL="+in.managementURL), &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		err = fmt.Errorf("qbridge %s: %w: %s%s", strings.Join(args, " "), err, &stderr, out[max(0, len(out)-600):])

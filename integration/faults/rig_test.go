@@ -47,6 +47,7 @@ func newRig(t *testing.T) *rig {
 		in := newInstance(t, binary, name, fmt.Sprintf(
 			"name: %s\nconfirm_timeout: %v\ndrain_timeout: %[2]v\nstate: {dir: %q, journal_max_bytes: 1GiB%s}\n%s",
 			bridge, confirmTimeout, t.TempDir(), state, systems))
+		in.managementURL = r.rabbit.Nodes[0].ManagementURL
 		in.write("queues.yaml", catalog(0, func(r route) bool { return r.bridge == bridge && r.name != moving }))
 		r.bridges[bridge] = append(r.bridges[bridge], in)
 	}
@@ -79,7 +80,7 @@ func (r *rig) systems() string {
 	slices.Reverse(urls[rabbit]) // so that the bridge begins on a node that may die for good
 	list := func(system string) string { return `["` + strings.Join(urls[system], `", "`) + `"]` }
 	return fmt.Sprintf(`systems:
-  rabbit: {kind: rabbitmq, url: %s}
+  rabbit: {kind: rabbitmq, url: %s, management_url: "${MANAGEMENT_URL:-}"}
   cluster: {kind: nats, url: %s}
   single: {kind: nats, url: %s}
 `, list(rabbit), list(cluster), list(single))
