@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -74,7 +75,7 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 	var position *jetstream.ConsumerInfo
 	for _, c := range consumers {
 		reads := workQueue || c.Name == s.positionName(a)
-		if reads {
+		if reads && !s.wereGivenBack(ctx, l, c) {
 			info.Unsettled += int64(c.NumAckPending)
 		}
 		if reads && !workQueue {
@@ -88,7 +89,7 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 	}
 	switch {
 	case position != nil:
-		info.Ready = int64(position.NumPending)
+		info.Ready = int64(position.NumPending) + int64(position.NumAckPending) - info.Unsettled
 	case !workQueue && a.Start == startNew:
 	default:
 		count, err := l.count(ctx, stream, a)
@@ -101,6 +102,18 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 		info.Oldest = l.storedAt(ctx, stream, a, firstUnsettled(stream, position))
 	}
 	return info, nil
+}
+
+// wereGivenBack reports whether a consumer's pending messages are the next reader's. A server before
+// 2.14 cannot reset a consumer, and goes on counting as pending what the last reader gave back.
+func (s *system) wereGivenBack(ctx context.Context, l *link, c *jetstream.ConsumerInfo) bool {
+	const levelWithReset = 4
+	level, _ := strconv.Atoi(c.Config.Metadata["_nats.level"]) // absent before 2.11
+	if c.NumAckPending == 0 || level >= levelWithReset || isAttended(c) {
+		return false
+	}
+	who, err := s.holderOf(ctx, l, c.Stream, c.Name)
+	return err == nil && who == nobody
 }
 
 // storedAt returns when an address's next message from a sequence number on was
