@@ -39,18 +39,18 @@ func ReadBody(ctx context.Context, input io.Reader) ([]byte, error) {
 // SendLines sends each line of a text as a message, in UTF-8.
 // It batches the lines that are at hand, and never holds one back to wait for the next.
 func (s *Sender) SendLines(ctx context.Context, input io.Reader, newMessage func(body []byte) *message.Message) error {
-	scanner := bufio.NewScanner(text.NewReader(input))
-	scanner.Buffer(nil, message.MaxSize)
+	var readErr error
 	lines := make(chan []byte, maxWindow)
 	go func() {
 		defer close(lines)
-		for scanner.Scan() {
+		readErr = readLines(input, func(line []byte) bool {
 			select {
-			case lines <- bytes.Clone(scanner.Bytes()):
+			case lines <- line:
+				return true
 			case <-ctx.Done():
-				return
+				return false
 			}
-		}
+		})
 	}()
 	for {
 		select {
@@ -58,10 +58,10 @@ func (s *Sender) SendLines(ctx context.Context, input io.Reader, newMessage func
 			return ErrInterrupted
 		case line, ok := <-lines:
 			if !ok {
-				if errors.Is(scanner.Err(), bufio.ErrTooLong) {
-					return errors.Join(s.Flush(ctx), errTooLarge)
+				if ctx.Err() != nil {
+					return ErrInterrupted
 				}
-				return errors.Join(s.Flush(ctx), scanner.Err())
+				return errors.Join(s.Flush(ctx), readErr)
 			}
 			err := s.Add(ctx, newMessage(line))
 			if err == nil && len(lines) == 0 {
@@ -72,4 +72,38 @@ func (s *Sender) SendLines(ctx context.Context, input io.Reader, newMessage func
 			}
 		}
 	}
+}
+
+var errCarriageReturns = errors.New("the lines end in carriage returns alone: save the text with LF or CRLF, or send it whole, without --lines")
+
+// readLines passes each line to yield until that returns false. It leaves out the empty lines at the end, which editors add unasked.
+func readLines(input io.Reader, yield func(line []byte) bool) error {
+	scanner := bufio.NewScanner(text.NewReader(input))
+	scanner.Buffer(nil, message.MaxSize)
+	first := true
+	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		advance, line, err := bufio.ScanLines(data, atEOF)
+		if first && bytes.IndexByte(line, '\r') >= 0 && bytes.IndexByte(data, '\n') < 0 {
+			return 0, nil, errCarriageReturns
+		}
+		return advance, line, err
+	})
+	for empty := 0; scanner.Scan(); first = false {
+		if len(scanner.Bytes()) == 0 {
+			empty++
+			continue
+		}
+		for ; empty > 0; empty-- {
+			if !yield(nil) {
+				return nil
+			}
+		}
+		if !yield(bytes.Clone(scanner.Bytes())) {
+			return nil
+		}
+	}
+	if errors.Is(scanner.Err(), bufio.ErrTooLong) {
+		return errTooLarge
+	}
+	return scanner.Err()
 }
