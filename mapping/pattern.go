@@ -19,7 +19,8 @@ func matchesGlob(pattern, name string) bool {
 	for name != "" {
 		switch {
 		case strings.HasPrefix(pattern, "*"):
-			if pattern = pattern[1:]; pattern == "" {
+			pattern = pattern[1:]
+			if pattern == "" {
 				return true
 			}
 			starred, afterStar, retry = true, pattern, name

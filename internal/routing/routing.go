@@ -91,6 +91,16 @@ func matchesAny(patterns, key []string) bool {
 
 // match returns the words that each wildcard of the pattern stands for.
 func match(pattern, key []string) (matched [][]string, ok bool) {
+	var m matcher
+	return m.match(pattern, key)
+}
+
+// matcher remembers where it has failed, or a key could take exponential time against several "#".
+type matcher struct {
+	failed map[[2]int]bool // by the lengths of the rest of the pattern and of the key
+}
+
+func (m *matcher) match(pattern, key []string) (matched [][]string, ok bool) {
 	if len(pattern) == 0 {
 		return nil, len(key) == 0
 	}
@@ -105,12 +115,22 @@ func match(pattern, key []string) (matched [][]string, ok bool) {
 		if len(key) == 0 || key[0] != pattern[0] {
 			return nil, false
 		}
-		return match(pattern[1:], key[1:])
+		return m.match(pattern[1:], key[1:])
+	}
+	at := [2]int{len(pattern), len(key)}
+	if m.failed[at] {
+		return nil, false
 	}
 	for n := most; n >= fewest; n-- {
-		if rest, ok := match(pattern[1:], key[n:]); ok {
+		if rest, ok := m.match(pattern[1:], key[n:]); ok {
 			return append([][]string{key[:n]}, rest...), true
 		}
+	}
+	if most > fewest {
+		if m.failed == nil {
+			m.failed = map[[2]int]bool{}
+		}
+		m.failed[at] = true
 	}
 	return nil, false
 }
