@@ -8,8 +8,8 @@ import (
 // Provisioner is a System that can create queues.
 type Provisioner interface {
 	// Provision creates the queue if it is missing. It changes none that exists, except
-	// for Metadata that it wrote itself. Where the queue is missing and cannot be
-	// created, the error is ErrNoQueue.
+	// one that it made itself, and only in ways that cost no message.
+	// Where the queue is missing and cannot be created, the error is ErrNoQueue.
 	Provision(ctx context.Context, address Address, options ProvisionOptions) (Change, error)
 }
 
@@ -23,9 +23,10 @@ func Provision(ctx context.Context, system System, address Address, options Prov
 
 // ProvisionOptions describe a queue to create.
 type ProvisionOptions struct {
-	DryRun   bool
-	Memory   bool              // prefer speed to persistence
-	Metadata map[string]string // shown by native tools, where the system can
+	DryRun     bool
+	ByOperator bool              // the provision command asks, so a topic that stores nothing may be given storage
+	Memory     bool              // prefer speed to persistence
+	Metadata   map[string]string // shown by native tools, where the system can
 
 	// ExpireUnused, if set, lets the system delete the queue, or else its messages, once
 	// nobody has read it for so long. It is for queues that belong to one instance.

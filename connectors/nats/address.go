@@ -18,6 +18,7 @@ const (
 	roleDead
 	roleReplies // takes in <subject>.<token>
 	roleInlet
+	roleReceipts
 )
 
 const (
@@ -41,7 +42,8 @@ type address struct {
 	settings   *settings
 	use        connectors.Use
 	role       role
-	subscriber string // names a subscription's consumer or queue group
+	former     *address // one of the bridge's own queues, without the domain in its subject
+	subscriber string   // names a subscription's consumer or queue group
 }
 
 func addressOf(a connectors.Address) *address {

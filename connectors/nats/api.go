@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -18,15 +17,24 @@ import (
 
 // JetStream's error codes that the client library has no name for.
 const (
-	codeAccountFull     jetstream.ErrorCode = 10002
-	codeNoPeers         jetstream.ErrorCode = 10005
-	codeServerFull      jetstream.ErrorCode = 10023
-	codeMessageTooLarge jetstream.ErrorCode = 10054
-	codeNotClustered    jetstream.ErrorCode = 10074
-	codeStoreFailed     jetstream.ErrorCode = 10077
-	codeHeadersTooLarge jetstream.ErrorCode = 10097
-	codeSealed          jetstream.ErrorCode = 10109
-	codeIngestFull      jetstream.ErrorCode = 10167
+	codeAccountFull        jetstream.ErrorCode = 10002
+	codeNoPeers            jetstream.ErrorCode = 10005
+	codeClusterUnavailable jetstream.ErrorCode = 10008
+	codeServerFull         jetstream.ErrorCode = 10023
+	codeInvalidJSON        jetstream.ErrorCode = 10025
+	codeNoMemoryLeft       jetstream.ErrorCode = 10028
+	codeNoStorageLeft      jetstream.ErrorCode = 10047
+	codeMessageTooLarge    jetstream.ErrorCode = 10054
+	codeNotClustered       jetstream.ErrorCode = 10074
+	codeStoreFailed        jetstream.ErrorCode = 10077
+	codeHeadersTooLarge    jetstream.ErrorCode = 10097
+	codeSealed             jetstream.ErrorCode = 10109
+	codeMaxBytesRequired   jetstream.ErrorCode = 10113
+	codeStreamOffline      jetstream.ErrorCode = 10118
+	codeMaxBytesTooLarge   jetstream.ErrorCode = 10122
+	codeIDInProcess        jetstream.ErrorCode = 10158
+	codeIngestFull         jetstream.ErrorCode = 10167
+	codeStreamOfflineFor   jetstream.ErrorCode = 10194
 )
 
 var errNoJetStream = errors.New("JetStream does not answer: is it enabled for this account?")
@@ -41,41 +49,53 @@ func api[T any](ctx context.Context, l *link, operation string, call func(contex
 		return result, context.Cause(ctx)
 	}
 	result, err = exchange(ctx, l, l.apiPrefix+operation, requestTimeout, call)
-	switch {
-	case errors.Is(err, nats.ErrNoResponders), hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
-		return result, errNoJetStream
-	case hasCode(err, jetstream.JSErrCodeStreamNotFound):
-		return result, connectors.Mark(connectors.ErrNoQueue, "%w", err)
-	}
-	return result, err
+	return result, classifyAPI(err)
 }
 
-// call makes a request that the client library cannot. Each caller says why.
-func (l *link) call(ctx context.Context, operation string, request, response any) (err error) {
+func classifyAPI(err error) error {
+	switch {
+	case errors.Is(err, nats.ErrNoResponders), hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
+		return errNoJetStream
+	case hasCode(err, jetstream.JSErrCodeStreamNotFound):
+		return connectors.Mark(connectors.ErrNoQueue, "%w", err)
+	case hasCode(err, codeClusterUnavailable, codeStreamOffline, codeStreamOfflineFor):
+		return connectors.Mark(connectors.ErrUnavailable, "%w", err)
+	default:
+		return err
+	}
+}
+
+// send makes a request that the client library cannot. Each caller says why.
+func (l *link) send(ctx context.Context, operation string, request any) (_ *nats.Msg, err error) {
 	var body []byte
 	if request != nil {
 		if body, err = json.Marshal(request); err != nil {
-			return err
-		}
-	}
-	data, err := api(ctx, l, operation, func(ctx context.Context) ([]byte, error) {
-		answer, err := l.conn.RequestWithContext(ctx, l.apiPrefix+operation, body)
-		if err != nil {
 			return nil, err
 		}
-		var outcome struct{ Error *jetstream.APIError }
-		if err := json.Unmarshal(answer.Data, &outcome); err != nil {
-			return nil, fmt.Errorf("the answer to %s is not JetStream's: %w", operation, err)
-		}
-		if outcome.Error != nil {
-			return nil, outcome.Error
-		}
-		return answer.Data, nil
+	}
+	return api(ctx, l, operation, func(ctx context.Context) (*nats.Msg, error) {
+		return l.conn.RequestWithContext(ctx, l.apiPrefix+operation, body)
 	})
-	if err != nil || response == nil {
+}
+
+// call is send for a request whose answer is JSON.
+func (l *link) call(ctx context.Context, operation string, request, response any) error {
+	answer, err := l.send(ctx, operation, request)
+	if err != nil {
 		return err
 	}
-	return json.Unmarshal(data, response)
+	var outcome struct{ Error *jetstream.APIError }
+	if err := json.Unmarshal(answer.Data, &outcome); err != nil {
+		return fmt.Errorf("the answer to %s is not JetStream's: %w", operation, err)
+	}
+	switch {
+	case outcome.Error != nil:
+		return classifyAPI(outcome.Error)
+	case response != nil:
+		return json.Unmarshal(answer.Data, response)
+	default:
+		return nil
+	}
 }
 
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {
@@ -90,6 +110,8 @@ func (l *link) handle(ctx context.Context, name string) (jetstream.Stream, error
 	})
 	if errors.Is(err, connectors.ErrNoQueue) {
 		err = connectors.Mark(connectors.ErrNoQueue, "stream %s does not exist", name)
+	} else if errors.Is(err, connectors.ErrUnavailable) {
+		err = fmt.Errorf("stream %s is unavailable: %w", name, err)
 	}
 	return stream, err
 }
@@ -99,7 +121,25 @@ func (l *link) stream(ctx context.Context, name string) (*jetstream.StreamInfo, 
 	if err != nil {
 		return nil, err
 	}
-	return stream.CachedInfo(), nil
+	info := stream.CachedInfo()
+	if info.Config.Replicas > 1 && info.Cluster != nil && info.Cluster.Leader == "" { // a follower has answered
+		return nil, connectors.Mark(connectors.ErrUnavailable, "stream %s has no leader", name)
+	}
+	return info, nil
+}
+
+// domainOf returns the domain that the link's streams are in, as one of them tells it. The
+// library leaves it out of a stream's information.
+func (l *link) domainOf(ctx context.Context, stream string) (string, error) {
+	if known := l.domain.Load(); known != nil {
+		return *known, nil
+	}
+	var info struct{ Domain string }
+	if err := l.call(ctx, "STREAM.INFO."+stream, nil, &info); err != nil {
+		return "", err
+	}
+	l.domain.Store(&info.Domain)
+	return info.Domain, nil
 }
 
 // streamNames lists the streams that take in any of a pattern, or all streams.
@@ -195,13 +235,18 @@ func allWithin(patterns []string, outer string) bool {
 
 // holdsOnly reports whether all of a stream's messages belong to the address.
 func holdsOnly(config *jetstream.StreamConfig, a *address) bool {
-	return len(config.Sources) == 0 && allWithin(config.Subjects, a.filter())
+	return len(config.Sources) == 0 && allWithin(config.Subjects, a.filter()) || adopted(config, a)
+}
+
+// adopted reports whether a stream takes in just the address and its former subject.
+func adopted(config *jetstream.StreamConfig, a *address) bool {
+	return a.former != nil && slices.Equal(config.Subjects, []string{a.former.filter(), a.filter()})
 }
 
 // filterIn returns the filter that selects an address's messages in a stream,
 // which may store them under other subjects.
 func filterIn(config *jetstream.StreamConfig, a *address) string {
-	if config.SubjectTransform != nil && holdsOnly(config, a) {
+	if config.SubjectTransform != nil && holdsOnly(config, a) || adopted(config, a) {
 		return ">"
 	}
 	return a.filter()
@@ -277,37 +322,6 @@ func (l *link) deleteConsumer(ctx context.Context, stream, name string) error {
 		return nil
 	}
 	return err
-}
-
-// storedMessage is a message as its stream's leader holds it.
-type storedMessage struct {
-	Subject  string    `json:"subject"`
-	Sequence uint64    `json:"seq"`
-	Headers  []byte    `json:"hdrs"`
-	Data     []byte    `json:"data"`
-	Time     time.Time `json:"time"`
-}
-
-// header returns nil for a block that cannot be parsed, as the client library does.
-func (m *storedMessage) header() nats.Header {
-	header, _ := nats.DecodeHeadersMsg(m.Headers)
-	return header
-}
-
-// get returns the message with a sequence number or, given a filter, the first
-// match from there on. It returns nil if there is none. The library's GetMsg would fail
-// on a header block that cannot be parsed, and may read from a replica that lags.
-func (l *link) get(ctx context.Context, stream string, sequence uint64, filter string) (*storedMessage, error) {
-	request := struct {
-		Sequence uint64 `json:"seq"`
-		Filter   string `json:"next_by_subj,omitempty"`
-	}{sequence, filter}
-	var response struct{ Message *storedMessage }
-	err := l.call(ctx, "STREAM.MSG.GET."+stream, request, &response)
-	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
-		return nil, nil
-	}
-	return response.Message, err
 }
 
 func (l *link) remove(ctx context.Context, name string, sequence uint64) error {

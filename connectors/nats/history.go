@@ -1,8 +1,11 @@
 package nats
 
 import (
+	"context"
+	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -14,98 +17,231 @@ type digest [20]byte
 func digestOf(key string) (d digest, ok bool) {
 	var text [2 * len(d)]byte
 	if len(key) != len(text) {
-		return d, false
+		return digest{}, false
 	}
 	copy(text[:], key)
-	_, err := hex.Decode(d[:], text[:])
-	return d, err == nil
+	if _, err := hex.Decode(d[:], text[:]); err != nil {
+		return digest{}, false
+	}
+	return d, true
 }
 
-// keyHistory remembers the keys that a pipe has lately stored in one stream. The stream
-// remembers them too, but only for its duplicate window. A nil keyHistory, for messages
+const (
+	// A slow pipe has few messages unsettled, so it may forget keys that are this old, beyond so many.
+	keysKeptFor = 2 * time.Minute
+	fewestKeys  = 256
+
+	// historyValidFor is well within a stream's usual duplicate window, which covers
+	// what another instance has stored since the history was loaded.
+	historyValidFor = time.Minute
+)
+
+// keyHistory remembers the keys that a pipe has lately stored at one address. The stream
+// remembers them too, but only for its duplicate window. A nil history, for messages
 // with no key, remembers nothing.
 type keyHistory struct {
-	created  time.Time // the stream's
-	capacity int
+	created  time.Time   // the stream's
+	receipts *receiptLog // nil where none can be kept
+	loadedAt time.Time   // zero once a message has been sent
 
-	recent, older map[digest]struct{}
-	recentSince   time.Time
+	keys     []digest // oldest first
+	known    map[digest]struct{}
+	capacity int
+	older    int // how many of the keys were there at olderAt
+	olderAt  time.Time
+
+	sentSince   int  // messages sent since the last compaction
+	storedSince bool // one of them was stored
+	compactNow  bool
 
 	// After a restart, the messages that were stored and not settled come first.
 	// Until one turns out to be new, each needs an answer of its own.
 	lastWasNew, lastWasDuplicate bool
+
+	refused map[digest]struct{} // by a full stream, which has stored no copy since
 }
 
-func (k *sink) historyFor(it *item) (*keyHistory, error) {
-	if it.key == "" {
-		return nil, nil
+// historyFor returns the history of an address in a stream, loading it if need be.
+func (k *sink) historyFor(ctx context.Context, a *address, s *stream) (*keyHistory, error) {
+	name := s.config.Name + " " + a.Subject
+	if h := k.histories[name]; h != nil && h.created.Equal(s.created) {
+		return h, nil
 	}
-	name := it.stream.config.Name + " " + it.to.Subject
-	history := k.histories[name]
-	if history != nil && history.created.Equal(it.stream.created) {
-		return history, nil
+	h := &keyHistory{
+		created: s.created, loadedAt: time.Now(), olderAt: time.Now(),
+		capacity: 2 * max(k.options.Window, 1), known: map[digest]struct{}{},
 	}
-	history = &keyHistory{created: it.stream.created, capacity: 2 * max(k.options.Window, 1), recentSince: time.Now()}
-	var err error
-	if history.older, err = k.lookBack(it, history.capacity); err != nil {
-		it.stream.stale.Store(true)
+	if err := k.load(ctx, h, a, s); err != nil {
+		s.stale.Store(true)
 		return nil, err
 	}
 	if k.histories == nil {
 		k.histories = map[string]*keyHistory{}
 	}
-	k.histories[name] = history
-	return history, nil
+	k.histories[name] = h
+	return h, nil
 }
 
-func (b *keyHistory) has(key string) bool {
-	d, ok := digestOf(key)
-	if !ok {
-		return false
+// historyOf returns the history for a message that is about to be sent, or nil if it has no key.
+func (k *sink) historyOf(it *item) (*keyHistory, error) {
+	if it.key == "" {
+		return nil, nil
 	}
-	if _, ok = b.recent[d]; !ok {
-		_, ok = b.older[d]
+	h, err := k.historyFor(k.life, it.to, it.stream)
+	if err != nil {
+		return nil, err
 	}
-	return ok
+	if !h.loadedAt.IsZero() && time.Since(h.loadedAt) > historyValidFor {
+		if err := k.load(k.life, h, it.to, it.stream); err != nil {
+			return nil, err
+		}
+	}
+	h.loadedAt = time.Time{}
+	k.compactIfDue(k.life, h)
+	return h, nil
+}
+
+// load adds the keys that the receipts prove, and looks in the stream itself for those that they leave open.
+func (k *sink) load(ctx context.Context, h *keyHistory, a *address, s *stream) error {
+	info, err := k.link.stream(ctx, s.config.Name)
+	if err != nil {
+		return err
+	}
+	if h.receipts, err = k.openReceipts(ctx, a, s, info.State.LastSeq); err != nil || info.State.LastSeq == 0 {
+		return err
+	}
+	found, timeLimit := evidence{searchFrom: 1}, fullSearchTime
+	if h.receipts != nil {
+		if found, err = h.receipts.read(ctx, k.options.OnProgress); err != nil {
+			return err
+		}
+		timeLimit = briefSearchTime
+	}
+	if found.searchFrom > 0 {
+		keys, err := k.lookBack(ctx, a, info, found.searchFrom, h.capacity, timeLimit)
+		if err != nil {
+			return err
+		}
+		found.keys = append(found.keys, keys...)
+	}
+	for _, d := range found.keys {
+		h.add(d)
+	}
+	h.sentSince, h.compactNow = found.receipts, found.searchFrom > 0
+	k.compactIfDue(ctx, h)
+	return nil
+}
+
+// compactIfDue forgets the oldest keys, and replaces the receipts with a list of the rest.
+func (k *sink) compactIfDue(ctx context.Context, h *keyHistory) {
+	if !h.compactNow && h.sentSince < max(fewestKeys, min(len(h.keys), h.capacity)/2) {
+		return
+	}
+	excess := max(len(h.keys)-h.capacity, 0)
+	if time.Since(h.olderAt) > keysKeptFor && len(h.keys)-h.older >= fewestKeys {
+		excess, h.older, h.olderAt = max(excess, h.older), len(h.keys), time.Now()
+	}
+	for _, d := range h.keys[:excess] {
+		delete(h.known, d)
+	}
+	h.keys, h.older = slices.Delete(h.keys, 0, excess), max(h.older-excess, 0)
+	h.sentSince, h.storedSince, h.compactNow = 0, false, false
+	if h.receipts == nil {
+		return
+	}
+	err := h.receipts.checkpoint(ctx, h.keys)
+	if err != nil && ctx.Err() == nil {
+		k.warnOfNoReceipts(h.receipts.home, err)
+	}
+	if errors.Is(err, connectors.ErrDenied) {
+		h.receipts = nil
+	}
+}
+
+func (h *keyHistory) add(d digest) {
+	before := len(h.known)
+	h.known[d] = struct{}{}
+	if len(h.known) > before {
+		h.keys = append(h.keys, d)
+	}
+}
+
+func (h *keyHistory) has(it *item) bool {
+	_, ok := h.known[it.digest]
+	return ok && it.digest != digest{}
 }
 
 // split returns the messages at the front that are all known to be stored, or all not.
-func (b *keyHistory) split(round []*item) (front []*item, stored bool) {
-	if b == nil {
+func (h *keyHistory) split(round []*item) (front []*item, stored bool) {
+	if h == nil {
 		return round, false
 	}
-	stored = b.has(round[0].key)
-	if !stored && !b.lastWasNew && !b.lastWasDuplicate {
+	stored = h.has(round[0])
+	if !stored && !h.lastWasNew && !h.lastWasDuplicate {
 		return round[:1], false
 	}
 	n := 1
-	for n < len(round) && b.has(round[n].key) == stored && round[n].key != round[n-1].key {
+	for n < len(round) && h.has(round[n]) == stored && round[n].key != round[n-1].key {
 		n++
 	}
 	return round[:n], stored
 }
 
-func (b *keyHistory) inDoubt() bool { return b != nil && !b.lastWasNew }
+func (h *keyHistory) inDoubt() bool { return h != nil && !h.lastWasNew }
 
-func (b *keyHistory) record(round []*item, results []error) {
-	if b == nil {
+func (h *keyHistory) receiptLog() *receiptLog {
+	if h == nil {
+		return nil
+	}
+	return h.receipts
+}
+
+// record takes note of a round's results, and may turn one into errNotSent.
+func (h *keyHistory) record(round []*item, results []error) {
+	if h == nil {
 		return
 	}
-	// A slow pipe has few messages unsettled, so it need not fill its keyHistory.
-	const fewest, longest = 256, 2 * time.Minute
-	if len(b.recent) >= b.capacity || len(b.recent) >= fewest && time.Since(b.recentSince) > longest {
-		b.recent, b.older, b.recentSince = make(map[digest]struct{}, len(b.recent)), b.recent, time.Now()
-	}
-	if b.recent == nil {
-		b.recent = map[digest]struct{}{}
-	}
+	h.sentSince += len(round)
 	for i, it := range round {
-		if errors.Is(results[i], errNotSent) {
+		err := results[i]
+		if errors.Is(err, errNotSent) {
 			continue
 		}
-		b.lastWasNew, b.lastWasDuplicate = results[i] == nil, errors.Is(results[i], connectors.ErrDuplicate)
-		if d, ok := digestOf(it.key); ok && (b.lastWasNew || b.lastWasDuplicate) {
-			b.recent[d] = struct{}{}
+		h.lastWasNew, h.lastWasDuplicate = err == nil, errors.Is(err, connectors.ErrDuplicate)
+		if h.lastWasNew || h.lastWasDuplicate {
+			h.add(it.digest)
+			h.storedSince = true
+			delete(h.refused, it.digest)
+		} else {
+			results[i] = h.noteFailure(it, err)
+		}
+	}
+}
+
+// noteFailure gets around replicated streams before release 2.12, which keep the id of a
+// message that they refused for the whole duplicate window: it is sent again under another.
+func (h *keyHistory) noteFailure(it *item, err error) error {
+	_, wasRefused := h.refused[it.digest]
+	switch {
+	case errors.Is(err, connectors.ErrFull):
+		if h.refused == nil {
+			h.refused = map[digest]struct{}{}
+		}
+		h.refused[it.digest] = struct{}{}
+		h.compactNow = h.compactNow || h.storedSince && errors.Is(err, errStorageFull) // the receipts take up room too
+	case errors.Is(err, errIDReserved) && wasRefused:
+		delete(h.refused, it.digest)
+		it.setMessageID(keyPrefix + it.key + "." + rand.Text()[:6])
+		return errNotSent
+	}
+	return err
+}
+
+func (it *item) setMessageID(id string) {
+	for i := 0; i < len(it.pairs); i += 2 {
+		if it.pairs[i] == headerMsgID {
+			it.size += len(id) - len(it.pairs[i+1])
+			it.pairs[i+1] = id
 		}
 	}
 }

@@ -50,7 +50,8 @@ func (s *system) inspectPlain(ctx context.Context, l *link, a *address) (connect
 		return s.inspectStream(ctx, l, stream, a)
 	case stream == nil && a.role != roleCaller:
 		info.Warnings = []string{fmt.Sprintf(
-			"no one stream keeps the history of %s, so events published while the bridge is down do not cross", a.Subject)}
+			"no one stream keeps the history of %s, so the topic is at most once: events published while the bridge is down do not cross. "+
+				"If no stream takes in any of it, 'qbridge provision' creates one", a.Subject)}
 	}
 	return info, err
 }
@@ -173,7 +174,7 @@ func warningsOf(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerI
 	if config.MaxMsgsPerSubject > 0 && !config.DiscardNewPerSubject {
 		warn("discards all but the last %d messages of a subject, read or not", config.MaxMsgsPerSubject)
 	}
-	if config.MaxAge > 0 {
+	if config.MaxAge > 0 && a.role != roleReplies { // nobody waits for a reply that old
 		warn("deletes messages after %s, read or not (max_age)", config.MaxAge)
 	}
 	if config.Retention == jetstream.InterestPolicy && len(consumers) == 0 {

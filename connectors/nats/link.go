@@ -3,6 +3,7 @@ package nats
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -38,6 +39,14 @@ type link struct {
 	rights    rights
 	roundTrip time.Duration // as measured on connecting
 
+	domainSetting string
+	domain        atomic.Pointer[string] // see domainOf
+	allowDirect   sync.Map               // the names of streams; see get
+
+	id           string // unique among all processes' links
+	receiptsMu   sync.Mutex
+	receiptsRoot string // see subscribeToReceipts
+
 	inbox     string // ends with a dot
 	mu        sync.Mutex
 	listeners map[string]listener // by the word after inbox
@@ -54,7 +63,7 @@ type listener interface {
 
 func newLink(s *system) *link {
 	l := &link{
-		log: s.env.Log, apiPrefix: "$JS.API.",
+		log: s.env.Log, apiPrefix: "$JS.API.", domainSetting: s.settings.Domain, id: rand.Text()[:12],
 		turns: make(chan struct{}, concurrentRequests), listeners: map[string]listener{},
 	}
 	if s.settings.Domain != "" {
@@ -73,16 +82,21 @@ func (l *link) start(ctx context.Context) (err error) {
 	l.inbox = l.conn.NewInbox() + "."
 	started := time.Now()
 	_, err = l.subscribe(ctx, l.inbox+">", "", func(m *nats.Msg) {
-		id, suffix, _ := strings.Cut(strings.TrimPrefix(m.Subject, l.inbox), ".")
-		l.mu.Lock()
-		to := l.listeners[id]
-		l.mu.Unlock()
-		if to != nil {
-			to.answer(m, suffix)
-		}
+		l.dispatch(m, strings.TrimPrefix(m.Subject, l.inbox))
 	})
 	l.roundTrip = time.Since(started)
 	return err
+}
+
+// dispatch gives a message to the listener whose id begins the rest of its subject.
+func (l *link) dispatch(m *nats.Msg, rest string) {
+	id, suffix, _ := strings.Cut(rest, ".")
+	l.mu.Lock()
+	to := l.listeners[id]
+	l.mu.Unlock()
+	if to != nil {
+		to.answer(m, suffix)
+	}
 }
 
 // listen returns an inbox, which ends with a dot, whose messages go to the listener.
@@ -258,7 +272,11 @@ func exchange[T any](ctx context.Context, l *link, subject string, timeout time.
 	return none, cmp.Or(context.Cause(ctx), err)
 }
 
-const statusNoResponders = "503"
+const (
+	statusNotFound     = "404"
+	statusExpired      = "408"
+	statusNoResponders = "503"
+)
 
 // statusOf returns the code of a message from the server itself, or "".
 func statusOf(m *nats.Msg) string {

@@ -2,132 +2,140 @@ package nats
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// lookBackTime bounds the search of a stream in which others have written much.
-const lookBackTime = 10 * time.Second
+// These bound the search of a stream in which others have written much. Where there are
+// receipts, it is needed only on a pipe's first start, and for a round that was cut off.
+const (
+	fullSearchTime  = 10 * time.Second
+	briefSearchTime = 500 * time.Millisecond
+)
 
-// search reads a stream backwards, a stretch at a time, for one pipe's keys.
+// search reads a stream backwards, a range at a time, for one pipe's keys.
 type search struct {
 	link           *link
 	stream, filter string
 	prefix         string // of the pipe's message ids
-	strands        uint64 // how many whole messages are fetched at once
+	parallel       uint64 // how many whole messages are fetched at once
 	onProgress     func() // or nil
+	timeLimit      time.Time
 
 	mu    sync.Mutex
-	found map[digest]struct{}
+	found map[uint64]digest // by sequence number
 }
 
-// lookBack returns the last keys that the pipe stored, so far as the stream still
-// holds their messages. That outlasts the stream's own duplicate window.
-func (k *sink) lookBack(it *item, want int) (map[digest]struct{}, error) {
-	info, err := k.link.stream(k.life, it.stream.config.Name)
-	if err != nil || info.State.Msgs == 0 {
-		return nil, err
+// lookBack returns the last keys that the pipe stored from a sequence number on, oldest
+// first, so far as the stream still holds their messages.
+func (k *sink) lookBack(ctx context.Context, a *address, info *jetstream.StreamInfo, from uint64, want int, limit time.Duration) ([]digest, error) {
+	if info.State.Msgs == 0 || from > info.State.LastSeq {
+		return nil, nil
 	}
 	s := &search{
-		link: k.link, stream: info.Config.Name, filter: filterIn(&info.Config, it.to),
-		prefix: keyPrefix + k.options.Pipe, found: map[digest]struct{}{}, onProgress: k.options.OnProgress,
+		link: k.link, stream: info.Config.Name, filter: filterIn(&info.Config, a), prefix: keyPrefix + k.options.Pipe,
+		onProgress: k.options.OnProgress, timeLimit: time.Now().Add(limit), found: map[uint64]digest{},
 	}
-	const mostStrands, bytesAtOnce = 16, 4 << 20
-	s.strands = min(max(bytesAtOnce/(info.State.Bytes/info.State.Msgs+1), 1), mostStrands)
-	if info.State.Msgs > smallRound {
-		if bulk, err := k.system.link(k.life, laneBulkRead); err == nil {
+	const maxParallel, bytesAtOnce = 16, 4 << 20
+	s.parallel = min(max(bytesAtOnce/(info.State.Bytes/info.State.Msgs+1), 1), maxParallel)
+	if min(info.State.Msgs, info.State.LastSeq-from) > smallRound {
+		if bulk, err := k.system.link(ctx, laneBulkRead); err == nil {
 			s.link = bulk
 		}
 	}
-	ctx, cancel := context.WithTimeout(k.life, lookBackTime)
-	defer cancel()
-	err = s.run(ctx, info, want)
-	switch {
-	case k.life.Err() == nil && ctx.Err() != nil, errors.Is(err, connectors.ErrDenied):
+	switch err := s.run(ctx, info, from, want); {
+	case errors.Is(err, errSearchTimeUp) && limit == briefSearchTime:
+	case errors.Is(err, errSearchTimeUp), errors.Is(err, connectors.ErrDenied), errors.Is(err, errors.ErrUnsupported):
 		k.link.log.Warn("cannot look back far enough: a message stored before the stream's duplicate window may be stored again",
 			"stream", s.stream, "error", err)
 	case err != nil:
 		return nil, err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	found := s.found
-	s.found = nil
-	return found, nil
+	var keys []digest
+	for _, sequence := range slices.Sorted(maps.Keys(s.found)) {
+		keys = append(keys, s.found[sequence])
+	}
+	return keys, nil
 }
 
-func (s *search) run(ctx context.Context, info *jetstream.StreamInfo, want int) error {
-	const shortestStretch, farthest = 1024, 1 << 20
-	// On other streams, a consumer would count as a reader of the messages.
+var errSearchTimeUp = errors.New("the search takes too long")
+
+func (s *search) run(ctx context.Context, info *jetstream.StreamInfo, from uint64, want int) error {
+	const shortestRange, farthest = 1024, 1 << 20
 	headersOnly := info.Config.Retention == jetstream.LimitsPolicy && info.State.Msgs > smallRound
-	oldest := max(info.State.FirstSeq, max(info.State.LastSeq, farthest)-farthest+1)
-	stretch := uint64(max(want, shortestStretch))
-	for last := info.State.LastSeq; last >= oldest; stretch *= 2 {
-		first := max(oldest, max(last, stretch)-stretch+1)
-		before := s.count()
+	oldest := max(from, info.State.FirstSeq, max(info.State.LastSeq, farthest)-farthest+1)
+	length := uint64(max(want, shortestRange))
+	for last := info.State.LastSeq; last >= oldest; length *= 2 {
+		first := max(oldest, max(last, length)-length+1)
+		before := len(s.found)
 		var err error
 		if headersOnly {
-			err = s.consume(ctx, first, last)
-			_, refused := errors.AsType[*jetstream.APIError](err)
-			headersOnly = !refused && !errors.Is(err, connectors.ErrDenied)
+			err = s.browse(ctx, first, last)
+			headersOnly = !cannotBrowse(err)
 		}
 		if !headersOnly {
 			err = s.getNewestFirst(ctx, first, last)
 		}
-		if now := s.count(); err != nil || now >= want || now > 0 && now == before {
+		if now := len(s.found); err != nil || now >= want || now > 0 && now == before || first == oldest {
 			return err
+		}
+		if time.Now().After(s.timeLimit) {
+			return errSearchTimeUp
 		}
 		last = first - 1
 	}
 	return nil
 }
 
-func (s *search) count() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.found)
-}
-
-func (s *search) note(header nats.Header) {
+func (s *search) note(m *storedMessage) {
 	if s.onProgress != nil {
 		s.onProgress()
 	}
-	id := header.Get(headerMsgID)
-	if d, ok := digestOf(strings.TrimPrefix(id, keyPrefix)); ok && strings.HasPrefix(id, s.prefix) {
+	id := m.Header.Get(headerMsgID)
+	key, _, _ := strings.Cut(strings.TrimPrefix(id, keyPrefix), ".")
+	if d, ok := digestOf(key); ok && strings.HasPrefix(id, s.prefix) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.found != nil {
-			s.found[d] = struct{}{}
-		}
+		s.found[m.Sequence] = d
 	}
+}
+
+func (s *search) browse(ctx context.Context, first, last uint64) error {
+	config := jetstream.ConsumerConfig{FilterSubject: s.filter, HeadersOnly: true, OptStartSeq: first}
+	return s.link.browse(ctx, s.stream, config, browseBatch, func(m *storedMessage) bool {
+		s.note(m)
+		return m.Sequence < last
+	})
 }
 
 // getNewestFirst makes sure that a search which runs out of time has the keys that matter most.
 func (s *search) getNewestFirst(ctx context.Context, first, last uint64) error {
-	for piece := uint64(256); last >= first; piece *= 2 {
+	const piece = 256
+	for {
 		start := max(first, max(last, piece)-piece+1)
-		if err := s.getEach(ctx, start, last); err != nil {
+		if err := s.getEach(ctx, start, last); err != nil || start == first {
 			return err
+		}
+		if time.Now().After(s.timeLimit) {
+			return errSearchTimeUp
 		}
 		last = start - 1
 	}
-	return nil
 }
 
-// getEach asks for the messages one by one, in several strands that each skip gaps.
+// getEach asks for the messages one by one, in several goroutines that each skip gaps.
 func (s *search) getEach(ctx context.Context, first, last uint64) error {
 	group, ctx := errgroup.WithContext(ctx)
-	length := (last-first)/s.strands + 1
+	length := (last-first)/s.parallel + 1
 	for start := first; start <= last; start += length {
 		group.Go(func() error {
 			for next := start; next <= min(start+length-1, last); {
@@ -135,63 +143,11 @@ func (s *search) getEach(ctx context.Context, first, last uint64) error {
 				if m == nil {
 					return err
 				}
-				s.note(m.header())
+				s.note(m)
 				next = m.Sequence + 1
 			}
 			return nil
 		})
 	}
 	return group.Wait()
-}
-
-// consume reads the headers through a short-lived consumer, which is far faster.
-func (s *search) consume(ctx context.Context, first, last uint64) error {
-	c, err := s.link.createConsumer(ctx, s.stream, jetstream.ConsumerConfig{
-		Name: "qbridge-look-back-" + rand.Text(), FilterSubject: s.filter, HeadersOnly: true,
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first, AckPolicy: jetstream.AckNonePolicy,
-		InactiveThreshold: lookBackTime, MemoryStorage: true, Replicas: 1,
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = s.link.deleteConsumer(ctx, s.stream, c.Name) }() // else it expires
-	if c.NumPending == 0 {
-		return nil
-	}
-	const batch = 4096
-	more := make(chan bool, 1) // after each batch: is there more to read?
-	received, finished := 0, false
-	inbox := s.link.conn.NewInbox()
-	sub, err := s.link.subscribe(ctx, inbox, "", func(m *nats.Msg) {
-		if finished {
-			return
-		}
-		p, isDelivery := parsePosition(m.Reply)
-		s.note(m.Header)
-		received++
-		if finished = !isDelivery || p.behind == 0 || p.stream >= last; finished || received%batch == 0 {
-			more <- !finished
-		}
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = sub.Unsubscribe() }() // it fails only on a connection that is gone
-	request := &nats.Msg{
-		Subject: s.link.apiPrefix + "CONSUMER.MSG.NEXT." + s.stream + "." + c.Name, Reply: inbox,
-		Data: fmt.Appendf(nil, `{"batch":%d,"expires":%d}`, batch, lookBackTime),
-	}
-	for goOn := true; goOn; {
-		if err := s.link.publish(request); err != nil {
-			return err
-		}
-		select {
-		case goOn = <-more:
-		case <-s.link.life.Done():
-			return context.Cause(s.link.life)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	return nil
 }

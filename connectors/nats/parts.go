@@ -19,8 +19,8 @@ const (
 )
 
 // joinParts returns the message that an index stands for, and its parts' sequence numbers.
-func (l *link) joinParts(ctx context.Context, stream string, index *storedMessage, header nats.Header) (*storedMessage, []uint64, error) {
-	words := strings.Fields(header.Get(headerParts))
+func (l *link) joinParts(ctx context.Context, stream string, index *storedMessage) (*storedMessage, []uint64, error) {
+	words := strings.Fields(index.Header.Get(headerParts))
 	if len(words) < 3 || words[0] != partsVersion {
 		return index, nil, nil
 	}
@@ -42,6 +42,7 @@ func (l *link) joinParts(ctx context.Context, stream string, index *storedMessag
 		return index, nil, nil
 	}
 	joined := *index
-	joined.Headers, joined.Data = whole[:size], whole[size:]
+	joined.Header, _ = nats.DecodeHeadersMsg(whole[:size])
+	joined.Data = whole[size:]
 	return &joined, parts, nil
 }

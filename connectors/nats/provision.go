@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
 )
-
-// metadataOwn marks the streams that are the bridge's own, for Discover to pass over.
-const metadataOwn = "qbridge.own"
 
 func (s *system) Provision(ctx context.Context, at connectors.Address, options connectors.ProvisionOptions) (connectors.Change, error) {
 	a := addressOf(at)
@@ -25,36 +21,53 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 		return connectors.Change{}, err
 	}
 	var made []string
-	stream, err := s.streamToProvision(ctx, l, a)
-	if errors.Is(err, connectors.ErrNoQueue) && a.role != roleSubscription {
-		if stream, err = s.createStream(ctx, l, a, options); err == nil {
-			made = append(made, fmt.Sprintf("work-queue stream %s for %s", stream.Config.Name, a.filter()))
+	stream, err := s.streamToProvision(ctx, l, a, options.ByOperator)
+	missing := errors.Is(err, connectors.ErrNoQueue) && (a.role != roleSubscription || options.ByOperator)
+	if missing {
+		stream, err = l.adoptFormer(ctx, a, options.DryRun)
+		if stream != nil {
+			made = append(made, fmt.Sprintf("subject %s on stream %s", a.filter(), stream.Config.Name))
 		}
+	}
+	create := missing && stream == nil && err == nil
+	if create {
+		if stream, err = s.createStream(ctx, l, a, options); err == nil {
+			made = append(made, describeCreated(&stream.Config, a))
+		}
+	}
+	if errors.Is(err, errNoJetStream) && a.role == roleSubscription {
+		err = nil
 	}
 	if err != nil || stream == nil {
 		return connectors.Change{}, err
 	}
-	if a.role == roleQueue && !options.DryRun {
-		if err := l.describe(ctx, &stream.Config, options.Metadata); err != nil {
-			s.env.Log.Warn("the stream's metadata is out of date", "stream", stream.Config.Name, "error", err)
-		}
+	if change, err := l.bringUpToDate(ctx, stream, a, options); err != nil {
+		s.env.Log.Warn("the stream's settings are out of date", "stream", stream.Config.Name, "error", err)
+	} else if change != "" {
+		made = append(made, change)
+	} else if difference := differenceFrom(&stream.Config, a); difference != "" && !create && !options.ByOperator {
+		s.env.Log.Warn(difference)
 	}
 	if a.role == roleQueue && a.use == connectors.UseHome && !options.DryRun {
 		if err := l.restoreLimits(ctx, stream, a); err != nil {
 			s.env.Log.Warn("a consumer's limits are still switched off", "stream", stream.Config.Name, "error", err)
 		}
 	}
-	consumer, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, len(made) > 0)
+	consumer, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, create)
 	if consumer != "" {
 		made = append(made, fmt.Sprintf("consumer %s on stream %s", consumer, stream.Config.Name))
 	}
 	return connectors.Change{Description: strings.Join(made, ", and ")}, err
 }
 
-// streamToProvision returns nil, and no error, where nothing can be missing.
-func (s *system) streamToProvision(ctx context.Context, l *link, a *address) (*jetstream.StreamInfo, error) {
+// streamToProvision returns nil, and no error, where nothing can be missing. Only an operator gives
+// a topic a stream: that answers plain requests, and is in the way of a stream made later.
+func (s *system) streamToProvision(ctx context.Context, l *link, a *address, byOperator bool) (*jetstream.StreamInfo, error) {
 	if a.role == roleSubscription {
-		stream, _, err := l.topicStream(ctx, a)
+		stream, stored, err := l.topicStream(ctx, a)
+		if err == nil && !stored && byOperator && !strings.HasPrefix(a.Subject, "*") { // that would take in the server's own subjects
+			err = noStream(a.filter())
+		}
 		return stream, err
 	}
 	switch streams, err := l.streamsOf(ctx, a); {
@@ -65,61 +78,6 @@ func (s *system) streamToProvision(ctx context.Context, l *link, a *address) (*j
 	default:
 		return streams[0], nil
 	}
-}
-
-func (s *system) createStream(ctx context.Context, l *link, a *address, options connectors.ProvisionOptions) (*jetstream.StreamInfo, error) {
-	config := streamConfig(l, a, options)
-	for !options.DryRun {
-		switch info, err := l.createStream(ctx, config); {
-		case err == nil:
-			return info, nil
-		case hasCode(err, codeNoPeers, codeNotClustered) && a.Replicas == 0 && config.Replicas > 1:
-			s.env.Log.Warn("too few servers for three replicas: the stream gets one", "stream", config.Name)
-			config.Replicas = 1
-		case !hasCode(err, jetstream.JSErrCodeStreamNameInUse):
-			if _, refused := errors.AsType[*jetstream.APIError](err); refused {
-				return nil, connectors.Mark(connectors.ErrNoQueue, "cannot create stream %s for %s: %w", config.Name, a.filter(), err)
-			}
-			return nil, err
-		default:
-			// Another instance was first, or another subject has the name.
-			stream, err := l.streamOf(ctx, a)
-			if unique := uniqueNameFor(a.Subject); errors.Is(err, connectors.ErrNoQueue) && a.Stream == "" && config.Name != unique {
-				config.Name = unique
-				continue
-			}
-			return stream, err
-		}
-	}
-	return &jetstream.StreamInfo{Config: config}, nil
-}
-
-func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jetstream.StreamConfig {
-	config := jetstream.StreamConfig{
-		Name:               a.Stream,
-		Subjects:           []string{a.filter()},
-		Retention:          jetstream.WorkQueuePolicy,
-		Discard:            jetstream.DiscardNew,
-		MaxBytes:           int64(a.MaxBytes),
-		Replicas:           a.Replicas,
-		AllowAtomicPublish: l.atLeast(12),
-		AllowBatchPublish:  l.atLeast(14),
-		Metadata:           map[string]string{},
-	}
-	maps.Copy(config.Metadata, options.Metadata)
-	if config.Name == "" {
-		config.Name = nameFor(a.Subject)
-	}
-	if config.Replicas == 0 && l.conn.ConnectedClusterName() != "" {
-		config.Replicas = 3
-	}
-	if options.Memory {
-		config.Storage = jetstream.MemoryStorage
-	}
-	if a.role != roleQueue {
-		config.Metadata[metadataOwn] = "true"
-	}
-	return config
 }
 
 // provisionConsumer creates the consumer that must exist before the first message

@@ -33,16 +33,15 @@ func (k *sink) write(l *link, it *item, reply string, more ...string) error {
 
 // publishEach pipelines the messages. As a fast batch in "fail" mode, the stream
 // stores none after one that it refuses, and confirms many with one answer.
-func (k *sink) publishEach(l *link, round []*item, fast bool) []error {
-	t := newConfirmations(round, fast)
-	inbox, stop := l.listen(t)
+func (k *sink) publishEach(l *link, round []*item, fast bool, receipts *receiptLog) []error {
+	c := newConfirmations(round, fast)
+	inbox, stop, err := k.listen(l, c, round, receipts)
 	defer stop()
 	reply := []byte(inbox)
 	if fast {
 		// <inbox>.<batch id>.<messages per flow acknowledgment>.<gap mode>.<number>.<operation>.$FI
-		reply = fmt.Appendf(reply, "%s.%d.fail.", rand.Text()[:16], k.flow(len(round)))
+		reply = fmt.Appendf(reply, "%s.%d.fail.", rand.Text()[:16], k.flow(len(round), receipts))
 	}
-	var err error
 	for i := 0; i < len(round) && err == nil; i++ {
 		subject := strconv.AppendInt(reply, int64(i+1), 10)
 		switch {
@@ -58,35 +57,53 @@ func (k *sink) publishEach(l *link, round []*item, fast bool) []error {
 		reply = subject[:len(reply)]
 	}
 	if err == nil {
-		err = k.await(l, t)
+		err = k.await(l, c)
 	}
-	t.close(err)
-	return t.results
+	c.close(err)
+	receipts.noteSequence(c.sequence)
+	return c.results
 }
 
-// flow returns how many messages of a fast batch share a confirmation. A full account
-// refuses a message without closing its batch, which leaves up to so many in doubt.
-func (k *sink) flow(messages int) int {
-	if messages <= smallRound || k.system.settings.Embedded != nil {
+// listen returns how the reply subjects of a round must begin. Stop is set even with an error.
+func (k *sink) listen(l *link, to listener, round []*item, receipts *receiptLog) (inbox string, stop func(), err error) {
+	inbox, stop = l.listen(to)
+	if receipts != nil {
+		inbox, err = receipts.announce(k.life, l, inbox[len(l.inbox):len(inbox)-1], round)
+	}
+	return inbox, stop, err
+}
+
+// flow returns how many messages of a fast batch share a confirmation. If the batch is cut
+// off, or a full account refuses a message without closing it, up to so many are in doubt.
+func (k *sink) flow(messages int, receipts *receiptLog) int {
+	if messages <= smallRound || k.system.settings.Embedded != nil || receipts != nil && !k.options.DeduplicateByDefault {
 		return 1
 	}
 	return smallRound
 }
 
 // await returns nil once every message has its result.
-func (k *sink) await(l *link, t *confirmations) error {
-	var giveUp <-chan time.Time
+func (k *sink) await(l *link, c *confirmations) error {
+	defer k.watchForStall(l, c.stream)()
+	var giveUp, callerTimeUp <-chan time.Time
+	if c.round[0].to.role == roleCaller {
+		callerTimeUp = time.After(callerTimeout)
+	}
 	for {
 		select {
-		case <-t.complete:
+		case <-c.complete:
 			return nil
-		case <-t.broken:
+		case <-c.broken:
 			// The stream may never close a batch whose last messages it refused.
 			if giveUp == nil {
 				giveUp = time.After(2 * time.Second)
 			}
 		case <-giveUp:
-			return fmt.Errorf("stream %s has not confirmed the messages before one that it refused", t.stream.config.Name)
+			return fmt.Errorf("stream %s has not confirmed the messages before one that it refused", c.stream.config.Name)
+		case <-callerTimeUp:
+			c.stream.silent.Store(true)
+			c.stream.stale.Store(true)
+			return connectors.Mark(errCallerSilent, "stream %s has not confirmed within %s", c.stream.config.Name, callerTimeout)
 		case <-l.life.Done():
 			return context.Cause(l.life)
 		case <-k.life.Done():
@@ -97,13 +114,12 @@ func (k *sink) await(l *link, t *confirmations) error {
 
 // publishAtomic returns nil if the stream stored none of the batch, which is then
 // sent in a way that shows which message is at fault.
-func (k *sink) publishAtomic(l *link, round []*item) []error {
+func (k *sink) publishAtomic(l *link, round []*item, receipts *receiptLog) []error {
 	last := len(round) - 1
-	t := newConfirmations(round[last:], false)
-	inbox, stop := l.listen(t)
+	c := newConfirmations(round[last:], false)
+	inbox, stop, err := k.listen(l, c, round, receipts)
 	defer stop()
 	id := rand.Text()[:16]
-	var err error
 	for i := 0; i < last && err == nil; i++ {
 		err = k.write(l, round[i], "", "Nats-Batch-Id", id, "Nats-Batch-Sequence", strconv.Itoa(i+1))
 	}
@@ -112,17 +128,18 @@ func (k *sink) publishAtomic(l *link, round []*item) []error {
 			"Nats-Batch-Id", id, "Nats-Batch-Sequence", strconv.Itoa(last+1), "Nats-Batch-Commit", "1")
 	}
 	if err == nil {
-		err = k.await(l, t)
+		err = k.await(l, c)
 	}
-	t.close(err)
+	c.close(err)
+	receipts.noteSequence(c.sequence)
 	switch {
 	case err != nil:
 		return connectors.Failed(len(round), err)
-	case t.results[0] != nil:
+	case c.results[0] != nil:
 		return nil
-	case t.batchSize != len(round):
-		t.stream.stale.Store(true)
-		return connectors.Failed(len(round), fmt.Errorf("stream %s did not confirm a batch as a whole", t.stream.config.Name))
+	case c.batchSize != len(round):
+		c.stream.stale.Store(true)
+		return connectors.Failed(len(round), fmt.Errorf("stream %s did not confirm a batch as a whole", c.stream.config.Name))
 	default:
 		return make([]error, len(round))
 	}
@@ -131,8 +148,8 @@ func (k *sink) publishAtomic(l *link, round []*item) []error {
 // publishPlain sends to subjects that store nothing, and waits until the server has read them.
 func (k *sink) publishPlain(round []*item) []error {
 	l := k.link
-	t := newConfirmations(round, false)
-	inbox, stop := l.listen(t)
+	c := newConfirmations(round, false)
+	inbox, stop := l.listen(c)
 	defer stop()
 	before := l.conn.LastError()
 	var err error
@@ -152,12 +169,12 @@ func (k *sink) publishPlain(round []*item) []error {
 	}
 	if err == nil && l.refusedSince(before) {
 		select {
-		case <-t.complete:
+		case <-c.complete:
 		case <-time.After(refusalDelay):
 		}
 	}
-	t.close(err)
-	return t.results
+	c.close(err)
+	return c.results
 }
 
 // awaitAnswersRead returns once the link has handled all that it has received.

@@ -2,6 +2,7 @@ package nats
 
 import (
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -27,10 +28,13 @@ func (k *sink) sendRound(waiting []*item) ([]*item, []error) {
 		k.use(k.link)
 		return round, k.publishPlain(round)
 	}
+	if first.stream.silent.Load() {
+		return round, connectors.Failed(len(round), connectors.Mark(connectors.ErrUnavailable, "stream %s does not answer", first.stream.config.Name))
+	}
 	if first.to.role == roleDead {
 		defer k.system.overdraw()()
 	}
-	history, err := k.historyFor(first)
+	history, err := k.historyOf(first)
 	if err != nil {
 		return round[:1], []error{err}
 	}
@@ -38,7 +42,7 @@ func (k *sink) sendRound(waiting []*item) ([]*item, []error) {
 	if duplicates {
 		return round, connectors.Failed(len(round), connectors.ErrDuplicate)
 	}
-	round, results := k.store(round, history.inDoubt())
+	round, results := k.store(round, history)
 	history.record(round, results)
 	return round, results
 }
@@ -58,26 +62,23 @@ func sameDestination(waiting []*item) []*item {
 
 // store picks the way to publish. A fast batch keeps order at full speed, and an
 // atomic one shares a sync to disk. Neither says which messages were duplicates.
-func (k *sink) store(round []*item, duplicatesLikely bool) ([]*item, []error) {
-	s := round[0].stream
-	fast := s.config.AllowBatchPublish && !duplicatesLikely
-	if isTopic := round[0].to.role == roleTopic; !fast || isTopic {
-		n, err := k.fitting(s, round)
-		// Each attempt reaches a topic's plain subscribers, so none is made in vain.
-		if err == nil && n == 0 && isTopic {
-			err = connectors.Mark(connectors.ErrFull, "stream %s is full", s.config.Name)
+func (k *sink) store(round []*item, history *keyHistory) ([]*item, []error) {
+	s, to := round[0].stream, round[0].to
+	batches := !history.inDoubt() && !k.sharesSubject(s)
+	fast := s.config.AllowBatchPublish && batches
+	if !fast || to.role == roleTopic || evicts(&s.config, to) {
+		var err error
+		if round, err = k.fitting(round); err != nil {
+			return round, []error{err}
 		}
-		if err != nil {
-			return round[:1], []error{err}
-		}
-		round = round[:max(n, 1)]
 	}
 	l := k.laneFor(round)
-	if s.config.AllowAtomicPublish && !duplicatesLikely && round[0].to.role != roleTopic {
+	if s.config.AllowAtomicPublish && batches && to.role != roleTopic {
 		atomic, n := s.mode.choose(len(round), k.system.settings.Embedded != nil)
-		if round = round[:n]; atomic && k.suitsAtomic(round) {
+		round = round[:n]
+		if atomic && k.suitsAtomic(round) {
 			started := time.Now()
-			results := k.publishAtomic(l, round)
+			results := k.publishAtomic(l, round, history.receiptLog())
 			if results != nil {
 				s.mode.observe(true, len(round), time.Since(started))
 				return round, results
@@ -86,11 +87,22 @@ func (k *sink) store(round []*item, duplicatesLikely bool) ([]*item, []error) {
 		}
 	}
 	started := time.Now()
-	results := k.publishEach(l, round, fast && len(round) > 1)
+	results := k.publishEach(l, round, fast && len(round) > 1, history.receiptLog())
 	if results[len(results)-1] == nil {
 		s.mode.observe(false, len(round), time.Since(started))
 	}
 	return round, results
+}
+
+// sharesSubject reports whether a stream in another domain has answered too. Each message
+// then needs an answer of its own, since only that names the stream.
+func (k *sink) sharesSubject(s *stream) bool {
+	shared := s.shared.Load()
+	if shared && !s.warnedOfSharing {
+		s.warnedOfSharing = true
+		k.link.log.Warn("a stream in another domain takes in the same subject, and stores a copy of each message", "stream", s.config.Name)
+	}
+	return shared
 }
 
 func (k *sink) laneFor(round []*item) *link {
@@ -118,42 +130,6 @@ func sizeOf(round []*item) (bytes int64) {
 	return bytes
 }
 
-// fitting returns how many messages a stream that refuses when full has room for.
-// Sent beyond that, a later one could take the place that a consumer frees.
-func (k *sink) fitting(s *stream, round []*item) (int, error) {
-	config := &s.config
-	if config.Discard != jetstream.DiscardNew {
-		return len(round), nil
-	}
-	if config.DiscardNewPerSubject {
-		round = round[:1]
-	}
-	n := s.fit(round)
-	if n < len(round) {
-		info, err := k.link.stream(k.life, config.Name)
-		if err != nil || info.Config.MaxMsgs != config.MaxMsgs || info.Config.MaxBytes != config.MaxBytes {
-			s.stale.Store(true)
-			return 1, err
-		}
-		s.roomMessages, s.roomBytes = config.MaxMsgs-int64(info.State.Msgs), config.MaxBytes-int64(info.State.Bytes)
-		n = s.fit(round)
-	}
-	s.roomMessages -= int64(n)
-	s.roomBytes -= sizeOf(round[:n])
-	return n, nil
-}
-
-func (s *stream) fit(round []*item) int {
-	var bytes int64
-	for n, it := range round {
-		bytes += storedSize(it)
-		if s.config.MaxMsgs > 0 && int64(n) >= s.roomMessages || s.config.MaxBytes > 0 && bytes > s.roomBytes {
-			return n
-		}
-	}
-	return len(round)
-}
-
 // suitsAtomic is false where the batch's own headers would make a message too large,
 // or the account is nearly full: a server that runs out while it commits a batch
 // stores part of it, and does not answer.
@@ -174,7 +150,20 @@ func (k *sink) suitsAtomic(round []*item) bool {
 		s.mode.noAccountInfo = errors.Is(err, connectors.ErrDenied)
 		return false
 	}
-	most, used := account.Limits.MaxStore, account.Store
+	tier := tierOf(account, s.config.Replicas)
+	most, used := tier.Limits.MaxStore, tier.Store
+	if s.config.Storage == jetstream.MemoryStorage {
+		most, used = tier.Limits.MaxMemory, tier.Memory
+	}
 	s.mode.noAccountInfo = most <= 0
-	return most <= 0 || most-int64(used) > margin*(sizeOf(round)+int64(len(round)*batchHeaders))
+	needed := (sizeOf(round) + int64(len(round)*batchHeaders)) * int64(max(s.config.Replicas, 1))
+	return most <= 0 || most-int64(used) > margin*needed
+}
+
+// tierOf returns the limits that apply to a stream with so many replicas.
+func tierOf(account *jetstream.AccountInfo, replicas int) jetstream.Tier {
+	if tier, tiered := account.Tiers["R"+strconv.Itoa(max(replicas, 1))]; tiered {
+		return tier
+	}
+	return account.Tier
 }

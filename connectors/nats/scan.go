@@ -10,9 +10,30 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// Scan reads the stream by sequence number, which no consumer notices.
+// Scan reads the stream by sequence number, which no consumer notices. Dead letters under
+// the former subject come first.
 func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(connectors.Delivery) (connectors.Verdict, error)) error {
 	a := addressOf(at)
+	if a.role != roleDead || a.former == nil {
+		return s.scan(ctx, a, visit)
+	}
+	stopped := false
+	formerErr := s.scan(ctx, a.former, func(d connectors.Delivery) (connectors.Verdict, error) {
+		verdict, err := visit(d)
+		stopped = err != nil || verdict&connectors.Stop != 0
+		return verdict, err
+	})
+	if stopped || formerErr != nil && !errors.Is(formerErr, connectors.ErrNoQueue) {
+		return formerErr
+	}
+	err := s.scan(ctx, a, visit)
+	if errors.Is(err, connectors.ErrNoQueue) {
+		return formerErr
+	}
+	return err
+}
+
+func (s *system) scan(ctx context.Context, a *address, visit func(connectors.Delivery) (connectors.Verdict, error)) error {
 	if a.isPlain() {
 		return connectors.Mark(errors.ErrUnsupported, "%s is a core subject, which stores nothing", a.Subject)
 	}
@@ -43,11 +64,11 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(con
 		next = m.Sequence + 1
 		var parts []uint64
 		if a.role == roleDead {
-			if m, parts, err = l.joinParts(ctx, name, m, m.header()); err != nil {
+			if m, parts, err = l.joinParts(ctx, name, m); err != nil {
 				return err
 			}
 		}
-		d := reader.decode(m.Subject, "", m.header(), m.Data)
+		d := reader.decode(m.Subject, "", m.Header, m.Data)
 		d.Identity = identity(m.Sequence, m.Time.UnixNano())
 		verdict, err := visit(d)
 		if err == nil && verdict&connectors.Remove != 0 {

@@ -22,7 +22,7 @@ type settings struct {
 	Domain           string            `yaml:"domain" doc:"The JetStream domain, if not the server's own."`
 	InboxPrefix      string            `yaml:"inbox_prefix" doc:"Where the bridge receives answers. The default is _INBOX."`
 	UTF8Headers      bool              `yaml:"utf8_headers" doc:"Write header values as UTF-8, which not every client can read, rather than as ASCII."`
-	DeadLetter       string            `yaml:"dead_letter" doc:"The subject of dead letters. The default is <name>.dead."`
+	DeadLetter       string            `yaml:"dead_letter" doc:"The subject of dead letters. The default is <name>.dead, or <name>.<domain>.dead."`
 	Embedded         *embeddedSettings `yaml:"embedded" doc:"Run the server inside the bridge, in place of url."`
 
 	servers  []string      // the URLs without their logins
@@ -156,18 +156,24 @@ func (s *settings) NewAddress(use connectors.Use) connectors.Address {
 }
 
 func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
-	own := func(subject string, r role, use connectors.Use) *address {
-		return &address{Subject: subject, role: r, use: use, settings: s}
-	}
-	dead := s.DeadLetter
-	if dead == "" {
-		dead = s.LegalName(names.Dead)
+	dead := s.ownAddress(names.Dead, roleDead, connectors.UseHome)
+	if s.DeadLetter != "" {
+		dead.Subject, dead.former = s.DeadLetter, nil
 	}
 	return connectors.BridgeQueues{
-		Dead:            own(dead, roleDead, connectors.UseHome),
-		Replies:         own(s.LegalName(names.Replies), roleReplies, connectors.UseStandIn),
-		ConnectorQueues: []connectors.Address{own(s.LegalName(names.Connector), roleInlet, connectors.UseStandIn)},
+		Dead:            dead,
+		Replies:         s.ownAddress(names.Replies, roleReplies, connectors.UseStandIn),
+		ConnectorQueues: []connectors.Address{s.ownAddress(names.Connector, roleInlet, connectors.UseStandIn)},
 	}
+}
+
+// ownAddress puts the domain after the first word, because subjects cross the leaf links between domains.
+func (s *settings) ownAddress(name string, r role, use connectors.Use) *address {
+	a := &address{Subject: s.LegalName(name), role: r, use: use, settings: s}
+	if s.Domain == "" {
+		return a
+	}
+	return &address{Subject: s.LegalName(strings.Replace(name, ".", "."+s.Domain+".", 1)), former: a, role: r, use: use, settings: s}
 }
 
 func (s *settings) ReplyAddress(replyTo string) (connectors.Address, error) {

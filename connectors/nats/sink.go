@@ -15,8 +15,9 @@ import (
 )
 
 var (
-	errSinkClosed = errors.New("the sink is closed")
-	errNotOwned   = errors.New("this instance no longer owns the queue")
+	errSinkClosed   = errors.New("the sink is closed")
+	errCallerSilent = errors.New("a caller's stream does not answer")
+	errNotOwned     = errors.New("this instance no longer owns the queue")
 )
 
 // sink publishes in rounds: all that is waiting goes out together, and the next
@@ -36,7 +37,7 @@ type sink struct {
 	queue   []*item
 	working bool
 
-	// Only the goroutine that works uses these.
+	// Only the work goroutine uses these, and Probe while that is idle.
 	histories map[string]*keyHistory // by stream
 	header    nats.Header
 	active    *link // the lane of the present round; guarded by mu
@@ -48,7 +49,8 @@ type item struct {
 	to      *address
 	stream  *stream // nil for a plain subject
 	key     string
-	size    int // headers and body, as the server counts
+	digest  digest // of the key
+	size    int    // headers and body, as the server counts
 	receipt *receipt
 	err     error
 	done    bool
@@ -73,7 +75,11 @@ func (k *sink) Probe(ctx context.Context, to connectors.Address) error {
 	if err := k.link.checkPublish(ctx, a.filter()); err != nil {
 		return err
 	}
-	return k.targets.probe(ctx, a)
+	streams, err := k.targets.probe(ctx, a)
+	for i := 0; i < len(streams) && err == nil && k.options.Deduplicate && a.role != roleDead && a.role != roleCaller; i++ {
+		_, err = k.historyFor(ctx, a, streams[i])
+	}
+	return err
 }
 
 func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
@@ -115,8 +121,10 @@ func (k *sink) prepare(ctx context.Context, it *item, out *connectors.Outgoing, 
 	if it.wire, err = encode(out, subject, it.stream != nil, arena); err != nil {
 		return err
 	}
-	if it.size = it.headerSize() + len(it.body); it.stream != nil {
+	it.size = it.headerSize() + len(it.body)
+	if it.stream != nil {
 		it.key = out.DedupKey
+		it.digest, _ = digestOf(it.key)
 	}
 	return k.targets.checkSize(ctx, it)
 }
@@ -124,14 +132,16 @@ func (k *sink) prepare(ctx context.Context, it *item, out *connectors.Outgoing, 
 // mayBeOvertaken reports whether later messages may pass one that has failed.
 func mayBeOvertaken(it *item) bool {
 	class := connectors.Classify(it.err)
-	return class == connectors.ClassRejected || it.to.role == roleCaller && class != connectors.ClassInDoubt ||
+	return class == connectors.ClassRejected ||
+		it.to.role == roleCaller && (class != connectors.ClassInDoubt || errors.Is(it.err, errCallerSilent)) ||
 		class == connectors.ClassNoQueue && routing.HasWildcard(it.to.Subject)
 }
 
 func (k *sink) enqueue(r *receipt) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if r.pending = len(r.items); r.pending == 0 {
+	r.pending = len(r.items)
+	if r.pending == 0 {
 		close(r.done)
 	}
 	k.queue = slices.Grow(k.queue, len(r.items))
@@ -200,7 +210,8 @@ func (k *sink) finish(it *item, err error) {
 			_ = k.latch.Note(err) // it returns err
 		}
 	}
-	if r.pending--; r.pending == 0 {
+	r.pending--
+	if r.pending == 0 {
 		close(r.done)
 	}
 }
@@ -239,7 +250,8 @@ func (r *receipt) Wait(ctx context.Context) []error {
 	}
 	results := make([]error, len(r.items))
 	for i := range r.items {
-		if results[i] = r.items[i].err; !r.items[i].done && results[i] == nil {
+		results[i] = r.items[i].err
+		if !r.items[i].done && results[i] == nil {
 			results[i] = context.Cause(k.life)
 		}
 	}

@@ -42,7 +42,10 @@ func TestOrderHoldsWhenStreamRefuses(t *testing.T) {
 
 			home, sink := b.home(address{Subject: "s"}), b.sink(b.system)
 			for rest := numbered(home, span(1, total), false); len(rest) > 0; {
-				b.check(connectors.Probe(b.ctx, sink, home))
+				if err := connectors.Probe(b.ctx, sink, home); err != nil {
+					b.wantClass(err, connectors.ErrFull)
+					continue
+				}
 				var receipts []connectors.Receipt
 				for batch := range slices.Chunk(rest, 40) {
 					receipts = append(receipts, sink.Send(b.ctx, batch))
@@ -366,5 +369,15 @@ func TestClusterKeepsOrderThroughLeaderKill(t *testing.T) {
 	b.check(source.Close(b.ctx))
 	cluster.Leader("s").Kill()
 	deliver(span(101, 300))
+	// Some releases refuse a new stream while a server is down. None may get one replica for it.
+	testbroker.Eventually(t, func() error {
+		info, err := b.system.createStream(b.ctx, must(b.system.link(b.ctx, laneRead)), b.standIn(address{}), connectors.ProvisionOptions{})
+		if err == nil && info.Config.Replicas != 3 {
+			t.Errorf("a stream that was made meanwhile has %d replicas", info.Config.Replicas)
+		} else if err != nil && !strings.Contains(err.Error(), "while a server is down") {
+			return err
+		}
+		return nil
+	})
 	b.wantTaken(b.source(b.system, queue), span(1, 300))
 }

@@ -2,6 +2,7 @@ package nats
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync/atomic"
@@ -14,18 +15,26 @@ import (
 
 // stream is what a sink knows of a destination.
 type stream struct {
-	config  jetstream.StreamConfig
-	created time.Time
-	stale   atomic.Bool // it has answered as if it had changed
+	config       jetstream.StreamConfig
+	created      time.Time
+	domain       string
+	amongDomains bool // the stream or the connected server has one
+	ackPrefix    []byte
 
-	// Only the goroutine that works uses these.
-	roomMessages, roomBytes int64
-	mode                    modeChooser
+	stale  atomic.Bool // it has answered as if it had changed
+	shared atomic.Bool // a stream in another domain has answered too
+	silent atomic.Bool // a caller's, which has not confirmed in time
+
+	// Only the work goroutine uses these.
+	room            room
+	mode            modeChooser
+	warnedOfSharing bool
 }
 
 // target is what was found for an address.
 type target struct {
 	streams []*stream
+	err     error // a caller's stream is unavailable
 	foundAt time.Time
 }
 
@@ -44,27 +53,74 @@ const (
 	targetValidFor = 500 * time.Millisecond
 	// A plain subject is checked this often for a stream that has come to take it in.
 	plainValidFor = 5 * time.Second
+	// A caller's stream has this long to answer, since the replies to others wait meanwhile.
+	callerTimeout = 3 * time.Second
 	// Callers come and go, so only so many addresses are remembered.
 	maxTargets = 4096
 )
 
 func (ts *targets) lookUp(ctx context.Context, a *address) (*target, error) {
-	infos, err := ts.link.streamsOf(ctx, a)
+	if a.role != roleCaller {
+		t, _, err := ts.refresh(ctx, a)
+		return t, err
+	}
+	limited, cancel := context.WithTimeout(ctx, callerTimeout)
+	defer cancel()
+	t, _, err := ts.refresh(limited, a)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		err = connectors.Mark(connectors.ErrUnavailable, "JetStream has not said within %s which stream takes in %s", callerTimeout, a.Subject)
+	}
+	if errors.Is(err, connectors.ErrUnavailable) {
+		ts.known[a.Subject] = &target{err: err, foundAt: time.Now()}
+	}
+	return t, err
+}
+
+// refresh returns the address's target, and the present state of each of its streams.
+func (ts *targets) refresh(ctx context.Context, a *address) (*target, []*jetstream.StreamInfo, error) {
 	if ts.known == nil || len(ts.known) >= maxTargets {
 		ts.known = map[string]*target{}
 	}
 	old := ts.known[a.Subject]
 	delete(ts.known, a.Subject)
-	if ts.last = nil; err != nil {
-		return nil, err
+	ts.last = nil
+	infos, err := ts.streamsOf(ctx, a, old)
+	if err != nil {
+		return nil, nil, err
 	}
+	l := ts.link
 	t := &target{foundAt: time.Now()}
 	for _, info := range infos {
-		s := &stream{config: info.Config, created: info.Created, mode: modeChooser{roundTrip: ts.link.roundTrip}}
-		t.streams = append(t.streams, old.keep(s))
+		domain, err := l.domainOf(ctx, info.Config.Name)
+		if err != nil {
+			return nil, nil, err
+		}
+		fresh := &stream{
+			config: info.Config, created: info.Created, mode: modeChooser{roundTrip: l.roundTrip},
+			domain: domain, amongDomains: domain != "" || l.conn.ConnectedDomain() != "", ackPrefix: ackPrefixOf(info.Config.Name, domain),
+		}
+		s := old.keep(fresh)
+		if difference := differenceFrom(&info.Config, a); s == fresh && difference != "" {
+			l.log.Warn(difference)
+		}
+		t.streams = append(t.streams, s)
 	}
 	ts.known[a.Subject] = t
-	return t, nil
+	return t, infos, nil
+}
+
+// streamsOf first tries the stream that took in the whole address before, since a
+// search by subject makes the server go through all its streams.
+func (ts *targets) streamsOf(ctx context.Context, a *address, old *target) ([]*jetstream.StreamInfo, error) {
+	if old != nil && len(old.streams) == 1 && anyCovers(old.streams[0].config.Subjects, a.filter()) {
+		switch info, err := ts.link.stream(ctx, old.streams[0].config.Name); {
+		case err == nil && anyCovers(info.Config.Subjects, a.filter()):
+			return []*jetstream.StreamInfo{info}, nil
+		case err != nil && !connectors.NeedsOperator(err):
+			return nil, err
+		}
+	}
+	return ts.link.streamsOf(ctx, a)
 }
 
 // keep returns the stream as t knows it, with what has been learnt by using it,
@@ -89,23 +145,30 @@ func (t *target) streamFor(subject string) *stream {
 	return nil
 }
 
-func (ts *targets) probe(ctx context.Context, a *address) error {
-	if a.isPlain() {
-		return nil
+// probe returns the streams that take in any of the address.
+func (ts *targets) probe(ctx context.Context, a *address) (streams []*stream, _ error) {
+	if a.isPlain() || a.role == roleCaller && a.Stream == "" {
+		return nil, nil
 	}
-	t, err := ts.lookUp(ctx, a)
+	t, infos, err := ts.refresh(ctx, a)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, s := range t.streams {
 		if anyOverlaps(s.config.Subjects, a.filter()) {
-			return checkWritable(&s.config)
+			streams = append(streams, s)
 		}
 	}
-	if a.mayBePlain() && a.Stream == "" {
-		return nil
+	switch {
+	case len(streams) == 0 && a.mayBePlain() && a.Stream == "":
+		return nil, nil
+	case len(streams) == 0:
+		return nil, notTakenIn(a, a.filter())
 	}
-	return notTakenIn(a, a.filter())
+	if err := checkWritable(&streams[0].config); err != nil || len(infos) > 1 || !anyCovers(streams[0].config.Subjects, a.filter()) {
+		return streams, err
+	}
+	return streams, ts.link.checkRoom(ctx, infos[0], a)
 }
 
 func notTakenIn(a *address, subject string) error {
@@ -137,6 +200,9 @@ func (ts *targets) find(ctx context.Context, a *address, subject string, isReque
 	t := ts.lastTarget
 	if a != ts.last {
 		t = ts.known[a.Subject]
+	}
+	if t != nil && t.err != nil && time.Since(t.foundAt) < plainValidFor {
+		return nil, t.err
 	}
 	optional := a.Core || a.mayBePlain() && a.Stream == ""
 	validFor := targetValidFor
@@ -180,6 +246,10 @@ func (ts *targets) checkSize(ctx context.Context, it *item) error {
 	}
 	if it.stream == nil {
 		return nil
+	}
+	// A dead letter must stay readable, and a leaf link carries no more than max_payload.
+	if readable := limit - directOverhead - int64(len(it.subject)); it.to.role == roleDead && int64(it.size) > readable && ts.link.throughLeaf() {
+		return tooLarge(it, readable, "the most that can be read back through a leaf node")
 	}
 	if size := it.size - len(it.body); size > maxHeaderBlock {
 		return headersTooLarge(size)

@@ -50,8 +50,9 @@ type Pipe struct {
 	To        string            `json:"to"`
 	Guarantee foreignq.Delivery `json:"guarantee"`
 
-	asked  foreignq.Delivery
-	source connectors.Traits
+	asked       foreignq.Delivery
+	destination connectors.Address
+	source      connectors.Traits
 }
 
 // Report is the result of a check.
@@ -99,9 +100,11 @@ func plannedPipes(file *config.File, b *bridge.Bridge) (pipes []Pipe) {
 		pipe := Pipe{Queue: p.Queue, From: p.From, To: p.To, Guarantee: p.Guarantee, source: p.Source.Traits()}
 		switch p.Role {
 		case bridge.RoleStandIn:
-			pipe.asked = file.Catalog.Queue(p.Queue).Delivery
+			q := file.Catalog.Queue(p.Queue)
+			pipe.asked, pipe.destination = q.Delivery, q.Addresses[p.To]
 		case bridge.RoleSubscription:
-			pipe.asked = file.Catalog.Topic(p.Queue).Delivery
+			t := file.Catalog.Topic(p.Queue)
+			pipe.asked, pipe.destination = t.Delivery, t.Addresses[p.To]
 		default:
 			continue
 		}

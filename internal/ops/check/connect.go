@@ -21,7 +21,7 @@ import (
 func Connect(ctx context.Context, file *config.File, b *bridge.Bridge) Report {
 	report := plan(file, b, Error)
 	report.add(ops.EachSystem(append(topicPlaces(file, b), b.Places()...), func(name string, places []bridge.Place) []Finding {
-		return inspector{file, name, b.System(name)}.inspectAll(ctx, places)
+		return inspector{file, name, b.System(name)}.inspectAll(ctx, places, report.Pipes)
 	}))
 	return report
 }
@@ -46,7 +46,7 @@ type inspector struct {
 	system connectors.System
 }
 
-func (in inspector) inspectAll(ctx context.Context, places []bridge.Place) []Finding {
+func (in inspector) inspectAll(ctx context.Context, places []bridge.Place, pipes []Pipe) []Finding {
 	// A system that is down, or refuses the login, is one finding rather than one for each queue.
 	if err := ops.Reach(ctx, in.system, places); err != nil {
 		return []Finding{newFinding(Error, in.file.Systems[in.name].Position, "cannot use system %s: %v", in.name, err)}
@@ -62,7 +62,7 @@ func (in inspector) inspectAll(ctx context.Context, places []bridge.Place) []Fin
 		})
 	}
 	_ = group.Wait() // failures are findings
-	return slices.Concat(found...)
+	return append(slices.Concat(found...), in.checkExactlyOnce(ctx, pipes)...)
 }
 
 func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Finding) {
@@ -100,6 +100,10 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Findin
 	}
 	for _, warning := range info.Warnings {
 		report(Warning, "may lose messages: %s", warning)
+	}
+	warnings, _ := connectors.Review(ctx, in.system, p.Address) // Inspect has met the same failure
+	for _, warning := range warnings {
+		report(Warning, "is not as configured: %s", warning)
 	}
 	return found
 }

@@ -34,21 +34,22 @@ func (r Result) Failed() bool { return r.Error != "" && !r.Optional }
 
 // Run returns a result for each queue that was missing or could not be looked at.
 func Run(ctx context.Context, b *bridge.Bridge, o Options) []Result {
+	once := exactlyOnceQueues(b)
 	return ops.EachSystem(b.Places(), func(system string, places []bridge.Place) []Result {
 		if o.System != "" && o.System != system {
 			return nil
 		}
-		return onSystem(ctx, b.System(system), places, o.DryRun)
+		return onSystem(ctx, b.System(system), places, once, o.DryRun)
 	})
 }
 
 // onSystem stops contacting a system once that proves to be down. Scripts need no broker, so it still asks for those.
-func onSystem(ctx context.Context, system connectors.System, places []bridge.Place, dryRun bool) (results []Result) {
+func onSystem(ctx context.Context, system connectors.System, places []bridge.Place, once map[string]bool, dryRun bool) (results []Result) {
 	online, goOffline := context.WithCancel(ctx)
 	defer goOffline()
 	var outage error
 	for _, place := range places {
-		place.Options.DryRun = dryRun
+		place.Options.DryRun, place.Options.ByOperator = dryRun, true
 		limited, cancel := context.WithTimeout(online, ops.Timeout)
 		change, err := create(limited, system, place)
 		cancel()
@@ -63,7 +64,7 @@ func onSystem(ctx context.Context, system connectors.System, places []bridge.Pla
 			results = append(results, newResult(place, change, err))
 		}
 	}
-	return results
+	return append(results, prepareExactlyOnce(online, system, places, once, dryRun)...)
 }
 
 // create takes no queue to exist that it has not seen.

@@ -1,0 +1,98 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+func (s *system) Review(ctx context.Context, at connectors.Address) (warnings []string, _ error) {
+	a := addressOf(at)
+	if a.Core {
+		return nil, nil
+	}
+	l, err := s.link(ctx, laneRead)
+	if err != nil {
+		return nil, err
+	}
+	streams, err := l.streamsOf(ctx, a)
+	for _, stream := range streams {
+		if difference := differenceFrom(&stream.Config, a); difference != "" {
+			warnings = append(warnings, difference)
+		}
+	}
+	if other := l.localStreamOf(ctx, a); other != "" {
+		warnings = append(warnings, fmt.Sprintf(
+			"stream %s in the domain %q takes in %s too, so each message is stored in both domains: give one of them another subject",
+			other, l.conn.ConnectedDomain(), a.filter()))
+	}
+	return warnings, err
+}
+
+// localStreamOf returns a stream of the leaf node itself that takes in an address of another domain, or "".
+func (l *link) localStreamOf(ctx context.Context, a *address) string {
+	if hasJetStream, _ := l.conn.ConnectedServerJetStream(); !hasJetStream || !l.throughLeaf() {
+		return ""
+	}
+	local, err := jetstream.New(l.conn)
+	if err != nil {
+		return ""
+	}
+	name, _ := exchange(ctx, l, jetstream.DefaultAPIPrefix+"STREAM.NAMES", requestTimeout, func(ctx context.Context) (string, error) {
+		return local.StreamNameBySubject(ctx, a.filter())
+	}) // the login may have no JetStream there
+	return name
+}
+
+func (s *system) PrepareDeduplication(ctx context.Context, to connectors.Address, dryRun bool) (connectors.Change, error) {
+	l, err := s.link(ctx, laneRead)
+	if err != nil {
+		return connectors.Change{}, err
+	}
+	streams, err := l.streamsOf(ctx, addressOf(to))
+	if err != nil && !errors.Is(err, connectors.ErrNoQueue) {
+		return connectors.Change{}, err
+	}
+	domain := s.settings.Domain
+	switch {
+	case len(streams) > 0:
+		if domain, err = l.domainOf(ctx, streams[0].Config.Name); err != nil {
+			return connectors.Change{}, err
+		}
+	case addressOf(to).mayBePlain():
+		return connectors.Change{}, noStream(to.String())
+	case domain == "":
+		domain = l.conn.ConnectedDomain()
+	}
+	a := s.receiptsAddress(domain)
+	created, err := s.ensureReceipts(ctx, l, a, dryRun)
+	if created && dryRun {
+		err = l.checkStreamLimit(ctx, a)
+	}
+	switch {
+	case err != nil:
+		return connectors.Change{}, fmt.Errorf("without receipts, a message that was consumed before it was settled is stored again "+
+			"if NATS restarts or the stream's duplicate window passes: %w", err)
+	case created:
+		return connectors.Change{Description: "stream " + a.Stream + " for the receipts of exactly-once pipes"}, nil
+	default:
+		return connectors.Change{}, nil
+	}
+}
+
+// checkStreamLimit fails if the account is known to allow no further stream.
+func (l *link) checkStreamLimit(ctx context.Context, a *address) error {
+	account, _ := l.account(ctx) // the login need not have the right
+	if account == nil {
+		return nil
+	}
+	tier := tierOf(account, streamConfig(l, a, connectors.ProvisionOptions{}).Replicas)
+	if limit := tier.Limits.MaxStreams; limit > 0 && tier.Streams >= limit {
+		return connectors.Mark(connectors.ErrNoQueue, "stream %s is missing, and the account allows only %d streams", a.Stream, limit)
+	}
+	return nil
+}
