@@ -116,3 +116,49 @@ func TestOnceLooksBackForLongerThanTheConfirmTimeout(t *testing.T) {
 	s.start()
 	wantNumbers(t, storedNumbers(t, s.far, "orders", stored+1), 1, stored+1)
 }
+
+func TestOnceAfterConsumptionAndARestartOfNATS(t *testing.T) {
+	t.Parallel()
+	s := newTwoNATS(t, "")
+	proxy := testbroker.NewProxy(t, s.farServer.Addr)
+	s.configure("confirm_timeout: 5m\nsystems:\n  near: {kind: nats, url: %q}\n  far: {kind: nats, url: %q}\n%s",
+		s.nearServer.URL, proxy.URL(s.farServer.URL), ordersToFar)
+	bridge := s.provisionAndStart()
+	sendNATSNumbers(t, s.near, "orders", 1, 100)
+	s.awaitSettled("orders", 100, 0)
+
+	proxy.Mute() // the home stores, and the bridge never hears of it
+	sendNATSNumbers(t, s.near, "orders", 101, 300)
+	storedOn(t, s.far, "orders", 101)
+	bridge.kill()
+	proxy.Heal()
+	consumed := storedNumbers(t, s.far, "orders", 101)
+	home, err := s.far.Stream(t.Context(), "orders")
+	noError(t, err)
+	noError(t, home.Purge(t.Context(), jetstream.WithPurgeSequence(uint64(len(consumed)+1))))
+	s.farServer.Stop()
+	s.farServer.Start()
+
+	s.start()
+	natsAwaitEmpty(t, s.near, "orders")
+	wantNumbers(t, append(consumed, storedNumbers(t, s.far, "orders", 300-len(consumed))...), 1, 300)
+}
+
+func TestCheckNamesAPipeThatCannotKeepReceipts(t *testing.T) {
+	t.Parallel()
+	near, far := testbroker.StartNATS(t), testbroker.StartNATS(t, "no_auth_user: admin", `authorization { timeout: 30, users: [
+  {user: admin, password: admin}, {user: bridge, password: bridge, permissions: {publish: {deny: ["$JS.API.STREAM.CREATE.*"]}}}]}`)
+	_, js := far.Connect()
+	createStream(t, js, "ORDERS", "orders")
+	const configuration = "systems:\n  near: {kind: nats, url: %q}\n  far: {kind: nats, url: %q, user: %[3]s, password: %[3]s}\n" + ordersToFar
+	const warning = "orders from near to far is not always exactly once"
+	s := newSite(t, configuration, near.URL, far.URL, "bridge")
+	s.run("check", "--connect").want(0, warning)
+
+	s.configure(configuration, near.URL, far.URL, "admin")
+	s.run("provision").want(0, "qbridge_receipts")
+	s.configure(configuration, near.URL, far.URL, "bridge")
+	if output := s.mustRun("check", "--connect").stdout; strings.Contains(output, warning) {
+		t.Errorf("after provision, check says:\n%s", output)
+	}
+}

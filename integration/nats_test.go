@@ -164,9 +164,9 @@ func TestNATSLeastRights(t *testing.T) {
   {user: bridge, password: secret, permissions: {
     subscribe: ["_INBOX.>", "_QBRIDGE.>"]
     publish: [
-      "invoices", "qbridge.dead", "qbridge.dead.parts", "_INBOX.>", "_QBRIDGE.>",
+      "invoices", "qbridge.dead", "_INBOX.>", "_QBRIDGE.>",
       "$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*",
-      "$JS.API.STREAM.MSG.DELETE.qbridge_dead",
+      "$JS.API.STREAM.MSG.DELETE.qbridge_dead", "$JS.API.STREAM.PURGE.qbridge_receipts",
       "$JS.API.CONSUMER.LIST.*", "$JS.API.CONSUMER.INFO.*.*", "$JS.API.CONSUMER.CREATE.*.*",
       "$JS.API.CONSUMER.DELETE.*.*", "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.ACK.>"
     ]
