@@ -271,12 +271,9 @@ func (e *estate) goneCallers(t *testing.T) {
 				e.far["rabbitmq"].send(t, request.replyTo, note{correlation: request.correlation, persistent: persistent})
 			}
 			e.wantAnswered(t, e.newCaller(t, style), echoingRabbit)
-			switch {
-			case c.address == "amq.rabbitmq.reply-to": // RabbitMQ confirms these, and never returns one
-				wantFates(fates{Delivered: 3})
-			case style.temporary:
+			if style.temporary {
 				wantFates(fates{Delivered: 1, Dropped: 2})
-			default:
+			} else {
 				wantFates(fates{Delivered: 1, Dropped: 1, Parked: 1})
 			}
 		})
