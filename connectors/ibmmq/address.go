@@ -19,7 +19,8 @@ const (
 	roleTopic
 	roleReply // chosen by an application
 	roleDead
-	roleOwnInput // the connector queue, or that of replies
+	roleConnector
+	roleReplies // the bridge's own, for replies and reports
 	roleTransmission
 )
 
@@ -102,7 +103,7 @@ func (a *address) Traits() connectors.Traits {
 		NoStableID: noStableID,
 		// These are the prefixes that MQ gives to dynamic queues by default.
 		Temporary:      a.role == roleReply && (strings.HasPrefix(a.Queue, "AMQ.") || strings.HasPrefix(a.Queue, "CSQ.")),
-		Optional:       a.role == roleOwnInput || a.role == roleStandIn && len(a.settings.TransmissionQueues) > 0,
+		Optional:       a.role == roleConnector || a.role == roleReplies || a.role == roleStandIn && len(a.settings.TransmissionQueues) > 0,
 		Deduplication:  connectors.DeduplicatesOnRequest,
 		ReportsReceipt: true,
 		RepliesByID:    true,

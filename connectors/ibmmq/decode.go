@@ -97,6 +97,9 @@ func decode(from *address, d *mqmd.Descriptor, data []byte, now time.Time) conne
 	}
 	if m.ReplyTo != "" {
 		delivery.Answer, delivery.Reports = expectedAnswer(l.Report, &m.Properties), reportsOwed(l.Report, m.ReplyTo, l.transmitted)
+		if !m.Persistent && from.settings.remote(l.ReplyToQMgr) != "" {
+			delivery.Answer.Native.Add(fieldVolatileReply, message.Bool(true))
+		}
 	}
 	if _, stated := m.Headers.Get(message.HeaderFeedback); l.MsgType == mqmd.TypeReport && !stated {
 		m.Headers.Add(message.HeaderFeedback, message.String(feedbackText(l.Feedback)))

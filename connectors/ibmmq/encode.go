@@ -29,6 +29,9 @@ func newDraft(out *connectors.Outgoing, now time.Time) (*draft, error) {
 	if err != nil {
 		return nil, connectors.Mark(connectors.ErrRejected, "%w", err)
 	}
+	if to.role == roleReply {
+		out = withReplyPersistence(to, out)
+	}
 	m := out.Message
 	if m.Route != "" && m.Route != to.Queue && to.role != roleDead {
 		return nil, connectors.Mark(connectors.ErrRejected, "the route %q is outside the address %s", m.Route, to)
@@ -41,6 +44,20 @@ func newDraft(out *connectors.Outgoing, now time.Time) (*draft, error) {
 		d.folders = writeFolders(&d.packed, &d.descriptor, m.ExpiresAt)
 	}
 	return d, nil
+}
+
+// withReplyPersistence keeps a persistent reply from a remote queue that may be temporary.
+// The put would succeed, and the far channel would then dead-letter the reply.
+func withReplyPersistence(to *address, out *connectors.Outgoing) *connectors.Outgoing {
+	_, volatile := out.Message.Native.Get(fieldVolatileReply)
+	if !volatile && (to.QueueManager == "" || !to.Traits().Temporary) {
+		return out
+	}
+	reply, m := *out, out.Message.Clone()
+	m.Persistent = false
+	m.Native.Delete(fieldVolatileReply)
+	reply.Message = &m
+	return &reply
 }
 
 // shape says what will be read back, if an MQRFH2 is written.

@@ -1,7 +1,6 @@
 package ibmmq
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -12,11 +11,15 @@ import (
 // Reasons by what must happen next. Any other leaves the outcome unknown: back out,
 // disconnect and start again.
 var (
-	missingQueue = []mqi.Reason{mqi.NotValidForType, mqi.QueueDeleted, 2082, mqi.UnknownObjectName, 2086, 2087, 2091, 2092, 2189, 2196}
-	noRoomForNow = []mqi.Reason{2051, 2053, 2056, 2192}
+	missingQueue = []mqi.Reason{
+		2001, mqi.NotValidForType, mqi.QueueDeleted, 2057, 2082, mqi.UnknownObjectName, 2086, 2087, 2091, 2092, 2184, 2189,
+		2196, 2197, 2198, 2199,
+	}
+	unavailable  = []mqi.Reason{2016, 2101}
+	noRoomForNow = []mqi.Reason{2051, 2053, 2056, 2192, 2268}
 	badMessage   = []mqi.Reason{
-		mqi.DataLengthError, 2013, 2014, 2027, 2029, 2030, 2031, 2047, mqi.PersistentNotAllowed, 2050, 2061, 2141, 2142, 2218,
-		2248, 2249, 2250, 2251, 2252, 2253, 2258, 2334, 2421,
+		mqi.DataLengthError, 2013, 2014, 2027, 2029, 2030, 2031, 2047, mqi.PersistentNotAllowed, 2050, 2061, 2106, 2135, 2141, 2142,
+		2148, 2149, 2218, 2235, 2248, 2249, 2250, 2251, 2252, 2253, 2258, 2260, 2330, 2334, 2365, 2420, 2421, 2443, 2478, 2490, 2527,
 	}
 )
 
@@ -33,6 +36,8 @@ func queueError(queue fmt.Stringer, authorities string, err error) error {
 		return connectors.Mark(connectors.ErrNoQueue, "queue %s: %w: it is not a local queue", queue, err)
 	case slices.Contains(missingQueue, reason):
 		return connectors.Mark(connectors.ErrNoQueue, "queue %s: %w", queue, err)
+	case slices.Contains(unavailable, reason):
+		return connectors.Mark(connectors.ErrUnavailable, "queue %s: %w", queue, err)
 	case reason == mqi.DataLengthError:
 		return fmt.Errorf("queue %s: %w: the next message is longer than the channel's MAXMSGL; raise that", queue, err)
 	default:
@@ -53,15 +58,6 @@ func putError(to *address, context mqi.Context, err error) error {
 	default:
 		return queueError(to, "+put on it", err)
 	}
-}
-
-// refused reports whether the queue manager answered with a plain no, which leaves
-// the connection and its unit of work as they were.
-func refused(err error) bool {
-	return slices.ContainsFunc(
-		[]error{connectors.ErrRejected, connectors.ErrFull, connectors.ErrNoQueue, connectors.ErrDenied, connectors.ErrBusy},
-		func(class error) bool { return errors.Is(err, class) },
-	)
 }
 
 var connectHints = map[mqi.Reason]string{

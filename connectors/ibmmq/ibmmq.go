@@ -29,6 +29,10 @@ const (
 	fieldSystemFolders = mqmd.Prefix + "SystemFolders"
 )
 
+// fieldVolatileReply is in the Answer to a request that was not persistent, and whose reply
+// queue is on another queue manager. It is stored with return addresses, and never put.
+const fieldVolatileReply = mqmd.Prefix + "VolatileReply"
+
 // Facts about a message's arrival.
 const (
 	fieldQueue          = mqmd.Prefix + "Queue"

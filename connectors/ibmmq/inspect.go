@@ -11,6 +11,8 @@ import (
 type attributes struct {
 	depth, readers int32 // -1 if not known, as for an alias or a remote queue
 	volatile       bool  // messages are not persistent unless they say so
+
+	backoutThreshold int32 // below 1 for none
 }
 
 var unknownAttributes = attributes{depth: connectors.Unknown, readers: connectors.Unknown}
@@ -20,11 +22,11 @@ func inquire(conn *mqi.Conn, a *address) (attributes, error) {
 	if err != nil {
 		return unknownAttributes, queueError(a, "+inq on it", err)
 	}
-	values, err := q.Inquire(mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence)
+	values, err := q.Inquire(mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence, mqi.BackoutThreshold)
 	if err = errors.Join(err, q.Close()); err != nil {
 		return unknownAttributes, queueError(a, "+inq on it", err)
 	}
-	return attributes{values[0], values[1], values[2] == 0}, nil
+	return attributes{values[0], values[1], values[2] == 0, values[3]}, nil
 }
 
 func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
@@ -49,7 +51,8 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 	info := connectors.QueueInfo{Ready: int64(found.depth), Unsettled: connectors.Unknown, Consumers: connectors.Unknown}
 	if found.readers >= 0 {
 		ours, held := s.reading(a)
-		if info.Consumers = max(int(found.readers)-ours, 0); info.Consumers == 0 {
+		info.Consumers = max(int(found.readers)-ours, 0)
+		if info.Consumers == 0 {
 			info.Unsettled = int64(held)
 		}
 	}

@@ -91,6 +91,15 @@ func (l *ledger) explain(err error) error {
 	return nil
 }
 
+// probe finds a state queue that cannot be used, before the pipe takes any message.
+func (l *ledger) probe(c *connection) error {
+	err := c.try(l.queue.name, l.queue.options)
+	if reason := mqi.ReasonOf(err); reason == mqi.UnknownObjectName || reason == mqi.NotAuthorized {
+		return connectors.Mark(connectors.ErrUnavailable, "%w", l.explain(err))
+	}
+	return l.explain(err)
+}
+
 // begin starts a unit of work by taking the head.
 func (l *ledger) begin(c *connection) error {
 	committed := l.committed

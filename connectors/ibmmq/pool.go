@@ -128,7 +128,7 @@ func borrow[T any](ctx context.Context, p *pool, work func(*connection) (T, erro
 	}
 	return await(ctx, func() (T, error) {
 		value, err := work(c)
-		if err == nil || refused(err) {
+		if !connectors.InDoubt(err) {
 			p.give(c)
 			return value, err
 		}
@@ -144,7 +144,7 @@ func ask[T any](ctx context.Context, p *pool, work func(*connection) (T, error))
 	for {
 		value, err := borrow(ctx, p, func(c *connection) (T, error) {
 			value, err := work(c)
-			if err != nil && !refused(err) && c.expiry != nil {
+			if connectors.InDoubt(err) && c.expiry != nil {
 				err = staleError{err}
 			}
 			return value, err
@@ -167,7 +167,7 @@ func (p *pool) take(ctx context.Context) (*connection, error) {
 	}
 	p.mu.Unlock()
 	conn, err := p.connect(ctx)
-	return &connection{Conn: conn, queues: map[opening]*mqi.Queue{}}, err
+	return &connection{Conn: conn, queues: map[opening]*openQueue{}}, err
 }
 
 func (p *pool) give(c *connection) {
@@ -218,8 +218,13 @@ func (p *pool) close(ctx context.Context) error {
 // connection is a pooled connection, which keeps its queues open.
 type connection struct {
 	*mqi.Conn
-	queues map[opening]*mqi.Queue
+	queues map[opening]*openQueue
 	expiry *time.Timer // nil until it has been idle
+}
+
+type openQueue struct {
+	*mqi.Queue
+	lastUsed time.Time
 }
 
 type opening struct {
@@ -231,7 +236,8 @@ type opening struct {
 func (c *connection) use(o opening, do func(*mqi.Queue) error) error {
 	const maxOpen = 64 // well below a queue manager's default MAXHANDS
 	if q := c.queues[o]; q != nil {
-		err := do(q)
+		q.lastUsed = time.Now()
+		err := do(q.Queue)
 		if reason := mqi.ReasonOf(err); reason != mqi.ObjectChanged && reason != mqi.QueueDeleted {
 			return err
 		}
@@ -251,8 +257,20 @@ func (c *connection) use(o opening, do func(*mqi.Queue) error) error {
 	if err != nil {
 		return err
 	}
-	c.queues[o] = q
+	c.queues[o] = &openQueue{q, time.Now()}
 	return do(q)
+}
+
+// closeIdle is for a connection that probes keep from ever being idle itself.
+func (c *connection) closeIdle(now time.Time) error {
+	for o, q := range c.queues {
+		if now.Sub(q.lastUsed) > idleLife {
+			if err := c.forget(o); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (c *connection) forget(o opening) error {

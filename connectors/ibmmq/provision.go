@@ -113,6 +113,10 @@ func (s *script) define(a *address) (description string) {
 		if context != "" {
 			s.grantOnManager(context[1:])
 		}
+	case a.role == roleReplies:
+		// The queue manager puts a report with the authority of the original's user, who is the bridge.
+		s.local(a.Queue, s.persistence+" "+roomy, toRead+",PUT,PASSID")
+		s.grantOnManager("PASSID")
 	default:
 		s.local(a.Queue, s.persistence+" "+roomy, toRead)
 	}

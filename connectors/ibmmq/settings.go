@@ -188,8 +188,8 @@ func (s *settings) ownUser() string {
 func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	own := connectors.BridgeQueues{
 		Dead:            s.ownAddress(roleDead, cmp.Or(s.DeadLetter, s.LegalName(names.Dead))),
-		Replies:         s.ownAddress(roleOwnInput, s.LegalName(names.Replies)),
-		ConnectorQueues: []connectors.Address{s.ownAddress(roleOwnInput, s.LegalName(names.Connector))},
+		Replies:         s.ownAddress(roleReplies, s.LegalName(names.Replies)),
+		ConnectorQueues: []connectors.Address{s.ownAddress(roleConnector, s.LegalName(names.Connector))},
 	}
 	for _, name := range s.TransmissionQueues {
 		own.ConnectorQueues = append(own.ConnectorQueues, s.ownAddress(roleTransmission, name))

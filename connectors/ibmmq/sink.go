@@ -2,7 +2,6 @@ package ibmmq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,7 +16,7 @@ type sink struct {
 	system  *system
 	options connectors.SinkOptions
 	writer  *writer // nil until it is needed
-	behind  bool    // a message has failed since the last Probe
+	latch   connectors.Latch
 }
 
 // A put is one message, ready for MQPUT.
@@ -30,13 +29,23 @@ type put struct {
 }
 
 func (s *sink) Probe(ctx context.Context, destination connectors.Address) error {
-	s.behind = false
+	s.latch.Reset()
 	to, err := addressOf(destination)
 	if err != nil || to.role == roleReply {
 		return err
 	}
-	_, err = ask(ctx, s.system.pool, func(c *connection) (struct{}, error) { return struct{}{}, c.tryOutput(to) })
+	_, err = ask(ctx, s.system.pool, func(c *connection) (struct{}, error) { return struct{}{}, s.probe(c, to) })
 	return err
+}
+
+func (s *sink) probe(c *connection, to *address) error {
+	if err := c.closeIdle(time.Now()); err != nil {
+		return err
+	}
+	if err := c.tryOutput(to); err != nil || !s.options.Deduplicate || to.role == roleDead {
+		return err
+	}
+	return newLedger(s.system.stateQueue, s.options).probe(c)
 }
 
 func (c *connection) tryOutput(to *address) error {
@@ -49,8 +58,8 @@ func (c *connection) tryOutput(to *address) error {
 
 // Send waits for the outcome: a put and a commit are both round trips.
 func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
-	if s.behind {
-		return connectors.Failed(len(batch), connectors.ErrBehind)
+	if err := s.latch.Err(); err != nil {
+		return connectors.Failed(len(batch), err)
 	}
 	puts, now := make([]put, len(batch)), time.Now()
 	for i := range batch {
@@ -68,7 +77,9 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		results = connectors.Failed(len(batch), err)
 	}
 	for i, result := range results {
-		s.behind = s.behind || holdsUp(&puts[i], result)
+		if holdsUp(&puts[i], result) {
+			_ = s.latch.Note(result)
+		}
 	}
 	if !slices.ContainsFunc(results, func(result error) bool { return result != nil }) {
 		return connectors.Results(nil)
@@ -93,8 +104,14 @@ func (s *sink) prepare(out *connectors.Outgoing, now time.Time) put {
 
 // holdsUp reports whether a message with this result must arrive before those behind it.
 func holdsUp(p *put, result error) bool {
-	callerGone := p.to != nil && p.to.role == roleReply && errors.Is(result, connectors.ErrNoQueue)
-	return result != nil && !callerGone && !errors.Is(result, connectors.ErrRejected) && !errors.Is(result, connectors.ErrDuplicate)
+	switch connectors.Classify(result) {
+	case connectors.ClassStored, connectors.ClassDuplicate, connectors.ClassRejected:
+		return false
+	case connectors.ClassNoQueue:
+		return p.to.role != roleReply // its caller has gone
+	default:
+		return true
+	}
 }
 
 func (*sink) Close(context.Context) error { return nil }
@@ -148,10 +165,11 @@ func (w *writer) commitUnit(ctx context.Context, c *connection, puts []put) (res
 		if w.onProgress != nil {
 			w.onProgress()
 		}
-		if holdsUp(&puts[i], result) && !refused(result) {
+		if connectors.InDoubt(result) {
 			return nil, result
 		}
-		if results = append(results, result); holdsUp(&puts[i], result) {
+		results = append(results, result)
+		if holdsUp(&puts[i], result) {
 			break
 		}
 	}

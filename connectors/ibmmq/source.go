@@ -2,7 +2,9 @@ package ibmmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,18 +20,26 @@ const (
 	// A waiting get cannot be interrupted, so these bound how long Close takes.
 	firstWait   = 50 * time.Millisecond
 	longestWait = time.Second
+
+	// longestUnit is how long a unit of work stays open while its destination is down. An
+	// open one keeps the log from being reused, until the queue manager rolls it back.
+	longestUnit = time.Minute
 )
 
 // source takes one batch at a time, as one unit of work on a connection of its own.
 type source struct {
-	from    *address
-	onClose func()
-	closing atomic.Bool
+	from      *address
+	confirm   bool          // SourceOptions.ConfirmSettle
+	threshold int32         // the queue's BOTHRESH; 0 for none
+	unitLimit time.Duration // 0 where others could take the messages of a unit that is backed out
+	onClose   func()
+	closing   atomic.Bool
 
-	calling sync.Mutex // held through every use of the three below
+	calling sync.Mutex // held through every use of the four below
 	conn    *mqi.Conn
 	queue   *mqi.Queue
 	buffer  mqi.Buffer
+	overdue *time.Timer // backs out the unit of work
 
 	// Only Receive uses these.
 	fetching chan fetched          // not nil while a fetch runs; it outlives a cancelled Receive
@@ -37,9 +47,10 @@ type source struct {
 
 	committed chan struct{} // has a value while the next batch may be fetched
 
-	mu      sync.Mutex
-	held    []mqi.Selector // the unit of work's messages
-	settled int            // how many of those
+	mu        sync.Mutex
+	held      []mqi.Selector // the batch's messages that are still on the queue
+	settled   int            // how many of those
+	backedOut bool           // no unit of work holds them; changed only with calling held too
 }
 
 type fetched struct {
@@ -65,7 +76,8 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 		n++
 	}
 	batch := s.ready[:n]
-	if s.ready = s.ready[n:]; len(s.ready) == 0 {
+	s.ready = s.ready[n:]
+	if len(s.ready) == 0 {
 		s.ready = nil
 	}
 	return batch, nil
@@ -116,46 +128,87 @@ func (s *source) fetch(demand connectors.Demand) (deliveries []connectors.Delive
 			return nil, err
 		default:
 			d := decode(s.from, &m.Descriptor, m.Data, time.Now())
+			d.NearLimit = s.nearThreshold(m.BackoutCount)
 			deliveries, held = append(deliveries, d), append(held, m.Selector())
 			wait, size = 0, size+int64(d.Message.Size())
 		}
 	}
+	if s.unitLimit > 0 && allExact(held) {
+		s.overdue = time.AfterFunc(s.unitLimit, s.backOutOverdue)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.held = held
+	s.held, s.backedOut = held, false
 	return deliveries, nil
 }
 
-// Settle commits once the whole batch is settled: MQ cannot commit part of one.
+func allExact(selectors []mqi.Selector) bool {
+	return !slices.ContainsFunc(selectors, func(s mqi.Selector) bool { return !s.Exact() })
+}
+
+// nearThreshold returns a Delivery's NearLimit. The queue manager ignores BOTHRESH, but a
+// JMS reader takes a message that has reached it for poison.
+func (s *source) nearThreshold(backouts int32) string {
+	if s.threshold <= 0 || backouts == 0 || backouts+1 < s.threshold {
+		return ""
+	}
+	return fmt.Sprintf("its BackoutCount is %d, and the queue's BOTHRESH is %d", backouts, s.threshold)
+}
+
+// backOutOverdue leaves the batch on the queue, which nobody else can read, until it is settled.
+func (s *source) backOutOverdue() {
+	s.calling.Lock()
+	defer s.calling.Unlock()
+	if s.overdue != nil {
+		_ = s.backOut() // a broken connection shows in Settle
+	}
+}
+
+// backOut is called with calling held.
+func (s *source) backOut() error {
+	if s.backedOut {
+		return nil
+	}
+	err := s.conn.Backout()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.backedOut = true // even if that is in doubt: a commit must not pass for their removal
+	return err
+}
+
+// Settle waits for the whole batch unless it must confirm, since MQ cannot commit part of one.
 func (s *source) Settle(ctx context.Context, n int) error {
 	s.mu.Lock()
 	unsettled := len(s.held) - s.settled
-	switch {
-	case n > unsettled:
+	if n > unsettled {
 		s.mu.Unlock()
 		return fmt.Errorf("cannot settle %d messages of %d", n, unsettled)
-	case n < unsettled || n == 0:
-		s.settled += n
-		s.mu.Unlock()
+	}
+	s.settled += n
+	s.mu.Unlock()
+	if n == 0 || n < unsettled && !s.confirm {
 		return nil
 	}
-	s.held, s.settled = nil, 0
-	s.mu.Unlock()
-
-	s.calling.Lock() // here, so that Close cannot back out first
 	return awaitDone(ctx, func() error {
+		s.calling.Lock()
 		defer s.calling.Unlock()
-		if err := s.conn.Commit(); err != nil {
+		if err := s.commitSettled(); err != nil {
 			return fmt.Errorf("queue %s: %w", s.from, err)
 		}
-		s.committed <- struct{}{}
+		if n == unsettled {
+			s.committed <- struct{}{}
+		}
 		return nil
 	})
 }
 
+// unsettled counts the messages that the queue's depth leaves out.
 func (s *source) unsettled() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.backedOut {
+		return 0
+	}
 	return len(s.held) - s.settled
 }
 
@@ -172,25 +225,45 @@ func (s *source) Close(ctx context.Context) error {
 	})
 }
 
-// commitSettled removes the settled part of a batch, by giving all of it back and
-// taking those messages again. What it cannot find again is delivered twice.
+// commitSettled removes the settled messages from the queue. It is called with calling held.
 func (s *source) commitSettled() error {
+	if s.overdue != nil {
+		s.overdue.Stop()
+		s.overdue = nil
+	}
 	s.mu.Lock()
-	settled := s.held[:s.settled]
+	settled, whole := s.held[:s.settled], s.settled == len(s.held)
+	s.held, s.settled = s.held[s.settled:], 0
 	s.mu.Unlock()
 	if len(settled) == 0 {
 		return nil
 	}
-	if err := s.conn.Backout(); err != nil {
-		return err
-	}
-	for _, selector := range settled {
-		if !selector.Exact() {
-			continue
-		}
-		if _, err := s.queue.Get(&s.buffer, mqi.Take, selector, 0); err != nil && mqi.ReasonOf(err) != mqi.NoMessage {
+	if !whole || s.backedOut {
+		if err := s.takeAgain(settled); err != nil {
 			return err
 		}
 	}
 	return s.conn.Commit()
+}
+
+// takeAgain leaves just these messages in the unit of work. One that it cannot find again
+// has expired, or may be delivered twice.
+func (s *source) takeAgain(messages []mqi.Selector) error {
+	if err := s.backOut(); err != nil {
+		return err
+	}
+	for _, selector := range messages {
+		found := false
+		if selector.Exact() {
+			_, err := s.queue.Get(&s.buffer, mqi.Take, selector, 0)
+			if err != nil && mqi.ReasonOf(err) != mqi.NoMessage {
+				return err
+			}
+			found = err == nil
+		}
+		if !found && s.confirm {
+			return errors.New("a message that was to be settled is no longer there")
+		}
+	}
+	return nil
 }

@@ -44,12 +44,17 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 	s.mu.Lock()
 	s.readable[from.Key()] = true
 	s.mu.Unlock()
-	if err := s.tryInput(ctx, from, input); err != nil {
+	threshold, err := s.tryInput(ctx, from, input)
+	if err != nil {
 		return nil, err
 	}
 	opened, err := s.openSource(ctx, from, from.name(), input)
 	if err != nil {
 		return nil, err
+	}
+	opened.confirm, opened.threshold = options.ConfirmSettle, threshold
+	if input == mqi.InputExclusive {
+		opened.unitLimit = longestUnit
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -64,14 +69,22 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 
 // tryInput uses a pooled connection. A stand-in that only a transmission queue
 // serves is asked for again and again, which must not cost a new one each time.
-func (s *system) tryInput(ctx context.Context, from *address, input mqi.OpenOptions) error {
-	_, err := ask(ctx, s.pool, func(c *connection) (struct{}, error) {
-		return struct{}{}, queueError(from, "+get on it", c.try(from.name(), input))
+// It returns the queue's BOTHRESH, where the login may know that.
+func (s *system) tryInput(ctx context.Context, from *address, input mqi.OpenOptions) (threshold int32, err error) {
+	found, err := ask(ctx, s.pool, func(c *connection) (attributes, error) {
+		if err := c.try(from.name(), input); err != nil {
+			return unknownAttributes, queueError(from, "+get on it", err)
+		}
+		found, err := inquire(c.Conn, from)
+		if connectors.Refused(err) {
+			err = nil
+		}
+		return found, err
 	})
 	if errors.Is(err, connectors.ErrNoQueue) && from.role == roleStandIn && from.Traits().Optional {
-		return fmt.Errorf("its messages come only by the transmission queue (%w)", err)
+		err = fmt.Errorf("its messages come only by the transmission queue (%w)", err)
 	}
-	return err
+	return found.backoutThreshold, err
 }
 
 func (s *system) openSource(ctx context.Context, from *address, name mqi.Name, input mqi.OpenOptions) (*source, error) {

@@ -229,7 +229,7 @@ func TestMissingStateQueueParksNothing(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
 	r.Delete("qbridge.state")
 	err := r.send(keyed(r.home(address{Queue: "OUT"}), 1, 1)...)[0]
-	if wantError(t, err, "state queue qbridge.state", "exactly-once"); refused(err) || mqi.ReasonOf(err) != mqi.UnknownObjectName || r.Depth("OUT") != 0 {
+	if wantError(t, err, "state queue qbridge.state", "exactly-once"); connectors.Refused(err) || mqi.ReasonOf(err) != mqi.UnknownObjectName || r.Depth("OUT") != 0 {
 		t.Error(err)
 	}
 }

@@ -125,7 +125,7 @@ func (s *session) inquire(call frame) answer {
 	case h.opened.deleted:
 		return answer{reason: queueDeleted}
 	}
-	const depth, defaultPersistence, openInputCount = 3, 5, 17
+	const depth, defaultPersistence, openInputCount, backoutThreshold = 3, 5, 17, 22
 	q, a := h.opened, answer{parts: frame{nil}}
 	for at := 0; at < len(call[1]); at += 4 {
 		value := 0
@@ -133,10 +133,12 @@ func (s *session) inquire(call frame) answer {
 		case selector == defaultPersistence && q.Persistent:
 			value = 1
 		case selector == defaultPersistence:
-		case selector != depth && selector != openInputCount:
+		case selector != depth && selector != openInputCount && selector != backoutThreshold:
 			return answer{reason: selectorError}
 		case q.RemoteManager != "":
 			value, a.warning, a.reason = -1, true, selectorNotForType
+		case selector == backoutThreshold:
+			value = q.BackoutThreshold
 		case selector == depth:
 			value = q.depth()
 		default:

@@ -20,6 +20,8 @@ type Queue struct {
 	Transmission bool
 	Model        bool
 
+	BackoutThreshold int
+
 	// With RemoteManager, it is a remote queue definition; if RemoteName is then
 	// empty, a queue manager alias.
 	RemoteName, RemoteManager, TransmissionQueue string

@@ -165,6 +165,7 @@ const (
 	Depth              Attribute = 3
 	DefaultPersistence Attribute = 5
 	OpenInputCount     Attribute = 17
+	BackoutThreshold   Attribute = 22
 )
 
 // Inquire calls MQINQ. An attribute that this type of queue lacks is -1.

@@ -1,0 +1,154 @@
+package ibmmq
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wire/mqmd"
+	"github.com/qbridge/qbridge/message"
+)
+
+func (r *rig) holding(n int, options connectors.SourceOptions, unitLimit time.Duration) connectors.Source {
+	r.t.Helper()
+	must(r.t, errors.Join(r.send(numbered(r.standIn("IN"), 1, n)...)...))
+	opened, err := r.system.OpenSource(r.ctx(), r.standIn("IN"), options)
+	must(r.t, err)
+	r.t.Cleanup(func() { _ = opened.Close(r.ctx()) })
+	opened.(*source).unitLimit = unitLimit
+	if got, err := opened.Receive(r.ctx(), plenty); len(got) != n {
+		r.t.Fatal(len(got), err)
+	}
+	return opened
+}
+
+func TestAConfirmedSettlementIsCommitted(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	source := r.holding(10, connectors.SourceOptions{ConfirmSettle: true}, longestUnit)
+	must(t, source.Settle(r.ctx(), 4))
+	must(t, source.Settle(r.ctx(), 2))
+	r.Cut()
+	r.wantNumbers("IN", 7, 10)
+	if source.Settle(r.ctx(), 1) == nil {
+		t.Error("a settlement passed for confirmed on a broken connection")
+	}
+}
+
+func TestNoUnitOfWorkStaysOpenThroughAnOutage(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	source := r.holding(3, connectors.SourceOptions{}, time.Millisecond)
+	testbroker.Eventually(t, func() error {
+		if info, err := connectors.Inspect(r.ctx(), r.system, r.standIn("IN")); err != nil || info.Ready != 3 || info.Unsettled != 0 {
+			return errors.Join(fmt.Errorf("the batch is not back on the queue: %+v", info), err)
+		}
+		return nil
+	})
+	must(t, r.send(numbered(r.standIn("IN"), 4, 4)...)[0])
+	must(t, source.Settle(r.ctx(), 3))
+	r.wantNumbers("IN", 4, 4)
+	if got, err := source.Receive(r.ctx(), plenty); len(got) != 1 || string(got[0].Message.Body) != "4" {
+		t.Error(got, err)
+	}
+}
+
+func TestAMessageNearTheBackoutThresholdSaysSo(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	r.DefineQueue(mqsim.Queue{Name: "GUARDED", BackoutThreshold: 3})
+	for queue, last := range map[string]string{"GUARDED": "its BackoutCount is 2, and the queue's BOTHRESH is 3", "IN": ""} {
+		must(t, r.send(numbered(r.standIn(queue), 1, 1)...)[0])
+		for backouts, want := range []string{"", "", last} {
+			source := r.source(r.standIn(queue))
+			got, err := source.Receive(r.ctx(), plenty)
+			must(t, err)
+			if got[0].NearLimit != want {
+				t.Errorf("%s after %d backouts: got %q, want %q", queue, backouts, got[0].NearLimit, want)
+			}
+			must(t, source.Close(r.ctx()))
+		}
+	}
+}
+
+func TestARefusedPutCostsNoConnection(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	for class, reasons := range map[error][]int32{
+		connectors.ErrRejected:    {2106, 2135, 2148, 2149, 2235, 2260, 2330, 2365, 2420, 2443, 2478, 2490, 2527},
+		connectors.ErrNoQueue:     {2001, 2057, 2184, 2197, 2198, 2199},
+		connectors.ErrFull:        {2268},
+		connectors.ErrUnavailable: {2101},
+	} {
+		for _, reason := range reasons {
+			r.Fail(mqsim.Fault{Call: "MQPUT", Reason: reason})
+			if err := r.send(numbered(r.home(address{Queue: "OUT"}), 1, 1)...)[0]; !errors.Is(err, class) || !strings.Contains(err.Error(), "MQRC_") {
+				t.Errorf("reason %d gave %v, want its name and the class %q", reason, err, class)
+			}
+		}
+	}
+	if made := r.CallCount("MQCONNX"); made != 1 {
+		t.Errorf("%d connections", made)
+	}
+}
+
+func TestProbe(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	out := r.home(address{Queue: "OUT"})
+	sink, err := r.system.OpenSink(r.ctx(), connectors.SinkOptions{Pipe: "0badcafe", Deduplicate: true})
+	must(t, err)
+	must(t, connectors.SendOne(r.ctx(), sink, numbered(out, 1, 1)[0]))
+
+	// Probes keep the connection in use, but must not keep its queues open.
+	pooled := r.system.(*system).pool.idle[0]
+	for _, q := range pooled.queues {
+		q.lastUsed = q.lastUsed.Add(-2 * idleLife)
+	}
+	must(t, connectors.Probe(r.ctx(), sink, out))
+	if len(pooled.queues) > 0 {
+		t.Error("an unused queue is still open")
+	}
+
+	for _, missing := range []struct {
+		queue string
+		class error
+	}{{"qbridge.state", connectors.ErrUnavailable}, {"OUT", connectors.ErrNoQueue}} {
+		r.Delete(missing.queue)
+		if err := connectors.Probe(r.ctx(), sink, out); !errors.Is(err, missing.class) || !strings.Contains(err.Error(), missing.queue) {
+			t.Errorf("without %s: %v", missing.queue, err)
+		}
+	}
+	r.Stop()
+	wantError(t, connectors.Probe(r.ctx(), sink, out), "cannot connect")
+}
+
+func TestAReplyToARemoteTemporaryQueueIsNotPersistent(t *testing.T) {
+	t.Parallel()
+	s := validated(t, settings{QueueManager: "QM1"})
+	for _, c := range []struct {
+		queue, manager string
+		request, reply int32
+	}{{"AMQ.5F00AA", "QM2", 1, 0}, {"APP.5F00AA", "QM2", 0, 0}, {"ANSWERS", "QM2", 1, 1}, {"ANSWERS", "QM1", 0, 1}} {
+		request := mqmd.New()
+		request.ReplyToQ, request.ReplyToQMgr, request.Persistence = c.queue, c.manager, c.request
+		d := decode(s.ownAddress(roleStandIn, "IN"), &request, nil, time.Now())
+		to, err := s.ReplyAddress(d.Message.ReplyTo)
+		must(t, err)
+		reply := &message.Message{Properties: message.Properties{Persistent: true}, Native: d.Answer.Native}
+		put, err := newDraft(&connectors.Outgoing{To: to, Message: reply}, time.Now())
+		must(t, err)
+		if put.descriptor.Persistence != c.reply || len(put.folders) > 0 {
+			t.Errorf("%+v: the reply has the persistence %d and the folders %q", c, put.descriptor.Persistence, put.folders)
+		}
+	}
+}
+
+func TestTheGrantsLetReportsArrive(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	r.Delete("qbridge.replies")
+	change, err := connectors.Provision(r.ctx(), r.system, r.own.Replies, connectors.ProvisionOptions{DryRun: true})
+	if err != nil || !strings.Contains(change.Grants, "AUTHADD(GET,BROWSE,INQ,PUT,PASSID)") {
+		t.Error(change.Grants, err)
+	}
+}
