@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -29,11 +30,15 @@ var errUnreachable = errors.New("no connection")
 type client struct {
 	settings  *settings
 	transport *http.Transport
+
+	// One probe of a server answers for all its queues, for probeLife.
 	probes    singleflight.Group
+	probeLife time.Duration
+	reached   sync.Map // of host:port
 }
 
 func newClient(s *settings) *client {
-	c := &client{settings: s}
+	c := &client{settings: s, probeLife: time.Second}
 	c.transport = &http.Transport{
 		DialContext:         func(ctx context.Context, _, hostPort string) (net.Conn, error) { return c.dial(ctx, hostPort, false) },
 		DialTLSContext:      func(ctx context.Context, _, hostPort string) (net.Conn, error) { return c.dial(ctx, hostPort, true) },
@@ -47,19 +52,27 @@ func newClient(s *settings) *client {
 
 func (c *client) close() { c.transport.CloseIdleConnections() }
 
-func (c *client) dial(ctx context.Context, hostPort string, secure bool) (conn net.Conn, err error) {
-	dialer := &net.Dialer{Timeout: dialLimit}
-	if !secure {
-		conn, err = dialer.DialContext(ctx, "tcp", hostPort)
-	} else if config, configErr := cmp.Or(c.settings.PostTLS, c.settings.TLS).Client(); configErr != nil {
-		err = configErr
-	} else {
-		conn, err = (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", hostPort)
-	}
+func (c *client) dial(ctx context.Context, hostPort string, secure bool) (net.Conn, error) {
+	conn, err := c.connect(ctx, hostPort, secure)
 	if err != nil {
+		c.reached.Delete(hostPort)
 		return nil, connectors.Mark(errUnreachable, "%w", err)
 	}
 	return conn, nil
+}
+
+func (c *client) connect(ctx context.Context, hostPort string, secure bool) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: dialLimit}
+	if !secure {
+		return dialer.DialContext(ctx, "tcp", hostPort)
+	}
+	config, err := cmp.Or(c.settings.PostTLS, c.settings.TLS).Client()
+	if err != nil {
+		return nil, err
+	}
+	// IIS asks for a client certificate only once it has seen the path.
+	config.Renegotiation = tls.RenegotiateOnceAsClient
+	return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", hostPort)
 }
 
 // probe only connects: SRMP has no request that leaves a queue as it is.
@@ -69,11 +82,16 @@ func (c *client) probe(ctx context.Context, queueURL string) error {
 		return err
 	}
 	hostPort := net.JoinHostPort(to.Hostname(), portOf(&to.URL))
+	if _, lately := c.reached.Load(hostPort); lately {
+		return nil
+	}
 	outcome := c.probes.DoChan(to.Scheme+hostPort, func() (any, error) {
 		conn, err := c.dial(context.WithoutCancel(ctx), hostPort, to.Scheme == "https")
 		if err != nil {
 			return nil, fmt.Errorf("connect to MSMQ: %w", err)
 		}
+		c.reached.Store(hostPort, true)
+		time.AfterFunc(c.probeLife, func() { c.reached.Delete(hostPort) })
 		return nil, conn.Close()
 	})
 	select {
@@ -135,7 +153,9 @@ func refusal(status int, answer string) error {
 		return connectors.Mark(connectors.ErrDenied, "%s: check the login, the client certificate and IIS's rules", answer)
 	case http.StatusRequestEntityTooLarge:
 		return connectors.Mark(connectors.ErrRejected, "%s: the message is too large", answer)
-	case http.StatusInternalServerError, http.StatusServiceUnavailable, http.StatusTooManyRequests:
+	case http.StatusServiceUnavailable:
+		return connectors.Mark(connectors.ErrUnavailable, "%s: its web server or its queue manager is not running", answer)
+	case http.StatusInternalServerError, http.StatusTooManyRequests:
 		return connectors.Mark(connectors.ErrFull, "%s: its quota is full, or it cannot store messages now", answer)
 	default:
 		return errors.New(answer)

@@ -75,7 +75,7 @@ func TestTimers(t *testing.T) {
 	for _, c := range []struct{ reachBy, expiresAt, want time.Time }{
 		{},
 		{reachBy: noon.Add(time.Minute)},
-		{reachBy: noon.Add(-time.Minute), expiresAt: noon.Add(time.Hour), want: noon.Add(-time.Minute)},
+		{reachBy: noon.Add(-time.Minute), expiresAt: noon.Add(time.Hour), want: noon.Add(time.Hour)}, // the sender has checked it, by its own clock
 		{reachBy: noon.Add(time.Minute), expiresAt: noon.Add(time.Hour), want: noon.Add(time.Hour)},
 	} {
 		if got := decode(&srmp.Message{ReachBy: c.reachBy, ExpiresAt: c.expiresAt}, noon).Message.ExpiresAt; !got.Equal(c.want) {

@@ -15,10 +15,6 @@ import (
 func decode(w *srmp.Message, arrived time.Time) connectors.Delivery {
 	m, extension := readPlain(w, arrived)
 	message.Unpack(m, extension)
-	// The time to reach the queue ends at the stand-in, as it did at a connector queue.
-	if !w.ReachBy.IsZero() && w.ReachBy.Before(arrived.Truncate(time.Second)) {
-		m.ExpiresAt = w.ReachBy
-	}
 	m.Arrival = arrivalOf(w)
 	d := connectors.Delivery{Message: m, Identity: identityOf(w), Reports: reportsOf(w)}
 	if !w.IsReceipt() {

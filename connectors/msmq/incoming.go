@@ -41,7 +41,8 @@ func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival,
 	}
 	known := state.Last > 0
 	// The number must grow, or a late copy of an old stream's first message would be taken again.
-	if stream.Current == 1 && stream.ReceiptsTo != "" && (!known || stream.ID.Number > state.Number) {
+	// A stream whose first messages expired at the sender starts at a later number.
+	if stream.Previous == 0 && stream.ReceiptsTo != "" && (!known || stream.ID.Number > state.Number) {
 		state, known = incomingRecord{Number: stream.ID.Number, ReceiptsTo: stream.ReceiptsTo}, true
 	}
 	if !known || stream.ID.Number != state.Number {

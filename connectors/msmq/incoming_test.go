@@ -46,7 +46,7 @@ func TestStreamRules(t *testing.T) {
 		m := s.order(fmt.Sprintf("%d.%d", number, current))
 		m.ID = srmp.ID{Source: sender, Number: 1} // a stream's messages may share an id
 		m.Stream = &srmp.Stream{ID: srmp.StreamID{Source: sender, Number: number}, Current: current, Previous: previous}
-		if current == 1 {
+		if previous == 0 {
 			m.Stream.ReceiptsTo = s.windows.QueueURL(srmp.OrderQueue)
 		}
 		s.post(m, want)
@@ -63,7 +63,8 @@ func TestStreamRules(t *testing.T) {
 	post(4, 0, 1, 200) // the start of an older stream
 	post(6, 0, 1, 200)
 	post(5, 5, 6, 200) // of a stream that has ended
-	s.wantSpooled("5.1", "5.4", "5.5", "6.1")
+	post(7, 0, 3, 200) // whose first messages expired at the sender
+	s.wantSpooled("5.1", "5.4", "5.5", "6.1", "7.3")
 }
 
 // To a sender, each URL is a queue with a stream of its own, and two may have the same number.

@@ -80,6 +80,20 @@ func TestOnlyWhatCannotBeParsedGets400(t *testing.T) {
 	s.wantSpooled()
 }
 
+func TestAMessageWithABadPropertyIsKeptToBeParked(t *testing.T) {
+	s := newSite(t, msmqpeer.Options{})
+	m := s.order("1")
+	m.Priority = 5
+	contentType, entity := m.Marshal()
+	entity = bytes.Replace(entity, []byte("<Priority>5"), []byte("<Priority>x"), 1)
+	if status, said := s.request("POST", contentType, bytes.NewReader(entity), ""); status != 200 {
+		t.Fatalf("got %d %q, and the sender would delete the message", status, said)
+	}
+	if d := s.spooled(s.orders)[0]; d.Fault == nil || !strings.Contains(d.Fault.Error(), "Msmq/Priority") || !bytes.Equal(d.Message.Body, entity) {
+		t.Errorf("got the fault %v and the body %q", d.Fault, d.Message.Body)
+	}
+}
+
 func TestAMessageThatIsNotOnDiskGets500(t *testing.T) {
 	s := newSite(t, msmqpeer.Options{})
 	s.disk.with(func() { s.disk.sendFails = true })

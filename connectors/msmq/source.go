@@ -116,7 +116,12 @@ func unspool(spooled connectors.Delivery) (d connectors.Delivery, a *arrival, w 
 		d.Message.CorrelationID = "" // the bridge fills in the one that the caller expects
 	}
 	if w.UnknownPart != "" {
-		d.Fault = fmt.Errorf("the message has the unknown attachment %.60q, so its whole HTTP entity is kept as the body", w.UnknownPart)
+		d.Fault = fmt.Errorf("the message has the unknown attachment %.60q", w.UnknownPart)
+	} else if w.Unreadable != "" {
+		d.Fault = fmt.Errorf("the message has a property that is not valid (%s)", w.Unreadable)
+	}
+	if d.Fault != nil {
+		d.Fault = fmt.Errorf("%w, so its whole HTTP entity is kept as the body", d.Fault)
 		d.Message.Body, d.Message.ContentType = a.entity, a.ContentType
 	}
 	return d, a, w

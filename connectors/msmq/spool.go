@@ -96,7 +96,8 @@ func (sp *spool) add(m *message.Message, identity string) *spoolWrite {
 	}
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
-	if sp.waiting = append(sp.waiting, write); len(sp.waiting) == 1 {
+	sp.waiting = append(sp.waiting, write)
+	if len(sp.waiting) == 1 {
 		go sp.flush()
 	}
 	return write
@@ -142,7 +143,7 @@ func (sp *spool) flush() {
 
 func (sp *spool) store(ctx context.Context, batch []connectors.Outgoing) []error {
 	if sp.sink == nil {
-		sink, err := sp.system.OpenSink(ctx, connectors.SinkOptions{Pipe: sp.pipe, Window: rememberedIDs / 2})
+		sink, err := sp.system.OpenSink(ctx, connectors.SinkOptions{Pipe: sp.pipe, Window: rememberedIDs / 2, Deduplicate: true})
 		if err != nil {
 			return connectors.Failed(len(batch), err)
 		}
@@ -153,7 +154,8 @@ func (sp *spool) store(ctx context.Context, batch []connectors.Outgoing) []error
 
 func (sp *spool) closeSink(ctx context.Context) error {
 	sink := sp.sink
-	if sp.sink = nil; sink == nil {
+	sp.sink = nil
+	if sink == nil {
 		return nil
 	}
 	return sink.Close(ctx)

@@ -118,7 +118,7 @@ func creationScript(a *address) string {
 		transactional = " -Transactional"
 	}
 	name := strings.NewReplacer("'", "''", "‘", "‘‘", "’", "’’", "‚", "‚‚", "‛", "‛‛").Replace(a.Queue) // PowerShell's single quotes
-	return fmt.Sprintf("New-MsmqQueue -QueueType Private -Name '%s'%s | Set-MsmqQueueAcl -UserName 'ANONYMOUS LOGON' -Allow WriteMessage\n",
+	return fmt.Sprintf("New-MsmqQueue -QueueType Private -Name '%s'%s | Set-MsmqQueueAcl -UserName 'ANONYMOUS LOGON','Everyone' -Allow WriteMessage\n",
 		name, transactional)
 }
 

@@ -84,6 +84,10 @@ type Message struct {
 
 	// UnknownPart names an attachment that has no field here. It is never written.
 	UnknownPart string
+
+	// Unreadable describes the first optional property that could not be read. Parse does not
+	// fail for one, since the sender would then delete the message. It is never written.
+	Unreadable string
 }
 
 // IsReceipt reports whether m tells of another message.

@@ -172,7 +172,11 @@ func (p *parser) close() error {
 	}
 	if set := setters[string(p.path)]; set != nil {
 		if err := set(p, text(p.text)); err != nil {
-			return fmt.Errorf("%s: cannot read %.60q", p.path, p.text)
+			fault := fmt.Sprintf("%s: cannot read %.60q", p.path, p.text)
+			if !bytes.HasPrefix(p.path, []byte("properties/")) && !bytes.HasPrefix(p.path, []byte("Msmq/")) {
+				return errors.New(fault)
+			}
+			p.m.Unreadable = cmp.Or(p.m.Unreadable, fault)
 		}
 	}
 	last := len(p.starts) - 1
@@ -185,14 +189,15 @@ func (p *parser) finish() (*Message, error) {
 	switch s := m.Stream; {
 	case m.To == "":
 		return nil, errors.New("path/to is missing")
-	case m.Priority > MaxPriority:
-		return nil, fmt.Errorf("the priority is above %d", MaxPriority)
 	case s != nil && (s.Current == 0 || s.ID == StreamID{}):
 		return nil, errors.New("the Stream entry lacks streamId or current")
 	case s != nil && !p.hasPrevious:
 		s.Previous = s.Current - 1
 	case s != nil && s.Previous >= s.Current:
 		return nil, errors.New("in the Stream entry, previous is not below current")
+	}
+	if m.Priority > MaxPriority {
+		m.Priority, m.Unreadable = DefaultPriority, cmp.Or(m.Unreadable, fmt.Sprintf("the priority is above %d", MaxPriority))
 	}
 	if !p.hasMSMQ {
 		m.ID = Anonymous
@@ -261,7 +266,8 @@ func present(flag *bool) error {
 
 func number[N ~uint8 | ~uint16 | ~uint32](t text, into *N) error {
 	n, err := strconv.ParseUint(t.trimmed(), 10, 32)
-	if *into = N(n); uint64(*into) != n {
+	*into = N(n)
+	if uint64(*into) != n {
 		return strconv.ErrRange
 	}
 	return err
@@ -312,7 +318,8 @@ func (t text) streamID(into *StreamID) (err error) {
 }
 
 func (t text) decision(negative *bool) error {
-	if *negative = t.trimmed() == "negative"; !*negative && t.trimmed() != "positive" {
+	*negative = t.trimmed() == "negative"
+	if !*negative && t.trimmed() != "positive" {
 		return errForm
 	}
 	return nil

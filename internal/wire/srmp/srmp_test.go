@@ -96,9 +96,6 @@ func TestParseAcceptsVariations(t *testing.T) {
 func TestParseNamesTheFault(t *testing.T) {
 	const related = "multipart/related; boundary=b"
 	first := "--b\r\n\r\n" + envelopeWith("")
-	msmq := func(children string) string {
-		return envelopeWith(`<Msmq xmlns="` + spaceMSMQ + `">` + children + `</Msmq>`)
-	}
 	for _, c := range []struct{ contentType, entity, want string }{
 		{"multipart/related", "", "names no boundary"},
 		{related, "text", "does not occur"},
@@ -114,13 +111,25 @@ func TestParseNamesTheFault(t *testing.T) {
 		{"text/xml", `<!DOCTYPE a [<!ENTITY b "c">]>` + envelopeWith(""), "document type"},
 		{"text/xml", envelopeWith(strings.Repeat("<a>", 40) + strings.Repeat("</a>", 40)), "deeper than 32"},
 		{"text/xml", envelopeWith("<Stream><current>1</current></Stream>"), "lacks streamId"},
-		{"text/xml", envelopeWith("<properties><expiresAt>soon</expiresAt></properties>"), `properties/expiresAt: cannot read "soon"`},
-		{"text/xml", msmq("<Priority>8</Priority>"), "above 7"},
-		{"text/xml", msmq("<Class>65536</Class>"), "Msmq/Class"},
-		{"text/xml", msmq("<Correlation>" + strings.Repeat("A", 32) + "</Correlation>"), "Msmq/Correlation"},
 	} {
 		if _, err := Parse(c.contentType, []byte(c.entity)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.70q: got %v, want an error with %q", c.entity, err, c.want)
+		}
+	}
+}
+
+func TestABadPropertyIsNamedAndCostsNoMessage(t *testing.T) {
+	msmq := func(children string) string {
+		return envelopeWith(`<Msmq xmlns="` + spaceMSMQ + `">` + children + `</Msmq>`)
+	}
+	for _, c := range []struct{ entity, want string }{
+		{envelopeWith("<properties><expiresAt>soon</expiresAt></properties>"), `properties/expiresAt: cannot read "soon"`},
+		{msmq("<Priority>8</Priority>"), "above 7"},
+		{msmq("<Class>65536</Class>"), "Msmq/Class"},
+		{msmq("<Correlation>" + strings.Repeat("A", 32) + "</Correlation>"), "Msmq/Correlation"},
+	} {
+		if m, err := Parse("text/xml", []byte(c.entity)); err != nil || !strings.Contains(m.Unreadable, c.want) {
+			t.Errorf("%.70q: got %+v and %v, want a message that names %q", c.entity, m, err, c.want)
 		}
 	}
 }
@@ -261,7 +270,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			t.Fatalf("cannot read what was written: %v", err)
 		}
-		first.UnknownPart = ""
+		first.UnknownPart, first.Unreadable = "", ""
 		if first.Requests.CommitmentTo == "" {
 			first.Requests.Positive, first.Requests.Negative = false, false
 		}
