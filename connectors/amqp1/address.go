@@ -16,6 +16,7 @@ const maxAddressSize = 1024
 type address struct {
 	Address      string   `yaml:"address" doc:"The link's address, in the broker's own form."`
 	Capabilities []string `yaml:"capabilities" doc:"What the link asks its source or target to be, such as queue or topic. The default is the system's."`
+	Shared       bool     `yaml:"shared" doc:"Read the stand-in even while others do. Only RabbitMQ tells of other consumers."`
 
 	read, written bool // what the bridge does with it
 	deadLetters   bool
@@ -82,8 +83,21 @@ const rabbitQueues = "/queues/"
 // on returns the address to attach to. RabbitMQ creates a queue when a link names it
 // plainly, so there a plain name is put in the form that creates nothing.
 func (a *address) on(c *connection) string {
-	if !c.rabbitMQ || strings.HasPrefix(a.Address, "/") {
+	if c.product != rabbitMQ || strings.HasPrefix(a.Address, "/") {
 		return a.Address
 	}
-	return rabbitQueues + strings.ReplaceAll(url.QueryEscape(a.Address), "+", "%20")
+	return rabbitQueue(a.Address)
+}
+
+func rabbitQueue(name string) string {
+	return rabbitQueues + strings.ReplaceAll(url.QueryEscape(name), "+", "%20")
+}
+
+// capabilitiesOn asks Artemis for a queue. By default it would create a multicast address,
+// which accepts messages and discards them. ADDRESS::QUEUE names a queue of either kind.
+func (a *address) capabilitiesOn(c *connection) []string {
+	if c.product == artemis && len(a.Capabilities) == 0 && !strings.Contains(a.Address, "::") {
+		return []string{"queue"}
+	}
+	return a.Capabilities
 }

@@ -1,7 +1,7 @@
 // Package amqp1 connects the bridge to brokers and peers that speak AMQP 1.0.
 //
 // Delivery is at least once, and only the outcome "accepted" counts as delivered.
-// The protocol cannot create a queue, count its messages or name its consumers.
+// The protocol cannot create a queue, and only RabbitMQ describes one.
 //
 // Azure/go-amqp runs the connections, sessions and links. Messages pass through it
 // as bytes, and are encoded here; raw.go says why.

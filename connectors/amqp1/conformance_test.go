@@ -41,6 +41,9 @@ func rabbitHarness(t *testing.T, vhost *testbroker.VHost, queueType string) conn
 	h.Bounded = func(capacity int) connectors.Address {
 		return declare(amqp091.Table{"x-max-length": int32(capacity), "x-overflow": "reject-publish"})
 	}
+	if queueType == "classic" {
+		h.Lacks.Exclusion = ""
+	}
 	h.WrongLogin = func(password string) connectors.Settings {
 		return validated(t, &settings{URLs: urls("amqp://guest:" + password + "@" + vhost.Addr)})
 	}

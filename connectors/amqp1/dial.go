@@ -29,12 +29,16 @@ const (
 
 type connection struct {
 	*amqp.Conn
-	socket   net.Conn
-	rabbitMQ bool
+	socket  net.Conn
+	product product
+	version string
 
 	// attaching admits one new session at a time. The library reuses the channel of a
 	// session that the broker has ended before it has answered that end.
 	attaching sync.Mutex
+
+	managementTurn chan struct{} // held by whoever uses management
+	management     *link         // nil until it is needed
 
 	sessions int // guarded by the pool
 }
@@ -89,16 +93,15 @@ func (s *settings) dialServer(ctx context.Context, server *url.URL) (*connection
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{socket: socket}
+	c := &connection{socket: socket, managementTurn: make(chan struct{}, 1)}
 	if c.Conn, err = s.handshake(ctx, socket, server, login); err != nil {
 		c.abort()
 		return nil, s.explainHandshake(err, server)
 	}
-	product, _ := c.Properties()["product"].(string)
-	version, _ := c.Properties()["version"].(string)
-	if c.rabbitMQ = strings.Contains(product, "RabbitMQ"); c.rabbitMQ && strings.HasPrefix(version, "3.") {
+	c.product, c.version = productOf(c.Properties())
+	if c.product == rabbitMQ && strings.HasPrefix(c.version, "3.") {
 		c.abort()
-		return nil, fmt.Errorf("the AMQP 1.0 plugin of RabbitMQ %s confirms messages that reach no queue: use kind: rabbitmq, or RabbitMQ 4", version)
+		return nil, fmt.Errorf("the AMQP 1.0 plugin of RabbitMQ %s confirms messages that reach no queue: use kind: rabbitmq, or RabbitMQ 4", c.version)
 	}
 	return c, nil
 }

@@ -19,15 +19,21 @@ var classes = map[amqp.ErrCond]error{
 	amqp.ErrCondResourceLimitExceeded: connectors.ErrFull,
 	"com.microsoft:server-busy":       connectors.ErrFull,
 
+	"com.microsoft:entity-disabled": connectors.ErrUnavailable,
+
 	amqp.ErrCondDecodeError:         connectors.ErrRejected,
 	amqp.ErrCondInvalidField:        connectors.ErrRejected,
 	amqp.ErrCondMessageSizeExceeded: connectors.ErrRejected,
 
-	amqp.ErrCondInternalError:       nil,
-	amqp.ErrCondIllegalState:        nil,
-	"com.microsoft:timeout":         nil,
-	"com.microsoft:entity-disabled": nil,
-	"failed":                        nil, // Artemis, for any exception
+	amqp.ErrCondInternalError:           nil,
+	amqp.ErrCondIllegalState:            nil,
+	"com.microsoft:timeout":             nil,
+	"com.microsoft:operation-cancelled": nil,
+	"com.microsoft:store-lock-lost":     nil,
+	amqp.ErrCondConnectionForced:        nil,
+	amqp.ErrCondDetachForced:            nil,
+	amqp.ErrCondTransferLimitExceeded:   nil,
+	"failed":                            nil, // Artemis, for any exception
 }
 
 // refusalError is an error that the broker sent, without the library's decoration.
@@ -50,14 +56,27 @@ func classify(err error, byMessage bool) error {
 		return err
 	}
 	class := classes[cause.Condition]
-	var wholeConnection *amqp.ConnError
-	if errors.As(err, &wholeConnection) && !errors.Is(class, connectors.ErrDenied) {
+	if endsConnection(err) && !errors.Is(class, connectors.ErrDenied) {
 		class = nil // any link may have caused it
 	}
 	if class == nil || errors.Is(class, connectors.ErrRejected) && !byMessage {
 		return refusalError{cause}
 	}
 	return connectors.Mark(class, "%w", refusalError{cause})
+}
+
+// attachError gives a class to every refusal of a link, since nothing was sent on it.
+// An address that the broker will not have gets the class invalid.
+func attachError(err, invalid error) error {
+	err = classify(err, false)
+	cause, refused := errors.AsType[*amqp.Error](err)
+	if !refused || !connectors.InDoubt(err) {
+		return err
+	}
+	if class, listed := classes[cause.Condition]; listed && class == nil && cause.Condition != amqp.ErrCondIllegalState {
+		return connectors.Mark(connectors.ErrUnavailable, "%w", err)
+	}
+	return connectors.Mark(invalid, "the broker refuses the address: %w", err)
 }
 
 // plain is for an error that leaves the outcome unknown, whatever its condition.
@@ -77,7 +96,7 @@ func outcomeError(outcome amqp.DeliveryState, c *connection) error {
 	case *amqp.StateRejected:
 		return rejectionError(outcome.Error, c)
 	case *amqp.StateReleased:
-		if c.rabbitMQ {
+		if c.product == rabbitMQ {
 			return connectors.Mark(connectors.ErrNoQueue, "the broker released the message: it reached no queue")
 		}
 		return connectors.Mark(connectors.ErrFull, "the broker released the message without storing it")
@@ -101,7 +120,7 @@ func rejectionError(cause *amqp.Error, c *connection) error {
 		}
 		reason = refusalError{cause}.Error()
 	}
-	if c.rabbitMQ {
+	if c.product == rabbitMQ {
 		return connectors.Mark(connectors.ErrFull, "the broker refused the message: the queue is full or unavailable")
 	}
 	return connectors.Mark(connectors.ErrRejected, "the broker rejected the message: %s", reason)

@@ -2,7 +2,6 @@ package amqp1
 
 import (
 	"context"
-	"errors"
 	"net/url"
 	"strings"
 	"testing"
@@ -58,10 +57,12 @@ func wantError(t *testing.T, err, class error, fragment string) {
 	if err == nil || !strings.Contains(err.Error(), fragment) {
 		t.Fatalf("got the error %v, want one with %q", err, fragment)
 	}
-	for _, c := range []error{connectors.ErrRejected, connectors.ErrFull, connectors.ErrNoQueue, connectors.ErrDenied, connectors.ErrBehind} {
-		if errors.Is(err, c) != errors.Is(class, c) {
-			t.Fatalf("the error %q should be of the class %v and no other", err, class)
-		}
+	want := connectors.ClassInDoubt
+	if class != nil {
+		want = connectors.Classify(class)
+	}
+	if connectors.Classify(err) != want {
+		t.Fatalf("the error %q should be of the class %v", err, class)
 	}
 }
 
@@ -76,7 +77,7 @@ type client struct {
 func open(t *testing.T, s *settings) *client {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), testbroker.Patience)
-	c := &client{validated(t, s).Open(connectors.Env{}).(*system), t, ctx, s}
+	c := &client{validated(t, s).Open(connectors.Env{Bridge: "qbridge"}).(*system), t, ctx, s}
 	t.Cleanup(func() {
 		check(t, c.Close(ctx))
 		cancel()

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/Azure/go-amqp"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/qbridge/qbridge/connectors"
 )
 
 // A silence is this many quiet periods in a row. Counting them keeps one pause of
@@ -26,45 +29,99 @@ type link struct {
 	session  *amqp.Session
 	sender   *amqp.Sender
 	receiver *amqp.Receiver
+
+	confirmsSettlement bool // the broker answers each settlement
 }
+
+// attacher attaches a link on its new session.
+type attacher func(context.Context, *link) error
 
 func (p *pool) openSender(ctx context.Context, to *address) (*link, error) {
-	l, err := p.open(ctx, func(ctx context.Context, l *link) (err error) {
-		l.sender, err = l.session.NewSender(ctx, to.on(l.conn), &amqp.SenderOptions{TargetCapabilities: to.Capabilities})
+	l, err := p.openChecked(ctx, to, connectors.ErrNoQueue, func(ctx context.Context, l *link) (err error) {
+		l.sender, err = l.newSender(ctx, to)
 		return err
 	})
-	return l, describe(err, "sending to", to)
+	if err != nil {
+		return nil, fmt.Errorf("sending to %s: %w", to, err)
+	}
+	return l, nil
 }
 
-// openReceiver gives no credit.
-func (p *pool) openReceiver(ctx context.Context, from *address) (*link, error) {
-	l, err := p.openReceiverWith(ctx, from, amqp.ReceiverOptions{SourceCapabilities: from.Capabilities})
-	return l, describe(err, "reading", from)
+func (l *link) newSender(ctx context.Context, to *address) (*amqp.Sender, error) {
+	return l.session.NewSender(ctx, to.on(l.conn), &amqp.SenderOptions{TargetCapabilities: to.capabilitiesOn(l.conn)})
 }
 
-// openReceiverWith asks for messages that stay the broker's until they are settled.
-// The library refuses a peer that answers with the default mode, which also allows that.
-func (p *pool) openReceiverWith(ctx context.Context, from *address, options amqp.ReceiverOptions) (*link, error) {
-	attach := func(mode *amqp.SenderSettleMode) (*link, error) {
-		options := options
-		options.Credit, options.RequestedSenderSettleMode = -1, mode
-		return p.open(ctx, func(ctx context.Context, l *link) (err error) {
-			name := ""
-			if !options.DynamicAddress {
-				name = from.on(l.conn)
+// openReceiver gives no credit. With confirm, it asks the broker to answer each settlement.
+func (p *pool) openReceiver(ctx context.Context, from *address, confirm bool) (*link, error) {
+	l, err := negotiate(confirm, func(options amqp.ReceiverOptions) (*link, error) {
+		return p.openChecked(ctx, from, connectors.ErrUnreadable, func(ctx context.Context, l *link) (err error) {
+			options := options
+			if l.conn.product != otherProduct { // none of those answers a settlement
+				options.SettlementMode = nil
 			}
-			l.receiver, err = l.session.NewReceiver(ctx, name, &options)
+			l.confirmsSettlement = options.SettlementMode != nil
+			l.receiver, err = l.newReceiver(ctx, from, options)
 			return err
 		})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", from, err)
 	}
-	l, err := attach(amqp.SenderSettleModeUnsettled.Ptr())
-	if err != nil && strings.Contains(err.Error(), `received "mixed"`) {
-		return attach(nil)
-	}
-	return l, err
+	return l, nil
 }
 
-func (p *pool) open(ctx context.Context, attach func(context.Context, *link) error) (*link, error) {
+func (l *link) newReceiver(ctx context.Context, from *address, options amqp.ReceiverOptions) (*amqp.Receiver, error) {
+	options.SourceCapabilities = from.capabilitiesOn(l.conn)
+	return l.session.NewReceiver(ctx, from.on(l.conn), &options)
+}
+
+// negotiate asks for messages that stay the broker's until they are settled. A broker may
+// refuse a mode, and the library refuses a broker that answers with another, so each is dropped in turn.
+func negotiate(confirm bool, open func(amqp.ReceiverOptions) (*link, error)) (*link, error) {
+	options := amqp.ReceiverOptions{Credit: -1, RequestedSenderSettleMode: amqp.SenderSettleModeUnsettled.Ptr()}
+	if confirm {
+		options.SettlementMode = amqp.ReceiverSettleModeSecond.Ptr()
+	}
+	for {
+		l, err := open(options)
+		switch {
+		case err == nil:
+			return l, nil
+		case options.SettlementMode != nil && (connectors.Refused(err) || strings.Contains(err.Error(), `received "first"`)):
+			options.SettlementMode = nil
+		case options.RequestedSenderSettleMode != nil && strings.Contains(err.Error(), `received "mixed"`):
+			options.RequestedSenderSettleMode = nil
+		default:
+			return nil, err
+		}
+	}
+}
+
+// openChecked keeps one address from breaking a shared connection twice. An address that
+// may have done so must first attach on a connection that carries no messages.
+func (p *pool) openChecked(ctx context.Context, a *address, invalid error, attach attacher) (*link, error) {
+	if p.isSuspect(a) {
+		l, err := p.trials.open(ctx, attach)
+		if err != nil {
+			return nil, attachError(err, invalid)
+		}
+		_ = l.close(ctx) // it has served its purpose
+		p.setSuspect(a, false)
+	}
+	l, err := p.open(ctx, func(ctx context.Context, l *link) error {
+		err := attach(ctx, l)
+		if endsConnection(err) {
+			p.setSuspect(a, true)
+		}
+		return err
+	})
+	if endsConnection(err) {
+		return nil, classify(err, false) // any link may have caused it
+	}
+	return l, attachError(err, invalid)
+}
+
+func (p *pool) open(ctx context.Context, attach attacher) (*link, error) {
 	conn, err := p.acquire(ctx)
 	if err != nil {
 		return nil, err
@@ -73,6 +130,9 @@ func (p *pool) open(ctx context.Context, attach func(context.Context, *link) err
 	opened := make(chan error)
 	go func() {
 		err := l.begin(attach)
+		if err != nil {
+			p.release(conn)
+		}
 		select {
 		case opened <- err:
 		case <-ctx.Done():
@@ -92,10 +152,10 @@ func (p *pool) open(ctx context.Context, attach func(context.Context, *link) err
 	return l, nil
 }
 
-func (l *link) begin(attach func(context.Context, *link) error) error {
+func (l *link) begin(attach attacher) error {
 	l.conn.attaching.Lock()
 	defer l.conn.attaching.Unlock()
-	err := l.conn.insist(func(ctx context.Context) (err error) {
+	return l.conn.insist(func(ctx context.Context) (err error) {
 		if l.session, err = l.conn.NewSession(ctx, nil); err != nil {
 			return err
 		}
@@ -104,10 +164,40 @@ func (l *link) begin(attach func(context.Context, *link) error) error {
 		}
 		return err
 	})
-	if err != nil {
-		l.pool.release(l.conn)
-	}
-	return err
+}
+
+// roundTrip attaches and detaches a second link on the session. A broker answers that only
+// after all that was sent before. The library has no other request that Proton answers.
+func (l *link) roundTrip(ctx context.Context, a *address) error {
+	return await(ctx, func() error {
+		return l.conn.insist(func(ctx context.Context) error {
+			if l.sender != nil {
+				second, err := l.newSender(ctx, a)
+				if err != nil {
+					return err
+				}
+				return second.Close(ctx)
+			}
+			second, err := l.newReceiver(ctx, a, amqp.ReceiverOptions{Credit: -1})
+			if err == nil {
+				err = second.Close(ctx)
+			}
+			if endsSession(err) {
+				return err
+			}
+			return nil // a queue that takes only one consumer has answered too
+		})
+	})
+}
+
+func endsSession(err error) bool {
+	_, session := errors.AsType[*amqp.SessionError](err)
+	return session || endsConnection(err)
+}
+
+func endsConnection(err error) bool {
+	_, ends := errors.AsType[*amqp.ConnError](err)
+	return ends
 }
 
 // receiveUnlessQuiet returns no message, and no error, after a silence.
@@ -124,9 +214,26 @@ func (l *link) receiveUnlessQuiet(ctx context.Context) (*amqp.Message, error) {
 }
 
 func (l *link) accept(ctx context.Context, messages ...*amqp.Message) error {
+	if !l.confirmsSettlement {
+		return settleEach(ctx, messages, l.receiver.AcceptMessage)
+	}
+	return await(ctx, func() error {
+		var answers errgroup.Group // each call waits for its own answer
+		for _, m := range messages {
+			answers.Go(func() error { return l.receiver.AcceptMessage(context.Background(), m) })
+		}
+		return answers.Wait()
+	})
+}
+
+func (l *link) release(ctx context.Context, messages ...*amqp.Message) error {
+	return settleEach(ctx, messages, l.receiver.ReleaseMessage)
+}
+
+func settleEach(ctx context.Context, messages []*amqp.Message, settle func(context.Context, *amqp.Message) error) error {
 	return await(ctx, func() error {
 		for _, m := range messages {
-			if err := l.receiver.AcceptMessage(context.Background(), m); err != nil {
+			if err := settle(context.Background(), m); err != nil {
 				return err
 			}
 		}

@@ -12,6 +12,9 @@ const (
 	// sessionsPerConnection is below RabbitMQ's default limit of 64.
 	sessionsPerConnection = 50
 
+	// maxSuspects bounds the memory that callers' reply addresses can take.
+	maxSuspects = 1000
+
 	// redialAfter is how long a failure to connect answers for everyone who asks.
 	redialAfter = 100 * time.Millisecond
 )
@@ -27,6 +30,10 @@ type pool struct {
 	mu          sync.Mutex
 	connections []*connection
 	attempt     *attempt // the latest
+
+	// trials is for the suspects: addresses whose attach has coincided with the end of a connection.
+	trials   *pool
+	suspects map[string]bool
 }
 
 // attempt is one try at connecting, which all who need a connection wait for.
@@ -37,9 +44,27 @@ type attempt struct {
 }
 
 func newPool(s *settings) *pool {
-	p := &pool{settings: s}
-	p.life, p.end = context.WithCancel(context.Background())
-	return p
+	life, end := context.WithCancel(context.Background())
+	return &pool{settings: s, life: life, end: end, trials: &pool{settings: s, life: life, end: end}, suspects: map[string]bool{}}
+}
+
+func (p *pool) isSuspect(a *address) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.suspects[a.Address]
+}
+
+func (p *pool) setSuspect(a *address, suspect bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.suspects) >= maxSuspects {
+		clear(p.suspects)
+	}
+	if suspect {
+		p.suspects[a.Address] = true
+	} else {
+		delete(p.suspects, a.Address)
+	}
 }
 
 // acquire reserves room for one session, until release.
@@ -112,6 +137,9 @@ func (p *pool) close(ctx context.Context) {
 	for _, c := range connections {
 		_ = await(ctx, c.Close) // nothing is left to lose
 		c.abort()
+	}
+	if p.trials != nil {
+		p.trials.close(ctx)
 	}
 }
 

@@ -91,6 +91,8 @@ func TestOnlyAcceptedCounts(t *testing.T) {
 		{"rejected amqp:unauthorized-access", connectors.ErrDenied, "unauthorized"},
 		{"rejected amqp:not-found", connectors.ErrNoQueue, "not-found"},
 		{"rejected amqp:internal-error", nil, "internal"},
+		{"rejected com.microsoft:operation-cancelled", nil, "cancelled"},
+		{"rejected com.microsoft:entity-disabled", connectors.ErrUnavailable, "disabled"},
 		{"detach amqp:link:message-size-exceeded", connectors.ErrRejected, "size"},
 		{"detach amqp:resource-deleted", connectors.ErrNoQueue, "deleted"},
 		{"detach amqp:link:detach-forced", nil, "forced"},

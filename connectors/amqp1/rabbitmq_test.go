@@ -184,7 +184,8 @@ func TestCreditFollowsTheWindow(t *testing.T) {
 			_, err = opened.Receive(c.ctx, demand)
 			check(t, err)
 		}
-		check(t, opened.(*source).link.receiver.DrainCredit(c.ctx, nil)) // by its answer, all credit has had its effect
+		// By the answer to a drain, all credit has had its effect. The source may be making one of its own.
+		testbroker.Eventually(t, func() error { return opened.(*source).link.receiver.DrainCredit(c.ctx, nil) })
 		if ready := vhost.Inspect(queue).Messages; ready != 15 {
 			t.Errorf("%s: the broker has %d of 20 messages left, want 15", queue, ready)
 		}
@@ -200,7 +201,7 @@ func TestManyLinksShareFewConnections(t *testing.T) {
 	var opening sync.WaitGroup
 	for range 90 {
 		opening.Go(func() {
-			if _, err := c.OpenSource(c.ctx, c.standIn("orders"), connectors.SourceOptions{}); err != nil {
+			if _, err := c.OpenSource(c.ctx, c.standIn("orders"), connectors.SourceOptions{Application: true}); err != nil {
 				t.Error(err)
 			}
 			if err := c.inspect(c.standIn("absent")); !errors.Is(err, connectors.ErrNoQueue) {

@@ -3,7 +3,9 @@ package amqp1
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -101,6 +103,16 @@ func unseal(m *amqp.Message) connectors.Delivery {
 func verbatim(pieces encoded) *amqp.Message {
 	return &amqp.Message{Value: overwriteLike(amqp.Null{}.Marshal, pieces)}
 }
+
+// detached reports whether a sender's link has ended, which the library tells only to a
+// send. It refuses this one for its long tag, but looks at the link first.
+func detached(sender *amqp.Sender) bool {
+	_, err := sender.SendWithReceipt(context.Background(), neverSent, nil)
+	_, ended := errors.AsType[*amqp.LinkError](err)
+	return ended || endsSession(err)
+}
+
+var neverSent = &amqp.Message{DeliveryTag: make([]byte, 33)}
 
 // libraryBuffer is what the library hands to a value that writes itself. Its type is
 // internal, so overwriteLike infers it from one of the library's own methods.

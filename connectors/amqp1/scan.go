@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/Azure/go-amqp"
 
@@ -25,21 +26,29 @@ func (s *system) Scan(ctx context.Context, queue connectors.Address, visit func(
 		return connectors.Mark(errors.ErrUnsupported,
 			"an AMQP 1.0 client cannot look at %s without taking its messages, which a broker counts as deliveries", a)
 	}
-	l, err := s.readers.openReceiver(ctx, a)
+	facts, err := s.readable(ctx, a)
 	if err != nil {
 		return err
 	}
-	scanner := scanner{link: l, address: a}
+	l, err := s.readers.openReceiver(ctx, a, false)
+	if err != nil {
+		return err
+	}
+	scanner := scanner{system: s, link: l, address: a, limit: facts.limit(l.conn.product)}
 	return cmp.Or(scanner.run(ctx, visit), describe(l.close(ctx), "reading", a))
 }
 
 type scanner struct {
+	system  *system
 	link    *link
 	address *address
+	limit   deliveryLimit
 	credit  int
 	atEnd   bool
 	ahead   []scanned
 	bytes   int
+
+	nearLimit bool // one of those ahead is
 }
 
 type scanned struct {
@@ -49,10 +58,8 @@ type scanned struct {
 
 func (s *scanner) run(ctx context.Context, visit func(connectors.Delivery) (connectors.Verdict, error)) error {
 	for {
-		for !s.atEnd && s.bytes < scanAhead {
-			if err := s.fetch(ctx); err != nil {
-				return describe(err, "reading", s.address)
-			}
+		if err := s.readAhead(ctx); err != nil {
+			return err
 		}
 		if len(s.ahead) == 0 {
 			return nil
@@ -71,6 +78,37 @@ func (s *scanner) run(ctx context.Context, visit func(connectors.Delivery) (conn
 	}
 }
 
+func (s *scanner) readAhead(ctx context.Context) error {
+	for !s.atEnd && s.bytes < scanAhead {
+		if err := s.fetch(ctx); err != nil {
+			return describe(err, "reading", s.address)
+		}
+		if s.nearLimit && (s.atEnd || s.bytes >= scanAhead) {
+			if err := s.renew(ctx); err != nil {
+				return fmt.Errorf("the dead letters are near the broker's delivery limit, and cannot be stored anew: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+// renew replaces the messages that were read ahead with copies that have used no delivery,
+// since a broker may count each scan as one. The scan goes on to read the copies.
+func (s *scanner) renew(ctx context.Context) error {
+	sink := s.system.newSink(connectors.SinkOptions{})
+	defer func() { _ = sink.Close(ctx) }() // each copy has had its outcome
+	for _, old := range s.ahead {
+		if err := connectors.SendOne(ctx, sink, connectors.Outgoing{To: s.address, Message: old.delivery.Message}); err != nil {
+			return err
+		}
+		if err := s.link.accept(ctx, old.native); err != nil {
+			return err
+		}
+	}
+	s.ahead, s.bytes, s.atEnd, s.nearLimit = nil, 0, false, false
+	return nil
+}
+
 // fetch reads one more message, or finds the end. The protocol does not tell where
 // that is, so it takes a silence that lasts beyond a round trip.
 func (s *scanner) fetch(ctx context.Context) error {
@@ -80,30 +118,18 @@ func (s *scanner) fetch(ctx context.Context) error {
 	}
 	m, err := s.link.receiveUnlessQuiet(ctx)
 	if m == nil && err == nil {
-		if err = s.roundTrip(ctx); err == nil {
-			m, err = s.link.receiveUnlessQuiet(ctx)
+		if err := s.link.roundTrip(ctx, s.address); err != nil {
+			return err
 		}
+		m, err = s.link.receiveUnlessQuiet(ctx)
 	}
-	if s.atEnd = m == nil; m != nil {
+	s.atEnd = m == nil
+	if m != nil {
 		s.credit--
+		s.nearLimit = s.nearLimit || s.limit.near(s.link.conn.product.historyOf(m).used) != ""
 		d := unseal(m)
 		s.ahead = append(s.ahead, scanned{m, d})
 		s.bytes += d.Message.Size()
 	}
 	return err
-}
-
-// roundTrip attaches and detaches a second link to the queue, which shows that a
-// silent broker is not merely slow. The library's drain takes back the credit first,
-// and Proton does not answer that.
-func (s *scanner) roundTrip(ctx context.Context) error {
-	return await(ctx, func() error {
-		return s.link.conn.insist(func(ctx context.Context) error {
-			options := &amqp.ReceiverOptions{Credit: -1, SourceCapabilities: s.address.Capabilities}
-			if second, err := s.link.session.NewReceiver(ctx, s.address.on(s.link.conn), options); err == nil {
-				_ = second.Close(ctx)
-			}
-			return nil // a refusal is an answer too, and a broken session shows in the next Receive
-		})
-	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,7 +26,7 @@ type settings struct {
 	SASL             string          `yaml:"sasl" enum:"plain,anonymous,external,none" doc:"How to log in. The default is plain with a user, external with only a client certificate, and otherwise anonymous."`
 	Hostname         string          `yaml:"hostname" doc:"The host name in the open frame, which selects a virtual host. The default is the URL's host, or vhost:NAME if its path is /NAME."`
 	TLS              *connectors.TLS `yaml:"tls" doc:"Certificates for amqps."`
-	Capabilities     []string        `yaml:"capabilities" doc:"The capabilities of every address that gives none, the bridge's own queues included."`
+	Capabilities     []string        `yaml:"capabilities" doc:"The capabilities of every address that gives none. The default on ActiveMQ Artemis is queue."`
 	DeadLetter       string          `yaml:"dead_letter" doc:"The address of the dead-letter queue, which must exist. The default is the bridge's name and .dead."`
 
 	servers []*url.URL
@@ -126,10 +127,11 @@ func (s *settings) NewAddress(use connectors.Use) connectors.Address {
 func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	optional := connectors.Traits{Optional: true}
 	dead := cmp.Or(s.DeadLetter, names.Dead)
+	capabilities := slices.DeleteFunc(slices.Clone(s.Capabilities), func(c string) bool { return c == "topic" }) // a topic stores nothing
 	return connectors.BridgeQueues{
-		Dead:            &address{Address: dead, Capabilities: s.Capabilities, read: true, written: true, deadLetters: true},
-		Replies:         &address{Address: names.Replies, Capabilities: s.Capabilities, read: true, traits: optional},
-		ConnectorQueues: []connectors.Address{&address{Address: names.Connector, Capabilities: s.Capabilities, read: true, traits: optional}},
+		Dead:            &address{Address: dead, Capabilities: capabilities, read: true, written: true, deadLetters: true},
+		Replies:         &address{Address: names.Replies, Capabilities: capabilities, read: true, traits: optional},
+		ConnectorQueues: []connectors.Address{&address{Address: names.Connector, Capabilities: capabilities, read: true, traits: optional}},
 	}
 }
 
@@ -147,6 +149,6 @@ func (*settings) ReturnAddress(replies connectors.Address, _ string) (replyTo st
 	return replies.String(), false
 }
 
-func (s *settings) Open(connectors.Env) connectors.System {
-	return &system{readers: newPool(s), writers: newPool(s)}
+func (s *settings) Open(env connectors.Env) connectors.System {
+	return &system{bridge: env.Bridge, readers: newPool(s), writers: newPool(s), consumers: map[string]*soleConsumer{}}
 }

@@ -1,6 +1,7 @@
 package amqp1
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -18,7 +19,13 @@ const (
 
 // commandPrefixes begin the application properties that ActiveMQ acts on: to drop a
 // duplicate, delay a message, replace an earlier one, or route it.
-var commandPrefixes = [...]string{"_AMQ_", "AMQ_SCHEDULED_"}
+var commandPrefixes = [...]string{"_AMQ_", "AMQ_SCHEDULED_", "JMS_AMQP_"}
+
+// jmsFields are the application properties that ActiveMQ Classic takes for a message's own
+// fields. With JMSExpiration, for one, it would discard a message that it had accepted.
+var jmsFields = []string{
+	"JMSCorrelationID", "JMSDeliveryMode", "JMSExpiration", "JMSPriority", "JMSRedelivered", "JMSReplyTo", "JMSTimestamp", "JMSXDeliveryCount",
+}
 
 // fitter decides what the sections can hold of one message.
 type fitter struct {
@@ -92,7 +99,7 @@ func (f *fitter) headerName(name string) string {
 			return trace
 		}
 	}
-	if name == headerUser {
+	if name == headerUser || slices.Contains(jmsFields, name) {
 		return inertPrefix + name
 	}
 	return name

@@ -2,8 +2,8 @@ package amqp1
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +23,7 @@ const (
 
 type sink struct {
 	pool      *pool
+	ownPrefix string // begins the names of the bridge's own queues
 	onBlocked func(reason string)
 	targets   map[string]*target // by address
 	uses      uint64
@@ -40,10 +41,9 @@ type target struct {
 	awaited     atomic.Int64 // messages whose receipts are open
 	unconfirmed atomic.Int64 // messages written to this link that have no outcome
 	broken      atomic.Bool  // the link has ended
+	rejected    atomic.Bool  // the broker has rejected a message on this link, and may detach for that
 
-	// failed holds back later messages until the next Probe, so that they do not
-	// overtake the one that failed.
-	failed atomic.Bool
+	latch connectors.Latch
 }
 
 // transfer is one message on its way. If err is nil, its receipt is to be awaited.
@@ -61,10 +61,15 @@ func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 	}
 	for _, t := range s.targets {
 		if t.awaited.Load() == 0 {
-			t.failed.Store(false)
+			t.latch.Reset()
 		}
 	}
-	return s.attach(ctx, s.target(to.(*address)))
+	// A broker need not detach an idle link whose queue has gone, so ask it again.
+	t := s.target(to.(*address))
+	if t.link != nil && t.awaited.Load() == 0 && t.usable() && t.link.roundTrip(ctx, t.address) != nil {
+		t.detach()
+	}
+	return s.attach(ctx, t)
 }
 
 func (s *sink) target(to *address) *target {
@@ -81,13 +86,18 @@ func (s *sink) target(to *address) *target {
 
 // attach gives the target a link. It replaces one only while nothing is in flight.
 func (s *sink) attach(ctx context.Context, t *target) (err error) {
-	if t.link != nil && t.awaited.Load() == 0 && (t.broken.Load() || t.link.conn.ended()) {
+	if t.link != nil && t.awaited.Load() == 0 && !t.usable() {
 		t.detach()
 	}
 	if t.link == nil {
 		t.link, err = s.pool.openSender(ctx, t.address)
 	}
 	return err
+}
+
+// usable is false, among other times, once the broker has detached a link for being idle.
+func (t *target) usable() bool {
+	return !t.broken.Load() && !t.rejected.Load() && !t.link.conn.ended() && !detached(t.link.sender)
 }
 
 // evict makes room by closing the idle link that was used longest ago.
@@ -114,13 +124,14 @@ func (t *target) detach() {
 	}
 	t.link = nil
 	t.broken.Store(false)
+	t.rejected.Store(false)
 	t.unconfirmed.Store(0)
 }
 
 // linkError describes the end of the link. That leaves every unconfirmed message in
-// doubt, unless there is only one, which the error is then about.
+// doubt, unless only one message can have caused it.
 func (t *target) linkError(err error) error {
-	if t.broken.Swap(true) || t.unconfirmed.Load() > 1 {
+	if t.broken.Swap(true) || t.rejected.Load() || t.unconfirmed.Load() > 1 {
 		err = plain(err)
 	} else {
 		err = classify(err, true)
@@ -129,10 +140,7 @@ func (t *target) linkError(err error) error {
 }
 
 func (t *target) fail(err error) error {
-	if !errors.Is(err, connectors.ErrRejected) {
-		t.failed.Store(true)
-	}
-	return fmt.Errorf("sending to %s: %w", t.address, err)
+	return t.latch.Note(fmt.Errorf("sending to %s: %w", t.address, err))
 }
 
 func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
@@ -147,7 +155,8 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	for i, out := range batch {
 		transfers[i] = s.prepare(ctx, out, now)
 	}
-	if s.stuck = s.write(ctx, transfers); s.stuck != nil {
+	s.stuck = s.write(ctx, transfers)
+	if s.stuck != nil {
 		return connectors.Failed(len(batch), s.stuck)
 	}
 	return transfers
@@ -159,19 +168,28 @@ func (s *sink) prepare(ctx context.Context, out connectors.Outgoing, now time.Ti
 		return transfer{err: err}
 	}
 	t := s.target(out.To.(*address))
-	if t.failed.Load() {
-		return transfer{err: connectors.ErrBehind}
-	}
-	if err := s.attach(ctx, t); err != nil {
-		t.failed.Store(true)
+	if err := t.latch.Err(); err != nil {
 		return transfer{err: err}
 	}
+	if err := s.attach(ctx, t); err != nil {
+		return transfer{err: t.latch.Note(err)}
+	}
 	t.awaited.Add(1)
+	d.ReplyTo = s.replyTo(d.ReplyTo, t.link.conn)
 	pieces := d.encode(now)
 	if limit := t.link.sender.MaxMessageSize(); limit > 0 && uint64(pieces.size()) > limit {
 		err = connectors.Mark(connectors.ErrRejected, "the message has %d bytes, and %s takes %d at most", pieces.size(), t.address, limit)
 	}
 	return transfer{target: t, link: t.link, pieces: pieces, err: err}
+}
+
+// replyTo names the bridge's reply queue in the form that RabbitMQ demands from 4.3. Before
+// 4.2 the plain name stays, since a responder on AMQP 0-9-1 would get that form untranslated.
+func (s *sink) replyTo(name string, c *connection) string {
+	if c.product != rabbitMQ || !strings.HasPrefix(name, s.ownPrefix) || strings.HasPrefix(c.version, "4.0.") || strings.HasPrefix(c.version, "4.1.") {
+		return name
+	}
+	return rabbitQueue(name)
 }
 
 // write waits until the broker's credit has let every transfer out. If ctx ends
@@ -210,7 +228,8 @@ func (s *sink) announce(was *bool, blocked bool) {
 	if s.onBlocked == nil || *was == blocked {
 		return
 	}
-	if *was = blocked; blocked {
+	*was = blocked
+	if blocked {
 		s.onBlocked("the broker gives no credit to send")
 	} else {
 		s.onBlocked("")
@@ -221,8 +240,11 @@ func (t *transfer) write() {
 	if t.err != nil {
 		return
 	}
-	if t.target.failed.Load() || t.target.broken.Load() {
-		t.err = connectors.ErrBehind
+	t.err = t.target.latch.Err()
+	if t.err == nil && t.target.broken.Load() {
+		t.err = t.target.latch.Note(connectors.ErrBehind)
+	}
+	if t.err != nil {
 		return
 	}
 	t.target.unconfirmed.Add(1)
@@ -257,6 +279,9 @@ func (t *transfer) wait(ctx context.Context) error {
 	outcome, err := t.receipt.Wait(ctx)
 	if err != nil {
 		return t.target.linkError(err)
+	}
+	if _, rejected := outcome.(*amqp.StateRejected); rejected {
+		t.target.rejected.Store(true)
 	}
 	t.target.unconfirmed.Add(-1)
 	if err := outcomeError(outcome, t.link.conn); err != nil {

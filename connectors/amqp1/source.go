@@ -9,75 +9,69 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/message"
 )
 
-// maxCredit bounds what may arrive unseen, as credit counts messages and not bytes.
-const maxCredit = 1024
-
-// source keeps its credit at what the window has room for.
 type source struct {
-	link     *link
-	from     string
-	onDemand bool // only Receive gives credit
+	link    *link
+	from    *address
+	limit   deliveryLimit
+	confirm bool // SourceOptions.ConfirmSettle
+	credit  credit
+	sole    *soleConsumer // nil if other consumers are allowed, or cannot be seen
 
-	batch    []connectors.Delivery
-	returned bool // the last message had been given back to RabbitMQ before
+	// Only Receive and Close use these.
+	batch []connectors.Delivery
+	last  history
 
 	mu        sync.Mutex
 	unsettled []*amqp.Message // oldest first
-	demand    connectors.Demand
-	credit    int   // given, and not yet seen as messages
-	seen      int   // messages so far, up to maxCredit
-	size      int64 // of a large recent message
+}
+
+func newSource(l *link, from *address) *source {
+	return &source{link: l, from: from, credit: credit{receiver: l.receiver, canDrain: l.conn.product == rabbitMQ}}
 }
 
 func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
 	if s.link.conn.ended() {
 		return nil, s.lost(errors.Join(errors.New("the connection has ended"), s.link.conn.Err()))
 	}
-	s.mu.Lock()
-	s.demand = demand
-	s.giveCredit()
-	s.mu.Unlock()
-
-	m, err := s.link.receiver.Receive(ctx, nil)
+	s.credit.setDemand(demand)
+	defer s.credit.setReceiving(false)
+	m, err := s.first(ctx)
 	if err != nil {
 		return nil, s.lost(err)
 	}
 	clear(s.batch)
 	s.batch = s.batch[:0]
 	for bytes := int64(0); m != nil; m = s.link.receiver.Prefetched() {
-		s.returned = s.link.conn.rabbitMQ && wasReturned(m)
-		d := unseal(m)
-		size := int64(d.Message.Size())
-		s.hold(m, size)
-		s.batch = append(s.batch, d)
-		if bytes += size; len(s.batch) >= demand.Messages || bytes >= demand.Bytes {
+		bytes += s.take(m)
+		if len(s.batch) >= demand.Messages || bytes >= demand.Bytes {
 			break
 		}
 	}
 	return s.batch, nil
 }
 
-func (s *source) hold(m *amqp.Message, size int64) {
+func (s *source) first(ctx context.Context) (*amqp.Message, error) {
+	if m := s.link.receiver.Prefetched(); m != nil {
+		return m, nil
+	}
+	s.credit.setReceiving(true)
+	return s.link.receiver.Receive(ctx, nil)
+}
+
+// take adds a message to the batch, and returns its size.
+func (s *source) take(m *amqp.Message) int64 {
+	s.last = s.link.conn.product.historyOf(m)
+	d := unseal(m)
+	d.NearLimit = s.limit.near(s.last.used)
+	s.batch = append(s.batch, d)
+	size := int64(d.Message.Size())
+	s.credit.received(size, s.last.locked)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.unsettled = append(s.unsettled, m)
-	s.credit = max(s.credit-1, 0)
-	s.seen = min(s.seen+1, maxCredit)
-	s.size = max(size, s.size-s.size/16)
-}
-
-// giveCredit starts with little, since the sizes are not known yet, and then gives
-// it in lumps. The caller holds mu.
-func (s *source) giveCredit() {
-	window := max(1, min(int64(s.demand.Window), s.demand.WindowBytes/max(s.size, 1)))
-	want := min(int(window)-len(s.unsettled), 4*s.seen+1, maxCredit)
-	if more := want - s.credit; more > 0 && more >= s.credit/3 {
-		_ = s.link.receiver.IssueCredit(uint32(more)) // it fails only during a drain
-		s.credit = want
-	}
+	return size
 }
 
 func (s *source) Settle(ctx context.Context, n int) error {
@@ -89,39 +83,46 @@ func (s *source) Settle(ctx context.Context, n int) error {
 	oldest := s.unsettled[:n:n]
 	s.mu.Unlock()
 
-	if err := s.link.accept(ctx, oldest...); err != nil {
+	err := s.link.accept(ctx, oldest...)
+	if err == nil && s.confirm && !s.link.confirmsSettlement {
+		err = s.roundTrip(ctx)
+	}
+	if err != nil {
 		return s.lost(err)
 	}
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	clear(s.unsettled[:n])
 	s.unsettled = s.unsettled[n:]
-	if !s.onDemand {
-		s.giveCredit()
-	}
+	s.mu.Unlock()
+	s.credit.settled(n)
 	return nil
 }
 
-// wasReturned reads a sealed message's header, where RabbitMQ marks every first delivery.
-func wasReturned(m *amqp.Message) bool {
-	var header [headerFields]message.Value
-	section, list, _, err := cutDescribed(m.GetData())
-	return err == nil && section == sectionHeader && readFields(list, header[:]) == nil && !header[headerFirstAcquirer].Bool()
-}
-
-// gatherReturned takes the rest of the messages that an earlier source gave back. A
-// quorum queue would put those that this one gives back behind them.
-func (s *source) gatherReturned(ctx context.Context) {
-	for s.returned {
-		_ = s.link.receiver.IssueCredit(1) // it fails only during a drain
-		m, _ := s.link.receiveUnlessQuiet(ctx)
-		s.returned = m != nil && wasReturned(m)
+func (s *source) roundTrip(ctx context.Context) error {
+	if s.sole != nil {
+		s.sole.counting.Lock()
+		defer s.sole.counting.Unlock()
 	}
+	return s.link.roundTrip(ctx, s.from)
 }
 
+// Recheck implements connectors.Rechecker.
+func (s *source) Recheck(ctx context.Context) error {
+	if s.sole == nil {
+		return nil
+	}
+	return s.sole.recheck(ctx, s.link.conn)
+}
+
+// Close leaves it to the detach to give messages back on the brokers that it knows.
+// That costs no delivery on Artemis or RabbitMQ 4.3, and nothing is cheaper on the others.
 func (s *source) Close(ctx context.Context) error {
-	if len(s.unsettled)+s.credit > 0 {
-		s.gatherReturned(ctx)
+	outstanding := s.credit.close()
+	switch product := s.link.conn.product; {
+	case product == rabbitMQ && (outstanding || len(s.unsettled) > 0):
+		s.takeRequeued(ctx)
+	case product == otherProduct && !outstanding: // with credit left, a released message would come straight back
+		_ = s.link.release(ctx, s.unsettled...) // the detach gives back what this does not
 	}
 	if err := s.link.close(ctx); err != nil {
 		return s.lost(err)
@@ -129,6 +130,21 @@ func (s *source) Close(ctx context.Context) error {
 	return nil
 }
 
-func (s *source) lost(err error) error {
-	return fmt.Errorf("reading %s: %w", s.from, classify(err, false))
+// takeRequeued takes the rest of the messages that were requeued earlier, since a quorum
+// queue would put this source's messages behind them. That costs each a delivery, so
+// order is given up once they have used a quarter of their limit.
+func (s *source) takeRequeued(ctx context.Context) {
+	for h := s.last; h.requeued && (s.limit <= 0 || h.used < int64(s.limit/4)); {
+		m := s.link.receiver.Prefetched()
+		if m == nil {
+			_ = s.link.receiver.IssueCredit(1) // it fails only during a drain
+			m, _ = s.link.receiveUnlessQuiet(ctx)
+		}
+		if m == nil {
+			return
+		}
+		h = rabbitMQ.historyOf(m)
+	}
 }
+
+func (s *source) lost(err error) error { return describe(err, "reading", s.from) }

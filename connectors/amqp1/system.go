@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/Azure/go-amqp"
 
@@ -13,26 +14,70 @@ import (
 // system keeps readers and writers apart, so that a broker which stops reading a
 // sender's connection still hears settlements.
 type system struct {
+	bridge           string
 	readers, writers *pool
+
+	mu        sync.Mutex
+	consumers map[string]*soleConsumer // by the queue's Key
 }
 
-func (s *system) OpenSource(ctx context.Context, from connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
-	l, err := s.readers.openReceiver(ctx, from.(*address))
+func (s *system) OpenSource(ctx context.Context, queue connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
+	from := queue.(*address)
+	facts, err := s.readable(ctx, from)
 	if err != nil {
 		return nil, err
 	}
-	return &source{link: l, from: from.String(), onDemand: options.OnDemand}, nil
+	var sole *soleConsumer
+	if facts.known && !options.Application && !from.Shared {
+		sole = s.soleConsumer(from)
+		if err := sole.admit(facts); err != nil {
+			return nil, err
+		}
+	}
+	l, err := s.readers.openReceiver(ctx, from, options.ConfirmSettle)
+	if err != nil {
+		return nil, err
+	}
+	opened := newSource(l, from)
+	opened.limit, opened.confirm, opened.sole = facts.limit(l.conn.product), options.ConfirmSettle, sole
+	opened.credit.onDemand = options.OnDemand
+	return opened, nil
+}
+
+// readable looks at a queue before a receiver is attached, which alone can do harm.
+func (s *system) readable(ctx context.Context, a *address) (queueFacts, error) {
+	facts, err := s.readers.facts(ctx, a)
+	if err != nil {
+		return facts, describe(err, "reading", a)
+	}
+	return facts, facts.unreadable(a)
+}
+
+func (s *system) soleConsumer(a *address) *soleConsumer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.consumers[a.Key()] == nil {
+		s.consumers[a.Key()] = &soleConsumer{queue: a}
+	}
+	return s.consumers[a.Key()]
 }
 
 func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
-	return &sink{pool: s.writers, onBlocked: options.OnBlocked, targets: map[string]*target{}}, nil
+	return s.newSink(options), nil
+}
+
+func (s *system) newSink(options connectors.SinkOptions) *sink {
+	return &sink{pool: s.writers, ownPrefix: s.bridge + ".", onBlocked: options.OnBlocked, targets: map[string]*target{}}
 }
 
 func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, error) {
-	l, err := s.readers.openReceiverWith(ctx, nil, amqp.ReceiverOptions{
-		DynamicAddress:     true,
-		SourceCapabilities: []string{"temporary-queue"},
-		SourceExpiryPolicy: amqp.ExpiryPolicyLinkDetach,
+	l, err := negotiate(false, func(options amqp.ReceiverOptions) (*link, error) {
+		options.DynamicAddress, options.SourceExpiryPolicy = true, amqp.ExpiryPolicyLinkDetach
+		options.SourceCapabilities = []string{"temporary-queue"}
+		return s.readers.open(ctx, func(ctx context.Context, l *link) (err error) {
+			l.receiver, err = l.session.NewReceiver(ctx, "", &options)
+			return err
+		})
 	})
 	var refused *amqp.Error
 	switch {
@@ -44,7 +89,7 @@ func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, 
 		_ = l.close(ctx) // it is of no use
 		return nil, "", connectors.Mark(errors.ErrUnsupported, "the broker makes no temporary queue: it gave no address")
 	}
-	return &source{link: l, from: l.receiver.Address()}, l.receiver.Address(), nil
+	return newSource(l, &address{Address: l.receiver.Address()}), l.receiver.Address(), nil
 }
 
 func (s *system) Provision(ctx context.Context, a connectors.Address, _ connectors.ProvisionOptions) (connectors.Change, error) {
@@ -59,20 +104,22 @@ func (s *system) Provision(ctx context.Context, a connectors.Address, _ connecto
 func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
 	a := queue.(*address)
 	info := connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown}
-	try := func(open func(context.Context, *address) (*link, error)) error {
-		l, err := open(ctx, a)
+	check := func(l *link, err error) error {
 		if err != nil {
 			return err
 		}
 		return describe(l.close(ctx), "checking", a) // some brokers refuse a link after attaching it
 	}
 	if a.read {
-		if err := try(s.readers.openReceiver); err != nil {
+		if _, err := s.readable(ctx, a); err != nil {
+			return info, err
+		}
+		if err := check(s.readers.openReceiver(ctx, a, false)); err != nil {
 			return info, err
 		}
 	}
 	if a.written {
-		return info, try(s.writers.openSender)
+		return info, check(s.writers.openSender(ctx, a))
 	}
 	return info, nil
 }

@@ -6,6 +6,13 @@
     judge...        a target that gives each message the outcome that its subject names
     starved...      a target that gives no credit
     forbidden...    refused for lack of a right
+    refused-C       refused with the condition C
+    fatal-C         closes the whole connection with the condition C
+    locking...      a queue after Azure Service Bus: see below
+    idling...       a queue that detaches a sender after each message, as Service Bus does an idle one
+
+A locking queue takes a message back LOCK seconds after delivering it. That counts as a delivery, as does a detach, and
+after ten the message is gone. A release does not count. It answers each settlement, if it is asked to.
 
 No other address exists. To a client that asks for the host "PRODUCT VERSION", it claims to be that.
 """
@@ -20,12 +27,16 @@ import threading
 from proton import Condition, Delivery, Handler, Message, symbol
 from proton.reactor import Container
 
-KNOWN = ("queue", "bounded-", "typed", "judge", "starved")
+KNOWN = ("queue", "bounded-", "typed", "judge", "starved", "locking", "idling")
+LOCK = 5
+DELIVERY_LIMIT = 10
 
 
 def refusal(terminus):
     if terminus.address.startswith("forbidden"):
         return Condition("amqp:unauthorized-access", "not for you")
+    if terminus.address.startswith("refused-"):
+        return Condition(terminus.address.partition("-")[2], "by order")
     untyped = terminus.address.startswith("typed") and "queue" not in terminus.capabilities.format()
     if untyped or not terminus.address.startswith(KNOWN):
         return Condition("amqp:not-found", "no node is called " + terminus.address)
@@ -38,17 +49,45 @@ def judge(delivery, encoded):
     message.decode(encoded)
     outcome, _, condition = message.subject.partition(" ")
     reason = Condition(condition, "by order") if condition else None
+    if hasattr(delivery.link, "detach_for"):
+        outcome, reason = "detach", delivery.link.detach_for
     if outcome == "ignored":
         return
     if outcome == "detach":
         delivery.link.condition = reason
         delivery.link.close()
         return
+    if outcome == "rejected-then-detach":  # when the next message has come, if one does
+        outcome, delivery.link.detach_for = "rejected", reason
     delivery.local.condition = reason
     delivery.local.undeliverable = outcome == "undeliverable"
     if outcome != "none":
         delivery.update(Delivery.MODIFIED if outcome == "undeliverable" else getattr(Delivery, outcome.upper()))
     delivery.settle()
+
+
+def counted(entry):
+    """Returns the entry after one more delivery, in a list that is empty at the limit."""
+    number, encoded = entry
+    message = Message()
+    message.decode(encoded)
+    message.delivery_count += 1
+    return [(number, message.encode())] if message.delivery_count < DELIVERY_LIMIT else []
+
+
+def locked(encoded):
+    message = Message()
+    message.decode(encoded)
+    message.annotations = {symbol("x-opt-locked-until"): 0}
+    return message.encode()
+
+
+class Timer(Handler):
+    def __init__(self, call):
+        self.call = call
+
+    def on_timer_task(self, event):
+        self.call()
 
 
 class Broker(Handler):
@@ -59,6 +98,7 @@ class Broker(Handler):
         self.consumers = {}  # for each link, what it holds by tag
 
     def on_reactor_init(self, event):
+        self.container = event.container
         event.container.listen(self.address)
         print("ready", flush=True)
 
@@ -74,6 +114,10 @@ class Broker(Handler):
     def on_link_remote_open(self, event):
         link = event.link
         asked, given = (link.remote_source, link.source) if link.is_sender else (link.remote_target, link.target)
+        if not asked.dynamic and asked.address.startswith("fatal-"):
+            event.connection.condition = Condition(asked.address.partition("-")[2], "by order")
+            event.connection.close()
+            return
         link.condition = None if asked.dynamic else refusal(asked)
         if link.condition:
             given.type = given.UNSPECIFIED
@@ -81,6 +125,8 @@ class Broker(Handler):
             link.close()
             return
         given.address = "queue-temporary-%d" % next(self.numbers) if asked.dynamic else asked.address
+        if given.address.startswith("locking"):
+            link.rcv_settle_mode = link.remote_rcv_settle_mode
         link.open()
         if link.is_sender:
             self.consumers[link] = {}
@@ -93,9 +139,14 @@ class Broker(Handler):
     def on_delivery(self, event):
         delivery, link = event.delivery, event.link
         if link.is_sender:
-            if delivery.settled and delivery.remote_state == Delivery.ACCEPTED:
+            if delivery.remote_state == Delivery.ACCEPTED:
                 self.consumers.get(link, {}).pop(delivery.tag, None)
+                delivery.update(Delivery.ACCEPTED)
                 delivery.settle()
+            elif delivery.settled and delivery.remote_state == Delivery.RELEASED and delivery.tag in self.consumers.get(link, {}):
+                heapq.heappush(self.ready[link.source.address], self.consumers[link].pop(delivery.tag))
+                delivery.settle()
+                self.deliver()
         elif delivery.readable and not delivery.partial:
             encoded = link.recv(delivery.pending)
             link.advance()
@@ -112,21 +163,40 @@ class Broker(Handler):
             heapq.heappush(self.ready[address], (next(self.numbers), encoded))
             delivery.update(Delivery.ACCEPTED)
         delivery.settle()
+        if address.startswith("idling"):
+            self.container.schedule(0.05, Timer(lambda link=delivery.link: self.detach_idle(link)))
         self.deliver()
+
+    def detach_idle(self, link):
+        link.condition = Condition("amqp:link:detach-forced", "the link was idle")
+        link.close()
 
     def deliver(self):
         for link, held in self.consumers.items():
             ready = self.ready[link.source.address]
             while ready and link.credit > 0:
                 number, encoded = heapq.heappop(ready)
-                held[link.delivery(str(number)).tag] = (number, encoded)
+                tag = link.delivery(str(next(self.numbers))).tag
+                held[tag] = (number, encoded)
+                if link.source.address.startswith("locking"):
+                    encoded = locked(encoded)
+                    self.container.schedule(LOCK, Timer(lambda link=link, tag=tag: self.expire(link, tag)))
                 link.stream(encoded)
                 link.advance()
+
+    def expire(self, link, tag):
+        if tag in self.consumers.get(link, {}):
+            self.requeue(link.source.address, self.consumers[link].pop(tag))
+            self.deliver()
+
+    def requeue(self, address, entry):
+        for kept in counted(entry) if address.startswith("locking") else [entry]:
+            heapq.heappush(self.ready[address], kept)
 
     def take_back(self, gone):
         for link in [link for link in self.consumers if gone(link)]:
             for entry in self.consumers.pop(link).values():
-                heapq.heappush(self.ready[link.source.address], entry)
+                self.requeue(link.source.address, entry)
         self.deliver()
 
     def on_link_remote_close(self, event):
