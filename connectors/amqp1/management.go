@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -34,15 +35,50 @@ func (f queueFacts) limit(p product) deliveryLimit {
 	return p.defaultLimit()
 }
 
+func (f queueFacts) info(a *address) connectors.QueueInfo {
+	info := connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown, Shared: a.Shared}
+	if !f.known || f.queueType == "stream" {
+		info.Advice = "count its messages and consumers with the broker's own tools"
+		return info
+	}
+	info.Limits, info.Advice = f.limits(), "use kind: rabbitmq, with management_url"
+	if f.queueType == "quorum" && f.ready == 0 && f.consumers == 0 {
+		return info // one with no leader answers just so
+	}
+	info.Ready = f.ready
+	switch {
+	case f.consumers == 0:
+		info.Consumers, info.Unsettled = 0, 0
+	case !a.read: // otherwise the count may include the bridge
+		info.Consumers = f.consumers
+	}
+	return info
+}
+
+func (f queueFacts) limits() *connectors.Limits {
+	number := func(name string) int64 {
+		n, _ := integer(f.arguments[name])
+		return n
+	}
+	overflow, _ := f.arguments["x-overflow"].(string)
+	ttl, hasTTL := integer(f.arguments["x-message-ttl"])
+	return &connectors.Limits{
+		MaxMessages: number("x-max-length"), MaxBytes: number("x-max-length-bytes"), RefusesWhenFull: strings.HasPrefix(overflow, "reject-publish"),
+		MaxAge: time.Duration(ttl) * time.Millisecond, KeepsNothing: hasTTL && ttl == 0,
+		MaxDeliveries: max(int64(f.limit(rabbitMQ)), 0), MaxUnused: time.Duration(number("x-expires")) * time.Millisecond,
+		AutoDelete: f.autoDelete, Priorities: number("x-max-priority") > 0 || f.queueType == "quorum", Unseen: "its policies",
+	}
+}
+
 // unreadable returns why reading the queue would lose messages, if it would.
 func (f queueFacts) unreadable(a *address) error {
 	switch {
 	case f.queueType == "stream":
 		return connectors.Mark(connectors.ErrUnreadable,
 			"%s is a RabbitMQ stream, and AMQP 1.0 keeps no position in one, so each restart would skip messages: use a queue, or kind: rabbitmq", a)
-	case f.autoDelete:
+	case f.autoDelete, f.arguments["x-expires"] != nil:
 		return connectors.Mark(connectors.ErrUnreadable,
-			"%s is an auto-delete queue, which RabbitMQ would delete with its messages when the bridge stops reading: use a queue that stays, or kind: rabbitmq", a)
+			"%s has auto-delete or x-expires, so RabbitMQ would delete it with its messages when the bridge stops reading: use a queue that stays, or kind: rabbitmq", a)
 	default:
 		return nil
 	}

@@ -3,6 +3,7 @@ package amqp1
 import (
 	"errors"
 	"testing"
+	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
@@ -22,8 +23,9 @@ func TestQueuesThatReadingWouldHarmAreRefused(t *testing.T) {
 	vhost.Declare("events", amqp091.Table{"x-queue-type": "stream"})
 	_, err := vhost.Channel().QueueDeclare("fleeting", true, true, false, false, nil)
 	check(t, err)
+	vhost.Declare("expiring", amqp091.Table{"x-expires": int32(3_600_000)})
 	c := connect(t, vhost.URL)
-	for queue, reason := range map[string]string{"events": "is a RabbitMQ stream", "fleeting": "is an auto-delete queue"} {
+	for queue, reason := range map[string]string{"events": "is a RabbitMQ stream", "fleeting": "auto-delete", "expiring": "x-expires"} {
 		c.fill(queue, "1")
 		_, err := c.OpenSource(c.ctx, c.standIn(queue), connectors.SourceOptions{})
 		wantError(t, err, connectors.ErrUnreadable, reason)
@@ -31,6 +33,25 @@ func TestQueuesThatReadingWouldHarmAreRefused(t *testing.T) {
 		check(t, c.inspect(c.home(queue)))
 	}
 	vhost.Take("fleeting", 1)
+}
+
+func TestRabbitMQDescribesItsQueues(t *testing.T) {
+	t.Parallel()
+	vhost := testbroker.NewVHost(t)
+	vhost.Declare("orders", amqp091.Table{"x-max-length": int32(50), "x-message-ttl": int64(3_600_000)})
+	vhost.Declare("empty", quorum)
+	c := connect(t, vhost.URL)
+	c.fill("orders", "1", "2")
+	info, err := c.Inspect(c.ctx, c.home("orders"))
+	check(t, err)
+	if want := (connectors.Limits{MaxMessages: 50, MaxAge: time.Hour, Unseen: "its policies"}); info.Ready != 2 || info.Consumers != 0 || *info.Limits != want {
+		t.Errorf("got %+v with %+v", info, info.Limits)
+	}
+	info, err = c.Inspect(c.ctx, c.home("empty"))
+	check(t, err)
+	if info.Ready != connectors.Unknown || info.Limits.MaxDeliveries != 20 {
+		t.Errorf("a quorum queue that may have no leader gave %+v with %+v", info, info.Limits)
+	}
 }
 
 func TestAConsumerThatJoinsIsNoticed(t *testing.T) {

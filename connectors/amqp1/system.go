@@ -1,6 +1,7 @@
 package amqp1
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,7 +104,17 @@ func (s *system) Provision(ctx context.Context, a connectors.Address, _ connecto
 // Inspect attaches the links that the address's use needs, and moves no message.
 func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
 	a := queue.(*address)
-	info := connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown}
+	links := s.writers
+	if a.read {
+		links = s.readers
+	}
+	facts, err := links.facts(ctx, a)
+	info := facts.info(a)
+	if a.read { // a login that only sends may have no right to the facts
+		if err := cmp.Or(describe(err, "reading", a), facts.unreadable(a)); err != nil {
+			return info, err
+		}
+	}
 	check := func(l *link, err error) error {
 		if err != nil {
 			return err
@@ -111,9 +122,6 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 		return describe(l.close(ctx), "checking", a) // some brokers refuse a link after attaching it
 	}
 	if a.read {
-		if _, err := s.readable(ctx, a); err != nil {
-			return info, err
-		}
 		if err := check(s.readers.openReceiver(ctx, a, false)); err != nil {
 			return info, err
 		}

@@ -144,6 +144,18 @@ func TestAReplyToARemoteTemporaryQueueIsNotPersistent(t *testing.T) {
 	}
 }
 
+func TestInspectGivesTheLimitsOfALocalQueue(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	r.DefineQueue(mqsim.Queue{Name: "SMALL", MaxDepth: 50})
+	info, err := connectors.Inspect(r.ctx(), r.system, r.home(address{Queue: "SMALL"}))
+	if err != nil || *info.Limits != (connectors.Limits{MaxMessages: 50, RefusesWhenFull: true, Priorities: true}) {
+		t.Error(info.Limits, err)
+	}
+	if info, err := connectors.Inspect(r.ctx(), r.system, r.home(address{Queue: "FAR.ORDERS"})); err != nil || info.Limits != nil {
+		t.Error(info.Limits, err)
+	}
+}
+
 func TestTheGrantsLetReportsArrive(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
 	r.Delete("qbridge.replies")

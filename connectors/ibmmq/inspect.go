@@ -13,6 +13,8 @@ type attributes struct {
 	volatile       bool  // messages are not persistent unless they say so
 
 	backoutThreshold int32 // below 1 for none
+	maxDepth         int32
+	byPriority       bool
 }
 
 var unknownAttributes = attributes{depth: connectors.Unknown, readers: connectors.Unknown}
@@ -22,11 +24,11 @@ func inquire(conn *mqi.Conn, a *address) (attributes, error) {
 	if err != nil {
 		return unknownAttributes, queueError(a, "+inq on it", err)
 	}
-	values, err := q.Inquire(mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence, mqi.BackoutThreshold)
+	values, err := q.Inquire(mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence, mqi.BackoutThreshold, mqi.MaxDepth, mqi.DeliverySequence)
 	if err = errors.Join(err, q.Close()); err != nil {
 		return unknownAttributes, queueError(a, "+inq on it", err)
 	}
-	return attributes{values[0], values[1], values[2] == 0, values[3]}, nil
+	return attributes{values[0], values[1], values[2] == 0, values[3], values[4], values[5] == 0}, nil
 }
 
 func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
@@ -48,7 +50,12 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 		return connectors.QueueInfo{}, err
 	}
 	// MQ's depth leaves out what open units of work have got, and nothing counts those.
-	info := connectors.QueueInfo{Ready: int64(found.depth), Unsettled: connectors.Unknown, Consumers: connectors.Unknown}
+	info := connectors.QueueInfo{Ready: int64(found.depth), Unsettled: connectors.Unknown, Consumers: connectors.Unknown, Shared: a.Shared}
+	if found.depth >= 0 {
+		info.Limits = &connectors.Limits{MaxMessages: int64(found.maxDepth), RefusesWhenFull: true, Priorities: found.byPriority}
+	} else {
+		info.Advice = "MQ counts only a local queue on which the login has +inq"
+	}
 	if found.readers >= 0 {
 		ours, held := s.reading(a)
 		info.Consumers = max(int(found.readers)-ours, 0)

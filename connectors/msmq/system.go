@@ -123,15 +123,27 @@ func creationScript(a *address) string {
 }
 
 func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
-	a := queue.(*address)
+	return s.describe(ctx, queue.(*address), connectors.Inspect)
+}
+
+// Examine implements connectors.Examiner.
+func (s *system) Examine(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
+	return s.describe(ctx, queue.(*address), connectors.Examine)
+}
+
+type describer func(context.Context, connectors.System, connectors.Address) (connectors.QueueInfo, error)
+
+func (s *system) describe(ctx context.Context, a *address, describeSpool describer) (connectors.QueueInfo, error) {
 	if a.spooled() {
 		sp, err := s.spool(ctx, a)
 		if err != nil {
 			return connectors.QueueInfo{}, err
 		}
-		return connectors.Inspect(ctx, sp.system, sp.address)
+		return describeSpool(ctx, sp.system, sp.address)
 	}
-	info := connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown}
+	info := connectors.QueueInfo{
+		Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown, Advice: "count the queue's messages on Windows",
+	}
 	if !a.Transactional {
 		info.Warnings = []string{"MSMQ answers 200 even when it drops a message for lack of permission or quota; only a transactional queue confirms storage"}
 	}

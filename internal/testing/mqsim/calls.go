@@ -125,24 +125,22 @@ func (s *session) inquire(call frame) answer {
 	case h.opened.deleted:
 		return answer{reason: queueDeleted}
 	}
-	const depth, defaultPersistence, openInputCount, backoutThreshold = 3, 5, 17, 22
+	const depth, defaultPersistence, maxDepth, deliverySequence, openInputCount, backoutThreshold = 3, 5, 15, 16, 17, 22
 	q, a := h.opened, answer{parts: frame{nil}}
+	ofLocalQueue := map[int32]int{
+		depth: q.depth(), maxDepth: q.MaxDepth, deliverySequence: 0, openInputCount: q.readers, backoutThreshold: q.BackoutThreshold,
+	}
 	for at := 0; at < len(call[1]); at += 4 {
-		value := 0
-		switch selector := intAt(call[1], at); {
+		selector := intAt(call[1], at)
+		value, known := ofLocalQueue[selector]
+		switch {
 		case selector == defaultPersistence && q.Persistent:
 			value = 1
 		case selector == defaultPersistence:
-		case selector != depth && selector != openInputCount && selector != backoutThreshold:
+		case !known:
 			return answer{reason: selectorError}
 		case q.RemoteManager != "":
 			value, a.warning, a.reason = -1, true, selectorNotForType
-		case selector == backoutThreshold:
-			value = q.BackoutThreshold
-		case selector == depth:
-			value = q.depth()
-		default:
-			value = q.readers
 		}
 		a.parts[0] = appendInts(a.parts[0], int32(value))
 	}
