@@ -55,9 +55,9 @@ func (c *connection) ended() bool {
 // abort ends the connection, and every call that waits on it, at once.
 func (c *connection) abort() { _ = c.socket.Close() }
 
-// insist makes a request that is never abandoned, which would leave the library
+// callOrAbort makes a request that is never abandoned, which would leave the library
 // out of step with the broker. If no answer comes, it ends the connection.
-func (c *connection) insist(request func(context.Context) error) error {
+func (c *connection) callOrAbort(request func(context.Context) error) error {
 	watchdog := time.AfterFunc(silenceLimit, c.abort)
 	err := request(context.Background())
 	if !watchdog.Stop() {

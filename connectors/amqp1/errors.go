@@ -79,8 +79,8 @@ func attachError(err, invalid error) error {
 	return connectors.Mark(invalid, "the broker refuses the address: %w", err)
 }
 
-// plain is for an error that leaves the outcome unknown, whatever its condition.
-func plain(err error) error {
+// unclassified is for an error that leaves the outcome unknown, whatever its condition.
+func unclassified(err error) error {
 	var cause *amqp.Error
 	if errors.As(err, &cause) {
 		return refusalError{cause}

@@ -155,7 +155,7 @@ func (p *pool) open(ctx context.Context, attach attacher) (*link, error) {
 func (l *link) begin(attach attacher) error {
 	l.conn.attaching.Lock()
 	defer l.conn.attaching.Unlock()
-	return l.conn.insist(func(ctx context.Context) (err error) {
+	return l.conn.callOrAbort(func(ctx context.Context) (err error) {
 		if l.session, err = l.conn.NewSession(ctx, nil); err != nil {
 			return err
 		}
@@ -170,7 +170,7 @@ func (l *link) begin(attach attacher) error {
 // after all that was sent before. The library has no other request that Proton answers.
 func (l *link) roundTrip(ctx context.Context, a *address) error {
 	return await(ctx, func() error {
-		return l.conn.insist(func(ctx context.Context) error {
+		return l.conn.callOrAbort(func(ctx context.Context) error {
 			if l.sender != nil {
 				second, err := l.newSender(ctx, a)
 				if err != nil {
@@ -247,7 +247,7 @@ func (l *link) close(ctx context.Context) error { return await(ctx, l.end) }
 // end detaches first: by the time a broker answers that, it has taken back what is unsettled.
 func (l *link) end() error {
 	defer l.pool.release(l.conn)
-	return l.conn.insist(func(ctx context.Context) error {
+	return l.conn.callOrAbort(func(ctx context.Context) error {
 		var detached error
 		if l.receiver != nil {
 			detached = l.receiver.Close(ctx)

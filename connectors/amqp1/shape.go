@@ -48,7 +48,8 @@ func newFitter(out connectors.Outgoing) *fitter {
 func unique(fields message.Fields) map[string]message.Value {
 	values, seen := map[string]message.Value{}, map[string]bool{}
 	for _, f := range fields {
-		if values[f.Name] = f.Value; seen[f.Name] {
+		values[f.Name] = f.Value
+		if seen[f.Name] {
 			delete(values, f.Name)
 		}
 		seen[f.Name] = true

@@ -132,7 +132,7 @@ func (t *target) detach() {
 // doubt, unless only one message can have caused it.
 func (t *target) linkError(err error) error {
 	if t.broken.Swap(true) || t.rejected.Load() || t.unconfirmed.Load() > 1 {
-		err = plain(err)
+		err = unclassified(err)
 	} else {
 		err = classify(err, true)
 	}

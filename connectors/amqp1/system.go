@@ -83,7 +83,7 @@ func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, 
 	var refused *amqp.Error
 	switch {
 	case errors.As(err, &refused) && refused.Condition != amqp.ErrCondUnauthorizedAccess:
-		return nil, "", connectors.Mark(errors.ErrUnsupported, "the broker makes no temporary queue: %w", plain(err))
+		return nil, "", connectors.Mark(errors.ErrUnsupported, "the broker makes no temporary queue: %w", unclassified(err))
 	case err != nil:
 		return nil, "", fmt.Errorf("making a temporary queue: %w", classify(err, false))
 	case l.receiver.Address() == "":

@@ -10,9 +10,9 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// A letter is a message whose headers are being taken off. Its Content describes
+// An envelope is a message whose headers are being taken off. Its Content describes
 // the data that is left.
-type letter struct {
+type envelope struct {
 	mqmd.Descriptor
 	data    []byte
 	folders []folder
@@ -22,16 +22,16 @@ type letter struct {
 }
 
 // open takes off headers in whatever order they come, up to one that it cannot read.
-func (l *letter) open(from *address) (err error) {
+func (e *envelope) open(from *address) (err error) {
 	for err == nil {
 		switch {
-		case l.Format == mqmd.FormatTransmission && !l.transmitted:
-			err = l.openTransmission()
-		case l.Format == mqmd.FormatDead && !l.parked && from.role == roleDead:
-			err = l.openDeadLetter()
-		case l.hasProperties():
-			err = l.openProperties()
-		case from.role == roleTransmission && !l.transmitted:
+		case e.Format == mqmd.FormatTransmission && !e.transmitted:
+			err = e.openTransmission()
+		case e.Format == mqmd.FormatDead && !e.parked && from.role == roleDead:
+			err = e.openDeadLetter()
+		case e.hasProperties():
+			err = e.openProperties()
+		case from.role == roleTransmission && !e.transmitted:
 			return errors.New("the message is on a transmission queue, but has no MQXQH")
 		default:
 			return nil
@@ -42,38 +42,38 @@ func (l *letter) open(from *address) (err error) {
 
 // hasProperties leaves a segment as it is, since the offsets of the others count
 // its every byte. A report keeps its original's Format even with none of the data.
-func (l *letter) hasProperties() bool {
-	return l.Format == mqmd.FormatRFH2 && !l.IsSegment() && (l.MsgType != mqmd.TypeReport || len(l.data) > 0)
+func (e *envelope) hasProperties() bool {
+	return e.Format == mqmd.FormatRFH2 && !e.IsSegment() && (e.MsgType != mqmd.TypeReport || len(e.data) > 0)
 }
 
-func (l *letter) openTransmission() error {
-	h, rest, err := header.ParseTransmission(l.data, l.CCSID)
+func (e *envelope) openTransmission() error {
+	h, rest, err := header.ParseTransmission(e.data, e.CCSID)
 	if err != nil {
 		return err
 	}
 	// The outer descriptor is the queue manager's own, and knows only these better.
-	h.Descriptor.Expiry, h.Descriptor.BackoutCount = l.Expiry, l.BackoutCount
-	l.Descriptor, l.data = h.Descriptor, rest
-	l.transmitted, l.remoteQName, l.remoteQMgrName = true, h.RemoteQName, h.RemoteQMgrName
+	h.Descriptor.Expiry, h.Descriptor.BackoutCount = e.Expiry, e.BackoutCount
+	e.Descriptor, e.data = h.Descriptor, rest
+	e.transmitted, e.remoteQName, e.remoteQMgrName = true, h.RemoteQName, h.RemoteQMgrName
 	return nil
 }
 
-func (l *letter) openDeadLetter() error {
-	h, rest, err := header.ParseDeadLetter(l.data, l.CCSID)
+func (e *envelope) openDeadLetter() error {
+	h, rest, err := header.ParseDeadLetter(e.data, e.CCSID)
 	if err == nil {
-		l.Content, l.data, l.parked = h.Content, rest, true
+		e.Content, e.data, e.parked = h.Content, rest, true
 	}
 	return err
 }
 
-func (l *letter) openProperties() error {
-	h, rest, err := header.ParseRFH2(l.data, l.CCSID)
+func (e *envelope) openProperties() error {
+	h, rest, err := header.ParseRFH2(e.data, e.CCSID)
 	if err != nil {
 		return err
 	}
 	folders, err := parseFolders(h.Folders)
 	if err == nil {
-		l.Content, l.data, l.folders = h.Content, rest, append(l.folders, folders...)
+		e.Content, e.data, e.folders = h.Content, rest, append(e.folders, folders...)
 	}
 	return err
 }
@@ -81,28 +81,28 @@ func (l *letter) openProperties() error {
 // decode turns what MQGET returned into a Delivery. Headers that cannot be read stay
 // in the body, so that the message is parked whole.
 func decode(from *address, d *mqmd.Descriptor, data []byte, now time.Time) connectors.Delivery {
-	l := letter{Descriptor: *d, data: data}
-	fault := l.open(from)
-	m := &message.Message{Properties: l.Properties(now), Native: l.Native(), Body: l.data}
-	m.ReplyTo = mqmd.JoinName(l.ReplyToQ, from.settings.remote(l.ReplyToQMgr))
+	e := envelope{Descriptor: *d, data: data}
+	fault := e.open(from)
+	m := &message.Message{Properties: e.Properties(now), Native: e.Native(), Body: e.data}
+	m.ReplyTo = mqmd.JoinName(e.ReplyToQ, from.settings.remote(e.ReplyToQMgr))
 	m.Arrival = message.Fields{
-		{Name: fieldQueue, Value: message.String(from.Queue)}, {Name: fieldBackoutCount, Value: message.Int32(l.BackoutCount)},
+		{Name: fieldQueue, Value: message.String(from.Queue)}, {Name: fieldBackoutCount, Value: message.Int32(e.BackoutCount)},
 	}
-	extension := readFolders(m, l.folders, &l.Descriptor)
+	extension := readFolders(m, e.folders, &e.Descriptor)
 	delivery := connectors.Delivery{Message: m, Fault: fault}
-	if l.transmitted {
-		m.Arrival.Add(fieldRemoteQName, message.String(l.remoteQName))
-		m.Arrival.Add(fieldRemoteQMgrName, message.String(l.remoteQMgrName))
-		delivery.AddressedTo = []string{mqmd.JoinName(l.remoteQName, l.remoteQMgrName), l.remoteQName}
+	if e.transmitted {
+		m.Arrival.Add(fieldRemoteQName, message.String(e.remoteQName))
+		m.Arrival.Add(fieldRemoteQMgrName, message.String(e.remoteQMgrName))
+		delivery.AddressedTo = []string{mqmd.JoinName(e.remoteQName, e.remoteQMgrName), e.remoteQName}
 	}
 	if m.ReplyTo != "" {
-		delivery.Answer, delivery.Reports = expectedAnswer(l.Report, &m.Properties), reportsOwed(l.Report, m.ReplyTo, l.transmitted)
-		if !m.Persistent && from.settings.remote(l.ReplyToQMgr) != "" {
+		delivery.Answer, delivery.Reports = expectedAnswer(e.Report, &m.Properties), reportsOwed(e.Report, m.ReplyTo, e.transmitted)
+		if !m.Persistent && from.settings.remote(e.ReplyToQMgr) != "" {
 			delivery.Answer.Native.Add(fieldVolatileReply, message.Bool(true))
 		}
 	}
-	if _, stated := m.Headers.Get(message.HeaderFeedback); l.MsgType == mqmd.TypeReport && !stated {
-		m.Headers.Add(message.HeaderFeedback, message.String(feedbackText(l.Feedback)))
+	if _, stated := m.Headers.Get(message.HeaderFeedback); e.MsgType == mqmd.TypeReport && !stated {
+		m.Headers.Add(message.HeaderFeedback, message.String(feedbackText(e.Feedback)))
 	}
 	message.Unpack(m, extension)
 	return delivery

@@ -38,7 +38,8 @@ func announcesHeader(format string) bool {
 
 func describeBody(d *mqmd.Descriptor, to *address, m *message.Message) {
 	if _, own := m.Native.Get(mqmd.FieldFormat); !own && to.Format != "" {
-		if d.Format = to.Format; to.Format == "none" {
+		d.Format = to.Format
+		if to.Format == "none" {
 			d.Format = ""
 		}
 	}

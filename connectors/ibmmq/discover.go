@@ -1,7 +1,6 @@
 package ibmmq
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/text/charset"
 )
 
 // Discover reads MQSC, as "dmpmqcfg -a" or an administrator writes it.
@@ -95,12 +93,7 @@ var (
 )
 
 func parseMQSC(dump []byte) (commands []command, err error) {
-	if bytes.HasPrefix(dump, []byte{0xFF, 0xFE}) || bytes.HasPrefix(dump, []byte{0xFE, 0xFF}) {
-		if dump, err = charset.UTF16.Decode(dump); err != nil {
-			return nil, err
-		}
-	}
-	text := strings.ReplaceAll(strings.TrimPrefix(string(dump), "\uFEFF"), "\r\n", "\n")
+	text := strings.ReplaceAll(string(dump), "\r\n", "\n")
 	for line := range strings.Lines(continuation.ReplaceAllString(comment.ReplaceAllString(text, ""), "")) {
 		c := command{values: map[string]string{}}
 		for i, match := range parameter.FindAllStringSubmatch(line, -1) {

@@ -153,7 +153,8 @@ func (d *draft) wire(now time.Time) (mqmd.Descriptor, []byte) {
 		dlh.Content, descriptor.Content = descriptor.Content, header.Describing(mqmd.FormatDead, layout)
 		data = dlh.Append(data, layout)
 	}
-	if data = slices.Grow(data, rfh2.Size()+len(body)); len(d.folders) > 0 {
+	data = slices.Grow(data, rfh2.Size()+len(body))
+	if len(d.folders) > 0 {
 		data = rfh2.Append(data, layout)
 	}
 	return descriptor, append(data, body...)

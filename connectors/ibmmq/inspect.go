@@ -36,7 +36,7 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 	if err != nil {
 		return connectors.QueueInfo{}, err
 	}
-	found, err := ask(ctx, s.pool, func(c *connection) (attributes, error) {
+	found, err := query(ctx, s.pool, func(c *connection) (attributes, error) {
 		if err := s.tryUse(c, a); err != nil || a.QueueManager != "" {
 			return unknownAttributes, err
 		}

@@ -48,7 +48,7 @@ func noAnswer(ctx context.Context) error {
 	return fmt.Errorf("gave up waiting for the queue manager: %w", ctx.Err())
 }
 
-// dialer connects one caller at a time. Those who wait through a failure share it.
+// dialer connects one caller at a time. Callers that were waiting when an attempt failed get its error.
 type dialer struct {
 	settings *settings
 	turn     chan struct{}
@@ -138,9 +138,9 @@ func borrow[T any](ctx context.Context, p *pool, work func(*connection) (T, erro
 	}, nil)
 }
 
-// ask is borrow for work that changes nothing. It tries again if an idle connection
+// query is borrow for work that changes nothing. It tries again if an idle connection
 // turns out to have broken.
-func ask[T any](ctx context.Context, p *pool, work func(*connection) (T, error)) (T, error) {
+func query[T any](ctx context.Context, p *pool, work func(*connection) (T, error)) (T, error) {
 	for {
 		value, err := borrow(ctx, p, func(c *connection) (T, error) {
 			value, err := work(c)

@@ -33,7 +33,7 @@ func (s *system) Provision(ctx context.Context, queue connectors.Address, option
 }
 
 func (s *system) plan(ctx context.Context, a *address, options connectors.ProvisionOptions) (connectors.Change, error) {
-	_, err := ask(ctx, s.pool, func(c *connection) (struct{}, error) {
+	_, err := query(ctx, s.pool, func(c *connection) (struct{}, error) {
 		name := a.name()
 		if a.QueueManager != "" {
 			name = mqi.Name{Queue: a.QueueManager} // its alias, or its transmission queue

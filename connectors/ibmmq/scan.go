@@ -69,7 +69,8 @@ func (b *browser) open() (err error) {
 		return queueError(b.from, "+browse on it", err)
 	}
 	found, err := inquire(b.conn, b.from)
-	if b.depth = found.depth; errors.Is(err, connectors.ErrDenied) {
+	b.depth = found.depth
+	if errors.Is(err, connectors.ErrDenied) {
 		return nil
 	}
 	return err

@@ -11,7 +11,6 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/testing/mqsim"
-	"github.com/qbridge/qbridge/internal/text/charset"
 )
 
 func TestMistakesInSettings(t *testing.T) {
@@ -166,8 +165,7 @@ func TestDiscover(t *testing.T) {
 			"applications may know it by an alias: ORDERS",
 		}},
 	}
-	fromWindows, _ := charset.UTF16.Encode([]byte(strings.ReplaceAll(dump, "\n", "\r\n")))
-	for _, text := range []string{dump, string(fromWindows)} {
+	for _, text := range []string{dump, strings.ReplaceAll(dump, "\n", "\r\n")} {
 		got, err := discoverer.Discover(t.Context(), strings.NewReader(text))
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Error(err, diff)

@@ -34,7 +34,7 @@ func (s *sink) Probe(ctx context.Context, destination connectors.Address) error 
 	if err != nil || to.role == roleReply {
 		return err
 	}
-	_, err = ask(ctx, s.system.pool, func(c *connection) (struct{}, error) { return struct{}{}, s.probe(c, to) })
+	_, err = query(ctx, s.system.pool, func(c *connection) (struct{}, error) { return struct{}{}, s.probe(c, to) })
 	return err
 }
 
@@ -45,7 +45,7 @@ func (s *sink) probe(c *connection, to *address) error {
 	if err := c.tryOutput(to); err != nil || !s.options.Deduplicate || to.role == roleDead {
 		return err
 	}
-	return newLedger(s.system.stateQueue, s.options).probe(c)
+	return newDedupLog(s.system.stateQueue, s.options).probe(c)
 }
 
 func (c *connection) tryOutput(to *address) error {
@@ -66,7 +66,7 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		puts[i] = s.prepare(&batch[i], now)
 	}
 	if s.writer == nil {
-		s.writer = &writer{limit: maxUnit, ledger: newLedger(s.system.stateQueue, s.options), onProgress: s.options.OnProgress}
+		s.writer = &writer{limit: maxUnit, dedup: newDedupLog(s.system.stateQueue, s.options), onProgress: s.options.OnProgress}
 	}
 	w := s.writer
 	results, err := borrow(ctx, s.system.pool, func(c *connection) (connectors.Results, error) { return w.write(ctx, c, puts) })
@@ -77,7 +77,7 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		results = connectors.Failed(len(batch), err)
 	}
 	for i, result := range results {
-		if holdsUp(&puts[i], result) {
+		if blocksLater(&puts[i], result) {
 			_ = s.latch.Note(result)
 		}
 	}
@@ -93,7 +93,8 @@ func (s *sink) prepare(out *connectors.Outgoing, now time.Time) put {
 		return put{fault: err}
 	}
 	p := put{to: d.to, key: out.DedupKey}
-	switch p.descriptor, p.data = d.wire(now); {
+	p.descriptor, p.data = d.wire(now)
+	switch {
 	case len(p.data) > mqi.MaxMessageLength:
 		p.fault = connectors.Mark(connectors.ErrRejected, "the message has %d bytes, and IBM MQ allows %d", len(p.data), mqi.MaxMessageLength)
 	case d.to.role == roleReply && d.to.Queue == s.system.stateQueue.Queue:
@@ -102,8 +103,8 @@ func (s *sink) prepare(out *connectors.Outgoing, now time.Time) put {
 	return p
 }
 
-// holdsUp reports whether a message with this result must arrive before those behind it.
-func holdsUp(p *put, result error) bool {
+// blocksLater reports whether a message with this result must arrive before those behind it.
+func blocksLater(p *put, result error) bool {
 	switch connectors.Classify(result) {
 	case connectors.ClassStored, connectors.ClassDuplicate, connectors.ClassRejected:
 		return false
@@ -119,7 +120,7 @@ func (*sink) Close(context.Context) error { return nil }
 // writer puts messages in units of work.
 type writer struct {
 	limit      int // messages in one unit
-	ledger     *ledger
+	dedup      *dedupLog
 	onProgress func() // or nil
 }
 
@@ -140,7 +141,7 @@ func (w *writer) write(ctx context.Context, c *connection, puts []put) (connecto
 			return results, err
 		}
 		last := start + copy(results[start:], unit) - 1
-		if holdsUp(&puts[last], results[last]) {
+		if blocksLater(&puts[last], results[last]) {
 			break
 		}
 		start = end
@@ -153,7 +154,7 @@ func (w *writer) write(ctx context.Context, c *connection, puts []put) (connecto
 func (w *writer) commitUnit(ctx context.Context, c *connection, puts []put) (results []error, err error) {
 	keyed := slices.ContainsFunc(puts, func(p put) bool { return p.key != "" })
 	if keyed {
-		if err := w.ledger.begin(c); err != nil {
+		if err := w.dedup.begin(c); err != nil {
 			return nil, err
 		}
 	}
@@ -169,12 +170,12 @@ func (w *writer) commitUnit(ctx context.Context, c *connection, puts []put) (res
 			return nil, result
 		}
 		results = append(results, result)
-		if holdsUp(&puts[i], result) {
+		if blocksLater(&puts[i], result) {
 			break
 		}
 	}
 	if keyed {
-		return results, w.ledger.commit(c)
+		return results, w.dedup.commit(c)
 	}
 	if err := c.Commit(); err != nil {
 		return nil, fmt.Errorf("cannot commit: %w", err)
@@ -186,12 +187,12 @@ func (w *writer) putOnce(c *connection, p *put) error {
 	switch {
 	case p.fault != nil:
 		return p.fault
-	case p.key != "" && w.ledger.has(p.key):
+	case p.key != "" && w.dedup.has(p.key):
 		return connectors.ErrDuplicate
 	}
 	err := c.put(p)
 	if err == nil && p.key != "" {
-		w.ledger.add(p.key)
+		w.dedup.add(p.key)
 	}
 	return err
 }
@@ -203,7 +204,7 @@ func (c *connection) put(p *put) error {
 			return q.Put(&p.descriptor, p.data, wanted)
 		}))
 	}
-	// Nobody configures these addresses, so the put makes do with what they allow.
+	// Nobody configures these addresses, so the put falls back to the context that they allow.
 	for {
 		err := c.Put1(p.to.name(), &p.descriptor, p.data, wanted)
 		switch reason := mqi.ReasonOf(err); {

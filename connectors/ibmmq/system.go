@@ -71,7 +71,7 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 // serves is asked for again and again, which must not cost a new one each time.
 // It returns the queue's BOTHRESH, where the login may know that.
 func (s *system) tryInput(ctx context.Context, from *address, input mqi.OpenOptions) (threshold int32, err error) {
-	found, err := ask(ctx, s.pool, func(c *connection) (attributes, error) {
+	found, err := query(ctx, s.pool, func(c *connection) (attributes, error) {
 		if err := c.try(from.name(), input); err != nil {
 			return unknownAttributes, queueError(from, "+get on it", err)
 		}

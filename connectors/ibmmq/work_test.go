@@ -172,7 +172,7 @@ func strikes(r *rig, fault mqsim.Fault) bool {
 	}
 }
 
-func TestLedgerIsBoundedAndRemembersTwoWindows(t *testing.T) {
+func TestDedupLogIsBoundedAndRemembersTwoWindows(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
 	out := r.home(address{Queue: "OUT"})
 	must(t, errors.Join(r.send(keyed(out, 1, 3000)...)...))
@@ -186,7 +186,7 @@ func TestLedgerIsBoundedAndRemembersTwoWindows(t *testing.T) {
 	}
 }
 
-func TestLedgerWaitsForWorkThatIsInDoubt(t *testing.T) {
+func TestDedupLogWaitsForWorkThatIsInDoubt(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
 	out := r.home(address{Queue: "OUT"})
 	must(t, r.send(keyed(out, 1, 1)...)[0])
@@ -199,12 +199,12 @@ func TestLedgerWaitsForWorkThatIsInDoubt(t *testing.T) {
 	c, err := old.pool.take(r.ctx())
 	must(t, err)
 	defer c.Disconnect()
-	w := writer{ledger: newLedger(old.stateQueue, connectors.SinkOptions{Pipe: "0badcafe", Window: 256})}
-	must(t, w.ledger.begin(c))
+	w := writer{dedup: newDedupLog(old.stateQueue, connectors.SinkOptions{Pipe: "0badcafe", Window: 256})}
+	must(t, w.dedup.begin(c))
 	must(t, w.putOnce(c, new((&sink{system: old}).prepare(&keyed(out, 2, 2)[0], time.Now()))))
 
 	wantError(t, r.send(keyed(out, 1, 2)...)[0], "another connection holds")
-	must(t, w.ledger.commit(c))
+	must(t, w.dedup.commit(c))
 	if results := r.send(keyed(out, 1, 3)...); !slices.EqualFunc(results, []error{connectors.ErrDuplicate, connectors.ErrDuplicate, nil}, errors.Is) {
 		t.Error(results)
 	}

@@ -30,7 +30,7 @@ const (
 	roleHome    role = iota // on Windows
 	roleCaller              // on Windows, and named by a message
 	roleStandIn             // served by the listener, as are the next two
-	roleInlet
+	roleConnector
 	roleReplies
 	roleDead // in the spool alone
 	roleTopic
@@ -99,7 +99,7 @@ func (a *address) locate() {
 }
 
 func (a *address) served() bool {
-	return a.role == roleStandIn || a.role == roleInlet || a.role == roleReplies
+	return a.role == roleStandIn || a.role == roleConnector || a.role == roleReplies
 }
 
 func (a *address) spooled() bool { return a.served() || a.role == roleDead }
@@ -156,7 +156,7 @@ func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.Br
 			names.Replies = clip.Text(names.Replies, room-8) + digest(names.Replies, 4)
 		}
 		own.Replies = s.local(names.Replies, roleReplies)
-		own.ConnectorQueues = []connectors.Address{s.local(names.Connector, roleInlet)}
+		own.ConnectorQueues = []connectors.Address{s.local(names.Connector, roleConnector)}
 	}
 	return own
 }

@@ -152,7 +152,8 @@ func wantsDescriptor(to *address, m *message.Message) bool {
 
 func describe(m *message.Message, now time.Time) *mqmd.Descriptor {
 	p := m.Properties
-	if p.ReplyTo = nativeResponseQueue(p.ReplyTo); m.UserIsCarried() {
+	p.ReplyTo = nativeResponseQueue(p.ReplyTo)
+	if m.UserIsCarried() {
 		p.User = "" // an MQMD's user can be trusted, and a carried one must never be
 	}
 	d := mqmd.Describe(&p, m.Native, now)

@@ -81,9 +81,10 @@ func readExtension(property []byte) (parts extensionParts) {
 	fields, ok := l.split(property)
 	if !ok {
 		l = lengthFirst
-		if fields, ok = l.split(property); !ok {
-			return extensionParts{opaque: property}
-		}
+		fields, ok = l.split(property)
+	}
+	if !ok {
+		return extensionParts{opaque: property}
 	}
 	fields = slices.DeleteFunc(fields, func(f extensionField) bool {
 		if f.guid == guidBridge {

@@ -28,7 +28,7 @@ func (locks *incomingStreams) lockFor(key string) *sync.Mutex {
 // Any other is ignored with a 200: the sender keeps each until a receipt covers it.
 //
 // A crash between the spool and the state leaves no duplicate: the spool knows the
-// resent message while it holds it, and catchUp mends the state before it lets go.
+// resent message while it holds it, and advanceStream saves the state before the message is removed.
 func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival, m *srmp.Message) error {
 	stream := m.Stream
 	key, until := streamKey(queue, a, m)
@@ -61,7 +61,7 @@ func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival,
 		}
 	}
 	// A repeat means that the last receipt was lost, so it gets one too.
-	s.courier.send(srmp.NewStreamReceipt(state.ReceiptsTo, m.To, stream.ID, state.Last))
+	s.receipts.send(srmp.NewStreamReceipt(state.ReceiptsTo, m.To, stream.ID, state.Last))
 	return nil
 }
 
@@ -74,8 +74,8 @@ func streamKey(queue *address, a *arrival, m *srmp.Message) (key string, until t
 	return key, a.At.Add(streamLife)
 }
 
-// catchUp makes sure that a stream's saved state has reached that of a spooled message.
-func (s *system) catchUp(ctx context.Context, key string, spooled incomingRecord) error {
+// advanceStream makes sure that a stream's saved state has reached that of a spooled message.
+func (s *system) advanceStream(ctx context.Context, key string, spooled incomingRecord) error {
 	lock := s.incoming.lockFor(key)
 	lock.Lock()
 	defer lock.Unlock()

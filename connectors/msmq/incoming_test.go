@@ -103,7 +103,7 @@ func TestTheFinalReceiptWaitsForSettlement(t *testing.T) {
 	s.must(err)
 	_, err = source.Receive(s.ctx, connectors.Demand{Messages: 1, Bytes: 1})
 	s.must(err)
-	s.system.courier.flush(s.ctx)
+	s.system.receipts.flush(s.ctx)
 	if n := s.windows.Pending(); n != 1 {
 		t.Fatalf("the sender holds %d messages before the settlement", n)
 	}

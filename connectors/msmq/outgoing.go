@@ -95,17 +95,17 @@ type outgoingStream struct {
 
 	mu      sync.Mutex
 	state   outgoingRecord
-	round   *round    // whose flights these are
-	flights []*flight // in order of their numbers
+	attempt *attempt          // the one that sent the pending messages
+	pending []*pendingMessage // in order of their numbers
 }
 
-// A flight is a numbered message that no receipt has covered yet.
-type flight struct {
+// A pendingMessage is a numbered message that no receipt has covered yet.
+type pendingMessage struct {
 	message   *srmp.Message
 	confirmed chan struct{}
 }
 
-func (f *flight) isConfirmed() bool {
+func (f *pendingMessage) isConfirmed() bool {
 	select {
 	case <-f.confirmed:
 		return true
@@ -124,36 +124,37 @@ func (s *outgoingStream) save(ctx context.Context, state outgoingRecord) error {
 	return nil
 }
 
-// number gives each parcel its flight, or marks it as a repeat. It remembers the keys of keep messages.
-func (s *outgoingStream) number(ctx context.Context, r *round, parcels []*parcel, receiptsTo string, keep int) error {
+// number gives each transfer its place in the stream, or marks it as a repeat. It remembers the keys of keep messages.
+func (s *outgoingStream) number(ctx context.Context, r *attempt, transfers []*transfer, receiptsTo string, keep int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.round != r { // what an earlier round left unconfirmed was reported as failed
-		s.round, s.flights = r, nil
+	if s.attempt != r { // what an earlier attempt left unconfirmed was reported as failed
+		s.attempt, s.pending = r, nil
 	}
-	state, flights := s.state, slices.Clip(s.flights)
+	state, pending := s.state, slices.Clip(s.pending)
 	state.Pending, state.Stored = maps.Clone(state.Pending), state.Stored[max(0, len(state.Stored)-keep):]
 	changed := false
-	for _, p := range parcels {
+	for _, p := range transfers {
 		previous := state.Confirmed
-		if len(flights) > 0 {
-			previous = flights[len(flights)-1].message.Stream.Current
+		if len(pending) > 0 {
+			previous = pending[len(pending)-1].message.Stream.Current
 		}
 		if n := state.Pending[p.key]; n != 0 && n <= previous {
 			p.repeat = true
-			p.flight = flights[slices.IndexFunc(flights, func(f *flight) bool { return f.message.Stream.Current >= n })]
+			p.pending = pending[slices.IndexFunc(pending, func(f *pendingMessage) bool { return f.message.Stream.Current >= n })]
 			continue
 		}
-		if p.repeat = p.key != "" && slices.Contains(state.Stored, p.key); p.repeat {
+		p.repeat = p.key != "" && slices.Contains(state.Stored, p.key)
+		if p.repeat {
 			continue
 		}
-		if len(flights) > 0 && state.Assigned > math.MaxInt32 {
+		if len(pending) > 0 && state.Assigned > math.MaxInt32 {
 			return connectors.Mark(connectors.ErrFull, "the stream has used up its numbers, and starts anew once all its messages are confirmed")
 		}
-		p.message.Stream = state.place(p.key, previous, len(flights) == 0, receiptsTo)
+		p.message.Stream = state.position(p.key, previous, len(pending) == 0, receiptsTo)
 		p.message.ID = srmp.ID{Source: state.Source, Number: state.Earlier + p.message.Stream.Current}
-		p.flight = &flight{message: p.message, confirmed: make(chan struct{})}
-		flights, changed = append(flights, p.flight), true
+		p.pending = &pendingMessage{message: p.message, confirmed: make(chan struct{})}
+		pending, changed = append(pending, p.pending), true
 	}
 	if !changed {
 		return nil
@@ -161,12 +162,12 @@ func (s *outgoingStream) number(ctx context.Context, r *round, parcels []*parcel
 	if err := s.save(ctx, state); err != nil {
 		return err
 	}
-	s.flights = flights
+	s.pending = pending
 	return nil
 }
 
-// place returns the place of the message that follows the number previous.
-func (r *outgoingRecord) place(key string, previous uint32, idle bool, receiptsTo string) *srmp.Stream {
+// position returns the position of the message that follows the number previous.
+func (r *outgoingRecord) position(key string, previous uint32, idle bool, receiptsTo string) *srmp.Stream {
 	current := r.Pending[key]
 	switch {
 	case !idle:
@@ -191,26 +192,26 @@ func (r *outgoingRecord) place(key string, previous uint32, idle bool, receiptsT
 		}
 		r.Pending[key] = current
 	}
-	place := &srmp.Stream{ID: srmp.StreamID{Source: r.Source, Number: r.Number}, Current: current, Previous: previous}
+	position := &srmp.Stream{ID: srmp.StreamID{Source: r.Source, Number: r.Number}, Current: current, Previous: previous}
 	if current == 1 {
-		place.ReceiptsTo = receiptsTo
+		position.ReceiptsTo = receiptsTo
 	}
-	return place
+	return position
 }
 
-// ground withdraws a flight that could not be posted, and those behind it. Their keys keep their numbers.
-func (s *outgoingStream) ground(f *flight) {
+// withdraw forgets a message that could not be posted, and those behind it. Their keys keep their numbers.
+func (s *outgoingStream) withdraw(f *pendingMessage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if i := slices.Index(s.flights, f); i >= 0 {
-		s.flights = s.flights[:i]
+	if i := slices.Index(s.pending, f); i >= 0 {
+		s.pending = s.pending[:i]
 	}
 }
 
-func (s *outgoingStream) unconfirmed() []*flight {
+func (s *outgoingStream) unconfirmed() []*pendingMessage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.flights)
+	return slices.Clone(s.pending)
 }
 
 func (s *outgoingStream) confirm(ctx context.Context, receipt *srmp.StreamReceipt) error {
@@ -231,14 +232,14 @@ func (s *outgoingStream) confirm(ctx context.Context, receipt *srmp.StreamReceip
 	if err := s.save(ctx, state); err != nil {
 		return err
 	}
-	for len(s.flights) > 0 && s.flights[0].message.Stream.Current <= receipt.Last {
-		close(s.flights[0].confirmed)
-		s.flights[0], s.flights = nil, s.flights[1:]
+	for len(s.pending) > 0 && s.pending[0].message.Stream.Current <= receipt.Last {
+		close(s.pending[0].confirmed)
+		s.pending[0], s.pending = nil, s.pending[1:]
 	}
 	return nil
 }
 
-func (s *outgoingStream) takeTurn(ctx context.Context) (done func(), err error) {
+func (s *outgoingStream) lock(ctx context.Context) (done func(), err error) {
 	select {
 	case s.turn <- struct{}{}:
 		return func() { <-s.turn }, nil

@@ -116,7 +116,8 @@ func neutralCorrelation(native [20]byte) string {
 func nativeLabel(label string) string {
 	units := 0
 	return strings.Map(func(r rune) rune {
-		if units += utf16.RuneLen(r); units > srmp.MaxLabel {
+		units += utf16.RuneLen(r)
+		if units > srmp.MaxLabel {
 			return -1
 		}
 		return srmp.XMLRune(r)

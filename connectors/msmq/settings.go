@@ -50,7 +50,8 @@ func (s *settings) Validate() []connectors.Problem {
 		found.add("", "an MSMQ system needs listen (to take messages), url (to deliver them), or both")
 	}
 	if s.URL != "" {
-		if s.remote = parseDirectory(string(s.URL)); s.remote == nil {
+		s.remote = parseDirectory(string(s.URL))
+		if s.remote == nil {
 			found.add("url", "url must be of the form http://winhost/msmq, with no queue")
 		} else {
 			s.urlLogin, s.remote.User = s.remote.User, nil
@@ -73,7 +74,8 @@ func (s *settings) Validate() []connectors.Problem {
 			found.add("receipt_hosts", "%q must be a host or host:port, with no scheme, path or wildcard", connectors.URL(host))
 		}
 	}
-	if s.ResendAfter = cmp.Or(s.ResendAfter, 3*time.Second); s.ResendAfter < 0 {
+	s.ResendAfter = cmp.Or(s.ResendAfter, 3*time.Second)
+	if s.ResendAfter < 0 {
 		found.add("resend_after", "resend_after cannot be negative")
 	}
 	s.ExtensionLayout = cmp.Or(s.ExtensionLayout, guidFirst)

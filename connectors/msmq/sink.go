@@ -16,21 +16,18 @@ type sink struct {
 	system  *system
 	options connectors.SinkOptions
 
-	mu    sync.Mutex
-	round *round // nil between rounds
+	mu      sync.Mutex
+	attempt *attempt // nil between attempts
 }
 
-// A round lasts as long as a sink has any receipt open, and after a failure until
-// the next Probe. Within it, nothing more is sent to a queue that has failed.
-type round struct {
-	open   int
-	failed map[string]bool // by the address's Key
+// An attempt lasts as long as a sink has any receipt open, and after a failure until the next Probe.
+type attempt struct {
+	open    int
+	latches map[string]*connectors.Latch // of the queues that have failed, by Key
 }
 
-var errBehind = connectors.Mark(connectors.ErrBehind, "not sent, because an earlier message to the queue failed")
-
-// A parcel is one message of a batch, on its way.
-type parcel struct {
+// A transfer is one message of a batch, on its way.
+type transfer struct {
 	to      *address
 	key     string
 	message *srmp.Message
@@ -38,9 +35,9 @@ type parcel struct {
 
 	write *spoolWrite // of a dead letter
 
-	stream *outgoingStream
-	flight *flight
-	repeat bool
+	stream  *outgoingStream
+	pending *pendingMessage
+	repeat  bool
 }
 
 func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
@@ -49,8 +46,8 @@ func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (co
 
 func (k *sink) Probe(ctx context.Context, to connectors.Address) error {
 	k.mu.Lock()
-	if k.round != nil && k.round.open == 0 {
-		k.round = nil
+	if k.attempt != nil && k.attempt.open == 0 {
+		k.attempt = nil
 	}
 	k.mu.Unlock()
 	switch a := to.(*address); {
@@ -67,50 +64,55 @@ func (k *sink) Probe(ctx context.Context, to connectors.Address) error {
 func (*sink) Close(context.Context) error { return nil }
 
 func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
-	r := &receipt{sink: k, round: k.join(), parcels: make([]parcel, len(batch))}
-	var streamed []*parcel // a run of messages for one transactional queue
+	r := &receipt{sink: k, attempt: k.join(), transfers: make([]transfer, len(batch))}
+	var streamed []*transfer // a run of messages for one transactional queue
 	now := time.Now()
 	for i := range batch {
-		out, p := &batch[i], &r.parcels[i]
+		out, p := &batch[i], &r.transfers[i]
 		p.to, p.key = out.To.(*address), out.DedupKey
 		if p.to.role == roleDead {
 			k.park(ctx, p, out)
 			continue
 		}
-		if p.message, _, p.result = encode(out, now); p.result != nil {
+		p.message, _, p.result = encode(out, now)
+		if p.result != nil {
 			continue
 		}
 		if len(streamed) > 0 && streamed[0].to.Key() != p.to.Key() {
-			k.sendStreamed(ctx, r.round, streamed)
+			k.sendStreamed(ctx, r.attempt, streamed)
 			streamed = nil
 		}
 		if p.to.Transactional {
 			streamed = append(streamed, p)
-		} else if p.result = cmp.Or(ctx.Err(), k.failure(r.round, p.to)); p.result == nil {
+			continue
+		}
+		p.result = cmp.Or(ctx.Err(), k.failure(r.attempt, p.to))
+		if p.result == nil {
 			p.message.ID = k.system.nextID()
-			if p.result = k.deliver(ctx, p); !errors.Is(p.result, connectors.ErrRejected) {
-				k.fail(r.round, p.to, p.result)
-			}
+			p.result = k.deliver(ctx, p)
+			k.fail(r.attempt, p.to, p.result)
 		}
 	}
 	if len(streamed) > 0 {
-		k.sendStreamed(ctx, r.round, streamed)
+		k.sendStreamed(ctx, r.attempt, streamed)
 	}
 	return r
 }
 
 // park stores a dead letter in its neutral form, which none of MSMQ's limits touch.
-func (k *sink) park(ctx context.Context, p *parcel, out *connectors.Outgoing) {
-	var sp *spool
-	if sp, p.result = k.system.spool(ctx, p.to); p.result == nil {
-		m := out.Message.Clone() // the write may outlast the caller's patience
-		p.write = sp.add(&m, out.DedupKey)
+func (k *sink) park(ctx context.Context, p *transfer, out *connectors.Outgoing) {
+	sp, err := k.system.spool(ctx, p.to)
+	if err != nil {
+		p.result = err
+		return
 	}
+	m := out.Message.Clone() // the write may outlast the caller's context
+	p.write = sp.add(&m, out.DedupKey)
 }
 
 // deliver sends a message that belongs to no stream. Like a native sender's queue
 // manager, it takes a message for a stand-in even while the bridge is not running.
-func (k *sink) deliver(ctx context.Context, p *parcel) error {
+func (k *sink) deliver(ctx context.Context, p *transfer) error {
 	m, target := p.message, p.to.postTo
 	if m.CommitmentReceipt != nil && p.to.commitmentsTo != "" {
 		target = p.to.commitmentsTo
@@ -143,75 +145,77 @@ func (k *sink) post(ctx context.Context, queueURL string, m *srmp.Message) error
 	return err
 }
 
-func (k *sink) join() *round {
+func (k *sink) join() *attempt {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.round == nil {
-		k.round = new(round)
+	if k.attempt == nil {
+		k.attempt = &attempt{latches: map[string]*connectors.Latch{}}
 	}
-	k.round.open++
-	return k.round
+	k.attempt.open++
+	return k.attempt
 }
 
-func (k *sink) leave(r *round) {
+func (k *sink) leave(r *attempt) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if r.open--; r.open == 0 && len(r.failed) == 0 {
-		k.round = nil
+	r.open--
+	if r.open == 0 && len(r.latches) == 0 {
+		k.attempt = nil
 	}
 }
 
-func (k *sink) failure(r *round, to *address) error {
+func (k *sink) failure(r *attempt, to *address) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if len(r.failed) > 0 && r.failed[to.Key()] {
-		return errBehind
+	if len(r.latches) == 0 || r.latches[to.Key()] == nil {
+		return nil
 	}
-	return nil
+	return r.latches[to.Key()].Err()
 }
 
-func (k *sink) fail(r *round, to *address, err error) {
+func (k *sink) fail(r *attempt, to *address, err error) {
 	// A caller's queue that is gone fails each of its replies by itself.
 	if err == nil || to.role == roleCaller && errors.Is(err, connectors.ErrNoQueue) {
 		return
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if r.failed == nil {
-		r.failed = map[string]bool{}
+	latch := cmp.Or(r.latches[to.Key()], new(connectors.Latch))
+	_ = latch.Note(err)
+	if latch.Err() != nil {
+		r.latches[to.Key()] = latch
 	}
-	r.failed[to.Key()] = true
 }
 
 type receipt struct {
-	sink    *sink
-	round   *round
-	parcels []parcel
+	sink      *sink
+	attempt   *attempt
+	transfers []transfer
 }
 
 func (r *receipt) Wait(ctx context.Context) (results []error) {
-	defer r.sink.leave(r.round)
+	defer r.sink.leave(r.attempt)
 	var inDoubt error // why the wait for a stream receipt ended
-	for i := range r.parcels {
-		p := &r.parcels[i]
+	for i := range r.transfers {
+		p := &r.transfers[i]
 		switch {
 		case p.result != nil:
 		case p.write != nil:
 			p.result = p.write.wait(ctx)
 			r.sink.system.forgetSpool(ctx, p.to, p.result)
-		case p.flight != nil && !p.flight.isConfirmed():
+		case p.pending != nil && !p.pending.isConfirmed():
 			if inDoubt == nil {
 				inDoubt = r.sink.awaitReceipt(ctx, p)
 			}
 			p.result = inDoubt
-			r.sink.fail(r.round, p.to, inDoubt)
+			r.sink.fail(r.attempt, p.to, inDoubt)
 		}
 		if p.result == nil && p.repeat {
 			p.result = connectors.ErrDuplicate
 		}
 		if p.result != nil {
 			if results == nil {
-				results = make([]error, len(r.parcels))
+				results = make([]error, len(r.transfers))
 			}
 			results[i] = p.result
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
@@ -18,17 +19,21 @@ const (
 )
 
 // sendStreamed posts messages for one transactional queue, without waiting for their receipt.
-func (k *sink) sendStreamed(ctx context.Context, r *round, parcels []*parcel) {
-	to := parcels[0].to
-	posted, err := k.postStreamed(ctx, r, parcels)
+func (k *sink) sendStreamed(ctx context.Context, r *attempt, transfers []*transfer) {
+	to := transfers[0].to
+	posted, err := k.postStreamed(ctx, r, transfers)
+	if err == nil {
+		return
+	}
 	k.fail(r, to, err)
-	for _, p := range parcels[posted:] {
-		p.result, err = err, cmp.Or(ctx.Err(), errBehind)
+	k.fail(r, to, connectors.ErrBehind) // in a stream, a rejection stops those behind it too
+	for _, p := range transfers[posted:] {
+		p.result, err = err, cmp.Or(ctx.Err(), connectors.ErrBehind)
 	}
 }
 
-func (k *sink) postStreamed(ctx context.Context, r *round, parcels []*parcel) (posted int, err error) {
-	to := parcels[0].to
+func (k *sink) postStreamed(ctx context.Context, r *attempt, transfers []*transfer) (posted int, err error) {
+	to := transfers[0].to
 	if err := k.failure(r, to); err != nil {
 		return 0, err
 	}
@@ -40,44 +45,45 @@ func (k *sink) postStreamed(ctx context.Context, r *round, parcels []*parcel) (p
 	if err != nil {
 		return 0, err
 	}
-	done, err := stream.takeTurn(ctx)
+	done, err := stream.lock(ctx)
 	if err != nil {
 		return 0, err
 	}
 	defer done()
-	if err := stream.number(ctx, r, parcels, queueURL(directory, srmp.OrderQueue), 2*max(k.options.Window, streamWindow)); err != nil {
+	if err := stream.number(ctx, r, transfers, queueURL(directory, srmp.OrderQueue), 2*max(k.options.Window, streamWindow)); err != nil {
 		return 0, err
 	}
-	for i, p := range parcels {
-		if p.stream = stream; p.repeat || p.flight.isConfirmed() {
+	for i, p := range transfers {
+		p.stream = stream
+		if p.repeat || p.pending.isConfirmed() {
 			continue
 		}
 		if err := k.post(ctx, to.postTo, p.message); err != nil {
-			stream.ground(p.flight)
+			stream.withdraw(p.pending)
 			return i, err
 		}
 		stream.lastPost = time.Now()
 	}
-	return len(parcels), nil
+	return len(transfers), nil
 }
 
-// awaitReceipt resends the stream until a receipt covers the parcel. It tells the
+// awaitReceipt resends the stream until a receipt covers the transfer. It tells the
 // bridge that it is blocked, because a time-out would only make duplicates.
-func (k *sink) awaitReceipt(ctx context.Context, p *parcel) error {
+func (k *sink) awaitReceipt(ctx context.Context, p *transfer) error {
 	began, pause := time.Now(), k.system.settings.ResendAfter
 	reason := func() string {
 		return fmt.Sprintf("MSMQ answered 200 for the queue %s but sent no stream receipt; can Windows reach %s?", p.to.Queue, p.stream.receiptsTo())
 	}
 	for resends := 0; ; resends++ {
 		select {
-		case <-p.flight.confirmed:
+		case <-p.pending.confirmed:
 			return nil
 		case <-ctx.Done():
 			return fmt.Errorf("%s (%w)", reason(), ctx.Err())
 		case <-time.After(pause):
 		}
 		resent, err := k.resend(ctx, p, time.Since(began) > longestReceiptDelay)
-		if err != nil && !p.flight.isConfirmed() {
+		if err != nil && !p.pending.isConfirmed() {
 			// Whatever the refusal says, the first copy may be stored.
 			return errors.New("resend for lack of a stream receipt: " + err.Error())
 		}
@@ -94,8 +100,8 @@ func (k *sink) awaitReceipt(ctx context.Context, p *parcel) error {
 }
 
 // resend posts every unconfirmed message again, unless the stream is so busy that no receipt is due yet.
-func (k *sink) resend(ctx context.Context, p *parcel, overdue bool) (resent bool, err error) {
-	done, err := p.stream.takeTurn(ctx)
+func (k *sink) resend(ctx context.Context, p *transfer, overdue bool) (resent bool, err error) {
+	done, err := p.stream.lock(ctx)
 	if err != nil {
 		return false, err
 	}

@@ -56,11 +56,13 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 	for i := range batch {
 		d, a, w := unspool(batch[i])
 		batch[i] = d
-		if s.received++; w == nil || w.Stream == nil {
+		s.received++
+		if w == nil || w.Stream == nil {
 			continue
 		}
 		m := streamedMessage{place: s.received, state: incomingRecord{Number: w.Stream.ID.Number, Last: w.Stream.Current, ReceiptsTo: a.ReceiptsTo}}
-		if m.key, m.state.Until = streamKey(s.queue, a, w); w.DeadLetter {
+		m.key, m.state.Until = streamKey(s.queue, a, w)
+		if w.DeadLetter {
 			m.final = srmp.NewStreamReceipt(a.ReceiptsTo, w.To, w.Stream.ID, w.Stream.Current)
 			m.final.Acknowledge(w.ID, srmp.ClassReceived, time.Now())
 		}
@@ -75,7 +77,7 @@ func (s *source) Settle(ctx context.Context, n int) error {
 		if i+1 < len(leaving) && leaving[i+1].key == m.key {
 			continue
 		}
-		if err := s.system.catchUp(ctx, m.key, m.state); err != nil {
+		if err := s.system.advanceStream(ctx, m.key, m.state); err != nil {
 			return err
 		}
 	}
@@ -84,7 +86,7 @@ func (s *source) Settle(ctx context.Context, n int) error {
 	}
 	for _, m := range leaving {
 		if m.final != nil {
-			s.system.courier.send(m.final)
+			s.system.receipts.send(m.final)
 		}
 	}
 	return nil

@@ -30,7 +30,7 @@ type system struct {
 	cancel   context.CancelFunc
 
 	client   *client
-	courier  *courier
+	receipts *receiptSender
 	incoming incomingStreams
 	outgoing outgoingStreams
 	reading  *semaphore.Weighted // bytes of requests in memory
@@ -58,7 +58,7 @@ func (s *settings) Open(env connectors.Env) connectors.System {
 		admitted: map[string]*address{}, spools: map[string]*spool{}, silenceLimit: silenceLimit,
 	}
 	sys.ctx, sys.cancel = context.WithCancel(context.Background())
-	sys.courier = &courier{system: sys, lanes: map[string]*lane{}}
+	sys.receipts = &receiptSender{system: sys, hosts: map[string]*hostReceipts{}}
 	sys.outgoing = outgoingStreams{store: env.Store, byKey: map[string]*outgoingStream{}, bySource: map[uuid.UUID]*outgoingStream{}}
 	return sys
 }
@@ -80,11 +80,13 @@ func (s *system) route(name string) (queue *address, token string) {
 	name = strings.ToLower(name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if queue = s.admitted[name]; queue != nil {
+	queue = s.admitted[name]
+	if queue != nil {
 		return queue, ""
 	}
 	name, token, _ = cutToken(name)
-	if queue = s.admitted[name]; queue != nil && queue.role == roleReplies {
+	queue = s.admitted[name]
+	if queue != nil && queue.role == roleReplies {
 		return queue, token
 	}
 	return nil, ""
@@ -183,7 +185,7 @@ func (s *system) Close(ctx context.Context) error {
 		}
 		cancel()
 	}
-	s.courier.flush(ctx)
+	s.receipts.flush(ctx)
 	s.cancel()
 	s.client.close()
 	s.mu.Lock()

@@ -58,7 +58,7 @@ func (s *system) acceptTemporary(ctx context.Context, name string, a *arrival, m
 		err = s.env.Store.Put(ctx, place, marshalRecord(newTemporaryRecord(a.marshal())))
 	}
 	if stream := m.Stream; err == nil && stream != nil && stream.ReceiptsTo != "" {
-		s.courier.send(srmp.NewStreamReceipt(stream.ReceiptsTo, m.To, stream.ID, stream.Current))
+		s.receipts.send(srmp.NewStreamReceipt(stream.ReceiptsTo, m.To, stream.ID, stream.Current))
 	}
 	return err
 }
@@ -75,7 +75,8 @@ func (t *temporarySource) Receive(ctx context.Context, _ connectors.Demand) ([]c
 		if err != nil {
 			return nil, err
 		}
-		if keys = slices.DeleteFunc(keys, func(key string) bool { return t.taken[key] }); len(keys) > 0 {
+		keys = slices.DeleteFunc(keys, func(key string) bool { return t.taken[key] })
+		if len(keys) > 0 {
 			var r temporaryRecord
 			first := slices.Min(keys)
 			if err := loadRecord(ctx, t.store, first, &r); err != nil {

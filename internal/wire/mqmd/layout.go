@@ -102,7 +102,8 @@ func (w *Writer) Text(s string, n int) {
 	s, blank := Fit(s, n), byte(' ')
 	if w.Charset != nil {
 		encoded, _ := w.Charset.Encode([]byte(s))
-		if s = string(encoded); w.Charset.EBCDIC() {
+		s = string(encoded)
+		if w.Charset.EBCDIC() {
 			blank = 0x40
 		}
 	}

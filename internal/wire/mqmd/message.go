@@ -46,7 +46,8 @@ func Describe(p *message.Properties, native message.Fields, now time.Time) Descr
 	d.MsgID, d.CorrelID = MsgID(p.ID), CorrelID(p.CorrelationID)
 	d.ApplIdentityData, d.UserIdentifier, d.PutApplName = Fit(p.Label, IdentityWidth), Fit(p.User, UserWidth), Fit(p.App, ApplNameWidth)
 	d.PutDate, d.PutTime = Stamp(p.SentAt)
-	if d.ReplyToQ, d.ReplyToQMgr = SplitName(p.ReplyTo); d.ReplyToQ != "" {
+	d.ReplyToQ, d.ReplyToQMgr = SplitName(p.ReplyTo)
+	if d.ReplyToQ != "" {
 		d.MsgType = TypeRequest
 	}
 	if p.HasPriority {
@@ -90,7 +91,8 @@ const stampLayout = "20060102150405.00"
 
 // Stamp returns t as a PutDate and a PutTime, blank if they cannot hold it.
 func Stamp(t time.Time) (date, clock string) {
-	if t = t.UTC(); t.IsZero() || t.Year() < 1 || t.Year() > 9999 {
+	t = t.UTC()
+	if t.IsZero() || t.Year() < 1 || t.Year() > 9999 {
 		return "", ""
 	}
 	s := t.Format(stampLayout)

@@ -33,7 +33,8 @@ func (p *Peer) serve(w http.ResponseWriter, r *http.Request) {
 	var status int
 	var hangUp bool
 	p.change(func() {
-		if status = p.faults.status; status == 0 {
+		status = p.faults.status
+		if status == 0 {
 			status = p.accept(m)
 			hangUp = status == http.StatusOK && m.StreamReceipt == nil && strikes(&p.faults.lostAnswers)
 		}

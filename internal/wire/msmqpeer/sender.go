@@ -142,7 +142,8 @@ func (p *Peer) forward(key outgoingKey, q *outgoingQueue) {
 			idle := false
 			p.change(func() {
 				q.posted = 0
-				if idle = len(q.messages) == 0 && !key.transactional; idle {
+				idle = len(q.messages) == 0 && !key.transactional
+				if idle {
 					delete(p.outgoing, key)
 				}
 			})

@@ -95,12 +95,14 @@ func (p *parser) startTag() (e element, closed bool, err error) {
 	if !p.skip("<") {
 		return e, false, errors.New("a tag is missing")
 	}
-	if e.name = p.until(space + "/>"); e.name == "" {
+	e.name = p.until(space + "/>")
+	if e.name == "" {
 		return e, false, errors.New("a tag has no name")
 	}
 	for {
 		p.skipSpace()
-		if closed = p.skip("/>"); closed || p.skip(">") {
+		closed = p.skip("/>")
+		if closed || p.skip(">") {
 			return e, closed, nil
 		}
 		attribute := p.until(space + "=>")

@@ -55,7 +55,8 @@ func (h *RFH2) parseOne(data []byte) (rest []byte, err error) {
 			}
 		}
 		folder, _, _ := strings.Cut(string(text), "\x00")
-		if folder = strings.TrimRight(folder, " "); folder != "" {
+		folder = strings.TrimRight(folder, " ")
+		if folder != "" {
 			h.Folders = append(h.Folders, folder)
 		}
 	}

@@ -11,22 +11,22 @@ import (
 )
 
 const (
-	receiptDelay    = 10 * time.Millisecond // lets one receipt cover several messages
-	receiptPatience = time.Hour             // after which the sender's resend must ask for another
-	longestPause    = 5 * time.Second
-	maxOwedReceipts = 50_000
+	receiptDelay       = 10 * time.Millisecond // lets one receipt cover several messages
+	receiptTimeout     = time.Hour             // after which the sender's resend must ask for another
+	longestPause       = 5 * time.Second
+	maxPendingReceipts = 50_000
 )
 
-// A courier posts stream receipts in the background, to each host apart.
-type courier struct {
+// A receiptSender posts stream receipts in the background, with a goroutine for each host.
+type receiptSender struct {
 	system *system
 
-	mu    sync.Mutex
-	lanes map[string]*lane // by host, while it is owed anything
-	owed  int
+	mu      sync.Mutex
+	hosts   map[string]*hostReceipts // those with receipts pending
+	pending int
 }
 
-type lane struct {
+type hostReceipts struct {
 	order    []receiptKey
 	receipts map[receiptKey]*srmp.Message
 	done     chan struct{}
@@ -39,7 +39,7 @@ type receiptKey struct {
 	final  uint32 // the message that a final receipt is for; 0 for a cumulative one
 }
 
-func (c *courier) send(receipt *srmp.Message) {
+func (c *receiptSender) send(receipt *srmp.Message) {
 	to, err := c.system.client.checkedTarget(receipt.To)
 	if err != nil {
 		c.system.warn("sent no stream receipt, so the MSMQ sender keeps its messages and sends them again", err)
@@ -52,23 +52,23 @@ func (c *courier) send(receipt *srmp.Message) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.owed >= maxOwedReceipts {
+	if c.pending >= maxPendingReceipts {
 		c.system.warn("sent no stream receipt", errors.New("too many are waiting for senders that cannot be reached"))
 		return
 	}
-	l := c.lanes[to.Host]
+	l := c.hosts[to.Host]
 	if l == nil {
-		l = &lane{receipts: map[receiptKey]*srmp.Message{}, done: make(chan struct{})}
-		c.lanes[to.Host] = l
+		l = &hostReceipts{receipts: map[receiptKey]*srmp.Message{}, done: make(chan struct{})}
+		c.hosts[to.Host] = l
 		go c.run(to.Host, l)
 	}
 	if l.receipts[key] == nil {
-		l.order, c.owed = append(l.order, key), c.owed+1
+		l.order, c.pending = append(l.order, key), c.pending+1
 	}
 	l.receipts[key] = receipt
 }
 
-func (c *courier) run(host string, l *lane) {
+func (c *receiptSender) run(host string, l *hostReceipts) {
 	defer close(l.done)
 	for pause := receiptDelay; ; {
 		select {
@@ -79,7 +79,7 @@ func (c *courier) run(host string, l *lane) {
 		c.mu.Lock()
 		due := len(l.order)
 		if due == 0 {
-			delete(c.lanes, host)
+			delete(c.hosts, host)
 		}
 		c.mu.Unlock()
 		if due == 0 {
@@ -88,14 +88,15 @@ func (c *courier) run(host string, l *lane) {
 		for due > 0 && c.deliverFirst(l) {
 			due--
 		}
-		if pause = min(2*pause, longestPause); due == 0 {
+		pause = min(2*pause, longestPause)
+		if due == 0 {
 			pause = receiptDelay
 		}
 	}
 }
 
-// deliverFirst reports false if the host should be left alone for a while.
-func (c *courier) deliverFirst(l *lane) bool {
+// deliverFirst reports false if the post failed and is to be tried again later.
+func (c *receiptSender) deliverFirst(l *hostReceipts) bool {
 	c.mu.Lock()
 	key := l.order[0]
 	receipt := l.receipts[key]
@@ -107,27 +108,27 @@ func (c *courier) deliverFirst(l *lane) bool {
 	if err != nil && c.system.ctx.Err() == nil {
 		c.system.warn("could not deliver a stream receipt to an MSMQ sender", err)
 	}
-	finished := err == nil || errors.Is(err, connectors.ErrNoQueue) || time.Since(receipt.SentAt) > receiptPatience
+	finished := err == nil || errors.Is(err, connectors.ErrNoQueue) || time.Since(receipt.SentAt) > receiptTimeout
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l.order = l.order[1:]
 	if finished && l.receipts[key] == receipt {
 		delete(l.receipts, key)
-		c.owed--
+		c.pending--
 	} else {
 		l.order = append(l.order, key)
 	}
 	return finished
 }
 
-// flush gives the receipts that are owed a moment to leave.
-func (c *courier) flush(ctx context.Context) {
+// flush gives the pending receipts a moment to leave.
+func (c *receiptSender) flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	c.mu.Lock()
-	var busy []*lane
-	for _, l := range c.lanes {
+	var busy []*hostReceipts
+	for _, l := range c.hosts {
 		busy = append(busy, l)
 	}
 	c.mu.Unlock()

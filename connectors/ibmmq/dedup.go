@@ -14,20 +14,20 @@ import (
 	"github.com/qbridge/qbridge/internal/wire/mqmd"
 )
 
-// A ledger holds the keys of what one pipe has put lately, as messages on the state
+// A dedupLog holds the keys of one pipe's recent puts, as messages on the state
 // queue that change in the same unit of work as the puts.
 //
 // The newest keys are in the head, which each unit of work takes and puts back. That
 // also makes it a lock: while a dead connection's work is still in doubt, nobody else
 // can go on. A full head becomes a page. There is always at least one page, which
-// tells a head that is locked from one that never was.
-type ledger struct {
+// tells a locked head from one that was never created.
+type dedupLog struct {
 	queue    opening
 	pipe     string
 	maxPages int
 	buffer   mqi.Buffer
 
-	committed string // the head as this ledger last committed it; "" if in doubt
+	committed string // the head as this dedupLog last committed it; "" if in doubt
 	head      page
 	pages     []page // oldest first
 	known     map[string]bool
@@ -60,25 +60,25 @@ func parsePage(record []byte) (page, error) {
 	return page{}, errors.New("a record is damaged, or a later release wrote it")
 }
 
-func newLedger(queue *address, options connectors.SinkOptions) *ledger {
-	return &ledger{
+func newDedupLog(queue *address, options connectors.SinkOptions) *dedupLog {
+	return &dedupLog{
 		queue: opening{queue.name(), mqi.InputShared | mqi.Browse | mqi.Output},
 		pipe:  options.Pipe, maxPages: 2*options.Window/pageKeys + 2,
 	}
 }
 
-func (l *ledger) correlation(part string) mqmd.ID {
+func (l *dedupLog) correlation(part string) mqmd.ID {
 	return mqmd.CorrelID("qbridge." + l.pipe + "." + part)
 }
 
-func (l *ledger) headSelector() mqi.Selector { return mqi.Selector{CorrelID: l.correlation("head")} }
+func (l *dedupLog) headSelector() mqi.Selector { return mqi.Selector{CorrelID: l.correlation("head")} }
 
-func (l *ledger) pageSelector(number uint64) mqi.Selector {
+func (l *dedupLog) pageSelector(number uint64) mqi.Selector {
 	return mqi.Selector{CorrelID: l.correlation("page"), MsgID: mqmd.MsgID(l.pipe + "." + strconv.FormatUint(number, 10))}
 }
 
 // explain gives no class: a missing state queue must not pass for a missing destination.
-func (l *ledger) explain(err error) error {
+func (l *dedupLog) explain(err error) error {
 	switch mqi.ReasonOf(err) {
 	case mqi.NotAuthorized:
 		err = fmt.Errorf("%w: the login needs +put +get +browse on it", err)
@@ -92,7 +92,7 @@ func (l *ledger) explain(err error) error {
 }
 
 // probe finds a state queue that cannot be used, before the pipe takes any message.
-func (l *ledger) probe(c *connection) error {
+func (l *dedupLog) probe(c *connection) error {
 	err := c.try(l.queue.name, l.queue.options)
 	if reason := mqi.ReasonOf(err); reason == mqi.UnknownObjectName || reason == mqi.NotAuthorized {
 		return connectors.Mark(connectors.ErrUnavailable, "%w", l.explain(err))
@@ -101,7 +101,7 @@ func (l *ledger) probe(c *connection) error {
 }
 
 // begin starts a unit of work by taking the head.
-func (l *ledger) begin(c *connection) error {
+func (l *dedupLog) begin(c *connection) error {
 	committed := l.committed
 	l.committed = ""
 	return l.explain(c.use(l.queue, func(q *mqi.Queue) error {
@@ -113,7 +113,7 @@ func (l *ledger) begin(c *connection) error {
 	}))
 }
 
-func (l *ledger) takeHead(c *connection, q *mqi.Queue) ([]byte, error) {
+func (l *dedupLog) takeHead(c *connection, q *mqi.Queue) ([]byte, error) {
 	m, err := q.Get(&l.buffer, mqi.Take, l.headSelector(), 0)
 	if mqi.ReasonOf(err) != mqi.NoMessage {
 		return m.Data, err
@@ -131,7 +131,7 @@ func (l *ledger) takeHead(c *connection, q *mqi.Queue) ([]byte, error) {
 	return m.Data, err
 }
 
-func (l *ledger) create(c *connection, q *mqi.Queue) error {
+func (l *dedupLog) create(c *connection, q *mqi.Queue) error {
 	if err := putRecord(q, l.pageSelector(0), page{}.String()); err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func putRecord(q *mqi.Queue, ids mqi.Selector, record string) error {
 	return q.Put(&d, []byte(record), mqi.DefaultContext)
 }
 
-func (l *ledger) load(q *mqi.Queue, head []byte) (err error) {
+func (l *dedupLog) load(q *mqi.Queue, head []byte) (err error) {
 	if l.head, err = parsePage(head); err != nil {
 		return err
 	}
@@ -172,7 +172,7 @@ func (l *ledger) load(q *mqi.Queue, head []byte) (err error) {
 	return nil
 }
 
-func (l *ledger) read(q *mqi.Queue, selector mqi.Selector, first, next mqi.Mode) (pages []page, err error) {
+func (l *dedupLog) read(q *mqi.Queue, selector mqi.Selector, first, next mqi.Mode) (pages []page, err error) {
 	for mode := first; ; mode = next {
 		m, err := q.Get(&l.buffer, mode, selector, 0)
 		if mqi.ReasonOf(err) == mqi.NoMessage {
@@ -189,17 +189,17 @@ func (l *ledger) read(q *mqi.Queue, selector mqi.Selector, first, next mqi.Mode)
 	}
 }
 
-func (l *ledger) has(key string) bool { return l.known[key] }
+func (l *dedupLog) has(key string) bool { return l.known[key] }
 
-func (l *ledger) add(key string) {
+func (l *dedupLog) add(key string) {
 	l.head.keys, l.known[key] = append(l.head.keys, key), true
 }
 
 // commit puts the head back, and commits the unit of work.
-func (l *ledger) commit(c *connection) error {
+func (l *dedupLog) commit(c *connection) error {
 	var head string
 	err := c.use(l.queue, func(q *mqi.Queue) error {
-		if err := l.turnPage(q); err != nil {
+		if err := l.rotate(q); err != nil {
 			return err
 		}
 		head = l.head.String()
@@ -215,8 +215,8 @@ func (l *ledger) commit(c *connection) error {
 	return nil
 }
 
-// turnPage makes a page of a full head, and drops the pages that are no longer needed.
-func (l *ledger) turnPage(q *mqi.Queue) error {
+// rotate makes a page of a full head, and drops the pages that are no longer needed.
+func (l *dedupLog) rotate(q *mqi.Queue) error {
 	if len(l.head.keys) < pageKeys {
 		return nil
 	}
