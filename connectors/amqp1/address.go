@@ -20,6 +20,7 @@ type address struct {
 
 	read, written bool // what the bridge does with it
 	deadLetters   bool
+	replies       bool // the bridge's own, which may be meant to go with its instance
 	traits        connectors.Traits
 	defaults      []string // the system's capabilities
 }

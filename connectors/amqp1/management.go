@@ -76,7 +76,7 @@ func (f queueFacts) unreadable(a *address) error {
 	case f.queueType == "stream":
 		return connectors.Mark(connectors.ErrUnreadable,
 			"%s is a RabbitMQ stream, and AMQP 1.0 keeps no position in one, so each restart would skip messages: use a queue, or kind: rabbitmq", a)
-	case f.autoDelete, f.arguments["x-expires"] != nil:
+	case !a.replies && (f.autoDelete || f.arguments["x-expires"] != nil):
 		return connectors.Mark(connectors.ErrUnreadable,
 			"%s has auto-delete or x-expires, so RabbitMQ would delete it with its messages when the bridge stops reading: use a queue that stays, or kind: rabbitmq", a)
 	default:

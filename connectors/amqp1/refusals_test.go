@@ -33,6 +33,7 @@ func TestQueuesThatReadingWouldHarmAreRefused(t *testing.T) {
 		check(t, c.inspect(c.home(queue)))
 	}
 	vhost.Take("fleeting", 1)
+	check(t, c.inspect(c.settings.BridgeQueues(connectors.BridgeQueueNames{Replies: "expiring"}).Replies))
 }
 
 func TestRabbitMQDescribesItsQueues(t *testing.T) {

@@ -130,7 +130,7 @@ func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.Br
 	capabilities := slices.DeleteFunc(slices.Clone(s.Capabilities), func(c string) bool { return c == "topic" }) // a topic stores nothing
 	return connectors.BridgeQueues{
 		Dead:            &address{Address: dead, Capabilities: capabilities, read: true, written: true, deadLetters: true},
-		Replies:         &address{Address: names.Replies, Capabilities: capabilities, read: true, traits: optional},
+		Replies:         &address{Address: names.Replies, Capabilities: capabilities, read: true, replies: true, traits: optional},
 		ConnectorQueues: []connectors.Address{&address{Address: names.Connector, Capabilities: capabilities, read: true, traits: optional}},
 	}
 }
