@@ -110,6 +110,13 @@ func (l *link) explainSilence(ctx context.Context, subject string) holder {
 	return nobody
 }
 
+// readers returns how many consumers this system reads through.
+func (s *system) readers() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.presences)
+}
+
 // holderOf returns who reads through a consumer, here or elsewhere.
 func (s *system) holderOf(ctx context.Context, l *link, stream, consumer string) (holder, error) {
 	subject := s.presenceSubject(l, stream, consumer)

@@ -2,6 +2,7 @@ package nats
 
 import (
 	"context"
+	"math/rand/v2"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -12,9 +13,35 @@ import (
 // told when no stream takes in its subject, whereas a topic's events would go unseen.
 const subjectsEvery = 6
 
-// Recheck costs one request for a queue, and two for a topic.
+// idleRechecks is about how many of a system's idle sources ask the server in one round.
+const idleRechecks = 2000
+
+// recheckState is what one Recheck leaves for the next.
+type recheckState struct {
+	calls, asked int
+	delivered    uint64
+}
+
+// due reports whether this Recheck must ask the server. Where there are very many sources,
+// the idle ones take turns: another reader costs nothing until messages come, and then this
+// source gets some of them too.
+func (r *recheckState) due(delivered uint64, sources int) bool {
+	turns := (sources + idleRechecks - 1) / idleRechecks
+	if r.calls == 0 {
+		r.calls = rand.IntN(max(turns, 1))
+	}
+	r.calls++
+	idle := delivered == r.delivered
+	r.delivered = delivered
+	return !idle || turns <= 1 || r.calls%turns == 0
+}
+
+// Recheck asks for the consumer, and now and then for the stream.
 func (src *streamSource) Recheck(ctx context.Context) error {
 	before := src.sample()
+	if !src.recheck.due(before.delivered, src.system.readers()) {
+		return nil
+	}
 	c, err := src.link.consumer(ctx, src.stream.Config.Name, src.name)
 	switch {
 	case err != nil:
@@ -34,7 +61,8 @@ func (src *streamSource) Recheck(ctx context.Context) error {
 		return err
 	}
 	src.saveCheckpoint(ctx, c)
-	if src.rechecks.Add(1)%subjectsEvery != 1 && src.from.role != roleSubscription {
+	src.recheck.asked++
+	if src.recheck.asked%subjectsEvery != 0 && src.from.role != roleSubscription {
 		return nil
 	}
 	return src.recheckSubjects(ctx)
@@ -54,15 +82,16 @@ func (src *streamSource) recheckSubjects(ctx context.Context) error {
 
 // pullSample is what a source had asked of its consumer at one moment.
 type pullSample struct {
-	requests uint64 // sent so far
-	open     bool   // the last may still be waiting
-	mostSent uint64 // the consumer's count of deliveries cannot be higher; 0 if not known
+	delivered uint64
+	requests  uint64 // sent so far
+	open      bool   // the last may still be waiting
+	mostSent  uint64 // the consumer's count of deliveries cannot be higher; 0 if not known
 }
 
 func (src *streamSource) sample() pullSample {
 	src.mu.Lock()
 	defer src.mu.Unlock()
-	s := pullSample{requests: src.requests, open: src.open != nil}
+	s := pullSample{delivered: src.delivered, requests: src.requests, open: src.open != nil}
 	if src.highest > 0 { // before that, a consumer that was reset may report its old count
 		s.mostSent = src.delivered
 		if s.open {

@@ -45,8 +45,8 @@ type streamSource struct {
 	release       func()
 	checkpoints   *checkpointer // nil where the stream itself is the position
 
-	rechecks atomic.Uint64
-	joined   atomic.Bool // an application has begun to read through the consumer
+	recheck recheckState // only Recheck uses it
+	joined  atomic.Bool  // an application has begun to read through the consumer
 
 	work    signal
 	stopped chan struct{} // closed when run has returned
