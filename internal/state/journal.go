@@ -21,6 +21,7 @@ type journal struct {
 	store    *store.Store
 	maxAge   time.Duration
 	maxBytes int64
+	embedded bool
 	log      *slog.Logger
 	ready    atomic.Pointer[jetstream.JetStream]
 }
@@ -31,7 +32,13 @@ func (j *journal) limit(ctx context.Context) (int64, error) {
 	if j.maxBytes > defaultJournalMaxBytes {
 		return j.maxBytes, nil
 	}
-	return j.store.Share(ctx, j.maxBytes, 4)
+	// JetStream frees a disk in blocks of 4 MiB, unless the stream is tiny.
+	const tooSmallForBlocks, tiny = 2 << 20, 120_000
+	limit, err := j.store.Share(ctx, j.maxBytes, 4)
+	if j.embedded && limit < min(j.maxBytes, tooSmallForBlocks) {
+		limit = min(limit, tiny)
+	}
+	return limit, err
 }
 
 func (j *journal) open(ctx context.Context) (jetstream.JetStream, jetstream.Stream, error) {

@@ -71,7 +71,9 @@ func New(options Options) *State {
 		s.leases = lease.New(s.main, options.Instance)
 	}
 	s.returns = &returnLog{store: s.main}
-	s.journal = &journal{store: s.main, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes, log: options.Log}
+	s.journal = &journal{
+		store: s.main, embedded: s.main == s.local, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes, log: options.Log,
+	}
 	return s
 }
 
