@@ -292,7 +292,8 @@ func (d *draft) compileTransform(key string, kind message.Kind) (ok bool) {
 		t.as, kind, key = as, result, "as"
 	}
 	if d.Truncate != nil {
-		if t.truncate, kind = *d.Truncate, message.KindNull; t.truncate < 1 {
+		t.truncate, kind = *d.Truncate, message.KindNull
+		if t.truncate < 1 {
 			d.refuse("truncate", errors.New("truncate must be at least 1"))
 		}
 	}

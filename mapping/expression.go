@@ -168,7 +168,8 @@ func operands(fields message.Fields) map[string]any {
 // valueOf counts down the items that it may still visit: a small result can hold
 // one array many times over.
 func valueOf(result any, depth int, items *int) (message.Value, error) {
-	if *items--; *items < 0 {
+	*items--
+	if *items < 0 {
 		return message.Value{}, errors.New("the result is too large")
 	}
 	switch result := result.(type) {

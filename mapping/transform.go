@@ -62,7 +62,8 @@ func truncated(v message.Value, limit int) message.Value {
 	}
 	text, characters := v.Text(), 0
 	for end := range text {
-		if characters++; characters <= limit {
+		characters++
+		if characters <= limit {
 			continue
 		}
 		if v.Kind() == message.KindSymbol {

@@ -119,7 +119,8 @@ func (b *binder) checkCost(node *ast.Node) {
 	case *ast.VariableDeclaratorNode:
 		b.fail("let is not available in rules")
 	case *ast.PredicateNode:
-		if b.loops++; b.loops > maxLoops {
+		b.loops++
+		if b.loops > maxLoops {
 			b.fail("an expression may have %d loops at most", maxLoops)
 		}
 		// The library does not count a loop's turns, but does count the array [#].

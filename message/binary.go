@@ -66,7 +66,8 @@ func (r *reader) require(ok bool) {
 }
 
 func (r *reader) take(n uint64) (s string) {
-	if r.require(n <= uint64(len(r.rest))); !r.failed {
+	r.require(n <= uint64(len(r.rest)))
+	if !r.failed {
 		s, r.rest = r.rest[:n], r.rest[n:]
 	}
 	return s
@@ -88,7 +89,8 @@ func (r *reader) uint32() (n uint32) {
 
 func (r *reader) uvarint() uint64 {
 	n, size := binary.Uvarint([]byte(r.rest[:min(len(r.rest), binary.MaxVarintLen64)]))
-	if r.require(size > 0); r.failed {
+	r.require(size > 0)
+	if r.failed {
 		return 0
 	}
 	r.rest = r.rest[size:]

@@ -140,7 +140,8 @@ func (e *extension) decodeEntry(tag byte, r *reader) {
 		e.properties = append(e.properties, c)
 	case entryHeader:
 		h := carriedHeader{name: r.text()}
-		if h.shown, h.guard = r.guard(); h.shown {
+		h.shown, h.guard = r.guard()
+		if h.shown {
 			h.shownAs = r.text()
 		}
 		for r.more() {

@@ -54,7 +54,8 @@ func (v Value) String() string {
 	case KindArray, KindTable:
 		parts := make([]string, len(v.list))
 		for i, f := range v.list {
-			if parts[i] = f.Value.String(); v.kind == KindTable {
+			parts[i] = f.Value.String()
+			if v.kind == KindTable {
 				parts[i] = strconv.Quote(f.Name) + ": " + parts[i]
 			}
 		}

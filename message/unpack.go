@@ -19,7 +19,8 @@ func Unpack(m *Message, text string) {
 		if c.property&settled != 0 {
 			continue
 		}
-		if settled |= c.property; c.guarded && c.guard != guardOf(m.Property(c.property)) {
+		settled |= c.property
+		if c.guarded && c.guard != guardOf(m.Property(c.property)) {
 			continue
 		}
 		m.SetProperty(c.property, c.value)

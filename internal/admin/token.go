@@ -25,7 +25,8 @@ func ReadToken(file *config.File) (connectors.Secret, error) {
 	if err != nil {
 		return "", err
 	}
-	if text = bytes.TrimSpace(text); len(text) == 0 {
+	text = bytes.TrimSpace(text)
+	if len(text) == 0 {
 		return "", fmt.Errorf("%s is empty", TokenPath(file))
 	}
 	return connectors.Secret(text), nil

@@ -64,7 +64,8 @@ func (a *app) runDemo(ctx context.Context, options demo.Options) (err error) {
 	out.setting(d.Systems)
 	checks := 0
 	passed := d.Tour(ctx, func(step demo.Step) {
-		if checks++; ctx.Err() == nil {
+		checks++
+		if ctx.Err() == nil {
 			out.step(step)
 		}
 	})

@@ -78,13 +78,13 @@ func (l *loader) addressedSystems(s definitionCheck) []*system {
 	return systems
 }
 
-// claims are the addresses that no queue may have, each with what has it.
-type claims map[claim]string
+// reservations are the addresses that no queue may have, each with what has it.
+type reservations map[systemKey]string
 
-type claim struct{ system, key string }
+type systemKey struct{ system, key string }
 
-func (l *loader) claimOwnQueues() {
-	l.claims = claims{}
+func (l *loader) reserveOwnQueues() {
+	l.reserved = reservations{}
 	for _, name := range l.systemNames {
 		s := l.systems[name]
 		if !s.valid {
@@ -95,11 +95,11 @@ func (l *loader) claimOwnQueues() {
 			if address == nil {
 				return
 			}
-			c := claim{name, address.Key()}
-			if other, taken := l.claims[c]; taken {
+			c := systemKey{name, address.Key()}
+			if other, taken := l.reserved[c]; taken {
 				s.def.failf(s.def.key, "%s: %s would be both the bridge's %s and its %s", named("system", name), address, other, role)
 			}
-			l.claims[c] = role
+			l.reserved[c] = role
 			l.noteCover(place{s, address}, "the bridge's "+role, nil, connectors.UseStandIn)
 		}
 		take(own.Dead, "dead-letter queue")

@@ -85,7 +85,7 @@ func TestTheManualListsEverySetting(t *testing.T) {
 	escape := strings.NewReplacer("|", `\|`, "*", `\*`, "<", "&lt;")
 	want := manual
 	for name, fields := range tables {
-		table := "| Key | Sort | Meaning |\n|---|---|---|\n"
+		table := "| Key | Type | Meaning |\n|---|---|---|\n"
 		for _, f := range fields {
 			if f.doc == "" {
 				t.Errorf("%s.%s has no doc tag", name, f.key)

@@ -39,7 +39,7 @@ type loader struct {
 	mappingRevisions map[string]string
 	collections      map[string]*collection
 	placements       map[string]placement // of every queue, even a faulty one
-	claims           claims
+	reserved         reservations
 }
 
 // definition is a named entry in a section such as "queues".
@@ -176,7 +176,7 @@ func (l *loader) readCatalog() {
 		excess.failf(excess.key, "a catalog may hold at most %d queues and topics, and this one has %d", MaxQueues, len(all))
 		return
 	}
-	l.claimOwnQueues()
+	l.reserveOwnQueues()
 	for _, def := range l.definitions("collections", "collection") {
 		l.readCollection(def)
 	}

@@ -70,7 +70,8 @@ func writeDraft(path string, data []byte) (string, error) {
 		return "", err
 	}
 	_, err = draft.Write(data)
-	if err = errors.Join(err, copyOwner(draft, info), draft.Chmod(info.Mode()), draft.Sync(), draft.Close()); err != nil {
+	err = errors.Join(err, copyOwner(draft, info), draft.Chmod(info.Mode()), draft.Sync(), draft.Close())
+	if err != nil {
 		return "", errors.Join(err, os.Remove(draft.Name()))
 	}
 	return draft.Name(), nil

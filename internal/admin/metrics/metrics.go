@@ -146,7 +146,8 @@ func (c pipeCollector) Collect(out chan<- prometheus.Metric) {
 func cumulative(h bridge.Histogram) (count uint64, buckets map[float64]uint64) {
 	buckets = make(map[float64]uint64, len(h.Bounds))
 	for i, n := range h.Counts {
-		if count += uint64(n); i < len(h.Bounds) {
+		count += uint64(n)
+		if i < len(h.Bounds) {
 			buckets[h.Bounds[i].Seconds()] = count
 		}
 	}

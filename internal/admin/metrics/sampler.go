@@ -116,7 +116,8 @@ func (s *Sampler) refresh(pipes []bridge.PipeStatus) (running []<-chan struct{})
 			continue
 		}
 		id := sourceOf(p)
-		if s.sources[id] = known[id]; known[id] == nil {
+		s.sources[id] = known[id]
+		if known[id] == nil {
 			s.sources[id] = &source{}
 		}
 		if from := s.sources[id]; from.worthAsking() {
@@ -194,7 +195,8 @@ func (s *Sampler) inspect(system connectors.System, q question) error {
 	info, err := connectors.Inspect(ctx, system, q.address)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if q.source.asked, q.source.failed = time.Now(), err != nil; err == nil {
+	q.source.asked, q.source.failed = time.Now(), err != nil
+	if err == nil {
 		q.source.record(info, q.taken)
 		return nil
 	}

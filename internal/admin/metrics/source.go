@@ -72,7 +72,8 @@ func (s *source) describe(status bridge.PipeStatus, now time.Time) Pipe {
 	if !s.answered || s.ready == connectors.Unknown || now.Sub(s.asked) > shelfLife {
 		return p
 	}
-	if p.Backlog = new(s.ready + s.held); s.held == connectors.Unknown {
+	p.Backlog = new(s.ready + s.held)
+	if s.held == connectors.Unknown {
 		p.Backlog = new(s.ready + status.InFlight)
 	}
 	if !s.oldest.IsZero() { // as of the sample, since that message may be gone by now

@@ -72,7 +72,8 @@ func Start(ctx context.Context, options Options) (*Demo, error) {
 		}
 		// Another program can take a free port before the bridge opens it.
 		failure, isNetwork := errors.AsType[*net.OpError](err)
-		if err = errors.Join(err, d.Close()); !isNetwork || failure.Op != "listen" || attempt == 3 {
+		err = errors.Join(err, d.Close())
+		if !isNetwork || failure.Op != "listen" || attempt == 3 {
 			return nil, err
 		}
 	}

@@ -40,10 +40,12 @@ func (d *Demo) Tour(ctx context.Context, show func(Step)) (passed bool) {
 		limited, cancel := context.WithTimeout(ctx, Timeout)
 		seen, err := step.run(limited)
 		cancel()
-		if step.Seen = seen; err != nil {
-			step.Outcome, step.Seen, step.Remark = "failed", err.Error(), d.obstacle(step.Queue)
+		step.Seen = seen
+		if err != nil {
+			step.Outcome, step.Seen, step.Remark = "failed", err.Error(), d.waitReason(step.Queue)
 		}
-		if show(step); err != nil {
+		show(step)
+		if err != nil {
 			return false
 		}
 	}
@@ -89,8 +91,8 @@ func (d *Demo) steps() []Step {
 	}
 }
 
-// obstacle says what the bridge knows of a queue that did not deliver.
-func (d *Demo) obstacle(queue string) string {
+// waitReason says what the bridge knows of a queue that did not deliver.
+func (d *Demo) waitReason(queue string) string {
 	for _, pipe := range d.Daemon.Bridge().Status() {
 		if pipe.Queue == queue && pipe.Reason != "" {
 			return fmt.Sprintf("the pipe from %s is %s: %s", pipe.From, pipe.State, pipe.Reason)
@@ -133,7 +135,8 @@ func (d *Demo) askPrice(ctx context.Context) (string, error) {
 	})
 	var answer string
 	service.Go(func() (err error) {
-		if answer, err = d.windows.ask(ctx, "prices", question); err == nil && answer != price {
+		answer, err = d.windows.ask(ctx, "prices", question)
+		if err == nil && answer != price {
 			err = fmt.Errorf("the answer is %q, not %q", answer, price)
 		}
 		return err

@@ -71,7 +71,8 @@ func (c utf16Codec) decode(src []byte) ([]byte, int) {
 			if len(src)-at < 4 {
 				return nil, at
 			}
-			if r = utf16.DecodeRune(r, rune(order.Uint16(src[at+2:]))); r == utf8.RuneError {
+			r = utf16.DecodeRune(r, rune(order.Uint16(src[at+2:])))
+			if r == utf8.RuneError {
 				return nil, at
 			}
 			at += 2
