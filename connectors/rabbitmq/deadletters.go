@@ -14,9 +14,9 @@ import (
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
 )
 
-// Dead letters are in a classic queue, the only type that can be browsed harmlessly. That
-// lives on one node, so while it is down they go to a fallback queue on another. Read one
-// after the other, the queues give the letters in the order in which they were parked.
+// The dead-letter queue is a quorum queue on a cluster, and otherwise a classic one, which is
+// cheaper to browse. A cluster may have a classic one all the same, and while its node is down
+// letters go to a fallback queue. Read in turn, the queues give them in the order of their parking.
 
 const (
 	fallbackInfix = ".dead.fallback-"
@@ -34,7 +34,7 @@ type deadLetterQueues struct {
 // deadLetterAddress derives the other names from the default one, which the login's rights cover.
 func deadLetterAddress(queue, defaultQueue string) *address {
 	prefix := strings.TrimSuffix(defaultQueue, ".dead") + fallbackInfix
-	return &address{Queue: queue, QueueType: classic, deadLetters: &deadLetterQueues{
+	return &address{Queue: queue, QueueType: classic, own: true, deadLetters: &deadLetterQueues{
 		fallbacks: []string{prefix + "1", prefix + "2"}, lock: defaultQueue + ".lock",
 	}}
 }
@@ -78,7 +78,7 @@ func (s *system) chooseDeadLetterQueue(ctx context.Context, a *address) (string,
 	case spare == "":
 		return "", err
 	}
-	if _, err := s.Provision(ctx, &address{Queue: spare, QueueType: classic}, connectors.ProvisionOptions{}); err != nil {
+	if _, err := s.Provision(ctx, &address{Queue: spare, QueueType: classic, own: true}, connectors.ProvisionOptions{}); err != nil {
 		return "", err
 	}
 	s.env.Log.Warn("the dead-letter queue is unreachable, so messages are parked in another", "queue", a.Queue, "fallback", spare)

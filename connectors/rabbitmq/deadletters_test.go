@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -34,6 +35,30 @@ func TestDeadLettersKeepTheirOrderAcrossQueues(t *testing.T) {
 			if got := c.scanIDs(dead); !slices.Equal(got, []string{"1", "2", "3", "4"}) {
 				t.Errorf("with a %s queue, the letters are %v", kind, got)
 			}
+		}
+	}
+}
+
+func TestAQuorumDeadLetterQueueSpendsNoDeliveryAndKeepsItsOrder(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	v.API(http.MethodPut, "policies/{vhost}/strict", `{"pattern": ".*", "apply-to": "queues", "definition": {"delivery-limit": 1}}`, nil)
+	c := open(t, &settings{URL: urls(v.URL, v.URL)})
+	dead := c.settings.BridgeQueues(ownNames).Dead
+	if got := c.provision(dead); got != "quorum queue qbridge.dead" {
+		t.Fatalf("provisioned %q", got)
+	}
+	c.send(numbered(dead, 1, 4, 0)...)
+	must(t, c.Scan(c.ctx, dead, func(d connectors.Delivery) (connectors.Verdict, error) {
+		if d.Message.ID != "2" {
+			return connectors.Keep, nil
+		}
+		c.send(numbered(dead, 5, 5, 0)...)
+		return connectors.Remove | connectors.Stop, nil
+	}))
+	for range 3 {
+		if got := c.scanIDs(dead); !slices.Equal(got, []string{"1", "3", "4", "5"}) {
+			t.Fatalf("the letters are %v", got)
 		}
 	}
 }

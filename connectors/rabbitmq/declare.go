@@ -51,7 +51,7 @@ func (s *system) queueStep(a *address, options connectors.ProvisionOptions) step
 	if limit == nil {
 		delete(d.arguments, argumentDeliveryLimit) // null asks for the broker's default
 	}
-	d.unlimited = a.use == connectors.UseStandIn && !limitGiven && cmp.Or(d.kind, quorum) == quorum
+	d.unlimited = (a.own || a.use == connectors.UseStandIn) && !limitGiven && cmp.Or(d.kind, quorum) == quorum
 
 	if d.transient {
 		return step{"transient queue " + a.Queue, func(ctx context.Context) error { return s.declareTransient(ctx, d) }}

@@ -70,49 +70,12 @@ func (g *getter) browse(ctx context.Context, visit visitor) error {
 	}
 }
 
-// rotate moves each message that stays to the back of its queue, which leaves them in
-// order once all have gone round. It is fit only for messages that the bridge wrote.
-func (s *system) rotate(ctx context.Context, on *pool, queue string, visit visitor) error {
-	a, back := &address{Queue: queue}, s.newSink(nil)
-	defer func() { _ = back.Close(ctx) }()
-	if err := back.Probe(ctx, a); err != nil {
-		return err
-	}
-	g, err := openGetter(ctx, on, queue, connectors.Unknown) // a look-up gives 0 for a quorum queue that is slow to answer
-	if err != nil {
-		return err
-	}
-	return cmp.Or(g.rotate(ctx, back, a, visit), g.channel.Close(ctx))
-}
-
-func (g *getter) rotate(ctx context.Context, back *sink, a *address, visit visitor) error {
-	var visitErr error
-	for stopped := false; ; {
-		d, tag, err := g.next(ctx)
-		if tag == 0 {
-			return cmp.Or(visitErr, err)
-		}
-		unchanged, verdict := d.Message.Clone(), connectors.Keep
-		if !stopped {
-			verdict, visitErr = visit(d)
-			stopped = visitErr != nil || verdict&connectors.Stop != 0
-		}
-		if visitErr != nil || verdict&connectors.Remove == 0 {
-			if err := connectors.SendOne(ctx, back, connectors.Outgoing{To: a, Message: &unchanged}); err != nil {
-				return err
-			}
-		}
-		if err := g.channel.Ack(tag, false); err != nil {
-			return err
-		}
-	}
-}
-
 // getter takes messages one by one without becoming a consumer.
 type getter struct {
 	channel   *wire.Channel
 	queue     string
-	left      int               // connectors.Unknown to go by the count that comes with the first message
+	left      int               // how many more to take
+	remaining int               // how many the queue had left at the last one
 	answers   chan wire.Content // with no tag if the queue is empty
 	ended     chan struct{}
 	converter converter
@@ -138,11 +101,7 @@ func (g *getter) next(ctx context.Context) (d connectors.Delivery, tag uint64, e
 	}
 	select {
 	case content := <-g.answers:
-		if g.left == connectors.Unknown {
-			g.left = int(content.Remaining)
-		} else {
-			g.left--
-		}
+		g.left, g.remaining = g.left-1, int(content.Remaining)
 		if content.Tag != 0 {
 			d = g.converter.delivery(&content, time.Now())
 		}
