@@ -227,3 +227,16 @@ func TestTheReleasesHalvesStillOpen(t *testing.T) {
 		r.wantBodies(r.a, "qbridge.dead")
 	})
 }
+
+func TestALettersPartsMayComeInAnyOrder(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start()
+		for _, half := range [][2]string{{"first", "ha"}, {"second", "lf"}} {
+			r.a.put("qbridge.dead", text(half[1], "Qbridge-Dead-Version", "1", "Qbridge-Dead-Id", "0123", "Qbridge-Dead-Bridge", "qbridge",
+				"Qbridge-Dead-Queue", "orders", "Qbridge-Dead-Via", "stand-in", "Qbridge-Dead-Half", half[0]))
+		}
+		r.replayAll()
+		r.wantBodies(r.b, "orders", "half")
+		r.wantBodies(r.a, "qbridge.dead")
+	})
+}

@@ -68,6 +68,7 @@ type scan struct {
 	tombstones map[string]bool
 	parts      map[string]map[int][]byte // of letters whose first part is still to come
 	orphans    map[string]*Letter        // stand for those
+	early      []*connectors.Delivery    // first parts that came before their others, as a scan of a quorum queue can leave them
 	leftovers  []string                  // the ids of removed letters of which something remains
 }
 
@@ -85,6 +86,11 @@ func (s *scan) run(ctx context.Context) error {
 		}
 	}
 	err := s.each(ctx, s.read)
+	for _, first := range s.early {
+		if !s.stopped && err == nil {
+			s.showJoined(first.Message.Headers.Text(headerID), first)
+		}
+	}
 	if err == nil {
 		s.visitOrphans()
 	}
@@ -103,13 +109,23 @@ func (s *scan) read(id string, d *connectors.Delivery) connectors.Verdict {
 		s.parts[id][n] = d.Message.Body
 		return connectors.Keep
 	}
-	verdict := s.show(join(s.system.Name, d, count, s.parts[id]), count > 1 || s.appendOnly())
-	delete(s.parts, id)
-	delete(s.orphans, id)
+	if len(s.parts[id]) < count-1 {
+		s.early = append(s.early, d)
+		return connectors.Keep
+	}
+	verdict := s.showJoined(id, d)
 	if s.appendOnly() {
 		return verdict &^ connectors.Remove
 	}
 	return verdict
+}
+
+func (s *scan) showJoined(id string, first *connectors.Delivery) connectors.Verdict {
+	_, count := position(first.Message.Headers)
+	l := join(s.system.Name, first, count, s.parts[id])
+	delete(s.parts, id)
+	delete(s.orphans, id)
+	return s.show(l, count > 1 || s.appendOnly())
 }
 
 func (s *scan) show(l *Letter, leavesParts bool) connectors.Verdict {
