@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -242,20 +243,66 @@ func numberedEvents(key string, last int) (events []string) {
 	return events
 }
 
+// takeUntil returns the numbers of a subscriber's events, up to the first that is last.
+func takeUntil(t *testing.T, from subscriber, last int) (numbers []int) {
+	for !slices.Contains(numbers, last) {
+		_, body, _ := strings.Cut(from(1)[0], " ")
+		numbers = append(numbers, numberIn(t, []byte(body)))
+	}
+	return numbers
+}
+
 func TestAFullQueueFloodsNoOtherSubscriber(t *testing.T) {
 	s := newEventSite(t, orderEvents)
 	s.launch()
-	full := s.onRabbit("full", "order.new", amqp.Table{"x-max-length": int32(2), "x-overflow": "reject-publish"})
-	onRabbit := s.onRabbit("all", "#", nil)
-	for _, n := range numbersFrom(1, 20) {
+	s.rabbit.API(http.MethodPut, "policies/{vhost}/small", `{"pattern": "^full$", "definition": {"max-length": 2, "overflow": "reject-publish"}}`, nil)
+	full, healthy := s.onRabbit("full", "order.new", nil), s.onRabbit("all", "#", nil)
+	const events = 40
+	for _, n := range numbersFrom(1, events) {
 		s.publishOnNATS("events.order.new", strconv.Itoa(n))
 	}
-	s.awaitSettled("orders", 2, 18)
-	wantEvents(t, full, numberedEvents("order.new", 2)...)
-	wantEvents(t, onRabbit, numberedEvents("order.new", 20)...)
-	s.wantNoMore(t, onRabbit, s.onNATS("events.>"))
-	if reason := s.deadLetters()[0].Reason; !strings.Contains(reason, "full") {
-		t.Errorf("the reason is %q", reason)
+	s.awaitState("orders", "waiting", "full")
+	s.rabbit.API(http.MethodDelete, "policies/{vhost}/small", "", nil)
+
+	s.awaitSettled("orders", events, 0)
+	wantNumbers(t, slices.Sorted(slices.Values(firstArrivals(takeUntil(t, full, events)))), 1, events)
+	// The first event goes alone, and at most the next eight are in flight at the refusal. Retries are rare.
+	if copies := s.rabbit.Inspect("all").Messages - events; copies > events/2 {
+		t.Errorf("the healthy subscriber got %d copies", copies)
+	}
+	wantNumbers(t, firstArrivals(takeUntil(t, healthy, events)), 1, events)
+}
+
+func TestAFullQueueThatIsKnownCostsOtherSubscribersNoCopy(t *testing.T) {
+	s := newEventSite(t, orderEvents)
+	s.writeFile("qbridge.yaml", strings.Replace(s.readFile("qbridge.yaml"), "rabbitmq,", fmt.Sprintf("rabbitmq, management_url: %q,", s.rabbit.ManagementURL), 1))
+	full := s.onRabbit("full", "order.new", amqp.Table{"x-max-length": int32(10), "x-overflow": "reject-publish"})
+	healthy := s.onRabbit("all", "#", nil)
+	s.launch()
+	for _, n := range numbersFrom(1, 30) {
+		s.publishOnNATS("events.order.new", strconv.Itoa(n))
+	}
+	s.awaitState("orders", "waiting", `queue "full" is full`)
+	wantEvents(t, full, numberedEvents("order.new", 30)...)
+	wantEvents(t, healthy, numberedEvents("order.new", 30)...)
+	s.wantNoMore(t, healthy, s.onNATS("events.>"))
+}
+
+func TestAFanoutTopicCrossesToAWildcardSubject(t *testing.T) {
+	s := newEventSite(t, "\ntopics:\n  news: {addresses: {legacy: amq.fanout, cloud: \"x.>\"}}")
+	s.launch()
+	onNATS := s.onNATS("x.>")
+	s.rabbit.PublishTo("amq.fanout", "", amqp.Publishing{Body: []byte("no key")})
+	wantEvents(t, onNATS, "x._ no key")
+}
+
+func TestATopicThatCouldCarryNothingIsNamed(t *testing.T) {
+	const catalog = "\ntopics:\n  news: {addresses: {legacy: amq.direct, cloud: \"x.>\"}}"
+	s := newEventSite(t, catalog)
+	s.run("check", "--connect").want(1, "direct exchange")
+	s.writeFile("qbridge.yaml", strings.Replace(s.readFile("qbridge.yaml"), "amq.direct", "amq.default", 1))
+	if r := s.run("check"); r.code == 0 || !strings.Contains(r.stdout+r.stderr, "nothing can be bound") {
+		t.Errorf("check exited with %d and said:\n%s%s", r.code, r.stdout, r.stderr)
 	}
 }
 
