@@ -3,7 +3,6 @@ package nats
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -99,7 +98,9 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 		}
 		info.Ready = max(count-info.Unsettled, 0)
 	}
+	info.Shared, info.Limits = a.Shared, queueLimits(config, consumers, a)
 	if info.Ready+info.Unsettled > 0 {
+		info.Bytes = int64(stream.State.Bytes/max(stream.State.Msgs, 1)) * (info.Ready + info.Unsettled)
 		info.Oldest = l.storedAt(ctx, stream, a, firstUnsettled(stream, position))
 	}
 	return info, nil
@@ -183,10 +184,36 @@ func warningsOf(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerI
 	if config.PersistMode == jetstream.AsyncPersistMode {
 		warn("confirms messages before it writes them (persist_mode async)")
 	}
-	if i := slices.IndexFunc(consumers, func(c *jetstream.ConsumerInfo) bool {
-		return c.Config.MaxDeliver > 0 && (c.Name == a.Consumer || config.Retention == jetstream.WorkQueuePolicy)
-	}); i >= 0 {
-		warn("has consumer %s, which skips a message after %d deliveries (max_deliver)", consumers[i].Name, consumers[i].Config.MaxDeliver)
+	if c := limitedConsumer(config, consumers, a); c != nil {
+		warn("has consumer %s, which skips a message after %d deliveries (max_deliver)", c.Name, c.Config.MaxDeliver)
 	}
 	return warnings
+}
+
+// limitedConsumer returns a consumer with max_deliver that the address is read through, or nil.
+func limitedConsumer(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerInfo, a *address) *jetstream.ConsumerInfo {
+	for _, c := range consumers {
+		if c.Config.MaxDeliver > 0 && (c.Name == a.Consumer || config.Retention == jetstream.WorkQueuePolicy) {
+			return c
+		}
+	}
+	return nil
+}
+
+func queueLimits(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerInfo, a *address) *connectors.Limits {
+	limits := &connectors.Limits{
+		MaxMessages: max(config.MaxMsgs, 0), MaxBytes: max(config.MaxBytes, 0), MaxAge: config.MaxAge,
+		RefusesWhenFull: config.Discard == jetstream.DiscardNew,
+		KeepsNothing:    config.Retention == jetstream.InterestPolicy && len(consumers) == 0,
+	}
+	if n := config.MaxMsgsPerSubject; n > 0 && !config.DiscardNewPerSubject && (limits.MaxMessages == 0 || n < limits.MaxMessages) {
+		if limits.RefusesWhenFull {
+			limits.MaxBytes = 0 // only this limit discards
+		}
+		limits.MaxMessages, limits.RefusesWhenFull = n, false
+	}
+	if c := limitedConsumer(config, consumers, a); c != nil {
+		limits.MaxDeliveries = int64(c.Config.MaxDeliver)
+	}
+	return limits
 }

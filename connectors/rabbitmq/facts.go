@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
 )
 
 // queueFacts is a queue as the management API or a definitions file describes it.
@@ -19,7 +22,10 @@ type queueFacts struct {
 	Arguments       jsonObject      `json:"arguments"`
 	Policy          jsonObject      `json:"effective_policy_definition"`
 	ConsumerDetails []consumerFacts `json:"consumer_details"`
+	queueStats
 
+	fromAPI         bool
+	unseen          string // what may hold settings that these facts lack
 	limitsByDefault bool
 }
 
@@ -45,6 +51,13 @@ func (c consumerFacts) String() string {
 	return c.Tag
 }
 
+// describe prefers the name that the application gave its connection to the consumer's tag.
+func (c consumerFacts) describe(t *topology) string {
+	connection, _ := c.Channel["connection_name"].(string)
+	c.Tag = cmp.Or(t.connectionNames[connection], c.Tag)
+	return c.String()
+}
+
 func (q *queueFacts) kind() string {
 	argument, _ := q.Arguments[argumentType].(string)
 	return cmp.Or(q.Type, argument, classic)
@@ -66,19 +79,71 @@ func (q *queueFacts) applyPolicies(t *topology) {
 	}
 }
 
-// setting returns what an argument says, or else a policy, by the policy's name for it.
+// setting returns what is in force, by the policy's name for it. Of two limits the lower
+// holds. Otherwise the argument does, except for a quorum queue's overflow.
 func (q *queueFacts) setting(name string) (string, bool) {
-	value, ok := q.Arguments["x-"+name]
-	if !ok {
-		value, ok = q.Policy[name]
+	argument, hasArgument := q.Arguments.text("x-" + name)
+	policy, hasPolicy := q.Policy.text(name)
+	if !hasArgument || hasPolicy && name == "overflow" && q.kind() == quorum {
+		return policy, hasPolicy
 	}
-	if number, isNumber := value.(float64); isNumber {
-		return strconv.FormatFloat(number, 'f', -1, 64), true
+	byArgument, argumentErr := strconv.ParseUint(argument, 10, 64)
+	byPolicy, policyErr := strconv.ParseUint(policy, 10, 64)
+	if policyErr == nil && (argumentErr == nil && byPolicy < byArgument || argument == "-1") {
+		return policy, true
 	}
-	if !ok {
+	return argument, true
+}
+
+func (o jsonObject) text(key string) (string, bool) {
+	switch value := o[key].(type) {
+	case nil:
 		return "", false
+	case float64:
+		return strconv.FormatFloat(value, 'f', -1, 64), true
+	default:
+		return fmt.Sprint(value), true
 	}
-	return fmt.Sprint(value), true
+}
+
+// limit returns a numeric setting, unless it is absent or negative.
+func (q *queueFacts) limit(name string) (int64, bool) {
+	text, _ := q.setting(name)
+	n, err := strconv.ParseInt(text, 10, 64)
+	return max(n, 0), err == nil && n >= 0
+}
+
+func (q *queueFacts) deliveryLimit() (int64, bool) {
+	const byDefault = 20
+	switch {
+	case q.kind() != quorum:
+		return 0, false
+	case q.limitsByDefault && !q.has("delivery-limit"):
+		return byDefault, true
+	default:
+		return q.limit("delivery-limit")
+	}
+}
+
+func (q *queueFacts) refusesWhenFull() bool {
+	overflow, _ := q.setting("overflow")
+	return overflow == "reject-publish" || overflow == "reject-publish-dlx" && q.kind() != quorum
+}
+
+func (q *queueFacts) limits() *connectors.Limits {
+	messages, hasMessages := q.limit("max-length")
+	bytes, hasBytes := q.limit("max-length-bytes")
+	ttl, hasTTL := q.limit("message-ttl")
+	expires, _ := q.limit("expires")
+	deliveries, _ := q.deliveryLimit()
+	return &connectors.Limits{
+		MaxMessages: messages, MaxBytes: bytes, RefusesWhenFull: q.refusesWhenFull(), MaxDeliveries: deliveries,
+		MaxAge: time.Duration(ttl) * time.Millisecond, MaxUnused: time.Duration(expires) * time.Millisecond,
+		AutoDelete:   q.AutoDelete,
+		KeepsNothing: hasTTL && ttl == 0 || !q.refusesWhenFull() && (hasMessages && messages == 0 || hasBytes && bytes == 0),
+		Priorities:   q.has("max-priority") || q.kind() == quorum, // which from 4.0 always has them
+		Unseen:       q.unseen,
+	}
 }
 
 func (q *queueFacts) has(name string) bool {
@@ -103,18 +168,14 @@ func (q *queueFacts) warnings() (warnings []string) {
 	if q.has("dead-letter-exchange") || q.kind() == stream {
 		return warnings
 	}
-	if overflow, _ := q.setting("overflow"); (q.has("max-length") || q.has("max-length-bytes")) && cmp.Or(overflow, "drop-head") == "drop-head" {
+	if (q.has("max-length") || q.has("max-length-bytes")) && !q.refusesWhenFull() {
 		warn("when full it discards its oldest messages (overflow drop-head): set overflow to reject-publish")
 	}
 	if ttl, ok := q.setting("message-ttl"); ok {
 		warn("it discards messages after %s ms (message-ttl), and has no dead-letter exchange", ttl)
 	}
-	limit, limited := q.setting("delivery-limit")
-	if !limited && q.limitsByDefault {
-		limit, limited = "20", true
-	}
-	if q.kind() == quorum && limited && limit != "-1" {
-		warn("it has a delivery limit of %s and no dead-letter exchange, so a message that goes back more often is discarded", limit)
+	if limit, limited := q.deliveryLimit(); limited {
+		warn("it has a delivery limit of %d and no dead-letter exchange, so a message that goes back more often is discarded", limit)
 	}
 	return warnings
 }

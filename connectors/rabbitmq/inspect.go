@@ -2,23 +2,39 @@ package rabbitmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/qbridge/qbridge/connectors"
 )
 
 func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
+	return s.inspect(ctx, at, false)
+}
+
+func (s *system) Examine(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
+	info, err := s.inspect(ctx, at, true)
+	if a, ok := at.(*address); ok && a.hasQueue() && errors.Is(err, connectors.ErrNoQueue) {
+		info.Limits = a.facts().limits()
+	}
+	return info, err
+}
+
+func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bool) (connectors.QueueInfo, error) {
 	a, ok := at.(*address)
 	if !ok || !a.hasQueue() {
 		return s.inspectExchange(ctx, at)
 	}
+	began := time.Now()
 	state, err := s.lookUp(ctx, a.Queue)
+	answeredIn := time.Since(began)
 	if err != nil {
 		return connectors.QueueInfo{}, err
 	}
 	// Only the management API counts unacknowledged messages, and seconds late: too late to call a queue drained.
-	info := connectors.QueueInfo{Ready: int64(state.Messages), Unsettled: connectors.Unknown}
+	info := connectors.QueueInfo{Ready: int64(state.Messages), Unsettled: connectors.Unknown, Shared: a.Shared}
 	own, held := s.ownReaders(a.Queue)
 	switch state.Consumers {
 	case 0:
@@ -27,15 +43,12 @@ func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors
 		info.Unsettled = held
 	}
 	info.Consumers = max(0, state.Consumers-own)
-	if own > 0 && info.Consumers == 0 {
+	if own > 0 && info.Consumers == 0 && !thorough {
 		return info, nil // a running pipe asks often, and only for its backlog
 	}
+	var kind string
 	if a.use == connectors.UseStandIn {
-		err := s.rights.check(ctx, "read "+a.Queue, func(ctx context.Context) error {
-			_, err := s.queueType(ctx, a.Queue)
-			return err
-		})
-		if err != nil {
+		if kind, err = s.probeType(ctx, a.Queue); err != nil {
 			return connectors.QueueInfo{}, err
 		}
 	}
@@ -43,10 +56,30 @@ func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors
 	q, neighbours, err := s.describe(ctx, a)
 	if err != nil {
 		info.Warnings = append(info.Warnings, fmt.Sprintf("the queue's settings and consumers are unknown: %v", err))
+		info.Advice = err.Error()
+	}
+	if s.settings.ManagementURL == "" {
+		info.Advice = "set the system's management_url"
+	}
+	if thorough && !q.fromAPI {
+		q = s.probeArguments(ctx, a)
+	}
+	if thorough {
+		info.Limits, info.Bytes = q.limits(), q.bytes(state)
+		info.Counters = q.counters(state, neighbours)
+	}
+	if q.fromAPI && neighbours.countsNothing() {
+		info.Advice = "turn on the management plugin's message rates"
+	}
+	if (kind == quorum || thorough && q.kind() == quorum) && !q.confirms(state, answeredIn) {
+		info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
+		info.Advice = "a quorum queue also reports 0 messages when it has no leader: " + q.leaderAdvice(info.Advice)
+		info.Warnings = append(info.Warnings, q.warnings()...)
+		return info, nil
 	}
 	for _, c := range q.ConsumerDetails {
 		if !strings.HasPrefix(c.Tag, s.consumerPrefix()) {
-			info.ConsumerNames = append(info.ConsumerNames, c.String())
+			info.ConsumerNames = append(info.ConsumerNames, c.describe(neighbours))
 		}
 	}
 	info.Consumers = max(0, state.Consumers-max(own, len(q.ConsumerDetails)-len(info.ConsumerNames)))
@@ -65,16 +98,22 @@ func (s *system) inspectExchange(ctx context.Context, at connectors.Address) (co
 	return info, s.mayPublish(ctx, at)
 }
 
+// facts are what the address says of a queue that the bridge would create.
+func (a *address) facts() *queueFacts {
+	q := &queueFacts{Name: a.Queue, Type: a.QueueType, Durable: true, Arguments: jsonObject{}}
+	for _, f := range a.Arguments {
+		q.Arguments[f.Name] = f.Value.Text()
+	}
+	return q
+}
+
 // describe falls back on what the address says of the queue.
 func (s *system) describe(ctx context.Context, a *address) (queueFacts, *topology, error) {
-	assumed := queueFacts{Name: a.Queue, Type: a.QueueType, Durable: true, Arguments: map[string]any{}}
-	for _, f := range a.Arguments {
-		assumed.Arguments[f.Name] = f.Value.Text()
-	}
+	assumed := *a.facts()
 	if s.settings.ManagementURL == "" {
 		return assumed, &topology{}, nil
 	}
-	var q queueFacts
+	q := queueFacts{fromAPI: true}
 	if err := s.get(ctx, "queues", a.Queue, "", &q); err != nil {
 		return assumed, &topology{}, err
 	}

@@ -103,13 +103,51 @@ func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
 	if err := s.get(ctx, "exchanges", "", "columns=name,type", &t.Exchanges); err != nil {
 		return nil, err
 	}
-	if err := s.getPath(ctx, "overview?columns=rabbitmq_version", t); err != nil {
+	if err := s.getPath(ctx, "overview?columns=rabbitmq_version,rates_mode,disable_stats", t); err != nil {
 		return nil, err
 	}
 	// These are more current than a queue's effective policy, but not every login may list them.
 	_ = s.get(ctx, "policies", "", "", &t.Policies)
+	t.restarted, t.connectionNames = s.lastRestart(ctx), s.connectionNames(ctx)
 	t.index()
 	return t, nil
+}
+
+// lastRestart needs the monitoring tag. A node that is down has taken its counts with it, as if it restarted now.
+func (s *system) lastRestart(ctx context.Context) (last time.Time) {
+	var nodes []struct {
+		Running bool  `json:"running"`
+		Uptime  int64 `json:"uptime"`
+	}
+	if s.getPath(ctx, "nodes?columns=running,uptime", &nodes) != nil {
+		return time.Time{}
+	}
+	for _, node := range nodes {
+		started := time.Now()
+		if node.Running {
+			started = started.Add(-time.Duration(node.Uptime) * time.Millisecond)
+		}
+		if started.After(last) {
+			last = started
+		}
+	}
+	return last
+}
+
+// connectionNames covers the connections that the login may see.
+func (s *system) connectionNames(ctx context.Context) map[string]string {
+	var connections []struct {
+		Name  string `json:"name"`
+		Given string `json:"user_provided_name"`
+	}
+	if s.get(ctx, "vhosts", "connections", "columns=name,user_provided_name", &connections) != nil {
+		return nil
+	}
+	names := map[string]string{}
+	for _, c := range connections {
+		names[c.Name] = c.Given
+	}
+	return names
 }
 
 // topologyCache lets a command inspect many queues for the price of one listing.
@@ -117,6 +155,9 @@ type topologyCache struct {
 	mu       sync.Mutex
 	topology *topology
 	expires  time.Time
+
+	types     probeCache[string]
+	arguments probeCache[queueFacts]
 }
 
 func (s *system) recentTopology(ctx context.Context) (*topology, error) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // topology is a virtual host, in the form that the management API and a definitions file share.
@@ -16,6 +17,12 @@ type topology struct {
 	Exchanges []exchange   `json:"exchanges"`
 	Bindings  []binding    `json:"bindings"`
 	Policies  []policy     `json:"policies"`
+
+	// From the management API only.
+	RatesMode       string            `json:"rates_mode"`
+	DisableStats    bool              `json:"disable_stats"`
+	restarted       time.Time         // when the youngest node started; zero if not known
+	connectionNames map[string]string // what clients call their connections, by the broker's name for each
 
 	boundTo       map[string][]binding // by queue
 	deadLettersOf map[string]string    // a queue, and one whose dead letters it collects

@@ -1,0 +1,100 @@
+package rabbitmq
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+)
+
+func TestLimitsAreLearntWithoutTheManagementAPI(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	c := open(t, &settings{URL: urls(v.URL)})
+	_, err := v.Channel().QueueDeclare("classic", true, true, false, false, amqp.Table{
+		"x-max-length": 50, "x-max-priority": 9, "x-expires": 3_600_000, "x-dead-letter-exchange": "it's", "x-single-active-consumer": true,
+	})
+	must(t, err)
+	v.Declare("quorum", amqp.Table{argumentType: quorum, "x-message-ttl": 1500, "x-delivery-limit": 3, "x-max-length-bytes": 99, "x-overflow": "reject-publish"})
+	for queue, want := range map[string]connectors.Limits{
+		"classic": {MaxMessages: 50, MaxUnused: time.Hour, AutoDelete: true, Priorities: true, Unseen: "its policies"},
+		"quorum":  {MaxBytes: 99, RefusesWhenFull: true, MaxAge: 1500 * time.Millisecond, MaxDeliveries: 3, Priorities: true, Unseen: "its policies"},
+	} {
+		info, err := connectors.Examine(c.ctx, c, resolved(t, &address{Queue: queue}))
+		must(t, err)
+		if *info.Limits != want || info.Counters != nil {
+			t.Errorf("%s: got %+v and %+v, want %+v and no counters", queue, info.Limits, info.Counters, want)
+		}
+	}
+
+	_, _ = c.redeclare(c.ctx, "deleted")
+	_, err = c.lookUp(c.ctx, "deleted")
+	wantError(t, err, connectors.ErrNoQueue, "deleted")
+}
+
+func TestWhichOfArgumentAndPolicyHolds(t *testing.T) {
+	for kind, refuses := range map[string]bool{classic: true, quorum: false} {
+		q := queueFacts{
+			Type: kind, Durable: true,
+			Arguments: jsonObject{"x-overflow": "reject-publish", "x-max-length": 500.0, "x-message-ttl": 10.0},
+			Policy:    jsonObject{"overflow": "drop-head", "max-length": 50.0, "message-ttl": 20.0},
+		}
+		got, warned := q.limits(), strings.Contains(fmt.Sprint(q.warnings()), "drop-head")
+		if got.RefusesWhenFull != refuses || warned == refuses || got.MaxMessages != 50 || got.MaxAge != 10*time.Millisecond {
+			t.Errorf("%s: got %+v and %q", kind, got, q.warnings())
+		}
+	}
+}
+
+func TestAZeroFromAQuorumQueueNeedsALeader(t *testing.T) {
+	t.Parallel()
+	node := testbroker.StartRabbitMQ(t, testbroker.RabbitOptions{})
+	plain := open(t, &settings{URL: urls(node.URL)})
+	managed := open(t, &settings{URL: urls(node.URL), ManagementURL: connectors.URL(node.ManagementURL)})
+	standIn := managed.queue(quorum)
+	await := func(c *client, ready int64) {
+		t.Helper()
+		testbroker.Eventually(t, func() error {
+			if info, err := connectors.Inspect(c.ctx, c, standIn); err != nil || info.Ready != ready {
+				return fmt.Errorf("got %+v and %w, want %d ready", info, err, ready)
+			}
+			return nil
+		})
+	}
+	await(managed, 0)
+	node.Publish(standIn.Queue, make([]amqp.Publishing, 7)...)
+	await(plain, 7)
+	node.StopLeader(standIn.Queue)
+	for _, c := range []*client{plain, managed} {
+		info, err := connectors.Inspect(c.ctx, c, standIn)
+		must(t, err)
+		if info.Ready != connectors.Unknown || !strings.Contains(info.Advice, "no leader") {
+			t.Errorf("got %+v", info)
+		}
+	}
+}
+
+func TestAConsumerIsNamedByItsConnection(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	v.Declare("orders", nil)
+	conn, err := amqp.DialConfig(v.URL, amqp.Config{Properties: amqp.Table{"connection_name": "billing-7"}})
+	must(t, err)
+	defer conn.Close()
+	ch, err := conn.Channel()
+	must(t, err)
+	_, err = ch.Consume("orders", "", false, false, false, false, nil)
+	must(t, err)
+	testbroker.Eventually(t, func() error {
+		info, err := connectors.Inspect(c.ctx, c, resolved(t, &address{Queue: "orders"}))
+		if err != nil || !strings.HasPrefix(fmt.Sprint(info.ConsumerNames), "[billing-7 (user") {
+			return fmt.Errorf("got %q and %w", info.ConsumerNames, err)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,91 @@
+package rabbitmq
+
+import (
+	"context"
+	"regexp"
+	"strconv"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// probeCache keeps what a refusal told of each queue for a while, since the broker logs every refusal.
+type probeCache[T any] struct{ byQueue sync.Map }
+
+func (c *probeCache[T]) get(queue string, probe func() (T, error)) (T, error) {
+	type entry struct {
+		value T
+		at    time.Time
+	}
+	cached, _ := c.byQueue.Load(queue)
+	if e, ok := cached.(entry); ok && time.Since(e.at) < rightMemory {
+		return e.value, nil
+	}
+	value, err := probe()
+	if err == nil {
+		c.byQueue.Store(queue, entry{value, time.Now()})
+	}
+	return value, err
+}
+
+// probeType also shows that the login may read the queue.
+func (s *system) probeType(ctx context.Context, queue string) (string, error) {
+	return s.topology.types.get(queue, func() (string, error) { return s.queueType(ctx, queue) })
+}
+
+// probeArguments learns a queue's declaration without the management API, as far as the login may.
+func (s *system) probeArguments(ctx context.Context, a *address) queueFacts {
+	q, err := s.topology.arguments.get(a.Queue, func() (queueFacts, error) { return s.redeclare(ctx, a.Queue) })
+	q.unseen = "its policies"
+	if err != nil {
+		q = *a.facts()
+		q.unseen = "its arguments and policies"
+		if kind, _ := s.probeType(ctx, a.Queue); kind != "" {
+			q.Type = kind
+		}
+	}
+	release, _ := s.release(ctx) // 0 if the connection has just failed
+	q.limitsByDefault = release >= 4
+	return q
+}
+
+var inequivalentArgument = regexp.MustCompile(`(?s)inequivalent arg '([^']+)' for .* but current is (?:none|'(.*)'|the value '(.*)' of type '(\w+)')$`)
+
+// redeclare declares a queue again and again. Each refusal names one difference and the
+// queue's own value, which the next attempt uses.
+func (s *system) redeclare(ctx context.Context, queue string) (queueFacts, error) {
+	// The broker compares this argument last, and refuses to create a queue with this
+	// value. So a queue that has just been deleted is not made anew.
+	const guard, mostAttempts = "x-queue-leader-locator", 24
+	q := queueFacts{Name: queue, Durable: true, Arguments: jsonObject{guard: "qbridge-reads-the-arguments"}}
+	for attempt := 1; ; attempt++ {
+		err := s.call(ctx, func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclare(queue, q.Durable, q.AutoDelete, false, false, amqp.Table(q.Arguments))
+			return err
+		})
+		if refusal(err) != amqp.PreconditionFailed || attempt == mostAttempts {
+			return q, err
+		}
+		match := inequivalentArgument.FindStringSubmatch(err.Error())
+		if match == nil {
+			return q, err
+		}
+		switch name, value, kind := match[1], match[2]+match[3], match[4]; {
+		case name == guard:
+			return q, nil
+		case name == "durable":
+			q.Durable = value == "true"
+		case name == "auto_delete":
+			q.AutoDelete = value == "true"
+		case name == argumentType && value == "":
+			q.Arguments[name] = classic
+		case kind == "bool":
+			q.Arguments[name] = value == "true"
+		case kind == "" || kind == "longstr":
+			q.Arguments[name] = value
+		default:
+			q.Arguments[name], _ = strconv.ParseInt(value, 10, 64) // a wrong value is refused again
+		}
+	}
+}
