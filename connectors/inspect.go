@@ -111,6 +111,9 @@ type Counters struct {
 	// that is made anew has a new key.
 	Deliveries map[string]int64 `json:"deliveries,omitempty"`
 
+	// Skipped: the newest message has left the queue, though nothing was delivered since it came.
+	Skipped bool `json:"-"`
+
 	// Lag is how old the counts may be, and Margin by how many messages they may
 	// disagree with each other because the queue was in use.
 	Lag    time.Duration `json:"-"`

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -61,14 +62,27 @@ func (s *system) counters(ctx context.Context, l *link, a *address) (*connectors
 	if !holdsOnly(&stream.Config, a) {
 		c.Received = connectors.Unknown
 	}
+	c.Skipped = c.Received != connectors.Unknown && skippedNewest(stream, consumers)
 	for _, consumer := range consumers {
-		c.Margin += int64(consumer.NumAckPending)
+		if a.use == connectors.UseStandIn {
+			c.Margin += int64(consumer.NumAckPending) // the journal may have them already
+		}
 		if !s.owns(a, consumer.Name) {
 			key := fmt.Sprint(consumer.Name, " ", consumer.Created.Unix())
 			c.Deliveries[key] = max(int64(consumer.Delivered.Consumer)-int64(consumer.NumAckPending), 0)
 		}
 	}
 	return c, nil
+}
+
+// skippedNewest sees a purge that redeliveries would make up for in the counts.
+func skippedNewest(stream *jetstream.StreamInfo, consumers []*jetstream.ConsumerInfo) bool {
+	var clockSkew time.Duration
+	if stream.Config.Replicas > 1 {
+		clockSkew = 2 * time.Second
+	}
+	return stream.State.Msgs == 0 && len(consumers) == 1 && consumers[0].Delivered.Last != nil &&
+		stream.State.LastTime.Sub(*consumers[0].Delivered.Last) > clockSkew
 }
 
 func removedFrom(stream *jetstream.StreamInfo) int64 {

@@ -29,6 +29,7 @@ func (a *app) moveCommand() *cobra.Command {
 		Short: "Give queues a new home, and follow their backlog there",
 		Long: `The cutover. It checks both homes, rewrites home and foreign_in in the configuration, has the running bridge
 reload, and exits 0 when what was waiting has arrived. The old home becomes a stand-in, so producers go on as they are.
+It turns the journal on, and no flag makes it take a step that would destroy messages.
 
 Nothing changes unless every chosen queue can move. Moving back is the same command, and so is going on
 after an interruption. Where the file is read-only, it prints the edit instead and exits 1.`,

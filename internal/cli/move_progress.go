@@ -59,6 +59,8 @@ func describeProgress(p migrate.Progress, elapsed time.Duration) string {
 	rate := float64(p.Settled) / elapsed.Seconds()
 	text := fmt.Sprintf("%d of %d", p.Settled, p.Settled+p.Left)
 	switch {
+	case p.Done && p.Err() != nil:
+		return fmt.Sprintf("ended: %s arrived", count(p.Settled-p.Undone, "message"))
 	case p.Done:
 		return fmt.Sprintf("done: %s arrived in %v", count(p.Settled-p.Undone, "message"), elapsed.Round(100*time.Millisecond))
 	case p.Obstacle != "":

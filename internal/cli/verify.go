@@ -18,10 +18,10 @@ func (a *app) verifyCommand() *cobra.Command {
 		Use:   "verify [QUEUE|GLOB...]",
 		Short: "Account for every message of a queue",
 		Long: `Adds up a queue's journal, over restarts and moves: taken = delivered + parked + expired + in flight.
-It looks for each delivered message in the home, where that can be read without consuming.
-It exits 1 if anything is waiting, parked or unaccounted for.
+Each delivered message must be in the home, or consumed by the broker's own count.
 
-The queue needs journal: true. Without it, only the running bridge's own counts can be shown.`,
+The verdict is ok, failed (something is waiting, parked or lost) or unproven, which says what would settle it.
+Only ok exits 0. The queue needs a journal, which move turns on.`,
 		Example:           "  qbridge verify orders\n  qbridge verify '*' --json",
 		ValidArgsFunction: a.completeQueues,
 		RunE:              func(cmd *cobra.Command, args []string) error { return a.verify(cmd.Context(), args, collection) },
@@ -74,7 +74,11 @@ func (a *app) printReport(r *migrate.Report) {
 		}
 	}
 	if r.Home != nil {
-		a.printf("  home: %d found, %d consumed, %d missing", r.Home.Found, r.Home.Consumed, r.Home.Missing)
+		var unknown string
+		if r.Home.Unknown > 0 {
+			unknown = fmt.Sprintf(", %d unknown", r.Home.Unknown)
+		}
+		a.printf("  home: %d found, %d consumed, %d missing%s", r.Home.Found, r.Home.Consumed, r.Home.Missing, unknown)
 	}
 	for _, note := range r.Notes {
 		a.printf("  note: %s", note)

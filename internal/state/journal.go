@@ -110,14 +110,22 @@ func (j *journal) dropOlderHalf(ctx context.Context) error {
 // all queues. It reports whether the journal's limits have removed any pages, of
 // whichever queue.
 func (s *State) ReadJournal(ctx context.Context, queue string, visit func(*bridge.JournalPage) error) (trimmed bool, err error) {
-	if s.untouched() {
-		return false, nil
-	}
-	_, stream, err := s.journal.open(ctx)
+	first, _, err := s.JournalSpan(ctx)
 	if err != nil {
 		return false, err
 	}
-	held := stream.CachedInfo().State
+	return first > 1, s.ReadJournalAfter(ctx, queue, 0, func(_ uint64, page *bridge.JournalPage) error { return visit(page) })
+}
+
+// ReadJournalAfter is ReadJournal for the pages after a position, and gives each page's own.
+func (s *State) ReadJournalAfter(ctx context.Context, queue string, after uint64, visit func(uint64, *bridge.JournalPage) error) error {
+	if s.untouched() {
+		return nil
+	}
+	_, stream, err := s.journal.open(ctx)
+	if err != nil || stream.CachedInfo().State.LastSeq <= after {
+		return err
+	}
 	filter := "*"
 	if queue != "" {
 		filter = store.KeyPart(queue)
@@ -125,15 +133,16 @@ func (s *State) ReadJournal(ctx context.Context, queue string, visit func(*bridg
 	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
 		FilterSubject: s.main.Subject("journal", filter), AckPolicy: jetstream.AckNonePolicy,
 		InactiveThreshold: time.Minute, MemoryStorage: true, Replicas: 1,
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
 	})
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }() // or it expires
-	return held.FirstSeq > 1, readPages(ctx, consumer, visit)
+	return readPages(ctx, consumer, visit)
 }
 
-func readPages(ctx context.Context, consumer jetstream.Consumer, visit func(*bridge.JournalPage) error) error {
+func readPages(ctx context.Context, consumer jetstream.Consumer, visit func(uint64, *bridge.JournalPage) error) error {
 	const pagesAtOnce = 500
 	read, total := uint64(0), consumer.CachedInfo().NumPending
 	for read < total && ctx.Err() == nil {
@@ -152,7 +161,7 @@ func readPages(ctx context.Context, consumer jetstream.Consumer, visit func(*bri
 			if err != nil {
 				return fmt.Errorf("journal page %d: %w", position.Sequence.Stream, err)
 			}
-			if err := visit(page); err != nil {
+			if err := visit(position.Sequence.Stream, page); err != nil {
 				return err
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
@@ -29,23 +30,32 @@ type Move struct {
 	Notes       []string `json:"notes,omitempty"`
 
 	before, after *foreignq.Queue
+	oldHome       connectors.QueueInfo
+	lastEmpty     time.Time // when the old home was last seen with nothing ready
 }
 
 // check asks the brokers about both homes of each move, and forgets earlier answers.
 // The systems must be those of the configuration after the move.
 func check(ctx context.Context, systems *bridge.Bridge, moves []*Move) {
 	each(moves, func(m *Move) {
-		*m = Move{Queue: m.Queue, From: m.From, To: m.To, Backlog: connectors.Unknown, before: m.before, after: m.after}
-		m.checkNewHome(ctx, systems.System(m.To))
+		*m = Move{Queue: m.Queue, From: m.From, To: m.To, Backlog: connectors.Unknown, before: m.before, after: m.after, lastEmpty: m.lastEmpty}
+		home := m.checkNewHome(ctx, systems.System(m.To))
 		if m.From != m.To {
 			m.checkOldHome(ctx, systems.System(m.From))
+			m.checkFit(ctx, systems, home)
 			m.checkGuarantee()
+		}
+		switch {
+		case !m.after.Journal:
+			m.note("it says journal: false, so verify will prove nothing")
+		case !m.before.Journal:
+			m.note("its journal is turned on, for verify")
 		}
 	})
 }
 
-func (m *Move) checkNewHome(ctx context.Context, system connectors.System) {
-	info, err := inspect(ctx, system, m.after.Addresses[m.To])
+func (m *Move) checkNewHome(ctx context.Context, system connectors.System) connectors.QueueInfo {
+	info, err := examine(ctx, system, m.after.Addresses[m.To])
 	switch {
 	case errors.Is(err, connectors.ErrNoQueue):
 		m.HomeMissing = true
@@ -53,10 +63,21 @@ func (m *Move) checkNewHome(ctx context.Context, system connectors.System) {
 		m.note("%s cannot tell whether the new home exists: %v", m.To, err)
 	case err != nil:
 		m.Errors = append(m.Errors, fmt.Sprintf("the new home on %s: %v", m.To, err))
+	case info.Limits == nil || info.Limits.Unseen != "":
+		m.noteUnseen("the new home on "+m.To, info)
 	}
 	for _, warning := range info.Warnings {
 		m.note("on %s, %s", m.To, warning)
 	}
+	return info
+}
+
+func (m *Move) noteUnseen(what string, info connectors.QueueInfo) {
+	unseen := "its settings"
+	if info.Limits != nil {
+		unseen = info.Limits.Unseen
+	}
+	m.note("%s", withAdvice(fmt.Sprintf("%s may have limits that are unknown, since %s cannot be read", what, unseen), info.Advice))
 }
 
 func (m *Move) checkOldHome(ctx context.Context, system connectors.System) {
@@ -66,7 +87,8 @@ func (m *Move) checkOldHome(ctx context.Context, system connectors.System) {
 			m.From, address)
 		return
 	}
-	info, err := inspect(ctx, system, address)
+	asked := time.Now()
+	info, err := examine(ctx, system, address)
 	switch {
 	case errors.Is(err, connectors.ErrNoQueue):
 		m.note("the old home does not exist on %s", m.From)
@@ -80,9 +102,43 @@ func (m *Move) checkOldHome(ctx context.Context, system connectors.System) {
 	if info.Ready != connectors.Unknown && info.Unsettled != connectors.Unknown {
 		m.Backlog = info.Ready + info.Unsettled
 	}
-	m.NotConsumed, m.Consumers = info.NotConsumed, info.ConsumerNames
+	if info.Ready == 0 {
+		m.lastEmpty = asked
+	}
+	m.oldHome, m.NotConsumed, m.Consumers = info, info.NotConsumed, info.ConsumerNames
 	if unnamed := info.Consumers - len(m.Consumers); unnamed > 0 {
 		m.Consumers = append(m.Consumers, fmt.Sprintf("%d that %s does not name", unnamed, m.From))
+	}
+	if info.Limits != nil {
+		for _, clause := range describeLimits(info.Limits) {
+			m.note("the old home on %s %s", m.From, clause)
+		}
+	}
+	if info.Limits == nil || info.Limits.Unseen != "" {
+		m.noteUnseen("the old home on "+m.From, info)
+	}
+}
+
+// checkFit refuses a new home that would destroy what it holds, or what is to come from any stand-in.
+func (m *Move) checkFit(ctx context.Context, systems *bridge.Bridge, home connectors.QueueInfo) {
+	var backlog load
+	backlog.add(m.oldHome)
+	for _, system := range m.after.ForeignIn {
+		if system != m.From && discards(home.Limits) {
+			info, err := examine(ctx, systems.System(system), m.after.Addresses[system])
+			backlog.add(info)
+			backlog.uncounted = backlog.uncounted || err != nil && !errors.Is(err, connectors.ErrNoQueue)
+		}
+	}
+	// Where consumers have no names, the one on a stand-in is the bridge.
+	wasStandIn := slices.Contains(m.before.ForeignIn, m.To)
+	hasConsumers := len(home.ConsumerNames) > 0 || home.Consumers > 1 || home.Consumers == 1 && !wasStandIn
+	var oldMaxAge time.Duration
+	if m.oldHome.Limits != nil {
+		oldMaxAge = m.oldHome.Limits.MaxAge
+	}
+	if how := destruction(home, backlog, hasConsumers, oldMaxAge); how != "" {
+		m.Errors = append(m.Errors, fmt.Sprintf("that would destroy messages, since the new home on %s %s", m.To, how))
 	}
 }
 
@@ -111,7 +167,12 @@ func (m *Move) refusals(allowed Allowed) []string {
 	if m.HomeMissing && !allowed.Provision {
 		refusals = append(refusals, fmt.Sprintf("%s does not exist on %s; --provision creates it", m.after.Addresses[m.To], m.To))
 	}
-	if len(m.Consumers) > 0 && !allowed.Wait && !allowed.Force {
+	// The bridge keeps an auto-delete queue alive only if it reads beside the last consumer.
+	autoDelete := m.oldHome.Limits != nil && m.oldHome.Limits.AutoDelete
+	if len(m.Consumers) > 0 && autoDelete && (allowed.Wait || !allowed.Force || !m.oldHome.Shared) {
+		refusals = append(refusals, fmt.Sprintf("the old home on %s is auto-delete, so stopping its consumers (%s) would delete it with its messages;"+
+			" stop the producers and let it empty first", m.From, strings.Join(m.Consumers, ", ")))
+	} else if len(m.Consumers) > 0 && !allowed.Wait && !allowed.Force {
 		refusals = append(refusals, fmt.Sprintf("it still has consumers on %s (%s); stop them, or use --wait or --force",
 			m.From, strings.Join(m.Consumers, ", ")))
 	}

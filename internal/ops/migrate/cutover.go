@@ -37,7 +37,7 @@ func Plan(file *config.File, kinds []connectors.Kind, queues []*foreignq.Queue, 
 	for _, q := range queues {
 		names = append(names, q.Name)
 	}
-	c := &Cutover{allowed: allowed, planEdit: func() (*config.Edit, error) { return config.Move(file.Path, kinds, names, to) }}
+	c := &Cutover{allowed: allowed, planEdit: func() (*config.Edit, error) { return config.Move(file.Path, kinds, names, to, names...) }}
 	var err error
 	if c.Edit, err = c.planEdit(); err != nil {
 		return nil, err
@@ -71,17 +71,25 @@ func nothingMoved(cause error) error { return fmt.Errorf("%w\nNothing was moved"
 
 // Run returns nil once all that was waiting has arrived. With config.ErrReadOnly, the caller should show Edit.
 func (c *Cutover) Run(ctx context.Context, env Env, hooks Hooks) error {
-	provision(ctx, env.Bridge, c.Moves) // first, so that consumers have somewhere to go
+	// The new homes come first, so that consumers have somewhere to go.
+	if slices.ContainsFunc(c.Moves, func(m *Move) bool { return m.HomeMissing }) {
+		provision(ctx, env.Bridge, c.Moves)
+		if err := c.refusal(); err != nil {
+			return err
+		}
+		check(ctx, env.Bridge, c.Moves) // a policy may have given them limits
+	}
 	if err := c.awaitConsumers(ctx, env, hooks.Waiting); err != nil {
 		return err
 	}
-	drain := newDrain(ctx, env, c.Moves)
+	d := newDrain(ctx, env, c.Moves)
 	if err := c.write(); err != nil {
 		return err
 	}
+	defer d.finish(ctx)
 	hooks.Written(c.Edit)
 	describe(ctx, env.Bridge, c.Moves)
-	return c.follow(ctx, drain, hooks.Progress)
+	return c.follow(ctx, d, hooks.Progress)
 }
 
 func (c *Cutover) awaitConsumers(ctx context.Context, env Env, waiting func(string)) error {
@@ -128,7 +136,7 @@ func (c *Cutover) write() error {
 }
 
 // follow polls the drain until it ends, or no bridge seems to run.
-func (c *Cutover) follow(ctx context.Context, drain *Drain, show func(Progress) error) error {
+func (c *Cutover) follow(ctx context.Context, d *drain, show func(Progress) error) error {
 	const (
 		goOn     = "The queues have moved; run this command again to follow their backlog"
 		interval = 200 * time.Millisecond
@@ -139,7 +147,7 @@ func (c *Cutover) follow(ctx context.Context, drain *Drain, show func(Progress) 
 	canAnswer := c.Edit.File.HTTP.Listen != "" || c.Edit.File.State.System != ""
 	lastSeen, timeout := time.Now(), neverSeenTimeout
 	for left := int64(0); ; sleep(ctx, interval) {
-		p := drain.Poll(ctx)
+		p := d.poll(ctx)
 		if ctx.Err() != nil {
 			return fmt.Errorf("%w\n%s", context.Cause(ctx), goOn)
 		}
@@ -154,10 +162,8 @@ func (c *Cutover) follow(ctx context.Context, drain *Drain, show func(Progress) 
 		}
 		left = p.Left
 		switch {
-		case p.Done && p.Undone > 0:
-			return fmt.Errorf("the backlog is gone, but %s did not arrive: see 'qbridge dead list' and 'qbridge status'", text.Count(p.Undone, "message"))
 		case p.Done:
-			return nil
+			return p.Err()
 		case canAnswer && time.Since(lastSeen) > timeout:
 			return fmt.Errorf("no bridge is running to carry the %s that wait: start one\n%s", text.Count(p.Left, "message"), goOn)
 		}

@@ -5,167 +5,290 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/state"
+	"github.com/qbridge/qbridge/internal/text"
 )
 
-// mostHeld is the most that a pipe with a window of the default size can have fetched.
-const mostHeld = 8192
+// Progress is the state of a cutover's backlog at one moment.
+type Progress struct {
+	Settled  int64  `json:"settled"`
+	Left     int64  `json:"left"`
+	Undone   int64  `json:"not_delivered"`      // parked, expired or dropped on the way
+	Vanished int64  `json:"vanished,omitempty"` // gone from a stand-in before the bridge took them
+	Doubt    string `json:"unproven,omitempty"` // why it is not known that all have arrived
+	Done     bool   `json:"done"`               // nothing is left to wait for
+	Watched  bool   `json:"-"`                  // a bridge answered
+	Obstacle string `json:"reason,omitempty"`   // what holds up one of the stand-ins
+}
 
-// Drain follows what was waiting in stand-ins until it has left them. Producers may
-// go on sending, so a stand-in need not ever be empty: it is also done when its pipe
-// has settled as many as were ahead of all later messages.
-type Drain struct {
+// Err says why a backlog that is Done has not arrived in full.
+func (p Progress) Err() error {
+	var failures []error
+	if p.Vanished > 0 {
+		failures = append(failures, fmt.Errorf("%s vanished before the bridge could take them: expired, purged, or taken by another consumer",
+			text.Count(p.Vanished, "message")))
+	}
+	if p.Undone > 0 {
+		failures = append(failures, fmt.Errorf("the backlog is gone, but %s did not arrive: see 'qbridge dead list' and 'qbridge status'",
+			text.Count(p.Undone, "message")))
+	}
+	if p.Doubt != "" {
+		failures = append(failures, fmt.Errorf("the queues have moved, but it is unproven that all messages arrived: %s", p.Doubt))
+	}
+	return errors.Join(failures...)
+}
+
+// drain follows the backlogs of a cutover, and records in each queue's history what verify will need.
+type drain struct {
 	Env
-	flows []*flow
+	queues   map[string]*movingQueue
+	position uint64 // of the last journal page that was read
+	watched  bool
 }
 
-// flow is one stand-in's part in a Drain.
-type flow struct {
-	route
-	address connectors.Address
-	window  int64
-
-	last      bridge.Counts // of the pipe, when last seen
-	settled   int64         // since the drain began
-	undone    int64         // of those, parked, expired or dropped
-	goal      int64         // settled, once all that was waiting is; or connectors.Unknown
-	counted   int64         // what Check found, if it could tell
-	waiting   int64         // a fair guess at how many are left
-	idleSince time.Time
-	measured  bool // the goal dates from after the switch
-	done      bool
-	obstacle  string
+type movingQueue struct {
+	*Move
+	*summary
+	flows  []*flow
+	period state.Period
+	saved  bool
 }
 
-// newDrain comes after Check, and before the move is put in force.
-func newDrain(ctx context.Context, env Env, moves []*Move) *Drain {
-	d := &Drain{Env: env}
-	running, _ := env.Pipes(ctx)
-	before := byRoute(running)
+// newDrain counts the backlogs. It comes just before the switch.
+func newDrain(ctx context.Context, env Env, moves []*Move) *drain {
+	running, watched := env.Pipes(ctx)
+	d := &drain{Env: env, queues: map[string]*movingQueue{}, watched: watched}
+	position := d.journalEnd(ctx)
 	for _, m := range moves {
-		for _, from := range m.after.ForeignIn {
-			f := &flow{
-				route: route{m.Queue, from, m.To}, address: m.after.Addresses[from],
-				window: int64(cmp.Or(m.after.Window, mostHeld)), goal: connectors.Unknown,
-			}
-			if from == m.From {
-				f.goal, f.counted, f.waiting = m.Backlog, m.Backlog, max(m.Backlog, 0)
-			}
-			f.last, f.done = before[f.route].Counts, f.address.Traits().Volatile
-			d.flows = append(d.flows, f)
-		}
+		d.queues[m.Queue] = &movingQueue{Move: m, summary: newSummary("")}
+	}
+	pipes := byRoute(running)
+	each(moves, func(m *Move) { d.begin(ctx, d.queues[m.Queue], position, pipes) })
+	d.position = position
+	for _, q := range d.queues {
+		d.position = min(d.position, q.period.Position)
 	}
 	return d
 }
 
-// Progress is a Drain at one moment.
-type Progress struct {
-	Settled  int64  `json:"settled"`
-	Left     int64  `json:"left"`
-	Undone   int64  `json:"not_delivered"` // parked, expired or dropped on the way
-	Done     bool   `json:"done"`
-	Watched  bool   `json:"-"`                // a bridge answered
-	Obstacle string `json:"reason,omitempty"` // what holds up one of the stand-ins
+// journalEnd returns a position beyond all others if the journal cannot be read.
+func (d *drain) journalEnd(ctx context.Context) uint64 {
+	if d.State.Exists() && !d.mayUseState(d.watched) {
+		return math.MaxUint64
+	}
+	_, last, err := d.journalSpan(ctx)
+	if err != nil {
+		return math.MaxUint64
+	}
+	return last
 }
 
-// Poll looks at the bridge and the brokers once.
-func (d *Drain) Poll(ctx context.Context) Progress {
+func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipes map[route]bridge.PipeStatus) {
+	period, infos := d.newPeriod(ctx, q, position)
+	q.period = period
+	q.period.Moving, q.period.Backlog = true, map[string]int64{}
+	for _, system := range q.before.ForeignIn {
+		if !q.before.Journal { // its pipe goes on unrecorded until the reload
+			delete(q.period.Counters, system)
+		}
+	}
+	if old, ok := infos[q.From]; ok && q.From != q.To && old.Consumers == 0 && old.Ready != connectors.Unknown {
+		q.period.Backlog[q.From] = old.Ready + max(old.Unsettled, 0)
+	}
+	if q.From == q.To && position != math.MaxUint64 {
+		periods, _ := d.State.History(ctx, q.Queue) // without it, what is left is counted afresh
+		if n := len(periods); n > 0 && periods[n-1].Moving && periods[n-1].Home == q.To {
+			q.period, q.saved = periods[n-1], true
+		}
+	}
+	for _, from := range q.after.ForeignIn {
+		info := infos[from]
+		f := &flow{
+			route: route{q.Queue, from, q.To}, address: q.after.Addresses[from], window: int64(cmp.Or(q.after.Window, bridge.MaxWindow)),
+			limits: info.Limits, oldest: info.Oldest, contested: from == q.From && info.Consumers > 0,
+		}
+		f.backlog, f.counted = q.period.Backlog[from]
+		f.known, f.waiting = f.backlog, f.backlog
+		if c := q.period.Counters[from]; f.counted && c != nil && c.Acknowledged == connectors.Unknown && c.Received != connectors.Unknown && c.Held == f.backlog {
+			f.start = c
+		}
+		if info.Ready == 0 {
+			f.oldest = time.Now()
+		} else if from == q.From {
+			f.oldest = cmp.Or(f.oldest, q.lastEmpty)
+		}
+		f.lastCounts, f.done = pipes[f.route].Counts, f.address.Traits().Volatile
+		q.flows = append(q.flows, f)
+	}
+}
+
+// newPeriod reads the counters of each of a queue's systems that answers.
+func (d *drain) newPeriod(ctx context.Context, q *movingQueue, position uint64) (state.Period, map[string]connectors.QueueInfo) {
+	period := state.Period{Began: time.Now().UTC(), Position: position, Home: q.To, Counters: map[string]*connectors.Counters{}}
+	infos := map[string]connectors.QueueInfo{}
+	for _, system := range q.after.Systems() {
+		info, err := examine(ctx, d.Bridge.System(system), q.after.Addresses[system])
+		if err != nil {
+			continue
+		}
+		infos[system] = info
+		if info.Counters != nil {
+			period.Counters[system] = info.Counters
+		}
+	}
+	return period, infos
+}
+
+// poll looks once at the brokers, the bridge and the journal. In that order, a message that moves on meanwhile is not missed.
+func (d *drain) poll(ctx context.Context) Progress {
 	type reading struct {
 		*flow
-		info connectors.QueueInfo
-		err  error
+		observation
 	}
+	var all []*flow
+	for _, q := range d.queues {
+		all = append(all, q.flows...)
+	}
+	slices.SortFunc(all, func(a, b *flow) int { return cmp.Or(cmp.Compare(a.queue, b.queue), cmp.Compare(a.from, b.from)) })
 	var readings []*reading
-	for _, f := range d.flows {
+	for _, f := range all {
 		if !f.done {
 			readings = append(readings, &reading{flow: f})
 		}
 	}
-	// Brokers first: a message that leaves one meanwhile is then counted twice, not missed.
-	each(readings, func(r *reading) { r.info, r.err = inspect(ctx, d.Bridge.System(r.from), r.address) })
-	running, watched := d.Pipes(ctx)
-	pipes, now := byRoute(running), time.Now()
-	for _, r := range readings {
-		pipe, seen := pipes[r.route]
-		if seen {
-			r.count(&pipe)
+	each(readings, func(r *reading) {
+		look := inspect
+		if r.start != nil {
+			look = examine
 		}
-		r.judge(r.info, r.err, &pipe, now)
+		r.info, r.err = look(ctx, d.Bridge.System(r.from), r.address)
+	})
+	var running []bridge.PipeStatus
+	running, d.watched = d.Pipes(ctx)
+	journalErr := d.readJournal(ctx)
+	pipes := byRoute(running)
+	for _, r := range readings {
+		r.pipe, r.watched, r.at = pipes[r.route], d.watched, time.Now()
+		r.observation.journaled = d.queues[r.queue].total(r.from)
+		r.err = cmp.Or(r.err, journalErr)
+		r.observe(r.observation)
+	}
+	if d.State.Exists() || !d.watched { // a running bridge should be the one to create the store, and serve it
+		d.save(ctx, nil)
 	}
 
-	p := Progress{Done: true, Watched: watched}
-	for _, f := range d.flows {
-		p.Settled, p.Undone = p.Settled+f.settled, p.Undone+f.undone
-		if !f.done {
-			p.Done, p.Left = false, p.Left+f.waiting
-			if p.Obstacle == "" && f.obstacle != "" {
-				p.Obstacle = fmt.Sprintf("%s from %s: %s", f.queue, f.from, f.obstacle)
-			}
+	p := Progress{Done: true, Watched: d.watched}
+	for _, f := range all {
+		settled := f.settled()
+		p.Settled, p.Undone, p.Vanished = p.Settled+settled.out, p.Undone+settled.undelivered, p.Vanished+f.vanished
+		if f.doubt != "" {
+			p.Doubt = cmp.Or(p.Doubt, f.queue+": "+f.doubt)
+		}
+		if f.done {
+			continue
+		}
+		p.Done, p.Left = false, p.Left+f.waiting
+		if f.obstacle != "" {
+			p.Obstacle = cmp.Or(p.Obstacle, fmt.Sprintf("%s from %s: %s", f.queue, f.from, f.obstacle))
 		}
 	}
 	return p
 }
 
-func (f *flow) count(pipe *bridge.PipeStatus) {
-	now := pipe.Counts
-	if now.Taken < f.last.Taken { // the bridge has restarted
-		f.last = bridge.Counts{}
+func (d *drain) readJournal(ctx context.Context) error {
+	if d.position == math.MaxUint64 || !d.mayUseState(d.watched) {
+		return nil
 	}
-	undone := now.Parked + now.Expired + now.Dropped - f.last.Parked - f.last.Expired - f.last.Dropped
-	f.undone += undone
-	f.settled += undone + now.Delivered + now.Duplicates - f.last.Delivered - f.last.Duplicates
-	f.last = now
-}
-
-// judge takes a zero pipe if none was seen.
-func (f *flow) judge(info connectors.QueueInfo, err error, pipe *bridge.PipeStatus, now time.Time) {
-	f.obstacle = ""
-	if pipe.State == bridge.Waiting || pipe.State == bridge.Paused {
-		f.obstacle = cmp.Or(pipe.Reason, string(pipe.State))
-	}
+	watch := ops.NewWatchdog(ctx)
+	defer watch.Stop()
+	err := d.State.ReadJournalAfter(watch.Context, "", d.position, func(position uint64, page *bridge.JournalPage) error {
+		watch.Reset()
+		d.position = position
+		if q := d.queues[page.Queue]; q != nil && position > q.period.Position {
+			q.read(page, 0)
+		}
+		return nil
+	})
 	if err != nil {
-		// A stand-in that does not exist, such as one behind a transmission queue, holds nothing.
-		f.done, f.obstacle = errors.Is(err, connectors.ErrNoQueue), err.Error()
-		return
+		return fmt.Errorf("cannot read the journal: %w", watch.Explain(err))
 	}
-	ready, held := info.Ready, info.Unsettled
-	if !f.measured && ready != connectors.Unknown && pipe.State != "" {
-		f.measure(ready, held, pipe.InFlight)
-	}
-	if f.waiting = max(ready, 0) + max(held, pipe.InFlight); f.goal != connectors.Unknown {
-		f.waiting = max(min(f.waiting, f.goal-f.settled), 0)
-	}
-
-	// Where the broker does not count what is on its way to the pipe, only a lasting calm shows that nothing is.
-	calm := 150 * time.Millisecond
-	switch {
-	case f.settled < f.counted: // they expired at the source, or it is still sorting them
-		calm = 5 * time.Second
-	case ready == connectors.Unknown, f.counted == 0 && f.goal > 0 && now.Sub(pipe.Since) < time.Second:
-		calm = time.Second
-	}
-	if ready > 0 || held > 0 || pipe.State != bridge.Running || pipe.InFlight > 0 {
-		f.idleSince = time.Time{}
-	} else if f.idleSince.IsZero() {
-		f.idleSince = now
-	}
-	f.done = ready == 0 && held == 0 && pipe.InFlight == 0 ||
-		f.goal != connectors.Unknown && f.settled >= f.goal ||
-		!f.idleSince.IsZero() && now.Sub(f.idleSince) >= calm
+	return nil
 }
 
-// measure sets the goal when the pipe is first seen. Check's count is only a floor:
-// producers, or the pipe of a move that is being undone, have added to it since.
-func (f *flow) measure(ready, held, inFlight int64) {
-	switch {
-	case held != connectors.Unknown:
-	case f.goal != connectors.Unknown:
-		held = inFlight
-	default:
-		held = f.window
+// finish records how the drain ended, even if its context has.
+func (d *drain) finish(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ops.Timeout)
+	defer cancel()
+	position := d.journalEnd(ctx)
+	d.save(ctx, func(q *movingQueue) *state.Period {
+		if position == math.MaxUint64 || slices.ContainsFunc(q.flows, func(f *flow) bool { return !f.done }) {
+			return nil
+		}
+		q.period.Backlog = map[string]int64{}
+		for _, f := range q.flows {
+			if f.vanished > 0 {
+				q.period.Backlog[f.from] = q.total(f.from).out + f.vanished
+			}
+		}
+		next, _ := d.newPeriod(ctx, q, position)
+		return &next
+	})
+}
+
+// save stores each queue's period if that is still to do, and the next one if there is
+// any. A failure is tried again at the next call, and at worst leaves verify less to go by.
+func (d *drain) save(ctx context.Context, next func(*movingQueue) *state.Period) {
+	var queues []*movingQueue
+	for _, q := range d.queues {
+		if q.after.Journal && q.period.Position != math.MaxUint64 && (!q.saved || next != nil) && d.mayUseState(d.watched) {
+			queues = append(queues, q)
+		}
 	}
-	f.goal, f.measured = max(f.goal, f.settled+ready+held), true
+	each(queues, func(q *movingQueue) {
+		var following *state.Period
+		if next != nil {
+			following = next(q)
+		}
+		ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+		defer cancel()
+		err := d.State.UpdateHistory(ctx, q.Queue, func(periods []state.Period) []state.Period {
+			i := slices.IndexFunc(periods, func(p state.Period) bool { return p.Began.Equal(q.period.Began) })
+			if i < 0 {
+				periods, i = append(periods, q.period), len(periods)
+			}
+			periods[i].Backlog = q.period.Backlog
+			if following != nil && i == len(periods)-1 { // or a later move has taken over
+				periods = append(periods, *following)
+			}
+			return periods
+		})
+		q.saved = q.saved || err == nil
+	})
+}
+
+// NoteReceived records that the receive command has consumed messages of a journaled queue.
+func NoteReceived(ctx context.Context, st *state.State, queue, system string, n int64) error {
+	if n == 0 || !st.Exists() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ops.Timeout)
+	defer cancel()
+	return st.UpdateHistory(ctx, queue, func(periods []state.Period) []state.Period {
+		if len(periods) == 0 {
+			periods = []state.Period{{Began: time.Now().UTC()}}
+		}
+		last := &periods[len(periods)-1]
+		if last.Received == nil {
+			last.Received = map[string]int64{}
+		}
+		last.Received[system] += n
+		return periods
+	})
 }

@@ -20,6 +20,18 @@ type Env struct {
 	Pipes  Pipes
 }
 
+// mayUseState keeps a command that runs as root from making files that the bridge cannot
+// open. A running bridge serves any store that exists.
+func (e Env) mayUseState(bridgeRuns bool) bool {
+	return !e.State.BelongsToAnotherUser() || bridgeRuns && e.State.Exists()
+}
+
+func (e Env) journalSpan(ctx context.Context) (first, last uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+	defer cancel()
+	return e.State.JournalSpan(ctx)
+}
+
 // Pipes returns the pipes that run now, on any instance. It reports false if no bridge answers.
 type Pipes func(ctx context.Context) ([]bridge.PipeStatus, bool)
 
@@ -42,6 +54,12 @@ func inspect(ctx context.Context, system connectors.System, address connectors.A
 	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 	defer cancel()
 	return connectors.Inspect(ctx, system, address)
+}
+
+func examine(ctx context.Context, system connectors.System, address connectors.Address) (connectors.QueueInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+	defer cancel()
+	return connectors.Examine(ctx, system, address)
 }
 
 // each works on a few items at a time, since most of the work is waiting for brokers.

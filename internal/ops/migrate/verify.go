@@ -2,190 +2,227 @@ package migrate
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/state"
 )
 
-// Verdict says whether all of a queue's messages are accounted for.
-type Verdict string
-
-// The verdicts.
-const (
-	OK       Verdict = "ok"
-	Failed   Verdict = "failed"   // messages are waiting, parked or lost
-	Unproven Verdict = "unproven" // the evidence does not tell
-)
-
-// Report is the verdict on one queue.
-type Report struct {
-	Queue   string  `json:"queue"`
-	Verdict Verdict `json:"verdict"`
-	OK      bool    `json:"ok"`
-	Account
-	Routes []Account `json:"routes"`
-
-	Waiting     map[string]int64 `json:"waiting"` // in each stand-in, or connectors.Unknown
-	DeadLetters int64            `json:"dead_letters"`
-	Home        *HomeCheck       `json:"home,omitempty"` // nil if it could not be made
-
-	Problems []string `json:"problems,omitempty"`
-	Doubts   []string `json:"doubts,omitempty"` // what could not be proved, and what would settle it
-	Notes    []string `json:"notes,omitempty"`
+// audit is the work on one queue's Report.
+type audit struct {
+	*Report
+	queue   *foreignq.Queue
+	places  []*place
+	history *history // nil without a journal
 }
 
-// HomeCheck compares what the journal says was delivered with what the home holds.
-type HomeCheck struct {
-	Found    int64 `json:"found"`
-	Consumed int64 `json:"consumed"` // gone, as consumers would have left it
-	Missing  int64 `json:"missing"`
-}
-
-// Verify returns a report for each queue.
-func (a Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
-	reports := make([]*Report, len(queues))
-	indexes := make([]int, len(queues))
+// Verify returns a report for each queue. Where a broker's counters lag, it waits for them.
+func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
+	reports, audits := make([]*Report, len(queues)), make([]*audit, len(queues))
 	for i, q := range queues {
-		indexes[i], reports[i] = i, &Report{Queue: q.Name, Routes: []Account{}, Waiting: map[string]int64{}}
+		reports[i] = &Report{Queue: q.Name, Routes: []Account{}, Waiting: map[string]int64{}}
+		audits[i] = &audit{Report: reports[i], queue: q}
 	}
-	// A message moves from stand-in to pipe to journal, so looking in that order misses none.
-	doubts := a.inspectInlets(ctx, queues)
-	held := make([]map[string]int64, len(queues))
-	each(indexes, func(i int) { held[i] = a.inspectStandIns(ctx, queues[i], reports[i]) })
-	running, watched := a.Pipes(ctx)
+	// A message moves from stand-in to pipe to journal to home, so looking in that order misses none.
+	_, position, spanErr := e.journalSpan(ctx)
+	doubts := e.inspectConnectorQueues(ctx, queues)
+	each(audits, func(a *audit) { a.examineStandIns(ctx, e) })
+	running, watched := e.Pipes(ctx)
 	pipes := byRoute(running)
-	each(indexes, func(i int) {
-		q, r := queues[i], reports[i]
-		for _, system := range q.Systems() {
-			r.Problems = append(r.Problems, doubts[system]...)
+	each(audits, func(a *audit) {
+		for _, system := range a.queue.Systems() {
+			a.Doubts = append(a.Doubts, doubts[system]...)
 		}
-		r.placeHeld(q, held[i], pipes)
-		if q.Journal {
-			a.audit(ctx, q, r, pipes)
+		a.countWaiting(pipes)
+		if a.queue.Journal {
+			a.readJournal(ctx, e, pipes, watched)
 		} else {
-			r.countPipes(q, pipes, watched)
+			a.countPipes(pipes)
 		}
 	})
-	a.countDeadLetters(ctx, queues, reports)
+	e.countDeadLetters(ctx, audits)
+	var checks []*placeCheck
+	for _, a := range audits {
+		a.addUp()
+		if a.history != nil {
+			for _, p := range a.places {
+				checks = append(checks, &placeCheck{place: p, audit: a})
+			}
+		}
+	}
+	weighAll(ctx, checks)
+	for _, c := range checks {
+		c.report()
+	}
 	for _, r := range reports {
 		r.conclude()
+	}
+	if spanErr == nil && e.State.Exists() && e.mayUseState(watched) {
+		each(audits, func(a *audit) { a.recordProof(ctx, e, position) })
 	}
 	return reports
 }
 
-func (a Env) countDeadLetters(ctx context.Context, queues []*foreignq.Queue, reports []*Report) {
-	parked, failures := map[string]map[string]int64{}, map[string]error{}
-	for i, q := range queues {
-		for _, system := range q.Systems() {
-			if _, asked := parked[system]; !asked {
-				parked[system], failures[system] = a.parkedOn(ctx, system)
-			}
-			if reports[i].DeadLetters += parked[system][q.Name]; failures[system] != nil {
-				reports[i].doubt("the dead letters on %s cannot be read: %v", system, failures[system])
-			}
-		}
-	}
-}
-
-// parkedOn counts a system's dead letters by queue.
-func (a Env) parkedOn(ctx context.Context, system string) (map[string]int64, error) {
-	watch, parked := ops.NewWatchdog(ctx), map[string]int64{}
-	defer watch.Stop()
-	err := a.Bridge.DeadLettersOn(watch.Context, system, func(letter bridge.DeadLetter) bridge.DeadAction {
-		watch.Reset()
-		parked[letter.Queue]++
-		return bridge.DeadKeep
-	})
-	return parked, watch.Explain(err)
-}
-
-// inspectStandIns returns how many messages a consumer holds in each.
-func (a Env) inspectStandIns(ctx context.Context, q *foreignq.Queue, r *Report) map[string]int64 {
-	held := map[string]int64{}
-	for _, system := range q.ForeignIn {
-		info, err := inspect(ctx, a.Bridge.System(system), q.Addresses[system])
-		switch {
-		case errors.Is(err, connectors.ErrNoQueue):
-			r.Waiting[system] = 0
-		case err != nil:
-			r.Waiting[system] = connectors.Unknown
-			r.doubt("the stand-in on %s cannot be asked: %v", system, err)
-		default:
-			r.Waiting[system], held[system] = info.Ready, info.Unsettled
-			if info.Ready == connectors.Unknown {
-				r.doubt("%s does not tell how many messages wait there", system)
-			}
-		}
-	}
-	return held
-}
-
-// placeHeld counts as waiting what a consumer other than the pipe holds.
-func (r *Report) placeHeld(q *foreignq.Queue, held map[string]int64, pipes map[route]bridge.PipeStatus) {
-	for _, system := range q.ForeignIn {
-		switch pipe := pipes[route{q.Name, system, q.Home}]; {
-		case pipe.State == bridge.Running || pipe.InFlight > 0 || r.Waiting[system] == connectors.Unknown:
-		case held[system] == connectors.Unknown:
-			r.doubt("someone consumes the stand-in on %s, which does not tell how many messages they hold", system)
-		default:
-			r.Waiting[system] += held[system]
-		}
-	}
-}
-
-func (r *Report) countPipes(q *foreignq.Queue, pipes map[route]bridge.PipeStatus, watched bool) {
-	if !watched {
-		r.doubt("there is nothing to count by: the queue lacks journal: true, and no bridge answers")
+// recordProof begins a new period, so that nothing in the counts so far can hide a later loss.
+func (a *audit) recordProof(ctx context.Context, e Env, position uint64) {
+	if !a.OK {
 		return
 	}
-	r.doubt("without journal: true, the counts are only those of the running bridge's present pipes")
-	for _, system := range q.ForeignIn {
-		p := pipes[route{q.Name, system, q.Home}]
-		r.Routes = append(r.Routes, Account{
-			From: system, To: q.Home, Taken: p.Taken - p.Returned, Delivered: p.Delivered + p.Duplicates,
+	next := state.Period{Began: time.Now().UTC(), Position: position, Home: a.queue.Home, Verified: true, Counters: map[string]*connectors.Counters{}}
+	last, changed := a.history.periods[len(a.history.periods)-1], false
+	for _, p := range a.places {
+		c := p.info.Counters
+		if p.lag() == 0 && !p.isHome {
+			c = p.early
+		}
+		if c != nil && (p.lag() == 0 || p.needsCounters(a.history)) { // others were not waited for
+			next.Counters[p.name], changed = c, changed || !sameCounts(c, last.Counters[p.name])
+		}
+	}
+	if !changed || last.Moving { // a move may still be following its period
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+	defer cancel()
+	_ = e.State.UpdateHistory(ctx, a.Queue, func(periods []state.Period) []state.Period { // the verdict stands without it
+		if len(periods) > 0 && periods[len(periods)-1].Began.After(last.Began) {
+			return periods
+		}
+		return append(periods, next)
+	})
+}
+
+func (a *audit) examineStandIns(ctx context.Context, e Env) {
+	for _, name := range a.queue.Systems() {
+		p := &place{name: name, system: e.Bridge.System(name), address: a.queue.Addresses[name], isHome: name == a.queue.Home}
+		if !p.isHome {
+			p.examine(ctx)
+			p.early = p.info.Counters
+		}
+		a.places = append(a.places, p)
+	}
+}
+
+// countWaiting includes what a consumer other than the pipe holds.
+func (a *audit) countWaiting(pipes map[route]bridge.PipeStatus) {
+	for _, p := range a.places {
+		if p.isHome {
+			continue
+		}
+		pipe := pipes[route{a.Queue, p.name, a.queue.Home}]
+		a.Waiting[p.name] = p.info.Ready
+		switch {
+		case errors.Is(p.err, connectors.ErrNoQueue):
+			a.Waiting[p.name] = 0
+		case p.err != nil:
+			a.Waiting[p.name] = connectors.Unknown
+			a.doubt("%s cannot be asked: %v", p, p.err)
+		case p.info.Ready == connectors.Unknown:
+			a.doubt("%s", withAdvice(p.name+" does not tell how many messages wait there", p.info.Advice))
+		case p.info.Unsettled != connectors.Unknown:
+			a.Waiting[p.name] += max(p.info.Unsettled-pipe.InFlight, 0)
+		case pipe.State != bridge.Running && pipe.InFlight == 0:
+			a.doubt("someone consumes %s, which does not tell how many messages they hold: stop them", p)
+		}
+	}
+}
+
+func (a *audit) countPipes(pipes map[route]bridge.PipeStatus) {
+	a.doubt("the queue has no journal, so the counts are only those of a running bridge: set journal: true, as move does")
+	for _, system := range a.queue.ForeignIn {
+		p := pipes[route{a.Queue, system, a.queue.Home}]
+		a.Routes = append(a.Routes, Account{
+			From: system, To: a.queue.Home, Taken: p.Taken - p.Returned, Delivered: p.Delivered + p.Duplicates,
 			Parked: p.Parked, Expired: p.Expired, Dropped: p.Dropped, InFlight: p.InFlight,
 		})
 	}
 }
 
-func (a Env) audit(ctx context.Context, q *foreignq.Queue, r *Report, before map[route]bridge.PipeStatus) {
-	ledger := &ledger{home: q.Home}
-	trimmed, err := a.State.ReadJournal(ctx, q.Name, func(page *bridge.JournalPage) error { ledger.read(page); return nil })
+func (e Env) readHistory(ctx context.Context, q *foreignq.Queue) (*history, error) {
+	watch := ops.NewWatchdog(ctx)
+	defer watch.Stop()
+	periods, err := e.State.History(watch.Context, q.Name)
 	if err != nil {
-		r.doubt("the journal cannot be read: %v", err)
+		return nil, watch.Explain(err)
+	}
+	h := newHistory(q.Home, periods)
+	err = e.State.ReadJournalAfter(watch.Context, q.Name, 0, func(position uint64, page *bridge.JournalPage) error {
+		watch.Reset()
+		h.read(page, h.periodAt(position))
+		return nil
+	})
+	if err == nil {
+		h.oldest, _, err = e.journalSpan(ctx)
+	}
+	return h, watch.Explain(err)
+}
+
+func (a *audit) readJournal(ctx context.Context, e Env, before map[route]bridge.PipeStatus, watched bool) {
+	h, err := e.readHistory(ctx, a.queue)
+	if err != nil {
+		a.doubt("the journal cannot be read: %v", err)
 		return
 	}
-	if trimmed {
-		r.note("the journal has reached its age or size, so the counts may leave out the oldest messages")
+	a.history, a.Routes = h, append(a.Routes, h.accounts(a.Waiting)...)
+	if !h.covers(0) {
+		a.note("the journal has reached its age or size, so the counts may leave out the oldest messages")
 	}
-	r.Routes = append(r.Routes, ledger.accounts(r.Waiting)...)
-	if slices.ContainsFunc(r.Routes, func(a Account) bool { return a.Unaccounted+a.Returned > 0 }) {
-		running, _ := a.Pipes(ctx)
-		r.findInFlight(q, before, byRoute(running))
+	if !e.State.Exists() && !watched && len(a.queue.ForeignIn) > 0 {
+		a.doubt("there is no journal here, and no bridge answers: run verify where the bridge keeps its state")
 	}
-	for _, system := range q.ForeignIn {
-		known := slices.ContainsFunc(r.Routes, func(a Account) bool { return a.From == system && a.InFlight > 0 })
-		if n := before[route{q.Name, system, q.Home}].InFlight; n > 0 && !known {
-			r.problem("%d from %s in flight when the check began", n, system)
+	if slices.ContainsFunc(a.Routes, func(r Account) bool { return r.Unaccounted+r.Returned > 0 }) {
+		running, _ := e.Pipes(ctx)
+		a.findInFlight(before, byRoute(running))
+	}
+	for _, system := range a.queue.ForeignIn {
+		pipe := before[route{a.Queue, system, a.queue.Home}]
+		counted := slices.ContainsFunc(a.Routes, func(r Account) bool { return r.From == system && r.InFlight > 0 })
+		if pipe.InFlight > 0 && !counted {
+			a.problem("%d from %s in flight when the check began", pipe.InFlight, system)
 		}
+		if pipe.Delivered > 0 && h.covers(0) && len(h.periods) == 1 && h.total(system).out == 0 {
+			a.doubt("the bridge has delivered %d from %s, and the journal has none: it was off, or this is not the bridge's state", pipe.Delivered, system)
+		}
+		a.checkBacklogs(system, pipe.InFlight)
 	}
-	if len(ledger.arrivals) > 0 {
-		r.checkHome(ctx, a.Bridge.System(q.Home), q, ledger.arrivals)
+	a.checkBacklogs(a.queue.Home, 0)
+}
+
+// checkBacklogs demands that what a move counted in a stand-in is in the journal, or still there.
+func (a *audit) checkBacklogs(system string, inFlight int64) {
+	h := a.history
+	for i, p := range h.periods {
+		short := p.Backlog[system] - h.traffic[systemPeriod{system, i}].out
+		switch {
+		case i+1 < len(h.periods) && h.periods[i+1].Moving:
+			continue // a later move has counted the rest again, or left it at home
+		case i+1 == len(h.periods) && (system == a.queue.Home || a.Waiting[system] == connectors.Unknown):
+			continue
+		case i+1 == len(h.periods):
+			short -= a.Waiting[system] + inFlight
+		}
+		switch {
+		case short <= 0:
+		case h.covers(i):
+			a.problem("%d of the %d that waited on %s at the move have vanished from there", short, p.Backlog[system], system)
+		default:
+			a.doubt("the journal no longer reaches back to the move from %s, which was not seen to finish: raise journal_max_bytes", system)
+		}
 	}
 }
 
 // findInFlight explains what had no fate in the journal by what its pipe held, or took, while that was read.
-func (r *Report) findInFlight(q *foreignq.Queue, before, after map[route]bridge.PipeStatus) {
-	for i := range r.Routes {
-		account := &r.Routes[i]
-		pipe := route{q.Name, account.From, account.To}
+func (a *audit) findInFlight(before, after map[route]bridge.PipeStatus) {
+	for i := range a.Routes {
+		account := &a.Routes[i]
+		pipe := route{a.Queue, account.From, account.To}
 		held := before[pipe].InFlight + max(after[pipe].Taken-before[pipe].Taken, 0)
 		account.InFlight = min(account.Unaccounted+account.Returned, held)
 		explained := min(account.InFlight, account.Unaccounted)
@@ -193,97 +230,141 @@ func (r *Report) findInFlight(q *foreignq.Queue, before, after map[route]bridge.
 	}
 }
 
-func (r *Report) checkHome(ctx context.Context, system connectors.System, q *foreignq.Queue, arrivals []arrival) {
-	home := q.Addresses[q.Home]
-	info, err := inspect(ctx, system, home)
-	if err == nil && !info.History && (info.Consumers > 0 || info.Unsettled > 0) {
-		r.note("the home was not compared with the journal, since applications are consuming it")
+func (e Env) countDeadLetters(ctx context.Context, audits []*audit) {
+	parked, failures := map[string]map[string]int64{}, map[string]error{}
+	for _, a := range audits {
+		for _, system := range a.queue.Systems() {
+			if _, asked := parked[system]; !asked {
+				parked[system], failures[system] = e.parkedOn(ctx, system)
+			}
+			a.DeadLetters += parked[system][a.Queue]
+			if failures[system] != nil {
+				a.doubt("the dead letters on %s cannot be read: %v", system, failures[system])
+			}
+		}
+	}
+}
+
+// parkedOn counts a system's dead letters by queue.
+func (e Env) parkedOn(ctx context.Context, system string) (map[string]int64, error) {
+	watch, parked := ops.NewWatchdog(ctx), map[string]int64{}
+	defer watch.Stop()
+	err := e.Bridge.DeadLettersOn(watch.Context, system, func(letter bridge.DeadLetter) bridge.DeadAction {
+		watch.Reset()
+		parked[letter.Queue]++
+		return bridge.DeadKeep
+	})
+	return parked, watch.Explain(err)
+}
+
+// addUp totals the routes, and names what is known to be unfinished.
+func (a *audit) addUp() {
+	for _, account := range a.Routes {
+		a.add(account)
+	}
+	for _, system := range slices.Sorted(maps.Keys(a.Waiting)) {
+		if n := a.Waiting[system]; n > 0 {
+			a.problem("%d waiting on %s", n, system)
+		}
+	}
+	if a.InFlight > 0 {
+		a.problem("%d in flight", a.InFlight)
+	}
+	if a.DeadLetters > 0 {
+		a.problem("%d parked: see 'qbridge dead list --queue %s'", a.DeadLetters, a.Queue)
+	} else if a.Parked > 0 {
+		a.note("what was parked has since been replayed or dropped")
+	}
+	if a.Unaccounted > 0 {
+		a.problem("%d unaccounted for: taken, given back or cut off by a crash, and no longer in the stand-in", a.Unaccounted)
+	}
+}
+
+// placeCheck reads one place's counters until they can be relied on.
+type placeCheck struct {
+	*place
+	audit   *audit
+	finding finding
+
+	began, changed, due time.Time
+	done                bool
+}
+
+func weighAll(ctx context.Context, checks []*placeCheck) {
+	each(checks, func(c *placeCheck) {
+		c.began = time.Now()
+		if c.isHome {
+			c.examine(ctx)
+		}
+		c.compare(ctx, c.audit.history)
+		c.done = c.info.Counters == nil
+		if c.done {
+			c.finding = c.weigh(c.audit.history)
+		}
+	})
+	for pending := slices.Clone(checks); ; sleep(ctx, 250*time.Millisecond) {
+		each(pending, func(c *placeCheck) {
+			if !c.done && time.Now().After(c.due) {
+				c.step(ctx)
+			}
+		})
+		pending = slices.DeleteFunc(pending, func(c *placeCheck) bool { return c.done })
+		if len(pending) == 0 {
+			return
+		}
+	}
+}
+
+// step trusts counters that add up once they are newer than the start of the check. It trusts
+// others once they have stood for twice their lag, since each part of them is collected apart.
+func (c *placeCheck) step(ctx context.Context) {
+	previous, now := c.info.Counters, time.Now()
+	c.examine(ctx)
+	if c.changed.IsZero() || !sameCounts(previous, c.info.Counters) {
+		c.changed = now
+	}
+	h, lag := c.audit.history, c.lag()
+	c.finding = c.weigh(h)
+	clean := c.finding.problem+c.finding.doubt == ""
+	overdue := now.Sub(c.began) > 5*lag+time.Second || ctx.Err() != nil
+	c.due = now.Add(lag / 3)
+	switch {
+	case lag > 0 && len(c.audit.Problems) > 0:
+		c.finding, c.done = finding{}, true // the verdict is settled, so the wait would be in vain
+	case !c.needsCounters(h), clean && now.Sub(c.began) >= lag, now.Sub(c.changed) > 2*lag:
+		c.done = true
+	case overdue && lag > 0:
+		c.finding, c.done = finding{doubt: fmt.Sprintf("%s is in use, so its counters do not add up: ask again when producers and consumers are idle", c)}, true
+	case overdue:
+		c.done = true
+	}
+}
+
+func sameCounts(a, b *connectors.Counters) bool {
+	return a != nil && b != nil && a.Received == b.Received && a.Held == b.Held && a.Acknowledged == b.Acknowledged &&
+		maps.Equal(a.Deliveries, b.Deliveries)
+}
+
+func (c *placeCheck) report() {
+	r, f := c.audit.Report, c.finding
+	if f.problem != "" {
+		r.Problems = append(r.Problems, f.problem)
+	}
+	if f.doubt != "" && !slices.Contains(r.Doubts, f.doubt) {
+		r.Doubts = append(r.Doubts, f.doubt)
+	}
+	if f.note != "" {
+		r.Notes = append(r.Notes, f.note)
+	}
+	if !c.isHome || c.found+c.unseen == 0 {
 		return
 	}
-	present := map[[sha256.Size]byte]int{}
-	if err == nil {
-		err = connectors.Scan(ctx, system, home, func(d connectors.Delivery) (connectors.Verdict, error) {
-			present[sha256.Sum256(d.Message.Body)]++
-			return connectors.Keep, nil
-		})
-
+	r.Home = &HomeCheck{Found: c.found, Missing: f.missing}
+	rest := c.unseen - f.missing
+	if f.doubt != "" || c.info.Counters == nil || c.lag() > 0 && len(r.Problems) > 0 {
+		r.Home.Unknown = rest
+		return
 	}
-	if errors.Is(err, errors.ErrUnsupported) {
-		r.note("the home was not compared with the journal: %v", err)
-	} else if err != nil {
-		r.doubt("the home cannot be read: %v", err)
-	} else {
-		r.compareHome(arrivals, present, info.History)
-	}
-}
-
-// compareHome looks for each arrival's body. Consumers take the oldest first, so unless
-// the home keeps its history, only a message absent behind one that is there is missing.
-func (r *Report) compareHome(arrivals []arrival, present map[[sha256.Size]byte]int, history bool) {
-	r.Home = &HomeCheck{}
-	absent := make([]bool, len(arrivals))
-	for i, a := range slices.Backward(arrivals) {
-		absent[i] = present[a.hash] <= 0
-		present[a.hash]--
-	}
-	var example string
-	behindOne := map[string]bool{}
-	for i, a := range arrivals {
-		switch {
-		case !absent[i]:
-			r.Home.Found++
-			behindOne[a.from] = true
-		case history || behindOne[a.from]:
-			if r.Home.Missing++; example == "" && a.id != "" {
-				example = fmt.Sprintf(", among them id %q", a.id)
-			}
-		default:
-			r.Home.Consumed++
-		}
-	}
-	if r.Home.Missing > 0 {
-		r.problem("%d delivered but missing from the home%s", r.Home.Missing, example)
-	}
-}
-
-func (r *Report) conclude() {
-	for _, account := range r.Routes {
-		r.add(account)
-	}
-	for _, system := range slices.Sorted(maps.Keys(r.Waiting)) {
-		if n := r.Waiting[system]; n > 0 {
-			r.problem("%d waiting on %s", n, system)
-		}
-	}
-	if r.InFlight > 0 {
-		r.problem("%d in flight", r.InFlight)
-	}
-	if r.DeadLetters > 0 {
-		r.problem("%d parked: see 'qbridge dead list --queue %s'", r.DeadLetters, r.Queue)
-	} else if r.Parked > 0 {
-		r.note("what was parked has since been replayed or dropped")
-	}
-	if r.Unaccounted > 0 {
-		r.problem("%d unaccounted for: taken, given back or cut off by a crash, and no longer in the stand-in", r.Unaccounted)
-	}
-	switch {
-	case len(r.Problems) > 0:
-		r.Verdict = Failed
-	case len(r.Doubts) > 0:
-		r.Verdict = Unproven
-	default:
-		r.Verdict, r.OK = OK, true
-	}
-}
-
-func (r *Report) doubt(format string, args ...any) {
-	r.Doubts = append(r.Doubts, fmt.Sprintf(format, args...))
-}
-
-func (r *Report) problem(format string, args ...any) {
-	r.Problems = append(r.Problems, fmt.Sprintf(format, args...))
-}
-
-func (r *Report) note(format string, args ...any) {
-	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+	r.Home.Consumed = min(max(c.gone(c.audit.history)-f.missing, 0), rest)
+	r.Home.Found += rest - r.Home.Consumed
 }

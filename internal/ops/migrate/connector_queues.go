@@ -10,9 +10,9 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 )
 
-// inspectInlets returns, by system, the doubts that its connector and transmission
+// inspectConnectorQueues returns, by system, the doubts that its connector and transmission
 // queues cast. Messages for any queue may wait there.
-func (a Env) inspectInlets(ctx context.Context, queues []*foreignq.Queue) map[string][]string {
+func (e Env) inspectConnectorQueues(ctx context.Context, queues []*foreignq.Queue) map[string][]string {
 	involved := map[string]bool{}
 	for _, q := range queues {
 		for _, system := range q.Systems() {
@@ -20,11 +20,11 @@ func (a Env) inspectInlets(ctx context.Context, queues []*foreignq.Queue) map[st
 		}
 	}
 	doubts := map[string][]string{}
-	for _, place := range a.Bridge.Places() {
+	for _, place := range e.Bridge.Places() {
 		if place.Role != bridge.RoleConnectorQueue || !involved[place.System] {
 			continue
 		}
-		info, err := inspect(ctx, a.Bridge.System(place.System), place.Address)
+		info, err := inspect(ctx, e.Bridge.System(place.System), place.Address)
 		switch {
 		case errors.Is(err, connectors.ErrNoQueue), errors.Is(err, connectors.ErrDenied):
 			// The bridge runs without it.
@@ -34,7 +34,7 @@ func (a Env) inspectInlets(ctx context.Context, queues []*foreignq.Queue) map[st
 			doubts[place.System] = append(doubts[place.System], mayBeOurs(info.Ready, place.Address.String(), place.System))
 		}
 	}
-	running, _ := a.Pipes(ctx)
+	running, _ := e.Pipes(ctx)
 	for _, p := range running {
 		if p.Role == bridge.RoleConnectorQueue && p.State == bridge.Waiting && p.InFlight > 0 {
 			doubts[p.From] = append(doubts[p.From], mayBeOurs(p.InFlight, p.Queue, p.From))
@@ -43,6 +43,6 @@ func (a Env) inspectInlets(ctx context.Context, queues []*foreignq.Queue) map[st
 	return doubts
 }
 
-func mayBeOurs(n int64, inlet, system string) string {
-	return fmt.Sprintf("%d waiting in %s on %s, which may be for this queue", n, inlet, system)
+func mayBeOurs(n int64, address, system string) string {
+	return fmt.Sprintf("%d waiting in %s on %s, which may be for this queue", n, address, system)
 }

@@ -1,0 +1,169 @@
+package migrate
+
+import (
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/state"
+)
+
+// history is what the state store knows of a queue.
+type history struct {
+	*summary
+	periods []state.Period // the first begins with the journal, and has no counters
+	oldest  uint64         // the position of the journal's oldest page
+}
+
+func newHistory(home string, stored []state.Period) *history {
+	return &history{summary: newSummary(home), periods: append([]state.Period{{}}, stored...)}
+}
+
+func (h *history) periodAt(position uint64) int {
+	i := len(h.periods) - 1
+	for i > 0 && h.periods[i].Position >= position {
+		i--
+	}
+	return i
+}
+
+// covers reports whether the journal still has every page of a period.
+func (h *history) covers(period int) bool { return h.oldest <= h.periods[period].Position+1 }
+
+// balance sets what a broker says a queue received against what it holds and what was consumed.
+type balance struct {
+	consumed int64 // the most that applications can have taken
+	vanished int64 // left the queue with no acknowledgment, since a move took the first counts
+	unclear  int64 // may have, or did so at an unknown time
+
+	// imprecise: the counts disagree, but by no more than those at the move can have been wrong.
+	imprecise bool
+
+	// partial: the broker does not say how many the queue received, so only consumed is known.
+	partial bool
+}
+
+// byAcknowledgments is for a broker that counts every consumer's acknowledgments in one total.
+func (h *history) byAcknowledgments(system string, now *connectors.Counters) balance {
+	unacknowledged := func(c *connectors.Counters) int64 { return c.Received - c.Acknowledged - c.Held }
+	b := balance{consumed: max(now.Acknowledged-h.total(system).distinct(), 0) + now.Rejected + now.Margin}
+	var base *connectors.Counters
+	for _, p := range h.periods {
+		if c := p.Counters[system]; c != nil && p.Began.After(now.Restarted) && (base == nil || p.Verified) {
+			base = c
+		}
+	}
+	lost := unacknowledged(now)
+	if lost == 0 || base == nil {
+		b.unclear, b.imprecise = max(lost, 0), lost < 0
+		return b
+	}
+	switch excess := lost - max(unacknowledged(base), 0) - base.Margin; {
+	case lost == unacknowledged(base):
+	case excess > max(now.Rejected-base.Rejected, 0)+now.Margin:
+		b.vanished = excess
+	case excess > 0:
+		b.unclear = excess
+	default:
+		b.imprecise = true
+	}
+	return b
+}
+
+// segment is the periods between two readings of one system's counters.
+type segment struct {
+	start    *connectors.Counters // nil before the first reading
+	covered  bool
+	home     bool
+	moving   bool
+	out      int64 // by the bridge
+	received int64 // by the receive command
+}
+
+// byDeliveries is for a broker that counts for each consumer. Consumers come and go, and the
+// bridge reads through an application's after a move, so each segment is balanced by itself.
+func (h *history) byDeliveries(system string, now *connectors.Counters) (b balance) {
+	var s segment
+	for i, p := range h.periods {
+		if c := p.Counters[system]; c != nil {
+			b.add(s, c)
+			s = segment{start: c, covered: h.covers(i)}
+		}
+		t := h.traffic[systemPeriod{system, i}]
+		s.home = s.home || p.Home == system || p.Home == "" && t.in > 0
+		s.moving = s.moving || p.Moving
+		s.out, s.received = s.out+t.out, s.received+p.Received[system]
+	}
+	s.home = s.home || h.home == system
+	b.add(s, now)
+	return b
+}
+
+func (b *balance) add(s segment, end *connectors.Counters) {
+	start := s.start
+	if start == nil {
+		start = &connectors.Counters{}
+	}
+	deliveries := s.received
+	for consumer, n := range end.Deliveries {
+		// The bridge may reset a consumer as it hands it back to the application.
+		if earlier := start.Deliveries[consumer]; earlier <= n && (!s.home || !s.moving) {
+			n -= earlier
+		}
+		deliveries += n
+	}
+	if !s.home {
+		deliveries = max(deliveries-s.out, 0)
+	}
+	b.consumed += deliveries
+	b.unclear = 0 // a later reading makes up for the lack of an earlier one
+	b.partial = end.Received == connectors.Unknown || start.Received == connectors.Unknown
+	removed := (end.Received - end.Held) - (start.Received - start.Held)
+	unexplained := max(removed-deliveries-s.out-start.Margin, 0)
+	switch {
+	case b.partial:
+	case s.start != nil && (s.covered || s.home && !s.moving):
+		b.vanished += unexplained
+	default:
+		b.unclear = unexplained
+	}
+}
+
+// countsShort reports whether a broker has counted fewer messages than are known to have passed through a queue.
+func (h *history) countsShort(system string, now *connectors.Counters) bool {
+	t := h.total(system)
+	switch {
+	case now.Received == connectors.Unknown:
+		return false
+	case now.Acknowledged == connectors.Unknown:
+		return now.Received < max(t.in, t.distinct())
+	default:
+		return now.Received < t.in || now.Acknowledged+now.Held+now.Margin < t.distinct()
+	}
+}
+
+// firstUse is when a system's queue is first known to have existed; zero if it never was.
+func (h *history) firstUse(system string) time.Time {
+	first := h.total(system).first
+	for _, p := range h.periods {
+		if (p.Counters[system] != nil || p.Backlog[system] > 0) && (first.IsZero() || p.Began.Before(first)) {
+			first = p.Began
+		}
+	}
+	return first
+}
+
+// madeAnew reports whether a queue is not the one that the bridge has used.
+func (h *history) madeAnew(system string, now *connectors.Counters) bool {
+	const clockSkew = time.Minute
+	first := h.firstUse(system)
+	switch {
+	case first.IsZero():
+		return false
+	case now.Created.IsZero():
+		return h.countsShort(system, now) && !now.Restarted.IsZero() && now.Restarted.Before(first)
+	}
+	return h.countsShort(system, now) || now.Created.Sub(first) > clockSkew || slices.ContainsFunc(h.periods, func(p state.Period) bool {
+		return p.Counters[system] != nil && now.Created.Sub(p.Counters[system].Created) > time.Second
+	})
+}

@@ -1,0 +1,201 @@
+package migrate
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops"
+)
+
+// place is a queue's home or one of its stand-ins, and what its broker says of it.
+type place struct {
+	name    string // of the system
+	system  connectors.System
+	address connectors.Address
+	isHome  bool
+
+	info  connectors.QueueInfo
+	err   error
+	early *connectors.Counters // from before the journal was read
+
+	// Of the messages that the bridge stored there and has not taken out again:
+	found   int64  // those seen there now
+	unseen  int64  // the others
+	absent  int64  // of those, the least that are not there
+	example string // the id of one
+}
+
+// finding is the outcome for one place. With neither problem nor doubt, nothing was lost there.
+type finding struct {
+	problem, doubt, note string
+	missing              int64 // of the messages that the bridge stored there
+}
+
+func (p *place) String() string {
+	if p.isHome {
+		return "the home on " + p.name
+	}
+	return "the stand-in on " + p.name
+}
+
+func (p *place) examine(ctx context.Context) { p.info, p.err = examine(ctx, p.system, p.address) }
+
+func (p *place) lag() time.Duration {
+	if p.info.Counters == nil {
+		return 0
+	}
+	return p.info.Counters.Lag
+}
+
+// compare works out what can be seen of the bridge's messages. It scans a home that no
+// application is consuming, if that uses up no delivery.
+func (p *place) compare(ctx context.Context, h *history) {
+	t, held := h.total(p.name), max(p.info.Ready, 0)+max(p.info.Unsettled, 0)
+	if !p.isHome {
+		p.unseen = max(t.in-t.out-held, 0)
+		p.absent = p.unseen
+		return
+	}
+	p.absent = max(t.in-t.out-int64(len(h.arrivals)), 0) // from an earlier time as the home
+	p.unseen = p.absent + int64(len(h.arrivals))
+	if p.err != nil || len(h.arrivals) == 0 || !p.info.History && (p.info.Consumers > 0 || p.info.Unsettled > 0) {
+		return
+	}
+	watch, present := ops.NewWatchdog(ctx), map[[sha256.Size]byte]int{}
+	defer watch.Stop()
+	err := connectors.Scan(watch.Context, p.system, p.address, func(d connectors.Delivery) (connectors.Verdict, error) {
+		watch.Reset()
+		present[sha256.Sum256(d.Message.Body)]++
+		return connectors.Keep, nil
+	})
+	if err != nil {
+		return // the counters must tell
+	}
+	for _, a := range slices.Backward(h.arrivals) {
+		if present[a.hash] > 0 {
+			present[a.hash]--
+			p.found++
+		} else {
+			p.example = a.id
+		}
+	}
+	p.unseen -= p.found
+	p.absent = p.unseen
+}
+
+// needsCounters is false for a home in which all that was delivered has been seen, and that never was a stand-in.
+func (p *place) needsCounters(h *history) bool {
+	return !p.isHome || p.unseen > 0 || !h.covers(0) || h.total(p.name).out > 0
+}
+
+// weigh decides by the broker's evidence whether anything vanished.
+func (p *place) weigh(h *history) finding {
+	trimmed, t := !h.covers(0), h.total(p.name)
+	owed := p.unseen > 0 || p.isHome && trimmed // the bridge's own messages need accounting for
+	c := p.info.Counters
+	switch {
+	case errors.Is(p.err, connectors.ErrNoQueue):
+		return p.weighMissing(h)
+	case p.err != nil:
+		return finding{doubt: fmt.Sprintf("%s cannot be asked: %v", p, p.err)}
+	case !p.needsCounters(h):
+		return finding{}
+	case c == nil:
+		return p.withoutCounters(owed, p.name+" does not tell what consumers have acknowledged", p.info.Advice)
+	case h.madeAnew(p.name, c):
+		return finding{problem: fmt.Sprintf("%s was deleted and made anew, and nothing shows that it was empty", p), missing: p.gone(h)}
+	case h.countsShort(p.name, c), t.in > 0 && c.Restarted.After(t.first.Add(2*c.Lag)):
+		return p.withoutCounters(owed, p.name+" has lost its counters since, as it does when a node restarts", "")
+	}
+
+	var b balance
+	switch {
+	case c.Acknowledged != connectors.Unknown:
+		b = h.byAcknowledgments(p.name, c)
+	case p.isHome || p.early == nil:
+		b = h.byDeliveries(p.name, c)
+	default:
+		b = h.byDeliveries(p.name, p.early) // what has left since is not in the journal as it was read
+	}
+	if c.Skipped && p.isHome {
+		b.vanished = max(b.vanished, 1)
+	}
+	f := p.weighBalance(b, p.gone(h), owed)
+	if first := h.firstUse(p.name); f.problem+f.doubt != "" && !first.IsZero() && c.Restarted.After(first) && b.vanished == 0 {
+		return p.withoutCounters(owed, p.name+" has lost its counters since, as it does when a node restarts", "")
+	}
+	return f
+}
+
+// gone is the least number of the bridge's messages that have left by another way than the bridge.
+func (p *place) gone(h *history) int64 {
+	if c := p.info.Counters; p.isHome && c != nil {
+		return min(max(p.absent, int64(len(h.arrivals))-c.Held), p.unseen)
+	}
+	return p.absent
+}
+
+func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
+	const causes = "purged, expired, pushed out by a limit, or taken by a consumer that has been deleted"
+	switch missing := max(gone-b.consumed, min(b.vanished, p.unseen)); {
+	case gone > b.consumed:
+		var example string
+		if p.example != "" && b.consumed == 0 {
+			example = fmt.Sprintf(", among them id %q", p.example)
+		}
+		return finding{missing: missing, problem: fmt.Sprintf("%d delivered but missing from %s%s: %s", missing, p, example, causes)}
+	case b.vanished > 0:
+		return finding{missing: missing, problem: fmt.Sprintf("at least %d left %s with no acknowledgment: %s", b.vanished, p, causes)}
+	case b.unclear > 0 && (owed || !p.isHome):
+		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, perhaps rejected by consumers or before the journal's"+
+			" oldest page: look in its dead-letter queue, or have 'qbridge move' to its present home take the counts from now", b.unclear, p)}
+	case b.imprecise:
+		return p.withoutCounters(owed, "the counters on "+p.name+" do not add up, and the queue was in use when they were first taken", "")
+	case b.partial && p.isHome && owed && !discards(p.info.Limits):
+		return finding{note: fmt.Sprintf("%s shares its stream, so only the number of its consumers' deliveries was compared", p)}
+	case b.partial:
+		return p.withoutCounters(owed && p.isHome, p.name+" does not count what this queue receives", "give it a stream of its own")
+	default:
+		return finding{}
+	}
+}
+
+func (p *place) weighMissing(h *history) finding {
+	switch {
+	case !h.firstUse(p.name).IsZero():
+		return finding{problem: fmt.Sprintf("%s was deleted, and nothing shows that it was empty", p), missing: p.unseen}
+	case p.isHome || p.address.Traits().Optional:
+		return finding{}
+	default:
+		return finding{doubt: fmt.Sprintf("%s does not exist, and may have been deleted with messages in it: the running bridge creates it", p)}
+	}
+}
+
+// withoutCounters takes why there are none, and what would bring them.
+func (p *place) withoutCounters(owed bool, why, advice string) finding {
+	switch {
+	case owed && advice == "":
+		advice = "only the consumers' own records can settle it"
+		fallthrough
+	case owed:
+		return finding{doubt: fmt.Sprintf("%d delivered to %s are not seen there, and %s: %s", p.unseen, p.name, why, advice)}
+	case p.isHome || p.address.Traits().Volatile:
+		return finding{}
+	case discards(p.info.Limits):
+		return finding{doubt: withAdvice(fmt.Sprintf("%s discards messages by age or length, and %s", p, why), advice)}
+	default:
+		return finding{note: withAdvice(fmt.Sprintf("a purge of %s would show only in a backlog that move counted, since %s", p, why), advice)}
+	}
+}
+
+func withAdvice(text, advice string) string {
+	if advice == "" {
+		return text
+	}
+	return text + ": " + advice
+}

@@ -1,0 +1,172 @@
+package migrate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// lossTimeout is how long a pipe must have had nothing to do before messages that left
+// its stand-in, and may have been on their way to it, are given up. No success depends on it.
+const lossTimeout = 10 * time.Second
+
+// flow follows one stand-in's backlog. It is done when the stand-in is empty and the bridge
+// has settled all that is known to have been in it. Producers may keep it from ever being
+// empty, so a first-in, first-out queue is also done when all that were ahead are settled.
+type flow struct {
+	route
+	address connectors.Address
+	window  int64 // the most that the pipe can hold
+	limits  *connectors.Limits
+	start   *connectors.Counters // if they are exact, and the backlog was counted with them
+	oldest  time.Time            // nothing in the backlog is older; zero if not known
+
+	counted    bool  // known is a number that the bridge must settle
+	backlog    int64 // at the switch
+	known      int64 // the least that it has held since then
+	ahead      int64 // the most that must be settled for all of the backlog to be; 0 until measured
+	peak       int64
+	waiting    int64 // an estimate of how many are left
+	contested  bool  // applications were still consuming it at the switch
+	journaled  traffic
+	lastCounts bridge.Counts // of the pipe
+	byPipe     traffic       // from those counts, which a restart loses
+
+	lastPoll time.Time
+	idle     time.Duration
+	obstacle string
+
+	done     bool
+	vanished int64
+	doubt    string
+}
+
+// observation is the broker's and the bridge's view of a flow, taken in this order.
+type observation struct {
+	info      connectors.QueueInfo
+	err       error
+	pipe      bridge.PipeStatus // zero if none was seen
+	watched   bool              // a bridge answered
+	journaled traffic
+	at        time.Time
+}
+
+// settled is by the journal, unless the pipe's own counts show that pages are not being read.
+func (f *flow) settled() traffic {
+	if f.journaled.out == 0 || f.byPipe.out > f.journaled.out && !f.counted {
+		return f.byPipe
+	}
+	return f.journaled
+}
+
+func (f *flow) countPipe(now bridge.Counts) {
+	if now.Taken < f.lastCounts.Taken { // the bridge has restarted
+		f.lastCounts = bridge.Counts{}
+	}
+	last := f.lastCounts
+	undelivered := max(now.Parked+now.Expired+now.Dropped-last.Parked-last.Expired-last.Dropped, 0)
+	out := undelivered + max(now.Delivered+now.Duplicates-last.Delivered-last.Duplicates, 0)
+	f.byPipe.add(traffic{out: out, repeats: out, undelivered: undelivered})
+	f.lastCounts = now
+}
+
+func (f *flow) observe(o observation) {
+	settledBefore, wasIdle := f.settled().out, o.pipe.Taken == f.lastCounts.Taken
+	f.journaled = o.journaled
+	if o.pipe.State != "" {
+		f.countPipe(o.pipe.Counts)
+	}
+	elapsed := o.at.Sub(cmp.Or(f.lastPoll, o.at))
+	f.lastPoll, f.obstacle = o.at, ""
+	if o.pipe.State == bridge.Waiting || o.pipe.State == bridge.Paused {
+		f.obstacle = cmp.Or(o.pipe.Reason, string(o.pipe.State))
+	}
+	if errors.Is(o.err, connectors.ErrNoQueue) {
+		o.info = connectors.QueueInfo{}
+	} else if o.err != nil {
+		f.obstacle = o.err.Error()
+		return
+	}
+	f.measure(o, settledBefore)
+
+	ready, held, settled := o.info.Ready, o.info.Unsettled, f.settled()
+	f.waiting = max(ready, 0) + max(held, o.pipe.InFlight)
+	if f.ahead > 0 && f.inOrder() {
+		f.waiting = max(min(f.waiting, f.ahead-settled.out), 0)
+	}
+	drained := ready <= 0 && o.pipe.InFlight == 0 && (held == 0 || held == connectors.Unknown && o.pipe.State == bridge.Running)
+	if drained && wasIdle {
+		f.idle += elapsed
+	}
+	switch short := f.known - settled.out; {
+	case ready == connectors.Unknown:
+		f.obstacle = cmp.Or(f.obstacle, o.info.Advice)
+		if drained && f.idle >= lossTimeout {
+			f.done, f.doubt = true, withAdvice(f.from+" does not tell how many messages are left there", o.info.Advice)
+		}
+	case drained && short <= 0, f.ahead > 0 && f.inOrder() && settled.distinct() >= f.ahead:
+		f.done = true
+		f.doubt = f.mayHaveDiscarded(o.at)
+	case drained && (f.idle >= lossTimeout || f.start != nil && f.journaled.out > 0):
+		f.done, f.vanished = true, short
+		if f.journaled.out == 0 && f.byPipe.out > 0 {
+			f.vanished, f.doubt = 0, fmt.Sprintf("%d were not seen to arrive, and with no journal a restart of the bridge loses their count", short)
+		}
+	}
+}
+
+// measure raises the counts of what the stand-in has held.
+func (f *flow) measure(o observation, settledBefore int64) {
+	ready, held, settled := o.info.Ready, o.info.Unsettled, f.settled().out
+	switched := o.pipe.State == bridge.Running || !f.contested && (o.pipe.State != "" || !o.watched)
+	if ready == connectors.Unknown || !f.counted && !switched {
+		return
+	}
+	f.peak = max(f.peak, ready)
+	c := o.info.Counters
+	switch {
+	case f.start != nil && c != nil:
+		f.known = max(f.known, f.backlog+c.Received-f.start.Received)
+		f.vanished = max(f.vanished, f.known-settled-c.Held)
+	case held == connectors.Unknown:
+		f.known = max(f.known, settledBefore+ready)
+		f.vanished = max(f.vanished, f.known-settled-ready-f.window)
+	case !f.counted:
+		f.known = max(ready-f.window, 0) // the broker may still have counted some that were settled
+	}
+	if f.ahead == 0 && o.pipe.State != "" {
+		if held == connectors.Unknown && f.backlog > 0 {
+			held = o.pipe.InFlight
+		} else if held == connectors.Unknown {
+			held = f.window
+		}
+		f.ahead = max(f.known, settled+ready+held)
+	}
+	if !f.counted {
+		f.counted, f.backlog = true, f.known
+	}
+}
+
+// inOrder reports whether the first messages to leave are those that were waiting.
+func (f *flow) inOrder() bool { return f.limits != nil && !f.limits.Priorities }
+
+// mayHaveDiscarded says why a full count proves nothing: newer messages may have made up for discarded ones.
+func (f *flow) mayHaveDiscarded(now time.Time) string {
+	l := f.limits
+	if !discards(l) || f.start != nil || f.vanished > 0 || f.settled().out <= f.backlog {
+		return ""
+	}
+	const unseen = "the stand-in on %s has a %s limit and producers went on, so some may have been discarded unseen: 'qbridge verify' tells, when they are idle"
+	switch {
+	case l.MaxAge > 0 && now.Sub(f.oldest) > l.MaxAge:
+		return fmt.Sprintf(unseen, f.from, "time")
+	case !l.RefusesWhenFull && (l.MaxBytes > 0 || l.MaxMessages > 0 && 2*f.peak > l.MaxMessages):
+		return fmt.Sprintf(unseen, f.from, "length")
+	default:
+		return ""
+	}
+}

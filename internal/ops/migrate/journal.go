@@ -1,0 +1,262 @@
+package migrate
+
+import (
+	"crypto/sha256"
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge"
+)
+
+// Account says what became of the messages that were taken from one system for another.
+// Taken is the sum of the other counts. A message that went back to its source and was
+// taken again counts once.
+type Account struct {
+	From string `json:"from,omitempty"`
+	To   string `json:"to,omitempty"`
+
+	Taken       int64 `json:"taken"`
+	Delivered   int64 `json:"delivered"`
+	Parked      int64 `json:"parked"`
+	Expired     int64 `json:"expired"`
+	Dropped     int64 `json:"dropped"`
+	InFlight    int64 `json:"in_flight"`
+	Returned    int64 `json:"returned"`    // back at the source, and not taken again yet
+	Unaccounted int64 `json:"unaccounted"` // with no fate, and not at the source either
+}
+
+func (a *Account) add(b Account) {
+	a.Taken += b.Taken
+	a.Delivered += b.Delivered
+	a.Parked += b.Parked
+	a.Expired += b.Expired
+	a.Dropped += b.Dropped
+	a.InFlight += b.InFlight
+	a.Returned += b.Returned
+	a.Unaccounted += b.Unaccounted
+}
+
+// traffic is what the bridge did at one system's queue.
+type traffic struct {
+	in          int64     // stored there
+	out         int64     // taken from there and settled
+	repeats     int64     // of out, those that may be redeliveries after a crash
+	undelivered int64     // of out, those that were parked, expired or dropped
+	first       time.Time // zero if it did nothing
+}
+
+func (t *traffic) add(u traffic) {
+	t.in, t.out, t.repeats, t.undelivered = t.in+u.in, t.out+u.out, t.repeats+u.repeats, t.undelivered+u.undelivered
+	if t.first.IsZero() {
+		t.first = u.first
+	}
+}
+
+// distinct is the least number of different messages that were taken out.
+func (t traffic) distinct() int64 { return t.out - t.repeats }
+
+// summary adds up one queue's journal.
+type summary struct {
+	home     string // whose arrivals are kept
+	routes   []*routeSummary
+	traffic  map[systemPeriod]traffic
+	arrivals []arrival // since the home last was a stand-in
+}
+
+type systemPeriod struct {
+	system string
+	period int
+}
+
+type routeSummary struct {
+	Account
+	open      map[uint64][]uint64 // by fingerprint, the run that took each message with no fate yet
+	delivered map[uint64]uint64   // by fingerprint, the first run that delivered it
+	last      *bridge.JournalPage
+}
+
+type arrival struct {
+	id   string
+	hash [sha256.Size]byte
+}
+
+func newSummary(home string) *summary {
+	return &summary{home: home, traffic: map[systemPeriod]traffic{}}
+}
+
+func (s *summary) read(page *bridge.JournalPage, period int) {
+	r := s.route(page.From, page.To)
+	taken, entries := r.withoutRewrite(page)
+	for _, fingerprint := range taken {
+		if !s.retake(r, fingerprint, page.Run) {
+			r.Taken++
+		}
+		r.open[fingerprint] = append(r.open[fingerprint], page.Run)
+	}
+	from, to := s.traffic[systemPeriod{page.From, period}], s.traffic[systemPeriod{page.To, period}]
+	outBefore := from.out
+	for i := range entries {
+		entry := &entries[i]
+		if r.close(entry.Fingerprint, page.Run) {
+			from.add(r.departure(entry, page.Run))
+		} else {
+			r.Taken++ // from a connector queue or a replay, or before the journal's oldest page
+		}
+		if !r.count(entry, page.Run) {
+			continue
+		}
+		to.add(traffic{in: 1, first: entry.DoneAt})
+		if page.To == s.home {
+			s.arrivals = append(s.arrivals, arrival{entry.ID, entry.BodyHash})
+		}
+	}
+	s.traffic[systemPeriod{page.From, period}] = from
+	s.traffic[systemPeriod{page.To, period}] = to
+	if page.From == s.home && from.out > outBefore {
+		s.arrivals = nil
+	}
+	s.forgetReturnedTo(page.To, page.From)
+}
+
+func (s *summary) route(from, to string) *routeSummary {
+	for _, r := range s.routes {
+		if r.From == from && r.To == to {
+			return r
+		}
+	}
+	r := &routeSummary{Account: Account{From: from, To: to}, open: map[uint64][]uint64{}, delivered: map[uint64]uint64{}}
+	s.routes = append(s.routes, r)
+	return r
+}
+
+// total is a system's traffic over all periods.
+func (s *summary) total(system string) (sum traffic) {
+	for key, t := range s.traffic {
+		if key.system != system {
+			continue
+		}
+		sum.add(t)
+		if !t.first.IsZero() && t.first.Before(sum.first) {
+			sum.first = t.first
+		}
+	}
+	return sum
+}
+
+// withoutRewrite leaves out the start of a page that repeats the last one. A pipe writes a page
+// again if the store's confirmation is lost. Messages that all look alike are never taken for that.
+func (r *routeSummary) withoutRewrite(page *bridge.JournalPage) ([]uint64, []bridge.JournalEntry) {
+	last := r.last
+	r.last = page
+	if last == nil || last.Run != page.Run || len(last.Taken) > len(page.Taken) || len(last.Entries) > len(page.Entries) {
+		return page.Taken, page.Entries
+	}
+	same := func(a, b bridge.JournalEntry) bool {
+		return a.Fingerprint == b.Fingerprint && a.TakenAt.Equal(b.TakenAt)
+	}
+	distinctive := len(last.Entries) > 0 && (len(last.Taken) > 0 || last.Entries[0].ID != "" || !same(last.Entries[0], last.Entries[len(last.Entries)-1]))
+	if distinctive && slices.Equal(last.Taken, page.Taken[:len(last.Taken)]) && slices.EqualFunc(last.Entries, page.Entries[:len(last.Entries)], same) {
+		return page.Taken[len(last.Taken):], page.Entries[len(last.Entries):]
+	}
+	return page.Taken, page.Entries
+}
+
+// retake closes what an earlier run left open for a redelivered message, and reports whether that was on the same route.
+func (s *summary) retake(on *routeSummary, fingerprint, run uint64) bool {
+	for _, r := range s.routes {
+		runs := r.open[fingerprint]
+		if r.From != on.From || len(runs) == 0 || runs[0] == run {
+			continue
+		}
+		r.close(fingerprint, runs[0])
+		if r != on {
+			r.Taken--
+		}
+		return r == on
+	}
+	return false
+}
+
+// close reports whether the run had such a message open.
+func (r *routeSummary) close(fingerprint, run uint64) bool {
+	runs := r.open[fingerprint]
+	i := slices.Index(runs, run)
+	switch {
+	case i < 0:
+		return false
+	case len(runs) == 1:
+		delete(r.open, fingerprint)
+	default:
+		r.open[fingerprint] = slices.Delete(runs, i, i+1)
+	}
+	return true
+}
+
+// departure describes a message's leaving its stand-in. It comes before count.
+func (r *routeSummary) departure(entry *bridge.JournalEntry, run uint64) traffic {
+	t := traffic{out: 1, first: entry.TakenAt}
+	if earlier, ok := r.delivered[entry.Fingerprint]; ok && earlier != run {
+		t.repeats = 1
+	}
+	if entry.Fate != bridge.Delivered && entry.Fate != bridge.Duplicate {
+		t.undelivered = 1
+	}
+	return t
+}
+
+// count notes a fate, and reports whether it put a message in the destination.
+func (r *routeSummary) count(entry *bridge.JournalEntry, run uint64) bool {
+	switch entry.Fate {
+	case bridge.Duplicate, bridge.Delivered:
+		_, before := r.delivered[entry.Fingerprint]
+		if before && entry.Fate == bridge.Duplicate {
+			r.Taken-- // it was delivered, and a crash kept it from being settled
+			return false
+		}
+		if !before {
+			r.delivered[entry.Fingerprint] = run
+		}
+		r.Delivered++
+		return true
+	case bridge.Parked:
+		r.Parked++
+	case bridge.Expired:
+		r.Expired++
+	case bridge.Dropped:
+		r.Dropped++
+	}
+	return false
+}
+
+// forgetReturnedTo forgets what went back to a system that has become the home: its own consumers have it.
+func (s *summary) forgetReturnedTo(home, from string) {
+	for _, r := range s.routes {
+		if r.From == home && from != home {
+			r.Taken -= r.unfinished()
+			clear(r.open)
+		}
+	}
+}
+
+func (r *routeSummary) unfinished() (n int64) {
+	for _, runs := range r.open {
+		n += int64(len(runs))
+	}
+	return n
+}
+
+// accounts expects what has no fate among what waits in its stand-in, which may be unknown.
+func (s *summary) accounts(waiting map[string]int64) []Account {
+	s.forgetReturnedTo(s.home, "")
+	var accounts []Account
+	for _, r := range s.routes {
+		a, open := r.Account, r.unfinished()
+		a.Returned = open
+		if n := waiting[r.From]; n >= 0 {
+			a.Returned = min(open, n)
+		}
+		a.Unaccounted = open - a.Returned
+		accounts = append(accounts, a)
+	}
+	return accounts
+}

@@ -1,0 +1,119 @@
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/state/store"
+)
+
+// Period is a stretch of a queue's life, and what the brokers said at its start. A move
+// begins one when it switches, and another when its backlog has left the stand-ins. Verify
+// begins one when it has proved all that went before.
+type Period struct {
+	Began    time.Time                       `json:"began"`
+	Position uint64                          `json:"position"` // of the last journal page before it
+	Home     string                          `json:"home,omitempty"`
+	Counters map[string]*connectors.Counters `json:"counters,omitempty"` // by system
+
+	Verified bool             `json:"verified,omitempty"`
+	Moving   bool             `json:"moving,omitempty"`
+	Backlog  map[string]int64 `json:"backlog,omitempty"` // by stand-in, until the move has seen all of it leave
+
+	// Received counts by system what the receive command took, since its consumer leaves no count behind.
+	Received map[string]int64 `json:"received,omitempty"`
+}
+
+// A history's format is specified in docs/state.md and pinned by testdata.
+const historyVersion = 1
+
+type storedHistory struct {
+	Version int      `json:"version"`
+	Periods []Period `json:"periods"`
+}
+
+func historyKey(queue string) string { return "history." + store.KeyPart(queue) }
+
+func decodeHistory(data []byte) ([]Period, error) {
+	var stored storedHistory
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return nil, fmt.Errorf("the record of its moves is damaged: %w", err)
+	}
+	if stored.Version != historyVersion {
+		return nil, fmt.Errorf("the record of its moves has version %d and this release reads version %d", stored.Version, historyVersion)
+	}
+	return stored.Periods, nil
+}
+
+// History returns a queue's periods, oldest first, back to the one in which the journal's age limit falls.
+func (s *State) History(ctx context.Context, queue string) ([]Period, error) {
+	if s.untouched() {
+		return nil, nil
+	}
+	kv, err := s.main.Bucket(ctx)
+	if err != nil {
+		return nil, err
+	}
+	periods, _, err := s.readHistory(ctx, kv, queue)
+	return periods, s.main.ResetOn(err)
+}
+
+func (s *State) readHistory(ctx context.Context, kv *store.Bucket, queue string) ([]Period, uint64, error) {
+	const mostPeriods = 500
+	data, revision, err := kv.Read(ctx, historyKey(queue))
+	if err != nil || revision == 0 {
+		return nil, 0, err
+	}
+	periods, err := decodeHistory(data)
+	for len(periods) > mostPeriods || len(periods) > 1 && time.Since(periods[1].Began) > s.journal.maxAge {
+		periods = slices.Delete(periods, 0, 1)
+	}
+	return periods, revision, err
+}
+
+// UpdateHistory replaces a queue's periods. It calls change again if someone else wrote meanwhile.
+func (s *State) UpdateHistory(ctx context.Context, queue string, change func([]Period) []Period) error {
+	kv, err := s.main.Bucket(ctx)
+	if err != nil {
+		return err
+	}
+	for {
+		periods, revision, err := s.readHistory(ctx, kv, queue)
+		if err != nil {
+			return s.main.ResetOn(err)
+		}
+		data, err := json.Marshal(storedHistory{historyVersion, change(periods)})
+		if err == nil {
+			_, err = kv.Swap(ctx, historyKey(queue), data, revision)
+		}
+		if !errors.Is(err, store.ErrConflict) {
+			return s.main.ResetOn(err)
+		}
+	}
+}
+
+// JournalSpan returns the positions of the oldest and the newest page, of whichever queue.
+func (s *State) JournalSpan(ctx context.Context) (first, last uint64, err error) {
+	if s.untouched() {
+		return 0, 0, nil
+	}
+	_, stream, err := s.journal.open(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	held := stream.CachedInfo().State
+	return held.FirstSeq, held.LastSeq, nil
+}
+
+// Exists reports whether anything has been stored yet.
+func (s *State) Exists() bool { return !s.untouched() }
+
+// BelongsToAnotherUser reports whether files that this process made in the store would lock out its owner.
+func (s *State) BelongsToAnotherUser() bool {
+	return s.main == s.local && hasAnotherOwner(s.options.Dir)
+}
