@@ -21,7 +21,7 @@ import (
 
 // verdict is a line of "verify --json".
 type verdict struct {
-	Queue                                 string
+	Queue, Verdict                        string
 	OK                                    bool
 	Taken, Delivered, Parked, Unaccounted int
 	Home                                  struct{ Found, Consumed, Missing int }

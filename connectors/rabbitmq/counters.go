@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -12,12 +13,8 @@ import (
 // statsLag covers the five seconds for which the management plugin collects by default.
 const statsLag = 6 * time.Second
 
-// queueStats is what the management API reports of a queue in use. All but the members are seconds old.
+// queueStats is what the management API reports of a queue in use. It is seconds old.
 type queueStats struct {
-	Leader string   `json:"leader"`
-	Online []string `json:"online"`
-	State  string   `json:"state"`
-
 	Messages       int64 `json:"messages"`
 	Unacknowledged int64 `json:"messages_unacknowledged"`
 	MessageBytes   int64 `json:"message_bytes"`
@@ -40,26 +37,29 @@ type statsRate struct {
 
 func (t *topology) countsNothing() bool { return t.DisableStats || t.RatesMode == "none" }
 
-// confirms reports whether a quorum queue's answer to a passive declare came from its
-// leader. With no leader, or none that answers in time, both counts are 0.
-func (q *queueFacts) confirms(state amqp.Queue, answeredIn time.Duration) bool {
+// confirmZero is for a quorum queue whose passive declare has counted no message and no consumer,
+// as it also does with no leader, or none that answers in time. It returns advice if it cannot.
+func (s *system) confirmZero(ctx context.Context, q *queueFacts, answeredIn time.Duration) string {
 	const leaderTimeout = 250 * time.Millisecond
-	return state.Messages > 0 || state.Consumers > 0 || q.hasLeader() && (answeredIn < leaderTimeout || q.Messages == 0)
-}
-
-func (q *queueFacts) hasLeader() bool {
-	return q.State == "running" && slices.Contains(q.Online, q.Leader)
-}
-
-// leaderAdvice takes the advice for a management API that cannot be asked.
-func (q *queueFacts) leaderAdvice(forAPI string) string {
-	switch {
-	case !q.fromAPI:
-		return "ask while the bridge reads it, or " + forAPI
-	case q.hasLeader():
+	if !q.fromAPI {
+		return "ask while the bridge reads it, or set a management_url that answers"
+	}
+	// Only with these parameters does the API ask the members, and not just whether their nodes run.
+	var live struct {
+		Leader  string   `json:"leader"`
+		State   string   `json:"state"`
+		Members []string `json:"members"`
+		Online  []string `json:"online"`
+	}
+	switch err := s.get(ctx, "queues", q.Name, "disable_stats=true&enable_queue_totals=true", &live); {
+	case err != nil:
+		return err.Error()
+	case live.State != "running" || !slices.Contains(live.Online, live.Leader) || 2*len(live.Online) <= len(live.Members):
+		return "this one has none, so restore a majority of its members"
+	case answeredIn >= leaderTimeout && q.Messages > 0:
 		return "this one's was slow to answer, so ask again"
 	default:
-		return "this one has none, so restore a majority of its members"
+		return ""
 	}
 }
 

@@ -71,11 +71,13 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	if q.fromAPI && neighbours.countsNothing() {
 		info.Advice = "turn on the management plugin's message rates"
 	}
-	if (kind == quorum || thorough && q.kind() == quorum) && !q.confirms(state, answeredIn) {
-		info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
-		info.Advice = "a quorum queue also reports 0 messages when it has no leader: " + q.leaderAdvice(info.Advice)
-		info.Warnings = append(info.Warnings, q.warnings()...)
-		return info, nil
+	if (kind == quorum || thorough && q.kind() == quorum) && state.Messages == 0 && state.Consumers == 0 {
+		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" {
+			info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
+			info.Advice = "a quorum queue also reports 0 messages when it has no leader: " + advice
+			info.Warnings = append(info.Warnings, q.warnings()...)
+			return info, nil
+		}
 	}
 	for _, c := range q.ConsumerDetails {
 		if !strings.HasPrefix(c.Tag, s.consumerPrefix()) {

@@ -61,10 +61,22 @@ func (a *app) receiveCommand() *cobra.Command {
 					return err
 				}
 			}
+			var taken int64
+			handle := take.Handle
+			take.Handle = func(d connectors.Delivery) error {
+				err := handle(d)
+				if err == nil {
+					taken++
+				}
+				return err
+			}
 			source, err := client.Open(cmd.Context(), system, from.address)
 			if err == nil {
 				a.log.Debug("waiting for messages", "queue", from.name, "system", from.system)
 				err = take.Run(cmd.Context(), source)
+			}
+			if err := migrationEnv(file, engine).NoteReceived(cmd.Context(), file.Catalog.Queue(from.name), from.system, taken); err != nil {
+				a.notef("qbridge: verify will not know that these were consumed: %v", err)
 			}
 			if err != nil {
 				return from.failed("receive from", err)

@@ -272,23 +272,3 @@ func (d *drain) save(ctx context.Context, next func(*movingQueue) *state.Period)
 		q.saved = q.saved || err == nil
 	})
 }
-
-// NoteReceived records that the receive command has consumed messages of a journaled queue.
-func NoteReceived(ctx context.Context, st *state.State, queue, system string, n int64) error {
-	if n == 0 || !st.Exists() {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ops.Timeout)
-	defer cancel()
-	return st.UpdateHistory(ctx, queue, func(periods []state.Period) []state.Period {
-		if len(periods) == 0 {
-			periods = []state.Period{{Began: time.Now().UTC()}}
-		}
-		last := &periods[len(periods)-1]
-		if last.Received == nil {
-			last.Received = map[string]int64{}
-		}
-		last.Received[system] += n
-		return periods
-	})
-}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/state"
 )
 
 // page takes each letter of taken, and gives each of ended the fate.
@@ -21,7 +22,7 @@ func page(from, to string, run uint64, taken, ended string, fate bridge.Fate) *b
 	return p
 }
 
-func TestLedger(t *testing.T) {
+func TestAccounts(t *testing.T) {
 	const ok, again = bridge.Delivered, bridge.Duplicate
 	for name, c := range map[string]struct {
 		pages   []*bridge.JournalPage
@@ -52,14 +53,22 @@ func TestLedger(t *testing.T) {
 			pages: []*bridge.JournalPage{page("a", "c", 1, "x", "", ok), page("a", "b", 2, "x", "x", bridge.Expired)},
 			want:  Account{Taken: 1, Expired: 1},
 		},
+		"a page that is written again, with more": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "xyz", "xy", ok), page("a", "b", 1, "xyzw", "xyzw", ok)},
+			want:  Account{Taken: 4, Delivered: 4},
+		},
+		"a source that does not count": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "xy", "x", ok)}, waiting: connectors.Unknown,
+			want: Account{Taken: 2, Delivered: 1, Returned: 1},
+		},
 		"a fate whose taking was trimmed": {
 			pages: []*bridge.JournalPage{page("a", "b", 1, "", "x", bridge.Parked)},
 			want:  Account{Taken: 1, Parked: 1},
 		},
 	} {
-		l := &ledger{home: "b"}
+		l := newSummary("b")
 		for _, p := range c.pages {
-			l.read(p)
+			l.read(p, 0)
 		}
 		var got Account
 		for _, account := range l.accounts(map[string]int64{"a": c.waiting}) {
@@ -71,58 +80,87 @@ func TestLedger(t *testing.T) {
 	}
 }
 
-func TestCompareHome(t *testing.T) {
-	for _, c := range []struct {
-		delivered, held string
-		history         bool
-		want            HomeCheck
+func TestEvidenceAtTheHome(t *testing.T) {
+	type counters = connectors.Counters
+	delivered := time.Now()
+	before, after := delivered.Add(-time.Hour), delivered.Add(time.Hour)
+	perConsumer := func(received, held, deliveries int64) *counters {
+		return &counters{Created: before, Received: received, Held: held, Acknowledged: connectors.Unknown, Deliveries: map[string]int64{"app": deliveries}}
+	}
+	for name, c := range map[string]struct {
+		atMove, now *counters // 100 were delivered in between, and the home is not scanned
+		want        Verdict
+		missing     int64
 	}{
-		{"abcd", "cd", false, HomeCheck{Found: 2, Consumed: 2}},
-		{"abcd", "cd", true, HomeCheck{Found: 2, Missing: 2}},
-		{"abcd", "bd", false, HomeCheck{Found: 2, Consumed: 1, Missing: 1}},
-		{"abab", "abz", false, HomeCheck{Found: 2, Consumed: 2}},
+		"no counters":                        {nil, nil, Unproven, 0},
+		"acknowledged or held":               {nil, &counters{Received: 100, Acknowledged: 70, Held: 30}, OK, 0},
+		"purged":                             {nil, &counters{Received: 100}, Failed, 100},
+		"others' acknowledgments hide none":  {&counters{}, &counters{Received: 300, Acknowledged: 260}, Failed, 40},
+		"the same, at an unknown time":       {nil, &counters{Received: 300, Acknowledged: 260}, Unproven, 0},
+		"purged before the move":             {&counters{Received: 40}, &counters{Received: 140, Acknowledged: 100}, OK, 0},
+		"perhaps rejected":                   {&counters{}, &counters{Received: 100, Acknowledged: 95, Rejected: 5}, Unproven, 0},
+		"counted from a restart":             {nil, &counters{Restarted: after, Received: 500, Acknowledged: 500}, Unproven, 0},
+		"made anew with no restart":          {nil, &counters{Restarted: before}, Failed, 100},
+		"made anew or restarted":             {nil, &counters{}, Unproven, 0},
+		"delivered to a consumer":            {perConsumer(5, 0, 5), perConsumer(105, 10, 95), OK, 0},
+		"with redeliveries":                  {perConsumer(0, 0, 0), perConsumer(100, 0, 130), OK, 0},
+		"earlier deliveries hide none":       {perConsumer(500, 0, 500), perConsumer(600, 0, 560), Failed, 40},
+		"others' deliveries hide none":       {perConsumer(0, 0, 0), perConsumer(300, 0, 290), Failed, 10},
+		"a younger stream that has had more": {nil, &counters{Created: after, Received: 200, Held: 200, Acknowledged: connectors.Unknown}, Failed, 0},
 	} {
-		var arrivals []arrival
-		present := map[[32]byte]int{}
-		for _, letter := range []byte(c.delivered) {
-			arrivals = append(arrivals, arrival{hash: [32]byte{letter}})
+		h := newHistory("b", []state.Period{{Began: delivered.Add(-time.Second), Home: "b", Counters: map[string]*counters{"b": c.atMove}}})
+		h.traffic[systemPeriod{"b", 1}], h.arrivals = traffic{in: 100, first: delivered}, make([]arrival, 100)
+		p := &place{name: "b", isHome: true, info: connectors.QueueInfo{Consumers: 1, Counters: c.now}}
+		p.compare(t.Context(), h)
+		f, got := p.weigh(h), OK
+		if f.problem != "" {
+			got = Failed
+		} else if f.doubt != "" {
+			got = Unproven
 		}
-		for _, letter := range []byte(c.held) {
-			present[[32]byte{letter}]++
-		}
-		var r Report
-		if r.compareHome(arrivals, present, c.history); *r.Home != c.want || (len(r.Problems) > 0) != (c.want.Missing > 0) {
-			t.Errorf("%+v: got %+v and %q", c, r.Home, r.Problems)
+		if got != c.want || f.missing != c.missing {
+			t.Errorf("%s: got %+v, want %s with %d missing", name, f, c.want, c.missing)
 		}
 	}
 }
 
-func TestADrainIsDoneOnlyWhenNothingOfItsBacklogIsReadyOrUnsettled(t *testing.T) {
+func TestAFlowIsDoneOnlyWhenItsBacklogHasArrived(t *testing.T) {
 	const unknown = connectors.Unknown
-	type poll struct{ ready, unsettled, delivered, inFlight int64 }
+	type poll struct{ ready, unsettled, settled, repeats, inFlight int64 }
+	fifo, priorities, expiring := &connectors.Limits{}, &connectors.Limits{Priorities: true}, &connectors.Limits{MaxAge: time.Minute}
+	idle := func(p poll) []poll { return slices.Repeat([]poll{p}, int(lossTimeout/time.Second)+1) }
 	for name, c := range map[string]struct {
-		backlog int64
-		polls   []poll // only the last finds it done
+		backlog  int64
+		limits   *connectors.Limits
+		polls    []poll // a second apart; only the last finds it done
+		vanished int64
+		unproven bool
 	}{
-		"a window is still in flight":  {2000, []poll{{1000, unknown, 0, 1000}, {0, unknown, 1000, 1000}, {0, unknown, 1999, 1}, {0, unknown, 2000, 0}}},
-		"producers go on":              {2000, []poll{{5000, unknown, 1000, 1000}, {9000, unknown, 2000, 1000}, {9000, unknown, 7000, 1000}}},
-		"more came before the switch":  {100, []poll{{300, unknown, 100, 100}, {100, unknown, 400, 100}, {50, unknown, 500, 100}}},
-		"some are on their way to it":  {unknown, []poll{{0, unknown, 0, 0}, {0, unknown, 0, 5}, {0, unknown, 5, 0}, {0, unknown, 5, 0}}},
-		"the broker counts for itself": {unknown, []poll{{0, 3, 0, 0}, {0, 3, 0, 0}, {0, 0, 0, 0}}},
-		"fetched, but not yet taken":   {200, []poll{{0, unknown, 0, 0}, {0, unknown, 0, 0}, {0, unknown, 0, 0}, {0, unknown, 200, 0}}},
-		"the bridge restarts":          {100, []poll{{40, unknown, 60, 0}, {30, unknown, 10, 0}, {7, unknown, 40, 0}}},
+		"a window is still in flight":  {backlog: 2000, limits: fifo, polls: []poll{{1000, unknown, 0, 0, 1000}, {0, unknown, 1999, 0, 1}, {0, unknown, 2000, 0, 0}}},
+		"producers go on":              {backlog: 2000, limits: fifo, polls: []poll{{5000, unknown, 1000, 0, 1000}, {9000, unknown, 2000, 0, 1000}, {9000, unknown, 7000, 0, 1000}}},
+		"more came before the switch":  {backlog: 100, limits: fifo, polls: []poll{{300, unknown, 100, 0, 100}, {100, unknown, 400, 0, 100}, {50, unknown, 500, 0, 100}}},
+		"the broker counts for itself": {limits: fifo, polls: []poll{{0, 3, 0, 0, 0}, {0, 3, 0, 0, 0}, {0, 0, 3, 0, 0}}},
+		"fetched, but not yet taken":   {backlog: 200, limits: fifo, polls: append(idle(poll{0, unknown, 0, 0, 0})[2:], poll{0, unknown, 200, 0, 0})},
+		"a restart repeats some":       {backlog: 100, limits: fifo, polls: []poll{{40, unknown, 0, 0, 60}, {90, unknown, 110, 60, 5}, {90, unknown, 160, 60, 5}}},
+		"later ones overtake":          {backlog: 100, limits: priorities, polls: []poll{{100, unknown, 0, 0, 1}, {90, unknown, 5000, 0, 9}, {0, unknown, 6000, 0, 0}}},
+		"the order is not known":       {backlog: 100, polls: []poll{{90, 0, 5000, 0, 0}, {0, 0, 5090, 0, 0}}},
+		"some expire":                  {backlog: 100, limits: expiring, polls: append([]poll{{60, unknown, 0, 0, 40}}, idle(poll{0, unknown, 40, 0, 0})[1:]...), vanished: 60},
+		"new ones may hide that":       {backlog: 100, limits: expiring, polls: []poll{{60, unknown, 0, 0, 40}, {0, unknown, 140, 0, 0}}, unproven: true},
+		"nothing is counted":           {polls: idle(poll{unknown, unknown, 0, 0, 0}), unproven: true},
 	} {
-		f, now := &flow{goal: c.backlog, counted: c.backlog, window: mostHeld}, time.Now()
+		f, now := &flow{counted: true, backlog: c.backlog, known: c.backlog, window: bridge.MaxWindow, limits: c.limits}, time.Now()
 		var done []bool
 		for _, p := range c.polls {
-			pipe := bridge.PipeStatus{State: bridge.Running, InFlight: p.inFlight, Counts: bridge.Counts{Taken: p.delivered + p.inFlight, Delivered: p.delivered}}
-			now = now.Add(200 * time.Millisecond)
-			f.count(&pipe)
-			f.judge(connectors.QueueInfo{Ready: p.ready, Unsettled: p.unsettled}, nil, &pipe, now)
+			now = now.Add(time.Second)
+			f.observe(observation{
+				info: connectors.QueueInfo{Ready: p.ready, Unsettled: p.unsettled}, journaled: traffic{out: p.settled, repeats: p.repeats}, watched: true, at: now,
+				pipe: bridge.PipeStatus{State: bridge.Running, InFlight: p.inFlight, Counts: bridge.Counts{Taken: p.settled + p.inFlight, Delivered: p.settled}},
+			})
 			done = append(done, f.done)
 		}
-		if slices.Index(done, true) != len(done)-1 {
-			t.Errorf("%s: done after each poll: %v", name, done)
+		first := slices.Index(done, true)
+		if first != len(done)-1 || f.vanished != c.vanished || (f.doubt != "") != c.unproven {
+			t.Errorf("%s: done after each poll: %v; %d vanished; doubt %q", name, done, f.vanished, f.doubt)
 		}
 	}
 }
