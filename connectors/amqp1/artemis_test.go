@@ -52,6 +52,10 @@ func TestArtemis(t *testing.T) {
 			t.Errorf("%q were parked", parked)
 		}
 	})
-	run("crashes", func(t *testing.T, c *client) { t.Log("parked:", shortLives(t, c, "crashes", 25, c.crash)) })
+	run("crashes", func(t *testing.T, c *client) {
+		if parked := shortLives(t, c, "crashes", 25, c.crash); len(parked) != 3 {
+			t.Errorf("only %q were parked", parked)
+		}
+	})
 	run("confirmed settlement", func(t *testing.T, _ *client) { confirmedSettlement(t, url, "settled") })
 }
