@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -101,6 +102,7 @@ type contender struct {
 	move      mover
 	backlog   backlog
 	unordered bool
+	baseline  *contender // the same turns, taken by the baseline
 
 	rate      series // messages a second
 	cpu       series // µs a message
@@ -168,22 +170,47 @@ func (r *rig) enter(name string, on route, move mover, messages int) *contender 
 
 // race has the contenders take turns, and prints how they did against the first.
 func (r *rig) race(title string, contenders ...*contender) {
-	r.interleave(len(contenders), func(i int) { r.drain(contenders[i]) })
+	r.interleave(len(contenders), func(i int) { r.turn(contenders[i]) })
 	r.printDrains(title, contenders)
 }
 
 // once is race for what is too long to repeat.
 func (r *rig) once(title string, contenders ...*contender) {
 	for _, c := range contenders {
-		r.drain(c)
+		r.turn(c)
 	}
 	r.printDrains(title, contenders)
+}
+
+// turn pairs each turn of qbridge with one of the baseline, which goes first every other time.
+func (r *rig) turn(c *contender) {
+	if r.baseline == "" || !strings.HasPrefix(c.name, "qbridge") {
+		r.drain(c)
+		return
+	}
+	if c.baseline == nil {
+		c.baseline = &contender{name: "baseline" + strings.TrimPrefix(c.name, "qbridge"), on: c.on, move: c.move, backlog: c.backlog}
+	}
+	turns := []func(){func() { r.drain(c) }, func() { r.withBaseline(func() { r.drain(c.baseline) }) }}
+	if len(c.rate)%2 == 1 {
+		slices.Reverse(turns)
+	}
+	for _, turn := range turns {
+		turn()
+	}
 }
 
 func (r *rig) printDrains(title string, contenders []*contender) {
 	r.report.table(title, "Through", "Messages", "msg/s", "CPU, µs each", "Brokers' CPU, µs each", "Peak MiB", "Rate : CPU : memory")
 	first := contenders[0]
+	rows := slices.Clone(contenders)
 	for _, c := range contenders {
+		if c.baseline != nil {
+			rows = append(rows, c.baseline)
+			r.report.atLeast(title+", "+c.name+": rate against the baseline", c.rate.over(c.baseline.rate), 0.9)
+		}
+	}
+	for _, c := range rows {
 		r.report.row(c.name, figure(float64(c.backlog.count)), c.rate.String(), c.cpu.String(), c.brokerCPU.String(), c.peak.String(),
 			figure(c.rate.over(first.rate))+" : "+figure(c.cpu.over(first.cpu))+" : "+figure(c.peak.over(first.peak)))
 	}

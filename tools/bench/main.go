@@ -18,25 +18,26 @@ import (
 )
 
 type scenario struct {
-	name string
-	run  func(*rig)
+	name   string
+	run    func(*rig)
+	drains bool // it races contenders, which a baseline joins
 }
 
 var scenarios = []scenario{
-	{"to-jetstream", toJetStream},
-	{"to-rabbitmq", toRabbitMQ},
-	{"shovel", betweenQueues},
-	{"streams", betweenStreams},
-	{"sync", intoSyncingServer},
-	{"latency", latency},
-	{"flood", flood},
-	{"window-1", againstOneAtATime},
-	{"backlog", longBacklog},
-	{"large", largeMessages},
-	{"requests", requests},
-	{"curve", curve},
-	{"check", checkTime},
-	{"idle", idleQueues}, // last, because RabbitMQ is busy for a while after it
+	{"to-jetstream", toJetStream, true},
+	{"to-rabbitmq", toRabbitMQ, true},
+	{"shovel", betweenQueues, true},
+	{"streams", betweenStreams, true},
+	{"sync", intoSyncingServer, true},
+	{"latency", latency, false},
+	{"flood", flood, false},
+	{"window-1", againstOneAtATime, true},
+	{"backlog", longBacklog, true},
+	{"large", largeMessages, true},
+	{"requests", requests, false},
+	{"curve", curve, false},
+	{"check", checkTime, false},
+	{"idle", idleQueues, false}, // last, because RabbitMQ is busy for a while after it
 }
 
 // options size a run.
@@ -46,6 +47,7 @@ type options struct {
 	queues   int           // that are idle; other counts are multiples of it
 	span     time.Duration // of a latency measurement; other times are multiples of it
 	qbridge  string
+	baseline string
 	bento    string
 	plot     string
 	verbose  bool
@@ -64,6 +66,7 @@ func main() {
 	flag.IntVar(&o.queues, "queues", 1000, "idle queues")
 	flag.DurationVar(&o.span, "span", time.Second, "how long a latency measurement lasts")
 	flag.StringVar(&o.qbridge, "qbridge", "", "a `binary` to measure (default: build this tree's)")
+	flag.StringVar(&o.baseline, "baseline", "", "an earlier `binary` that takes turns with it, to show what a change costs")
 	flag.StringVar(&o.plot, "plot", "", "the SVG `file` for the curve of window and linger")
 	flag.BoolVar(&o.verbose, "v", false, "log each measurement")
 	flag.Parse()
@@ -90,11 +93,17 @@ func main() {
 	node := testbroker.StartRabbitMQ(&scope, testbroker.RabbitOptions{Plugins: []string{"rabbitmq_shovel"}, Schedulers: runtime.NumCPU()})
 	b.newVHost, b.rabbitPID, b.hasShovel = node.NewVHost, node.PID(), true
 	fmt.Printf("%s\n", describeMachine(node.Version()))
-	b.run(scenario{"warm-up", warmUp})
+	b.run(scenario{name: "warm-up", run: warmUp})
 	for _, s := range scenarios {
 		if slices.Contains(chosen, s.name) {
 			started := time.Now()
 			b.run(s)
+			if o.baseline != "" && !s.drains {
+				fmt.Printf("\n## %s, with the baseline\n", s.name)
+				b.report.prefix = "Baseline: "
+				b.withBaseline(func() { b.run(s) })
+				b.report.prefix = ""
+			}
 			log.Printf("%s took %v", s.name, time.Since(started).Round(time.Second))
 		}
 	}

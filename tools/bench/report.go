@@ -58,6 +58,7 @@ func figure(value float64) string {
 type report struct {
 	out     io.Writer
 	targets [][]string
+	prefix  string // of each target
 }
 
 func (r *report) table(title string, columns ...string) {
@@ -84,7 +85,7 @@ func (r *report) judge(what string, measured float64, target string, met bool) {
 	case met:
 		verdict = "met"
 	}
-	r.targets = append(r.targets, []string{what, target, figure(measured), verdict})
+	r.targets = append(r.targets, []string{r.prefix + what, target, figure(measured), verdict})
 }
 
 func (r *report) printTargets() {

@@ -52,6 +52,13 @@ func (b *bench) build(pkg string) string {
 	return binary
 }
 
+// withBaseline measures the baseline in the place of qbridge.
+func (b *bench) withBaseline(measure func()) {
+	b.qbridge, b.baseline = b.baseline, b.qbridge
+	defer func() { b.qbridge, b.baseline = b.baseline, b.qbridge }()
+	measure()
+}
+
 // rig is one scenario's own virtual host and NATS server. It ends all that the scenario started.
 type rig struct {
 	*bench
