@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -58,6 +59,9 @@ func (c *Conn) Channel(ctx context.Context, handler Handler) (*Channel, error) {
 	}
 	ch.calling.Lock()
 	if err := await(ctx, ch.open); err != nil {
+		c.mu.Lock()
+		ch.err = cmp.Or(ch.err, err) // the handler hears nothing, since it may be used for another channel
+		c.mu.Unlock()
 		_ = ch.Close(ctx)
 		return nil, err
 	}
@@ -70,6 +74,7 @@ func (ch *Channel) open() (err error) {
 	c.turn.Lock()
 	ch.numbered = sync.OnceFunc(c.turn.Unlock)
 	defer ch.numbered()
+	c.awaitRoom()
 	c.mu.Lock()
 	c.opening = ch
 	c.mu.Unlock()
@@ -77,6 +82,28 @@ func (ch *Channel) open() (err error) {
 		return cmp.Or(c.Err(), err)
 	}
 	return nil
+}
+
+// lingerTime is how long the broker may go on counting a channel that it has closed.
+const lingerTime = 200 * time.Millisecond
+
+// awaitRoom waits while lingering channels could take the connection past its limit, for which the broker closes it.
+func (c *Conn) awaitRoom() {
+	for c.lingering.Load() > 0 {
+		c.mu.Lock()
+		used := len(c.channels) + int(c.lingering.Load())
+		c.mu.Unlock()
+		if used < int(c.library.Config.ChannelMax) {
+			return
+		}
+		time.Sleep(lingerTime / 20)
+	}
+}
+
+// linger counts a channel that has ended for a while longer.
+func (c *Conn) linger() {
+	c.lingering.Add(1)
+	time.AfterFunc(lingerTime, func() { c.lingering.Add(-1) })
 }
 
 // Conn returns the channel's connection.
@@ -188,6 +215,9 @@ func (ch *Channel) Ack(tag uint64, multiple bool) error {
 	arguments[8] = bit(multiple)
 	return ch.send(basicAck, arguments[:])
 }
+
+// Commit commits a transaction of acks, without waiting. The library's TxCommit would get no answer.
+func (ch *Channel) Commit() error { return ch.send(txCommit, nil) }
 
 // Get asks for one message of a queue, to be acknowledged.
 func (ch *Channel) Get(queue string) error {

@@ -45,6 +45,7 @@ type Conn struct {
 	socket    net.Conn
 	frameSize int
 	silence   atomic.Int64 // how long the broker may say nothing, as a time.Duration
+	lingering atomic.Int64 // channels that the broker has just closed
 	wake      chan struct{}
 	done      chan struct{}
 

@@ -35,6 +35,8 @@ const (
 	basicGetEmpty       method = classBasic<<16 | 72
 	basicAck            method = classBasic<<16 | 80
 	basicNack           method = classBasic<<16 | 120
+	txCommit            method = 90<<16 | 20
+	txCommitOK          method = 90<<16 | 21
 )
 
 type frameHead struct {

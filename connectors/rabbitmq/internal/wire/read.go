@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // These are far above what RabbitMQ allows, and only keep a wrong peer from choosing an allocation.
 const (
 	maxFrame = 64 << 20
 	maxBody  = 1 << 30
+
+	trustedBody = 16 << 20 // room for more is made once so much has arrived
 )
 
 var errProtocol = errors.New("the peer does not speak AMQP 0-9-1 (is the port right, and should the URL begin amqps://?)")
@@ -99,11 +102,14 @@ func (t *tap) readMethod(ch *Channel, a *arguments) bool {
 			ch.readBasic(m, a)
 		}
 		return false
+	case txCommitOK:
+		return false
 	case basicCancel:
 		if ch != nil && ch.handler.Cancelled != nil {
 			ch.handler.Cancelled()
 		}
 	case channelClose:
+		t.conn.linger()
 		if ch != nil {
 			ch.end(&ChannelError{Code: int(a.uint16()), Text: string(a.text())})
 		}
@@ -133,7 +139,9 @@ func (ch *Channel) readBasic(m method, a *arguments) {
 		}
 		return
 	case basicGetEmpty:
-		ch.handler.Empty()
+		if ch.handler.Empty != nil {
+			ch.handler.Empty()
+		}
 		return
 	case basicReturn:
 		a.uint16()
@@ -167,7 +175,7 @@ func (ch *Channel) readHeader(a *arguments) error {
 		return errProtocol
 	}
 	in := &ch.incoming
-	in.size, in.Properties, in.Body = int(size), string(a.rest), make([]byte, 0, size)
+	in.size, in.Properties, in.Body = int(size), string(a.rest), make([]byte, 0, min(size, trustedBody))
 	in.finishIfWhole()
 	return nil
 }
@@ -179,8 +187,11 @@ func (t *tap) readBody(ch *Channel, size int) error {
 	}
 	in := &ch.incoming
 	have := len(in.Body)
-	if have+size > cap(in.Body) {
+	if in.Body == nil || have+size > in.size {
 		return errProtocol
+	}
+	if have+size > cap(in.Body) {
+		in.Body = slices.Grow(in.Body, in.size-have)
 	}
 	_, _ = t.in.Discard(frameHeadSize) // it was peeked at
 	in.Body = in.Body[:have+size]
