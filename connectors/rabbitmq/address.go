@@ -36,6 +36,7 @@ type address struct {
 	Shared     bool           `yaml:"shared" doc:"Read the stand-in even while others consume it."`
 
 	use         connectors.Use
+	inCatalog   bool     // it is no reply address
 	namesQueue  bool     // Queue was given, and is no default
 	pattern     []string // the words of the routing keys that it covers, if they vary
 	reply       bool     // a caller chose it
@@ -50,6 +51,7 @@ func (a *address) Resolve(name string) (problems []connectors.Problem) {
 			problems = append(problems, connectors.Problem{Key: key, Message: err.Error()})
 		}
 	}
+	a.inCatalog = true
 	a.namesQueue, a.Queue = a.Queue != "", cmp.Or(a.Queue, name)
 	if a.namesQueue {
 		check("queue", checkQueueName(a.Queue))

@@ -92,10 +92,14 @@ func (s *settings) mechanisms(n node) ([]amqp.Authentication, error) {
 	}
 }
 
+func (s *system) connectionName(purpose string) string {
+	return fmt.Sprintf("%s %s (%s)", s.env.Bridge, s.env.Instance, purpose)
+}
+
 // dial tries each node once, beginning with the last that answered.
 func (s *system) dial(ctx context.Context, purpose string) (*wire.Conn, error) {
 	nodes := s.settings.nodes
-	name := fmt.Sprintf("%s %s (%s)", s.env.Bridge, s.env.Instance, purpose)
+	name := s.connectionName(purpose)
 	var failures error
 	for i, first := 0, int(s.lastNode.Load()); i < len(nodes); i++ {
 		at := (first + i) % len(nodes)

@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,11 +37,11 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	// Only the management API counts unacknowledged messages, and seconds late: too late to call a queue drained.
 	info := connectors.QueueInfo{Ready: int64(state.Messages), Unsettled: connectors.Unknown, Shared: a.Shared}
 	own, held := s.ownReaders(a.Queue)
-	switch state.Consumers {
-	case 0:
-		info.Unsettled = 0
-	case own:
+	if state.Consumers == 0 || state.Consumers == own {
 		info.Unsettled = held
+	}
+	if err := s.countHolding(ctx, a, &info); err != nil {
+		return connectors.QueueInfo{}, err
 	}
 	info.Consumers = max(0, state.Consumers-own)
 	if own > 0 && info.Consumers == 0 && !thorough {
@@ -48,7 +49,8 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	}
 	var kind string
 	if a.use == connectors.UseStandIn {
-		if kind, err = s.probeType(ctx, a.Queue); err != nil {
+		kind, err = s.probeType(ctx, a.Queue)
+		if err := cmp.Or(err, checkKind(a.Queue, kind)); err != nil {
 			return connectors.QueueInfo{}, err
 		}
 	}
@@ -72,7 +74,7 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.Advice = "turn on the management plugin's message rates"
 	}
 	if (kind == quorum || thorough && q.kind() == quorum) && state.Messages == 0 && state.Consumers == 0 {
-		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" {
+		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && (q.fromAPI || !s.provenEmpty(ctx, a)) {
 			info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
 			info.Advice = "a quorum queue also reports 0 messages when it has no leader: " + advice
 			info.Warnings = append(info.Warnings, q.warnings()...)

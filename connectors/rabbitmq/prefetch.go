@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -16,22 +17,31 @@ import (
 // RabbitMQ limits a consumer only by a count, fixed when it starts. So a source begins
 // with one message, learns their size, and follows its demand by replacing the consumer.
 //
-// A quorum queue takes back, out of order, what is on its way to a cancelled consumer.
-// One is therefore replaced only while it is full, with acknowledgements held back.
+// A quorum queue requeues, out of order, what is on its way to a cancelled consumer.
+// One is therefore replaced only while it is full, with acks held back.
 
-const nudgeAfter = 100 * time.Millisecond
+const (
+	// A quorum queue's prefetch grows by this factor at a time, or up to these bytes. A consumer
+	// on a slow link is never full, so it stops short of more than a short-lived process can read.
+	growthFactor = 4
+	growthBytes  = 256 << 10
+
+	resizeRetry = 250 * time.Millisecond
+	nudgeAfter  = 100 * time.Millisecond
+)
 
 type consumer struct {
 	owner      string
 	generation int
-	prefetch   int
+	prefetch   int    // 0 while there is no consumer
 	after      uint64 // the last tag that went to its predecessors
+	unacked    int
 }
 
 // consumerPrefix begins the tag of every consumer that this bridge's pipes have.
 func (s *system) consumerPrefix() string { return "qbridge:" + s.env.Bridge + ":" }
 
-// tag sorts by age, the order in which a quorum queue takes messages back from consumers.
+// tag sorts by age, the order in which a quorum queue requeues its consumers' messages.
 func (c consumer) tag() string {
 	return fmt.Sprintf("%s:%08d", clip.Text(c.owner, maxShort-16), c.generation)
 }
@@ -45,34 +55,72 @@ func (c consumer) start(ch *amqp.Channel, queue string) error {
 	return err
 }
 
-// resizeIfDue needs s.mu.
-func (s *source) resizeIfDue() {
-	if !s.mayResize() || s.demand.Window == 0 || s.closing {
+// nextConsumer makes later deliveries count as those of a new consumer.
+func (r *reader) nextConsumer(prefetch int) (old, next consumer) {
+	old = r.consumer
+	r.consumer = consumer{owner: old.owner, generation: old.generation + 1, prefetch: prefetch, after: r.lastTag}
+	return old, r.consumer
+}
+
+// consume starts a consumer on a reader that has none.
+func (r *reader) consume(ctx context.Context, prefetch int) error {
+	r.source.mu.Lock()
+	_, next := r.nextConsumer(prefetch)
+	r.source.mu.Unlock()
+	err := r.channel.Call(ctx, func(ch *amqp.Channel) error { return next.start(ch, r.queue) })
+	if refusal(err) == amqp.AccessRefused && strings.Contains(err.Error(), "in exclusive use") {
+		return connectors.Mark(connectors.ErrBusy, "queue %q has an exclusive consumer", r.queue)
+	}
+	return classify(err)
+}
+
+// stopFetching cancels the consumer once it is full, so that acks bring no more messages.
+// One that has emptied the queue instead stays.
+func (r *reader) stopFetching(ctx context.Context) error {
+	r.awaitResize(ctx)
+	if err := r.fetch(ctx, r.mayResize); err != nil {
+		return err
+	}
+	r.source.mu.Lock()
+	full, tag := r.mayResize(), r.consumer.tag()
+	if full {
+		r.consumer.prefetch = 0
+	}
+	r.source.mu.Unlock()
+	if !full {
+		return nil
+	}
+	return r.channel.Call(ctx, func(ch *amqp.Channel) error { return ch.Cancel(tag, false) })
+}
+
+// followDemand lowers the prefetch only when an ack is about to free some. A cancelled
+// consumer should not be left with messages: if its node dies, a quorum queue keeps them for it.
+func (r *reader) followDemand(settling bool) {
+	if r.poller != nil {
+		r.poll()
 		return
 	}
-	if prefetch := nextPrefetch(s.consumer.prefetch, len(s.sizes), s.heldBytes, s.demand); prefetch != s.consumer.prefetch {
-		s.resize(prefetch)
+	if !r.mayResize() || r.source.demand.Window == 0 {
+		return
+	}
+	current := r.consumer.prefetch
+	next := nextPrefetch(current, len(r.unsettled), r.wanted())
+	if r.source.settings.kind == quorum {
+		next = min(next, max(growthFactor*current, int(growthBytes/r.meanSize)))
+	}
+	if next > current || next < current && settling {
+		r.resize(next)
 	}
 }
 
-func (s *source) lastTag() uint64 { return s.settled + uint64(len(s.sizes)) }
-
-func (s *source) mayResize() bool {
-	full := s.lastTag()-max(s.acked, s.consumer.after) >= uint64(s.consumer.prefetch)
-	return full && s.resizing == nil && s.err == nil
-}
-
-func (s *source) resize(prefetch int) {
-	old := s.consumer
-	s.consumer = consumer{owner: old.owner, generation: old.generation + 1, prefetch: prefetch, after: s.lastTag()}
-	s.resizing = make(chan struct{})
-	go s.replace(old, s.consumer)
+// wanted is how many messages the reader should hold.
+func (r *reader) wanted() int {
+	demand := r.source.demand
+	return int(max(1, min(int64(demand.Window), demand.WindowBytes/r.meanSize, math.MaxUint16)))
 }
 
 // nextPrefetch changes only for a clear difference.
-func nextPrefetch(current, held int, heldBytes int64, demand connectors.Demand) int {
-	mean := max(1, heldBytes/int64(max(1, held)))
-	want := int(max(1, min(int64(demand.Window), demand.WindowBytes/mean, math.MaxUint16)))
+func nextPrefetch(current, held, want int) int {
 	switch room := want - held; {
 	case want*2 < current*3 && want*5 >= current*4:
 		return current
@@ -83,50 +131,106 @@ func nextPrefetch(current, held int, heldBytes int64, demand connectors.Demand) 
 	}
 }
 
-func (s *source) replace(old, next consumer) {
-	err := s.channel.Call(s.system.alive, func(ch *amqp.Channel) error {
-		if err := next.start(ch, s.queue); err != nil { // first, since an auto-delete queue goes with its last consumer
-			return err
-		}
-		return ch.Cancel(old.tag(), false)
-	})
-	if err != nil {
-		s.fail(err)
+func (r *reader) mayResize() bool {
+	full := r.consumer.prefetch > 0 && r.consumer.unacked >= r.consumer.prefetch
+	return full && r.resizing == nil && r.source.err == nil && !r.closing
+}
+
+func (r *reader) resize(prefetch int) {
+	if time.Now().After(r.resizeAfter) {
+		r.resizing = make(chan struct{})
+		go r.replaceConsumer(prefetch)
 	}
-	time.AfterFunc(nudgeAfter, func() { s.nudge(next) })
+}
+
+func (r *reader) awaitResize(ctx context.Context) {
+	r.source.mu.Lock()
+	resizing := r.resizing
+	r.source.mu.Unlock()
+	if resizing != nil {
+		select {
+		case <-resizing:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *reader) replaceConsumer(prefetch int) {
+	s, ctx := r.source, r.source.system.alive
+	hasLeader := r.hasLeader(ctx)
+	if hasLeader {
+		s.mu.Lock()
+		old, next := r.nextConsumer(prefetch)
+		s.mu.Unlock()
+		err := r.channel.Call(ctx, func(ch *amqp.Channel) error {
+			if err := next.start(ch, r.queue); err != nil { // first, so that the queue is never without a consumer
+				return err
+			}
+			return ch.Cancel(old.tag(), false)
+		})
+		if err != nil {
+			s.fail(err)
+		} else if s.settings.kind == classic && r.channel.Conn().Release() == 3 && !s.settings.hidden {
+			time.AfterFunc(nudgeAfter, func() { r.nudge(ctx, next) })
+		}
+	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	done := s.resizing
-	defer close(done)
-	s.resizing = nil
-	_ = s.acknowledge() // the channel's end fails the source
-	s.resizeIfDue()
+	if !hasLeader {
+		r.resizeAfter = time.Now().Add(resizeRetry)
+		time.AfterFunc(resizeRetry, func() { signal(s.receivable) })
+	}
+	defer close(r.resizing)
+	r.resizing = nil
+	_ = r.sendAcks() // the channel's end fails the source
+	r.noteChange(false)
+}
+
+// hasLeader is for a reader that is consuming. Consuming from a quorum queue that has no
+// leader would close the connection, with every other queue's channel.
+func (r *reader) hasLeader(ctx context.Context) bool {
+	if r.source.settings.kind != quorum || r.source.settings.hidden {
+		return true
+	}
+	state, _ := r.lookUp(ctx) // the channel's end fails the source
+	return state.Consumers > 0
 }
 
 // nudge wakes a classic queue with a single active consumer. RabbitMQ 3.10 promotes the
 // next consumer, but gives it nothing until another one comes or a message is published.
-func (s *source) nudge(c consumer) {
-	ctx := s.system.alive
-	s.mu.Lock()
-	silent := s.lastTag() == c.after && s.err == nil
-	s.mu.Unlock()
-	if !silent || !s.hasBacklog(ctx) {
+func (r *reader) nudge(ctx context.Context, c consumer) {
+	r.source.mu.Lock()
+	silent := r.lastTag == c.after && r.source.err == nil && !r.closing
+	r.source.mu.Unlock()
+	if !silent {
 		return
 	}
-	if kind, _ := s.system.queueType(ctx, s.queue); kind != classic {
+	if state, _ := r.lookUp(ctx); state.Messages == 0 {
 		return
 	}
 	c.owner += ":nudge"
-	_ = s.channel.Call(ctx, func(ch *amqp.Channel) error { // the channel's end fails the source
-		return cmp.Or(c.start(ch, s.queue), ch.Cancel(c.tag(), false))
+	_ = r.channel.Call(ctx, func(ch *amqp.Channel) error { // the channel's end fails the source
+		return cmp.Or(c.start(ch, r.queue), ch.Cancel(c.tag(), false))
 	})
 }
 
-func (s *source) hasBacklog(ctx context.Context) bool {
-	var state amqp.Queue
-	err := s.channel.Call(ctx, func(ch *amqp.Channel) (err error) {
-		state, err = ch.QueueDeclarePassive(s.queue, false, false, false, false, nil)
-		return err
-	})
-	return err == nil && state.Messages > 0
+// oldestConsumer is the generation of the oldest consumer that the broker may still count.
+// A quorum queue counts a cancelled one until its messages are acked.
+func (r *reader) oldestConsumer() int {
+	oldest := r.consumer.generation
+	switch {
+	case r.consumer.prefetch == 0:
+		oldest++
+	case r.resizing != nil:
+		oldest--
+	}
+	if r.source.settings.kind == quorum {
+		for _, m := range r.unsettled {
+			oldest = min(oldest, m.generation)
+		}
+	}
+	return oldest
 }
+
+func (r *reader) consumersSince(generation int) int { return r.consumer.generation - generation + 1 }

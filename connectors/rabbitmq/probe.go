@@ -39,6 +39,11 @@ func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 	if err := s.system.mayPublish(ctx, to); err != nil && (s.publisher == nil || !overChannelLimit(err)) {
 		return err
 	}
+	if a, ok := to.(*address); ok {
+		if err := s.system.restoreHeld(ctx, a); err != nil {
+			return err
+		}
+	}
 	exchange, _ := exchangeOf(to)
 	return s.probeCapacity(ctx, to, exchange)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"regexp"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -50,15 +51,15 @@ func (s *system) probeArguments(ctx context.Context, a *address) queueFacts {
 	return q
 }
 
-var inequivalentArgument = regexp.MustCompile(`(?s)inequivalent arg '([^']+)' for .* but current is (?:none|'(.*)'|the value '(.*)' of type '(\w+)')$`)
+var inequivalentArgument = regexp.MustCompile(`(?s)inequivalent arg '([^']+)' for (?:.* but current is (?:none|'(.*)'|the value '(.*)' of type '(\w+)')$)?`)
 
 // redeclare declares a queue again and again. Each refusal names one difference and the
 // queue's own value, which the next attempt uses.
 func (s *system) redeclare(ctx context.Context, queue string) (queueFacts, error) {
-	// The broker compares this argument last, and refuses to create a queue with this
-	// value. So a queue that has just been deleted is not made anew.
-	const guard, mostAttempts = "x-queue-leader-locator", 24
-	q := queueFacts{Name: queue, Durable: true, Arguments: jsonObject{guard: "qbridge-reads-the-arguments"}}
+	// Only a stream compares this argument, and no queue can be created with this value. So
+	// one that has just been deleted is not made anew. A type is given, or the default would be assumed.
+	const guard, mostAttempts = "x-max-age", 24
+	q := queueFacts{Name: queue, Durable: true, Arguments: jsonObject{guard: "qbridge-reads-the-arguments", argumentType: quorum}}
 	for attempt := 1; ; attempt++ {
 		err := s.call(ctx, func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclare(queue, q.Durable, q.AutoDelete, false, false, amqp.Table(q.Arguments))
@@ -75,9 +76,11 @@ func (s *system) redeclare(ctx context.Context, queue string) (queueFacts, error
 		case name == guard:
 			return q, nil
 		case name == "durable":
-			q.Durable = value == "true"
+			q.Durable = !q.Durable
 		case name == "auto_delete":
-			q.AutoDelete = value == "true"
+			q.AutoDelete = !q.AutoDelete
+		case value == "" && kind == "" && !strings.HasSuffix(match[0], " none"):
+			return q, err // the broker has cut its text short
 		case name == argumentType && value == "":
 			q.Arguments[name] = classic
 		case kind == "bool":

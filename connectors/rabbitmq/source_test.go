@@ -17,8 +17,8 @@ func awaitFull(c *client, s *source) (held int, inMemory int64) {
 	testbroker.Eventually(c.t, func() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if held, inMemory = len(s.sizes), s.heldBytes-s.spill.bytes; !s.mayResize() {
-			return fmt.Errorf("%d held with a prefetch of %d", held, s.consumer.prefetch)
+		if held, inMemory = len(s.main.unsettled), s.main.bytes-s.main.spill.bytes; !s.main.mayResize() {
+			return fmt.Errorf("%d held with a prefetch of %d", held, s.main.consumer.prefetch)
 		}
 		return nil
 	})
@@ -72,8 +72,8 @@ func TestSuddenlyLargeMessagesStayWithinTheBudget(t *testing.T) {
 	c.expect(s, 2, 60, demand)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.consumer.prefetch > 4 || s.spill != (spill{}) {
-		t.Errorf("the prefetch is %d, and %d bytes are still spilled", s.consumer.prefetch, s.spill.bytes)
+	if s.main.consumer.prefetch > 4 || s.main.spill != (spill{}) {
+		t.Errorf("the prefetch is %d, and %d bytes are still spilled", s.main.consumer.prefetch, s.main.spill.bytes)
 	}
 }
 

@@ -28,8 +28,12 @@ type system struct {
 	rights       rights
 	topology     topologyCache
 
-	mu      sync.Mutex
-	readers map[string][]*source // this process's, by queue
+	leaderChecks chan struct{}
+	nodeCheck    nodeCheck
+
+	mu           sync.Mutex
+	standIns     map[string]*standIn // by queue
+	stopRenewing context.CancelFunc
 }
 
 var (
@@ -38,7 +42,8 @@ var (
 )
 
 func (s *settings) Open(env connectors.Env) connectors.System {
-	sys := &system{settings: s, env: env, readers: map[string][]*source{}}
+	sys := &system{settings: s, env: env, standIns: map[string]*standIn{}, stopRenewing: func() {}}
+	sys.leaderChecks, sys.nodeCheck.turn = make(chan struct{}, maxLeaderChecks), make(chan struct{}, 1)
 	sys.alive, sys.stop = context.WithCancel(context.Background())
 	sys.reading = pool{system: sys, purpose: "reading"}
 	sys.publishing = pool{system: sys, purpose: "publishing"}

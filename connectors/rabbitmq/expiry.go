@@ -1,0 +1,137 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// A queue with x-expires is deleted, with its messages, when it has gone unused for that
+// long. A pipe that waits or is paused has no consumer, so its queue is used for it.
+
+const (
+	expirySweep   = 250 * time.Millisecond
+	renewEvery    = 15 * time.Second // at least, since a policy may set an expiry that AMQP does not show
+	renewTimeout  = 10 * time.Second
+	maxRenewals   = 4
+	settingsStale = 5 * time.Minute
+)
+
+var _ connectors.QueueAllowlister = (*system)(nil)
+
+// renewal says when a queue must next be used.
+type renewal struct {
+	address  *address
+	settings queueSettings
+	learnt   time.Time
+	due      time.Time
+}
+
+// Admit names the queues to keep from expiring.
+func (s *system) Admit(queues []connectors.Address) {
+	var queued []*renewal
+	for _, queue := range queues {
+		if a, ok := queue.(*address); ok {
+			queued = append(queued, &renewal{address: a})
+		}
+	}
+	ctx, cancel := context.WithCancel(s.alive)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopRenewing()
+	s.stopRenewing = cancel
+	go s.renewUnread(ctx, queued)
+}
+
+func (s *system) renewUnread(ctx context.Context, queues []*renewal) {
+	for sleep(ctx, expirySweep) {
+		var renewals errgroup.Group
+		renewals.SetLimit(maxRenewals)
+		for _, l := range queues {
+			if time.Now().After(l.due) && !s.isConsuming(l) {
+				renewals.Go(func() error { return s.renew(ctx, l) })
+			}
+		}
+		_ = renewals.Wait() // a queue that is missing or down is its pipe's to report
+	}
+}
+
+// isConsuming also puts off the next look at a queue that is in use.
+func (s *system) isConsuming(l *renewal) (consuming bool) {
+	s.standIn(l.address.Queue).each(func(src *source) {
+		if src.current == src.main {
+			consuming, l.learnt = true, time.Time{}
+			l.due = time.Now().Add(renewalInterval(src.settings))
+		}
+	})
+	return consuming
+}
+
+func renewalInterval(q queueSettings) time.Duration {
+	return min(cmp.Or(q.expires/4, renewEvery), renewEvery)
+}
+
+func (s *system) renew(ctx context.Context, l *renewal) (err error) {
+	q := s.standIn(l.address.Queue)
+	select {
+	case q.opening <- struct{}{}:
+		defer func() { <-q.opening }()
+	default:
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
+	defer cancel()
+	if time.Since(l.learnt) > settingsStale {
+		if l.settings, err = s.readableSettings(ctx, l.address); err != nil {
+			l.due = time.Now().Add(renewEvery / 5)
+			return err
+		}
+		l.settings, l.learnt = s.withPolicy(ctx, l.address, l.settings), time.Now()
+	}
+	l.due = time.Now().Add(renewalInterval(l.settings))
+	if l.settings.hidden || l.settings.kind == quorum && l.settings.expires == 0 {
+		return nil
+	}
+	state, err := s.lookUp(ctx, l.address.Queue) // that renews a classic queue
+	if err != nil || l.settings.kind != quorum || state.Consumers > q.deadConsumers() {
+		return err
+	}
+	return s.renewQuorum(ctx, l, state.Messages > 0)
+}
+
+// renewQuorum consumes for a moment, which is all that a quorum queue counts as use.
+// What that delivers goes to the holding queue.
+func (s *system) renewQuorum(ctx context.Context, l *renewal, hasMessages bool) error {
+	src := s.newSource(l.address, connectors.SourceOptions{})
+	src.settings = l.settings
+	defer func() { _ = src.Close(ctx) }()
+	if hasMessages {
+		if err := s.createHolding(ctx, l.address.Queue, false); err != nil {
+			return err
+		}
+	}
+	r := src.main
+	if err := src.checkMain(ctx); err != nil {
+		return err
+	}
+	if err := r.open(ctx); err != nil {
+		return err
+	}
+	if err := r.consume(ctx, 1); err != nil {
+		return err
+	}
+	if err := r.fetch(ctx, func() bool { return len(r.waiting) > 0 && r.hasAllRequeued() }); err != nil {
+		return err
+	}
+	if err := r.sortWaiting(ctx); err != nil {
+		return err
+	}
+	if r.fetched() == 0 || !src.mayHold(ctx, false) {
+		return nil
+	}
+	return src.moveToHolding(ctx)
+}

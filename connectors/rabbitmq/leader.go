@@ -1,0 +1,100 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+)
+
+const (
+	leaderTimeout = 10 * time.Second
+
+	// maxLeaderChecks bounds the connections that are open only to check an unhealthy queue.
+	maxLeaderChecks = 8
+)
+
+// lookUpWithLeader makes sure that a quorum queue has a leader. Without one the queue
+// looks empty and unread, and consuming from it closes the whole connection. So it is
+// tried with a consumer of the given prefetch, if that is not 0, away from other readers.
+func (s *system) lookUpWithLeader(ctx context.Context, queue string, prefetch int) (amqp.Queue, error) {
+	q := s.standIn(queue)
+	state, err := s.lookUp(ctx, queue)
+	if err != nil || prefetch == 0 || state.Messages+state.Consumers > 0 && !q.unhealthy.Load() {
+		return state, err
+	}
+	if !q.unhealthy.Load() {
+		err = s.tryConsuming(ctx, &s.control.pool, queue, prefetch)
+	}
+	if q.unhealthy.Load() || connectors.InDoubt(err) { // the fault may have been another queue's
+		err = s.tryConsumingAlone(ctx, queue, prefetch)
+	}
+	closed, byBroker := errors.AsType[*wire.ConnectionError](err)
+	unhealthy := byBroker && closed.Code == amqp.InternalError || errors.Is(err, errNoLeader)
+	if unhealthy || err == nil {
+		q.unhealthy.Store(unhealthy)
+	}
+	switch {
+	case unhealthy:
+		return state, connectors.Mark(connectors.ErrUnavailable, "queue %q has no leader, or has lost its majority", queue)
+	case err != nil:
+		return state, err
+	}
+	if state, err = s.lookUp(ctx, queue); err != nil {
+		return state, err
+	}
+	return s.awaitUnread(ctx, state) // for the consumer that was tried
+}
+
+// provenEmpty is for a quorum queue that has counted no message and no consumer. A home is
+// never tried, since a message that arrived just then would be an application's.
+func (s *system) provenEmpty(ctx context.Context, a *address) bool {
+	const countTimeout = 250 * time.Millisecond // after which the broker says 0
+	if a.use != connectors.UseStandIn {
+		return false
+	}
+	if _, err := s.lookUpWithLeader(ctx, a.Queue, 1); err != nil {
+		return false
+	}
+	began := time.Now()
+	state, err := s.lookUp(ctx, a.Queue)
+	return err == nil && state.Messages+state.Consumers == 0 && time.Since(began) < countTimeout
+}
+
+var errNoLeader = errors.New("the queue does not answer")
+
+func (s *system) tryConsumingAlone(ctx context.Context, queue string, prefetch int) error {
+	release, err := acquire(ctx, s.leaderChecks)
+	if err != nil {
+		return err
+	}
+	defer release()
+	private := pool{system: s, purpose: "checking a queue"}
+	defer func() {
+		ctx, cancel := context.WithTimeout(ctx, leaveTime)
+		defer cancel()
+		private.close(ctx)
+	}()
+	return s.tryConsuming(ctx, &private, queue, prefetch)
+}
+
+func (s *system) tryConsuming(ctx context.Context, on *pool, queue string, prefetch int) error {
+	channel, err := on.channel(ctx, wire.Handler{})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, leaderTimeout, errNoLeader)
+	defer cancel()
+	defer func() { _ = channel.Close(ctx) }() // the outcome is known already
+	c := consumer{owner: s.consumerPrefix() + s.env.Instance, prefetch: prefetch}
+	return classify(channel.Call(ctx, func(ch *amqp.Channel) error {
+		if err := c.start(ch, queue); err != nil {
+			return err
+		}
+		return roundTrip(ch)
+	}))
+}

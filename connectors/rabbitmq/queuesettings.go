@@ -1,0 +1,103 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// managementTimeout keeps a management API that does not answer from holding up a pipe.
+const managementTimeout = 2 * time.Second
+
+// queueSettings are what decides how a queue can be read without harm.
+type queueSettings struct {
+	kind       string // "" if the broker does not tell
+	autoDelete bool
+	expires    time.Duration
+	limit      deliveryLimit
+	hidden     bool // the login may not declare the queue, even passively
+}
+
+// readableSettings fails for a queue that is missing, or that the bridge cannot read.
+func (s *system) readableSettings(ctx context.Context, a *address) (queueSettings, error) {
+	_, err := s.lookUp(ctx, a.Queue)
+	q := queueSettings{limit: noDeliveryLimit, hidden: refusal(err) == amqp.AccessRefused}
+	if err != nil && !q.hidden {
+		return q, err
+	}
+	release, err := s.release(ctx)
+	if err != nil || release == 0 {
+		return q, err
+	}
+	facts, err := s.redeclare(ctx, a.Queue)
+	if err != nil && refusal(err) == 0 {
+		return q, err
+	}
+	q.kind = facts.kind()
+	if err != nil {
+		q.kind, err = s.queueType(ctx, a.Queue)
+		if err != nil {
+			return q, err
+		}
+		if managed, ok := s.managedQueue(ctx, a.Queue); ok {
+			facts = managed
+		}
+	}
+	if q.kind == quorum && release >= 4 {
+		q.limit = defaultDeliveryLimit
+	}
+	return q.with(&facts), checkKind(a.Queue, q.kind)
+}
+
+func (q queueSettings) with(facts *queueFacts) queueSettings {
+	q.autoDelete = q.autoDelete || facts.AutoDelete
+	if limit, ok := lowest(facts, "delivery-limit"); ok && q.kind == quorum {
+		q.limit = deliveryLimit(limit)
+	}
+	if expires, ok := lowest(facts, "expires"); ok {
+		q.expires = time.Duration(expires) * time.Millisecond
+	}
+	return q
+}
+
+func checkKind(queue, kind string) error {
+	if kind == stream {
+		return connectors.Mark(errors.ErrUnsupported, "%q is a RabbitMQ stream, and only classic and quorum queues can be read", queue)
+	}
+	return nil
+}
+
+// withPolicy adds what the management API knows, if there is one and it answers.
+func (s *system) withPolicy(ctx context.Context, a *address, q queueSettings) queueSettings {
+	if facts, ok := s.managedQueue(ctx, a.Queue); ok {
+		return q.with(&facts)
+	}
+	return q
+}
+
+func (s *system) managedQueue(ctx context.Context, queue string) (facts queueFacts, ok bool) {
+	if s.settings.ManagementURL == "" {
+		return facts, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, managementTimeout)
+	defer cancel()
+	err := s.get(ctx, "queues", queue, "", &facts)
+	return facts, err == nil
+}
+
+// lowest returns the stricter of an argument and a policy. A negative number sets no limit.
+func lowest(q *queueFacts, name string) (n int64, found bool) {
+	for _, value := range [...]any{q.Arguments["x-"+name], q.Policy[name]} {
+		number, err := strconv.ParseFloat(fmt.Sprint(value), 64)
+		if err == nil && (!found || n < 0 || number >= 0 && int64(number) < n) {
+			n, found = int64(number), true
+		}
+	}
+	return n, found
+}

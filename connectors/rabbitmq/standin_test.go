@@ -1,0 +1,166 @@
+package rabbitmq
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+)
+
+func TestAnAutoDeleteStandInOutlivesItsReaders(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	c := open(t, &settings{URL: urls(v.URL)})
+	for name, durable := range map[string]bool{"durable": true, "transient": false, strings.Repeat("long", 60): true} {
+		_, err := v.Channel().QueueDeclare(name, durable, true, false, false, nil)
+		must(t, err)
+		queue := resolved(t, &address{Queue: name, use: connectors.UseStandIn})
+		c.send(numbered(queue, 1, 300, 0)...)
+		s := c.source(queue)
+		c.expect(s, 1, 100, ample)
+		must(t, s.Recheck(c.ctx))
+		must(t, s.Close(c.ctx))
+		c.awaitReady(queue, 200)
+
+		s = c.source(queue)
+		c.expect(s, 101, 300, ample)
+		c.send(numbered(queue, 301, 302, 0)...)
+		c.expect(s, 301, 302, ample)
+	}
+}
+
+func TestAStandInThatWaitsDoesNotExpire(t *testing.T) {
+	t.Parallel()
+	const expires = 6 * time.Second
+	v := newVHost(t)
+	c := open(t, &settings{URL: urls(v.URL)})
+	for _, kind := range []string{classic, quorum} {
+		queue := resolved(t, &address{Queue: kind, use: connectors.UseStandIn})
+		v.Declare(kind, amqp.Table{argumentType: kind, argumentExpires: expires.Milliseconds()})
+		c.send(numbered(queue, 1, 50, 0)...)
+	}
+	queues := []connectors.Address{resolved(t, &address{Queue: classic}), resolved(t, &address{Queue: quorum})}
+	c.Admit(queues)
+	time.Sleep(2 * expires) // a quorum queue looks at its expiry every five seconds
+	for _, queue := range queues {
+		c.expect(c.source(queue), 1, 50, ample)
+	}
+}
+
+func TestRecheckNamesAConsumerThatJoins(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{classic, quorum} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			v, c := connect(t)
+			queue := c.queue(kind)
+			c.send(numbered(queue, 1, 100, 0)...)
+			s := c.source(queue)
+			c.hold(s, 100, ample) // on several consumers of its own
+			must(t, s.Recheck(c.ctx))
+
+			_, err := v.Channel().Consume(queue.Queue, "billing-worker", false, false, false, false, nil)
+			must(t, err)
+			wantError(t, s.Recheck(c.ctx), connectors.ErrBusy, "another consumer")
+			testbroker.Eventually(t, func() error {
+				if err := c.busy(c.ctx, queue.Queue); !strings.Contains(err.Error(), "billing-worker") {
+					return err
+				}
+				return nil
+			})
+		})
+	}
+}
+
+func TestRecheckRestoresASubscription(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	events := resolved(t, &topic{Exchange: "events"})
+	subscription := c.settings.Subscription(events, "qbridge.events")
+	c.provision(events)
+	c.provision(subscription)
+	s := c.source(subscription)
+	must(t, v.Channel().ExchangeDelete("events", false, false))
+	wantError(t, s.Recheck(c.ctx), connectors.ErrNoQueue, "events")
+	c.provision(events)
+	must(t, s.Recheck(c.ctx))
+	v.PublishTo("events", "paid", amqp.Publishing{MessageId: "1", Body: []byte("1")})
+	c.expect(s, 1, 1, ample)
+}
+
+func TestAConfirmedSettlementSurvivesACut(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{classic, quorum} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			v := newVHost(t)
+			c, queue := standInOn(t, v, amqp.Table{argumentType: kind})
+			c.send(numbered(queue, 1, 400, 0)...)
+			for first := 1; first < 400; first += 50 {
+				testbroker.Eventually(t, func() error {
+					s, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{ConfirmSettle: true})
+					if err == nil {
+						c.expect(s, first, first+49, ample)
+						src, _ := s.(*source)
+						src.main.channel.Conn().Abort(errors.New("killed"))
+					}
+					return err
+				})
+			}
+			c.awaitReady(queue, 0)
+		})
+	}
+}
+
+func TestMoreStandInsThanChannelsAllFlow(t *testing.T) {
+	t.Parallel()
+	const queues = 25
+	v := newVHost(t)
+	c := open(t, &settings{URL: urls(v.URL + "?channel_max=6")})
+	results := make(chan error)
+	for i := range queues {
+		queue := resolved(t, &address{Queue: fmt.Sprint("q", i)})
+		v.Declare(queue.Queue, nil)
+		go func() {
+			defer func() { results <- nil }()
+			results <- connectors.SendOne(c.ctx, c.sink(), text(queue, "1"))
+			s, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{})
+			if err == nil {
+				_, err = s.Receive(c.ctx, one)
+			}
+			results <- err
+		}()
+	}
+	for range 3 * queues {
+		must(t, <-results)
+	}
+}
+
+func TestAStandInsSettingsAreLearntWithoutTheManagementAPI(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	v.API(http.MethodPut, "vhosts/{vhost}", `{"default_queue_type": "quorum"}`, nil)
+	c, queue := standInOn(t, v, amqp.Table{argumentDeliveryLimit: 7, argumentExpires: 600_000, "x-overflow": "reject-publish"})
+	got, err := c.readableSettings(c.ctx, queue)
+	if want := (queueSettings{kind: quorum, limit: 7, expires: 10 * time.Minute}); err != nil || got != want {
+		t.Errorf("got %+v and %v, want %+v", got, err, want)
+	}
+	_, err = c.redeclare(c.ctx, "deleted")
+	wantError(t, err, nil, "x-max-age")
+	_, err = c.lookUp(c.ctx, "deleted")
+	wantError(t, err, connectors.ErrNoQueue, "deleted")
+}
+
+func TestAStreamIsNoStandIn(t *testing.T) {
+	t.Parallel()
+	c, queue := standInOn(t, newVHost(t), amqp.Table{argumentType: stream})
+	_, err := connectors.Inspect(c.ctx, c, queue)
+	wantError(t, err, errors.ErrUnsupported, "stream")
+}
