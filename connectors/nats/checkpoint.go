@@ -133,6 +133,21 @@ func (c *checkpointer) write(ctx context.Context, change func(saved checkpoint) 
 	return err
 }
 
+// firstUncrossed returns where a topic's plain subscription stopped, or 0. A consumer that
+// "provision" made while that ran begins earlier.
+func (src *streamSource) firstUncrossed(ctx context.Context, c *jetstream.ConsumerInfo) uint64 {
+	if src.from.role != roleSubscription || c.Delivered.Consumer > 0 || c.NumPending == 0 {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	saved, _ := src.system.loadCheckpoint(ctx, src.from) // without it, a few events cross twice
+	if saved == nil || !saved.StreamCreated.Equal(src.stream.Created) {
+		return 0
+	}
+	return saved.Next
+}
+
 // expires reports whether the server may delete the consumer, and its position with it.
 func (src *streamSource) expires() bool {
 	return src.checkpoints != nil && src.config.InactiveThreshold > 0

@@ -2,6 +2,7 @@ package nats
 
 import (
 	"context"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -16,6 +17,7 @@ type plainSource struct {
 	sub         *nats.Subscription
 	backlog     *backlog
 	application bool
+	since       time.Time     // when it subscribed
 	checkpoints *checkpointer // nil unless it reads a topic
 
 	// stored: a stream takes in the subject, so a reply subject is where the sender
@@ -55,6 +57,7 @@ func (s *system) subscribe(ctx context.Context, l *link, a *address, stored bool
 		s.keepBacklog(a, src.backlog)
 		return nil, err
 	}
+	src.since = time.Now()
 	src.life, src.fail = context.WithCancelCause(l.life)
 	return src, nil
 }
@@ -131,6 +134,7 @@ func (src *plainSource) Close(ctx context.Context) error {
 // unsubscribeFromTopic records where to go on from, if a stream has begun to keep the topic's events.
 func (src *plainSource) unsubscribeFromTopic(ctx context.Context) {
 	stream, _, _ := src.link.topicStream(ctx, src.from) // with no answer, a later stream is read from its start
+	subscribed := time.Since(src.since)
 	drain(ctx, src.life, src.sub)
 	if stream == nil || src.life.Err() != nil {
 		return
@@ -140,7 +144,9 @@ func (src *plainSource) unsubscribeFromTopic(ctx context.Context) {
 	if behind := uint64(waiting); behind <= stream.State.LastSeq && (behind == 0 || holdsOnly(&stream.Config, src.from)) {
 		next = stream.State.LastSeq - behind + 1
 	}
-	src.checkpoints.save(ctx, checkpoint{StreamCreated: stream.Created, Next: next})
+	if stream.TimeStamp.Sub(stream.Created) < subscribed { // an older stream may hold events that never came here
+		src.checkpoints.save(ctx, checkpoint{StreamCreated: stream.Created, Next: next})
+	}
 	if src.streamSeen && removed >= src.beforeStream {
 		src.backlog.discard(nil) // the stream has them
 	}

@@ -124,7 +124,7 @@ func TestAnApplicationThatJoinsTheBridgesConsumerIsWaitedFor(t *testing.T) {
 }
 
 func TestATopicFollowsAStreamThatIsMadeLater(t *testing.T) {
-	for _, when := range []string{"while it runs", "while it is stopped", "anew"} {
+	for _, when := range []string{"while it runs", "by provision", "while it is stopped", "anew"} {
 		t.Run(when, func(t *testing.T) {
 			b := newBench(t)
 			subscription := b.settings.Subscription(resolved(t, b.settings, connectors.UseTopic, address{Subject: "s"}), "events")
@@ -133,8 +133,12 @@ func TestATopicFollowsAStreamThatIsMadeLater(t *testing.T) {
 			}
 			source := b.source(b.restart(), subscription)
 			b.check(b.recheck(source))
-			if when == "while it runs" {
+			running := when == "while it runs" || when == "by provision"
+			if running {
 				b.stream(jetstream.StreamConfig{})
+				if when == "by provision" {
+					b.provision(subscription)
+				}
 				b.publish("s", span(-1, 0))
 				b.wantTaken(source, span(-1, 0))
 				b.awaitRecheck(source, connectors.ErrUnreadable, "stream S now keeps")
@@ -144,7 +148,7 @@ func TestATopicFollowsAStreamThatIsMadeLater(t *testing.T) {
 			if when == "anew" {
 				b.check(b.js.DeleteStream(b.ctx, "S"))
 			}
-			if when != "while it runs" {
+			if !running {
 				b.stream(jetstream.StreamConfig{})
 				b.publish("s", []int{1})
 			}
@@ -152,5 +156,20 @@ func TestATopicFollowsAStreamThatIsMadeLater(t *testing.T) {
 			b.provision(subscription)
 			b.wantTaken(b.source(b.restart(), subscription), span(1, 2))
 		})
+	}
+}
+
+func TestReplyStreamsThatNobodyReadsAreReported(t *testing.T) {
+	b := newBench(t)
+	replies := func(instance string) connectors.Address {
+		a := b.settings.BridgeQueues(connectors.BridgeQueueNames{Dead: "d", Connector: "c", Replies: "qbridge.replies." + instance}).Replies
+		b.provision(a)
+		return a
+	}
+	b.source(b.system, replies("running"))
+	b.publish(replies("gone").String()+".token", span(1, 2))
+	warnings := must(b.system.Review(b.ctx, replies("test")))
+	if len(warnings) != 1 || !strings.Contains(warnings[0], "2 replies") || !strings.HasSuffix(warnings[0], ": qbridge_replies_gone") {
+		t.Errorf("the warnings are %q", warnings)
 	}
 }

@@ -24,13 +24,21 @@ func (s *system) Review(ctx context.Context, at connectors.Address) (warnings []
 		if difference := differenceFrom(&stream.Config, a); difference != "" {
 			warnings = append(warnings, difference)
 		}
+		if limit := stream.Config.ConsumerLimits.InactiveThreshold; limit > 0 && stream.Config.Retention == jetstream.InterestPolicy {
+			warnings = append(warnings, fmt.Sprintf(
+				"stream %s deletes a consumer that is idle for %s, and its unread messages with it (consumer_limits)", stream.Config.Name, limit))
+		}
+	}
+	orphans, orphansErr := s.orphanedReplies(ctx, l, a)
+	if orphans != "" {
+		warnings = append(warnings, orphans)
 	}
 	if other := l.localStreamOf(ctx, a); other != "" {
 		warnings = append(warnings, fmt.Sprintf(
 			"stream %s in the domain %q takes in %s too, so each message is stored in both domains: give one of them another subject",
 			other, l.conn.ConnectedDomain(), a.filter()))
 	}
-	return warnings, err
+	return warnings, errors.Join(err, orphansErr)
 }
 
 // localStreamOf returns a stream of the leaf node itself that takes in an address of another domain, or "".

@@ -39,6 +39,7 @@ type streamSource struct {
 	name          string // the consumer's
 	config        jetstream.ConsumerConfig
 	created       time.Time // tells the consumer from a later one of its name
+	skipBefore    uint64    // earlier messages have crossed already
 	application   bool
 	alone         bool // no one else may read through the consumer
 	confirmSettle bool
@@ -71,6 +72,7 @@ func (src *streamSource) start(ctx context.Context, other holder) error {
 		return err
 	}
 	src.config, src.created, src.delivered, src.behind = c.Config, c.Created, c.Delivered.Consumer, c.NumPending
+	src.skipBefore = src.firstUncrossed(ctx, c)
 	src.work, src.stopped, src.closing = newSignal(), make(chan struct{}), make(chan struct{})
 	src.init(src.link, decoder{from: src.from, stored: true})
 	err = src.listenOn(ctx, src.link)
@@ -145,6 +147,11 @@ func (src *streamSource) onMessage(m *nats.Msg) {
 		return
 	}
 	src.highest = max(src.highest, p.stream)
+	if p.stream < src.skipBefore && len(src.held.items) == 0 {
+		src.settled = append(src.settled, unacked{reply: m.Reply})
+		src.work.raise()
+		return
+	}
 	src.held.push(unacked{reply: m.Reply, sequence: p.stream, size: m.Size()})
 	src.heldBytes += int64(m.Size())
 	src.ready.push(m)
