@@ -103,7 +103,7 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Findin
 	}
 	warnings, _ := connectors.Review(ctx, in.system, p.Address) // Inspect has met the same failure
 	for _, warning := range warnings {
-		report(Warning, "is not as configured: %s", warning)
+		report(Warning, "needs attention: %s", warning)
 	}
 	return found
 }
