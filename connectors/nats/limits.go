@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
 )
 
 // While the bridge has a limit of an application's consumer switched off, the consumer's
@@ -65,7 +67,10 @@ func (l *link) restoreMaxDeliver(ctx context.Context, c *jetstream.ConsumerInfo,
 }
 
 // restoreLimits gives the consumers of a queue that is at home again all their limits back.
-func (l *link) restoreLimits(ctx context.Context, stream *jetstream.StreamInfo, a *address) error {
+func (l *link) restoreLimits(ctx context.Context, stream *jetstream.StreamInfo, a *address) {
+	if a.role != roleQueue || a.use != connectors.UseHome {
+		return
+	}
 	consumers, err := l.consumersOf(ctx, stream, a)
 	for _, c := range consumers {
 		if threshold, _ := time.ParseDuration(c.Config.Metadata[metadataInactiveThreshold]); threshold > 0 && err == nil {
@@ -82,7 +87,9 @@ func (l *link) restoreLimits(ctx context.Context, stream *jetstream.StreamInfo, 
 			err = l.restoreMaxDeliver(ctx, c, 0)
 		}
 	}
-	return err
+	if err != nil {
+		l.log.Warn("a consumer's limits may still be switched off", "stream", stream.Config.Name, "error", err)
+	}
 }
 
 // nearLimit is Delivery.NearLimit. It leaves one delivery for a crash before the message is parked.

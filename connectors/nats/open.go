@@ -73,21 +73,11 @@ func (src *streamSource) disposable() bool {
 // takeOver readies the consumer, so that what an earlier reader left comes first.
 func (src *streamSource) takeOver(ctx context.Context, other holder) (c *jetstream.ConsumerInfo, err error) {
 	l, stream := src.link, src.stream.Config.Name
-	if src.alone && (other == aBridge || other == aCommand) {
-		return nil, connectors.Mark(connectors.ErrBusy, "another %s is reading stream %s through consumer %s", other, stream, src.name)
-	}
-	// It is read again now that the announcement keeps other bridges from changing it.
-	c, err = l.consumer(ctx, stream, src.name)
+	c, err = src.checkFree(ctx, other)
 	if err != nil {
 		return nil, err
 	}
-	owned := src.system.owns(src.from, src.name)
-	if c != nil && src.alone && other == nobody && (!owned || isAttended(c)) {
-		if c, err = l.checkNoReader(ctx, c); err != nil {
-			return nil, err
-		}
-	}
-	soleReader := src.alone || c != nil && owned && other == nobody && !isAttended(c)
+	soleReader := src.alone || c != nil && src.system.owns(src.from, src.name) && other == nobody && !isAttended(c)
 	if c != nil && soleReader && src.disposable() && (c.NumAckPending > 0 || isAttended(c)) {
 		if err = l.deleteConsumer(ctx, stream, src.name); err != nil {
 			return nil, err
@@ -106,6 +96,20 @@ func (src *streamSource) takeOver(ctx context.Context, other holder) (c *jetstre
 		return src.rewind(ctx, c)
 	}
 	return c, nil
+}
+
+// checkFree fails if the source must read alone and someone else is reading. It returns the
+// consumer as it is now that the announcement keeps other bridges from changing it, or nil.
+func (src *streamSource) checkFree(ctx context.Context, other holder) (*jetstream.ConsumerInfo, error) {
+	stream := src.stream.Config.Name
+	if src.alone && (other == aBridge || other == aCommand) {
+		return nil, connectors.Mark(connectors.ErrBusy, "another %s is reading stream %s through consumer %s", other, stream, src.name)
+	}
+	c, err := src.link.consumer(ctx, stream, src.name)
+	if err == nil && c != nil && src.alone && other == nobody && (isAttended(c) || !src.system.owns(src.from, src.name)) {
+		return src.link.checkNoReader(ctx, c)
+	}
+	return c, err
 }
 
 func (src *streamSource) createConsumer(ctx context.Context) (*jetstream.ConsumerInfo, error) {

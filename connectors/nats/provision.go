@@ -48,10 +48,8 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 	} else if difference := differenceFrom(&stream.Config, a); difference != "" && !create && !options.ByOperator {
 		s.env.Log.Warn(difference)
 	}
-	if a.role == roleQueue && a.use == connectors.UseHome && !options.DryRun {
-		if err := l.restoreLimits(ctx, stream, a); err != nil {
-			s.env.Log.Warn("a consumer's limits are still switched off", "stream", stream.Config.Name, "error", err)
-		}
+	if !options.DryRun {
+		l.restoreLimits(ctx, stream, a)
 	}
 	consumer, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, create)
 	if consumer != "" {
