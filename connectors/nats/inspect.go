@@ -184,7 +184,7 @@ func warningsOf(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerI
 	if config.PersistMode == jetstream.AsyncPersistMode {
 		warn("confirms messages before it writes them (persist_mode async)")
 	}
-	if c := limitedConsumer(config, consumers, a); c != nil {
+	if c := limitedConsumer(config, consumers, a); c != nil && (a.use != connectors.UseStandIn || a.Shared) { // see liftLimits
 		warn("has consumer %s, which skips a message after %d deliveries (max_deliver)", c.Name, c.Config.MaxDeliver)
 	}
 	return warnings
