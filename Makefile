@@ -39,7 +39,7 @@ test-rabbitmq3: ## Run the RabbitMQ connector's tests on RabbitMQ 3.10
 test-matrix: ## Run the conformance suite on older brokers, through a leaf node, and with max_bytes required
 	@failed=0; for run in $(MATRIX); do \
 		echo "== $$run"; go test -count 1 -timeout 15m -parallel 4 -run Conformance ./connectors/$$run || failed=1; \
-	done; exit $$failed
+	done; go test -count 1 -run TestOlder ./connectors/nats -older || failed=1; exit $$failed
 
 test-artemis: ## Run the AMQP 1.0 connector's tests on ActiveMQ Artemis; needs Java and Maven
 	go test -count 1 -timeout 10m -run Artemis ./connectors/amqp1 -artemis
