@@ -224,7 +224,7 @@ func (h *keyHistory) noteFailure(it *item, err error) error {
 	_, wasRefused := h.refused[it.digest]
 	switch {
 	case errors.Is(err, connectors.ErrFull):
-		if h.refused == nil {
+		if h.refused == nil || len(h.refused) > h.capacity { // those that were parked are never deleted
 			h.refused = map[digest]struct{}{}
 		}
 		h.refused[it.digest] = struct{}{}
