@@ -41,12 +41,8 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 	if err != nil || stream == nil {
 		return connectors.Change{}, err
 	}
-	if change, err := l.bringUpToDate(ctx, stream, a, options); err != nil {
-		s.env.Log.Warn("the stream's settings are out of date", "stream", stream.Config.Name, "error", err)
-	} else if change != "" {
-		made = append(made, change)
-	} else if difference := differenceFrom(&stream.Config, a); difference != "" && !create && !options.ByOperator {
-		s.env.Log.Warn(difference)
+	if !create {
+		made = append(made, s.maintain(ctx, l, stream, a, options)...)
 	}
 	if !options.DryRun {
 		l.restoreLimits(ctx, stream, a)
@@ -56,6 +52,20 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 		made = append(made, fmt.Sprintf("consumer %s on stream %s", consumer, stream.Config.Name))
 	}
 	return connectors.Change{Description: strings.Join(made, ", and ")}, err
+}
+
+// maintain brings an existing stream up to date where it may, and returns what it changed.
+func (s *system) maintain(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address, options connectors.ProvisionOptions) []string {
+	change, err := l.bringUpToDate(ctx, stream, a, options)
+	switch difference := differenceFrom(&stream.Config, a); {
+	case err != nil:
+		s.env.Log.Warn("the stream's settings are out of date", "stream", stream.Config.Name, "error", err)
+	case change != "":
+		return []string{change}
+	case difference != "":
+		s.env.Log.Warn(difference)
+	}
+	return nil
 }
 
 // streamToProvision returns nil, and no error, where nothing can be missing. Only an operator gives

@@ -136,6 +136,13 @@ func (t *target) keep(fresh *stream) *stream {
 	return fresh
 }
 
+func (t *target) recentError() error {
+	if t == nil || t.err == nil || time.Since(t.foundAt) > plainValidFor {
+		return nil
+	}
+	return t.err
+}
+
 func (t *target) streamFor(subject string) *stream {
 	for _, s := range t.streams {
 		if anyCovers(s.config.Subjects, subject) {
@@ -201,8 +208,8 @@ func (ts *targets) find(ctx context.Context, a *address, subject string, isReque
 	if a != ts.last {
 		t = ts.known[a.Subject]
 	}
-	if t != nil && t.err != nil && time.Since(t.foundAt) < plainValidFor {
-		return nil, t.err
+	if err := t.recentError(); err != nil {
+		return nil, err
 	}
 	optional := a.Core || a.mayBePlain() && a.Stream == ""
 	validFor := targetValidFor
