@@ -90,8 +90,12 @@ func catalog(revision int, chosen func(route) bool) string {
 	text.WriteString("queues:\n")
 	for _, r := range routes {
 		if chosen(r) {
-			fmt.Fprintf(&text, "  %s: {home: %s, foreign_in: [%s], delivery: %s, journal: true, reply_ttl: %dh, label: revision-%d}\n",
-				r.name, r.to, r.from, r.guarantee, 24+revision%2, revision)
+			delivery := fmt.Sprintf("delivery: %s, ", r.guarantee)
+			if r.guarantee == atLeastOnce || r.guarantee == exactlyOnce && r.from != rabbit {
+				delivery = "" // it is the default
+			}
+			fmt.Fprintf(&text, "  %s: {home: %s, foreign_in: [%s], %sjournal: true, reply_ttl: %dh, label: revision-%d}\n",
+				r.name, r.to, r.from, delivery, 24+revision%2, revision)
 		}
 	}
 	return text.String()
