@@ -1,6 +1,7 @@
 package testbroker
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -55,16 +56,23 @@ func (p *process) running() bool {
 	}
 }
 
-// await waits until ready returns nil, and fails with the end of the log if the process dies first.
+// await waits until ready returns nil. It fails with the end of the log, and at once if the process dies.
 func (p *process) await(t TB, ready func() error) {
 	t.Helper()
 	Eventually(t, func() error {
 		if !p.running() {
-			out, _ := os.ReadFile(p.log)
-			t.Fatalf("the broker ended while starting (%v):\n%s", p.cmd.ProcessState, out[max(0, len(out)-4000):])
+			t.Fatalf("the broker ended while starting (%v):\n%s", p.cmd.ProcessState, p.logTail())
 		}
-		return ready()
+		if err := ready(); err != nil {
+			return fmt.Errorf("%w\n%s", err, p.logTail())
+		}
+		return nil
 	})
+}
+
+func (p *process) logTail() []byte {
+	out, _ := os.ReadFile(p.log)
+	return out[max(0, len(out)-4000):]
 }
 
 func (p *process) kill() {
