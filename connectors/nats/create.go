@@ -25,6 +25,9 @@ const (
 func (s *system) createStream(ctx context.Context, l *link, a *address, options connectors.ProvisionOptions) (*jetstream.StreamInfo, error) {
 	config := streamConfig(l, a, options)
 	if options.DryRun {
+		if config.MaxBytes == 0 && l.requiresMaxBytes(ctx, config.Replicas) {
+			config.MaxBytes = l.shareOfAccount(ctx, &config)
+		}
 		return &jetstream.StreamInfo{Config: config}, nil
 	}
 	for {
@@ -70,6 +73,12 @@ func (l *link) adapt(ctx context.Context, config *jetstream.StreamConfig, a *add
 		return false
 	}
 	return true
+}
+
+// requiresMaxBytes is false where the login may not ask.
+func (l *link) requiresMaxBytes(ctx context.Context, replicas int) bool {
+	account, err := l.account(ctx)
+	return err == nil && tierOf(account, replicas).Limits.MaxBytesRequired
 }
 
 func (l *link) shareOfAccount(ctx context.Context, config *jetstream.StreamConfig) int64 {
