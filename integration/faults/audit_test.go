@@ -23,16 +23,16 @@ func (r *rig) progress() (sum int) {
 	return sum
 }
 
-// awaitFlow waits until every route has carried new messages to its consumer.
-func (r *rig) awaitFlow() {
-	r.eachFlow(func(f *flow) {
-		// An at-most-once pipe may drop what it sends before it has noticed the last fault.
-		f.send(10)
-		f.awaitIdle()
-		first := len(f.producer.sent())
-		f.send(10)
-		f.awaitArrival(first)
-	})
+func (r *rig) awaitFlow() { r.eachFlow((*flow).awaitFlow) }
+
+// awaitFlow waits until the route has carried new messages to its consumer.
+func (f *flow) awaitFlow() {
+	// An at-most-once pipe may drop what it sends before it has noticed the last fault.
+	f.send(10)
+	f.awaitIdle()
+	first := len(f.producer.sent())
+	f.send(10)
+	f.awaitArrival(first)
 }
 
 // audit lets everything arrive, and compares what verify says of each route with what its checker found.
@@ -102,8 +102,10 @@ func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
 		}
 	}
 	lost := len(f.checker.missing(f.producer.sent(), 0))
+	// A RabbitMQ node that dies forgets what consumers acknowledged there, and nothing else tells that from a purge.
+	unprovable := f.rig.countersLost && (f.to == rabbit || f.name == moving)
 	// A broker that was slow to answer leaves a queue unproven, which is true. It must not stay so.
-	for try := 0; try < 2 && report.Verdict == "unproven" && lost == 0; try++ {
+	for try := 0; try < 2 && report.Verdict == "unproven" && lost == 0 && !unprovable; try++ {
 		t.Logf("%s: verify runs again, having said %+v", f.name, report)
 		if again, _ := command[verifyReport](in, "verify", f.name); len(again) == 1 {
 			report = again[0]
@@ -114,6 +116,7 @@ func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
 	case report.OK != (report.Verdict == "ok"):
 		t.Errorf("%s: the fields of verify disagree: %+v", f.name, report)
 	case f.guarantee == atMostOnce && report.Dropped > 0 && report.Dropped >= lost:
+	case report.Verdict == "unproven" && unprovable:
 	case report.OK && lost > 0:
 		t.Errorf("%s: verify says ok, but %d messages are lost: %+v", f.name, lost, report)
 	case !report.OK && lost == 0:

@@ -38,9 +38,9 @@ var (
 		{name: "`kill -9` of a stream's leader", aim: (*rig).findStreamLeader, strike: (*rig).killStreamLeader, per500: 8, targets: []string{
 			"classic-to-cluster", "cluster-to-single", "single-to-cluster", "cluster-at-most-once",
 		}},
-		{name: "`kill -9` of the RabbitMQ node with the classic queues", strike: (*rig).killClassicNode, per500: 3, alone: true, targets: []string{rabbit}},
-		{name: "The RabbitMQ node that the bridge reads through stays dead", aim: (*rig).findReadingNode, strike: (*rig).loseRabbitNode, per500: 2, phase: alsoLast, alone: true, targets: []string{quorumToCluster}},
-		{name: "A stream's leader stays dead", aim: (*rig).findStreamLeader, strike: (*rig).loseStreamLeader, per500: 2, phase: alsoLast, alone: true, targets: []string{"cluster-to-single"}},
+		{name: "`kill -9` of the RabbitMQ node with the classic queues", strike: (*rig).killClassicNode, per500: 3, phase: late, alone: true, targets: []string{rabbit}},
+		{name: "The RabbitMQ node that the bridge reads through stays dead", aim: (*rig).findReadingNode, strike: (*rig).loseRabbitNode, per500: 2, phase: late, endsRun: true, alone: true, targets: []string{quorumToCluster}},
+		{name: "A stream's leader stays dead", aim: (*rig).findStreamLeader, strike: (*rig).loseStreamLeader, per500: 2, endsRun: true, alone: true, targets: []string{"cluster-to-single"}},
 		{name: "A quorum stand-in has no leader", strike: (*rig).stopLeader, per500: 5, overlaps: 5, targets: []string{quorumToCluster}},
 		{name: "A quorum home has no leader", strike: (*rig).stopLeader, per500: 5, overlaps: 5, targets: []string{clusterToQuorum}},
 
@@ -48,8 +48,8 @@ var (
 		{name: "A RabbitMQ queue is full", strike: (*rig).fillHome, per500: 6, overlaps: 8, ownTraffic: true, targets: []string{boundedQueue}},
 		{name: "A home is slow", strike: (*rig).slowHome, per500: 8, overlaps: 12, ownTraffic: true, targets: []string{boundedStream, boundedQueue}},
 		{name: "A move and a move back", strike: (*rig).moveAndBack, per500: 4, overlaps: 4, ownTraffic: true, targets: []string{moving}},
-		{name: "A stream is purged behind the bridge's back", strike: (*rig).purge, per500: 1, phase: afterAudit, ownTraffic: true, targets: []string{purgedStream}},
-		{name: "A RabbitMQ queue is purged behind the bridge's back", strike: (*rig).purge, per500: 1, phase: afterAudit, ownTraffic: true, targets: []string{purgedQueue}},
+		{name: "A stream is purged behind the bridge's back", strike: (*rig).purge, phase: atAudit, ownTraffic: true, targets: []string{purgedStream}},
+		{name: "A RabbitMQ queue is purged behind the bridge's back", strike: (*rig).purge, phase: atAudit, ownTraffic: true, targets: []string{purgedQueue}},
 	}
 )
 
@@ -229,6 +229,7 @@ func (r *rig) killRabbitNode(f fault, node *testbroker.RabbitNode) (restart func
 		r.t.Errorf("%v: the node was dead already", f)
 	}
 	node.Kill()
+	r.countersLost = true
 	return node.Start
 }
 
@@ -344,5 +345,10 @@ func (r *rig) purge(f fault) func() {
 	home := r.client(flow.to, flow.route)
 	defer home.close()
 	flow.purged = flow.await("a purge", func() error { return home.purge(r.t.Context()) })
-	return func() { flow.consume(0) }
+	return func() {
+		flow.consume(0)
+		flow.awaitFlow()
+		reports, err := command[verifyReport](r.solo, "verify", flow.name)
+		flow.compare(r.solo, reports, err)
+	}
 }

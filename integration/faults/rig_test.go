@@ -23,7 +23,8 @@ type rig struct {
 	solo    *instance
 	flows   []*flow
 
-	revision int // of solo's catalog
+	revision     int  // of solo's catalog
+	countersLost bool // a RabbitMQ node has been killed
 
 	// The nodes that a fault was last aimed at.
 	streamLeader *testbroker.NATS

@@ -24,6 +24,7 @@ type kind struct {
 	phase  phase
 
 	overlaps   int  // how many of the next faults strike before this one is healed
+	endsRun    bool // the last of this kind is among the run's last faults, and is never healed
 	alone      bool // all earlier faults are healed first
 	ownTraffic bool // strike makes the backlog that it needs
 }
@@ -32,10 +33,10 @@ type kind struct {
 type phase int
 
 const (
-	anyTime    phase = iota
-	firstHalf        // it kills that process
-	afterAudit       // it destroys messages, so verify is first seen to pass their route
-	alsoLast         // any time, and one more at the end that is never healed
+	anyTime   phase = iota
+	firstHalf       // it kills that process
+	atAudit         // it destroys messages, as soon as verify has passed their route
+	late            // it makes RabbitMQ forget the counters by which verify proves, so it comes after those
 )
 
 // auditAt is how many of n faults come before the first audit.
@@ -61,28 +62,32 @@ func deal(seed uint64, n int) []fault {
 		slots := random.Perm(to - from)
 		faults[from+slots[slices.IndexFunc(slots, func(i int) bool { return faults[from+i].kind == nil })]].kind = k
 	}
+	firstLate := auditAt(n)
 	for _, k := range kinds {
-		if k.phase == alsoLast {
+		if k.endsRun {
 			end--
 			faults[end] = fault{kind: k, forGood: true}
+		} else if k.phase == atAudit {
+			faults[firstLate].kind = k
+			firstLate++
 		}
 	}
 	var cheap []*kind
-	for _, phase := range []phase{firstHalf, afterAudit, alsoLast, anyTime} {
+	for _, span := range []struct {
+		phase    phase
+		from, to int
+	}{{firstHalf, 0, n / 2}, {late, firstLate, end}, {anyTime, 0, end}} {
 		for _, k := range kinds {
-			if k.phase != phase {
+			if k.phase != span.phase {
 				continue
 			}
 			cheap = append(cheap, slices.Repeat([]*kind{k}, k.weight)...)
-			for i := range max(1, k.per500*n/500) {
-				switch {
-				case phase == firstHalf:
-					place(k, 0, n/2)
-				case phase == afterAudit:
-					place(k, auditAt(n), end)
-				case phase == anyTime || i > 0:
-					place(k, 0, end)
-				}
+			times := max(1, k.per500*n/500)
+			if k.endsRun {
+				times--
+			}
+			for range times {
+				place(k, span.from, span.to)
 			}
 		}
 	}
@@ -117,7 +122,7 @@ func TestASeedGivesItsOwnSchedule(t *testing.T) {
 				}
 			}
 			for i, f := range faults {
-				if f.phase == firstHalf && i >= n/2 || f.phase == afterAudit && i < auditAt(n) {
+				if f.phase == firstHalf && i >= n/2 || f.phase >= atAudit && i < auditAt(n) {
 					t.Errorf("seed %d: %v is number %d of %d", seed, f, i+1, n)
 				}
 			}
