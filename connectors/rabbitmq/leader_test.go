@@ -1,0 +1,95 @@
+package rabbitmq
+
+import (
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+)
+
+func TestQuorumQueuesOnATroubledNode(t *testing.T) {
+	t.Parallel()
+	node := testbroker.StartRabbitMQ(t, testbroker.RabbitOptions{Release: testbroker.Release(*release)})
+	arguments := amqp.Table{argumentType: quorum, argumentDeliveryLimit: 3}
+
+	t.Run("no leader", func(t *testing.T) {
+		c, sick := standInOn(t, node.VHost, arguments)
+		_, healthy := standInOn(t, node.VHost, arguments)
+		c.send(numbered(sick, 1, 3, 0)...)
+		s := c.source(healthy)
+		restore := node.StopLeader(sick.Queue)
+		for n := 1; n <= 3; n++ {
+			_, err := c.OpenSource(c.ctx, sick, connectors.SourceOptions{})
+			wantError(t, err, connectors.ErrUnavailable, "no leader")
+			c.send(numbered(healthy, n, n, 0)...)
+			c.expect(s, n, n, ample)
+		}
+		restore()
+		testbroker.Eventually(t, func() error {
+			s, err := c.OpenSource(c.ctx, sick, connectors.SourceOptions{})
+			if err == nil {
+				c.expect(s, 1, 3, ample)
+			}
+			return err
+		})
+	})
+
+	t.Run("consumer timeout", func(t *testing.T) {
+		const total = 20
+		node.Eval("application:set_env(rabbit, consumer_timeout, 1000), application:set_env(rabbit, channel_tick_interval, 100)")
+		c, queue := standInOn(t, node.VHost, arguments)
+		c.send(numbered(queue, 1, total, 0)...)
+		for range 2 {
+			s := c.source(queue)
+			c.hold(s, total, ample)
+			_, err := s.Receive(c.ctx, ample)
+			wantError(t, err, nil, "time")
+			_ = s.Close(c.ctx)
+		}
+		var s connectors.Source
+		testbroker.Eventually(t, func() (err error) { // a slow machine may meet the timeout while it moves them
+			s = c.source(queue)
+			if _, err = s.Receive(c.ctx, one); err != nil {
+				_ = s.Close(c.ctx)
+			}
+			return err
+		})
+		time.Sleep(1500 * time.Millisecond)
+		must(t, s.Settle(c.ctx, 1))
+		c.expect(s, 2, total, ample)
+	})
+}
+
+func TestWhichConsumersAreTakenForDead(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	down := testbroker.NewProxy(t, v.Addr)
+	down.Down()
+	healthy, degraded := open(t, &settings{URL: urls(v.URL)}), open(t, &settings{URL: urls(v.URL, down.URL(v.URL))})
+	for name, test := range map[string]struct {
+		on     *client
+		before deadConsumers
+		waited time.Duration
+		now    amqp.Queue
+		dead   bool
+	}{
+		"lost with their node":          {degraded, deadConsumers{lost: 2}, deadAfter, amqp.Queue{Consumers: 2}, true},
+		"lost just now":                 {degraded, deadConsumers{lost: 2}, 0, amqp.Queue{Consumers: 2}, false},
+		"more than were lost":           {degraded, deadConsumers{lost: 1}, deadAfter, amqp.Queue{Consumers: 2}, false},
+		"lost with a connection":        {healthy, deadConsumers{lost: 1}, deadAfter, amqp.Queue{Consumers: 1}, false},
+		"lost behind a load balancer":   {healthy, deadConsumers{lost: 1}, 4 * defaultHeartbeat, amqp.Queue{Consumers: 1}, true},
+		"idle while a node is down":     {degraded, deadConsumers{ready: 5}, deadAfter, amqp.Queue{Consumers: 1, Messages: 5}, true},
+		"at work while a node is down":  {degraded, deadConsumers{ready: 5}, deadAfter, amqp.Queue{Consumers: 1, Messages: 4}, false},
+		"idle while all nodes are well": {healthy, deadConsumers{ready: 5}, time.Hour, amqp.Queue{Consumers: 1, Messages: 5}, false},
+	} {
+		q := test.on.standIn(name)
+		q.dead = test.before
+		q.dead.since = time.Now().Add(-test.waited)
+		if dead := test.on.allDead(test.on.ctx, q, test.now); dead != test.dead || q.hasOthers(test.now.Consumers, 0) == dead {
+			t.Errorf("%s: dead = %v, with %+v", name, dead, q.dead)
+		}
+	}
+}
