@@ -39,6 +39,7 @@ func (s *system) Admit(queues []connectors.Address) {
 			queued = append(queued, &renewal{address: a})
 		}
 	}
+	s.running.Store(true)
 	ctx, cancel := context.WithCancel(s.alive)
 	s.mu.Lock()
 	defer s.mu.Unlock()

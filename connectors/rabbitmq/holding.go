@@ -178,7 +178,7 @@ func (s *system) createHolding(ctx context.Context, queue string, hasTime bool) 
 		return err
 	}
 	const year = 365 * 24 * time.Hour
-	d := declaration{queue: s.holdingQueue(queue), unlimited: true, arguments: amqp.Table{
+	d := declaration{queue: s.holdingQueue(queue), own: true, unlimited: true, arguments: amqp.Table{
 		argumentType: quorum, "x-overflow": "reject-publish", "x-consumer-timeout": year.Milliseconds(),
 	}}
 	if hasTime && s.policyLimitsDeliveries(ctx, d.queue) {
@@ -250,9 +250,10 @@ func sendAll(ctx context.Context, sink connectors.Sink, batch []connectors.Outgo
 	return len(batch), nil
 }
 
-// restoreHeld returns a holding queue's messages to a queue that is a home again.
+// restoreHeld returns a holding queue's messages to a queue that is a home again. Only the running bridge does that.
 func (s *system) restoreHeld(ctx context.Context, home *address) error {
-	if home.use != connectors.UseHome || !home.inCatalog || !home.hasQueue() || s.standIn(home.Queue).restored.Load() {
+	isHome := home.use == connectors.UseHome && home.inCatalog && home.hasQueue()
+	if !isHome || !s.running.Load() || s.standIn(home.Queue).restored.Load() {
 		return nil
 	}
 	state, exists, err := s.lookUpHolding(ctx, home.Queue)

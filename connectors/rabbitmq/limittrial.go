@@ -24,7 +24,7 @@ func (s *system) policyLimitsDeliveries(ctx context.Context, queue string) bool 
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	scratch, discarded := s.settings.LegalName(queue+".trial"), s.settings.LegalName(queue+".trial-end")
-	d := declaration{queue: scratch, unlimited: true, arguments: amqp.Table{
+	d := declaration{queue: scratch, own: true, unlimited: true, arguments: amqp.Table{
 		argumentType: quorum, argumentExpires: time.Minute.Milliseconds(),
 		"x-dead-letter-exchange": "", "x-dead-letter-routing-key": discarded,
 	}}

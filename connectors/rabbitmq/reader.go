@@ -192,13 +192,13 @@ func (r *reader) groupAcks(ctx context.Context) error {
 	return nil
 }
 
-// flush returns once the broker has passed every ack on to the queue.
+// flush returns once the broker has passed every ack on to the queue, which a lost connection no longer undoes.
 func (r *reader) flush(ctx context.Context) error {
 	r.awaitResize(ctx)
-	if r.source.settings.hidden {
-		return r.channel.Call(ctx, roundTrip)
+	err := r.channel.Call(ctx, roundTrip)
+	if r != r.source.main && errors.Is(err, wire.ErrClosed) {
+		return nil // the holding queue was found empty, which took round trips too
 	}
-	_, err := r.lookUp(ctx)
 	return err
 }
 

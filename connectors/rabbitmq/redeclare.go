@@ -61,7 +61,7 @@ func (s *system) redeclare(ctx context.Context, queue string) (queueFacts, error
 	const guard, mostAttempts = "x-max-age", 24
 	q := queueFacts{Name: queue, Durable: true, Arguments: jsonObject{guard: "qbridge-reads-the-arguments", argumentType: quorum}}
 	for attempt := 1; ; attempt++ {
-		err := s.call(ctx, func(ch *amqp.Channel) error {
+		err := s.request(ctx, func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclare(queue, q.Durable, q.AutoDelete, false, false, amqp.Table(q.Arguments))
 			return err
 		})

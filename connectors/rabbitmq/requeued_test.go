@@ -217,6 +217,7 @@ func TestAMoveBackReturnsHeldMessages(t *testing.T) {
 	must(t, s.Close(c.ctx))
 	c.awaitReady(queue, total)
 
+	c.Admit(nil)
 	must(t, connectors.Probe(c.ctx, c.sink(), resolved(t, &address{Queue: queue.Queue, use: connectors.UseHome})))
 	application, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{Application: true})
 	must(t, err)

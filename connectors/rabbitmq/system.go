@@ -28,6 +28,7 @@ type system struct {
 	rights       rights
 	topology     topologyCache
 
+	running      atomic.Bool // this is the bridge, and not a command
 	leaderChecks chan struct{}
 	nodeCheck    nodeCheck
 
