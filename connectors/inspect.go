@@ -111,6 +111,9 @@ type Counters struct {
 	// that is made anew has a new key.
 	Deliveries map[string]int64 `json:"deliveries,omitempty"`
 
+	// CountsRefused: Received includes what the queue has refused because it was full, as it can be.
+	CountsRefused bool `json:"-"`
+
 	// Skipped: the newest message has left the queue, though nothing was delivered since it came.
 	Skipped bool `json:"-"`
 

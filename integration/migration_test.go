@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -131,6 +132,18 @@ func TestTheMigrationGuideMoves200Queues(t *testing.T) {
 		s.mustRun("move", "shop/work00*", "--to", "cloud")
 	})
 	s.mustRun("move", "--collection", "shop", "--to", "cloud")
+	stream, err := js.StreamNameBySubject(t.Context(), "shop.orders")
+	noError(t, err)
+	live, err := js.CreateConsumer(t.Context(), stream, jetstream.ConsumerConfig{Durable: "app"})
+	noError(t, err)
+	var consumed atomic.Int64
+	consuming, err := live.Consume(func(m jetstream.Msg) {
+		if m.DoubleAck(t.Context()) == nil {
+			consumed.Add(1)
+		}
+	})
+	noError(t, err)
+	defer consuming.Stop()
 	s.shell(prove)
 
 	verdicts := jsonLines[verdict](s.mustRun("verify", "*", "--json"))
@@ -138,6 +151,12 @@ func TestTheMigrationGuideMoves200Queues(t *testing.T) {
 		t.Fatalf("%d queues were verified", len(verdicts))
 	}
 	for _, v := range verdicts {
+		if v.Queue == "shop/orders" {
+			if v.Home.Consumed != senders.rounds || consumed.Load() != int64(senders.rounds) {
+				t.Errorf("%d were sent and %d consumed, and verify says %+v", senders.rounds, consumed.Load(), v)
+			}
+			continue
+		}
 		arrived := storedNumbers(t, js, strings.ReplaceAll(v.Queue, "/", "."), senders.rounds)
 		slices.Sort(arrived)
 		wantNumbers(t, arrived, 1, senders.rounds)

@@ -216,10 +216,15 @@ func TestThereAndBackWithConsumersIsProved(t *testing.T) {
 	c.mustRun("move", "orders", "--to", "legacy", "--wait").want(0, "done: 150 messages")
 	sendRabbitNumbers(c.rabbit, "orders", 301, 310)
 	c.rabbit.Take("orders", 100)
-	c.wantVerdicts(map[string]string{"orders": `ok: "found":50,"consumed":100`})
+	consumer := c.rabbit.Channel()
+	noError(t, consumer.Qos(5, 0, false))
+	_, err := consumer.Consume("orders", "", false, false, false, false, nil)
+	noError(t, err)
+	c.wantVerdicts(map[string]string{"orders": `ok: "found":60,"consumed":90`})
+	noError(t, consumer.Close())
 
 	// What the consumer acknowledged in the first round must not hide a loss in the second.
-	c.mustRun("move", "orders", "--to", "cloud").want(0, "done: 60 messages")
+	c.mustRun("move", "orders", "--to", "cloud", "--wait").want(0, "done: 60 messages")
 	c.consume("orders", 10, 0)
 	noError(t, c.stream("orders").Purge(t.Context(), jetstream.WithPurgeKeep(20)))
 	c.wantVerdicts(map[string]string{"orders": `failed: "missing":30`})

@@ -36,7 +36,7 @@ type balance struct {
 	vanished int64 // left the queue with no acknowledgment, since a move took the first counts
 	unclear  int64 // may have, or did so at an unknown time
 
-	// imprecise: the counts disagree, but by no more than those at the move can have been wrong.
+	// imprecise: the counts disagree, but only as refusals or traffic during the move can make them.
 	imprecise bool
 
 	// partial: the broker does not say how many the queue received, so only consumed is known.
@@ -48,14 +48,25 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 	unacknowledged := func(c *connectors.Counters) int64 { return c.Received - c.Acknowledged - c.Held }
 	b := balance{consumed: max(now.Acknowledged-h.total(system).distinct(), 0) + now.Rejected + now.Margin}
 	var base *connectors.Counters
-	for _, p := range h.periods {
+	var stored int64 // by the bridge, since base
+	for i, p := range h.periods {
 		if c := p.Counters[system]; c != nil && p.Began.After(now.Restarted) && (base == nil || p.Verified) {
-			base = c
+			base, stored = c, 0
 		}
+		stored += h.traffic[systemPeriod{system, i}].in
 	}
-	lost := unacknowledged(now)
-	if lost == 0 || base == nil {
-		b.unclear, b.imprecise = max(lost, 0), lost < 0
+	lost, kept := unacknowledged(now), now.Acknowledged+now.Held
+	if base != nil {
+		kept -= base.Acknowledged + base.Held
+	}
+	switch {
+	case lost == 0, h.home == system && stored > 0 && kept == stored: // the bridge was its only sender
+		return b
+	case base == nil || now.CountsRefused:
+		b.imprecise = lost < 0 || now.CountsRefused
+		if !b.imprecise {
+			b.unclear = lost
+		}
 		return b
 	}
 	switch excess := lost - max(unacknowledged(base), 0) - base.Margin; {

@@ -50,6 +50,7 @@ type drain struct {
 	Env
 	queues   map[string]*movingQueue
 	position uint64 // of the last journal page that was read
+	trimmed  bool   // the journal has dropped pages before they were read
 	watched  bool
 }
 
@@ -113,6 +114,7 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 		f := &flow{
 			route: route{q.Queue, from, q.To}, address: q.after.Addresses[from], window: int64(cmp.Or(q.after.Window, bridge.MaxWindow)),
 			limits: info.Limits, oldest: info.Oldest, contested: from == q.From && info.Consumers > 0,
+			pagesLack: !q.before.Journal && from != q.From,
 		}
 		f.backlog, f.counted = q.period.Backlog[from]
 		f.known, f.waiting = f.backlog, f.backlog
@@ -177,6 +179,7 @@ func (d *drain) poll(ctx context.Context) Progress {
 	for _, r := range readings {
 		r.pipe, r.watched, r.at = pipes[r.route], d.watched, time.Now()
 		r.observation.journaled = d.queues[r.queue].total(r.from)
+		r.pagesLack = r.pagesLack || d.trimmed
 		r.err = cmp.Or(r.err, journalErr)
 		r.observe(r.observation)
 	}
@@ -210,6 +213,7 @@ func (d *drain) readJournal(ctx context.Context) error {
 	defer watch.Stop()
 	err := d.State.ReadJournalAfter(watch.Context, "", d.position, func(position uint64, page *bridge.JournalPage) error {
 		watch.Reset()
+		d.trimmed = d.trimmed || position > d.position+1
 		d.position = position
 		if q := d.queues[page.Queue]; q != nil && position > q.period.Position {
 			q.read(page, 0)

@@ -155,7 +155,7 @@ func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
 		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, perhaps rejected by consumers or before the journal's"+
 			" oldest page: look in its dead-letter queue, or have 'qbridge move' to its present home take the counts from now", b.unclear, p)}
 	case b.imprecise:
-		return p.withoutCounters(owed, "the counters on "+p.name+" do not add up, and the queue was in use when they were first taken", "")
+		return p.withoutCounters(owed, "the counters on "+p.name+" do not add up, as happens when a queue refuses messages or is busy during its move", "")
 	case b.partial && p.isHome && owed && !discards(p.info.Limits):
 		return finding{note: fmt.Sprintf("%s shares its stream, so only the number of its consumers' deliveries was compared", p)}
 	case b.partial:

@@ -33,6 +33,7 @@ type flow struct {
 	waiting    int64 // an estimate of how many are left
 	contested  bool  // applications were still consuming it at the switch
 	journaled  traffic
+	pagesLack  bool          // the journal has not had, or has not kept, all that the pipe settled
 	lastCounts bridge.Counts // of the pipe
 	byPipe     traffic       // from those counts, which a restart loses
 
@@ -55,9 +56,9 @@ type observation struct {
 	at        time.Time
 }
 
-// settled is by the journal, unless the pipe's own counts show that pages are not being read.
+// settled is by the journal, which outlasts restarts, wherever that is whole.
 func (f *flow) settled() traffic {
-	if f.journaled.out == 0 || f.byPipe.out > f.journaled.out && !f.counted {
+	if f.journaled.out == 0 || f.pagesLack && f.byPipe.out > f.journaled.out {
 		return f.byPipe
 	}
 	return f.journaled
@@ -91,6 +92,9 @@ func (f *flow) observe(o observation) {
 		f.obstacle = o.err.Error()
 		return
 	}
+	if c := o.info.Counters; f.start != nil && c != nil {
+		o.info.Ready = max(c.Held-o.info.Unsettled, 0) // as of the same moment as Received
+	}
 	f.measure(o, settledBefore)
 
 	ready, held, settled := o.info.Ready, o.info.Unsettled, f.settled()
@@ -113,8 +117,8 @@ func (f *flow) observe(o observation) {
 		f.doubt = f.mayHaveDiscarded(o.at)
 	case drained && (f.idle >= lossTimeout || f.start != nil && f.journaled.out > 0):
 		f.done, f.vanished = true, short
-		if f.journaled.out == 0 && f.byPipe.out > 0 {
-			f.vanished, f.doubt = 0, fmt.Sprintf("%d were not seen to arrive, and with no journal a restart of the bridge loses their count", short)
+		if f.pagesLack || f.journaled.out == 0 && f.byPipe.out > 0 {
+			f.vanished, f.doubt = 0, fmt.Sprintf("%d were not seen to arrive, and without a whole journal a restart of the bridge loses their count", short)
 		}
 	}
 }
@@ -127,16 +131,19 @@ func (f *flow) measure(o observation, settledBefore int64) {
 		return
 	}
 	f.peak = max(f.peak, ready)
-	c := o.info.Counters
+	c, vanished := o.info.Counters, int64(0)
 	switch {
 	case f.start != nil && c != nil:
 		f.known = max(f.known, f.backlog+c.Received-f.start.Received)
-		f.vanished = max(f.vanished, f.known-settled-c.Held)
+		vanished = f.known - settled - c.Held - o.pipe.InFlight
 	case held == connectors.Unknown:
 		f.known = max(f.known, settledBefore+ready)
-		f.vanished = max(f.vanished, f.known-settled-ready-f.window)
+		vanished = f.known - settled - ready - f.window
 	case !f.counted:
 		f.known = max(ready-f.window, 0) // the broker may still have counted some that were settled
+	}
+	if f.journaled.out > 0 && !f.pagesLack {
+		f.vanished = max(f.vanished, vanished)
 	}
 	if f.ahead == 0 && o.pipe.State != "" {
 		if held == connectors.Unknown && f.backlog > 0 {

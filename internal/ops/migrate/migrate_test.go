@@ -98,6 +98,8 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		"others' acknowledgments hide none":  {&counters{}, &counters{Received: 300, Acknowledged: 260}, Failed, 40},
 		"the same, at an unknown time":       {nil, &counters{Received: 300, Acknowledged: 260}, Unproven, 0},
 		"purged before the move":             {&counters{Received: 40}, &counters{Received: 140, Acknowledged: 100}, OK, 0},
+		"the bridge was refused at times":    {&counters{}, &counters{Received: 170, Acknowledged: 100}, OK, 0},
+		"and others send there too":          {&counters{}, &counters{Received: 170, Acknowledged: 120, CountsRefused: true}, Unproven, 0},
 		"perhaps rejected":                   {&counters{}, &counters{Received: 100, Acknowledged: 95, Rejected: 5}, Unproven, 0},
 		"counted from a restart":             {nil, &counters{Restarted: after, Received: 500, Acknowledged: 500}, Unproven, 0},
 		"made anew with no restart":          {nil, &counters{Restarted: before}, Failed, 100},
