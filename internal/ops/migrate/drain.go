@@ -112,7 +112,7 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 	for _, from := range q.after.ForeignIn {
 		info := infos[from]
 		f := &flow{
-			route: route{q.Queue, from, q.To}, address: q.after.Addresses[from], window: int64(cmp.Or(q.after.Window, bridge.MaxWindow)),
+			route: route{q.Queue, from, q.To}, address: q.after.Addresses[from], window: 2 * int64(cmp.Or(q.after.Window, bridge.MaxWindow)),
 			limits: info.Limits, oldest: info.Oldest, contested: from == q.From && info.Consumers > 0,
 			pagesLack: !q.before.Journal && from != q.From,
 		}

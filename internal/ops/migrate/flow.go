@@ -20,7 +20,7 @@ const lossTimeout = 10 * time.Second
 type flow struct {
 	route
 	address connectors.Address
-	window  int64 // the most that the pipe can hold
+	window  int64 // the most that the pipe can hold, with what its source has fetched ahead
 	limits  *connectors.Limits
 	start   *connectors.Counters // if they are exact, and the backlog was counted with them
 	oldest  time.Time            // nothing in the backlog is older; zero if not known
@@ -98,7 +98,7 @@ func (f *flow) observe(o observation) {
 	f.measure(o, settledBefore)
 
 	ready, held, settled := o.info.Ready, o.info.Unsettled, f.settled()
-	f.waiting = max(ready, 0) + max(held, o.pipe.InFlight)
+	f.waiting = max(max(ready, 0)+max(held, o.pipe.InFlight), f.known-settled.out)
 	if f.ahead > 0 && f.inOrder() {
 		f.waiting = max(min(f.waiting, f.ahead-settled.out), 0)
 	}
@@ -131,19 +131,17 @@ func (f *flow) measure(o observation, settledBefore int64) {
 		return
 	}
 	f.peak = max(f.peak, ready)
-	c, vanished := o.info.Counters, int64(0)
+	c := o.info.Counters
 	switch {
 	case f.start != nil && c != nil:
 		f.known = max(f.known, f.backlog+c.Received-f.start.Received)
-		vanished = f.known - settled - c.Held - o.pipe.InFlight
+		if f.journaled.out > 0 && !f.pagesLack {
+			f.vanished = max(f.vanished, f.known-settled-c.Held-o.pipe.InFlight)
+		}
 	case held == connectors.Unknown:
 		f.known = max(f.known, settledBefore+ready)
-		vanished = f.known - settled - ready - f.window
 	case !f.counted:
 		f.known = max(ready-f.window, 0) // the broker may still have counted some that were settled
-	}
-	if f.journaled.out > 0 && !f.pagesLack {
-		f.vanished = max(f.vanished, vanished)
 	}
 	if f.ahead == 0 && o.pipe.State != "" {
 		if held == connectors.Unknown && f.backlog > 0 {

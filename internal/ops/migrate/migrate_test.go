@@ -138,17 +138,18 @@ func TestAFlowIsDoneOnlyWhenItsBacklogHasArrived(t *testing.T) {
 		vanished int64
 		unproven bool
 	}{
-		"a window is still in flight":  {backlog: 2000, limits: fifo, polls: []poll{{1000, unknown, 0, 0, 1000}, {0, unknown, 1999, 0, 1}, {0, unknown, 2000, 0, 0}}},
-		"producers go on":              {backlog: 2000, limits: fifo, polls: []poll{{5000, unknown, 1000, 0, 1000}, {9000, unknown, 2000, 0, 1000}, {9000, unknown, 7000, 0, 1000}}},
-		"more came before the switch":  {backlog: 100, limits: fifo, polls: []poll{{300, unknown, 100, 0, 100}, {100, unknown, 400, 0, 100}, {50, unknown, 500, 0, 100}}},
-		"the broker counts for itself": {limits: fifo, polls: []poll{{0, 3, 0, 0, 0}, {0, 3, 0, 0, 0}, {0, 0, 3, 0, 0}}},
-		"fetched, but not yet taken":   {backlog: 200, limits: fifo, polls: append(idle(poll{0, unknown, 0, 0, 0})[2:], poll{0, unknown, 200, 0, 0})},
-		"a restart repeats some":       {backlog: 100, limits: fifo, polls: []poll{{40, unknown, 0, 0, 60}, {90, unknown, 110, 60, 5}, {90, unknown, 160, 60, 5}}},
-		"later ones overtake":          {backlog: 100, limits: priorities, polls: []poll{{100, unknown, 0, 0, 1}, {90, unknown, 5000, 0, 9}, {0, unknown, 6000, 0, 0}}},
-		"the order is not known":       {backlog: 100, polls: []poll{{90, 0, 5000, 0, 0}, {0, 0, 5090, 0, 0}}},
-		"some expire":                  {backlog: 100, limits: expiring, polls: append([]poll{{60, unknown, 0, 0, 40}}, idle(poll{0, unknown, 40, 0, 0})[1:]...), vanished: 60},
-		"new ones may hide that":       {backlog: 100, limits: expiring, polls: []poll{{60, unknown, 0, 0, 40}, {0, unknown, 140, 0, 0}}, unproven: true},
-		"nothing is counted":           {polls: idle(poll{unknown, unknown, 0, 0, 0}), unproven: true},
+		"a window is still in flight":   {backlog: 2000, limits: fifo, polls: []poll{{1000, unknown, 0, 0, 1000}, {0, unknown, 1999, 0, 1}, {0, unknown, 2000, 0, 0}}},
+		"more than a window is fetched": {backlog: 20_000, limits: fifo, polls: []poll{{0, unknown, 1, 0, 8}, {0, unknown, 20_000, 0, 0}}},
+		"producers go on":               {backlog: 2000, limits: fifo, polls: []poll{{5000, unknown, 1000, 0, 1000}, {9000, unknown, 2000, 0, 1000}, {9000, unknown, 7000, 0, 1000}}},
+		"more came before the switch":   {backlog: 100, limits: fifo, polls: []poll{{300, unknown, 100, 0, 100}, {100, unknown, 400, 0, 100}, {50, unknown, 500, 0, 100}}},
+		"the broker counts for itself":  {limits: fifo, polls: []poll{{0, 3, 0, 0, 0}, {0, 3, 0, 0, 0}, {0, 0, 3, 0, 0}}},
+		"fetched, but not yet taken":    {backlog: 200, limits: fifo, polls: append(idle(poll{0, unknown, 0, 0, 0})[2:], poll{0, unknown, 200, 0, 0})},
+		"a restart repeats some":        {backlog: 100, limits: fifo, polls: []poll{{40, unknown, 0, 0, 60}, {90, unknown, 110, 60, 5}, {90, unknown, 160, 60, 5}}},
+		"later ones overtake":           {backlog: 100, limits: priorities, polls: []poll{{100, unknown, 0, 0, 1}, {90, unknown, 5000, 0, 9}, {0, unknown, 6000, 0, 0}}},
+		"the order is not known":        {backlog: 100, polls: []poll{{90, 0, 5000, 0, 0}, {0, 0, 5090, 0, 0}}},
+		"some expire":                   {backlog: 100, limits: expiring, polls: append([]poll{{60, unknown, 0, 0, 40}}, idle(poll{0, unknown, 40, 0, 0})[1:]...), vanished: 60},
+		"new ones may hide that":        {backlog: 100, limits: expiring, polls: []poll{{60, unknown, 0, 0, 40}, {0, unknown, 140, 0, 0}}, unproven: true},
+		"nothing is counted":            {polls: idle(poll{unknown, unknown, 0, 0, 0}), unproven: true},
 	} {
 		f, now := &flow{counted: true, backlog: c.backlog, known: c.backlog, window: bridge.MaxWindow, limits: c.limits}, time.Now()
 		var done []bool
