@@ -115,11 +115,7 @@ func (s *system) dropHeadLimit(ctx context.Context, a *address) (lengthLimit, bo
 		limit, ok := s.lengthLimits(ctx, limitsTTLWhileFull).dropping[a.Queue]
 		return limit, ok
 	}
-	q := queueFacts{Name: a.Queue, Arguments: map[string]any{}}
-	for _, f := range a.Arguments {
-		q.Arguments[f.Name] = f.Value.Text()
-	}
-	limit, overflow := lengthLimitOf(&q)
+	limit, overflow := lengthLimitOf(a.facts())
 	return limit, limit.messages > 0 && overflow == dropHead
 }
 
