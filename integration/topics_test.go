@@ -328,3 +328,15 @@ func TestAFullStreamFloodsNoOtherSubscriber(t *testing.T) {
 	s.publishOnRabbit("order.last", "")
 	wantEvents(t, onNATS, "events.order.last ")
 }
+
+func TestATopicIsBoundAgainWhenItsExchangeComesBack(t *testing.T) {
+	s := newEventSite(t, orderEvents+"    from: [legacy]\n")
+	s.launch()
+	onNATS := s.onNATS("events.>")
+	noError(t, s.channel.ExchangeDelete("events", false, false))
+	s.awaitState("orders", "waiting", "exchange")
+	noError(t, s.channel.ExchangeDeclare("events", "topic", true, false, false, false, nil))
+	s.awaitState("orders", "running", "")
+	s.publishOnRabbit("order.new", "1")
+	wantEvents(t, onNATS, "events.order.new 1")
+}
