@@ -9,7 +9,6 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
-	"github.com/qbridge/qbridge/message"
 )
 
 func bind(t *testing.T, v *testbroker.VHost, queue, key string, arguments amqp.Table) {
@@ -90,8 +89,8 @@ func TestResendsPushNothingOutOfADropHeadQueue(t *testing.T) {
 	v := newVHost(t)
 	proxy := testbroker.NewProxy(t, v.Addr)
 	c := open(t, &settings{URL: urls(proxy.URL(v.URL))})
-	home := resolved(t, &address{Arguments: message.Fields{{Name: "x-max-length", Value: message.Int64(4)}}})
-	c.provision(home)
+	home := resolved(t, &address{})
+	v.Declare(home.Queue, amqp.Table{"x-max-length": 4})
 	batch, s := numbered(home, 1, 3, 0), c.sink()
 	wantClasses(t, c.try(s, batch[0]), stored)
 

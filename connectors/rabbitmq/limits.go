@@ -109,13 +109,14 @@ func lengthLimitOf(q *queueFacts) (limit lengthLimit, overflow string) {
 	return limit, cmp.Or(overflow, dropHead)
 }
 
-// dropHeadLimit goes by the address's arguments where there is no management API.
+// dropHeadLimit goes by the queue's arguments alone where there is no management API.
 func (s *system) dropHeadLimit(ctx context.Context, a *address) (lengthLimit, bool) {
 	if s.settings.ManagementURL != "" {
 		limit, ok := s.lengthLimits(ctx, limitsTTLWhileFull).dropping[a.Queue]
 		return limit, ok
 	}
-	limit, overflow := lengthLimitOf(a.facts())
+	q := s.probeArguments(ctx, a)
+	limit, overflow := lengthLimitOf(&q)
 	return limit, limit.messages > 0 && overflow == dropHead
 }
 
