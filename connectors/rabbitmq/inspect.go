@@ -58,20 +58,14 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	q, neighbours, err := s.describe(ctx, a)
 	if err != nil {
 		info.Warnings = append(info.Warnings, fmt.Sprintf("the queue's settings and consumers are unknown: %v", err))
-		info.Advice = err.Error()
 	}
-	if s.settings.ManagementURL == "" {
-		info.Advice = "set the system's management_url"
-	}
+	info.Advice = s.adviceOnCounters(neighbours, err)
 	if thorough && !q.fromAPI {
 		q = s.probeArguments(ctx, a)
 	}
 	if thorough {
 		info.Limits, info.Bytes = q.limits(), q.bytes(state)
 		info.Counters = q.counters(state, neighbours)
-	}
-	if q.fromAPI && neighbours.countsNothing() {
-		info.Advice = "turn on the management plugin's message rates"
 	}
 	if (kind == quorum || thorough && q.kind() == quorum) && state.Messages == 0 && state.Consumers == 0 {
 		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && (q.fromAPI || !s.provenEmpty(ctx, a)) {
@@ -81,20 +75,39 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 			return info, nil
 		}
 	}
-	for _, c := range q.ConsumerDetails {
-		if !strings.HasPrefix(c.Tag, s.consumerPrefix()) {
-			info.ConsumerNames = append(info.ConsumerNames, c.describe(neighbours))
-		}
-	}
-	info.Consumers = max(0, state.Consumers-max(own, len(q.ConsumerDetails)-len(info.ConsumerNames)))
-	if info.Consumers == 0 {
-		info.ConsumerNames = nil // the API is slow to forget them
-	}
+	info.Consumers, info.ConsumerNames = s.applications(&q, neighbours, state.Consumers, own)
 	info.Warnings = append(info.Warnings, q.warnings()...)
 	if info.Consumers == 0 {
 		info.NotConsumed = neighbours.notConsumed(&q)
 	}
 	return info, nil
+}
+
+func (s *system) adviceOnCounters(t *topology, apiErr error) string {
+	switch {
+	case apiErr != nil:
+		return apiErr.Error()
+	case s.settings.ManagementURL == "":
+		return "set the system's management_url"
+	case t.countsNothing():
+		return "turn on the management plugin's message rates"
+	default:
+		return ""
+	}
+}
+
+// applications leaves the bridge's consumers out of a queue's: this process's own, or those that the API names.
+func (s *system) applications(q *queueFacts, t *topology, consumers, own int) (n int, names []string) {
+	for _, c := range q.ConsumerDetails {
+		if !strings.HasPrefix(c.Tag, s.consumerPrefix()) {
+			names = append(names, c.describe(t))
+		}
+	}
+	n = consumers - max(own, len(q.ConsumerDetails)-len(names))
+	if n <= 0 {
+		return 0, nil // the API is slow to forget them
+	}
+	return n, names
 }
 
 func (s *system) inspectExchange(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {

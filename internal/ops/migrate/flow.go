@@ -76,12 +76,14 @@ func (f *flow) countPipe(now bridge.Counts) {
 }
 
 func (f *flow) observe(o observation) {
-	settledBefore, wasIdle := f.settled().out, o.pipe.Taken == f.lastCounts.Taken
+	settledBefore, idleFor := f.settled().out, time.Duration(0)
+	if o.pipe.Taken == f.lastCounts.Taken {
+		idleFor = o.at.Sub(cmp.Or(f.lastPoll, o.at))
+	}
 	f.journaled = o.journaled
 	if o.pipe.State != "" {
 		f.countPipe(o.pipe.Counts)
 	}
-	elapsed := o.at.Sub(cmp.Or(f.lastPoll, o.at))
 	f.lastPoll, f.obstacle = o.at, ""
 	if o.pipe.State == bridge.Waiting || o.pipe.State == bridge.Paused {
 		f.obstacle = cmp.Or(o.pipe.Reason, string(o.pipe.State))
@@ -96,15 +98,19 @@ func (f *flow) observe(o observation) {
 		o.info.Ready = max(c.Held-o.info.Unsettled, 0) // as of the same moment as Received
 	}
 	f.measure(o, settledBefore)
+	f.decide(o, idleFor)
+}
 
+// decide takes for how long the pipe has taken nothing since the last observation.
+func (f *flow) decide(o observation, idleFor time.Duration) {
 	ready, held, settled := o.info.Ready, o.info.Unsettled, f.settled()
 	f.waiting = max(max(ready, 0)+max(held, o.pipe.InFlight), f.known-settled.out)
 	if f.ahead > 0 && f.inOrder() {
 		f.waiting = max(min(f.waiting, f.ahead-settled.out), 0)
 	}
 	drained := ready <= 0 && o.pipe.InFlight == 0 && (held == 0 || held == connectors.Unknown && o.pipe.State == bridge.Running)
-	if drained && wasIdle {
-		f.idle += elapsed
+	if drained {
+		f.idle += idleFor
 	}
 	switch short := f.known - settled.out; {
 	case ready == connectors.Unknown:
