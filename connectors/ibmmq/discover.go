@@ -93,7 +93,7 @@ var (
 )
 
 func parseMQSC(dump []byte) (commands []command, err error) {
-	text := strings.ReplaceAll(string(dump), "\r\n", "\n")
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(dump))
 	for line := range strings.Lines(continuation.ReplaceAllString(comment.ReplaceAllString(text, ""), "")) {
 		c := command{values: map[string]string{}}
 		for i, match := range parameter.FindAllStringSubmatch(line, -1) {

@@ -165,7 +165,7 @@ func TestDiscover(t *testing.T) {
 			"applications may know it by an alias: ORDERS",
 		}},
 	}
-	for _, text := range []string{dump, strings.ReplaceAll(dump, "\n", "\r\n")} {
+	for _, text := range []string{dump, strings.ReplaceAll(dump, "\n", "\r\n"), strings.ReplaceAll(dump, "\n", "\r")} {
 		got, err := discoverer.Discover(t.Context(), strings.NewReader(text))
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Error(err, diff)
