@@ -134,5 +134,6 @@ func (s *system) renewQuorum(ctx context.Context, l *renewal, hasMessages bool) 
 	if r.fetched() == 0 || !src.mayHold(ctx, false) {
 		return nil
 	}
+	src.standIn.renewed.Store(true)
 	return src.moveToHolding(ctx)
 }

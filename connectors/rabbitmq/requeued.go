@@ -79,11 +79,11 @@ func requeuesOf(c *wire.Content) int {
 // source's own queue once no message there needs to be moved.
 func (s *source) prepare(ctx context.Context) error {
 	for {
-		if s.holding != nil {
+		for s.holding != nil {
 			if err := s.drainHolding(ctx); err != nil {
 				return err
 			}
-			if err := s.resumeMain(ctx); err != nil {
+			if err := s.resume(ctx); err != nil {
 				return err
 			}
 		}
@@ -93,6 +93,21 @@ func (s *source) prepare(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// resume goes back to the holding queue if a renewal has added to it, and else on to the source's own.
+func (s *source) resume(ctx context.Context) error {
+	release, err := acquire(ctx, s.standIn.opening)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if s.standIn.renewed.Swap(false) {
+		if err := s.openHolding(ctx); err != nil || s.holding != nil {
+			return err
+		}
+	}
+	return s.resumeMain(ctx)
 }
 
 func (s *source) resumeMain(ctx context.Context) error {

@@ -16,6 +16,7 @@ type standIn struct {
 	queue      string
 	opening    chan struct{} // held while a source opens, or the queue is kept from expiring
 	hasHolding atomic.Bool
+	renewed    atomic.Bool // a renewal has moved messages to the holding queue
 	restored   atomic.Bool // its holding queue was emptied, and it has not been read since
 	unhealthy  atomic.Bool // consuming from it has closed a connection
 
