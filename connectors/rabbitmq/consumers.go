@@ -103,7 +103,7 @@ func (s *source) Recheck(ctx context.Context) error {
 		}
 	}
 
-	for look := 0; look < 3; look++ {
+	for look := range 3 {
 		if look > 0 && !sleep(ctx, leaveTime) {
 			return noAnswer(ctx)
 		}

@@ -124,7 +124,7 @@ func (r *reader) delivered(content wire.Content) {
 
 // noteChange lets whoever controls the prefetch react to a delivery or a settlement.
 func (r *reader) noteChange(settling bool) {
-	if s := r.source; r == s.main && r == s.current {
+	if s := r.source; s.current == s.main && r == s.main {
 		r.followDemand(settling)
 	} else {
 		signal(s.changed)
