@@ -26,6 +26,7 @@ type broker struct {
 	latency  time.Duration
 	onSend   func(connectors.Outgoing) error // nil, or a result that replaces storing
 	onStored func() error                    // nil, or a result that replaces the confirmation
+	onSettle func() error                    // nil, or the result of a settlement that took effect
 	sinks    []*sink
 	sequence int
 }
@@ -333,6 +334,9 @@ func (s *source) Settle(_ context.Context, n int) (err error) {
 			q.held, q.fetched, q.taken = q.held[n:], q.fetched-n, q.taken-n
 			q.prefetch()
 			q.settles++
+			if s.broker.onSettle != nil {
+				err = s.broker.onSettle()
+			}
 		}
 	})
 	return err

@@ -1,8 +1,8 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -68,22 +68,19 @@ func (s *session) stream() (failure error) {
 			}
 		}
 	}
-	if endsSession(f.err) {
-		return f.err
-	}
-	return client.FirstError(failure, f.err)
+	return cmp.Or(s.aborted(), client.FirstError(failure, f.err))
 }
 
 // read takes messages and sends them on, until the flow ends. Between whiles it probes an idle destination.
 func (s *session) read(f *flow) error {
 	for f.ctx.Err() == nil {
 		period, cancel := context.WithTimeout(f.ctx, recheckInterval)
-		err := s.forward(period, f)
+		s.forward(period, f)
 		cancel()
-		if err == nil && f.ctx.Err() == nil && s.isDueForProbe() {
-			err = s.probe(f.ctx)
+		if f.ctx.Err() != nil || !s.isDueForProbe() {
+			continue
 		}
-		if err != nil && (endsSession(err) || f.ctx.Err() == nil) {
+		if err := s.probe(f.ctx); err != nil && f.ctx.Err() == nil {
 			return err
 		}
 	}
@@ -99,11 +96,11 @@ func (s *session) isDueForProbe() bool {
 }
 
 // forward takes and sends until ctx ends. A stop still sends what was taken.
-func (s *session) forward(ctx context.Context, f *flow) error {
+func (s *session) forward(ctx context.Context, f *flow) {
 	for ctx.Err() == nil {
 		transfers, err := s.take(ctx)
 		if err != nil && ctx.Err() == nil {
-			err = sourceError{err}
+			_ = s.abort(err)
 			f.halt()
 		}
 		for len(transfers) > 0 {
@@ -117,11 +114,7 @@ func (s *session) forward(ctx context.Context, f *flow) error {
 			}
 			f.batches.push(b)
 		}
-		if endsSession(err) {
-			return err
-		}
 	}
-	return nil
 }
 
 // take waits for room and then for messages. It may return some with an error.
@@ -168,15 +161,15 @@ func (s *session) receive(ctx context.Context, demand connectors.Demand, transfe
 	return append(transfers, taken...), err
 }
 
-// convert is also the last look at the lease before the transfers are sent.
+// convert also makes the last checks before the transfers are sent: that the pipe has the lease, and time left.
 func (s *session) convert(transfers []*convert.Transfer) error {
 	if err := s.converter.Convert(s.work, transfers, time.Now()); err != nil {
 		return err
 	}
 	if !s.owned() {
-		return sourceError{errLeaseLost}
+		return s.abort(errLeaseLost)
 	}
-	return nil
+	return s.work.Err()
 }
 
 // send converts a batch and starts to send it.
@@ -253,13 +246,16 @@ func (s *session) settlesLater(batches *batchQueue) bool {
 // finishOldest settles the longest run of oldest transfers that have an outcome, once their
 // dead letters, reports and journal entries are confirmed too.
 func (s *session) finishOldest(recycle bool) error {
+	if err := s.aborted(); err != nil {
+		return err
+	}
 	failure := s.verifyUnroutable()
 	decided := convert.Leading(s.held, func(t *convert.Transfer) bool { return !t.IsPending() })
 	failure = client.FirstError(failure, s.parker.Park(s.work, s.side, s.deadLetters(decided)))
 	final := convert.Leading(decided, (*convert.Transfer).IsFinal)
 	failure = client.FirstError(failure, s.report(final))
 	done := convert.Leading(final, func(t *convert.Transfer) bool { return t.Reported })
-	if err := s.journal.Record(s.work, done); err != nil || len(done) == 0 {
+	if err := s.journal.Record(s.settling, done); err != nil || len(done) == 0 {
 		return client.FirstError(failure, err)
 	}
 	if err := s.settle(done); err != nil {
@@ -283,21 +279,13 @@ func (s *session) settle(oldest []*convert.Transfer) error {
 	if len(unsettled) == 0 {
 		return nil
 	}
-	ctx, cancel := s.settleContext()
+	ctx, cancel := context.WithTimeout(s.settling, s.From.Timeout)
 	defer cancel()
 	if err := s.source.Settle(ctx, len(unsettled)); err != nil {
-		return sourceError{err}
+		return s.abort(err)
 	}
 	for _, t := range unsettled {
 		t.Settled = true
 	}
 	return nil
-}
-
-// settleContext lets confirmed messages be settled even once the work is cancelled, or they would be repeated.
-func (s *session) settleContext() (context.Context, context.CancelFunc) {
-	if errors.Is(s.work.Err(), context.Canceled) {
-		return context.WithTimeout(context.Background(), client.CloseGrace/2)
-	}
-	return context.WithTimeout(s.work, s.From.Timeout)
 }

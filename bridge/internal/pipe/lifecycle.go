@@ -143,7 +143,7 @@ func (r *run) open() phase {
 
 func (r *run) stream() phase {
 	r.failure = r.session.stream()
-	if r.failure == nil || endsSession(r.failure) {
+	if r.failure == nil || r.session.aborted() != nil {
 		return closing
 	}
 	return retrying

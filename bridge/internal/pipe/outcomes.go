@@ -1,6 +1,8 @@
 package pipe
 
 import (
+	"time"
+
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
@@ -60,7 +62,7 @@ func (s *session) report(final []*convert.Transfer) error {
 	}
 	failure := s.side.Deliver(sends...)
 	if failure != nil {
-		failure = s.resendReports(sends)
+		failure = s.resendReports(subjects, sends)
 	}
 	var refused []deadletter.Item
 	for _, r := range reports {
@@ -82,11 +84,14 @@ func (s *session) report(final []*convert.Transfer) error {
 }
 
 // resendReports sends the pending reports one by one. It parks each that fails while its system answers.
-func (s *session) resendReports(reports []*convert.Transfer) error {
-	for _, r := range convert.Filter(reports, (*convert.Transfer).IsPending) {
+func (s *session) resendReports(subjects, reports []*convert.Transfer) error {
+	for i, r := range reports {
 		switch err := s.side.Deliver(r); {
 		case err == nil:
-		case s.work.Err() != nil, connectors.InDoubt(err) && !s.side.Reachable(s.From):
+		case s.work.Err() != nil, s.awaitsLeader(subjects[i], err):
+			return err
+		case connectors.InDoubt(err) && !s.side.Reachable(s.From):
+			s.lastOutage = time.Now()
 			return err
 		default:
 			r.Park(err.Error())

@@ -27,34 +27,35 @@ const (
 // only way to learn that a full destination has room again without spending another delivery.
 // The next Settle ends the session.
 func (s *session) retry(failure error) error {
-	waiting := s.intake
-	if s.Traits.Volatile {
-		waiting = s.work // nobody else has these messages
-	}
 	if !errors.Is(failure, errSettleFirst) {
 		s.window.restart()
+	}
+	if errors.Is(failure, connectors.ErrPartial) { // the first attempt is far off, and what was confirmed need not wait for it
+		failure = client.FirstError(s.finishOldest(false), failure)
 	}
 	var pause backOff
 	partialWait, waited := firstPartialWait, false
 	for size, fresh := 1, true; failure != nil || len(s.held) > 0; fresh = false {
 		switch class := connectors.Classify(failure); {
-		case endsSession(failure):
-			return failure
+		case s.aborted() != nil:
+			return s.aborted()
 		case failure == nil:
 			size = min(2*size, maxBatch)
+		case class == connectors.ClassBehind && (fresh || size > 1): // the destination has refused nothing
+			size = 1
 		case s.parkNearLimit(), s.unblockReplies():
 			size = 1
 		case class == connectors.ClassPartial && len(s.held) > 0:
 			s.showFailure(failure)
-			if !s.awaitSubscriber(waiting, partialWait) {
+			if !s.awaitSubscriber(s.patience(), partialWait) {
 				return failure
 			}
 			size, partialWait, waited = 1, min(2*partialWait, longestPartialWait), true
-		case size > 1, fresh && (class == connectors.ClassInDoubt || class == connectors.ClassBehind):
+		case size > 1, fresh && class == connectors.ClassInDoubt:
 			size = 1
 		default:
 			s.showFailure(failure)
-			if !fresh && !sleep(waiting, pause.next()) {
+			if !fresh && !sleep(s.patience(), pause.next()) {
 				return failure
 			}
 			waited = true
@@ -70,6 +71,14 @@ func (s *session) retry(failure error) error {
 		s.health.clear(true) // a full destination may refuse the very next message
 	}
 	return nil
+}
+
+// patience ends when waiting is of no more use: at a stop, unless nobody else has the held messages.
+func (s *session) patience() context.Context {
+	if s.Traits.Volatile && len(s.held) > 0 {
+		return s.work
+	}
+	return s.intake
 }
 
 func (s *session) showFailure(err error) {
@@ -107,9 +116,6 @@ func (s *session) attempt(size int) error {
 		}
 	}
 	failure := s.resend(next)
-	if endsSession(failure) {
-		return failure
-	}
 	return client.FirstError(s.finishOldest(false), failure)
 }
 

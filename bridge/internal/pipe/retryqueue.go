@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A reply waits this long for its caller's queue to get a leader.
+	// A reply or report waits this long for its caller's queue to get a leader.
 	unavailableWait = 10 * time.Second
 
 	// Where there can be no retry queue, a reply waits this long for its caller's system.
@@ -112,16 +112,26 @@ func (s *session) unblockReplies() bool {
 		return false
 	}
 	t := failed[0]
-	waited := time.Since(t.TakenAt)
-	switch systemDown := client.TimedOut(t.Failure) || connectors.InDoubt(t.Failure) && !s.side.Reachable(s.pipe.env.System(t.Target.System)); {
+	systemDown := client.TimedOut(t.Failure) || connectors.InDoubt(t.Failure) && !s.side.Reachable(s.pipe.env.System(t.Target.System))
+	if systemDown { // which says nothing about the caller's own queue
+		t.Failures, s.lastOutage = 0, time.Now()
+	}
+	switch {
 	case systemDown && s.retryQueues == nil: // this is a retry queue, where all wait for that system
 		return false
 	case systemDown && s.retryQueues.use(s.work, t.Target.System):
 		t.Failure = nil
 		return true
-	case systemDown && waited < outageWait, connectors.Refused(t.Failure) && waited < unavailableWait, t.Failures < 2:
+	case systemDown && time.Since(t.TakenAt) < outageWait:
+		return false
+	case !systemDown && (t.Failures < 2 || s.awaitsLeader(t, t.Failure)):
 		return false
 	}
 	t.Park(t.Failure.Error())
 	return true
+}
+
+// awaitsLeader reports whether a reply, or the report on t, should wait longer for its queue to come back.
+func (s *session) awaitsLeader(t *convert.Transfer, failure error) bool {
+	return connectors.Refused(failure) && min(time.Since(t.TakenAt), time.Since(s.lastOutage)) < unavailableWait
 }

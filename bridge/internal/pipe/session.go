@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge/internal/client"
@@ -39,6 +40,7 @@ type session struct {
 	journal     *journal.Writer
 	retryQueues *retryQueues // nil unless the pipe reads replies
 	background  sync.Mutex   // held by a recheck, which must end before the source closes
+	abortCause  atomic.Pointer[error]
 
 	// The reader's, while there is one.
 	converter *convert.Converter
@@ -50,18 +52,24 @@ type session struct {
 	parker       deadletter.Parker
 	held         []*convert.Transfer // taken and not finished, oldest first
 	opened       time.Time
+	lastOutage   time.Time // when a caller's system was last found down
 	progressed   bool
 	sourceFailed bool // it could not be opened
 }
 
-// sourceError ends a session: the source takes back all that was not settled.
-type sourceError struct{ error }
+// abort ends the session because the source has failed or the lease is lost. Nothing more is
+// settled, and the source takes back the rest. It returns err.
+func (s *session) abort(err error) error {
+	s.abortCause.CompareAndSwap(nil, &err)
+	return err
+}
 
-func (e sourceError) Unwrap() error { return e.error }
-
-func endsSession(err error) bool {
-	_, ok := errors.AsType[sourceError](err)
-	return ok
+// aborted returns the first error given to abort, or nil.
+func (s *session) aborted() error {
+	if cause := s.abortCause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
 }
 
 func (r *run) newSession() *session {
@@ -162,7 +170,9 @@ func (s *session) drain(why error, deadline time.Time) {
 
 func (s *session) close() {
 	s.health.close()
-	ctx, cancel := s.finish()
+	s.cancelWork()
+	defer s.cancelClosing()
+	ctx, cancel := context.WithTimeout(s.closing, closeTimeout)
 	defer cancel()
 	s.background.Lock()
 	defer s.background.Unlock()

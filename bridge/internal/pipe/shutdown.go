@@ -2,64 +2,43 @@ package pipe
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge/internal/client"
 )
 
-// shutdown ends a session in two steps: it stops taking, and later stops working on what it took.
-// It is safe for concurrent use.
+// shutdown has a context for each step in which a session ends. Each ends no later than the next.
 type shutdown struct {
-	intake, work context.Context // intake ends with work, or sooner
-	stopIntake   context.CancelCauseFunc
-	cancelWork   context.CancelFunc
+	intake   context.Context // for taking messages
+	work     context.Context // for sending those that were taken
+	settling context.Context // for journaling and settling those that were confirmed, lest they be repeated
+	closing  context.Context // for closing the source and the sinks
 
-	mu          sync.Mutex
-	deadline    time.Time
-	timer       *time.Timer
-	cancelClose context.CancelFunc // set once the session is closing
+	stopIntake                context.CancelCauseFunc
+	cancelWork, cancelClosing context.CancelFunc
 }
 
 func newShutdown() *shutdown {
 	s := &shutdown{}
-	s.work, s.cancelWork = context.WithCancel(context.Background())
+	s.closing, s.cancelClosing = context.WithCancel(context.Background())
+	settling, cancelSettling := context.WithCancel(s.closing)
+	s.settling = settling
+	s.work, s.cancelWork = context.WithCancel(settling)
 	s.intake, s.stopIntake = context.WithCancelCause(s.work)
+	context.AfterFunc(s.work, func() { s.after(client.CloseGrace/2, cancelSettling) })
 	return s
 }
 
-// begin ends intake now, and work at the deadline. The earliest deadline counts.
+// begin ends intake now, work at the deadline, and the rest a little later. The earliest deadline counts.
 func (s *shutdown) begin(why error, deadline time.Time) {
 	s.stopIntake(why)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.deadline.IsZero() || deadline.Before(s.deadline) {
-		s.deadline = deadline
-		s.arm()
-	}
+	left := max(time.Until(deadline), 0)
+	s.after(left, s.cancelWork)
+	s.after(left+client.CloseGrace, s.cancelClosing)
 }
 
-// finish ends work, and returns the context for closing the source and the sinks. That
-// lasts a little beyond the deadline.
-func (s *shutdown) finish() (context.Context, context.CancelFunc) {
-	s.cancelWork()
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cancelClose = cancel
-	s.arm()
-	return ctx, cancel
-}
-
-func (s *shutdown) arm() {
-	if s.timer != nil {
-		s.timer.Stop()
-	}
-	switch left := max(time.Until(s.deadline), 0); {
-	case s.deadline.IsZero():
-	case s.cancelClose != nil:
-		s.timer = time.AfterFunc(left+client.CloseGrace, s.cancelClose)
-	default:
-		s.timer = time.AfterFunc(left, s.cancelWork)
-	}
+// after sets a timer that does not outlive the session.
+func (s *shutdown) after(wait time.Duration, cancel context.CancelFunc) {
+	timer := time.AfterFunc(wait, cancel)
+	context.AfterFunc(s.closing, func() { timer.Stop() })
 }
