@@ -155,3 +155,20 @@ func TestAReportWaitsAWhileForALeader(t *testing.T) {
 		r.wantParked("unavailable")
 	})
 }
+
+func TestAStopWaitsForTheAnswerToAResend(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start()
+		r.warmUp()
+		r.b.do(func() { r.b.latency, r.b.onSend = 300*time.Millisecond, failBody("1", connectors.ErrFull) })
+		r.a.put("orders", numbered(1, 100)...)
+		r.settle()
+		r.b.do(func() { r.b.onSend = nil })
+		for len(r.b.messages("orders")) == 0 {
+			r.pass(10 * time.Millisecond)
+		}
+		r.start()
+		r.settle()
+		r.wantBodies(r.b, "orders", numbers(1, 100)...)
+	})
+}

@@ -39,6 +39,8 @@ func (s *session) retry(failure error) error {
 		switch class := connectors.Classify(failure); {
 		case s.aborted() != nil:
 			return s.aborted()
+		case failure == nil && waited && s.patience().Err() != nil:
+			return errStopping
 		case failure == nil:
 			size = min(2*size, maxBatch)
 		case class == connectors.ClassBehind && (fresh || size > 1): // the destination has refused nothing

@@ -159,12 +159,13 @@ func (s *session) drainWhenEnding(lease Lease) {
 	}
 }
 
-// drain lets what is in flight finish until the deadline. A pipe that waits would not
-// finish, so it gives its messages back at once, if their source can take them back.
+// drain lets what is in flight finish until the deadline. A pipe that waits would not finish, so
+// it only lets an attempt that is under way end, if its source can take the messages back.
 func (s *session) drain(why error, deadline time.Time) {
+	const lastAnswerWait = time.Second
 	s.begin(why, deadline)
 	if s.health.isStalled() && !s.Traits.Volatile {
-		s.cancelWork()
+		s.after(lastAnswerWait, s.cancelWork)
 	}
 }
 
