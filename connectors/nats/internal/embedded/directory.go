@@ -113,7 +113,7 @@ func (d *directory) join(ctx context.Context) (net.Conn, string, error) {
 }
 
 func (d *directory) start() error {
-	if err := d.removeContact(); err != nil {
+	if err := errors.Join(d.removeContact(), removeLeftovers(d.Dir)); err != nil {
 		return err
 	}
 	d.contact = contact{Version: contactVersion, Token: rand.Text()}

@@ -133,6 +133,30 @@ func TestDamagedDirectory(t *testing.T) {
 	}
 }
 
+func TestStartsAfterAKillDuringItsStart(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, Options{Dir: dir})
+	storeOne(t, connect(t, s))
+	store := filepath.Join(dir, "jetstream")
+	if err := errors.Join(
+		s.Close(),
+		os.WriteFile(filepath.Join(store, "_test_1"), nil, 0o600),
+		os.MkdirAll(filepath.Join(store, "$G/streams/half/msgs"), 0o700),
+		os.WriteFile(filepath.Join(store, "$G/streams/half/msgs/1.blk"), nil, 0o600),
+	); err != nil {
+		t.Fatal(err)
+	}
+	s = open(t, Options{Dir: dir})
+	awaitOne(t, connect(t, s))
+
+	if err := errors.Join(s.Close(), os.Remove(filepath.Join(store, "$G/streams/q/meta.sum"))); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Open(t.Context(), Options{Dir: dir}); err == nil || !strings.Contains(err.Error(), "damaged") {
+		t.Fatalf("Open = %v, want a stream with a message and no checksum to count as damaged", err)
+	}
+}
+
 func TestListener(t *testing.T) {
 	s := open(t, Options{Dir: t.TempDir()})
 	l := must(s.Listen(t.Context(), Door{
