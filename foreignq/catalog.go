@@ -110,6 +110,15 @@ func (c *Catalog) AddTopic(t *Topic) error {
 // Queues returns the queues in the order in which they were added.
 func (c *Catalog) Queues() []*Queue { return slices.Clone(c.queues) }
 
+// QueueNames returns the names of the queues, in the same order.
+func (c *Catalog) QueueNames() []string {
+	names := make([]string, len(c.queues))
+	for i, q := range c.queues {
+		names[i] = q.Name
+	}
+	return names
+}
+
 // Topics returns the topics in the order in which they were added.
 func (c *Catalog) Topics() []*Topic { return slices.Clone(c.topics) }
 

@@ -29,7 +29,7 @@ func (m *Mapping) charsetRule() string { return "transcode text to " + m.charset
 
 // transcode takes the content type from before the rules, so that a rule which
 // replaces it does not lose the body's character set.
-func (m *Mapping) transcode(p *passage, arrivedAs string) error {
+func (m *Mapping) transcode(p *execution, arrivedAs string) error {
 	msg := p.message
 	from, err := bodyCharset(msg, arrivedAs)
 	if from == nil && err == nil {
@@ -64,7 +64,7 @@ func (m *Mapping) transcode(p *passage, arrivedAs string) error {
 	return nil
 }
 
-func (m *Mapping) noteCharset(p *passage, changed string) {
+func (m *Mapping) noteCharset(p *execution, changed string) {
 	if p.tracing {
 		p.steps = append(p.steps, Step{Origin: "charset", Rule: m.charsetRule(), To: changed})
 	}

@@ -49,7 +49,7 @@ func (c *compiler) mapping(name string) *Mapping {
 	c.open = append(c.open, name)
 	m := &Mapping{}
 	for i, written := range c.written[name] {
-		d := draft{compiler: c, Rule: written, rule: &rule{mapping: name, index: i}}
+		d := ruleCompiler{compiler: c, Rule: written, rule: &rule{mapping: name, index: i}}
 		d.compile()
 		if n := len(m.rules); n > 0 && m.rules[n-1].verb == verbReject && m.rules[n-1].when == nil && m.rules[n-1].index == i-1 {
 			d.refuse("", errors.New(`this rule can never run: the reject before it has no "when"`))
@@ -71,26 +71,26 @@ func (c *compiler) mapping(name string) *Mapping {
 	return m
 }
 
-// draft is a rule while it is compiled.
-type draft struct {
+// ruleCompiler compiles one rule.
+type ruleCompiler struct {
 	*compiler
 	Rule
 	rule   *rule
 	faulty bool
 }
 
-// refuse records err, if there is one, and reports whether there was.
-func (d *draft) refuse(key string, err error) bool {
+// refuse records err as a problem, unless it is nil.
+func (d *ruleCompiler) refuse(key string, err error) {
 	if err != nil {
 		d.faulty = true
 		d.problems = append(d.problems, Problem{Mapping: d.rule.mapping, Rule: d.rule.index, Key: key, Message: err.Error()})
 	}
-	return err != nil
 }
 
-func (d *draft) compile() {
+func (d *ruleCompiler) compile() {
 	r := d.rule
-	if !d.chooseVerb() {
+	d.chooseVerb()
+	if d.faulty {
 		return
 	}
 	d.refuseStrayKeys()
@@ -113,7 +113,7 @@ func (d *draft) compile() {
 	}
 }
 
-func (d *draft) chooseVerb() bool {
+func (d *ruleCompiler) chooseVerb() {
 	r := d.rule
 	for _, key := range []struct{ verb, subject string }{
 		{verbCopy, d.Copy}, {verbMove, d.Move}, {verbSet, d.Set}, {verbDefault, d.Default},
@@ -123,7 +123,7 @@ func (d *draft) chooseVerb() bool {
 		case key.subject == "":
 		case r.verb != "":
 			d.refuse(key.verb, fmt.Errorf("a rule does one thing: write %s and %s as two rules", r.verb, key.verb))
-			return false
+			return
 		default:
 			r.verb, r.subject = key.verb, key.subject
 		}
@@ -131,10 +131,9 @@ func (d *draft) chooseVerb() bool {
 	if r.verb == "" {
 		d.refuse("", errors.New("a rule needs one of copy, move, set, default, drop, reject and include"))
 	}
-	return r.verb != ""
 }
 
-func (d *draft) refuseStrayKeys() {
+func (d *ruleCompiler) refuseStrayKeys() {
 	verb := d.rule.verb
 	copies, sets := verb == verbCopy || verb == verbMove, verb == verbSet || verb == verbDefault
 	for _, key := range []struct {
@@ -155,7 +154,7 @@ func (d *draft) refuseStrayKeys() {
 }
 
 // words spells out all of the rule, so that rules which differ read differently.
-func (d *draft) words() string {
+func (d *ruleCompiler) words() string {
 	words := []string{d.rule.verb, d.rule.subject}
 	if d.To != "" {
 		words = append(words, "to", d.To)
@@ -195,21 +194,27 @@ func literal(v message.Value) string {
 func oneLine(text string) string { return strings.ReplaceAll(strings.TrimSpace(text), "\n", " ") }
 
 // field finds the one field that a key names.
-func (d *draft) field(key, name string) (field, bool) {
+func (d *ruleCompiler) field(key, name string) (field, bool) {
 	if strings.ContainsAny(name, wildcards) && dotted(name) == name {
 		d.refuse(key, fmt.Errorf("only drop takes a pattern, and %q is one", name))
 		return field{}, false
 	}
 	f, err := d.fields.find(name)
-	return f, !d.refuse(key, err)
+	d.refuse(key, err)
+	return f, err == nil
 }
 
-func (d *draft) target(key, name string) (field, bool) {
+func (d *ruleCompiler) target(key, name string) (field, bool) {
 	f, ok := d.field(key, name)
-	return f, ok && !d.refuse(key, f.checkChangeable())
+	if !ok {
+		return f, false
+	}
+	err := f.checkChangeable()
+	d.refuse(key, err)
+	return f, err == nil
 }
 
-func (d *draft) compileCopy() {
+func (d *ruleCompiler) compileCopy() {
 	r := d.rule
 	r.from, _ = d.field(r.verb, r.subject)
 	if r.verb == verbMove && r.from.place == inHeaders {
@@ -227,7 +232,7 @@ func (d *draft) compileCopy() {
 	}
 }
 
-func (d *draft) compileSet() {
+func (d *ruleCompiler) compileSet() {
 	r := d.rule
 	r.to, _ = d.target(r.verb, r.subject)
 	if r.verb == verbDefault && r.to.property == message.PropertyPersistent {
@@ -243,17 +248,19 @@ func (d *draft) compileSet() {
 	}
 }
 
-func (d *draft) compileExpr() {
+func (d *ruleCompiler) compileExpr() {
 	e, err := d.expression(d.Expr)
 	switch {
-	case d.refuse("expr", err):
+	case err != nil:
+		d.refuse("expr", err)
 		d.compileTransform("expr", message.KindNull)
 	case e.constant:
 		v, ok, err := e.value(nil)
 		if err == nil && !ok {
 			err = errors.New("this expression never has a value")
 		}
-		if !d.refuse("expr", err) {
+		d.refuse("expr", err)
+		if err == nil {
 			d.compileConstant("expr", v)
 		}
 	default:
@@ -262,8 +269,10 @@ func (d *draft) compileExpr() {
 	}
 }
 
-func (d *draft) compileConstant(key string, v message.Value) {
-	if !d.compileTransform(key, message.KindNull) {
+func (d *ruleCompiler) compileConstant(key string, v message.Value) {
+	before := len(d.problems)
+	d.compileTransform(key, message.KindNull)
+	if len(d.problems) > before {
 		return
 	}
 	result, ok, err := d.rule.transform.apply(v)
@@ -278,17 +287,14 @@ func (d *draft) compileConstant(key string, v message.Value) {
 
 // compileTransform takes the kind of the value that is read, if that is known, and
 // the key to blame if such a value can never be written.
-func (d *draft) compileTransform(key string, kind message.Kind) (ok bool) {
-	before := len(d.problems)
+func (d *ruleCompiler) compileTransform(key string, kind message.Kind) {
 	t := transform{kind: d.rule.to.kind}
 	if d.Table != nil {
 		kind = message.KindNull
 	}
 	if d.As != "" {
 		as, result, err := conversionNamed(d.As)
-		if !d.refuse("as", err) {
-			d.refuse("as", checkConvertible(kind, result))
-		}
+		d.refuse("as", cmp.Or(err, checkConvertible(kind, result)))
 		t.as, kind, key = as, result, "as"
 	}
 	if d.Truncate != nil {
@@ -304,10 +310,9 @@ func (d *draft) compileTransform(key string, kind message.Kind) (ok bool) {
 		t.table = d.table(&t)
 	}
 	d.rule.transform = t
-	return len(d.problems) == before
 }
 
-func (d *draft) table(rest *transform) map[string]message.Value {
+func (d *ruleCompiler) table(rest *transform) map[string]message.Value {
 	if len(d.Table) == 0 {
 		d.refuse("table", errors.New("the table is empty"))
 	}
@@ -325,7 +330,7 @@ func (d *draft) table(rest *transform) map[string]message.Value {
 	return table
 }
 
-func (d *draft) compileDrop() {
+func (d *ruleCompiler) compileDrop() {
 	r := d.rule
 	if !strings.ContainsAny(r.subject, wildcards) || dotted(r.subject) != r.subject {
 		f, ok := d.target(verbDrop, r.subject)
@@ -351,7 +356,7 @@ func (d *draft) compileDrop() {
 	}
 }
 
-func (d *draft) compileInclude() {
+func (d *ruleCompiler) compileInclude() {
 	name := d.Include
 	if _, ok := d.written[name]; !ok {
 		d.refuse(verbInclude, fmt.Errorf("unknown mapping %q%s", name, spelling.Hint(name, d.names)))

@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/internal/config/sample"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/mapping"
 	"github.com/qbridge/qbridge/message"
 )
@@ -46,7 +47,7 @@ func parse(text string) (map[string][]mapping.Rule, error) {
 func parseRule(node *yaml.Node) (mapping.Rule, error) {
 	rule := mapping.Rule{Origin: fmt.Sprintf("rules.yaml:%d", node.Line)}
 	scalars := yaml.Node{Kind: yaml.MappingNode}
-	for key, content := range sample.Pairs(node) {
+	for key, content := range yamlnode.Entries(node) {
 		v, err := sample.Value(content)
 		switch {
 		case err != nil:

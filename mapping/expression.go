@@ -37,7 +37,7 @@ type machine struct {
 	variables map[string]any
 }
 
-func (e *expression) evaluate(p *passage) (any, error) {
+func (e *expression) evaluate(p *execution) (any, error) {
 	m, ok := e.machines.Get().(*machine)
 	if !ok {
 		m = &machine{vm: vm.VM{MemoryBudget: memoryBudget}, variables: map[string]any{}}
@@ -58,7 +58,7 @@ func (e *expression) evaluate(p *passage) (any, error) {
 	return result, plain(err)
 }
 
-func (e *expression) test(p *passage) (bool, error) {
+func (e *expression) test(p *execution) (bool, error) {
 	result, err := e.evaluate(p)
 	holds, ok := result.(bool)
 	if err == nil && !ok && result != nil {
@@ -71,7 +71,7 @@ func (e *expression) test(p *passage) (bool, error) {
 }
 
 // value returns false if the result is nil, or with an error.
-func (e *expression) value(p *passage) (message.Value, bool, error) {
+func (e *expression) value(p *execution) (message.Value, bool, error) {
 	result, err := e.evaluate(p)
 	if err != nil || result == nil {
 		return message.Value{}, false, err

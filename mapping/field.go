@@ -12,7 +12,7 @@ import (
 
 const headersPrefix = "headers."
 
-// place is where in a passage a field lives.
+// place is where a field is kept.
 type place uint8
 
 const (
@@ -114,7 +114,7 @@ func (f *field) checkChangeable() error {
 	}
 }
 
-func (f *field) read(p *passage) (message.Value, bool) {
+func (f *field) read(p *execution) (message.Value, bool) {
 	switch m := p.message; f.place {
 	case inProperties:
 		v := m.Property(f.property)
@@ -130,7 +130,7 @@ func (f *field) read(p *passage) (message.Value, bool) {
 	}
 }
 
-func (p *passage) fact(name string) message.Value {
+func (p *execution) fact(name string) message.Value {
 	switch name {
 	case factQueue:
 		return message.String(p.crossing.Queue)
@@ -149,12 +149,12 @@ func (p *passage) fact(name string) message.Value {
 
 // applies is false for another system's route, so that one mapping serves a queue
 // wherever it moves.
-func (f *field) applies(p *passage) bool {
+func (f *field) applies(p *execution) bool {
 	return f.place != inRoute || f.key == p.crossing.DestinationKind
 }
 
 // written reports whether the message would leave with a value in f.
-func (f *field) written(p *passage) bool {
+func (f *field) written(p *execution) bool {
 	if f.place == inRoute {
 		return p.message.Route != ""
 	}

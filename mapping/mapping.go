@@ -30,12 +30,12 @@ type Step struct {
 // Apply runs the rules on msg, in order. After an error, which begins with the
 // rule's Origin, msg may be half converted.
 func (m *Mapping) Apply(msg *message.Message, crossing message.Crossing) error {
-	return m.apply(&passage{message: msg, crossing: crossing})
+	return m.apply(&execution{message: msg, crossing: crossing})
 }
 
 // Trace is Apply, and also returns the changes made before any error.
 func (m *Mapping) Trace(msg *message.Message, crossing message.Crossing) ([]Step, error) {
-	p := passage{message: msg, crossing: crossing, tracing: true}
+	p := execution{message: msg, crossing: crossing, tracing: true}
 	err := m.apply(&p)
 	return p.steps, err
 }
@@ -59,21 +59,21 @@ func (m *Mapping) lines(indent string) (lines []string) {
 	return lines
 }
 
-// passage is one message on its way through the rules.
-type passage struct {
+// execution is one run of the rules on a message.
+type execution struct {
 	message  *message.Message
 	crossing message.Crossing
 	tracing  bool
 	steps    []Step
 }
 
-func (p *passage) note(r *rule, from, to string) {
+func (p *execution) note(r *rule, from, to string) {
 	if p.tracing {
 		p.steps = append(p.steps, Step{Origin: r.origin, Rule: r.text, From: from, To: to})
 	}
 }
 
-func (m *Mapping) apply(p *passage) error {
+func (m *Mapping) apply(p *execution) error {
 	arrivedAs := p.message.ContentType
 	if err := m.run(p); err != nil || m.charset == nil {
 		return err
@@ -81,7 +81,7 @@ func (m *Mapping) apply(p *passage) error {
 	return m.transcode(p, arrivedAs)
 }
 
-func (m *Mapping) run(p *passage) error {
+func (m *Mapping) run(p *execution) error {
 	for _, r := range m.rules {
 		switch holds, err := r.holds(p); {
 		case err != nil:
@@ -142,14 +142,14 @@ func (r *rule) failure(err error) error {
 	return fmt.Errorf("%s: %s %s: %w", r.origin, r.verb, r.subject, err)
 }
 
-func (r *rule) holds(p *passage) (bool, error) {
+func (r *rule) holds(p *execution) (bool, error) {
 	if r.when == nil {
 		return true, nil
 	}
 	return r.when.test(p)
 }
 
-func (r *rule) assign(p *passage) error {
+func (r *rule) assign(p *execution) error {
 	if !r.to.applies(p) || r.verb == verbDefault && r.to.written(p) {
 		return nil
 	}
@@ -169,7 +169,7 @@ func (r *rule) assign(p *passage) error {
 }
 
 // value returns what to write, or false if there is nothing.
-func (r *rule) value(p *passage) (v message.Value, ok bool, err error) {
+func (r *rule) value(p *execution) (v message.Value, ok bool, err error) {
 	switch {
 	case r.constant != nil:
 		return *r.constant, true, nil
@@ -185,7 +185,7 @@ func (r *rule) value(p *passage) (v message.Value, ok bool, err error) {
 }
 
 // assignRepeats copies or moves every value of a header.
-func (r *rule) assignRepeats(p *passage) error {
+func (r *rule) assignRepeats(p *execution) error {
 	headers := &p.message.Headers
 	values := make([]message.Value, 0, 2)
 	for i := range *headers {
@@ -211,7 +211,7 @@ func (r *rule) assignRepeats(p *passage) error {
 	return nil
 }
 
-func (r *rule) drop(p *passage) {
+func (r *rule) drop(p *execution) {
 	for i := range r.dropped {
 		if f := &r.dropped[i]; f.written(p) {
 			f.remove(p.message)

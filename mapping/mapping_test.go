@@ -26,7 +26,7 @@ func given(t testing.TB, text string) *message.Message {
 	if err := yaml.Unmarshal([]byte("{"+text+"}"), &node); err != nil {
 		t.Fatal(err)
 	}
-	m, err := sample.Reader{Fields: scope.Fields}.Message(&node)
+	m, err := sample.Reader{Fields: scope.Fields}.Message(node.Content[0])
 	if err != nil {
 		t.Fatal(err)
 	}

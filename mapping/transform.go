@@ -28,7 +28,8 @@ type transform struct {
 // apply returns false if the table has no entry for v, or with an error.
 func (t *transform) apply(v message.Value) (_ message.Value, ok bool, err error) {
 	if t.table != nil {
-		if v, ok = t.table[lookupKey(v)]; !ok {
+		v, ok = t.table[lookupKey(v)]
+		if !ok {
 			v, ok = t.table[otherEntries]
 		}
 		return v, ok, nil
@@ -120,9 +121,9 @@ func conversionNamed(name string) (conversion, message.Kind, error) {
 	return nil, message.KindNull, fmt.Errorf("unknown type %q%s", name, hint)
 }
 
-// specimen returns the value of a kind that is the likeliest to convert to another:
+// exampleOf returns the value of a kind that is the likeliest to convert to another:
 // if it does not, none does. Text and binary data can spell anything, and have none.
-func specimen(kind message.Kind) (message.Value, bool) {
+func exampleOf(kind message.Kind) (message.Value, bool) {
 	switch {
 	case kind == message.KindBool:
 		return message.Bool(true), true
@@ -143,7 +144,7 @@ func specimen(kind message.Kind) (message.Value, bool) {
 
 // checkConvertible fails if no value of one kind converts to the other.
 func checkConvertible(from, to message.Kind) error {
-	if v, ok := specimen(from); ok && to != message.KindNull {
+	if v, ok := exampleOf(from); ok && to != message.KindNull {
 		if _, err := coerce.To(v, to); err != nil {
 			return fmt.Errorf("a value of type %s can never become %s", from, to)
 		}

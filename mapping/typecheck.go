@@ -30,9 +30,9 @@ const (
 	maxLoops           = 3
 )
 
-// withheld are the functions that read files, or whose work the memory budget does
+// forbiddenFunctions are the functions that read files, or whose work the memory budget does
 // not bound.
-var withheld = []string{"reduce", "repeat", "uniq", "timezone"}
+var forbiddenFunctions = []string{"reduce", "repeat", "uniq", "timezone"}
 
 func (c *compiler) condition(source string) (*expression, error) {
 	e, err := c.expression(source)
@@ -124,10 +124,10 @@ func (b *binder) checkCost(node *ast.Node) {
 			b.fail("an expression may have %d loops at most", maxLoops)
 		}
 		// The library does not count a loop's turns, but does count the array [#].
-		toll := &ast.ArrayNode{Nodes: []ast.Node{&ast.PointerNode{}}}
-		n.Node = &ast.SequenceNode{Nodes: []ast.Node{toll, n.Node}}
+		counted := &ast.ArrayNode{Nodes: []ast.Node{&ast.PointerNode{}}}
+		n.Node = &ast.SequenceNode{Nodes: []ast.Node{counted, n.Node}}
 	case *ast.BuiltinNode:
-		if slices.Contains(withheld, n.Name) {
+		if slices.Contains(forbiddenFunctions, n.Name) {
 			b.fail("%s is not available in rules", n.Name)
 		}
 	case *ast.CallNode:

@@ -55,8 +55,8 @@ func (fs Fields) Sorted() Fields {
 	return sorted
 }
 
-// byName groups the values, and lists the names in order of first appearance.
-func (fs Fields) byName() ([]string, map[string][]Value) {
+// ByName groups the values, and lists the names in order of first appearance.
+func (fs Fields) ByName() ([]string, map[string][]Value) {
 	names := make([]string, 0, len(fs))
 	values := make(map[string][]Value, len(fs))
 	for _, f := range fs {
@@ -71,7 +71,7 @@ func (fs Fields) byName() ([]string, map[string][]Value) {
 func (fs Fields) hasRepeats() bool {
 	const tooManyToCompare = 24
 	if len(fs) > tooManyToCompare {
-		names, _ := fs.byName()
+		names, _ := fs.ByName()
 		return len(names) < len(fs)
 	}
 	for i := range fs {

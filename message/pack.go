@@ -97,7 +97,7 @@ func (s *Shape) holdsAll(headers Fields) bool {
 }
 
 func (s *Shape) fitHeaders(headers Fields) (plain Fields, carried []carriedHeader) {
-	names, values := headers.byName()
+	names, values := headers.ByName()
 	renamed := map[string]bool{}
 	for _, name := range names {
 		if name == HeaderExtension {

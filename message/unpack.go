@@ -32,13 +32,13 @@ func Unpack(m *Message, text string) {
 		m.Headers = restoreHeaders(m.Headers, ext.headers)
 	}
 	if len(ext.native) > 0 {
-		_, carried := ext.native.byName()
+		_, carried := ext.native.ByName()
 		m.Native = append(slices.DeleteFunc(m.Native, func(f Field) bool { return carried[f.Name] != nil }), ext.native...)
 	}
 }
 
 func restoreHeaders(read Fields, carried []carriedHeader) Fields {
-	_, plain := read.byName()
+	_, plain := read.ByName()
 	guards := map[string]uint32{} // so that many entries cannot each have one long header summed
 	untouched := func(h carriedHeader) bool {
 		shown, present := plain[h.shownAs]
@@ -80,6 +80,6 @@ func Carried(text string) []string {
 	for _, h := range ext.headers {
 		names = append(names, "headers."+h.name)
 	}
-	native, _ := ext.native.byName()
+	native, _ := ext.native.ByName()
 	return append(names, native...)
 }

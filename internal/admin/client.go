@@ -17,10 +17,8 @@ import (
 	"github.com/qbridge/qbridge/internal/ops"
 )
 
-// ErrNoBridge is the class of a Client's errors when the configuration's bridge does not run, or cannot be asked.
-var ErrNoBridge = ops.ErrNoBridge
-
-// Client calls the API of the bridge that runs a configuration on this machine.
+// Client calls the API of the bridge that runs a configuration on this machine. Its errors are
+// ops.ErrNoBridge if that bridge does not run, or cannot be asked.
 type Client struct {
 	file *config.File
 }
@@ -36,7 +34,7 @@ func (c *Client) Status(ctx context.Context, chosen Queues) (Status, error) {
 	var status Status
 	err := c.call(ctx, http.MethodGet, "status?"+query.Encode(), anyone, nil, &status)
 	if err == nil && status.Name != c.file.Name {
-		err = fmt.Errorf("%w at %s under the name %q: that one is %q", ErrNoBridge, c.address(), c.file.Name, status.Name)
+		err = fmt.Errorf("%w at %s under the name %q: that one is %q", ops.ErrNoBridge, c.address(), c.file.Name, status.Name)
 	}
 	return status, err
 }
@@ -75,7 +73,7 @@ func (c *Client) change(ctx context.Context, path string, request, answer any) e
 
 func (c *Client) call(ctx context.Context, method, path string, needs access, body, answer any) error {
 	if c.file.HTTP.Listen == "" {
-		return fmt.Errorf("%w: %s says 'http: off'", ErrNoBridge, c.file.Path)
+		return fmt.Errorf("%w: %s says 'http: off'", ops.ErrNoBridge, c.file.Path)
 	}
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext}
 	scheme := "http"
@@ -92,7 +90,7 @@ func (c *Client) call(ctx context.Context, method, path string, needs access, bo
 	}
 	response, err := transport.RoundTrip(request) // follows no redirect, and uses no proxy
 	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" && ctx.Err() == nil {
-		return fmt.Errorf("%w at %s: %w", ErrNoBridge, c.address(), failed.Err)
+		return fmt.Errorf("%w at %s: %w", ops.ErrNoBridge, c.address(), failed.Err)
 	}
 	if err != nil {
 		return fmt.Errorf("the bridge at %s: %w", c.address(), err)

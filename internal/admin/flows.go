@@ -23,11 +23,8 @@ func (s *Server) flows(r *http.Request) (any, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), flowsTimeout)
 	defer cancel()
 	file := s.host.File()
-	answer := flows{Status: s.describe(file), Queues: []string{}, Pipes: s.sampler.Pipes(ctx)}
+	answer := flows{Status: s.describe(file), Queues: file.Catalog.QueueNames(), Pipes: s.sampler.Pipes(ctx)}
 	answer.Time = time.Now()
-	for _, queue := range file.Catalog.Queues() {
-		answer.Queues = append(answer.Queues, queue.Name)
-	}
 	return answer, nil
 }
 

@@ -3,7 +3,6 @@ package admin
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -25,18 +24,18 @@ const (
 // call the server by an address, or by a name that no such page can have.
 func (s *Server) admit(r *http.Request, needs access) error {
 	if err := new(http.CrossOriginProtection).Check(r); err != nil {
-		return &Error{Status: http.StatusForbidden, Message: "requests from other sites are refused"}
+		return failure(http.StatusForbidden, "requests from other sites are refused")
 	}
 	token := string(s.host.Token())
 	switch {
-	case token != "" && bears(r, token):
+	case token != "" && hasBearerToken(r, token):
 		return nil
 	case needs == tokenHolder && token == "":
-		return &Error{Status: http.StatusUnauthorized, Message: "the bridge could not store a token: set http.token in its configuration"}
+		return failure(http.StatusUnauthorized, "the bridge could not store a token: set http.token in its configuration")
 	case needs == tokenHolder:
-		return &Error{Status: http.StatusUnauthorized, Message: "this needs the bridge's token, as 'Authorization: Bearer TOKEN'"}
+		return failure(http.StatusUnauthorized, "this needs the bridge's token, as 'Authorization: Bearer TOKEN'")
 	case r.TLS == nil && !isOwnName(r.Host, s.listen):
-		return &Error{Status: http.StatusForbidden, Message: fmt.Sprintf("under the host name %q, this needs the bridge's token", r.Host)}
+		return failure(http.StatusForbidden, "under the host name %q, this needs the bridge's token", r.Host)
 	default:
 		return nil
 	}
@@ -61,7 +60,7 @@ func (s *Server) guardOnLoopback(next http.Handler) http.Handler {
 	})
 }
 
-func bears(r *http.Request, token string) bool {
+func hasBearerToken(r *http.Request, token string) bool {
 	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(token)) // hides the length too
 	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(a[:], b[:]) == 1

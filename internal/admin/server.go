@@ -83,7 +83,7 @@ func Listen(settings config.HTTP, host Host, log *slog.Logger) (*Server, error) 
 		ReadTimeout:    readTimeout,
 		WriteTimeout:   workTimeout + readTimeout,
 		IdleTimeout:    idleTimeout,
-		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelDebug), // any stranger can cause these
+		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelDebug), // any unauthenticated client can cause these
 	}
 	go func() {
 		defer close(s.served)

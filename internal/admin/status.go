@@ -71,10 +71,7 @@ func (q Queues) Empty() bool { return len(q.Names) == 0 && q.Collection == "" }
 
 // Resolve returns the chosen names, sorted. It fails on a name or a collection that the catalog lacks.
 func (q Queues) Resolve(catalog *foreignq.Catalog) ([]string, error) {
-	var known, collections []string
-	for _, queue := range catalog.Queues() {
-		known = append(known, queue.Name)
-	}
+	known := catalog.QueueNames()
 	for _, topic := range catalog.Topics() {
 		known = append(known, topic.Name)
 	}
@@ -83,6 +80,7 @@ func (q Queues) Resolve(catalog *foreignq.Catalog) ([]string, error) {
 			return nil, unknown("queue", name, known)
 		}
 	}
+	var collections []string
 	names := slices.Clone(q.Names)
 	for _, name := range known {
 		if collection, _, ok := strings.Cut(name, "/"); ok {

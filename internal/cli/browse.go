@@ -21,28 +21,22 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
   qbridge browse orders --on legacy --count 5 --json`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: firstArgument(a.completeQueues),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(*cobra.Command, []string) error {
 			if most < 0 {
 				return usageErrorf("--count cannot be negative")
 			}
-			file, err := a.load()
+			return nil
+		},
+		RunE: a.withEngine(func(in invocation) error {
+			at, err := findEndpoint(in.file, in.args[0], on)
 			if err != nil {
 				return err
 			}
-			at, err := findEndpoint(file, args[0], on)
-			if err != nil {
-				return err
-			}
-			engine, err := a.openEngine(file)
-			if err != nil {
-				return err
-			}
-			defer engine.Close()
 
 			if at.address.Traits().PushOnly {
 				a.notef("qbridge: a queue on %s cannot be read, so this shows only what senders have pushed to the bridge", at.system)
 			}
-			err = client.Browse(cmd.Context(), engine.System(at.system), at.address, most, out.printDelivery)
+			err = client.Browse(in.Context(), in.engine.System(at.system), at.address, most, out.printDelivery)
 			switch {
 			case err != nil:
 				return at.failed("browse", err)
@@ -50,9 +44,9 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 				a.notef("%s on %s has no message waiting", at.name, at.system)
 			}
 			return nil
-		},
+		}),
 	}
-	a.addOnFlag(cmd, &on)
+	addOnFlag(cmd, &on)
 	out.addFlags(cmd)
 	cmd.Flags().IntVarP(&most, "count", "n", 0, "print at most this many (default: all)")
 	return cmd

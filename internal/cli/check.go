@@ -13,6 +13,12 @@ import (
 
 func (a *app) checkCommand() *cobra.Command {
 	var connect bool
+	run := a.withEngine(func(in invocation) error {
+		if connect {
+			return a.printCheck(in.file, check.Connect(in.Context(), in.file, in.engine.Bridge), true)
+		}
+		return a.printCheck(in.file, check.Plan(in.file, in.engine.Bridge), false)
+	})
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Check the configuration, and print each pipe's guarantee",
@@ -24,27 +30,15 @@ messages. That changes nothing on any broker, and exits 1 if some pipe could not
 		Example: `  qbridge check
   qbridge check --connect -c /etc/qbridge/qbridge.yaml`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			file, err := a.load()
+		RunE: func(cmd *cobra.Command, args []string) error {
+			err := run(cmd, args)
 			if problems, ok := errors.AsType[config.Problems](err); ok && a.json {
 				for _, p := range problems {
 					_ = a.printJSON(check.Mistake(p)) // the exit code still tells
 				}
 				return &exitError{exitUsage, errReported}
 			}
-			if err != nil {
-				return err
-			}
-			engine, err := a.openEngine(file)
-			if err != nil {
-				return err
-			}
-			defer engine.Close()
-			report := check.Plan(file, engine.Bridge)
-			if connect {
-				report = check.Connect(cmd.Context(), file, engine.Bridge)
-			}
-			return a.printCheck(file, report, connect)
+			return err
 		},
 	}
 	cmd.Flags().BoolVar(&connect, "connect", false, "also try the logins, queues and rights")

@@ -55,7 +55,7 @@ func chooseQueues(file *config.File, patterns []string, collection string) ([]*f
 	return slices.DeleteFunc(all, func(q *foreignq.Queue) bool { return !chosen[q.Name] }), nil
 }
 
-// runningPipes asks all instances where they share their state, and else the one on this machine.
+// runningPipes asks all instances if they share their state, or else the one on this machine.
 func runningPipes(file *config.File, engine *daemon.Engine) migrate.Pipes {
 	return func(ctx context.Context) ([]bridge.PipeStatus, bool) {
 		if pipes, answered := engine.State.PeerPipes(ctx); answered {

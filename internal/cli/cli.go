@@ -26,7 +26,7 @@ const (
 	exitUsage   = 2 // bad usage or a bad configuration
 )
 
-// Process is what a command may use of the world around it.
+// Process is what a command gets from the program that runs it.
 type Process struct {
 	Args           []string // without the program's name
 	Stdin          io.Reader
@@ -39,7 +39,8 @@ type app struct {
 	Process
 	configPath string
 	json       bool
-	logging    logFlags
+	logFormat  string
+	logLevel   string
 	log        *slog.Logger
 }
 
@@ -94,11 +95,8 @@ func usageErrorf(format string, args ...any) error {
 	return &exitError{exitUsage, fmt.Errorf(format, args...)}
 }
 
-// assignExitCodes tells the errors of cmd and its subcommands from cobra's own.
+// assignExitCodes tells a command's errors from cobra's own.
 func assignExitCodes(cmd *cobra.Command) {
-	for _, sub := range cmd.Commands() {
-		assignExitCodes(sub)
-	}
 	if cmd.RunE == nil {
 		if cmd.HasParent() { // left alone, cobra answers a misspelt subcommand with its help and success
 			cmd.RunE = requireSubcommand
@@ -132,11 +130,8 @@ func requireSubcommand(cmd *cobra.Command, args []string) error {
 	return fmt.Errorf("unknown command %q%s", args[0], config.Hint(args[0], names))
 }
 
-// nameArguments makes cmd and its subcommands say which arguments they take, where cobra would only count them.
+// nameArguments makes a command say which arguments it takes, where cobra would only count them.
 func nameArguments(cmd *cobra.Command) {
-	for _, sub := range cmd.Commands() {
-		nameArguments(sub)
-	}
 	accept := cmd.Args
 	if accept == nil {
 		return

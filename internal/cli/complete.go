@@ -9,6 +9,16 @@ import (
 	"github.com/qbridge/qbridge/internal/config"
 )
 
+// completeFlags completes those of a command's flags that name a queue, a collection or a system.
+func (a *app) completeFlags(cmd *cobra.Command) {
+	for flag, complete := range map[string]cobra.CompletionFunc{
+		"queue": a.completeQueues, "collection": a.completeCollections,
+		"on": a.completeSystems, "from": a.completeSystems, "to": a.completeSystems, "home": a.completeSystems, "foreign-in": a.completeSystems,
+	} {
+		_ = cmd.RegisterFlagCompletionFunc(flag, complete) // fails if the command has no such flag
+	}
+}
+
 func (a *app) completeQueues(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	return completions(config.ReadNames(a.configPath).Queues, prefix)
 }

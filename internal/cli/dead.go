@@ -37,33 +37,30 @@ type deadJob struct {
 func (a *app) deadSubcommand(cmd *cobra.Command, chosen *deadletters.Selection, work func(deadJob) ([]string, error)) *cobra.Command {
 	cmd.Flags().StringVar(&chosen.Queue, "queue", "", "choose the dead letters of this `queue`")
 	cmd.Flags().BoolVar(&chosen.All, "all", false, "choose every dead letter")
-	_ = cmd.RegisterFlagCompletionFunc("queue", a.completeQueues)
-	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
+	cmd.PreRunE = func(cmd *cobra.Command, ids []string) error {
 		chosen.IDs = ids
+		if cmd.Name() == "list" && len(ids) == 0 {
+			chosen.All = true
+		}
 		if err := chosen.Validate(); err != nil {
 			return usageErrorf("%w: give ids, --queue or --all", err)
 		}
-		file, err := a.load()
-		if err != nil {
-			return err
-		}
-		engine, err := a.openEngine(file)
-		if err != nil {
-			return err
-		}
-		defer engine.Close()
-		if name := chosen.Queue; name != "" && file.Catalog.Topic(name) == nil {
+		return nil
+	}
+	cmd.RunE = a.withEngine(func(in invocation) error {
+		ctx, b := in.Context(), in.engine.Bridge
+		if name := chosen.Queue; name != "" && in.file.Catalog.Topic(name) == nil {
 			// A retired queue may have left dead letters.
-			if _, err := findQueue(file, name); err != nil && !isOwnQueue(engine.Bridge, name) && !deadletters.AnyOf(cmd.Context(), engine.Bridge, name) {
+			if _, err := findQueue(in.file, name); err != nil && !isOwnQueue(b, name) && !deadletters.AnyOf(ctx, b, name) {
 				return err
 			}
 		}
-		missing, err := work(deadJob{cmd.Context(), engine.Bridge, *chosen})
+		missing, err := work(deadJob{ctx, b, *chosen})
 		if len(missing) > 0 {
 			err = errors.Join(err, fmt.Errorf("found no dead letter with the id %s", strings.Join(missing, ", ")))
 		}
 		return err
-	}
+	})
 	return cmd
 }
 
@@ -73,23 +70,21 @@ func isOwnQueue(b *bridge.Bridge, name string) bool {
 
 // each prints the chosen dead letters, and returns how many there were.
 func (job deadJob) each(print func(bridge.DeadLetter) error) (n int, missing []string, err error) {
-	var printing error
+	var printErr error
 	missing, err = deadletters.Visit(job.ctx, job.bridge, job.chosen, func(letter bridge.DeadLetter) bool {
 		n++
-		printing = print(letter)
-		return printing == nil
+		printErr = print(letter)
+		return printErr == nil
 	})
-	return n, missing, errors.Join(printing, err)
+	return n, missing, errors.Join(printErr, err)
 }
 
 func (a *app) deadListCommand() *cobra.Command {
-	var chosen deadletters.Selection
 	return a.deadSubcommand(&cobra.Command{
 		Use:     "list [ID...]",
 		Short:   "List dead letters, with their reasons",
 		Example: "  qbridge dead list\n  qbridge dead list --queue orders --json",
-		PreRun:  func(_ *cobra.Command, ids []string) { chosen.All = chosen.All || len(ids) == 0 },
-	}, &chosen, func(job deadJob) ([]string, error) {
+	}, new(deadletters.Selection), func(job deadJob) ([]string, error) {
 		t := newTable(a.Stdout, "ID", "QUEUE", "SYSTEM", "PARKED", "REASON")
 		n, missing, err := job.each(func(letter bridge.DeadLetter) error {
 			if a.json {

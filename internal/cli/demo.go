@@ -61,7 +61,7 @@ func (a *app) runDemo(ctx context.Context, options demo.Options) (err error) {
 	}
 	defer func() { err = errors.Join(err, d.Close()) }()
 
-	out.setting(d.Systems)
+	out.introduction(d.Systems)
 	checks := 0
 	passed := d.Tour(ctx, func(step demo.Step) {
 		checks++
@@ -80,7 +80,7 @@ func (a *app) runDemo(ctx context.Context, options demo.Options) (err error) {
 		out.line("Next:\n  qbridge demo --serve   watch live traffic in the console\n  qbridge init           write a configuration of your own")
 		return nil
 	}
-	out.serving(d)
+	out.consoleAddress(d)
 	return d.Traffic(ctx)
 }
 
@@ -93,7 +93,7 @@ const (
 	styleBad   = "1;31"
 )
 
-// demoOutput tells the demo's story, or with --json gives only its facts.
+// demoOutput prints the demo as text or, with --json, as objects.
 type demoOutput struct {
 	*app
 	colour bool
@@ -118,16 +118,16 @@ func (o demoOutput) line(format string, args ...any) {
 	}
 }
 
-func (o demoOutput) fact(object any) {
+func (o demoOutput) object(object any) {
 	if o.json {
-		_ = o.printJSON(object) // like the lines above, it is only for show
+		_ = o.printJSON(object) // as for a line of text, a failed write does not stop the demo
 	}
 }
 
-func (o demoOutput) setting(systems []demo.System) {
+func (o demoOutput) introduction(systems []demo.System) {
 	o.line("")
 	for _, s := range systems {
-		o.fact(s)
+		o.object(s)
 		o.line("  %s %-26s %s", o.styled(styleBold, fmt.Sprintf("%-8s", s.Name)), s.Kind, o.styled(styleFaint, s.Address))
 	}
 	o.line("\nThe catalog says where each queue lives, and where else applications may send to it:\n")
@@ -138,7 +138,7 @@ func (o demoOutput) setting(systems []demo.System) {
 }
 
 func (o demoOutput) step(step demo.Step) {
-	o.fact(step)
+	o.object(step)
 	style := styleGood
 	if step.Failed() {
 		style = styleBad
@@ -152,14 +152,14 @@ func (o demoOutput) step(step demo.Step) {
 	}
 }
 
-func (o demoOutput) serving(d *demo.Demo) {
+func (o demoOutput) consoleAddress(d *demo.Demo) {
 	file := d.Daemon.File()
 	where := struct {
 		Console   string `json:"console"`
 		TokenFile string `json:"token_file"`
 		Config    string `json:"config"`
 	}{"http://" + d.Daemon.HTTPAddr() + "/", admin.TokenPath(file), file.Path}
-	o.fact(where)
+	o.object(where)
 	o.line("The demo keeps running, with live traffic, until Ctrl-C.\n")
 	o.line("  Console    %s", o.styled(styleBold, where.Console))
 	o.line("  Its token  cat %s", safe(where.TokenFile))

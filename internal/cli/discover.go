@@ -39,7 +39,7 @@ definitions, or an MQSC dump.`,
   dmpmqcfg -m QM1 -a | qbridge discover host --file -`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: firstArgument(a.completeSystems),
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.discover(cmd.Context(), args[0], o) },
+		RunE:              a.withEngine(func(in invocation) error { return a.discover(in, in.args[0], o) }),
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&o.Match, "match", nil, "only queues whose names match this `glob`; may be repeated")
@@ -47,19 +47,14 @@ definitions, or an MQSC dump.`,
 	flags.StringVar(&o.Collection, "collection", "", "put the queues in this `collection`")
 	flags.StringVar(&o.file, "file", "", "read this `file`, or - for standard input, instead of asking the broker")
 	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "how long to wait for the broker's list")
-	_ = cmd.RegisterFlagCompletionFunc("foreign-in", a.completeSystems)
 	return cmd
 }
 
-func (a *app) discover(ctx context.Context, system string, o discoverOptions) error {
-	file, err := a.load()
-	if err != nil {
+func (a *app) discover(in invocation, system string, o discoverOptions) error {
+	if err := o.check(in.file, system); err != nil {
 		return err
 	}
-	if err := o.check(file, system); err != nil {
-		return err
-	}
-	found, err := a.listQueues(ctx, file, system, o)
+	found, err := a.listQueues(in, system, o)
 	if err != nil {
 		return fmt.Errorf("discover %s: %w", system, err)
 	}
@@ -100,15 +95,10 @@ func (o discoverOptions) check(file *config.File, system string) error {
 	return nil
 }
 
-func (a *app) listQueues(ctx context.Context, file *config.File, system string, o discoverOptions) (found discover.Result, err error) {
-	engine, err := a.openEngine(file)
-	if err != nil {
-		return found, err
-	}
-	defer engine.Close()
-	discoverer, ok := engine.System(system).(connectors.Discoverer)
+func (a *app) listQueues(in invocation, system string, o discoverOptions) (found discover.Result, err error) {
+	discoverer, ok := in.engine.System(system).(connectors.Discoverer)
 	if !ok {
-		return found, usageErrorf("a system of kind %s cannot list its queues", file.Systems[system].Kind)
+		return found, usageErrorf("a system of kind %s cannot list its queues", in.file.Systems[system].Kind)
 	}
 	if o.file == "-" {
 		o.Dump = a.Stdin
@@ -120,19 +110,14 @@ func (a *app) listQueues(ctx context.Context, file *config.File, system string, 
 		defer opened.Close()
 		o.Dump = opened
 	}
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	ctx, cancel := context.WithTimeout(in.Context(), o.timeout)
 	defer cancel()
-	return discover.Run(ctx, file, system, discoverer, o.Options)
+	return discover.Run(ctx, in.file, system, discoverer, o.Options)
 }
 
 func (a *app) printProposals(proposals []discover.Proposal) error {
 	if a.json {
-		for _, p := range proposals {
-			if err := a.printJSON(newProposalObject(p)); err != nil {
-				return err
-			}
-		}
-		return nil
+		return printEachAs(a, proposals, newProposalObject)
 	}
 	lines := []string{"queues:"}
 	for _, p := range proposals {

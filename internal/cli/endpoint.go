@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -20,9 +21,8 @@ type endpoint struct {
 	address      connectors.Address
 }
 
-func (a *app) addOnFlag(cmd *cobra.Command, on *string) {
+func addOnFlag(cmd *cobra.Command, on *string) {
 	cmd.Flags().StringVar(on, "on", "", "act on this `system` (default: the queue's home)")
-	_ = cmd.RegisterFlagCompletionFunc("on", a.completeSystems)
 }
 
 // findEndpoint returns the named queue on a system, by default its home.
@@ -35,9 +35,7 @@ func findEndpoint(file *config.File, name, on string) (endpoint, error) {
 }
 
 func queueEndpoint(file *config.File, queue *foreignq.Queue, on string) (endpoint, error) {
-	if on == "" {
-		on = queue.Home
-	}
+	on = cmp.Or(on, queue.Home)
 	if _, err := findSystem(file, on); err != nil {
 		return endpoint{}, err
 	}

@@ -38,38 +38,22 @@ SAMPLE is a message in a YAML or JSON file; one is built in. For example:
 			}
 			return a.completeQueues(cmd, args, prefix)
 		},
-		RunE: func(_ *cobra.Command, args []string) error {
-			return a.withExplainer(func(e *explain.Explainer) error {
-				pipe, err := e.Pipe(args[0], from)
-				m := e.BuiltInSample()
-				if err == nil && len(args) > 1 {
-					m, err = e.ReadSample(args[1])
-				}
-				if err != nil {
-					return usageErrorf("%w", err)
-				}
-				return a.explain(pipe.Crossing, pipe.Explain(m), wide)
-			})
-		},
+		RunE: a.withEngine(func(in invocation) error {
+			e := explain.New(in.file, in.engine.Bridge, a.Kinds)
+			pipe, err := e.Pipe(in.args[0], from)
+			m := e.BuiltInSample()
+			if err == nil && len(in.args) > 1 {
+				m, err = e.ReadSample(in.args[1])
+			}
+			if err != nil {
+				return usageErrorf("%w", err)
+			}
+			return a.explain(pipe.Crossing, pipe.Explain(m), wide)
+		}),
 	}
 	cmd.Flags().StringVar(&from, "from", "", "the `system` that the message is sent on (default: the only one)")
 	cmd.Flags().BoolVar(&wide, "wide", false, "do not shorten long values")
-	_ = cmd.RegisterFlagCompletionFunc("from", a.completeSystems)
 	return cmd
-}
-
-// withExplainer loads the configuration for work that needs no broker.
-func (a *app) withExplainer(work func(*explain.Explainer) error) error {
-	file, err := a.load()
-	if err != nil {
-		return err
-	}
-	engine, err := a.openEngine(file)
-	if err != nil {
-		return err
-	}
-	defer engine.Close()
-	return work(explain.New(file, engine.Bridge, a.Kinds))
 }
 
 func (a *app) explain(c message.Crossing, e explain.Explanation, wide bool) error {

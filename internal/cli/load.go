@@ -32,11 +32,7 @@ func findQueue(file *config.File, name string) (*foreignq.Queue, error) {
 	if file.Catalog.Topic(name) != nil {
 		return nil, usageErrorf("%q is a topic, and this command needs a queue", name)
 	}
-	var names []string
-	for _, queue := range file.Catalog.Queues() {
-		names = append(names, queue.Name)
-	}
-	return nil, usageErrorf("%s has no queue %q%s", file.Path, name, config.Hint(name, names))
+	return nil, usageErrorf("%s has no queue %q%s", file.Path, name, config.Hint(name, file.Catalog.QueueNames()))
 }
 
 // findSystem is findQueue for a system.

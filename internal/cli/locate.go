@@ -30,8 +30,6 @@ func (a *app) locateCommand() *cobra.Command {
 	flags.StringVar(&query.Label, "label", "", "only queues with this `label`")
 	flags.StringVar(&query.Collection, "collection", "", "only queues in this `collection`")
 	flags.StringVar(&query.System, "on", "", "only queues that are at home or foreign in this `system`")
-	_ = cmd.RegisterFlagCompletionFunc("collection", a.completeCollections)
-	_ = cmd.RegisterFlagCompletionFunc("on", a.completeSystems)
 	return cmd
 }
 
@@ -73,12 +71,7 @@ func (a *app) locate(query foreignq.Query, names []string) error {
 
 func (a *app) printLocations(queues []*foreignq.Queue) error {
 	if a.json {
-		for _, q := range queues {
-			if err := a.printJSON(view.NewQueue(q)); err != nil {
-				return err
-			}
-		}
-		return nil
+		return printEachAs(a, queues, view.NewQueue)
 	}
 	t := newTable(a.Stdout, "QUEUE", "SYSTEM", "ROLE", "ADDRESS", "TYPE", "LABEL")
 	for _, q := range queues {

@@ -47,8 +47,6 @@ after an interruption. Where the file is read-only, it prints the edit instead a
 	flags.BoolVar(&o.Force, "force", false, "move although the old home has consumers, or has none by design")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and the edit, and change nothing")
 	flags.DurationVar(&o.timeout, "timeout", 0, "give up waiting after this long (default: never)")
-	_ = cmd.RegisterFlagCompletionFunc("to", a.completeSystems)
-	_ = cmd.RegisterFlagCompletionFunc("collection", a.completeCollections)
 	return cmd
 }
 

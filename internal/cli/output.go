@@ -113,8 +113,13 @@ func count[N int | int64 | uint64](n N, noun string) string { return text.Count(
 
 // printEach is printJSON for a list.
 func printEach[T any](a *app, objects []T) error {
-	for _, object := range objects {
-		if err := a.printJSON(object); err != nil {
+	return printEachAs(a, objects, func(object T) T { return object })
+}
+
+// printEachAs is printEach for items that have another form in JSON.
+func printEachAs[T, Object any](a *app, items []T, toObject func(T) Object) error {
+	for _, item := range items {
+		if err := a.printJSON(toObject(item)); err != nil {
 			return err
 		}
 	}

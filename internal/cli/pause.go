@@ -31,7 +31,6 @@ func (a *app) resumeCommand() *cobra.Command {
 func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 	var chosen admin.Queues
 	cmd.Flags().StringVar(&chosen.Collection, "collection", "", "every queue of this `collection`")
-	_ = cmd.RegisterFlagCompletionFunc("collection", a.completeCollections)
 	cmd.ValidArgsFunction = a.completeQueues
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		chosen.Names = args
@@ -70,9 +69,9 @@ func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) (
 		}
 		return client.SetPaused(ctx, chosen, paused)
 	}
-	names, unanswered := admin.NewClient(file).SetPaused(ctx, chosen, paused)
-	if !errors.Is(unanswered, admin.ErrNoBridge) {
-		return names, unanswered
+	names, noBridge := admin.NewClient(file).SetPaused(ctx, chosen, paused)
+	if !errors.Is(noBridge, ops.ErrNoBridge) {
+		return names, noBridge
 	}
 
 	if names, err = chosen.Resolve(file.Catalog); err != nil {
@@ -91,7 +90,7 @@ func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) (
 	if err := engine.State.AwaitPaused(ctx, names, paused); err != nil {
 		return nil, err
 	}
-	a.notef("qbridge: recorded in the state; %v", unanswered)
+	a.notef("qbridge: recorded in the state; %v", noBridge)
 	if file.HTTP.Listen == "" && file.State.System == "" {
 		a.notef("qbridge: if a bridge runs, it follows within a second and then drains its pipes; its log says when that is done")
 	}

@@ -10,7 +10,8 @@ import (
 )
 
 func (a *app) provisionCommand() *cobra.Command {
-	var o provision.Options
+	var on string
+	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "provision",
 		Short: "Create the queues that are missing",
@@ -20,27 +21,17 @@ that goes to standard output, and all else then to standard error.`,
 		Example: `  qbridge provision
   qbridge provision --dry-run --on host > queues.mqsc`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			file, err := a.load()
-			if err != nil {
-				return err
-			}
-			if o.System != "" {
-				if _, err := findSystem(file, o.System); err != nil {
+		RunE: a.withEngine(func(in invocation) error {
+			if on != "" {
+				if _, err := findSystem(in.file, on); err != nil {
 					return err
 				}
 			}
-			engine, err := a.openEngine(file)
-			if err != nil {
-				return err
-			}
-			defer engine.Close()
-			return a.printProvisions(provision.Run(cmd.Context(), engine.Bridge, o), o.DryRun)
-		},
+			return a.printProvisions(provision.Run(in.Context(), in.engine.Bridge, on, dryRun), dryRun)
+		}),
 	}
-	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "only say what would be created")
-	cmd.Flags().StringVar(&o.System, "on", "", "only on this `system`")
-	_ = cmd.RegisterFlagCompletionFunc("on", a.completeSystems)
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be created")
+	cmd.Flags().StringVar(&on, "on", "", "only on this `system`")
 	return cmd
 }
 

@@ -55,8 +55,6 @@ func (a *app) queueAddCommand() *cobra.Command {
 	flags.StringArrayVar(&o.settings, "set", nil, "any other setting, as `key=value`; may be repeated")
 	flags.StringVar(&o.file, "file", "", "the included `file` to add it to (default: that of its collection's queues, or the main one)")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the edit, and change nothing")
-	_ = cmd.RegisterFlagCompletionFunc("home", a.completeSystems)
-	_ = cmd.RegisterFlagCompletionFunc("foreign-in", a.completeSystems)
 	return cmd
 }
 
@@ -111,7 +109,7 @@ func settingValue(text string) message.Value {
 	return message.String(text)
 }
 
-// refusedEdit flattens the error, since its problems alone would read as those of the file on disk.
+// refusedEdit keeps only the text of err. Printed as config.Problems, it would seem to be about the file on disk.
 func refusedEdit(err error) error { return usageErrorf("%s", err.Error()) }
 
 func (a *app) queueRemoveCommand() *cobra.Command {

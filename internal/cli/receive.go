@@ -26,65 +26,50 @@ func (a *app) receiveCommand() *cobra.Command {
   qbridge receive prices --count 0 --reply 9.99`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: firstArgument(a.completeQueues),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(*cobra.Command, []string) error {
 			if take.Count < 0 || take.Timeout < 0 {
 				return usageErrorf("--count and --timeout cannot be negative")
 			}
-			file, err := a.load()
+			return nil
+		},
+		RunE: a.withEngine(func(in invocation) error {
+			from, err := findEndpoint(in.file, in.args[0], on)
 			if err != nil {
 				return err
 			}
-			from, err := findEndpoint(file, args[0], on)
-			if err != nil {
-				return err
-			}
-			engine, err := a.openEngine(file)
-			if err != nil {
-				return err
-			}
-			defer engine.Close()
-			system := engine.System(from.system)
+			system := in.engine.System(from.system)
+			replies := &client.Sender{System: system, Timeout: ops.Timeout}
+			defer replies.Close()
 
-			take.Handle = out.printDelivery
-			if cmd.Flags().Changed("reply") {
-				replies := &client.Sender{System: system, Timeout: ops.Timeout}
-				defer replies.Close()
-				take.Handle = func(d connectors.Delivery) error {
-					if err := out.printDelivery(d); err != nil {
-						return err
-					}
-					err := replies.Reply(context.WithoutCancel(cmd.Context()), file.Systems[from.system].Settings, d, []byte(reply))
-					if errors.Is(err, client.ErrUnanswerable) { // the request is still removed
-						a.notef("qbridge: %v", err)
-						return nil
-					}
+			var taken int64
+			take.Handle = func(d connectors.Delivery) error {
+				err := out.printDelivery(d)
+				if err == nil && in.Flags().Changed("reply") {
+					err = replies.Reply(context.WithoutCancel(in.Context()), in.file.Systems[from.system].Settings, d, []byte(reply))
+				}
+				if errors.Is(err, client.ErrUnanswerable) { // the request is still removed
+					a.notef("qbridge: %v", err)
+				} else if err != nil {
 					return err
 				}
+				taken++
+				return nil
 			}
-			var taken int64
-			handle := take.Handle
-			take.Handle = func(d connectors.Delivery) error {
-				err := handle(d)
-				if err == nil {
-					taken++
-				}
-				return err
-			}
-			source, err := client.Open(cmd.Context(), system, from.address)
+			source, err := client.Open(in.Context(), system, from.address)
 			if err == nil {
 				a.log.Debug("waiting for messages", "queue", from.name, "system", from.system)
-				err = take.Run(cmd.Context(), source)
+				err = take.Run(in.Context(), source)
 			}
-			if err := migrationEnv(file, engine).NoteReceived(cmd.Context(), file.Catalog.Queue(from.name), from.system, taken); err != nil {
+			if err := migrationEnv(in.file, in.engine).NoteReceived(in.Context(), in.file.Catalog.Queue(from.name), from.system, taken); err != nil {
 				a.notef("qbridge: verify will not know that these were consumed: %v", err)
 			}
 			if err != nil {
 				return from.failed("receive from", err)
 			}
 			return nil
-		},
+		}),
 	}
-	a.addOnFlag(cmd, &on)
+	addOnFlag(cmd, &on)
 	out.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.IntVarP(&take.Count, "count", "n", 1, "take this many; 0 goes on until interrupted, or until --timeout")

@@ -11,7 +11,7 @@ import (
 func (a *app) requestCommand() *cobra.Command {
 	var (
 		on   string
-		d    draft
+		d    messageFlags
 		out  = printer{app: a}
 		take = client.Receiver{Handle: out.printDelivery}
 	)
@@ -24,48 +24,42 @@ The body is the argument, or else --file, or else standard input.`,
   qbridge request prices --replies 3 --timeout 5s --file query.json`,
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: firstArgument(a.completeQueues),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(*cobra.Command, []string) error {
 			if take.Count < 0 || take.Timeout <= 0 {
 				return usageErrorf("--replies cannot be negative, and --timeout must be positive")
 			}
-			file, err := a.load()
+			return nil
+		},
+		RunE: a.withEngine(func(in invocation) error {
+			to, err := findEndpoint(in.file, in.args[0], on)
 			if err != nil {
 				return err
 			}
-			to, err := findEndpoint(file, args[0], on)
+			template, err := d.template(in.Command)
 			if err != nil {
 				return err
 			}
-			template, err := d.template(cmd)
-			if err != nil {
-				return err
-			}
-			input, err := d.openBody(a.Stdin, args[1:])
+			input, err := d.openBody(a.Stdin, in.args[1:])
 			if err != nil {
 				return err
 			}
 			defer input.Close()
-			body, err := client.ReadBody(cmd.Context(), input)
+			body, err := client.ReadBody(in.Context(), input)
 			if err != nil {
 				return err
 			}
 
-			engine, err := a.openEngine(file)
-			if err != nil {
-				return err
-			}
-			defer engine.Close()
-			replies, err := client.Request(cmd.Context(), engine.System(to.system), to.address, d.fill(template, body))
+			replies, err := client.Request(in.Context(), in.engine.System(to.system), to.address, d.fill(template, body))
 			if err != nil {
 				return to.failed("send a request to", err)
 			}
-			if err := take.Run(cmd.Context(), replies); err != nil {
+			if err := take.Run(in.Context(), replies); err != nil {
 				return to.failed("get a reply from", err)
 			}
 			return nil
-		},
+		}),
 	}
-	a.addOnFlag(cmd, &on)
+	addOnFlag(cmd, &on)
 	d.addFlags(cmd)
 	out.addFlags(cmd)
 	cmd.Flags().IntVar(&take.Count, "replies", 1, "wait for this many replies; 0 takes all that come before --timeout")

@@ -1,8 +1,6 @@
 package cli
 
-import (
-	"github.com/spf13/cobra"
-)
+import "github.com/spf13/cobra"
 
 func init() { cobra.EnableCommandSorting = false }
 
@@ -24,8 +22,8 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.configPath, "config", "c", "qbridge.yaml", "the configuration `file`")
 	flags.BoolVar(&a.json, "json", false, "print results as JSON, one object a line")
-	flags.StringVar(&a.logging.format, "log-format", "text", "the `format` of logs: text or json")
-	flags.StringVar(&a.logging.level, "log-level", "info", "log from this `level` up: debug, info, warn or error")
+	flags.StringVar(&a.logFormat, "log-format", "text", "the `format` of logs: text or json")
+	flags.StringVar(&a.logLevel, "log-level", "info", "log from this `level` up: debug, info, warn or error")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 
 	group := func(title string, commands ...*cobra.Command) {
@@ -72,11 +70,18 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 		a.queueCommand(),
 	)
 
-	root.AddCommand(
-		a.versionCommand(),
-	)
+	root.AddCommand(a.versionCommand())
 
-	nameArguments(root)
-	assignExitCodes(root)
+	a.finishCommand(root)
 	return root
+}
+
+// finishCommand gives cmd and its subcommands what all commands share.
+func (a *app) finishCommand(cmd *cobra.Command) {
+	nameArguments(cmd)
+	assignExitCodes(cmd)
+	a.completeFlags(cmd)
+	for _, sub := range cmd.Commands() {
+		a.finishCommand(sub)
+	}
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"strconv"
@@ -21,10 +20,9 @@ import (
 const numberPlaceholder = "{n}"
 
 type sendOptions struct {
-	draft
+	messageFlags
 	on, queueType string
 	copies        int
-	numbered      bool
 	lines         bool
 	timeout       time.Duration
 }
@@ -49,9 +47,15 @@ With --type, leave QUEUE out: the catalog finds the queue by that type, and by -
 			return cobra.RangeArgs(1, 2)(cmd, args)
 		},
 		ValidArgsFunction: firstArgument(a.completeQueues),
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.send(cmd, &o, args) },
+		PreRunE: func(*cobra.Command, []string) error {
+			if o.copies < 1 || o.timeout <= 0 {
+				return usageErrorf("--count and --timeout must be positive")
+			}
+			return nil
+		},
+		RunE: a.withEngine(func(in invocation) error { return a.send(in, &o) }),
 	}
-	a.addOnFlag(cmd, &o.on)
+	addOnFlag(cmd, &o.on)
 	o.addFlags(cmd)
 	flags := cmd.Flags()
 	flags.Lookup("label").Usage = "its label; with --type, the queue's label instead"
@@ -64,20 +68,12 @@ With --type, leave QUEUE out: the catalog finds the queue by that type, and by -
 	return cmd
 }
 
-func (a *app) send(cmd *cobra.Command, o *sendOptions, args []string) error {
-	if o.copies < 1 || o.timeout <= 0 {
-		return usageErrorf("--count and --timeout must be positive")
-	}
-	o.numbered = cmd.Flags().Changed("count")
-	file, err := a.load()
+func (a *app) send(in invocation, o *sendOptions) error {
+	to, args, err := o.destination(in.file, in.args)
 	if err != nil {
 		return err
 	}
-	to, args, err := o.destination(file, args)
-	if err != nil {
-		return err
-	}
-	template, err := o.template(cmd)
+	template, err := o.template(in.Command)
 	if err != nil {
 		return err
 	}
@@ -87,17 +83,12 @@ func (a *app) send(cmd *cobra.Command, o *sendOptions, args []string) error {
 	}
 	defer input.Close()
 
-	engine, err := a.openEngine(file)
-	if err != nil {
-		return err
-	}
-	defer engine.Close()
-	out := &client.Sender{System: engine.System(to.system), To: to.address, Timeout: o.timeout}
+	out := &client.Sender{System: in.engine.System(to.system), To: to.address, Timeout: o.timeout}
 	defer out.Close()
 	if o.lines {
-		err = out.SendLines(cmd.Context(), input, func(line []byte) *message.Message { return o.fill(template, line) })
+		err = out.SendLines(in.Context(), input, func(line []byte) *message.Message { return o.fill(template, line) })
 	} else {
-		err = o.sendCopies(cmd.Context(), out, template, input)
+		err = o.sendCopies(in, out, template, input)
 	}
 	if err != nil && out.Confirmed() > 0 {
 		err = fmt.Errorf("%w (after %s)", err, count(out.Confirmed(), "confirmed message"))
@@ -135,14 +126,15 @@ func (o *sendOptions) destination(file *config.File, args []string) (endpoint, [
 	return to, args[1:], err
 }
 
-func (o *sendOptions) sendCopies(ctx context.Context, out *client.Sender, template *message.Message, input io.Reader) error {
+func (o *sendOptions) sendCopies(in invocation, out *client.Sender, template *message.Message, input io.Reader) error {
+	ctx, numbered := in.Context(), in.Flags().Changed("count")
 	body, err := client.ReadBody(ctx, input)
 	if err != nil {
 		return err
 	}
 	for n := 1; n <= o.copies; n++ {
 		m := o.fill(template, body)
-		if number := strconv.Itoa(n); o.numbered {
+		if number := strconv.Itoa(n); numbered {
 			m.Body = bytes.ReplaceAll(body, []byte(numberPlaceholder), []byte(number))
 			m.ID = strings.ReplaceAll(m.ID, numberPlaceholder, number)
 		}

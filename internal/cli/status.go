@@ -58,7 +58,6 @@ why and what to do about it. The exit code is 0 if the bridge answers.`,
 	flags.BoolVar(&o.all, "all", false, "also show the bridge's own pipes while they are idle")
 	flags.BoolVarP(&o.watch, "watch", "w", false, "keep it live until interrupted")
 	flags.DurationVar(&o.interval, "interval", time.Second, "how often --watch looks")
-	_ = cmd.RegisterFlagCompletionFunc("collection", a.completeCollections)
 	return cmd
 }
 

@@ -24,22 +24,18 @@ Examples are under "tests" in the configuration, or beside it in qbridge.test.ya
     - {name: no tenant, queue: orders, from: legacy, given: {}, want_error: no tenant}`,
 		Example: `  qbridge test
   qbridge test examples/*.yaml`,
-		RunE: func(_ *cobra.Command, paths []string) error {
-			return a.withExplainer(func(e *explain.Explainer) error {
-				examples, err := e.ReadExamples(paths)
-				if err != nil {
-					return usageErrorf("%w", err)
-				}
-				if len(examples) == 0 {
-					return usageErrorf("there are no examples to run: 'qbridge test --help' shows how to write one")
-				}
-				return a.runExamples(examples)
-			})
-		},
+		RunE: a.withEngine(a.runExamples),
 	}
 }
 
-func (a *app) runExamples(examples []explain.Example) error {
+func (a *app) runExamples(in invocation) error {
+	examples, err := explain.New(in.file, in.engine.Bridge, a.Kinds).ReadExamples(in.args)
+	if err != nil {
+		return usageErrorf("%w", err)
+	}
+	if len(examples) == 0 {
+		return usageErrorf("there are no examples to run: 'qbridge test --help' shows how to write one")
+	}
 	failed := 0
 	for _, e := range examples {
 		result := e.Run()

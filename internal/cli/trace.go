@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -20,28 +19,20 @@ A binary id is given in hexadecimal. It exits 1 if there is none.`,
 		Example:           "  qbridge trace order-1042\n  qbridge trace order-1042 --queue orders --json",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.trace(cmd.Context(), args[0], queue) },
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if args[0] == "" {
+				return usageErrorf("the id is empty")
+			}
+			return nil
+		},
+		RunE: a.withEngine(func(in invocation) error { return a.trace(in, in.args[0], queue) }),
 	}
 	cmd.Flags().StringVar(&queue, "queue", "", "look only in this `queue`'s journal")
-	_ = cmd.RegisterFlagCompletionFunc("queue", a.completeQueues)
 	return cmd
 }
 
-func (a *app) trace(ctx context.Context, id, queue string) error {
-	if id == "" {
-		return usageErrorf("the id is empty")
-	}
-	file, err := a.load()
-	if err != nil {
-		return err
-	}
-	engine, err := a.openEngine(file)
-	if err != nil {
-		return err
-	}
-	defer engine.Close()
-
-	found, trimmed, err := trace.Find(ctx, engine.State, id, queue)
+func (a *app) trace(in invocation, id, queue string) error {
+	found, trimmed, err := trace.Find(in.Context(), in.engine.State, id, queue)
 	switch {
 	case err != nil:
 		return fmt.Errorf("cannot read the journal: %w", err)

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,30 +23,20 @@ The verdict is ok, failed (something is waiting, parked or lost) or unproven, wh
 Only ok exits 0. The queue needs a journal, which move turns on.`,
 		Example:           "  qbridge verify orders\n  qbridge verify '*' --json",
 		ValidArgsFunction: a.completeQueues,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.verify(cmd.Context(), args, collection) },
+		RunE:              a.withEngine(func(in invocation) error { return a.verify(in, collection) }),
 	}
 	cmd.Flags().StringVar(&collection, "collection", "", "every queue of this `collection`")
-	_ = cmd.RegisterFlagCompletionFunc("collection", a.completeCollections)
 	return cmd
 }
 
-func (a *app) verify(ctx context.Context, patterns []string, collection string) error {
-	file, err := a.load()
+func (a *app) verify(in invocation, collection string) error {
+	queues, err := chooseQueues(in.file, in.args, collection)
 	if err != nil {
 		return err
 	}
-	queues, err := chooseQueues(file, patterns, collection)
-	if err != nil {
-		return err
-	}
-	engine, err := a.openEngine(file)
-	if err != nil {
-		return err
-	}
-	defer engine.Close()
 
 	var outcome error
-	for _, report := range migrationEnv(file, engine).Verify(ctx, queues) {
+	for _, report := range migrationEnv(in.file, in.engine).Verify(in.Context(), queues) {
 		if !report.OK {
 			outcome = errReported
 		}

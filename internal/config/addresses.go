@@ -100,7 +100,7 @@ func (l *loader) reserveOwnQueues() {
 				s.def.failf(s.def.key, "%s: %s would be both the bridge's %s and its %s", named("system", name), address, other, role)
 			}
 			l.reserved[c] = role
-			l.noteCover(place{s, address}, "the bridge's "+role, nil, connectors.UseStandIn)
+			l.addPattern(place{s, address}, "the bridge's "+role, nil, connectors.UseStandIn)
 		}
 		take(own.Dead, "dead-letter queue")
 		take(own.Replies, "reply queue")

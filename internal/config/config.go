@@ -33,9 +33,6 @@ type File struct {
 	Systems map[string]System
 	Catalog *foreignq.Catalog
 
-	// Mappings are the named mappings. A queue's own Rules add its charset.
-	Mappings map[string]foreignq.Rules
-
 	// Tests are the items under each file's "tests" key, with aliases expanded.
 	Tests []Fragment
 

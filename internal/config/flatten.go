@@ -7,7 +7,7 @@ import (
 )
 
 // flattener copies a tree without its aliases, merge keys and duplicate keys. What
-// an alias names is shared rather than copied, but is paid for each time, because
+// an alias names is shared rather than copied, but counts against maxCopied each time, because
 // whoever walks the result visits it each time.
 type flattener struct {
 	*document

@@ -39,11 +39,10 @@ func (d *document) decodeIncluded() {
 	mainOnly := slices.DeleteFunc(keysOf(fieldsOf(reflect.TypeFor[mainKeys]())), func(key string) bool {
 		return slices.Contains(sections, key)
 	})
-	if d.decodeTop(&sectionKeys{}, mainOnly...) {
-		for key := range yamlnode.Entries(d.root) {
-			if slices.Contains(mainOnly, key.Value) {
-				d.failf(key, "%s belongs in the main file, not in an included one", key.Value)
-			}
+	readable := d.decodeTop(&sectionKeys{}, mainOnly...)
+	for key := range yamlnode.Entries(d.root) {
+		if readable && slices.Contains(mainOnly, key.Value) {
+			d.failf(key, "%s belongs in the main file, not in an included one", key.Value)
 		}
 	}
 }

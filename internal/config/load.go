@@ -54,10 +54,7 @@ func (d definition) name() string { return d.key.Value }
 func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loader, error) {
 	l := &loader{
 		kinds: kinds, overlay: overlay,
-		file: &File{
-			Path: path, Systems: map[string]System{}, Catalog: &foreignq.Catalog{},
-			Mappings: map[string]foreignq.Rules{}, positions: map[string]Position{},
-		},
+		file:    &File{Path: path, Systems: map[string]System{}, Catalog: &foreignq.Catalog{}, positions: map[string]Position{}},
 		systems: map[string]*system{}, rules: map[string]definition{}, mappingRevisions: map[string]string{},
 		collections: map[string]*collection{}, placements: map[string]placement{},
 	}
@@ -65,7 +62,7 @@ func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loa
 	if err != nil {
 		return nil, err
 	}
-	keys := mainKeys{State: stateKeys{JournalMaxAge: defaultJournalMaxAge, JournalMaxBytes: defaultJournalMaxBytes}}
+	keys := defaultMainKeys
 	if !main.decodeTop(&keys) {
 		return l, nil
 	}

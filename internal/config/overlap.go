@@ -9,11 +9,11 @@ import (
 	"github.com/qbridge/qbridge/internal/routing"
 )
 
-// On a system whose addresses are patterns, two that differ can still cover one
+// On a system whose addresses are patterns, two that differ can still match one
 // subject. A stand-in would then take the other queue's messages.
 
-// cover is an address that is a pattern, and what has it.
-type cover struct {
+// patternAddress is an address that is a pattern, and its owner.
+type patternAddress struct {
 	place
 	owner string
 	queue *definitionCheck // nil for one of the bridge's own queues
@@ -23,38 +23,38 @@ type cover struct {
 	exclusive bool
 }
 
-func (l *loader) noteCover(p place, owner string, queue *definitionCheck, use connectors.Use) {
+func (l *loader) addPattern(p place, owner string, queue *definitionCheck, use connectors.Use) {
 	if !slices.Equal(p.traits().Patterns, []string{p.address.Key()}) {
 		return
 	}
-	c := &cover{p, owner, queue, use == connectors.UseStandIn}
+	c := &patternAddress{p, owner, queue, use == connectors.UseStandIn}
 	if queue != nil {
 		_, node := queue.find("addresses." + p.system.name)
 		c.exclusive = c.exclusive && (node == nil || node.Kind == yaml.ScalarNode)
 	}
-	p.system.covers = append(p.system.covers, c)
+	p.system.patterns = append(p.system.patterns, c)
 }
 
 func (s *system) checkOverlaps() {
 	var all, exclusive routing.Index
-	byPattern := map[string]*cover{}
-	for _, c := range s.covers {
+	byPattern := map[string]*patternAddress{}
+	for _, c := range s.patterns {
 		byPattern[c.address.Key()] = c
 		all.Add(c.address.Key())
 		if c.exclusive {
 			exclusive.Add(c.address.Key())
 		}
 	}
-	reported := map[*cover]*cover{}
-	for _, c := range s.covers {
+	reported := map[*patternAddress]*patternAddress{}
+	for _, c := range s.patterns {
 		if c.queue == nil || !c.traits().RoutesPerMessage {
 			continue
 		}
-		rivals := &exclusive
+		others := &exclusive
 		if c.exclusive {
-			rivals = &all
+			others = &all
 		}
-		if other := byPattern[rivals.Overlapping(c.address.Key())]; other != nil && reported[other] != c {
+		if other := byPattern[others.Overlapping(c.address.Key())]; other != nil && reported[other] != c {
 			reported[c] = other
 			c.queue.failHere("addresses."+s.name, "%s: %s overlaps %s, the address of %s", c.owner, c.place, other.address, other.owner)
 		}

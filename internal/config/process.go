@@ -17,11 +17,9 @@ import (
 )
 
 const (
-	defaultListen          = "127.0.0.1:8484"
-	defaultStateDir        = "qbridge-state"
-	defaultJournalMaxAge   = 7 * 24 * time.Hour
-	defaultJournalMaxBytes = 256 << 20
-	stateDirVariable       = "QBRIDGE_STATE_DIR"
+	defaultListen    = "127.0.0.1:8484"
+	defaultStateDir  = "qbridge-state"
+	stateDirVariable = "QBRIDGE_STATE_DIR"
 
 	// leastSize catches a number that was meant as a count.
 	leastSize = 1 << 10
@@ -29,6 +27,13 @@ const (
 	// stateKind is the only kind of system that can hold the shared state.
 	stateKind = "nats"
 )
+
+var defaultMainKeys = mainKeys{
+	DrainTimeout:   bridge.DefaultDrainTimeout,
+	ConfirmTimeout: bridge.DefaultConfirmTimeout,
+	MaxInFlight:    bridge.DefaultMaxInFlight,
+	State:          stateKeys{JournalMaxAge: 7 * 24 * time.Hour, JournalMaxBytes: 256 << 20},
+}
 
 // unsafeInNames matches what some system would refuse in the name of a queue or stream.
 var unsafeInNames = regexp.MustCompile(`[^A-Za-z0-9_-]`)
@@ -47,21 +52,12 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 
 	f.HTTP = d.readHTTP(keys.HTTP)
 
-	f.DrainTimeout, f.ConfirmTimeout, f.MaxInFlight = bridge.DefaultDrainTimeout, bridge.DefaultConfirmTimeout, bridge.DefaultMaxInFlight
-	if keys.DrainTimeout != nil {
-		f.DrainTimeout = *keys.DrainTimeout
+	f.DrainTimeout, f.ConfirmTimeout, f.MaxInFlight = keys.DrainTimeout, keys.ConfirmTimeout, int64(keys.MaxInFlight)
+	if f.ConfirmTimeout == 0 {
+		d.failKey(nil, d.root, "confirm_timeout", "confirm_timeout cannot be 0")
 	}
-	if keys.ConfirmTimeout != nil {
-		f.ConfirmTimeout = *keys.ConfirmTimeout
-		if f.ConfirmTimeout == 0 {
-			d.failKey(nil, d.root, "confirm_timeout", "confirm_timeout cannot be 0")
-		}
-	}
-	if keys.MaxInFlight != nil {
-		f.MaxInFlight = int64(*keys.MaxInFlight)
-		if f.MaxInFlight < leastSize {
-			d.failKey(nil, d.root, "max_in_flight", "max_in_flight is a size of at least 1KiB, such as 64MiB; a queue's window counts messages")
-		}
+	if f.MaxInFlight < leastSize {
+		d.failKey(nil, d.root, "max_in_flight", "max_in_flight is a size of at least 1KiB, such as 64MiB; a queue's window counts messages")
 	}
 }
 

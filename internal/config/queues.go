@@ -20,9 +20,8 @@ type collection struct {
 	weight int
 }
 
-// placement says where a queue is defined, and where it lives.
+// placement says where a queue lives.
 type placement struct {
-	file string
 	edit.Placement
 	saysJournal bool // it or its collection has the key
 }
@@ -86,7 +85,7 @@ func (l *loader) readQueue(def definition) {
 	}
 	def.decode(def.value, &keys, s.String())
 	_, journalKey := s.find("journal")
-	l.placements[q.Name] = placement{def.path, edit.Placement{Home: keys.Home, ForeignIn: keys.ForeignIn, Journal: keys.Policy.Journal}, journalKey != nil}
+	l.placements[q.Name] = placement{edit.Placement{Home: keys.Home, ForeignIn: keys.ForeignIn, Journal: keys.Policy.Journal}, journalKey != nil}
 	l.file.positions[q.Name] = def.at(def.key)
 
 	policy, rules := l.readPolicy(s, keys.Policy)
@@ -143,7 +142,7 @@ func (l *loader) readPlace(s definitionCheck, on *system, use connectors.Use) pl
 		if role, taken := l.reserved[systemKey{on.name, p.address.Key()}]; taken {
 			s.failHere("addresses."+on.name, "%s: %s is the bridge's own %s", s, p, role)
 		}
-		l.noteCover(p, s.String(), &s, use)
+		l.addPattern(p, s.String(), &s, use)
 	}
 	return p
 }

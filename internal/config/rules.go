@@ -28,19 +28,15 @@ func (l *loader) readMappings() {
 	l.mappings, problems = mapping.Compile(rules, scope)
 	l.failRules(problems, "")
 	for name, m := range l.mappings {
-		l.file.Mappings[name], l.mappingRevisions[name] = m, newRevision().text(m.String()).String()
+		l.mappingRevisions[name] = newRevision().text(m.String()).String()
 	}
 }
 
 func (l *loader) failRules(problems []mapping.Problem, prefix string) {
 	for _, p := range problems {
 		def := l.rules[p.Mapping]
-		rules := yamlnode.Items(def.value)
-		switch {
-		case p.Rule < 0 || p.Rule >= len(rules):
-			def.failf(def.key, "%s%s", prefix, p.Message)
-		case !def.isFaulty(rules[p.Rule]):
-			def.failKey(rules[p.Rule], rules[p.Rule], p.Key, prefix+p.Message)
+		if rule := yamlnode.Items(def.value)[p.Rule]; !def.isFaulty(rule) {
+			def.failKey(rule, rule, p.Key, prefix+p.Message)
 		}
 	}
 }

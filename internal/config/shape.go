@@ -18,14 +18,14 @@ import (
 
 // mainKeys are the top-level keys of the main file.
 type mainKeys struct {
-	Name           string               `yaml:"name" doc:"Prefixes all that the bridge creates for itself. Instances with one name cooperate. Default: qbridge."`
-	Instance       string               `yaml:"instance" doc:"Tells this instance from others with the same name. Default: the host name at the first run, which the state directory remembers."`
-	HTTP           *yaml.Node           `yaml:"http" shape:"http" doc:"Where health, metrics, the console and the admin API are served: an address, off, or a map. Default: 127.0.0.1:8484."`
-	DrainTimeout   *time.Duration       `yaml:"drain_timeout" doc:"How long a stopping bridge may take to finish what is in flight. Default: 25s."`
-	ConfirmTimeout *time.Duration       `yaml:"confirm_timeout" doc:"How long a destination may stay silent before the bridge reconnects and sends again. Default: 20s."`
-	MaxInFlight    *connectors.ByteSize `yaml:"max_in_flight" doc:"The most bytes of messages that the process holds at once. Default: 64MiB."`
-	Include        []connectors.Path    `yaml:"include" doc:"Further files, as names or globs."`
-	State          stateKeys            `yaml:"state" doc:"Where the bridge keeps its own records."`
+	Name           string              `yaml:"name" doc:"Prefixes all that the bridge creates for itself. Instances with one name cooperate. Default: qbridge."`
+	Instance       string              `yaml:"instance" doc:"Tells this instance from others with the same name. Default: the host name at the first run, which the state directory remembers."`
+	HTTP           *yaml.Node          `yaml:"http" shape:"http" doc:"Where health, metrics, the console and the admin API are served: an address, off, or a map. Default: 127.0.0.1:8484."`
+	DrainTimeout   time.Duration       `yaml:"drain_timeout" doc:"How long a stopping bridge may take to finish what is in flight. Default: 25s."`
+	ConfirmTimeout time.Duration       `yaml:"confirm_timeout" doc:"How long a destination may stay silent before the bridge reconnects and sends again. Default: 20s."`
+	MaxInFlight    connectors.ByteSize `yaml:"max_in_flight" doc:"The most bytes of messages that the process holds at once. Default: 64MiB."`
+	Include        []connectors.Path   `yaml:"include" doc:"Further files, as names or globs."`
+	State          stateKeys           `yaml:"state" doc:"Where the bridge keeps its own records."`
 
 	Sections sectionKeys `yaml:",inline"`
 }

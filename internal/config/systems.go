@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -19,7 +20,7 @@ type system struct {
 	name, kind string
 	settings   connectors.Settings // nil if the kind is unknown
 	valid      bool
-	covers     []*cover
+	patterns   []*patternAddress
 }
 
 var systemName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,63}$`)
@@ -58,10 +59,8 @@ func (l *loader) findKind(def definition) (connectors.Kind, bool) {
 	}
 	var name string
 	def.decodeValue(node, reflect.ValueOf(&name).Elem(), field{key: "kind", enum: names})
-	for _, kind := range l.kinds {
-		if kind.Name == name {
-			return kind, true
-		}
+	if i := slices.Index(names, name); i >= 0 {
+		return l.kinds[i], true
 	}
 	return connectors.Kind{}, false
 }

@@ -92,21 +92,12 @@ func escapeInLogin(before, value, after string) string {
 // To YAML, the braces of a variable would end a flow collection: {token: ${TOKEN}}.
 // While a file is parsed, such punctuation is therefore replaced, one character for
 // one, by characters that Unicode sets aside for internal use.
-const (
-	punctuation = "{}[],?"
-	masks       = "\uFDD0\uFDD1\uFDD2\uFDD3\uFDD4\uFDD5"
+const masks = "\uFDD0\uFDD1\uFDD2\uFDD3\uFDD4\uFDD5"
+
+var (
+	masker   = strings.NewReplacer("{", "\uFDD0", "}", "\uFDD1", "[", "\uFDD2", "]", "\uFDD3", ",", "\uFDD4", "?", "\uFDD5")
+	unmasker = strings.NewReplacer("\uFDD0", "{", "\uFDD1", "}", "\uFDD2", "[", "\uFDD3", "]", "\uFDD4", ",", "\uFDD5", "?")
 )
-
-var masker, unmasker = translator(punctuation, masks), translator(masks, punctuation)
-
-func translator(from, to string) *strings.Replacer {
-	var pairs []string
-	replacements := strings.Split(to, "")
-	for i, old := range strings.Split(from, "") {
-		pairs = append(pairs, old, replacements[i])
-	}
-	return strings.NewReplacer(pairs...)
-}
 
 func maskVariables(text string) string {
 	if !strings.Contains(text, "${") || strings.ContainsAny(text, masks) {

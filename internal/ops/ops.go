@@ -5,9 +5,8 @@
 package ops
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"maps"
 	"path"
@@ -15,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
@@ -35,9 +36,7 @@ func Close(c interface{ Close(context.Context) error }) error {
 
 // OpenSink opens a Sink under a random pipe name, which keeps it apart from the bridge's pipes and from other commands.
 func OpenSink(ctx context.Context, system connectors.System, window int) (connectors.Sink, error) {
-	var name [4]byte
-	_, _ = rand.Read(name[:]) // never fails
-	return system.OpenSink(ctx, connectors.SinkOptions{Pipe: hex.EncodeToString(name[:]), Window: window})
+	return system.OpenSink(ctx, connectors.SinkOptions{Pipe: uuid.NewString()[:8], Window: window})
 }
 
 // EachSystem calls work for each system's places, all at once, and returns the results in the order of the systems' names.
@@ -67,9 +66,7 @@ func Reach(ctx context.Context, system connectors.System, places []bridge.Place)
 		if answered || errors.Is(err, errors.ErrUnsupported) {
 			return nil
 		}
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	return first
 }

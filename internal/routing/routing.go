@@ -60,7 +60,7 @@ func words(key string) []string {
 func isWildcard(word string) bool { return word == "*" || word == ">" || word == "#" }
 
 // sameWildcards reports whether two single patterns pair off wildcard for wildcard.
-// Swapping their beginnings could fit one way only, and give an event two names.
+// Swapping their beginnings might work in one direction only, and so give an event two names.
 func sameWildcards(from, to []string) bool {
 	wildcards := func(pattern string) []string {
 		return slices.DeleteFunc(words(pattern), func(word string) bool { return !isWildcard(word) })

@@ -19,8 +19,8 @@ const (
 	// scrapeTimeout is how long a scrape waits for the brokers. Prometheus gives up after 10 s.
 	scrapeTimeout = 2 * time.Second
 
-	// mostScrapes bounds the memory that callers without a token can make the bridge use.
-	mostScrapes = 4
+	// maxScrapes bounds the memory that callers without a token can make the bridge use.
+	maxScrapes = 4
 )
 
 // Handler serves /metrics. reloadError says why the configuration on disk is not the one in force.
@@ -38,7 +38,7 @@ func Handler(sampler *Sampler, reloadError func() error, log *slog.Logger) http.
 		}, func() float64 { return oneIf(reloadError() == nil) }),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-		MaxRequestsInFlight: mostScrapes,
+		MaxRequestsInFlight: maxScrapes,
 		ErrorHandling:       promhttp.ContinueOnError,
 		ErrorLog:            slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	})
@@ -104,7 +104,7 @@ func newSeries() []series {
 	return all
 }
 
-// pipeCollector reads the pipes' own counts at each scrape, so messages pay nothing for it.
+// pipeCollector reads the pipes' own counts at each scrape, so it adds no work to carrying a message.
 type pipeCollector struct{ sampler *Sampler }
 
 func (pipeCollector) Describe(out chan<- *prometheus.Desc) {

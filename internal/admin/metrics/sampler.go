@@ -16,16 +16,16 @@ import (
 )
 
 const (
-	// A system is asked about a source every leastRest at most, and about 100 sources a second on average.
-	leastRest     = time.Second
-	restPerSource = 10 * time.Millisecond
+	// A system is asked about a source every minInterval at most, and about 100 sources a second on average.
+	minInterval       = time.Second
+	intervalPerSource = 10 * time.Millisecond
 
-	mostInspections = 4 // at once, on one system
-	inspectTimeout  = 5 * time.Second
+	maxInspections = 4 // at once, on one system
+	inspectTimeout = 5 * time.Second
 
-	// shelfLife is how long a sample is shown for want of a newer one, and how long a broker that keeps no count is
+	// sampleTTL is how long a sample is shown for want of a newer one, and how long a broker that keeps no count is
 	// left alone.
-	shelfLife = 5 * time.Minute
+	sampleTTL = 5 * time.Minute
 )
 
 // Bridge is what a Sampler needs of a *bridge.Bridge.
@@ -63,7 +63,7 @@ type sourceID struct{ system, address string }
 
 func sourceOf(p *bridge.PipeStatus) sourceID { return sourceID{p.From, p.Source.Key()} }
 
-// sweep is one round of questions to one system.
+// sweep is one round of inspections to one system.
 type sweep struct {
 	began time.Time
 	done  chan struct{}
@@ -77,7 +77,7 @@ func NewSampler(b Bridge) *Sampler {
 	return s
 }
 
-// Close ends the questions to the brokers. Pipes still answers, from what it knows.
+// Close ends the sampling. Pipes still answers, from what it knows.
 func (s *Sampler) Close() {
 	s.mu.Lock()
 	s.stop()
@@ -108,7 +108,7 @@ func (s *Sampler) Pipes(ctx context.Context) []Pipe {
 func (s *Sampler) refresh(pipes []bridge.PipeStatus) (running []<-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	known, bySystem := s.sources, map[string][]question{}
+	known, bySystem := s.sources, map[string][]inspection{}
 	s.sources = make(map[sourceID]*source, len(pipes))
 	for i := range pipes {
 		p := &pipes[i]
@@ -121,13 +121,13 @@ func (s *Sampler) refresh(pipes []bridge.PipeStatus) (running []<-chan struct{})
 			s.sources[id] = &source{}
 		}
 		if from := s.sources[id]; from.worthAsking() {
-			bySystem[p.From] = append(bySystem[p.From], question{from, p.Source, taken(p)})
+			bySystem[p.From] = append(bySystem[p.From], inspection{from, p.Source, taken(p)})
 		}
 	}
-	for name, questions := range bySystem {
-		last, rest := s.systems[name], max(leastRest, time.Duration(len(questions))*restPerSource)
-		if s.alive.Err() == nil && (last == nil || !last.ended.IsZero() && time.Since(last.ended) >= rest) {
-			last = s.startSweep(name, questions)
+	for name, inspections := range bySystem {
+		last, interval := s.systems[name], max(minInterval, time.Duration(len(inspections))*intervalPerSource)
+		if s.alive.Err() == nil && (last == nil || !last.ended.IsZero() && time.Since(last.ended) >= interval) {
+			last = s.startSweep(name, inspections)
 			s.systems[name] = last
 		}
 		if last != nil && time.Since(last.began) < scrapeTimeout {
@@ -137,25 +137,26 @@ func (s *Sampler) refresh(pipes []bridge.PipeStatus) (running []<-chan struct{})
 	return running
 }
 
-type question struct {
+// inspection is one source that a sweep is to ask about.
+type inspection struct {
 	source  *source
 	address connectors.Address
 	taken   int64
 }
 
 // startSweep is called with s.mu held.
-func (s *Sampler) startSweep(name string, questions []question) *sweep {
+func (s *Sampler) startSweep(name string, inspections []inspection) *sweep {
 	// Those that failed come last and take turns, so that bad queues starve no good one.
-	slices.SortStableFunc(questions, func(a, b question) int {
+	slices.SortStableFunc(inspections, func(a, b inspection) int {
 		return cmp.Or(cmp.Compare(oneIf(a.source.failed), oneIf(b.source.failed)), a.source.asked.Compare(b.source.asked))
 	})
 	round := &sweep{began: time.Now(), done: make(chan struct{})}
 	s.sweeps.Go(func() {
 		defer close(round.done)
-		unasked := s.ask(s.bridge.System(name), questions)
+		skipped := s.ask(s.bridge.System(name), inspections)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		for _, q := range unasked {
+		for _, q := range skipped {
 			q.source.forget()
 		}
 		round.ended = time.Now()
@@ -163,18 +164,18 @@ func (s *Sampler) startSweep(name string, questions []question) *sweep {
 	return round
 }
 
-// ask stops when several failures in a row say that the system is down, and returns the questions that it did not get to.
-func (s *Sampler) ask(system connectors.System, questions []question) (unasked []question) {
+// ask stops when several failures in a row say that the system is down, and returns the inspections that it did not get to.
+func (s *Sampler) ask(system connectors.System, inspections []inspection) (skipped []inspection) {
 	if system == nil { // a reload has removed it
-		return questions
+		return inspections
 	}
 	var (
 		group    errgroup.Group
 		failures atomic.Int32
 	)
-	group.SetLimit(mostInspections)
-	for ; len(questions) > 0 && failures.Load() < mostInspections && s.alive.Err() == nil; questions = questions[1:] {
-		q := questions[0]
+	group.SetLimit(maxInspections)
+	for ; len(inspections) > 0 && failures.Load() < maxInspections && s.alive.Err() == nil; inspections = inspections[1:] {
+		q := inspections[0]
 		group.Go(func() error {
 			if s.inspect(system, q) == nil {
 				failures.Store(0)
@@ -185,11 +186,11 @@ func (s *Sampler) ask(system connectors.System, questions []question) (unasked [
 		})
 	}
 	_ = group.Wait() // always nil: an outage is the pipes' to report
-	return questions
+	return inspections
 }
 
 // inspect returns only errors that may concern the whole system.
-func (s *Sampler) inspect(system connectors.System, q question) error {
+func (s *Sampler) inspect(system connectors.System, q inspection) error {
 	ctx, cancel := context.WithTimeout(s.alive, inspectTimeout)
 	defer cancel()
 	info, err := connectors.Inspect(ctx, system, q.address)
@@ -201,8 +202,7 @@ func (s *Sampler) inspect(system connectors.System, q question) error {
 		return nil
 	}
 	q.source.forget()
-	if errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrDenied) || errors.Is(err, connectors.ErrUnreadable) ||
-		errors.Is(err, connectors.ErrBusy) || errors.Is(err, errors.ErrUnsupported) {
+	if connectors.NeedsOperator(err) || errors.Is(err, connectors.ErrUnreadable) || errors.Is(err, connectors.ErrBusy) {
 		return nil
 	}
 	return err

@@ -102,7 +102,7 @@ func TestBrokersAreAskedOnlyWhileSomeoneWatches(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		s.Pipes(t.Context())
 		time.Sleep(time.Hour)
-		if b.questions() != 1000 || b.mostEver != mostInspections {
+		if b.questions() != 1000 || b.mostEver != maxInspections {
 			t.Errorf("%d questions, %d at once", b.questions(), b.mostEver)
 		}
 		s.Close()
@@ -127,7 +127,7 @@ func TestASilentBrokerHangsNoScrape(t *testing.T) {
 			t.Errorf("after %v the scrape has:\n%.500s", time.Since(began), text)
 		}
 		time.Sleep(time.Minute)
-		if asked := b.questions() - earlier; asked > 2*mostInspections {
+		if asked := b.questions() - earlier; asked > 2*maxInspections {
 			t.Errorf("a broker that is down got %d questions", asked)
 		}
 		if strings.Contains(scrape(s), "qbridge_backlog_messages{") {
@@ -192,7 +192,7 @@ func TestAgeIsALowerBoundWhereTheBrokerDoesNotTell(t *testing.T) {
 
 		for n := range int64(500) {
 			b.answer(connectors.QueueInfo{Ready: n + 1}, nil)
-			if p := s.Pipes(t.Context())[0]; int64(p.OldestAge/60) != n || len(s.sources[sourceID{"a", "q0"}].sightings) > mostSightings {
+			if p := s.Pipes(t.Context())[0]; int64(p.OldestAge/60) != n || len(s.sources[sourceID{"a", "q0"}].marks) > maxMarks {
 				t.Fatalf("a backlog that has grown for %d minutes is %v s old", n, p.OldestAge)
 			}
 			time.Sleep(time.Minute)

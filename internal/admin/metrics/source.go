@@ -8,23 +8,23 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-const mostSightings = 32
+const maxMarks = 32
 
 // source is what a Sampler knows of one pipe's source.
 type source struct {
 	asked    time.Time
-	failed   bool // at that question
-	answered bool // the rest holds
+	failed   bool // the last inspection failed
+	answered bool // ready, held and oldest are valid
 	ready    int64
 	held     int64
 	oldest   time.Time
 
-	sightings []sighting // oldest first
+	marks []backlogMark // oldest first
 }
 
-// sighting bounds the age of messages on a broker that does not tell it: a queue is first in, first out, so until the
+// backlogMark bounds the age of messages on a broker that does not tell it: a queue is first in, first out, so until the
 // pipe has taken all that were there at some moment, one of them still waits.
-type sighting struct {
+type backlogMark struct {
 	at      time.Time
 	through int64 // what the pipe will have taken when the last of them is gone
 }
@@ -32,29 +32,29 @@ type sighting struct {
 func taken(p *bridge.PipeStatus) int64 { return p.Taken - p.Returned }
 
 func (s *source) worthAsking() bool {
-	return !s.answered || s.ready != connectors.Unknown || time.Since(s.asked) >= shelfLife
+	return !s.answered || s.ready != connectors.Unknown || time.Since(s.asked) >= sampleTTL
 }
 
-// forget keeps the sightings: messages go on waiting while their broker is out of reach.
+// forget keeps the marks: messages go on waiting while their broker is out of reach.
 func (s *source) forget() { s.answered = false }
 
 // record takes what the pipe had taken before the broker was asked, which errs toward younger messages.
 func (s *source) record(info connectors.QueueInfo, taken int64) {
 	s.answered, s.ready, s.held, s.oldest = true, info.Ready, info.Unsettled, info.Oldest
 	through := taken + max(info.Ready, 0)
-	s.sightings = slices.DeleteFunc(s.sightings, func(seen sighting) bool {
+	s.marks = slices.DeleteFunc(s.marks, func(seen backlogMark) bool {
 		return seen.through <= taken || seen.through > through // gone through the pipe, or by another way
 	})
-	if info.Ready <= 0 || len(s.sightings) > 0 && s.sightings[len(s.sightings)-1].through == through {
+	if info.Ready <= 0 || len(s.marks) > 0 && s.marks[len(s.marks)-1].through == through {
 		return
 	}
-	if len(s.sightings) == mostSightings {
-		for i := range mostSightings / 2 {
-			s.sightings[i] = s.sightings[2*i]
+	if len(s.marks) == maxMarks {
+		for i := range maxMarks / 2 {
+			s.marks[i] = s.marks[2*i]
 		}
-		s.sightings = s.sightings[:mostSightings/2]
+		s.marks = s.marks[:maxMarks/2]
 	}
-	s.sightings = append(s.sightings, sighting{s.asked, through})
+	s.marks = append(s.marks, backlogMark{s.asked, through})
 }
 
 // describe works on a nil source too.
@@ -66,10 +66,10 @@ func (s *source) describe(status bridge.PipeStatus, now time.Time) Pipe {
 	if s == nil {
 		return p
 	}
-	if i := slices.IndexFunc(s.sightings, func(seen sighting) bool { return seen.through > taken(&status) }); i >= 0 {
-		p.OldestAge = max(p.OldestAge, now.Sub(s.sightings[i].at).Seconds())
+	if i := slices.IndexFunc(s.marks, func(seen backlogMark) bool { return seen.through > taken(&status) }); i >= 0 {
+		p.OldestAge = max(p.OldestAge, now.Sub(s.marks[i].at).Seconds())
 	}
-	if !s.answered || s.ready == connectors.Unknown || now.Sub(s.asked) > shelfLife {
+	if !s.answered || s.ready == connectors.Unknown || now.Sub(s.asked) > sampleTTL {
 		return p
 	}
 	p.Backlog = new(s.ready + s.held)

@@ -70,10 +70,7 @@ func printable(t time.Time) time.Time {
 }
 
 func newFields(fields message.Fields) Fields {
-	byName := map[string][]message.Value{}
-	for _, f := range fields {
-		byName[f.Name] = append(byName[f.Name], f.Value)
-	}
+	_, byName := fields.ByName()
 	described := make(Fields, len(byName))
 	for name, values := range byName {
 		text := message.Array(values...).Text()

@@ -16,17 +16,17 @@ import (
 	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
-// A note is as much of a message as the demo's applications care about.
-type note struct {
+// An appMessage is as much of a message as the demo's applications care about.
+type appMessage struct {
 	body, label, tenant, replyTo string
 }
 
 // An application uses one system's own client, and knows nothing of the bridge.
 // One goroutine at a time may receive from each queue.
 type application interface {
-	// send returns once its system has taken the note.
-	send(ctx context.Context, queue string, n note) error
-	receive(ctx context.Context, queue string) (note, error)
+	// send returns once its system has taken the message.
+	send(ctx context.Context, queue string, n appMessage) error
+	receive(ctx context.Context, queue string) (appMessage, error)
 }
 
 // eventually returns the last error of check if ctx ends before it succeeds.
@@ -59,7 +59,7 @@ func (d *Demo) connectNATS(hostPort string) (application, error) {
 	return &natsApplication{js: js}, err
 }
 
-func (a *natsApplication) send(ctx context.Context, subject string, n note) error {
+func (a *natsApplication) send(ctx context.Context, subject string, n appMessage) error {
 	m := &nats.Msg{Subject: subject, Data: []byte(n.body), Header: nats.Header{}}
 	for name, value := range map[string]string{"Label": n.label, "tenant": n.tenant} {
 		if value != "" {
@@ -85,20 +85,20 @@ func (a *natsApplication) consumer(ctx context.Context, subject string) (jetstre
 	return consumer, err
 }
 
-func (a *natsApplication) receive(ctx context.Context, subject string) (note, error) {
+func (a *natsApplication) receive(ctx context.Context, subject string) (appMessage, error) {
 	consumer, err := a.consumer(ctx, subject)
 	if err != nil {
-		return note{}, err
+		return appMessage{}, err
 	}
 	for {
 		m, err := consumer.Next(jetstream.FetchContext(ctx))
 		if errors.Is(err, nats.ErrTimeout) && ctx.Err() == nil {
 			continue
 		} else if err != nil {
-			return note{}, err
+			return appMessage{}, err
 		}
 		h := m.Headers()
-		return note{body: string(m.Data()), label: h.Get("Label"), tenant: h.Get("tenant"), replyTo: h.Get("Reply-To")}, m.Ack()
+		return appMessage{body: string(m.Data()), label: h.Get("Label"), tenant: h.Get("tenant"), replyTo: h.Get("Reply-To")}, m.Ack()
 	}
 }
 
@@ -153,7 +153,7 @@ func (a *rabbitApplication) close() error {
 	return nil
 }
 
-func (a *rabbitApplication) send(ctx context.Context, queue string, n note) error {
+func (a *rabbitApplication) send(ctx context.Context, queue string, n appMessage) error {
 	m := amqp.Publishing{DeliveryMode: amqp.Persistent, Body: []byte(n.body), Type: n.label}
 	if n.tenant != "" {
 		m.Headers = amqp.Table{"tenant": n.tenant}
@@ -169,24 +169,24 @@ func (a *rabbitApplication) send(ctx context.Context, queue string, n note) erro
 	return err
 }
 
-func (a *rabbitApplication) receive(ctx context.Context, queue string) (note, error) {
+func (a *rabbitApplication) receive(ctx context.Context, queue string) (appMessage, error) {
 	deliveries, ok := a.deliveries.Load(queue)
 	if !ok {
 		var err error
 		if deliveries, err = a.channel.Consume(a.prefix+queue, "", true, false, false, false, nil); err != nil {
-			return note{}, err
+			return appMessage{}, err
 		}
 		a.deliveries.Store(queue, deliveries)
 	}
 	select {
 	case d, open := <-deliveries.(<-chan amqp.Delivery):
 		if !open {
-			return note{}, errors.New("RabbitMQ closed the channel")
+			return appMessage{}, errors.New("RabbitMQ closed the channel")
 		}
 		tenant, _ := d.Headers["tenant"].(string)
-		return note{body: string(d.Body), label: d.Type, tenant: tenant}, nil
+		return appMessage{body: string(d.Body), label: d.Type, tenant: tenant}, nil
 	case <-ctx.Done():
-		return note{}, ctx.Err()
+		return appMessage{}, ctx.Err()
 	}
 }
 
@@ -202,14 +202,14 @@ func newWindowsApplication(peer *msmqpeer.Peer, bridge string) *windowsApplicati
 	return &windowsApplication{peer, bridge}
 }
 
-func (a *windowsApplication) send(_ context.Context, queue string, n note) error {
+func (a *windowsApplication) send(_ context.Context, queue string, n appMessage) error {
 	a.peer.SendTransactional(msmqpeer.Message{To: msmqpeer.QueueURL(a.bridge, queue), Body: []byte(n.body), Label: n.label})
 	return nil
 }
 
-func (a *windowsApplication) receive(ctx context.Context, queue string) (note, error) {
+func (a *windowsApplication) receive(ctx context.Context, queue string) (appMessage, error) {
 	m, err := a.peer.Receive(ctx, queue)
-	return note{body: string(m.Body), label: m.Label}, err
+	return appMessage{body: string(m.Body), label: m.Label}, err
 }
 
 // ask sends a request, and waits in its response queue for the answer to it.

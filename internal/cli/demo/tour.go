@@ -53,12 +53,12 @@ func (d *Demo) Tour(ctx context.Context, show func(Step)) (passed bool) {
 }
 
 func (d *Demo) steps() []Step {
-	order := note{body: `{"order":1001,"item":"kettle"}`, tenant: "acme"}
+	order := appMessage{body: `{"order":1001,"item":"kettle"}`, tenant: "acme"}
 	labelled := order
 	labelled.label = order.tenant
-	shipment := note{body: `{"shipment":77,"order":1001}`, label: "shipped", tenant: "acme"}
-	oldOrder := note{body: `<order id="1002" item="lamp"/>`, label: "contoso"}
-	invoice := note{body: `<invoice order="1002" due="49"/>`, label: "invoice"}
+	shipment := appMessage{body: `{"shipment":77,"order":1001}`, label: "shipped", tenant: "acme"}
+	oldOrder := appMessage{body: `<order id="1002" item="lamp"/>`, label: "contoso"}
+	invoice := appMessage{body: `<invoice order="1002" due="49"/>`, label: "invoice"}
 	return []Step{
 		{
 			Queue: "orders", From: "shop", To: "cloud", Outcome: "arrived", run: crossing(d.shop, d.cloud, "orders", order, labelled),
@@ -101,7 +101,7 @@ func (d *Demo) waitReason(queue string) string {
 	return ""
 }
 
-func crossing(from, to application, queue string, sent, want note) func(context.Context) (string, error) {
+func crossing(from, to application, queue string, sent, want appMessage) func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
 		if err := from.send(ctx, queue, sent); err != nil {
 			return "", fmt.Errorf("send: %w", err)
@@ -111,7 +111,7 @@ func crossing(from, to application, queue string, sent, want note) func(context.
 	}
 }
 
-func expect(ctx context.Context, at application, queue string, want note) (note, error) {
+func expect(ctx context.Context, at application, queue string, want appMessage) (appMessage, error) {
 	got, err := at.receive(ctx, queue)
 	switch {
 	case err != nil:
@@ -131,7 +131,7 @@ func (d *Demo) askPrice(ctx context.Context) (string, error) {
 		if err != nil {
 			return fmt.Errorf("no request arrived: %w", err)
 		}
-		return d.cloud.send(ctx, request.replyTo, note{body: price})
+		return d.cloud.send(ctx, request.replyTo, appMessage{body: price})
 	})
 	var answer string
 	service.Go(func() (err error) {
@@ -146,7 +146,7 @@ func (d *Demo) askPrice(ctx context.Context) (string, error) {
 }
 
 func (d *Demo) sendBadOrder(ctx context.Context) (string, error) {
-	bad := note{body: `{"order":1003,"item":"clock"}`}
+	bad := appMessage{body: `{"order":1003,"item":"clock"}`}
 	if err := d.shop.send(ctx, "orders", bad); err != nil {
 		return "", fmt.Errorf("send: %w", err)
 	}
@@ -174,12 +174,12 @@ func (d *Demo) sendBadOrder(ctx context.Context) (string, error) {
 
 func (d *Demo) sendBurst(ctx context.Context) (string, error) {
 	for i := range burst {
-		if err := d.shop.send(ctx, "orders", note{body: strconv.Itoa(i), tenant: "acme"}); err != nil {
+		if err := d.shop.send(ctx, "orders", appMessage{body: strconv.Itoa(i), tenant: "acme"}); err != nil {
 			return "", fmt.Errorf("send: %w", err)
 		}
 	}
 	for i := range burst {
-		if _, err := expect(ctx, d.cloud, "orders", note{body: strconv.Itoa(i), tenant: "acme", label: "acme"}); err != nil {
+		if _, err := expect(ctx, d.cloud, "orders", appMessage{body: strconv.Itoa(i), tenant: "acme", label: "acme"}); err != nil {
 			return "", err
 		}
 	}

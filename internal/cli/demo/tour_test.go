@@ -11,7 +11,7 @@ import (
 // damaging alters whatever it reads.
 type damaging struct{ application }
 
-func (d damaging) receive(ctx context.Context, queue string) (note, error) {
+func (d damaging) receive(ctx context.Context, queue string) (appMessage, error) {
 	n, err := d.application.receive(ctx, queue)
 	n.label = "altered"
 	return n, err

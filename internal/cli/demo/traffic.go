@@ -30,14 +30,14 @@ func (d *Demo) Traffic(ctx context.Context) error {
 	}
 	tenants := []string{"acme", "globex", "initech"}
 	every(40*time.Millisecond, func(n int) error {
-		order := note{body: fmt.Sprintf(`{"order":%d,"item":"kettle"}`, n), tenant: tenants[n%len(tenants)]}
+		order := appMessage{body: fmt.Sprintf(`{"order":%d,"item":"kettle"}`, n), tenant: tenants[n%len(tenants)]}
 		if n%500 == 499 {
 			order.tenant = ""
 		}
 		return d.shop.send(busy, "orders", order)
 	})
 	every(250*time.Millisecond, func(n int) error {
-		return d.windows.send(busy, "orders", note{body: fmt.Sprintf(`<order id="%d" item="lamp"/>`, n), label: "contoso"})
+		return d.windows.send(busy, "orders", appMessage{body: fmt.Sprintf(`<order id="%d" item="lamp"/>`, n), label: "contoso"})
 	})
 	every(time.Second, func(int) error {
 		_, err := d.askPrice(busy)
@@ -49,9 +49,9 @@ func (d *Demo) Traffic(ctx context.Context) error {
 			return err
 		}
 		if order.label == "contoso" {
-			return d.cloud.send(busy, "invoices", note{body: fmt.Sprintf(`<invoice id="%d"/>`, n), label: "invoice"})
+			return d.cloud.send(busy, "invoices", appMessage{body: fmt.Sprintf(`<invoice id="%d"/>`, n), label: "invoice"})
 		}
-		return d.cloud.send(busy, "shipments", note{body: fmt.Sprintf(`{"shipment":%d}`, n), label: "shipped", tenant: order.tenant})
+		return d.cloud.send(busy, "shipments", appMessage{body: fmt.Sprintf(`{"shipment":%d}`, n), label: "shipped", tenant: order.tenant})
 	})
 	for queue, reader := range map[string]application{"shipments": d.shop, "invoices": d.windows} {
 		every(0, func(int) error {

@@ -47,22 +47,22 @@ func (s *Text) Place(key, value *yaml.Node, was, want Placement) {
 		s.replaceValue(key, value, braces(pairs))
 		return
 	}
-	spell := notationOf(value)
+	style := notationOf(value)
 	var added message.Fields
 	for _, change := range changes {
 		switch key, old := yamlnode.Entry(value, change.Name); {
 		case key == nil:
 			added = append(added, change)
 		case change.Name == "home":
-			s.setName(key, old, want.Home, spell)
+			s.setName(key, old, want.Home, style)
 		case change.Name == "journal":
-			s.replaceValue(key, old, spell.value(change.Value))
+			s.replaceValue(key, old, style.value(change.Value))
 		default:
-			s.setList(key, old, was.ForeignIn, want.ForeignIn, spell)
+			s.setList(key, old, was.ForeignIn, want.ForeignIn, style)
 		}
 	}
 	if len(added) > 0 {
-		s.appendPairs(value, spell.pairs(added))
+		s.appendPairs(value, style.pairs(added))
 	}
 }
 
@@ -81,44 +81,44 @@ func (s *Text) replaceValue(key, value *yaml.Node, text string) {
 	s.replace(end, end, text)
 }
 
-func (s *Text) setName(key, value *yaml.Node, name string, spell notation) {
-	s.replaceValue(key, value, quotedLike(value, name, spell))
+func (s *Text) setName(key, value *yaml.Node, name string, style notation) {
+	s.replaceValue(key, value, quotedLike(value, name, style))
 }
 
-// quotedLike spells a system's name with the quotation marks of the value that it replaces.
-func quotedLike(old *yaml.Node, name string, spell notation) string {
+// quotedLike writes a system's name with the quotation marks of the value that it replaces.
+func quotedLike(old *yaml.Node, name string, style notation) string {
 	switch {
 	case old.Style&yaml.SingleQuotedStyle != 0:
 		return "'" + name + "'"
 	case old.Style&yaml.DoubleQuotedStyle != 0:
 		return `"` + name + `"`
 	default:
-		return spell.text(name)
+		return style.text(name)
 	}
 }
 
 // setList changes only the items that differ, so that the others keep their comments.
-func (s *Text) setList(key, value *yaml.Node, was, want []string, spell notation) {
+func (s *Text) setList(key, value *yaml.Node, was, want []string, style notation) {
 	switch list := value.Content; {
 	case value.Kind == yaml.ScalarNode && !yamlnode.IsNull(value) && len(want) == 1:
-		s.setName(key, value, want[0], spell)
+		s.setName(key, value, want[0], style)
 	case value.Kind == yaml.SequenceNode && len(list) > 0 && len(list) == len(was) && len(want) >= len(was):
 		for i, item := range list {
 			if was[i] != want[i] {
-				s.replace(s.content(item), s.end(item), quotedLike(item, want[i], spell))
+				s.replace(s.content(item), s.end(item), quotedLike(item, want[i], style))
 			}
 		}
 		last := list[len(list)-1]
 		for _, name := range want[len(was):] {
 			if end := s.end(last); isFlow(value) {
-				s.replace(end, end, ", "+quotedLike(last, name, spell))
+				s.replace(end, end, ", "+quotedLike(last, name, style))
 			} else {
 				dash := s.content(value)
-				s.insertLines(end, dash-s.lineStart(dash), "- "+quotedLike(last, name, spell))
+				s.insertLines(end, dash-s.lineStart(dash), "- "+quotedLike(last, name, style))
 			}
 		}
 	default:
-		s.replaceValue(key, value, spell.value(listOf(want)))
+		s.replaceValue(key, value, style.value(listOf(want)))
 	}
 }
 
@@ -166,11 +166,11 @@ func (s *Text) AddQueue(root *yaml.Node, e Entry) {
 		s.replace(len(s.text), len(s.text), s.newline+strings.Join(section(e, 2), s.newline)+s.newline)
 		return
 	}
-	spell, step := notationOf(root), stepOf(root)
-	oneLine := spell.key(e.Name) + ": " + braces(spell.pairs(e.fields()))
+	style, step := notationOf(root), stepOf(root)
+	oneLine := style.key(e.Name) + ": " + braces(style.pairs(e.fields()))
 	switch {
 	case key == nil && isFlow(root):
-		s.appendPairs(root, []string{spell.key("queues") + ": {" + oneLine + "}"})
+		s.appendPairs(root, []string{style.key("queues") + ": {" + oneLine + "}"})
 	case key == nil:
 		s.appendPairs(root, section(e, step))
 	case len(queues.Content) > 0:

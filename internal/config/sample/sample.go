@@ -1,16 +1,17 @@
 // Package sample reads messages that people write in YAML or JSON, and lists a
-// message's fields by the names that rules use.
+// message's fields by the names that rules use. It takes nodes whose aliases are
+// expanded, as package config gives them.
 package sample
 
 import (
 	"errors"
-	"iter"
 	"slices"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/internal/text/coerce"
 	"github.com/qbridge/qbridge/internal/text/spelling"
 	"github.com/qbridge/qbridge/message"
@@ -60,7 +61,7 @@ func (r Reader) Message(node *yaml.Node) (*message.Message, error) {
 // them. Null stays null. It returns each mistake as an *Error, joined.
 func (r Reader) Read(node *yaml.Node) (message.Fields, error) {
 	var fields message.Fields
-	err := r.read(&fields, "", resolved(node))
+	err := r.read(&fields, "", node)
 	return fields, err
 }
 
@@ -69,7 +70,7 @@ func (r Reader) read(fields *message.Fields, prefix string, group *yaml.Node) er
 		return Mistake(group, "expected fields and their values, such as {label: order}")
 	}
 	var mistakes []error
-	for key, node := range Pairs(group) {
+	for key, node := range yamlnode.Entries(group) {
 		name := prefix + key.Value
 		kind, known := r.kindOf(name)
 		switch {
@@ -159,17 +160,6 @@ func property(name string) message.Property {
 		}
 	}
 	return 0
-}
-
-// Pairs yields the keys and values of a YAML mapping.
-func Pairs(node *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
-	return func(yield func(key, value *yaml.Node) bool) {
-		for i := 0; i+1 < len(node.Content); i += 2 {
-			if !yield(resolved(node.Content[i]), resolved(node.Content[i+1])) {
-				return
-			}
-		}
-	}
 }
 
 // Flatten lists what m carries: its properties, headers, system-only fields and

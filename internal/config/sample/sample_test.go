@@ -21,7 +21,7 @@ func node(t *testing.T, text string) *yaml.Node {
 	if err := yaml.Unmarshal([]byte(text), &n); err != nil {
 		t.Fatal(err)
 	}
-	return &n
+	return n.Content[0]
 }
 
 func TestValue(t *testing.T) {

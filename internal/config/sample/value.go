@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/internal/text/coerce"
 	"github.com/qbridge/qbridge/internal/text/spelling"
 	"github.com/qbridge/qbridge/message"
@@ -42,12 +43,10 @@ func Mistakes(err error) (mistakes []*Error) {
 }
 
 // Value reads a typed value. A tag gives a type that YAML lacks: !int32 5, or
-// !hex 00ff. JSON, which has no tags, writes {"!int32": 5}. Errors are of type
-// *Error. The document's aliases must be known to be bounded.
+// !hex 00ff. JSON, which has no tags, writes {"!int32": 5}. Errors are of type *Error.
 func Value(node *yaml.Node) (message.Value, error) { return value(node, message.MaxDepth) }
 
 func value(node *yaml.Node, depth int) (message.Value, error) {
-	node = resolved(node)
 	if tag, scalar, ok := typed(node); ok {
 		v, err := parse(tag, scalar.Value)
 		if err != nil {
@@ -76,7 +75,7 @@ func value(node *yaml.Node, depth int) (message.Value, error) {
 }
 
 func table(node *yaml.Node, depth int) (fields message.Fields, err error) {
-	for key, member := range Pairs(node) {
+	for key, member := range yamlnode.Entries(node) {
 		v, err := value(member, depth)
 		if err != nil {
 			return nil, err
@@ -86,22 +85,11 @@ func table(node *yaml.Node, depth int) (fields message.Fields, err error) {
 	return fields, nil
 }
 
-func resolved(node *yaml.Node) *yaml.Node {
-	switch {
-	case node.Kind == yaml.AliasNode:
-		return resolved(node.Alias)
-	case node.Kind == yaml.DocumentNode && len(node.Content) == 1:
-		return resolved(node.Content[0])
-	default:
-		return node
-	}
-}
-
 // tagged returns the tag of a node, written in either way, and what it applies to.
 func tagged(node *yaml.Node) (tag string, content *yaml.Node) {
 	tag, content = node.Tag, node
 	if node.Kind == yaml.MappingNode && len(node.Content) == 2 && strings.HasPrefix(node.Content[0].Value, "!") {
-		tag, content = node.Content[0].Value, resolved(node.Content[1])
+		tag, content = node.Content[0].Value, node.Content[1]
 	}
 	switch {
 	case tag == "!!binary":

@@ -19,15 +19,15 @@ type Pipes func(ctx context.Context, queue string) ([]bridge.PipeStatus, error)
 
 // CheckStandInsEmpty returns an error for each stand-in of the queues that is not proved to be empty.
 func CheckStandInsEmpty(ctx context.Context, file *config.File, b *bridge.Bridge, queues []*foreignq.Queue, pipes Pipes) error {
-	var objections []error
+	var errs []error
 	for _, queue := range queues {
 		for _, system := range queue.ForeignIn {
 			if err := checkEmpty(ctx, file, pipes, b.System(system), queue, system); err != nil {
-				objections = append(objections, fmt.Errorf("the stand-in of %s on %s %w", queue.Name, system, err))
+				errs = append(errs, fmt.Errorf("the stand-in of %s on %s %w", queue.Name, system, err))
 			}
 		}
 	}
-	return errors.Join(objections...)
+	return errors.Join(errs...)
 }
 
 // checkEmpty returns an error that completes a sentence about the stand-in.

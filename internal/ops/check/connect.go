@@ -12,6 +12,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/text"
@@ -148,4 +149,22 @@ func (in inspector) explainMissing(ctx context.Context, p bridge.Place, cause er
 	default:
 		return Error, fmt.Sprintf("the bridge cannot create it: %v", cmp.Or(err, cause))
 	}
+}
+
+// checkExactlyOnce names each pipe into the system that cannot keep that promise.
+func (in inspector) checkExactlyOnce(ctx context.Context, pipes []Pipe) (found []Finding) {
+	for _, p := range pipes {
+		if p.To != in.name || p.Guarantee != foreignq.ExactlyOnce {
+			continue
+		}
+		limited, cancel := context.WithTimeout(ctx, ops.Timeout)
+		_, err := connectors.PrepareDeduplication(limited, in.system, p.destination, true)
+		cancel()
+		if connectors.NeedsOperator(err) {
+			found = append(found, newFinding(Warning, in.file.Position(p.Queue), "%s from %s to %s is not always exactly once: %v", p.Queue, p.From, p.To, err))
+		} else if err != nil {
+			break // the system is down, which is a finding already
+		}
+	}
+	return found
 }

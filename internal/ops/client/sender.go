@@ -39,14 +39,11 @@ func (s *Sender) Confirmed() int { return s.confirmed }
 // Add sends a message once its batch is full, or at the next Flush.
 func (s *Sender) Add(ctx context.Context, m *message.Message) error {
 	s.batch, s.bytes = append(s.batch, connectors.Outgoing{To: s.To, Message: m}), s.bytes+m.Size()
-	if len(s.batch) < s.window() && s.bytes < maxWindowBytes {
+	window := min(maxWindow, cmp.Or(s.To.Traits().MaxWindow, maxWindow))
+	if len(s.batch) < window && s.bytes < maxWindowBytes {
 		return nil
 	}
 	return s.Flush(ctx)
-}
-
-func (s *Sender) window() int {
-	return min(maxWindow, cmp.Or(s.To.Traits().MaxWindow, maxWindow))
 }
 
 // Flush returns once the system has confirmed all that was added.

@@ -91,7 +91,8 @@ func Visit(ctx context.Context, b *bridge.Bridge, s Selection, visit func(bridge
 	defer c.Stop()
 	shownOn := map[string]string{} // two systems may name one broker, and so share a dead-letter queue
 	err = b.DeadLetters(c.Context, func(letter bridge.DeadLetter) bridge.DeadAction {
-		if system, shown := shownOn[letter.ID]; !c.choose(letter) || shown && system != letter.System {
+		chosen := c.choose(letter)
+		if system, shown := shownOn[letter.ID]; !chosen || shown && system != letter.System {
 			return bridge.DeadKeep
 		}
 		shownOn[letter.ID] = letter.System

@@ -163,7 +163,7 @@ func (p *proposer) placeStandIn(next *Proposal, system string) error {
 	return fmt.Errorf("it needs an address on %s", system)
 }
 
-// numbered adds a number to a legal name, which gives way if the system limits its length.
+// numbered adds a number to a legal name, and shortens the name if the system limits its length.
 func (p *proposer) numbered(system, name string, n int) string {
 	suffix := fmt.Sprintf("_%d", n)
 	for stem := []rune(name); ; stem = stem[:len(stem)-1] {

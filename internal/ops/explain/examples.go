@@ -13,6 +13,7 @@ import (
 
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/config/sample"
+	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -45,7 +46,7 @@ func (e *Explainer) ReadExamples(paths []string) ([]Example, error) {
 	for _, fragment := range fragments {
 		example, err := e.readExample(fragment.Node)
 		example.at = fmt.Sprintf("%s:%d", fragment.File, fragment.Node.Line)
-		examples, problems = append(examples, example), append(problems, placed(fragment.File, err)...)
+		examples, problems = append(examples, example), append(problems, problemsIn(fragment.File, err)...)
 	}
 	if len(problems) > 0 {
 		return nil, problems
@@ -75,7 +76,7 @@ func exampleNodes(path string) ([]*yaml.Node, error) {
 		node = node.Content[1]
 	}
 	if node.Kind != yaml.SequenceNode {
-		return nil, placed(path, sample.Mistake(node, `expected a list of examples, alone or under "tests"`))
+		return nil, problemsIn(path, sample.Mistake(node, `expected a list of examples, alone or under "tests"`))
 	}
 	return node.Content, nil
 }
@@ -91,7 +92,7 @@ func (e *Explainer) readExample(node *yaml.Node) (example Example, err error) {
 	var from string
 	var queueNode *yaml.Node
 	example.given = &message.Message{}
-	for key, value := range sample.Pairs(node) {
+	for key, value := range yamlnode.Entries(node) {
 		var err error
 		switch key.Value {
 		case "name":
@@ -157,14 +158,15 @@ func (e Example) differences() (found []Difference) {
 	case e.wantError != "":
 		return []Difference{{outcome, e.wantError, none}}
 	}
-	delivered := c.delivered()
-	for _, name := range distinctNames(e.want) {
-		want, got := valuesNamed(e.want, name), valuesNamed(delivered, name)
+	names, wanted := e.want.ByName()
+	_, delivered := c.delivered().ByName()
+	for _, name := range names {
+		want, got := wanted[name], delivered[name]
 		if len(want) == 1 && want[0].Kind() == message.KindNull {
 			want = nil
 		}
 		if !slices.EqualFunc(want, got, message.Value.Equal) {
-			found = append(found, Difference{name, cmp.Or(spellValues(name, want), absent), cmp.Or(spellValues(name, got), absent)})
+			found = append(found, Difference{name, cmp.Or(formatValues(name, want), absent), cmp.Or(formatValues(name, got), absent)})
 		}
 	}
 	return found

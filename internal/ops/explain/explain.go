@@ -56,15 +56,8 @@ func (e *Explainer) Pipe(name, from string) (*Pipe, error) {
 	case topic != nil:
 		sources, destinations, addresses = topic.From, slices.Sorted(maps.Keys(topic.Addresses)), topic.Addresses
 		rules, _ = topic.Rules.(*mapping.Mapping)
-		if len(sources) == 0 {
-			sources = destinations
-		}
 	default:
-		var names []string
-		for _, q := range e.file.Catalog.Queues() {
-			names = append(names, q.Name)
-		}
-		return nil, fmt.Errorf("%s has no queue %q%s", e.file.Path, name, config.Hint(name, names))
+		return nil, fmt.Errorf("%s has no queue %q%s", e.file.Path, name, config.Hint(name, e.file.Catalog.QueueNames()))
 	}
 	switch {
 	case len(sources) == 0:
@@ -81,7 +74,8 @@ func (e *Explainer) Pipe(name, from string) (*Pipe, error) {
 	}}, nil
 }
 
-// conversion is what would become of one message. As the pipe's rules, it watches the real ones at work.
+// conversion is what would become of one message. It is also the Rules of the dry run, so that it can
+// record what the real rules change.
 type conversion struct {
 	*Pipe
 	given, ruled, sent message.Message // at the source, after the rules, and as the sink gets it

@@ -52,19 +52,21 @@ func (p *Pipe) Explain(m *message.Message) Explanation {
 func (c *conversion) fields() (rows []Field) {
 	source := slices.Concat(c.given.Arrival.Sorted(), sample.Flatten(&c.given))
 	result := append(sample.Flatten(&c.ruled), c.route()...)
-	delivered := c.delivered()
-	names := slices.DeleteFunc(distinctNames(slices.Concat(source, result)), func(name string) bool { return name == sample.Body })
-	names = append(names, sample.Body)
+	names, _ := slices.Concat(source, result).ByName()
+	names = append(slices.DeleteFunc(names, func(name string) bool { return name == sample.Body }), sample.Body)
+	_, atSource := source.ByName()
+	_, afterRules := result.ByName()
+	_, delivered := c.delivered().ByName()
 	for _, name := range names {
-		before, after := valuesNamed(source, name), valuesNamed(result, name)
-		row := Field{Field: name, Source: spellValues(name, before), Rules: rulesTouching(c.steps, name), Result: spellValues(name, after)}
+		before, after := atSource[name], afterRules[name]
+		row := Field{Field: name, Source: formatValues(name, before), Rules: rulesTouching(c.steps, name), Result: formatValues(name, after)}
 		for _, native := range c.preview.Native {
 			if native.From == name {
 				row.Native = append(row.Native, native.Name+": "+native.Value)
 			}
 		}
 		if c.stopped == nil {
-			row.Fate = c.fate(name, after, valuesNamed(delivered, name))
+			row.Fate = c.fate(name, after, delivered[name])
 		}
 		rows = append(rows, row)
 	}
@@ -116,27 +118,8 @@ func distinctRules(steps []mapping.Step) (rules []Rule) {
 	return rules
 }
 
-func valuesNamed(fields message.Fields, name string) (values []message.Value) {
-	for _, f := range fields {
-		if f.Name == name {
-			values = append(values, f.Value)
-		}
-	}
-	return values
-}
-
-func distinctNames(fields message.Fields) (names []string) {
-	seen := map[string]bool{}
-	for _, f := range fields {
-		if !seen[f.Name] {
-			seen[f.Name], names = true, append(names, f.Name)
-		}
-	}
-	return names
-}
-
-// spellValues shows a type only where the field does not imply it.
-func spellValues(name string, values []message.Value) string {
+// formatValues shows a type only where the field does not imply it.
+func formatValues(name string, values []message.Value) string {
 	texts := make([]string, len(values))
 	for i, v := range values {
 		switch kind := v.Kind(); {

@@ -37,13 +37,13 @@ func (e *Explainer) ReadSample(path string) (*message.Message, error) {
 	}
 	m, err := e.samples.Message(node)
 	if err != nil {
-		return nil, placed(path, err)
+		return nil, problemsIn(path, err)
 	}
 	return m, nil
 }
 
-// placed turns mistakes in a sample into problems in its file.
-func placed(path string, err error) (problems config.Problems) {
+// problemsIn turns mistakes in a sample into problems in its file.
+func problemsIn(path string, err error) (problems config.Problems) {
 	for _, mistake := range sample.Mistakes(err) {
 		problems = append(problems, config.Problem{
 			Position: config.Position{File: path, Line: mistake.Line, Column: mistake.Column}, Message: mistake.Message,

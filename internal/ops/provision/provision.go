@@ -4,17 +4,13 @@ package provision
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/ops"
 )
-
-// Options narrow a run.
-type Options struct {
-	System string // "" for all
-	DryRun bool
-}
 
 // Result is what was done, or could not be done, about a missing queue.
 type Result struct {
@@ -32,14 +28,14 @@ type Result struct {
 // Failed reports whether the bridge needs the queue, and it may still be missing.
 func (r Result) Failed() bool { return r.Error != "" && !r.Optional }
 
-// Run returns a result for each queue that was missing or could not be looked at.
-func Run(ctx context.Context, b *bridge.Bridge, o Options) []Result {
+// Run returns a result for each queue that was missing or could not be looked at, on one system or, for "", on all.
+func Run(ctx context.Context, b *bridge.Bridge, only string, dryRun bool) []Result {
 	once := exactlyOnceQueues(b)
 	return ops.EachSystem(b.Places(), func(system string, places []bridge.Place) []Result {
-		if o.System != "" && o.System != system {
+		if only != "" && only != system {
 			return nil
 		}
-		return onSystem(ctx, b.System(system), places, once, o.DryRun)
+		return onSystem(ctx, b.System(system), places, once, dryRun)
 	})
 }
 
@@ -67,7 +63,7 @@ func onSystem(ctx context.Context, system connectors.System, places []bridge.Pla
 	return append(results, prepareExactlyOnce(online, system, places, once, dryRun)...)
 }
 
-// create takes no queue to exist that it has not seen.
+// create fails where the system can neither create the queue nor show that it exists.
 func create(ctx context.Context, system connectors.System, place bridge.Place) (connectors.Change, error) {
 	switch system := system.(type) {
 	case connectors.Provisioner:
@@ -90,4 +86,37 @@ func newResult(place bridge.Place, change connectors.Change, err error) Result {
 		r.Error, r.Optional = err.Error(), place.Address.Traits().Optional && connectors.NeedsOperator(err)
 	}
 	return r
+}
+
+// exactlyOnceQueues returns the names of the queues that have an exactly-once pipe.
+func exactlyOnceQueues(b *bridge.Bridge) map[string]bool {
+	queues := map[string]bool{}
+	for _, p := range b.Status() {
+		if p.Guarantee == foreignq.ExactlyOnce {
+			queues[p.Queue] = true
+		}
+	}
+	return queues
+}
+
+// prepareExactlyOnce creates what the system needs to store those queues' messages only once.
+func prepareExactlyOnce(ctx context.Context, system connectors.System, places []bridge.Place, queues map[string]bool, dryRun bool) (results []Result) {
+	for _, place := range places {
+		if place.Role != bridge.RoleHome || !queues[place.Queue] {
+			continue
+		}
+		limited, cancel := context.WithTimeout(ctx, ops.Timeout)
+		change, err := connectors.PrepareDeduplication(limited, system, place.Address, dryRun)
+		cancel()
+		if err != nil && !connectors.NeedsOperator(err) {
+			break // the system is down, which is a result already
+		}
+		r := newResult(place, change, err)
+		r.Optional = err != nil
+		repeated := slices.ContainsFunc(results, func(earlier Result) bool { return earlier.Change == r.Change && earlier.Error == r.Error })
+		if !repeated && (err != nil || r.Change != "") {
+			results = append(results, r)
+		}
+	}
+	return results
 }

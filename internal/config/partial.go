@@ -9,16 +9,38 @@ import "github.com/qbridge/qbridge/internal/config/yamlnode"
 func ReadContact(path string) *File {
 	l := &loader{file: &File{Path: path}}
 	main, err := l.read(path)
-	var keys mainKeys
+	keys := defaultMainKeys
 	if err != nil || !main.decodeTop(&keys) {
 		return nil
 	}
 	l.readProcess(main, keys)
-	l.readState(main, stateKeys{Dir: keys.State.Dir, JournalMaxAge: defaultJournalMaxAge, JournalMaxBytes: defaultJournalMaxBytes})
+	keys.State.System = "" // the systems are not read
+	l.readState(main, keys.State)
 	for _, key := range []string{"name", "http", "state"} {
 		if main.isFaulty(yamlnode.Child(main.root, key)) {
 			return nil
 		}
 	}
 	return l.file
+}
+
+// Names are what a configuration defines.
+type Names struct{ Systems, Queues []string }
+
+// ReadNames returns as many names as it can find, whatever is wrong with the
+// configuration. A shell that completes a name seldom has the bridge's variables.
+func ReadNames(path string) Names {
+	l := &loader{file: &File{}}
+	main, err := l.read(path)
+	if err != nil {
+		return Names{}
+	}
+	l.include(main)
+	in := func(section string) (names []string) {
+		for _, def := range l.definitions(section, "") {
+			names = append(names, def.name())
+		}
+		return names
+	}
+	return Names{Systems: in("systems"), Queues: in("queues")}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"io"
 	"os"
 	"strings"
@@ -12,8 +11,8 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// draft is a message as the flags of send and request describe it.
-type draft struct {
+// messageFlags describe the message of send and request.
+type messageFlags struct {
 	message.Properties
 	headers   []string
 	route     string
@@ -22,7 +21,7 @@ type draft struct {
 	transient bool
 }
 
-func (d *draft) addFlags(cmd *cobra.Command) {
+func (d *messageFlags) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&d.file, "file", "f", "", "read the body from this `file`")
 	flags.StringArrayVarP(&d.headers, "header", "H", nil, "add a header, as `name=value`; may be repeated")
@@ -37,7 +36,7 @@ func (d *draft) addFlags(cmd *cobra.Command) {
 }
 
 // template returns the message without its body.
-func (d *draft) template(cmd *cobra.Command) (*message.Message, error) {
+func (d *messageFlags) template(cmd *cobra.Command) (*message.Message, error) {
 	m := &message.Message{Properties: d.Properties, Route: d.route}
 	m.Persistent, m.HasPriority = !d.transient, cmd.Flags().Changed("priority")
 	if cmd.Flags().Changed("ttl") && d.ttl <= 0 {
@@ -54,7 +53,7 @@ func (d *draft) template(cmd *cobra.Command) (*message.Message, error) {
 }
 
 // fill returns a copy of the template with a body, whose time to live starts now.
-func (d *draft) fill(template *message.Message, body []byte) *message.Message {
+func (d *messageFlags) fill(template *message.Message, body []byte) *message.Message {
 	m := template.Clone()
 	m.Body = body
 	if d.ttl > 0 {
@@ -64,12 +63,12 @@ func (d *draft) fill(template *message.Message, body []byte) *message.Message {
 }
 
 // openBody returns the argument, if there is one, or else the file or standard input.
-func (d *draft) openBody(stdin io.Reader, args []string) (io.ReadCloser, error) {
+func (d *messageFlags) openBody(stdin io.Reader, args []string) (io.ReadCloser, error) {
 	switch {
 	case len(args) > 0 && d.file != "":
 		return nil, usageErrorf("give a body or --file, not both")
 	case len(args) > 0:
-		return io.NopCloser(bytes.NewReader([]byte(args[0]))), nil
+		return io.NopCloser(strings.NewReader(args[0])), nil
 	case d.file == "" || d.file == "-":
 		return io.NopCloser(stdin), nil
 	}
