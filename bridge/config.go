@@ -65,6 +65,11 @@ func QueueNames(name, instance string, sharedState bool) connectors.BridgeQueueN
 	return client.QueueNames(name, instance, sharedState)
 }
 
+// ReplyQueueNames returns each name that can take the place of QueueNames' Replies, among the given systems.
+func ReplyQueueNames(name, instance string, sharedState bool, systems []string) []string {
+	return client.ReplyQueueNames(name, instance, sharedState, systems)
+}
+
 // Services are what a process lends to its bridge. Each may be nil.
 type Services struct {
 	Log *slog.Logger

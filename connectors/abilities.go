@@ -25,6 +25,8 @@ type BridgeQueuer interface {
 // BridgeQueueNames are the default names of the bridge's own queues.
 type BridgeQueueNames struct {
 	Dead, Connector, Replies string
+
+	HoldingPrefix string // begins the name of each holding queue
 }
 
 // BridgeQueues are the addresses of the bridge's own queues on one system.
@@ -35,6 +37,10 @@ type BridgeQueues struct {
 	// ConnectorQueues hold messages that name their own destinations: the connector
 	// queue, and any transmission queues.
 	ConnectorQueues []Address
+
+	// HoldingPrefix is set where the connector moves a stand-in's messages to a queue of
+	// its own. Its Key begins the Key of every such queue.
+	HoldingPrefix Address
 }
 
 // BridgeQueuesOf gives only a dead-letter queue, unless the settings are a BridgeQueuer.

@@ -72,6 +72,7 @@ func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.Br
 		Dead:            deadLetterAddress(cmp.Or(s.DeadLetter, names.Dead), names.Dead),
 		Replies:         &address{Queue: names.Replies, use: connectors.UseStandIn, own: true},
 		ConnectorQueues: []connectors.Address{&address{Queue: names.Connector, use: connectors.UseStandIn, own: true}},
+		HoldingPrefix:   &address{Queue: names.HoldingPrefix},
 	}
 }
 

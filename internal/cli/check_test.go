@@ -47,3 +47,12 @@ queues: {orders: {home: a, foreign_in: [b]}}
 		outcome{code: code, stdout: out.String()}.want(t, exitFailure, c[1])
 	}
 }
+
+func TestOnlyRabbitMQReservesHoldingQueues(t *testing.T) {
+	const systems = `systems:
+  cloud: {kind: nats, url: "nats://nats.invalid"}
+  legacy: {kind: rabbitmq, url: "amqp://rabbit.invalid"}
+`
+	execute(t, "check", "-c", writeConfig(t, systems+"queues: {qbridge.holding.orders: {home: legacy}}")).want(t, exitUsage, "the bridge's own holding queue")
+	execute(t, "check", "-c", writeConfig(t, systems+"queues: {qbridge.holding.orders: {home: cloud}}")).want(t, exitSuccess, "is valid")
+}

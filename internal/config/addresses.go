@@ -7,6 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config/edit"
@@ -78,35 +79,35 @@ func (l *loader) addressedSystems(s definitionCheck) []*system {
 	return systems
 }
 
-// reservations are the addresses that no queue may have, each with what has it.
-type reservations map[systemKey]string
+// ownQueues are the addresses on one system that no queue of the catalog may have.
+type ownQueues struct {
+	roles         map[string]string // by the address's Key
+	holdingPrefix connectors.Address
+}
 
-type systemKey struct{ system, key string }
-
-func (l *loader) reserveOwnQueues() {
-	l.reserved = reservations{}
-	for _, name := range l.systemNames {
-		s := l.systems[name]
-		if !s.valid {
-			continue
+func (l *loader) reserveOwnQueues(s *system) {
+	f, names := l.file, l.file.BridgeQueueNames()
+	own, roles := connectors.BridgeQueuesOf(s.settings, names), map[string]string{}
+	f.own[s.name] = ownQueues{roles, own.HoldingPrefix}
+	reserve := func(address connectors.Address, role string) {
+		if other, taken := roles[address.Key()]; taken {
+			s.def.failf(s.def.key, "%s: %s would be both the bridge's %s and its %s", named("system", s.name), address, other, role)
 		}
-		own := connectors.BridgeQueuesOf(s.settings, l.file.BridgeQueueNames())
-		take := func(address connectors.Address, role string) {
-			if address == nil {
-				return
-			}
-			c := systemKey{name, address.Key()}
-			if other, taken := l.reserved[c]; taken {
-				s.def.failf(s.def.key, "%s: %s would be both the bridge's %s and its %s", named("system", name), address, other, role)
-			}
-			l.reserved[c] = role
-			l.addPattern(place{s, address}, "the bridge's "+role, nil, connectors.UseStandIn)
+		roles[address.Key()] = role
+		l.addPattern(place{s, address}, "the bridge's "+role, nil, connectors.UseStandIn)
+	}
+	if own.Dead != nil {
+		reserve(own.Dead, "dead-letter queue")
+	}
+	for _, name := range bridge.ReplyQueueNames(f.Name, f.Instance, f.State.System != "", l.systemNames) {
+		names.Replies = name
+		// Two systems whose names differ only in punctuation share a retry queue.
+		if queue := connectors.BridgeQueuesOf(s.settings, names).Replies; queue != nil && roles[queue.Key()] != "reply queue" {
+			reserve(queue, "reply queue")
 		}
-		take(own.Dead, "dead-letter queue")
-		take(own.Replies, "reply queue")
-		for _, queue := range own.ConnectorQueues {
-			take(queue, "connector or transmission queue")
-		}
+	}
+	for _, queue := range own.ConnectorQueues {
+		reserve(queue, "connector or transmission queue")
 	}
 }
 

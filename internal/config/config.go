@@ -6,6 +6,7 @@ package config
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -45,6 +46,7 @@ type File struct {
 	References []Reference
 
 	positions map[string]Position
+	own       map[string]ownQueues // by system
 }
 
 // Reference is a setting that names a file to read.
@@ -92,4 +94,13 @@ func (f *File) Position(name string) Position { return f.positions[name] }
 // BridgeQueueNames returns the default names of the bridge's own queues.
 func (f *File) BridgeQueueNames() connectors.BridgeQueueNames {
 	return bridge.QueueNames(f.Name, f.Instance, f.State.System != "")
+}
+
+// BridgeQueueRole says which of the bridge's own queues an address on a system is, such as "dead-letter queue", or "".
+func (f *File) BridgeQueueRole(system string, address connectors.Address) string {
+	own := f.own[system]
+	if own.holdingPrefix != nil && strings.HasPrefix(address.Key(), own.holdingPrefix.Key()) {
+		return "holding queue"
+	}
+	return own.roles[address.Key()]
 }

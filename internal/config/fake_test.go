@@ -60,6 +60,7 @@ func (s *fakeSettings) BridgeQueues(names connectors.BridgeQueueNames) connector
 		Dead:            &fakeAddress{Queue: cmp.Or(s.DeadLetter, names.Dead), streams: s.streams},
 		Replies:         &fakeAddress{Queue: names.Replies},
 		ConnectorQueues: []connectors.Address{&fakeAddress{Queue: names.Connector}},
+		HoldingPrefix:   &fakeAddress{Queue: names.HoldingPrefix},
 	}
 }
 

@@ -39,7 +39,7 @@ type loader struct {
 	mappingRevisions map[string]string
 	collections      map[string]*collection
 	placements       map[string]placement // of every queue, even a faulty one
-	reserved         reservations
+	topicAddresses   map[string]string    // the topic that has each
 }
 
 // definition is a named entry in a section such as "queues".
@@ -54,9 +54,12 @@ func (d definition) name() string { return d.key.Value }
 func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loader, error) {
 	l := &loader{
 		kinds: kinds, overlay: overlay,
-		file:    &File{Path: path, Systems: map[string]System{}, Catalog: &foreignq.Catalog{}, positions: map[string]Position{}},
+		file: &File{
+			Path: path, Systems: map[string]System{}, Catalog: &foreignq.Catalog{},
+			positions: map[string]Position{}, own: map[string]ownQueues{},
+		},
 		systems: map[string]*system{}, rules: map[string]definition{}, mappingRevisions: map[string]string{},
-		collections: map[string]*collection{}, placements: map[string]placement{},
+		collections: map[string]*collection{}, placements: map[string]placement{}, topicAddresses: map[string]string{},
 	}
 	main, err := l.read(path)
 	if err != nil {
@@ -173,7 +176,11 @@ func (l *loader) readCatalog() {
 		excess.failf(excess.key, "a catalog may hold at most %d queues and topics, and this one has %d", MaxQueues, len(all))
 		return
 	}
-	l.reserveOwnQueues()
+	for _, name := range l.systemNames {
+		if s := l.systems[name]; s.valid {
+			l.reserveOwnQueues(s)
+		}
+	}
 	for _, def := range l.definitions("collections", "collection") {
 		l.readCollection(def)
 	}

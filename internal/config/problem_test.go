@@ -68,6 +68,10 @@ var mistakes = []struct{ text, want string }{
 	{"queues: {a.b: {home: cloud}, a/b: {home: cloud}}", `6:30: queues "a.b" and "a/b" have the same address on "cloud": a.b`},
 	{"queues: {q: {home: host, addresses: {host: qbridge.dead}}}", `6:44: queue "q": qbridge.dead on "host" is the bridge's own dead-letter queue`},
 	{"queues: {qbridge.connector: {home: host}}", `6:10: queue "qbridge.connector": qbridge.connector on "host" is the bridge's own connector`},
+	{"queues: {qbridge.holding.q: {home: host}}", `6:10: queue "qbridge.holding.q": qbridge.holding.q on "host" is the bridge's own holding queue`},
+	{"queues: {qbridge.replies-for-cloud.a: {home: host}}\ninstance: a", `6:10: queue "qbridge.replies-for-cloud.a": qbridge.replies-for-cloud.a on "host" is the bridge's own reply queue`},
+	{"queues: {qbridge.replies-for-legacy: {home: host}}\nstate: {system: cloud}", `6:10: queue "qbridge.replies-for-legacy": qbridge.replies-for-legacy on "host" is the bridge's own reply queue`},
+	{"queues: {qbridge.local-replies.a: {home: host}}\ninstance: a\nstate: {system: cloud}", `6:10: queue "qbridge.local-replies.a": qbridge.local-replies.a on "host" is the bridge's own reply queue`},
 	{"queues: {q: {home: cloud, addresses: {cloud: {core: true}}}}", `6:10: queue "q" needs "delivery: at-most-once"`},
 	{"queues: {q: {home: host, foreign_in: cloud, delivery: exactly-once}}", `6:55: queue "q" cannot be delivered exactly-once: q on "host" cannot tell`},
 	{

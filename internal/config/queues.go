@@ -139,7 +139,7 @@ func (l *loader) readPlaces(s definitionCheck, keys queueKeys) (home place, stan
 func (l *loader) readPlace(s definitionCheck, on *system, use connectors.Use) place {
 	p := place{on, s.readAddress(on, use)}
 	if p.address != nil {
-		if role, taken := l.reserved[systemKey{on.name, p.address.Key()}]; taken {
+		if role := l.file.BridgeQueueRole(on.name, p.address); role != "" {
 			s.failHere("addresses."+on.name, "%s: %s is the bridge's own %s", s, p, role)
 		}
 		l.addPattern(p, s.String(), &s, use)

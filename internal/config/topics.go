@@ -58,11 +58,11 @@ func (l *loader) readTopicPlaces(s definitionCheck) []place {
 			continue
 		}
 		p := place{on, address}
-		c := systemKey{on.name, strings.Join(append([]string{"topic", address.Key()}, p.traits().Patterns...), "\x00")}
-		if other, taken := l.reserved[c]; taken {
+		identity := strings.Join(append([]string{on.name, address.Key()}, p.traits().Patterns...), "\x00")
+		if other, taken := l.topicAddresses[identity]; taken {
 			s.failf(key, "%s and %s have the same address, %s, so each event would arrive twice", other, s, p)
 		}
-		l.reserved[c], places = s.String(), append(places, p)
+		l.topicAddresses[identity], places = s.String(), append(places, p)
 	}
 	const keyAndValue = 2
 	if (yamlnode.IsNull(addresses) || len(addresses.Content) < 2*keyAndValue) && !s.unsure("addresses") {

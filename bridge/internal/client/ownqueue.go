@@ -14,12 +14,33 @@ const ProvisionInterval = 30 * time.Second
 
 // QueueNames returns the default names of a bridge's own queues.
 func QueueNames(bridge, instance string, sharedState bool) connectors.BridgeQueueNames {
-	names := connectors.BridgeQueueNames{Dead: bridge + ".dead", Connector: bridge + ".connector", Replies: bridge + ".replies"}
+	names := connectors.BridgeQueueNames{
+		Dead: bridge + ".dead", Connector: bridge + ".connector", Replies: bridge + ".replies", HoldingPrefix: bridge + ".holding.",
+	}
 	if !sharedState {
 		names.Replies += "." + instance
 	}
 	return names
 }
+
+// ReplyQueueNames returns the names of all the reply queues and retry queues that an instance may create on a system.
+func ReplyQueueNames(bridge, instance string, sharedState bool, systems []string) (names []string) {
+	add := func(word, suffix string) {
+		names = append(names, bridge+"."+word+suffix)
+		for _, callers := range systems {
+			names = append(names, bridge+"."+retryWord(word, callers)+suffix)
+		}
+	}
+	if sharedState {
+		add("replies", "")
+		add("local-replies", "."+instance)
+	} else {
+		add("replies", "."+instance)
+	}
+	return names
+}
+
+func retryWord(word, callers string) string { return word + "-for-" + SafeName(callers) }
 
 // SafeName replaces whatever some system forbids in a queue's name.
 func SafeName(name string) string {
@@ -77,7 +98,7 @@ func (s *System) repliesQueue(word, suffix string) *OwnQueue {
 
 // RetryQueue returns the queue where replies from q wait while their callers' system is down.
 func (q *OwnQueue) RetryQueue(callers string) *OwnQueue {
-	return q.system.repliesQueue(q.word+"-for-"+SafeName(callers), q.suffix)
+	return q.system.repliesQueue(retryWord(q.word, callers), q.suffix)
 }
 
 // Ensure returns nil if the queue exists.

@@ -28,16 +28,7 @@ type proposer struct {
 type systemKey struct{ system, key string }
 
 func newProposer(file *config.File, home string, o Options) *proposer {
-	p := &proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
-	for name, system := range file.Systems {
-		own := connectors.BridgeQueuesOf(system.Settings, file.BridgeQueueNames())
-		for _, address := range append([]connectors.Address{own.Dead, own.Replies}, own.ConnectorQueues...) {
-			if address != nil {
-				p.addresses[systemKey{name, address.Key()}] = true
-			}
-		}
-	}
-	return p
+	return &proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
 }
 
 // propose leaves out the queues that the catalog has, and sorts the others by name.
@@ -183,7 +174,7 @@ func (p *proposer) legalName(system, name string) string {
 // take reserves an address, and reports whether it was free.
 func (p *proposer) take(system string, address connectors.Address) bool {
 	key := systemKey{system, address.Key()}
-	free := !p.addresses[key] && p.file.Catalog.At(system, key.key) == nil
+	free := !p.addresses[key] && p.file.Catalog.At(system, key.key) == nil && p.file.BridgeQueueRole(system, address) == ""
 	p.addresses[key] = true
 	return free
 }
