@@ -147,7 +147,7 @@ func TestAStandInsSettingsAreLearntWithoutTheManagementAPI(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)
 	v.API(http.MethodPut, "vhosts/{vhost}", `{"default_queue_type": "quorum"}`, nil)
-	c, queue := standInOn(t, v, amqp.Table{argumentDeliveryLimit: 7, argumentExpires: 600_000, "x-overflow": "reject-publish"})
+	c, queue := standInOn(t, v, amqp.Table{argumentType: quorum, argumentDeliveryLimit: 7, argumentExpires: 600_000, "x-overflow": "reject-publish"})
 	got, err := c.readableSettings(c.ctx, queue)
 	if want := (queueSettings{kind: quorum, limit: 7, expires: 10 * time.Minute}); err != nil || got != want {
 		t.Errorf("got %+v and %v, want %+v", got, err, want)
