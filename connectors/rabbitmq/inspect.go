@@ -68,7 +68,7 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.Counters = q.counters(state, neighbours)
 	}
 	if (kind == quorum || thorough && q.kind() == quorum) && state.Messages == 0 && state.Consumers == 0 {
-		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && (q.fromAPI || !s.provenEmpty(ctx, a)) {
+		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && !s.provenEmpty(ctx, a) {
 			info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
 			info.Advice = "a quorum queue also reports 0 messages when it has no leader: " + advice
 			info.Warnings = append(info.Warnings, q.warnings()...)
