@@ -58,13 +58,13 @@ func (b *Bridge) scanDead(ctx context.Context, visit func(*deadletter.Letter) De
 // whose time has run out goes with no time limit. It tells done of each; one with an
 // error stays parked.
 func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done func(DeadLetter, error)) error {
-	r := replay{Bridge: b, sender: client.NewOneOffSender(ctx, b.current.System), partial: map[*convert.Target]error{}}
-	defer r.sender.Close(context.WithoutCancel(ctx))
+	sender, partial := client.NewOneOffSender(ctx, b.current.System), map[*convert.Target]error{}
+	defer sender.Close(context.WithoutCancel(ctx))
 	return b.scanDead(ctx, func(l *deadletter.Letter) DeadAction {
 		if !choose(l.Summary) {
 			return DeadKeep
 		}
-		err := r.send(ctx, l)
+		err := b.replay(ctx, sender, l, partial)
 		done(l.Summary, err)
 		if err != nil {
 			return DeadKeep
@@ -73,31 +73,25 @@ func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done 
 	})
 }
 
-type replay struct {
-	*Bridge
-	sender *client.Sender
-
-	// partial has the targets where a subscriber refused a letter. More attempts would only give the others copies.
-	partial map[*convert.Target]error
-}
-
-func (r *replay) send(ctx context.Context, l *deadletter.Letter) error {
-	source, err := r.current.Load().sourceOf(l)
+// replay sends one letter. It notes in partial each target where a subscriber refuses, and sends
+// no more there, since each attempt would give the other subscribers a copy.
+func (b *Bridge) replay(ctx context.Context, sender *client.Sender, l *deadletter.Letter, partial map[*convert.Target]error) error {
+	source, err := b.current.Load().sourceOf(l)
 	if err != nil {
 		return err
 	}
 	now := time.Now()
 	t := convert.NewTransfer(l.Delivery(now), now)
-	converter, _ := r.env.NewConverter(source, "")
+	converter, _ := b.env.NewConverter(source, "")
 	if err := converter.Convert(ctx, []*convert.Transfer{t}, now); err != nil {
 		return err
 	}
-	if err := r.partial[t.Target]; err != nil {
+	if err := partial[t.Target]; err != nil {
 		return err
 	}
-	err = r.sender.Deliver(t)
+	err = sender.Deliver(t)
 	if errors.Is(err, connectors.ErrPartial) {
-		r.partial[t.Target] = err
+		partial[t.Target] = err
 	}
 	if err != nil {
 		return err
@@ -106,9 +100,9 @@ func (r *replay) send(ctx context.Context, l *deadletter.Letter) error {
 		return errors.New(t.Reason)
 	}
 	t.Reason = "replayed"
-	writer := journal.NewWriter(r.env.Journal, source, r.current.Load().config.ConfirmTimeout)
+	writer := journal.NewWriter(b.env.Journal, source, b.current.Load().config.ConfirmTimeout)
 	if err := writer.RecordFates(ctx, []*convert.Transfer{t}); err != nil {
-		r.env.Log.Warn("a replay is missing from the journal", "id", l.ID, "error", err)
+		b.env.Log.Warn("a replay is missing from the journal", "id", l.ID, "error", err)
 	}
 	return nil
 }

@@ -52,7 +52,7 @@ func (b *Bridge) newTopology(config Config, old *topology) (*topology, error) {
 	for _, plan := range slices.Concat(t.queuePlans(), t.topicPlans(), t.ownPlans(b.services.Returns != nil)) {
 		p := previous[plan.ID()]
 		unchanged := p != nil && p.From == plan.From && p.Needs == plan.Needs
-		if plan.Target == nil { // it looks up each message's destination in the topology of the moment
+		if plan.Target == nil { // it looks up each message's destination in the current topology
 			unchanged = unchanged && sameSystems
 		} else {
 			unchanged = unchanged && old.systems[plan.To()] == t.systems[plan.To()] &&

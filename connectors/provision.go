@@ -39,3 +39,18 @@ type Change struct {
 	Script      string // for an administrator, where the bridge cannot do it; needs no broker
 	Grants      string // commands that give the bridge its rights there, one a line; shown after all scripts
 }
+
+// Deduplicator is a System that needs storage or rights of its own to honour Outgoing.DedupKey.
+type Deduplicator interface {
+	// PrepareDeduplication creates what is missing, as a Sink does too if it may. An error that
+	// NeedsOperator says why a message to the address can be stored twice.
+	PrepareDeduplication(ctx context.Context, to Address, dryRun bool) (Change, error)
+}
+
+// PrepareDeduplication does nothing, unless the system is a Deduplicator.
+func PrepareDeduplication(ctx context.Context, system System, to Address, dryRun bool) (Change, error) {
+	if d, ok := system.(Deduplicator); ok {
+		return d.PrepareDeduplication(ctx, to, dryRun)
+	}
+	return Change{}, nil
+}

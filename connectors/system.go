@@ -1,6 +1,11 @@
 package connectors
 
-import "context"
+import (
+	"context"
+	"io"
+
+	"github.com/qbridge/qbridge/message"
+)
 
 // System is one broker, cluster or queue manager, safe for concurrent use. It
 // connects when first asked, and again when asked after a failure, reading its
@@ -24,7 +29,8 @@ type Listener interface {
 	Listen(ctx context.Context) error
 }
 
-// QueueAllowlister is a Listener that takes messages only for queues that the bridge reads.
+// QueueAllowlister is a System that needs to know which queues the bridge reads, such as a
+// Listener that takes messages only for those.
 type QueueAllowlister interface {
 	// Admit replaces the list of those queues: every stand-in, connector queue and
 	// reply queue on the system, running or not. The bridge calls it before Listen, and at each
@@ -44,4 +50,60 @@ type Partitioner interface {
 	// The bridge opens a Source on each, and they flow and fail independently. Their Keys
 	// differ and never change. The bridge asks again from time to time, to find new ones.
 	Partitions(ctx context.Context, queue Address) ([]Address, error)
+}
+
+// Scanner is a System whose queues can be browsed. One that is read needs it for its dead letters.
+type Scanner interface {
+	// Scan visits the messages that are in a queue now, oldest first. It leaves them
+	// there, in order and with no delivery limit used up, except those that visit
+	// removes. Where a queue does not allow that, the error is errors.ErrUnsupported.
+	// BridgeQueues.Dead always allows it. Nothing is removed from an AppendOnly address.
+	Scan(ctx context.Context, address Address, visit func(Delivery) (Verdict, error)) error
+}
+
+// Scan fails with errors.ErrUnsupported, unless the system is a Scanner.
+func Scan(ctx context.Context, system System, address Address, visit func(Delivery) (Verdict, error)) error {
+	if s, ok := system.(Scanner); ok {
+		return s.Scan(ctx, address, visit)
+	}
+	return cannot("be browsed")
+}
+
+// Verdict is what Scan does with a message and after it. The values combine.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Keep   Verdict = 0
+	Remove Verdict = 1
+	Stop   Verdict = 2
+)
+
+// Discoverer is a System that can list its queues, except temporary ones, the
+// system's own and the bridge's own.
+type Discoverer interface {
+	// Discover reads the system's export or dump, or asks the broker if dump is nil.
+	Discover(ctx context.Context, dump io.Reader) ([]Discovered, error)
+}
+
+// Discovered is a queue that exists on a system.
+type Discovered struct {
+	Name        string
+	Address     message.Fields // the keys of its address; nil if Name says it all
+	Notes       []string       // what will not carry over to another system
+	NotConsumed string         // as in QueueInfo
+}
+
+// Reviewer is a System that has more to tell "check --connect" than Inspect does.
+type Reviewer interface {
+	// Review returns a sentence for each way in which the queue does not work as its address says.
+	Review(ctx context.Context, address Address) ([]string, error)
+}
+
+// Review finds nothing, unless the system is a Reviewer.
+func Review(ctx context.Context, system System, address Address) ([]string, error) {
+	if r, ok := system.(Reviewer); ok {
+		return r.Review(ctx, address)
+	}
+	return nil, nil
 }

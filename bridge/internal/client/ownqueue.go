@@ -69,14 +69,13 @@ func (s *System) nameOwnQueues() {
 	own := connectors.BridgeQueuesOf(s.Settings, QueueNames(s.Env.Bridge, s.Env.Instance, s.SharedState))
 	s.Dead, s.ConnectorQueues = &OwnQueue{system: s, Address: own.Dead}, own.ConnectorQueues
 	perInstance := "." + s.Env.Instance
-	if !s.SharedState {
+	if s.SharedState {
+		s.Replies = s.repliesQueue("replies", "")
+	} else {
 		s.Replies = s.repliesQueue("replies", perInstance)
-		s.LocalReplies = s.Replies
-		return
 	}
-	s.Replies = s.repliesQueue("replies", "")
 	s.LocalReplies = s.Replies
-	if !s.Local() {
+	if s.SharedState && !s.Local() {
 		s.LocalReplies = s.repliesQueue("local-replies", perInstance)
 	}
 }

@@ -69,7 +69,7 @@ func StateError(doing string, err error) *WaitReason {
 	}
 }
 
-// FirstError prefers the earlier of two errors, unless that only says that another came first.
+// FirstError prefers the earlier of two errors, unless that is ErrBehind, which names no cause.
 func FirstError(earlier, later error) error {
 	if earlier == nil || later != nil && errors.Is(earlier, connectors.ErrBehind) {
 		return later

@@ -19,20 +19,17 @@ type Sender struct {
 	options   connectors.SinkOptions
 	onBlocked func(s *System, reason string)
 	sinks     map[string]*watchedSink
-	slowness  int
+	slowness  int // for the next watchedSink
 }
 
-// NewSender returns a Sender whose sends end with ctx. onBlocked may be nil.
+// NewSender returns a Sender whose sends end with ctx.
 func NewSender(ctx context.Context, systems Systems, options connectors.SinkOptions, onBlocked func(s *System, reason string)) *Sender {
-	if onBlocked == nil {
-		onBlocked = func(*System, string) {}
-	}
-	return &Sender{ctx: ctx, systems: systems, options: options, onBlocked: onBlocked}
+	return &Sender{ctx: ctx, systems: systems, options: options, onBlocked: onBlocked, sinks: map[string]*watchedSink{}}
 }
 
 // NewOneOffSender returns a Sender for a few messages that belong to no pipe.
 func NewOneOffSender(ctx context.Context, systems Systems) *Sender {
-	return NewSender(ctx, systems, connectors.SinkOptions{Pipe: "00000000", Window: 1}, nil)
+	return NewSender(ctx, systems, connectors.SinkOptions{Pipe: "00000000", Window: 1}, func(*System, string) {})
 }
 
 func (s *Sender) sinkTo(ctx context.Context, name string) (*watchedSink, error) {
@@ -61,14 +58,11 @@ func (s *Sender) sinkTo(ctx context.Context, name string) (*watchedSink, error) 
 		w.cancel(err)
 		return nil, system.Explain(err)
 	}
-	if s.sinks == nil {
-		s.sinks = map[string]*watchedSink{}
-	}
 	s.sinks[name] = w
 	return w, nil
 }
 
-// DropBroken closes the sinks that are of no more use, and reports whether there were any. Nothing may be unconfirmed.
+// DropBroken closes the sinks that are of no more use, and reports whether there were any. No receipt may be open.
 func (s *Sender) DropBroken() (dropped bool) {
 	const maxSlowness = 6
 	for name, w := range s.sinks {
@@ -88,7 +82,7 @@ func (s *Sender) DropBroken() (dropped bool) {
 	return dropped
 }
 
-// Probe returns what is known to stand in the way of sending to a target. Nothing may be unconfirmed.
+// Probe returns what is known to stand in the way of sending to a target. No receipt may be open.
 func (s *Sender) Probe(ctx context.Context, to *convert.Target) error {
 	w, err := s.sinkTo(ctx, to.System)
 	if err != nil {

@@ -59,7 +59,7 @@ func (w *watchedSink) trackPending(receipts int, bytes int64) {
 	w.receipts += receipts
 	w.bytes += bytes
 	w.lastUsed = time.Now()
-	if wasIdle || receipts < 0 { // more sending is no sign of life
+	if wasIdle || receipts < 0 { // only an answer shows that the system is alive
 		w.rearm()
 	}
 }

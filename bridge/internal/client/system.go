@@ -55,7 +55,7 @@ type System struct {
 	end   context.CancelFunc
 }
 
-// Systems finds a system by name, in the configuration of the moment. It returns nil if there is none.
+// Systems finds a system by name, in the current configuration. It returns nil if there is none.
 type Systems func(name string) *System
 
 // New returns a system without connecting to it.
@@ -87,7 +87,7 @@ func (s *System) Local() bool {
 	return s.Dead.Address.Traits().Local || s.Replies != nil && s.Replies.Address.Traits().Local
 }
 
-// Call runs f in its turn, with the time limit.
+// Call runs f with the time limit, once fewer than maxCalls others are running.
 func (s *System) Call(ctx context.Context, f func(context.Context) error) error {
 	return s.call(ctx, s.Timeout, f)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// Homes finds the destinations of messages on a connector queue, by the configuration of the moment.
+// Homes finds the destinations of messages on a connector queue, in the current configuration.
 type Homes interface {
 	Catalog() *foreignq.Catalog
 	Home(queue string) (home *Target, paused bool)

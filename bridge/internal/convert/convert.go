@@ -50,8 +50,8 @@ type Converter struct {
 	scratch  []byte
 }
 
-// Convert readies each transfer to be sent, or gives it an outcome. After an error, which
-// time may mend, none may be sent.
+// Convert readies each transfer to be sent, or gives it an outcome. After an error none
+// may be sent, and a later attempt may succeed.
 func (c *Converter) Convert(ctx context.Context, transfers []*Transfer, now time.Time) error {
 	for _, t := range transfers {
 		if err := c.convert(ctx, t, now); err != nil {

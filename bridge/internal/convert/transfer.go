@@ -31,6 +31,8 @@ type Transfer struct {
 	Size    int64
 	TakenAt time.Time
 
+	ReportTo string // if it is a report that the bridge made, the address as the sender wrote it
+
 	Conversion
 	Outcome
 
@@ -62,7 +64,7 @@ type Outcome struct {
 	Fate       Fate
 	Reason     string
 	NeedsPark  bool // its dead letter is not confirmed yet
-	Unroutable bool // the fate stands only if a probe finds no outage
+	Unroutable bool // no queue took it, which a probe has yet to tell from an outage
 }
 
 var spare = sync.Pool{New: func() any { return new(Transfer) }}

@@ -40,28 +40,26 @@ type Letter struct {
 	fault       error
 }
 
-// New returns the dead letter for a transfer from a source.
-func New(source *convert.Source, t *convert.Transfer) *Letter {
+// letterFor returns a letter with a new id.
+func (p *Parker) letterFor(t *convert.Transfer) *Letter {
+	source, id := p.Source, make([]byte, 8)
+	_, _ = rand.Read(id) // it never fails
 	l := &Letter{
 		Summary: Summary{
-			ID: newID(), Queue: source.Name, System: source.System,
+			ID: hex.EncodeToString(id), Queue: source.Name, System: source.System,
 			Reason: t.Reason, At: time.Now(), Expired: t.Fate == convert.Expired, Message: t.In.Message,
 		},
-		Via: source.Role, route: t.In.Route, token: t.In.Token, addressedTo: t.In.AddressedTo,
+		Via: source.Role, bridge: p.Queue.system.Env.Bridge, route: t.In.Route, token: t.In.Token, addressedTo: t.In.AddressedTo,
 	}
 	switch {
+	case t.ReportTo != "":
+		l.Via, l.To = convert.RoleReport, t.ReportTo
 	case source.Role == convert.RoleSubscription:
 		l.To = source.Target.System
 	case source.Role == convert.RoleConnectorQueue && t.Target != nil:
 		l.Via, l.Queue, l.route = convert.RoleStandIn, t.Target.Name, "" // its route led only to the connector queue
 	}
 	return l
-}
-
-func newID() string {
-	id := make([]byte, 8)
-	_, _ = rand.Read(id) // it never fails
-	return hex.EncodeToString(id)
 }
 
 // Delivery returns the message as its source delivered it, with no deadline if that has passed.

@@ -16,61 +16,55 @@ const smallestPart = 256
 
 // Parker parks the messages of one source, for one goroutine at a time.
 type Parker struct {
-	Queue *Queue
-	Log   *slog.Logger
+	Source *convert.Source
+	Queue  *Queue
+	Log    *slog.Logger
 
 	unfinished string // the id of a letter of which only some parts may be stored
 }
 
-// Item is a transfer that needs parking, and its letter.
-type Item struct {
-	*convert.Transfer
-	Letter *Letter
-}
-
-// Park stores the letters, and clears NeedsPark on each transfer whose letter is confirmed.
-func (p *Parker) Park(ctx context.Context, sender *client.Sender, items []Item) error {
-	if len(items) == 0 {
+// Park stores a letter for each transfer that NeedsPark, and clears that once the letter is confirmed.
+func (p *Parker) Park(ctx context.Context, sender *client.Sender, transfers []*convert.Transfer) error {
+	transfers = convert.Filter(transfers, func(t *convert.Transfer) bool { return t.NeedsPark })
+	if len(transfers) == 0 {
 		return nil
 	}
 	system := p.Queue.system
 	err := system.Dead.Ensure(ctx)
 	if err == nil {
-		err = p.store(ctx, sender, items)
+		err = p.store(ctx, sender, transfers)
 	}
 	if err != nil {
 		system.Dead.Invalidate()
-		return system.Explain(err).While("cannot park a message (" + items[0].Reason + ")")
+		return system.Explain(err).While("cannot park a message (" + transfers[0].Reason + ")")
 	}
 	return nil
 }
 
-func (p *Parker) store(ctx context.Context, sender *client.Sender, items []Item) error {
-	sends := make([]*convert.Transfer, len(items))
-	for i, item := range items {
-		item.Letter.bridge = p.Queue.system.Env.Bridge
-		sends[i] = p.Queue.outgoing(item.Letter.encode())
-		sends[i].Message.Arrival = item.In.Message.Arrival // a system's own dead-letter header may say where it was
+func (p *Parker) store(ctx context.Context, sender *client.Sender, transfers []*convert.Transfer) error {
+	letters, sends := make([]*Letter, len(transfers)), make([]*convert.Transfer, len(transfers))
+	for i, t := range transfers {
+		letters[i] = p.letterFor(t)
+		sends[i] = p.Queue.outgoing(letters[i].encode())
+		sends[i].Message.Arrival = t.In.Message.Arrival // a system's own dead-letter header may say where it was
 	}
 	err := sender.Deliver(sends...)
-	for i, item := range items {
+	for i, t := range transfers {
 		if !sends[i].IsPending() {
-			p.noteParked(item)
+			p.noteParked(t, letters[i])
 		}
 	}
 	if !errors.Is(err, connectors.ErrRejected) {
 		return err
 	}
-	for _, item := range items {
-		switch {
-		case !item.NeedsPark:
+	if len(transfers) == 1 {
+		return p.storeInParts(ctx, sender, transfers[0])
+	}
+	for i, t := range transfers { // a Sink may tell which message it rejects only if that is sent alone
+		if !t.NeedsPark {
 			continue
-		case len(items) > 1: // a Sink may tell which message it rejects only if that is sent alone
-			err = p.store(ctx, sender, []Item{item})
-		default:
-			err = p.storeInParts(ctx, sender, item)
 		}
-		if err != nil {
+		if err := p.store(ctx, sender, transfers[i:i+1]); err != nil {
 			return err
 		}
 	}
@@ -78,20 +72,19 @@ func (p *Parker) store(ctx context.Context, sender *client.Sender, items []Item)
 }
 
 // storeInParts doubles the number of parts until the system takes them.
-func (p *Parker) storeInParts(ctx context.Context, sender *client.Sender, item Item) error {
-	l := item.Letter
+func (p *Parker) storeInParts(ctx context.Context, sender *client.Sender, t *convert.Transfer) error {
 	for count := 2; ; count *= 2 {
 		if err := p.removeUnfinished(ctx); err != nil {
 			return err
 		}
-		l.ID = newID()
+		l := p.letterFor(t)
 		flat, err := l.flatten()
 		if err != nil {
 			return connectors.Mark(connectors.ErrRejected, "%w", err)
 		}
 		err = p.storeAll(sender, l.ID, l.split(flat, count))
 		if err == nil {
-			p.noteParked(item)
+			p.noteParked(t, l)
 		}
 		if !errors.Is(err, connectors.ErrRejected) || len(flat)/count < smallestPart {
 			return err
@@ -123,7 +116,7 @@ func (p *Parker) removeUnfinished(ctx context.Context) error {
 	return nil
 }
 
-func (p *Parker) noteParked(item Item) {
-	item.NeedsPark = false
-	p.Log.Warn("message parked", "id", item.Letter.ID, "reason", item.Reason)
+func (p *Parker) noteParked(t *convert.Transfer, l *Letter) {
+	t.NeedsPark = false
+	p.Log.Warn("message parked", "id", l.ID, "reason", l.Reason)
 }

@@ -29,11 +29,11 @@ func (p *Pipe) childPipes() []*Pipe {
 	return slices.Clone(p.children)
 }
 
-// split gives each partition of the source a pipe and a lease of its own, and keeps looking for new ones.
-func (r *run) split() phase {
+// splitting gives each partition of the source a pipe and a lease of its own, and keeps looking for new ones.
+func (r *run) splitting() phase {
 	system, ok := r.From.Connector.(connectors.Partitioner)
 	if !ok || r.partition != "" || r.Target == nil {
-		return acquiring
+		return r.acquiring
 	}
 	var partitions []connectors.Address
 	err := r.provisionSource(r.ctx)
@@ -46,12 +46,12 @@ func (r *run) split() phase {
 	wait := recheckInterval
 	switch {
 	case r.ctx.Err() != nil:
-		return stopped
+		return nil
 	case err != nil:
 		r.showFailure(r.From.Explain(err))
 		wait = r.backOff.next()
 	case len(partitions) == 0:
-		return acquiring
+		return r.acquiring
 	default:
 		for _, address := range partitions {
 			plan := r.Plan
@@ -62,7 +62,7 @@ func (r *run) split() phase {
 		r.tried()
 	}
 	if !sleep(r.ctx, wait) {
-		return stopped
+		return nil
 	}
-	return splitting
+	return r.splitting
 }

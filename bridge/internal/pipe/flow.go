@@ -20,17 +20,29 @@ const (
 	probeSpacing = 20 * time.Millisecond
 )
 
-// errSettleFirst sends a connector queue's at-most-once message through retry, which
-// settles all before it first.
+// errSettleFirst hands a batch from a connector queue to retry, if it has an at-most-once message.
+// That must be settled before it is sent, and so only after all messages ahead of it.
 var errSettleFirst = connectors.Mark(connectors.ErrBehind, "earlier messages are not settled yet")
+
+// batch is transfers that were sent together, or could not be.
+type batch struct {
+	transfers []*convert.Transfer
+	sent      client.Sent
+	sentAt    time.Time
+	err       error
+	next      chan batch // brings the batch behind this one
+}
 
 // flow is what the two goroutines of one streaming phase share.
 type flow struct {
-	ctx     context.Context // the reader's
-	cancel  context.CancelFunc
-	halted  atomic.Bool // something has failed, so what is sent now would overtake
-	batches *batchQueue
-	err     error // why the reader ended; valid once batches is closed
+	ctx    context.Context // the reader's
+	cancel context.CancelFunc
+	halted atomic.Bool // something has failed, so what is sent now would overtake
+	err    error       // why the reader ended; valid once tail is closed
+
+	// The reader pushes batches at the tail, and the run's goroutine pops them at the head. Each
+	// has a channel of its own, since one with room for a whole window would be costly on idle pipes.
+	head, tail chan batch
 }
 
 func (f *flow) halt() {
@@ -38,19 +50,42 @@ func (f *flow) halt() {
 	f.cancel()
 }
 
+func (f *flow) push(b batch) {
+	b.next = make(chan batch, 1)
+	f.tail <- b
+	f.tail = b.next
+}
+
+func (f *flow) hasBatch() bool { return len(f.head) > 0 }
+
+// pop waits for a batch and adds those behind it, up to about limit transfers. It
+// returns nil once the reader has ended and no batch is left.
+func (f *flow) pop(limit int) (popped []batch) {
+	for transfers := 0; transfers == 0 || transfers < limit && f.hasBatch(); {
+		b, open := <-f.head
+		if !open {
+			break
+		}
+		popped, f.head = append(popped, b), b.next
+		transfers += len(b.transfers)
+	}
+	return popped
+}
+
 // stream keeps a window of messages in flight until the first failure, or until the session
 // is drained. It leaves in s.held what was taken and not finished, with no receipt open.
 func (s *session) stream() (failure error) {
-	f := &flow{batches: newBatchQueue()}
+	first := make(chan batch, 1)
+	f := &flow{head: first, tail: first}
 	f.ctx, f.cancel = context.WithCancel(s.intake)
 	defer f.cancel()
 	go func() {
-		defer f.batches.close()
 		f.err = s.read(f)
+		close(f.tail)
 	}()
 
 	for {
-		group := f.batches.pop(s.window.batchSize())
+		group := f.pop(s.window.batchSize())
 		if group == nil {
 			break
 		}
@@ -60,7 +95,7 @@ func (s *session) stream() (failure error) {
 				f.halt()
 			}
 		}
-		if failure == nil && !s.settlesLater(f.batches) {
+		if failure == nil && !s.settlesLater(f) {
 			s.window.resize(len(s.held), time.Now())
 			failure = s.finishOldest(true)
 			if failure != nil {
@@ -71,7 +106,7 @@ func (s *session) stream() (failure error) {
 	return cmp.Or(s.aborted(), client.FirstError(failure, f.err))
 }
 
-// read takes messages and sends them on, until the flow ends. Between whiles it probes an idle destination.
+// read takes messages and sends them on, until the flow ends. Every recheckInterval it probes the destination, if the pipe is idle.
 func (s *session) read(f *flow) error {
 	for f.ctx.Err() == nil {
 		period, cancel := context.WithTimeout(f.ctx, recheckInterval)
@@ -112,7 +147,7 @@ func (s *session) forward(ctx context.Context, f *flow) {
 			if b.err != nil {
 				f.halt()
 			}
-			f.batches.push(b)
+			f.push(b)
 		}
 	}
 }
@@ -216,7 +251,7 @@ func (s *session) confirm(b batch) error {
 	return err
 }
 
-// confirmLimit is 0 where a destination may take as long as it shows signs of life.
+// confirmLimit bounds the wait for a batch. With 0, only the sink's watchdog does.
 func (s *session) confirmLimit(transfers []*convert.Transfer) time.Duration {
 	switch {
 	case slices.ContainsFunc(transfers, isNearLimit):
@@ -230,28 +265,29 @@ func (s *session) confirmLimit(transfers []*convert.Transfer) time.Duration {
 
 func isNearLimit(t *convert.Transfer) bool { return t.In.NearLimit != "" }
 
-// settlesLater reports whether confirmed messages should wait for the batches behind
-// them. A page of the journal costs enough to wait a moment for the next batch.
-func (s *session) settlesLater(batches *batchQueue) bool {
+// settlesLater reports whether confirmed messages should be settled together with the next batch.
+// With a journal it waits a moment for that batch, since each page costs a sync to disk.
+func (s *session) settlesLater(f *flow) bool {
 	const moment = 3 * time.Millisecond
 	if s.window.worthSettling(len(s.held)) {
 		return false
 	}
-	if s.journal != nil && batches.empty() {
+	if s.journal != nil && !f.hasBatch() {
 		time.Sleep(moment)
 	}
-	return !batches.empty()
+	return f.hasBatch()
 }
 
 // finishOldest settles the longest run of oldest transfers that have an outcome, once their
-// dead letters, reports and journal entries are confirmed too.
+// dead letters, reports and journal entries are confirmed too. It recycles them only if told
+// to: after a failure, a Sink that gave up on them may still be reading them.
 func (s *session) finishOldest(recycle bool) error {
 	if err := s.aborted(); err != nil {
 		return err
 	}
 	failure := s.verifyUnroutable()
 	decided := convert.Leading(s.held, func(t *convert.Transfer) bool { return !t.IsPending() })
-	failure = client.FirstError(failure, s.parker.Park(s.work, s.side, s.deadLetters(decided)))
+	failure = client.FirstError(failure, s.parker.Park(s.work, s.side, decided))
 	final := convert.Leading(decided, (*convert.Transfer).IsFinal)
 	failure = client.FirstError(failure, s.report(final))
 	done := convert.Leading(final, func(t *convert.Transfer) bool { return t.Reported })

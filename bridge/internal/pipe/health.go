@@ -17,7 +17,7 @@ type health struct {
 	mu      sync.Mutex
 	blocked map[*client.System]string
 	failing bool
-	changes int // tells a delayed change whether another came since
+	changes int // counts calls to fail and clear, so that a delayed clear can tell that it is stale
 	closed  bool
 }
 
@@ -55,9 +55,6 @@ func (h *health) clear(delayed bool) {
 func (h *health) noteBlocked(by *client.System, reason string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.blocked == nil {
-		h.blocked = map[*client.System]string{}
-	}
 	h.blocked[by] = reason
 	if reason == "" {
 		delete(h.blocked, by)

@@ -17,19 +17,8 @@ import (
 //	                 │           ▼           ▼             │
 //	             backingOff ◀──────────── closing ◀────────┘
 //
-// Once the pipe is asked to stop, splitting, acquiring and closing lead to stopped.
-type phase uint8
-
-const (
-	splitting  phase = iota // if the source has partitions, it runs a pipe for each and stays here
-	acquiring               // it waits for the queue's lease, where instances share their state
-	opening                 // it creates the source, probes the destination, and only then opens the source
-	streaming               // it keeps a window of messages in flight
-	retrying                // the destination failed, so it holds its messages and sends them again
-	closing                 // the source takes back what is not settled
-	backingOff              // it waits before it opens the source again
-	stopped
-)
+// Each phase is a method of run that returns the next one, or nil once the pipe has stopped.
+type phase func() phase
 
 // recreateGrace is how long a stand-in that vanished stays away. Whoever deleted it
 // may be about to declare it again, with arguments of their own.
@@ -67,23 +56,8 @@ func (r *run) loop() {
 	defer close(r.done)
 	defer r.tried()
 	defer r.releaseLease()
-	for next := splitting; next != stopped; {
-		switch next {
-		case splitting:
-			next = r.split()
-		case acquiring:
-			next = r.acquire()
-		case opening:
-			next = r.open()
-		case streaming:
-			next = r.stream()
-		case retrying:
-			next = r.retry()
-		case closing:
-			next = r.close()
-		case backingOff:
-			next = r.pause()
-		}
+	for next := phase(r.splitting); next != nil; {
+		next = next()
 	}
 }
 
@@ -95,13 +69,14 @@ func (r *run) stop(deadline time.Time) {
 	}
 }
 
-func (r *run) acquire() phase {
+// acquiring waits for the queue's lease, where instances share their state.
+func (r *run) acquiring() phase {
 	name := r.leaseName()
 	switch {
 	case r.ctx.Err() != nil:
-		return stopped
+		return nil
 	case r.lease != nil || r.env.Leases == nil || name == "":
-		return opening
+		return r.opening
 	}
 	lease, err := r.env.Leases.Acquire(r.ctx, name, func(owner string, err error) {
 		if err != nil {
@@ -113,51 +88,55 @@ func (r *run) acquire() phase {
 	})
 	if err != nil {
 		sleep(r.ctx, minBackOff)
-		return acquiring
+		return r.acquiring
 	}
 	r.lease, r.backOff, r.flapping = lease, backOff{}, false
 	r.meter.enter(Waiting, starting)
-	return opening
+	return r.opening
 }
 
-func (r *run) open() phase {
+// opening creates the source, probes the destination, and only then opens the source.
+func (r *run) opening() phase {
 	s := r.newSession()
 	r.mu.Lock()
 	r.session = s
 	stopping := r.ctx.Err() != nil
 	r.mu.Unlock()
 	if stopping {
-		return closing
+		return r.closing
 	}
 	r.failure = r.provisionSource(s.intake)
 	if r.failure == nil {
 		r.failure = s.open()
 	}
 	if r.failure != nil {
-		return closing
+		return r.closing
 	}
 	s.health.clear(r.flapping)
 	r.tried()
-	return streaming
+	return r.streaming
 }
 
-func (r *run) stream() phase {
+// streaming keeps a window of messages in flight.
+func (r *run) streaming() phase {
 	r.failure = r.session.stream()
 	if r.failure == nil || r.session.aborted() != nil {
-		return closing
+		return r.closing
 	}
-	return retrying
+	return r.retrying
 }
 
-func (r *run) retry() phase {
+// retrying holds the messages that the destination did not take, and sends them again.
+func (r *run) retrying() phase {
 	r.failure = r.session.retry(r.failure)
 	if r.failure != nil {
-		return closing
+		return r.closing
 	}
-	return streaming
+	return r.streaming
 }
 
-func (r *run) close() phase {
+// closing gives back to the source what is not settled.
+func (r *run) closing() phase {
 	s := r.session
 	drained := context.Cause(s.intake)
 	s.close()
@@ -170,12 +149,13 @@ func (r *run) close() phase {
 	}
 	switch {
 	case r.ctx.Err() != nil:
-		return stopped
-	case r.leaseIsEnding():
+		return nil
+	case isClosed(r.leaseEnding()):
 		return r.handOver()
 	case drained != nil: // a recheck failed
 		r.failure = drained
 	}
+	// A source that failed a recheck is provisioned again at once, and one that was deleted after recreateGrace.
 	switch missing := errors.Is(r.failure, connectors.ErrNoQueue); {
 	case drained != nil && (!missing || r.Role == convert.RoleSubscription):
 		r.provisionAt = time.Time{}
@@ -183,46 +163,46 @@ func (r *run) close() phase {
 		r.provisionAt = time.Now().Add(recreateGrace)
 	}
 	r.showFailure(r.From.Explain(r.failure))
-	return backingOff
+	return r.backingOff
 }
 
-func (r *run) pause() phase {
-	var leaseEnding <-chan struct{}
-	if r.lease != nil {
-		leaseEnding = r.lease.Ending()
-	}
-	timer := time.NewTimer(r.backOff.next())
-	defer timer.Stop()
+// backingOff waits before the source is opened again.
+func (r *run) backingOff() phase {
 	select {
 	case <-r.ctx.Done():
-		return stopped
-	case <-leaseEnding:
+		return nil
+	case <-r.leaseEnding():
 		return r.handOver()
-	case <-timer.C:
+	case <-time.After(r.backOff.next()):
 	}
 	if r.session.source != nil {
 		r.meter.reconnected()
 	}
-	return acquiring
+	return r.acquiring
 }
 
-func (r *run) leaseIsEnding() bool {
+// leaseEnding returns nil, which never becomes ready, if the pipe has no lease.
+func (r *run) leaseEnding() <-chan struct{} {
 	if r.lease == nil {
-		return false
+		return nil
 	}
+	return r.lease.Ending()
+}
+
+func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-r.lease.Ending():
+	case <-c:
 		return true
 	default:
 		return false
 	}
 }
 
-// handOver names no new owner, since there is none until the queue's other pipes have drained.
+// handOver gives up the lease. The new owner is not known until the queue's other pipes have drained.
 func (r *run) handOver() phase {
 	r.meter.enter(Standby, errLeaseLost)
 	r.releaseLease()
-	return acquiring
+	return r.acquiring
 }
 
 func (r *run) releaseLease() {
@@ -253,7 +233,7 @@ func (r *run) noteSourceSeen() {
 	r.sourceSeen, r.provisionAt = true, time.Now().Add(interval)
 }
 
-// showFailure shows as Standby a pipe that the bridge can do without.
+// showFailure shows the pipe as Waiting, or as Standby if the bridge can do without it.
 func (r *run) showFailure(why *client.WaitReason) {
 	defer r.tried()
 	ownQueue := r.Target == nil

@@ -5,7 +5,6 @@ import (
 
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
-	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/bridge/internal/replies"
 	"github.com/qbridge/qbridge/connectors"
 )
@@ -32,27 +31,16 @@ func (s *session) verifyUnroutable() (failure error) {
 	return failure
 }
 
-// deadLetters returns a letter for each transfer that needs parking.
-func (s *session) deadLetters(transfers []*convert.Transfer) (items []deadletter.Item) {
-	for _, t := range transfers {
-		if t.NeedsPark {
-			items = append(items, deadletter.Item{Transfer: t, Letter: deadletter.New(&s.Source, t)})
-		}
-	}
-	return items
-}
-
 // report tells the senders who asked, and marks each transfer that needs no more as Reported.
 // A report that only its own address refuses is parked or dropped, and holds up nothing.
 func (s *session) report(final []*convert.Transfer) error {
-	var subjects, sends []*convert.Transfer
-	var reports []*replies.Report
+	var subjects, reports []*convert.Transfer
 	for _, t := range final {
 		if t.Reported {
 			continue
 		}
 		if r := replies.ReportOn(t, s.From, s.Name); r != nil {
-			subjects, sends, reports = append(subjects, t), append(sends, r.Transfer), append(reports, r)
+			subjects, reports = append(subjects, t), append(reports, r)
 		} else {
 			t.Reported = true
 		}
@@ -60,19 +48,11 @@ func (s *session) report(final []*convert.Transfer) error {
 	if len(reports) == 0 {
 		return nil
 	}
-	failure := s.side.Deliver(sends...)
+	failure := s.side.Deliver(reports...)
 	if failure != nil {
-		failure = s.resendReports(subjects, sends)
+		failure = s.resendReports(subjects, reports)
 	}
-	var refused []deadletter.Item
-	for _, r := range reports {
-		if r.NeedsPark {
-			l := deadletter.New(&s.Source, r.Transfer)
-			l.Via, l.Queue, l.To = convert.RoleReport, s.Name, r.To
-			refused = append(refused, deadletter.Item{Transfer: r.Transfer, Letter: l})
-		}
-	}
-	failure = client.FirstError(failure, s.parker.Park(s.work, s.side, refused))
+	failure = client.FirstError(failure, s.parker.Park(s.work, s.side, reports))
 	for i, r := range reports {
 		subjects[i].Reported = r.IsFinal()
 		subjects[i].Unanswerable = subjects[i].Unanswerable || r.IsFinal() && r.Fate != convert.Delivered

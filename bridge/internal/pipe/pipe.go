@@ -1,5 +1,6 @@
 // Package pipe moves messages from one source to their destinations. lifecycle.go has a pipe's
-// state machine, and flow.go a message's way: take, convert, send, confirm, settle.
+// state machine, flow.go a message's way (take, convert, send, confirm, settle), and retry.go
+// what follows a failure.
 package pipe
 
 import (

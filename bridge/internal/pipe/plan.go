@@ -16,7 +16,7 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 )
 
-// Env is what a bridge lends to all its pipes.
+// Env is what all the pipes of a bridge share.
 type Env struct {
 	Topology
 	Log     *slog.Logger
@@ -26,7 +26,7 @@ type Env struct {
 	Journal journal.Log // may be nil
 }
 
-// Topology answers by the configuration of the moment.
+// Topology is the current configuration, which a reload may change between two calls.
 type Topology interface {
 	convert.Homes
 	System(name string) *client.System
@@ -127,7 +127,7 @@ func (p *Plan) guarantee() foreignq.Delivery {
 	if p.Target == nil {
 		return foreignq.AtLeastOnce
 	}
-	return foreignq.Guarantee(cmp.Or(p.Policy.Delivery, foreignq.AtLeastOnce), p.Traits, p.Target.Traits)
+	return foreignq.Guarantee(p.Policy.Delivery, p.Traits, p.Target.Traits)
 }
 
 // NewConverter returns a converter for a source, and the translator of replies that it uses.

@@ -3,6 +3,7 @@ package pipe
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -11,8 +12,11 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// Each resend after ErrPartial gives the other subscribers a copy, so the waits between them double.
 const (
+	minBackOff = 50 * time.Millisecond
+	maxBackOff = 5 * time.Second
+
+	// Each resend after ErrPartial gives the other subscribers a copy, so those are further apart.
 	firstPartialWait   = 2 * time.Second
 	longestPartialWait = 5 * time.Minute
 )
@@ -20,12 +24,11 @@ const (
 // retry works through the held messages until all are finished and the destination is well. It
 // keeps them meanwhile, since giving them back would spend their source's delivery limit.
 //
-// It starts with one message and doubles. A destination that is still refusing then cannot let a
-// later message overtake, and one that cannot tell which message broke its channel sees each alone.
+// It sends one message at first, and doubles the number after each success. So no message overtakes
+// one that is still refused, and a Sink can tell which message broke its channel.
 //
-// It does not notice if the source takes its messages back meanwhile: the copy in hand is the
-// only way to learn that a full destination has room again without spending another delivery.
-// The next Settle ends the session.
+// If the source takes its messages back meanwhile, only the next Settle shows that, and ends the
+// session. Until then the held copy is sent, since fetching another would spend a delivery.
 func (s *session) retry(failure error) error {
 	if !errors.Is(failure, errSettleFirst) {
 		s.window.restart()
@@ -35,29 +38,29 @@ func (s *session) retry(failure error) error {
 	}
 	var pause backOff
 	partialWait, waited := firstPartialWait, false
-	for size, fresh := 1, true; failure != nil || len(s.held) > 0; fresh = false {
+	for size, first := 1, true; failure != nil || len(s.held) > 0; first = false {
 		switch class := connectors.Classify(failure); {
 		case s.aborted() != nil:
 			return s.aborted()
-		case failure == nil && waited && s.patience().Err() != nil:
+		case failure == nil && waited && s.waitContext().Err() != nil:
 			return errStopping
 		case failure == nil:
 			size = min(2*size, maxBatch)
-		case class == connectors.ClassBehind && (fresh || size > 1): // the destination has refused nothing
+		case class == connectors.ClassBehind && (first || size > 1): // the destination has refused nothing
 			size = 1
 		case s.parkNearLimit(), s.unblockReplies():
 			size = 1
 		case class == connectors.ClassPartial && len(s.held) > 0:
 			s.showFailure(failure)
-			if !s.awaitSubscriber(s.patience(), partialWait) {
+			if !s.awaitSubscriber(s.waitContext(), partialWait) {
 				return failure
 			}
 			size, partialWait, waited = 1, min(2*partialWait, longestPartialWait), true
-		case size > 1, fresh && class == connectors.ClassInDoubt:
+		case size > 1, first && class == connectors.ClassInDoubt:
 			size = 1
 		default:
 			s.showFailure(failure)
-			if !fresh && !sleep(s.patience(), pause.next()) {
+			if !first && !sleep(s.waitContext(), pause.next()) {
 				return failure
 			}
 			waited = true
@@ -75,8 +78,8 @@ func (s *session) retry(failure error) error {
 	return nil
 }
 
-// patience ends when waiting is of no more use: at a stop, unless nobody else has the held messages.
-func (s *session) patience() context.Context {
+// waitContext ends at a stop, or at its deadline if the source cannot take the held messages back.
+func (s *session) waitContext() context.Context {
 	if s.Traits.Volatile && len(s.held) > 0 {
 		return s.work
 	}
@@ -95,9 +98,8 @@ func (s *session) dropBrokenSinks() {
 	}
 }
 
-// attempt finishes what it can, and if nothing fails in that, sends the next few messages.
+// attempt settles what it can, and then sends the oldest pending messages. With none held, it probes.
 func (s *session) attempt(size int) error {
-	// A Sink that gave up on these transfers may still be reading them, so none is recycled.
 	hadNone := len(s.held) == 0
 	if err := s.finishOldest(false); err != nil {
 		return err
@@ -128,7 +130,7 @@ func (s *session) resend(next []*convert.Transfer) error {
 	if err := s.data.Prepare(next); err != nil {
 		return err
 	}
-	// Settling goes by age, so a message that must be settled first waits until it is the oldest.
+	// A source settles oldest first, so an at-most-once message is sent only once it is the oldest.
 	switch i := slices.IndexFunc(next, func(t *convert.Transfer) bool { return goesAtMostOnce(t) && !t.Settled }); {
 	case i > 0:
 		next = next[:i]
@@ -143,7 +145,7 @@ func (s *session) resend(next []*convert.Transfer) error {
 }
 
 // parkNearLimit parks the messages that their source may discard if it must take them back, and
-// reports whether there were any. Those before them go too, since settling goes by age.
+// reports whether there were any. It parks those before them too, since a source settles oldest first.
 func (s *session) parkNearLimit() (parked bool) {
 	reason := ""
 	for _, t := range slices.Backward(s.held) {
@@ -174,4 +176,24 @@ func (s *session) awaitSubscriber(ctx context.Context, wait time.Duration) bool 
 		wasFull = full
 	}
 	return false
+}
+
+// backOff spaces retries. Its zero value starts short.
+type backOff struct{ ceiling time.Duration }
+
+func (b *backOff) next() time.Duration {
+	b.ceiling = min(max(2*b.ceiling, minBackOff), maxBackOff)
+	return b.ceiling/2 + rand.N(b.ceiling/2)
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }

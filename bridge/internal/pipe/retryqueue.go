@@ -2,6 +2,7 @@ package pipe
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -38,7 +39,7 @@ func (q *retryQueues) inUseFor(callers string) connectors.Address {
 	return nil
 }
 
-// use reports false if the system can have no such queue.
+// use sends the replies for a system to its retry queue from now on. It reports false if there can be none.
 func (q *retryQueues) use(ctx context.Context, callers string) bool {
 	if q == nil {
 		return false
@@ -50,9 +51,6 @@ func (q *retryQueues) use(ctx context.Context, callers string) bool {
 	p := q.read(queue)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.inUse == nil {
-		q.inUse = map[string]*Pipe{}
-	}
 	q.inUse[callers] = p
 	return true
 }
@@ -78,7 +76,7 @@ func (q *retryQueues) resume(ctx context.Context) {
 		case connectors.NeedsOperator(err), err == nil && depth == 0:
 		case err == nil && depth > 0:
 			q.use(ctx, callers)
-		default:
+		default: // its depth is unknown
 			q.read(queue)
 		}
 	}
@@ -89,13 +87,10 @@ func (q *retryQueues) retireEmpty(ctx context.Context) {
 	if q == nil {
 		return
 	}
-	for _, callers := range q.run.env.SystemNames() {
-		q.mu.Lock()
-		p := q.inUse[callers]
-		q.mu.Unlock()
-		if p == nil {
-			continue
-		}
+	q.mu.Lock()
+	inUse := maps.Clone(q.inUse)
+	q.mu.Unlock()
+	for callers, p := range inUse {
 		depth, err := p.From.Depth(ctx, p.Address)
 		if status := p.meter.snapshot(); err == nil && depth <= 0 && status.InFlight == 0 && status.State == Running {
 			q.mu.Lock()

@@ -42,19 +42,19 @@ type session struct {
 	background  sync.Mutex   // held by a recheck, which must end before the source closes
 	abortCause  atomic.Pointer[error]
 
-	// The reader's, while there is one.
+	// Owned by the reader while the session streams.
 	converter *convert.Converter
 	data      *client.Sender // sends the messages
 	probed    time.Time
 
-	// The run's.
+	// Owned by the run's goroutine.
 	side         *client.Sender // sends dead letters and reports
 	parker       deadletter.Parker
 	held         []*convert.Transfer // taken and not finished, oldest first
 	opened       time.Time
 	lastOutage   time.Time // when a caller's system was last found down
-	progressed   bool
-	sourceFailed bool // it could not be opened
+	progressed   bool      // it has settled a message
+	sourceFailed bool      // the source could not be opened
 }
 
 // abort ends the session because the source has failed or the lease is lost. Nothing more is
@@ -75,9 +75,9 @@ func (s *session) aborted() error {
 func (r *run) newSession() *session {
 	s := &session{
 		Plan: &r.Plan, pipe: r.Pipe, shutdown: newShutdown(), owned: func() bool { return true },
-		window: newWindow(&r.env.Budget, &r.Plan), health: &health{meter: r.meter},
+		window: newWindow(&r.env.Budget, &r.Plan), health: &health{meter: r.meter, blocked: map[*client.System]string{}},
 		journal: journal.NewWriter(r.env.Journal, &r.Source, r.From.Timeout),
-		parker:  deadletter.Parker{Queue: r.DeadLetters, Log: r.log},
+		parker:  deadletter.Parker{Source: &r.Source, Queue: r.DeadLetters, Log: r.log},
 	}
 	if r.lease != nil {
 		s.owned = r.lease.Held
@@ -87,7 +87,7 @@ func (r *run) newSession() *session {
 	converter, translator := r.env.NewConverter(&r.Source, r.keyPrefix)
 	s.converter = converter
 	if r.Replies != nil {
-		s.retryQueues = &retryQueues{run: r}
+		s.retryQueues = &retryQueues{run: r, inUse: map[string]*Pipe{}}
 		translator.RetryQueue = s.retryQueues.inUseFor
 	}
 	return s
@@ -202,7 +202,7 @@ func (s *session) rescue(ctx context.Context) {
 	}
 	sender := s.newSender(ctx, false)
 	defer sender.Close(ctx)
-	if err := s.parker.Park(ctx, sender, s.deadLetters(stranded)); err != nil {
+	if err := s.parker.Park(ctx, sender, stranded); err != nil {
 		s.pipe.log.Error("messages are lost", "error", err)
 	}
 	for _, t := range convert.Filter(stranded, func(t *convert.Transfer) bool { return t.NeedsPark }) {

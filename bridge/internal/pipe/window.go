@@ -39,8 +39,8 @@ type Budget struct{ limit, held atomic.Int64 }
 // SetLimit may be called at any time.
 func (b *Budget) SetLimit(bytes int64) { b.limit.Store(bytes) }
 
-// allowance lets a pipe hold half of what the others leave. Busy pipes so converge
-// on equal shares, and however many of them stall, some room is left for the rest.
+// allowance lets a pipe hold half of what the others leave. Busy pipes therefore tend
+// toward equal shares, and however many of them stall, some room is left for the rest.
 func (b *Budget) allowance(own int64) int64 {
 	return max((b.limit.Load()-b.held.Load()+own)/2, minAllowance)
 }
@@ -176,9 +176,9 @@ func (w *window) confirmed(messages int, roundTrip time.Duration) {
 	}
 }
 
-// resize keeps four times the product of rate and round trip in flight: a message may
-// wait for the batch before its own, and to be settled with the batch behind. It goes
-// by the shortest round trip, since a longer one is only the window's own queue.
+// resize aims at a window of 4 × rate × round trip, since a message may wait both for the batch
+// before its own and for the one behind. It uses the shortest round trip: a longer one includes
+// queuing that the window itself caused.
 func (w *window) resize(settled int, now time.Time) {
 	w.settled += settled
 	elapsed := now.Sub(w.measured)

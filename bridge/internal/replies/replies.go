@@ -1,3 +1,5 @@
+// Package replies carries answers back to senders. It gives each request a return address on the
+// responder's system, routes the replies that arrive there, and makes the reports that senders ask for.
 package replies
 
 import (
@@ -6,10 +8,39 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/message"
 )
+
+// DefaultTTL is how long a return address is valid unless its queue says otherwise.
+const DefaultTTL = 24 * time.Hour
+
+// Translator implements convert.Replies for one source, for one goroutine at a time.
+type Translator struct {
+	// DryRun takes every replies queue to exist, so that no system is asked.
+	DryRun bool
+
+	// RetryQueue returns the queue where replies for a system wait just now, or nil.
+	RetryQueue func(callers string) connectors.Address
+
+	source  *convert.Source
+	from    *client.System
+	systems client.Systems
+	store   store
+	known   map[*convert.Transfer]*caller // of the requests in this batch that have crossed before
+}
+
+// NewTranslator leaves reply addresses alone if log is nil.
+func NewTranslator(source *convert.Source, systems client.Systems, log Log) *Translator {
+	from := systems(source.System)
+	return &Translator{
+		RetryQueue: func(string) connectors.Address { return nil },
+		source:     source, from: from, systems: systems,
+		store: store{log: log, timeout: from.Timeout}, known: map[*convert.Transfer]*caller{},
+	}
+}
 
 // Route sends a responder's answer, or its system's report, to the caller that its
 // token names. Nothing else in the message has a say in where it goes.
@@ -20,13 +51,14 @@ func (tr *Translator) Route(ctx context.Context, t *convert.Transfer, now time.T
 	}
 	for _, token := range tokens {
 		who, _, err := tr.store.find(ctx, token, now)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case who == nil:
+		}
+		if who == nil {
 			continue
-		case tr.RetryQueue != nil && tr.RetryQueue(who.system) != nil:
-			return tr.postpone(t, tr.RetryQueue(who.system), token)
+		}
+		if queue := tr.RetryQueue(who.system); queue != nil {
+			return tr.postpone(t, queue, token)
 		}
 		tr.address(t, who)
 		return tr.correlate(ctx, t, who, now)

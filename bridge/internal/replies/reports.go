@@ -86,15 +86,9 @@ func feedbackOn(t *convert.Transfer) string {
 	}
 }
 
-// Report tells a sender what became of its message.
-type Report struct {
-	*convert.Transfer
-	To string // as the sender wrote it
-}
-
 // ReportOn returns the report that the sender of a final transfer asked for, or nil. If the
 // sender gave no usable address, it marks the transfer as unanswerable.
-func ReportOn(t *convert.Transfer, from *client.System, queue string) *Report {
+func ReportOn(t *convert.Transfer, from *client.System, queue string) *convert.Transfer {
 	asked := requestedReports(&t.In)
 	if asked == nil {
 		return nil
@@ -126,6 +120,6 @@ func ReportOn(t *convert.Transfer, from *client.System, queue string) *Report {
 	}
 	applyAnswer(&m, t.In.Answer)
 	report := convert.NewOutgoing(from.Target(convert.RoleReplies, queue, address), m)
-	report.Out.ReportOf = original
-	return &Report{report, asked.To}
+	report.ReportTo, report.Out.ReportOf = asked.To, original
+	return report
 }

@@ -31,9 +31,6 @@ func (tr *Translator) Restore(ctx context.Context, t *convert.Transfer, now time
 			return err
 		}
 		if first != nil {
-			if tr.known == nil {
-				tr.known = map[*convert.Transfer]*caller{}
-			}
 			tr.known[t] = new(*first)
 			return tr.restoreIDs(ctx, m, first, now)
 		}
