@@ -102,7 +102,7 @@ func (r *rig) warmUp() {
 	}
 	r.b.do(swap)
 	r.a.put("orders", numbered(1, warmUpMessages)...)
-	r.settle()
+	r.pass(11 * time.Second) // until the pipe asks its source anew, with nothing in flight
 	r.wantBodies(r.b, "orders", numbers(1, warmUpMessages)...)
 	r.b.consume("orders")
 	r.b.do(swap)
