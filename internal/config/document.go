@@ -128,17 +128,18 @@ func (d *document) isFaulty(node *yaml.Node) bool {
 	return d.faulty[node]
 }
 
-// spend accounts for repeating a part of the file, and reports whether that is allowed.
-func (d *document) spend(at *yaml.Node, weight int) bool {
-	if d.copied > maxCopied {
-		return false
+// countRepeat accounts for repeating a part of the file, and reports the repeat that first exceeds the limit.
+func (d *document) countRepeat(at *yaml.Node, weight int) {
+	if d.repeatsTooMuch() {
+		return
 	}
 	d.copied += weight
-	if d.copied > maxCopied {
+	if d.repeatsTooMuch() {
 		d.failf(at, "aliases and collections' defaults repeat more than %d MiB of the configuration", maxCopied>>20)
 	}
-	return d.copied <= maxCopied
 }
+
+func (d *document) repeatsTooMuch() bool { return d.copied > maxCopied }
 
 // quote shows what the user wrote, except for a login that strayed into it.
 func quote(text string) string {

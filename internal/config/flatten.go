@@ -7,8 +7,8 @@ import (
 )
 
 // flattener copies a tree without its aliases, merge keys and duplicate keys. What
-// an alias names is shared rather than copied, but counts against maxCopied each time, because
-// whoever walks the result visits it each time.
+// an alias names is shared rather than copied, but counts against maxCopied each
+// time, because whoever walks the result visits it each time.
 type flattener struct {
 	*document
 	anchors map[*yaml.Node]weighed // the node is nil while the anchor's own value is being read
@@ -50,10 +50,12 @@ func (f flattener) visit(node *yaml.Node) weighed {
 
 func (f flattener) follow(alias *yaml.Node) weighed {
 	target := f.anchors[alias.Alias]
-	switch {
-	case target.node == nil:
+	if target.node == nil {
 		f.failf(alias, "an alias cannot stand inside its own anchor")
-	case f.spend(alias, target.weight):
+	} else {
+		f.countRepeat(alias, target.weight)
+	}
+	if target.node != nil && !f.repeatsTooMuch() {
 		return target
 	}
 	empty := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Line: alias.Line, Column: alias.Column}

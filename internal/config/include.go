@@ -39,9 +39,9 @@ func (d *document) decodeIncluded() {
 	mainOnly := slices.DeleteFunc(keysOf(fieldsOf(reflect.TypeFor[mainKeys]())), func(key string) bool {
 		return slices.Contains(sections, key)
 	})
-	readable := d.decodeTop(&sectionKeys{}, mainOnly...)
+	d.decodeTop(&sectionKeys{}, mainOnly...)
 	for key := range yamlnode.Entries(d.root) {
-		if readable && slices.Contains(mainOnly, key.Value) {
+		if !d.unreadable && slices.Contains(mainOnly, key.Value) {
 			d.failf(key, "%s belongs in the main file, not in an included one", key.Value)
 		}
 	}

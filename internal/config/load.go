@@ -66,7 +66,8 @@ func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loa
 		return nil, err
 	}
 	keys := defaultMainKeys
-	if !main.decodeTop(&keys) {
+	main.decodeTop(&keys)
+	if main.unreadable {
 		return l, nil
 	}
 	l.readProcess(main, keys)
@@ -110,11 +111,11 @@ func (l *loader) read(path string) (*document, error) {
 // extensionPrefix begins the top-level keys that are left to the user, for anchors.
 const extensionPrefix = "x-"
 
-// decodeTop reads a file's top level, and reports whether the rest is worth reading.
-func (d *document) decodeTop(keys any, others ...string) bool {
+// decodeTop reads a file's top level. It marks the document unreadable if the rest is not worth reading.
+func (d *document) decodeTop(keys any, others ...string) {
 	if d.unreadable || d.root != nil && !d.isMap(d.root, "the file") || !d.checkVersion() {
 		d.unreadable = true
-		return false
+		return
 	}
 	if d.root != nil {
 		known := *d.root
@@ -127,7 +128,6 @@ func (d *document) decodeTop(keys any, others ...string) bool {
 		d.root = &known
 	}
 	d.decode(d.root, keys, "the file", others...)
-	return true
 }
 
 // checkVersion reports whether this release can read the file. One that names no

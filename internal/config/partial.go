@@ -9,8 +9,12 @@ import "github.com/qbridge/qbridge/internal/config/yamlnode"
 func ReadContact(path string) *File {
 	l := &loader{file: &File{Path: path}}
 	main, err := l.read(path)
+	if err != nil {
+		return nil
+	}
 	keys := defaultMainKeys
-	if err != nil || !main.decodeTop(&keys) {
+	main.decodeTop(&keys)
+	if main.unreadable {
 		return nil
 	}
 	l.readProcess(main, keys)

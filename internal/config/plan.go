@@ -16,7 +16,7 @@ import (
 type Edit struct {
 	File *File // the configuration after the change
 
-	read    []*document // all that the plan rests on
+	read    []*document // every file that the plan depends on
 	changes []change
 	again   func() (*Edit, error) // plans the same on the files as they are now
 }

@@ -78,7 +78,8 @@ func (l *loader) readQueue(def definition) {
 		return
 	}
 	if c := l.collections[q.Collection()]; c != nil {
-		if !def.spend(def.key, c.weight) {
+		def.countRepeat(def.key, c.weight)
+		if def.repeatsTooMuch() {
 			return
 		}
 		s.defaults, keys = c, c.keys

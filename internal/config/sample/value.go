@@ -128,8 +128,8 @@ func parse(tag, text string) (message.Value, error) {
 	return message.Bytes(data), nil
 }
 
-// untagged keeps as text what YAML would read as something that is spelt
-// otherwise: 007, 0x1F, 2024-01-31.
+// untagged keeps as text the scalars that would not be written back the same if they
+// were read as numbers or dates: 007, 0x1F, 2024-01-31.
 func untagged(node *yaml.Node) message.Value {
 	text := node.Value
 	switch node.ShortTag() {

@@ -39,16 +39,16 @@ type Proposal struct {
 
 // Run lists the queues of the system that has the name home in file.
 func Run(ctx context.Context, file *config.File, home string, system connectors.Discoverer, o Options) (Result, error) {
-	var dump io.Reader
 	if o.Dump != nil {
-		dump = text.NewReader(o.Dump)
+		o.Dump = text.NewReader(o.Dump)
 	}
-	found, err := system.Discover(ctx, dump)
+	found, err := system.Discover(ctx, o.Dump)
 	if err != nil {
 		return Result{}, err
 	}
 	found = slices.DeleteFunc(found, func(d connectors.Discovered) bool { return !o.matches(d.Name) })
-	proposals := newProposer(file, home, o).propose(found)
+	p := proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
+	proposals := p.propose(found)
 	return Result{proposals, len(found) - len(proposals)}, nil
 }
 

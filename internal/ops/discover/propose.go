@@ -27,10 +27,6 @@ type proposer struct {
 
 type systemKey struct{ system, key string }
 
-func newProposer(file *config.File, home string, o Options) *proposer {
-	return &proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
-}
-
 // propose leaves out the queues that the catalog has, and sorts the others by name.
 func (p *proposer) propose(found []connectors.Discovered) []Proposal {
 	// A name that is legal everywhere chooses first, so that no other's substitute takes it.
@@ -125,9 +121,10 @@ func (p *proposer) placeHome(next *Proposal, d connectors.Discovered) error {
 	if err != nil || written.Key() != address.Key() || strings.ToValidUTF8(d.Name, "") != d.Name {
 		return fmt.Errorf("its address, %s, cannot be written under this name", address)
 	}
-	if !p.take(p.home, address) {
+	if !p.isFree(p.home, address) {
 		return fmt.Errorf("%s is the address of another entry, or of one of the bridge's own queues", address)
 	}
+	p.addresses[systemKey{p.home, address.Key()}] = true
 	return nil
 }
 
@@ -141,7 +138,8 @@ func (p *proposer) placeStandIn(next *Proposal, system string) error {
 		if err != nil {
 			return fmt.Errorf("it needs an address on %s: %w", system, err)
 		}
-		if p.take(system, address) {
+		if p.isFree(system, address) {
+			p.addresses[systemKey{system, address.Key()}] = true
 			next.Addresses[system] = address.String()
 			if name != wanted {
 				next.Entry.Addresses.Add(system, message.String(name))
@@ -171,10 +169,7 @@ func (p *proposer) legalName(system, name string) string {
 	return name
 }
 
-// take reserves an address, and reports whether it was free.
-func (p *proposer) take(system string, address connectors.Address) bool {
-	key := systemKey{system, address.Key()}
-	free := !p.addresses[key] && p.file.Catalog.At(system, key.key) == nil && p.file.BridgeQueueRole(system, address) == ""
-	p.addresses[key] = true
-	return free
+func (p *proposer) isFree(system string, address connectors.Address) bool {
+	key := address.Key()
+	return !p.addresses[systemKey{system, key}] && p.file.Catalog.At(system, key) == nil && p.file.BridgeQueueRole(system, address) == ""
 }

@@ -135,8 +135,7 @@ func to(v message.Value, kind message.Kind) (message.Value, bool) {
 	}
 }
 
-// text takes binary data for the text that it spells, as clients with no string
-// type for headers mean it.
+// text reads binary data as UTF-8, because some clients have no string type for headers.
 func text(v message.Value) (string, bool) {
 	if v.Kind() == message.KindBytes {
 		s := string(v.Bytes())
