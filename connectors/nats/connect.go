@@ -23,10 +23,10 @@ const connectTimeout = 5 * time.Second
 
 // connect makes one attempt. The client library does not reconnect for us: it
 // would hide that messages in flight were lost.
-func (s *system) connect(lane lane) (*link, error) {
+func (s *system) connect(kind connKind) (*link, error) {
 	l := newLink(s)
 	options := []nats.Option{
-		nats.Name(fmt.Sprintf("%s %s (%s)", s.env.Bridge, s.env.Instance, laneNames[lane])),
+		nats.Name(fmt.Sprintf("%s %s (%s)", s.env.Bridge, s.env.Instance, connNames[kind])),
 		nats.NoReconnect(),
 		nats.Timeout(connectTimeout),
 		nats.PingInterval(7 * time.Second),
@@ -37,12 +37,12 @@ func (s *system) connect(lane lane) (*link, error) {
 		nats.ErrorHandler(l.onError),
 		nats.ClosedHandler(l.onClosed),
 	}
-	switch lane {
-	case laneRead:
+	switch kind {
+	case readConn:
 		options = append(options, nats.NoEcho()) // see announce
-	case laneBulkWrite:
+	case bulkWriteConn:
 		options = append(options, nats.WriteBufferSize(256<<10))
-	case laneState:
+	case stateConn:
 		options = append(options, stateOptions(&l.dialer)...)
 	default:
 	}

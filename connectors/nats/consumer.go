@@ -148,7 +148,7 @@ func checkUsable(c *jetstream.ConsumerInfo, a *address) error {
 	}
 }
 
-func isAttended(c *jetstream.ConsumerInfo) bool { return c.NumWaiting > 0 || c.PushBound }
+func hasActiveReader(c *jetstream.ConsumerInfo) bool { return c.NumWaiting > 0 || c.PushBound }
 
 func applicationIsReading(c *jetstream.ConsumerInfo) error {
 	return connectors.Mark(connectors.ErrBusy, "an application is reading stream %s through consumer %s", c.Stream, c.Name)
@@ -159,7 +159,7 @@ func applicationIsReading(c *jetstream.ConsumerInfo) error {
 func (l *link) checkNoReader(ctx context.Context, c *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
 	const recently, watch = 5 * time.Second, 400 * time.Millisecond
 	busy := applicationIsReading(c)
-	if isAttended(c) {
+	if hasActiveReader(c) {
 		return nil, busy
 	}
 	if last := c.Delivered.Last; c.NumAckPending == 0 && (last == nil || c.TimeStamp.Sub(*last) > recently) {
@@ -175,7 +175,7 @@ func (l *link) checkNoReader(ctx context.Context, c *jetstream.ConsumerInfo) (*j
 		return nil, err
 	case later == nil:
 		return nil, fmt.Errorf("consumer %s on stream %s was deleted", c.Name, c.Stream)
-	case isAttended(later) || later.Delivered.Consumer != c.Delivered.Consumer || later.NumAckPending != c.NumAckPending:
+	case hasActiveReader(later) || later.Delivered.Consumer != c.Delivered.Consumer || later.NumAckPending != c.NumAckPending:
 		return nil, busy
 	default:
 		return later, nil

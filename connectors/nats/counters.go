@@ -18,7 +18,7 @@ func (s *system) Examine(ctx context.Context, at connectors.Address) (connectors
 	if err != nil || a.Core || a.mayBePlain() {
 		return info, err
 	}
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err == nil {
 		info.Counters, err = s.counters(ctx, l, a)
 	}

@@ -21,7 +21,7 @@ func (s *system) Discover(ctx context.Context, dump io.Reader) (found []connecto
 	if dump != nil {
 		return nil, connectors.Mark(errors.ErrUnsupported, "NATS has no export to read: its streams are listed by the server")
 	}
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err != nil {
 		return nil, err
 	}

@@ -18,9 +18,9 @@ func (s embeddedSystem) Listen(ctx context.Context) error {
 	if err != nil || s.settings.Embedded.Listen == "" {
 		return err
 	}
-	door := embedded.Door{Address: s.settings.Embedded.Listen}
+	options := embedded.ListenOptions{Address: s.settings.Embedded.Listen}
 	if s.settings.TLS != nil {
-		if door.TLS, err = s.settings.TLS.Server(); err != nil {
+		if options.TLS, err = s.settings.TLS.Server(); err != nil {
 			return err
 		}
 	}
@@ -28,14 +28,14 @@ func (s embeddedSystem) Listen(ctx context.Context) error {
 		if _, err := s.settings.readLogin(); err != nil {
 			return err
 		}
-		door.Admit = s.settings.admits
+		options.Admit = s.settings.admits
 	}
 	s.serverMu.Lock()
 	defer s.serverMu.Unlock()
 	if s.life.Err() != nil {
 		return errClosed
 	}
-	if s.listener, err = server.Listen(ctx, door); err != nil {
+	if s.listener, err = server.Listen(ctx, options); err != nil {
 		return fmt.Errorf("embedded.listen: %w", err)
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 
 func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
 	a := addressOf(at)
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err == nil && a.use == connectors.UseHome {
 		err = l.checkPublish(ctx, a.filter())
 	}
@@ -111,11 +111,11 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 func (s *system) wereGivenBack(ctx context.Context, l *link, c *jetstream.ConsumerInfo) bool {
 	const levelWithReset = 4
 	level, _ := strconv.Atoi(c.Config.Metadata["_nats.level"]) // absent before 2.11
-	if c.NumAckPending == 0 || level >= levelWithReset || isAttended(c) {
+	if c.NumAckPending == 0 || level >= levelWithReset || hasActiveReader(c) {
 		return false
 	}
-	who, err := s.holderOf(ctx, l, c.Stream, c.Name)
-	return err == nil && who == nobody
+	who, err := s.readerOf(ctx, l, c.Stream, c.Name)
+	return err == nil && who == noReader
 }
 
 // storedAt returns when an address's next message from a sequence number on was
@@ -132,8 +132,8 @@ func (l *link) storedAt(ctx context.Context, stream *jetstream.StreamInfo, a *ad
 
 // countApplication counts a consumer if anyone but a bridge reads through it.
 func (s *system) countApplication(ctx context.Context, l *link, c *jetstream.ConsumerInfo, a *address, info *connectors.QueueInfo) error {
-	who, err := s.holderOf(ctx, l, c.Stream, c.Name)
-	if who == aCommand || who == nobody && isAttended(c) && c.Name != s.ownConsumer(a, false) {
+	who, err := s.readerOf(ctx, l, c.Stream, c.Name)
+	if who == commandReader || who == noReader && hasActiveReader(c) && c.Name != s.ownConsumer(a, false) {
 		info.Consumers++
 		info.ConsumerNames = append(info.ConsumerNames, c.Name)
 	}

@@ -38,7 +38,7 @@ func Embedded(dir string) JetStreamSettings {
 }
 
 func (s *system) JetStream(ctx context.Context) (jetstream.JetStream, error) {
-	l, err := s.link(ctx, laneState)
+	l, err := s.link(ctx, stateConn)
 	if err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func (k *sink) lookBack(ctx context.Context, a *address, info *jetstream.StreamI
 	const maxParallel, bytesAtOnce = 16, 4 << 20
 	s.parallel = min(max(bytesAtOnce/(info.State.Bytes/info.State.Msgs+1), 1), maxParallel)
 	if min(info.State.Msgs, info.State.LastSeq-from) > smallRound {
-		if bulk, err := k.system.link(ctx, laneBulkRead); err == nil {
+		if bulk, err := k.system.link(ctx, bulkReadConn); err == nil {
 			s.link = bulk
 		}
 	}

@@ -62,7 +62,7 @@ func TestOlderCluster(t *testing.T) {
 	b.system = b.open(b.settings)
 	var stream jetstream.Stream
 	testbroker.Eventually(t, func() (err error) {
-		stream, err = must(b.system.link(b.ctx, laneRead)).js.CreateStream(b.ctx,
+		stream, err = must(b.system.link(b.ctx, readConn)).js.CreateStream(b.ctx,
 			jetstream.StreamConfig{Name: "S", Subjects: []string{"s"}, Replicas: 3, Discard: jetstream.DiscardNew, MaxMsgs: 5})
 		return err
 	})

@@ -11,7 +11,7 @@ import (
 )
 
 func (s *system) OpenSource(ctx context.Context, from connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err != nil {
 		return nil, err
 	}
@@ -43,9 +43,9 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 	if err != nil {
 		return nil, err
 	}
-	as := aBridge
+	as := bridgeReader
 	if application {
-		as = aCommand
+		as = commandReader
 	}
 	other, release, err := s.announce(ctx, l, s.presenceSubject(l, stream.Config.Name, name), as)
 	if err != nil {
@@ -71,14 +71,14 @@ func (src *streamSource) disposable() bool {
 }
 
 // takeOver readies the consumer, so that what an earlier reader left comes first.
-func (src *streamSource) takeOver(ctx context.Context, other holder) (c *jetstream.ConsumerInfo, err error) {
+func (src *streamSource) takeOver(ctx context.Context, other readerKind) (c *jetstream.ConsumerInfo, err error) {
 	l, stream := src.link, src.stream.Config.Name
 	c, err = src.checkFree(ctx, other)
 	if err != nil {
 		return nil, err
 	}
-	soleReader := src.alone || c != nil && src.system.owns(src.from, src.name) && other == nobody && !isAttended(c)
-	if c != nil && soleReader && src.disposable() && (c.NumAckPending > 0 || isAttended(c)) {
+	soleReader := src.alone || c != nil && src.system.owns(src.from, src.name) && other == noReader && !hasActiveReader(c)
+	if c != nil && soleReader && src.disposable() && (c.NumAckPending > 0 || hasActiveReader(c)) {
 		if err = l.deleteConsumer(ctx, stream, src.name); err != nil {
 			return nil, err
 		}
@@ -100,13 +100,13 @@ func (src *streamSource) takeOver(ctx context.Context, other holder) (c *jetstre
 
 // checkFree fails if the source must read alone and someone else is reading. It returns the
 // consumer as it is now that the announcement keeps other bridges from changing it, or nil.
-func (src *streamSource) checkFree(ctx context.Context, other holder) (*jetstream.ConsumerInfo, error) {
+func (src *streamSource) checkFree(ctx context.Context, other readerKind) (*jetstream.ConsumerInfo, error) {
 	stream := src.stream.Config.Name
-	if src.alone && (other == aBridge || other == aCommand) {
+	if src.alone && (other == bridgeReader || other == commandReader) {
 		return nil, connectors.Mark(connectors.ErrBusy, "another %s is reading stream %s through consumer %s", other, stream, src.name)
 	}
 	c, err := src.link.consumer(ctx, stream, src.name)
-	if err == nil && c != nil && src.alone && other == nobody && (isAttended(c) || !src.system.owns(src.from, src.name)) {
+	if err == nil && c != nil && src.alone && other == noReader && (hasActiveReader(c) || !src.system.owns(src.from, src.name)) {
 		return src.link.checkNoReader(ctx, c)
 	}
 	return c, err

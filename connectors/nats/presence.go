@@ -17,21 +17,21 @@ import (
 // one's messages waiting for the ack wait. An answer tells the two apart.
 const presencePrefix = "_QBRIDGE."
 
-// holder says who reads through a consumer. The words are sent between processes.
-type holder string
+// readerKind says who reads through a consumer. The words are sent between processes.
+type readerKind string
 
 const (
-	nobody       holder = ""
-	aBridge      holder = "bridge"
-	aCommand     holder = "application"
-	unresponsive holder = "frozen" // it is connected, but does not answer
+	noReader      readerKind = ""
+	bridgeReader  readerKind = "bridge"
+	commandReader readerKind = "application"
+	frozenReader  readerKind = "frozen" // it is connected, but does not answer
 )
 
 // presence is this process's announcement that it reads through a consumer. Its sources may share one.
 type presence struct {
-	holder holder
-	link   *link
-	count  int
+	kind  readerKind
+	link  *link
+	count int
 }
 
 // presenceSubject has the JetStream domain in it, because domains that a leaf node joins
@@ -45,14 +45,14 @@ func (s *system) presenceSubject(l *link, stream, consumer string) string {
 
 // announce makes a reader known, and then returns who else reads. Two that start together
 // both see the other. Without the right to the subject, nobody is seen.
-func (s *system) announce(ctx context.Context, l *link, subject string, as holder) (other holder, release func(), err error) {
+func (s *system) announce(ctx context.Context, l *link, subject string, as readerKind) (other readerKind, release func(), err error) {
 	s.mu.Lock()
 	c := s.presences[subject]
 	if c == nil || c.link != l {
-		c = &presence{holder: as, link: l}
+		c = &presence{kind: as, link: l}
 		s.presences[subject] = c
 	} else {
-		other = c.holder
+		other = c.kind
 	}
 	c.count++
 	s.mu.Unlock()
@@ -74,40 +74,40 @@ func (s *system) announce(ctx context.Context, l *link, subject string, as holde
 	if errors.Is(err, connectors.ErrDenied) {
 		return other, release, nil
 	}
-	if err == nil && other == nobody {
-		other, err = l.findHolder(ctx, subject)
+	if err == nil && other == noReader {
+		other, err = l.findReader(ctx, subject)
 	}
 	if err != nil {
 		release()
-		return nobody, nil, err
+		return noReader, nil, err
 	}
 	return other, release, nil
 }
 
-// findHolder finds a holder in another process: the link does not hear itself.
-func (l *link) findHolder(ctx context.Context, subject string) (holder, error) {
+// findReader finds a reader in another process: the link does not hear itself.
+func (l *link) findReader(ctx context.Context, subject string) (readerKind, error) {
 	answer, err := l.request(ctx, subject, nil, 2*time.Second)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, connectors.ErrDenied):
-		return nobody, nil
+		return noReader, nil
 	case errors.Is(err, errNoAnswer):
 		return l.explainSilence(ctx, subject), nil
 	case err != nil:
-		return nobody, err
-	case holder(answer.Data) == aBridge, holder(answer.Data) == aCommand:
-		return holder(answer.Data), nil
+		return noReader, err
+	case readerKind(answer.Data) == bridgeReader, readerKind(answer.Data) == commandReader:
+		return readerKind(answer.Data), nil
 	default:
-		return nobody, nil // a service that answers every subject
+		return noReader, nil // a service that answers every subject
 	}
 }
 
-// explainSilence tells a frozen holder from a wildcard subscriber, such as "nats sub '>'",
-// which also hears a subject that nobody holds.
-func (l *link) explainSilence(ctx context.Context, subject string) holder {
+// explainSilence tells a frozen reader from a wildcard subscriber, such as "nats sub '>'",
+// which also hears a subject that no reader has announced.
+func (l *link) explainSilence(ctx context.Context, subject string) readerKind {
 	if _, err := l.request(ctx, subject+rand.Text(), nil, time.Second); errors.Is(err, nats.ErrNoResponders) {
-		return unresponsive
+		return frozenReader
 	}
-	return nobody
+	return noReader
 }
 
 // readers returns how many consumers this system reads through.
@@ -117,14 +117,14 @@ func (s *system) readers() int {
 	return len(s.presences)
 }
 
-// holderOf returns who reads through a consumer, here or elsewhere.
-func (s *system) holderOf(ctx context.Context, l *link, stream, consumer string) (holder, error) {
+// readerOf returns who reads through a consumer, here or elsewhere.
+func (s *system) readerOf(ctx context.Context, l *link, stream, consumer string) (readerKind, error) {
 	subject := s.presenceSubject(l, stream, consumer)
 	s.mu.Lock()
 	c := s.presences[subject]
 	s.mu.Unlock()
 	if c != nil && c.link == l {
-		return c.holder, nil
+		return c.kind, nil
 	}
-	return l.findHolder(ctx, subject)
+	return l.findReader(ctx, subject)
 }

@@ -16,7 +16,7 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 	if a.Core || a.role == roleTopic || a.role == roleCaller {
 		return connectors.Change{}, nil
 	}
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err != nil {
 		return connectors.Change{}, err
 	}

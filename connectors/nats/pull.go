@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A request for up to smallPull goes on the lane that quiet queues share.
+	// A request for up to smallPull goes on the connection that quiet queues share.
 	smallPull      = 64
 	smallPullBytes = 256 << 10
 
@@ -34,7 +34,7 @@ type request struct {
 }
 
 // puller is the part of a streamSource that asks for messages. One request is open
-// at a time, so that messages arrive in order even when they change lanes.
+// at a time, so that messages arrive in order even when they change connections.
 type puller struct {
 	open         *request
 	behind       uint64 // messages in the stream that are still to be delivered
@@ -143,7 +143,7 @@ func (src *streamSource) bulkInbox() inbox {
 	if len(src.inboxes) == 1 && !src.noBulk {
 		ctx, cancel := context.WithTimeout(src.life, connectTimeout)
 		defer cancel()
-		l, err := src.system.link(ctx, laneBulkRead)
+		l, err := src.system.link(ctx, bulkReadConn)
 		src.noBulk = err != nil || src.listenOn(ctx, l) != nil
 	}
 	return src.inboxes[len(src.inboxes)-1]

@@ -15,7 +15,7 @@ func (s *system) Review(ctx context.Context, at connectors.Address) (warnings []
 	if a.Core {
 		return nil, nil
 	}
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (l *link) localStreamOf(ctx context.Context, a *address) string {
 }
 
 func (s *system) PrepareDeduplication(ctx context.Context, to connectors.Address, dryRun bool) (connectors.Change, error) {
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err != nil {
 		return connectors.Change{}, err
 	}

@@ -15,7 +15,7 @@ const (
 	roundMessages = 8192
 	roundBytes    = 16 << 20
 
-	// A round of up to this much goes on the lane that quiet queues share.
+	// A round of up to this much goes on the connection that quiet queues share.
 	smallRound      = 32
 	smallRoundBytes = 128 << 10
 )
@@ -72,7 +72,7 @@ func (k *sink) store(round []*item, history *keyHistory) ([]*item, []error) {
 			return round, []error{err}
 		}
 	}
-	l := k.laneFor(round)
+	l := k.linkFor(round)
 	if s.config.AllowAtomicPublish && batches && to.role != roleTopic {
 		atomic, n := s.mode.choose(len(round), k.system.settings.Embedded != nil)
 		round = round[:n]
@@ -105,11 +105,11 @@ func (k *sink) sharesSubject(s *stream) bool {
 	return shared
 }
 
-func (k *sink) laneFor(round []*item) *link {
+func (k *sink) linkFor(round []*item) *link {
 	l := k.link
 	if len(round) > smallRound || sizeOf(round) > smallRoundBytes {
-		// It makes do with the shared lane if the server allows no more connections.
-		if bulk, err := k.system.link(k.life, laneBulkWrite); err == nil && bulk.conn.MaxPayload() >= l.conn.MaxPayload() {
+		// It makes do with the shared connection if the server allows no more connections.
+		if bulk, err := k.system.link(k.life, bulkWriteConn); err == nil && bulk.conn.MaxPayload() >= l.conn.MaxPayload() {
 			l = bulk
 		}
 	}

@@ -37,7 +37,7 @@ func (s *system) scan(ctx context.Context, a *address, visit func(connectors.Del
 	if a.isPlain() {
 		return connectors.Mark(errors.ErrUnsupported, "%s is a core subject, which stores nothing", a.Subject)
 	}
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err != nil {
 		return err
 	}

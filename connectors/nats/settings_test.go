@@ -131,14 +131,14 @@ func TestLogins(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := &bench{T: t, ctx: t.Context(), server: testbroker.StartNATS(t, c.server)}
-			if _, err := b.open(valid(t, at(b.server.URL))).link(b.ctx, laneRead); err == nil {
+			if _, err := b.open(valid(t, at(b.server.URL))).link(b.ctx, readConn); err == nil {
 				t.Error("it connected with no login")
 			}
 			s := at(b.server.URL)
 			s.URLs = append(s.URLs, connectors.URL(testbroker.FreeAddr(t))) // one server is down
 			c.login(s)
 			sys := b.open(valid(t, s))
-			testbroker.Eventually(t, func() error { _, err := sys.link(b.ctx, laneRead); return err })
+			testbroker.Eventually(t, func() error { _, err := sys.link(b.ctx, readConn); return err })
 		})
 	}
 }

@@ -40,7 +40,7 @@ type sink struct {
 	// Only the work goroutine uses these, and Probe while that is idle.
 	histories map[string]*keyHistory // by stream
 	header    nats.Header
-	active    *link // the lane of the present round; guarded by mu
+	active    *link // the connection of the present round; guarded by mu
 }
 
 // item is a message on its way. Its receipt guards err and done.
@@ -57,7 +57,7 @@ type item struct {
 }
 
 func (s *system) OpenSink(ctx context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
-	l, err := s.link(ctx, laneWrite)
+	l, err := s.link(ctx, writeConn)
 	if err != nil {
 		return nil, err
 	}

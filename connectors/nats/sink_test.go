@@ -371,7 +371,7 @@ func TestClusterKeepsOrderThroughLeaderKill(t *testing.T) {
 	deliver(span(101, 300))
 	// Some releases refuse a new stream while a server is down. None may get one replica for it.
 	testbroker.Eventually(t, func() error {
-		info, err := b.system.createStream(b.ctx, must(b.system.link(b.ctx, laneRead)), b.standIn(address{}), connectors.ProvisionOptions{})
+		info, err := b.system.createStream(b.ctx, must(b.system.link(b.ctx, readConn)), b.standIn(address{}), connectors.ProvisionOptions{})
 		if err == nil && info.Config.Replicas != 3 {
 			t.Errorf("a stream that was made meanwhile has %d replicas", info.Config.Replicas)
 		} else if err != nil && !strings.Contains(err.Error(), "while a server is down") {

@@ -66,7 +66,7 @@ type streamSource struct {
 	lastAck  []unacked
 }
 
-func (src *streamSource) start(ctx context.Context, other holder) error {
+func (src *streamSource) start(ctx context.Context, other readerKind) error {
 	c, err := src.takeOver(ctx, other)
 	if err != nil {
 		return err
@@ -367,7 +367,7 @@ func (src *streamSource) finish(ctx context.Context) error {
 
 // requeue gives back the held messages, and returns the most deliveries that one has used.
 func (src *streamSource) requeue(ctx context.Context, c *jetstream.ConsumerInfo) (mostDeliveries uint64, err error) {
-	if c.NumAckPending == 0 || src.alone && !src.joined.Load() && !isAttended(c) && src.reset(ctx, c) != nil {
+	if c.NumAckPending == 0 || src.alone && !src.joined.Load() && !hasActiveReader(c) && src.reset(ctx, c) != nil {
 		return 0, nil
 	}
 	if src.alone && c.NumAckPending > len(src.held.items) {
@@ -386,6 +386,6 @@ func (src *streamSource) isLastReader(ctx context.Context) bool {
 	c := src.system.presences[subject]
 	sharedHere := c != nil && c.count > 1
 	src.system.mu.Unlock()
-	other, err := src.link.findHolder(ctx, subject)
-	return !sharedHere && err == nil && other == nobody
+	other, err := src.link.findReader(ctx, subject)
+	return !sharedHere && err == nil && other == noReader
 }

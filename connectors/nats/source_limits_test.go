@@ -47,7 +47,7 @@ func (b *bench) restart() *system {
 func (b *bench) awaitConsumer(name string, ok func(*jetstream.ConsumerInfo) bool) {
 	b.Helper()
 	testbroker.Eventually(b, func() error {
-		c, err := must(b.system.link(b.ctx, laneRead)).consumer(b.ctx, "S", name)
+		c, err := must(b.system.link(b.ctx, readConn)).consumer(b.ctx, "S", name)
 		if err == nil && !ok(c) {
 			return fmt.Errorf("the consumer is %+v", c)
 		}
@@ -180,7 +180,7 @@ func TestAWildcardSubscriberHidesNoApplication(t *testing.T) {
 	app := b.consumer(b.stream(jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy}), jetstream.ConsumerConfig{})
 	must(b.conn.Subscribe(">", func(*nats.Msg) {}))
 	defer must(app.Consume(func(jetstream.Msg) {})).Stop()
-	b.awaitConsumer("app", isAttended)
+	b.awaitConsumer("app", hasActiveReader)
 	queue := b.standIn(address{Subject: "s"})
 	_, err := b.system.OpenSource(b.ctx, queue, connectors.SourceOptions{})
 	b.wantClass(err, connectors.ErrBusy)

@@ -263,7 +263,7 @@ func TestIdleQueuesShareConnections(t *testing.T) {
 		queue := b.standIn(address{Subject: fmt.Sprint("q", i)})
 		b.provision(queue)
 		sources = append(sources, b.source(b.system, queue))
-		// A backlog would like a lane of its own, and has to do without.
+		// A backlog would like a connection of its own, and has to do without.
 		b.check(errors.Join(b.send(b.sink(b.system), numbered(queue, span(1, 200), false))...))
 	}
 	b.wantTaken(sources[7], span(1, 200))

@@ -11,20 +11,20 @@ import (
 	"github.com/qbridge/qbridge/connectors/nats/internal/embedded"
 )
 
-// lane is a connection's job. Backlogs have lanes of their own, opened on first
+// connKind says what a connection is for. Backlogs have connections of their own, opened on first
 // use, so that a lone message never queues behind another queue's flood.
-type lane uint8
+type connKind uint8
 
 const (
-	laneRead lane = iota // and every request to JetStream
-	laneWrite
-	laneBulkRead
-	laneBulkWrite
-	laneState
-	lanes
+	readConn connKind = iota // and every request to JetStream
+	writeConn
+	bulkReadConn
+	bulkWriteConn
+	stateConn
+	connKinds
 )
 
-var laneNames = [lanes]string{"read", "write", "bulk read", "bulk write", "state"}
+var connNames = [connKinds]string{"read", "write", "bulk read", "bulk write", "state"}
 
 var errClosed = errors.New("the system is closed")
 
@@ -35,7 +35,7 @@ type system struct {
 	end      context.CancelFunc
 
 	mu        sync.Mutex
-	attempts  [lanes]*attempt
+	attempts  [connKinds]*attempt
 	presences map[string]*presence // by subject
 	backlogs  map[string]*backlog  // of plain sources that have closed, by their addresses' keys
 
@@ -76,20 +76,20 @@ func (s *settings) OpenJetStream(env connectors.Env) JetStreamSystem {
 	return sys
 }
 
-// link returns the lane's connection, making one if there is none.
-func (s *system) link(ctx context.Context, l lane) (*link, error) {
+// link returns the connection of a kind, making one if there is none.
+func (s *system) link(ctx context.Context, kind connKind) (*link, error) {
 	s.mu.Lock()
 	if s.life.Err() != nil {
 		s.mu.Unlock()
 		return nil, errClosed
 	}
-	a := s.attempts[l]
+	a := s.attempts[kind]
 	if a == nil || a.stale() {
 		a = &attempt{done: make(chan struct{})}
-		s.attempts[l] = a
+		s.attempts[kind] = a
 		go func() {
 			defer close(a.done)
-			a.link, a.err = s.connect(l)
+			a.link, a.err = s.connect(kind)
 			a.at = time.Now()
 		}()
 	}
@@ -137,7 +137,7 @@ func within(ctx context.Context, work func() error) error {
 
 // OpenTemporary subscribes to an inbox.
 func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, error) {
-	l, err := s.link(ctx, laneRead)
+	l, err := s.link(ctx, readConn)
 	if err != nil {
 		return nil, "", err
 	}

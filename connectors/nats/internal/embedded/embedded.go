@@ -127,7 +127,8 @@ type dialer struct {
 func (d *dialer) InProcessConn() (conn net.Conn, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if conn, d.first = d.first, nil; conn == nil {
+	conn, d.first = d.first, nil
+	if conn == nil {
 		conn, d.token, err = d.server.dial(context.Background())
 	}
 	return conn, err
@@ -140,8 +141,8 @@ func (d *dialer) currentToken() string {
 }
 
 func (s *Server) dial(ctx context.Context) (conn net.Conn, token string, err error) {
-	const patience = time.Minute // for another process to recover its streams
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const timeout = time.Minute // for another process to recover its streams
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
 		conn, token, err = s.dir.dial(ctx, &s.closed)
@@ -173,7 +174,8 @@ func (s *Server) Close() error {
 	}
 	directories.Lock()
 	defer directories.Unlock()
-	if s.dir.handles--; s.dir.handles > 0 {
+	s.dir.handles--
+	if s.dir.handles > 0 {
 		return nil
 	}
 	delete(directories.open, s.dir.Dir)

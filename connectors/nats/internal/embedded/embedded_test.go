@@ -159,7 +159,7 @@ func TestStartsAfterAKillDuringItsStart(t *testing.T) {
 
 func TestListener(t *testing.T) {
 	s := open(t, Options{Dir: t.TempDir()})
-	l := must(s.Listen(t.Context(), Door{
+	l := must(s.Listen(t.Context(), ListenOptions{
 		Address: "127.0.0.1:0",
 		Admit:   func(login Login) bool { return login == Login{User: "app", Password: "secret"} },
 	}))

@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// Door says where applications connect, and who may.
-type Door struct {
+// ListenOptions say where applications connect, and who may.
+type ListenOptions struct {
 	Address string
 	TLS     *tls.Config      // nil for none
 	Admit   func(Login) bool // nil admits everyone
@@ -33,20 +33,20 @@ type Login struct {
 // directory's server, so it works whichever process runs that server.
 type Listener struct {
 	server   *Server
-	door     Door
+	options  ListenOptions
 	listener net.Listener
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 }
 
-// Listen opens the door. Close the Listener before the Server.
-func (s *Server) Listen(ctx context.Context, door Door) (*Listener, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", door.Address)
+// Listen begins to accept applications. Close the Listener before the Server.
+func (s *Server) Listen(ctx context.Context, options ListenOptions) (*Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", options.Address)
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
-	l := &Listener{server: s, door: door, listener: listener, stop: stop}
+	l := &Listener{server: s, options: options, listener: listener, stop: stop}
 	l.running.Go(func() { l.acceptLoop(ctx) })
 	return l, nil
 }
@@ -98,8 +98,8 @@ func (l *Listener) serve(ctx context.Context, app net.Conn) error {
 		return err
 	}
 	outer := app
-	if l.door.TLS != nil {
-		outer = tls.Server(app, l.door.TLS)
+	if l.options.TLS != nil {
+		outer = tls.Server(app, l.options.TLS)
 	}
 	const longestLogin = 16 << 10
 	fromApp := bufio.NewReaderSize(outer, longestLogin)
@@ -125,8 +125,8 @@ func (l *Listener) announce(app io.Writer, fromServer *bufio.Reader) error {
 	if err != nil {
 		return err
 	}
-	info["auth_required"] = strconv.AppendBool(nil, l.door.Admit != nil)
-	info["tls_required"] = strconv.AppendBool(nil, l.door.TLS != nil)
+	info["auth_required"] = strconv.AppendBool(nil, l.options.Admit != nil)
+	info["tls_required"] = strconv.AppendBool(nil, l.options.TLS != nil)
 	if address, ok := l.Addr().(*net.TCPAddr); ok {
 		info["port"] = strconv.AppendInt(nil, int64(address.Port), 10)
 	}
@@ -139,7 +139,7 @@ func (l *Listener) logIn(inner io.Writer, fromApp *bufio.Reader, token string) e
 		return err
 	}
 	var login Login
-	if l.door.Admit != nil && (json.Unmarshal(text, &login) != nil || !l.door.Admit(login)) {
+	if l.options.Admit != nil && (json.Unmarshal(text, &login) != nil || !l.options.Admit(login)) {
 		return errors.New("wrong login")
 	}
 	for _, key := range []string{"user", "pass", "jwt", "nkey", "sig", "tls_required"} {
