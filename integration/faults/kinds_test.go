@@ -318,7 +318,13 @@ func (r *rig) move(flow *flow, to string) {
 	flow.send(backlog)
 	moved := flow.await("a move to "+to, func() error {
 		// After an earlier fault a system may not answer yet, and the command is then run again.
-		return r.solo.run("move", flow.name, "--to", to, "--wait", "--timeout", patience.String())
+		err := r.solo.run("move", flow.name, "--to", to, "--wait", "--timeout", patience.String())
+		if err != nil && strings.Contains(err.Error(), "vanished") {
+			r.t.Errorf("%s: %v", flow.name, err)
+		} else if err != nil {
+			r.t.Logf("%s: %v", flow.name, err)
+		}
+		return err
 	})
 	if moved {
 		flow.livesOn = to
