@@ -102,8 +102,7 @@ func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
 		}
 	}
 	lost := len(f.checker.missing(f.producer.sent(), 0))
-	// A RabbitMQ node that dies forgets what consumers acknowledged there, and nothing else tells that from a purge.
-	unprovable := f.rig.countersLost && (f.to == rabbit || f.name == moving)
+	unprovable := f.unprovable()
 	// A broker that was slow to answer leaves a queue unproven, which is true. It must not stay so.
 	for try := 0; try < 2 && report.Verdict == "unproven" && lost == 0 && !unprovable; try++ {
 		t.Logf("%s: verify runs again, having said %+v", f.name, report)
@@ -122,6 +121,15 @@ func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
 	case !report.OK && lost == 0:
 		t.Errorf("%s: every message arrived, but verify says %+v", f.name, report)
 	}
+}
+
+// unprovable reports whether a home on RabbitMQ has counters that a purge would also explain. A node that dies forgets
+// them, and a queue counts as received the messages that it refused, or was sent while it had no leader.
+func (f *flow) unprovable() bool {
+	if f.to == rabbit && (f.home == bounded || f.lostLeader) {
+		return true
+	}
+	return f.rig.countersLost && (f.to == rabbit || f.name == moving)
 }
 
 // stopBridges has the consumers see whatever a bridge sends as it stops.

@@ -16,6 +16,7 @@ type flow struct {
 	livesOn      string // the system that is its home now
 	stopConsumer func()
 	purged       bool   // the test has destroyed some of its messages
+	lostLeader   bool   // its quorum queue has been without a leader
 	verdict      string // the last that verify gave
 
 	// stuck is set once a wait has run out. Later waits then fail at once, so that the other routes are still tested.

@@ -265,6 +265,7 @@ func (r *rig) findReadingNode(f fault) {
 func (r *rig) stopLeader(f fault) func() {
 	node, since := r.rabbit.Live(), time.Now()
 	restore := node.StopLeader(f.target)
+	r.flow(f.target).lostLeader = true
 	return func() {
 		time.Sleep(confirmTimeout - time.Since(since))
 		if node.HasLeader(f.target) {
