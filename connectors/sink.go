@@ -79,10 +79,6 @@ type SinkOptions struct {
 	// Deduplicate is set if messages may come with a DedupKey, so that Probe can prepare.
 	Deduplicate bool
 
-	// DeduplicateByDefault is set as well if the queue did not ask for exactly once. The Sink
-	// may then keep coarser evidence of a backlog's messages, where that is much faster.
-	DeduplicateByDefault bool
-
 	// OnBlocked, if set, is told when the system announces that it has stopped
 	// taking messages, and told "" when it resumes. No time limit runs meanwhile.
 	OnBlocked func(reason string)

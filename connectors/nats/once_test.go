@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -70,28 +71,34 @@ func (b *bench) awaitSettledState(stream string) jetstream.StreamState {
 	}
 }
 
-// The connection ends in mid-batch, and no answer has reached the sink. Others write meanwhile.
+// Each subject's connection ends at another place in a batch, and others write afterwards.
 func TestOnceHoldsWhereverABatchIsCut(t *testing.T) {
+	const total = smallRound + 8
 	for name, config := range batchFlags {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t)
-			config.Retention = jetstream.WorkQueuePolicy
+			config.Retention, config.Subjects = jetstream.WorkQueuePolicy, []string{"s.*"}
 			b.stream(config)
-			home := b.home(address{Subject: "s"})
-			writes := 0
-			const cutAfter = 150
-			first := b.probed(b.settings, home, connectors.SinkOptions{Owned: func() bool { writes++; return writes <= cutAfter }})
-			b.send(first, numbered(home, span(1, 200), true))
-			stored := int(b.awaitSettledState("S").LastSeq)
-			if stored == 0 || stored > cutAfter {
-				t.Fatalf("%d messages were stored", stored)
+			homes := make([]*address, total)
+			numbers := func(home, first, last int) []int { return span(100*home+first, 100*home+last) }
+			for cutAfter := range homes {
+				home, writes := b.home(address{Subject: "s." + strconv.Itoa(cutAfter)}), 0
+				options := connectors.SinkOptions{Owned: func() bool { writes++; return writes <= cutAfter }}
+				b.send(b.probed(b.settings, home, options), numbered(home, numbers(cutAfter, 1, total), true))
+				homes[cutAfter] = home
 			}
+			b.awaitSettledState("S")
 			b.awaitSettledState("qbridge_receipts")
-			b.publish("s", span(1001, 1020))
+			for cutAfter, home := range homes {
+				b.wantStored(home, numbers(cutAfter, 1, cutAfter))
+				b.publish(home.Subject, span(1, 2))
+			}
 			b.forget()
 
-			b.wantResent(b.probed(b.settings, home, connectors.SinkOptions{}), home, span(1, 200), stored)
-			b.wantStored(home, span(stored+1, 200))
+			for cutAfter, home := range homes {
+				b.wantResent(b.probed(b.settings, home, connectors.SinkOptions{}), home, numbers(cutAfter, 1, total), 100*cutAfter+cutAfter)
+				b.wantStored(home, numbers(cutAfter, cutAfter+1, total))
+			}
 		})
 	}
 }

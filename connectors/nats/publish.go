@@ -74,9 +74,10 @@ func (k *sink) listen(l *link, to listener, round []*item, receipts *receiptLog)
 }
 
 // flow returns how many messages of a fast batch share a confirmation. If the batch is cut
-// off, or a full account refuses a message without closing it, up to so many are in doubt.
+// off, or a full account refuses a message without closing it, up to so many are in doubt:
+// the server drops an unfinished batch without saying how far it got. So none share a receipt.
 func (k *sink) flow(messages int, receipts *receiptLog) int {
-	if messages <= smallRound || k.system.settings.Embedded != nil || receipts != nil && !k.options.DeduplicateByDefault {
+	if messages <= smallRound || k.system.settings.Embedded != nil || receipts != nil {
 		return 1
 	}
 	return smallRound

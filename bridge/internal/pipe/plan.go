@@ -76,7 +76,6 @@ type Plan struct {
 type Needs struct {
 	MaxWindow   int // 0 for any
 	Deduplicate bool
-	ExactlyOnce bool // a queue says so, rather than getting it by default
 	AtMostOnce  bool
 }
 
@@ -86,7 +85,6 @@ func (n *Needs) Add(from connectors.Traits, to *convert.Target) {
 		n.MaxWindow = min(limit, cmp.Or(n.MaxWindow, limit))
 	}
 	n.Deduplicate = n.Deduplicate || to.Keyed(from)
-	n.ExactlyOnce = n.ExactlyOnce || to.Policy.Delivery == foreignq.ExactlyOnce
 	n.AtMostOnce = n.AtMostOnce || to.AtMostOnce()
 }
 

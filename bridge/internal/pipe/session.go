@@ -95,7 +95,6 @@ func (r *run) newSession() *session {
 
 func (s *session) newSender(ctx context.Context, deduplicate bool) *client.Sender {
 	options := connectors.SinkOptions{Pipe: s.pipe.keyPrefix, Window: s.window.ceiling, Deduplicate: deduplicate, Owned: s.owned}
-	options.DeduplicateByDefault = deduplicate && !s.Needs.ExactlyOnce
 	return client.NewSender(ctx, s.pipe.env.System, options, s.health.noteBlocked)
 }
 
