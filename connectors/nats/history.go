@@ -117,17 +117,14 @@ func (k *sink) load(ctx context.Context, h *keyHistory, a *address, s *stream) e
 		}
 		timeLimit = briefSearchTime
 	}
-	if found.searchFrom > 0 {
-		keys, err := k.lookBack(ctx, a, info, found.searchFrom, h.capacity, timeLimit)
-		if err != nil {
-			return err
-		}
-		found.keys = append(found.keys, keys...)
+	held, err := k.lookBack(ctx, a, info, found.searchFrom, h.capacity, timeLimit)
+	if err != nil {
+		return err
 	}
-	for _, d := range found.keys {
+	for _, d := range append(found.keys, held...) {
 		h.add(d)
 	}
-	h.sentSince, h.compactNow = found.receipts, found.searchFrom > 0
+	h.sentSince, h.compactNow = found.receipts, found.searchFrom <= info.State.LastSeq
 	k.compactIfDue(ctx, h)
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // These bound the search of a stream in which others have written much. Where there are
-// receipts, it is needed only on a pipe's first start, and for a round that was cut off.
+// receipts, it covers only the messages that they do not account for.
 const (
 	fullSearchTime  = 10 * time.Second
 	briefSearchTime = 500 * time.Millisecond

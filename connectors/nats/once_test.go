@@ -2,6 +2,7 @@ package nats
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -149,6 +150,34 @@ func TestRefusedMessagesHaveNoReceipt(t *testing.T) {
 	}
 }
 
+// A killed server loses the receipts that it has not written yet, with the list of their keys.
+func TestMessagesAfterTheLastReceiptAreLookedFor(t *testing.T) {
+	const window = 100 * time.Millisecond
+	b := newBench(t)
+	b.stream(jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy, Duplicates: window})
+	home := b.home(address{Subject: "s"})
+	b.wantResent(b.probed(b.settings, home, connectors.SinkOptions{}), home, span(1, 10), 0)
+	for _, out := range numbered(home, span(11, 20), true) {
+		must(b.js.Publish(b.ctx, "s", out.Message.Body, jetstream.WithMsgID(keyPrefix+out.DedupKey)))
+	}
+	time.Sleep(4 * window)
+	b.wantResent(b.probed(b.settings, home, connectors.SinkOptions{}), home, span(1, 30), 20)
+}
+
+// The server syncs every write, but for those to a stream with this setting.
+func TestReceiptsCostAnEmbeddedServerNoSync(t *testing.T) {
+	b := newEmbeddedBench(t, 0)
+	queue := b.standIn(address{Subject: "s", Stream: "S"})
+	b.provision(queue)
+	b.wantResent(b.sink(b.system), queue, span(1, 3), 0)
+	js := must(b.system.JetStream(b.ctx))
+	for name, want := range map[string]jetstream.PersistModeType{"S": jetstream.DefaultPersistMode, "qbridge_receipts": jetstream.AsyncPersistMode} {
+		if got := must(js.Stream(b.ctx, name)).CachedInfo().Config.PersistMode; got != want {
+			t.Errorf("the persist_mode of stream %s is %v, want %v", name, got, want)
+		}
+	}
+}
+
 func TestProbeReadsNoMessageOfAHomeThatHasReceipts(t *testing.T) {
 	b := newBench(t)
 	b.stream(jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy, AllowBatchPublish: true})
@@ -222,6 +251,35 @@ func TestKeyRecordFormat(t *testing.T) {
 	}
 	if got := want.encode(); !bytes.Equal(got, golden) {
 		t.Errorf("encoded %x", got)
+	}
+}
+
+// The file has a checkpoint of keys 1 and 2, a lone 3, a batch of 4 to 6, and a batch of 7 to 10 that was cut after 8.
+func TestReceiptsFormat(t *testing.T) {
+	var golden struct {
+		Stream   string
+		Created  time.Time
+		Receipts []struct {
+			Subject string
+			Data    []byte
+		}
+	}
+	if err := json.Unmarshal(must(os.ReadFile("testdata/receipts-v1.json")), &golden); err != nil {
+		t.Fatal(err)
+	}
+	home := &stream{config: jetstream.StreamConfig{Name: "S"}, ackPrefix: ackPrefixOf("S", ""), created: golden.Created}
+	a := (&system{env: connectors.Env{Bridge: "qbridge"}}).receiptsAddress("")
+	r := newReplay(home, 8)
+	for _, m := range golden.Receipts {
+		r.add(strings.TrimPrefix(m.Subject, logPrefix(a, testPipe, home, &address{Subject: "s"})), m.Data)
+	}
+	var want []digest
+	for _, out := range numbered(nil, span(1, 8), true) {
+		d, _ := digestOf(out.DedupKey)
+		want = append(want, d)
+	}
+	if got := r.evidence(); a.Stream != golden.Stream || !slices.Equal(got.keys, want) || got.searchFrom != 7 {
+		t.Errorf("stream %s proves %x, and leaves open what follows %d", a.Stream, got.keys, got.searchFrom-1)
 	}
 }
 

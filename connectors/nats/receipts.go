@@ -142,8 +142,12 @@ func (k *sink) openReceipts(ctx context.Context, to *address, home *stream, reac
 	case err != nil:
 		return nil, err
 	}
-	prefix := rootOf(a) + k.options.Pipe + checksumOf(home.config.Name+" "+to.Subject) + "."
+	prefix := logPrefix(a, k.options.Pipe, home, to)
 	return &receiptLog{system: k.system, link: k.link, address: a, prefix: prefix, home: home, reached: reached}, nil
+}
+
+func logPrefix(receipts *address, pipe string, home *stream, to *address) string {
+	return rootOf(receipts) + pipe + checksumOf(home.config.Name+" "+to.Subject) + "."
 }
 
 func (k *sink) warnOfNoReceipts(home *stream, cause error) {

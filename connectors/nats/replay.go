@@ -8,7 +8,7 @@ type evidence struct {
 	receipts int      // how many were read
 
 	// searchFrom is the lowest sequence number at which the destination may hold a message
-	// that has no receipt, or 0 if there is none.
+	// that has no receipt.
 	searchFrom uint64
 }
 
@@ -18,7 +18,7 @@ type replay struct {
 	last uint64 // home's last sequence number
 
 	receipts     int
-	hasRecord    bool
+	reached      uint64 // the highest sequence number in a record
 	checkpointed []digest
 	rounds       []*replayedRound
 	byName       map[string]*replayedRound
@@ -29,6 +29,7 @@ type replayedRound struct {
 	single  map[int]bool // the places, from 0, that were confirmed one by one
 	batch   int          // how many from the front a batch's last answer confirmed
 	closed  bool         // there was such an answer
+	reached uint64       // the highest sequence number in an answer
 	flow    flowAcks
 	shared  bool // another stream answered too
 }
@@ -52,7 +53,7 @@ func (r *replay) add(subject string, data []byte) {
 	if !ok || record.Created != r.home.created.UnixNano() || record.After > r.last {
 		return
 	}
-	r.hasRecord = true
+	r.reached = max(r.reached, record.After)
 	switch kind {
 	case "stored":
 		r.checkpointed = append(r.checkpointed, record.keys...)
@@ -79,19 +80,18 @@ func (r *replay) addAnswer(round *replayedRound, number int, a publishAnswer) {
 		round.shared = true
 	case a.Stream == "", a.Error != nil, a.Sequence == 0, a.Sequence > r.last:
 	case a.Batch != "":
-		round.batch, round.closed = a.Count, true
+		round.batch, round.closed, round.reached = a.Count, true, a.Sequence
 	default:
-		round.single[number-1] = true
+		round.single[number-1], round.reached = true, max(round.reached, a.Sequence)
 	}
 }
 
 func (r *replay) evidence() evidence {
 	e := evidence{keys: r.checkpointed, receipts: r.receipts}
-	if !r.hasRecord {
-		e.searchFrom = 1
-	}
+	accountedFor, firstOpen := r.reached, r.last // a killed server may have lost the last records too
 	for _, round := range r.rounds {
 		for _, record := range round.records {
+			accountedFor = max(accountedFor, round.reached)
 			front := uint64(round.batch)
 			if !round.closed && round.flow.streams == 1 && !round.shared {
 				front = min(uint64(round.flow.stored), r.last-record.After)
@@ -100,11 +100,12 @@ func (r *replay) evidence() evidence {
 				switch place := int(record.Offset) + i; {
 				case uint64(place) < front, round.single[place]:
 					e.keys = append(e.keys, key)
-				case !round.closed && (e.searchFrom == 0 || record.After < e.searchFrom):
-					e.searchFrom = record.After + 1
+				case !round.closed:
+					firstOpen = min(firstOpen, record.After)
 				}
 			}
 		}
 	}
+	e.searchFrom = min(accountedFor, firstOpen) + 1
 	return e
 }
