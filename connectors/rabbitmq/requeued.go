@@ -143,6 +143,10 @@ func (s *source) sortOrMove(ctx context.Context) (moved bool, err error) {
 	}
 
 	hurry := requeues >= limit.hurryAt() && s.mayHold(ctx, false)
+	if hurry {
+		s.system.env.Log.Warn("restarts have used half of a delivery limit, so messages are made safe even if that changes their order",
+			"queue", s.address.Queue)
+	}
 	err = r.fetch(ctx, func() bool {
 		return r.hasAllRequeued() || hurry && (len(r.waiting) >= maxStride || r.bytes >= growthBytes)
 	})
