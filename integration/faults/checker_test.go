@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // This file imports only the standard library, so a mistake of the bridge's cannot hide behind the same mistake here.
@@ -163,6 +164,18 @@ func (c *checker) result(confirmed []bool) damage {
 		}
 	}
 	return d
+}
+
+// around lists the copies near a number's first, with the times at which a stream stored them.
+func (c *checker) around(n int) (listing []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	copies, _ := c.copies()
+	i := slices.IndexFunc(copies, func(s sighting) bool { return int(s.number) == n })
+	for _, s := range copies[max(0, i-4):min(len(copies), i+5)] {
+		listing = append(listing, fmt.Sprintf("%d at %s", s.number, time.Unix(0, s.storedAt).Format("15:04:05.000")))
+	}
+	return listing
 }
 
 // breaches names what the route's guarantee forbids, or returns "".

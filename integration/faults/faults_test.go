@@ -161,6 +161,10 @@ func (r *run) checkRoutes() string {
 		if f.unordered {
 			reordered = "not promised"
 		}
+		if n := len(d.reordered); n > 0 && f.warnedOfOrder() {
+			d.reordered = slices.DeleteFunc(d.reordered, f.waitedInCrashLoop)
+			reordered += fmt.Sprintf(", %d of them in a crash loop", n-len(d.reordered))
+		}
 		if f.purged {
 			if len(d.lost) == 0 {
 				r.t.Errorf("%s: the checker did not notice the purge", f.name)
@@ -171,6 +175,9 @@ func (r *run) checkRoutes() string {
 			count(confirmed), lost, count(len(d.duplicated)), reordered, len(d.altered), len(f.checker.replayed), f.verdict)
 		if breaches := d.breaches(f.route); breaches != "" {
 			r.t.Errorf("%s: %s", f.name, breaches)
+		}
+		if len(d.reordered) > 0 && !f.unordered {
+			r.t.Logf("%s: its home stored %v", f.name, f.checker.around(d.reordered[0]))
 		}
 	}
 	fmt.Fprintf(&table, "| All | | %s | | | | | | |\n", count(total))

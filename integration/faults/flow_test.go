@@ -3,6 +3,9 @@ package faults
 import (
 	"context"
 	"fmt"
+	"os"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -15,9 +18,10 @@ type flow struct {
 
 	livesOn      string // the system that is its home now
 	stopConsumer func()
-	purged       bool   // the test has destroyed some of its messages
-	lostLeader   bool   // its quorum queue has been without a leader
-	verdict      string // the last that verify gave
+	purged       bool     // the test has destroyed some of its messages
+	lostLeader   bool     // its quorum queue has been without a leader
+	crashLoops   [][2]int // the first and last numbers that waited during each
+	verdict      string   // the last that verify gave
 
 	// stuck is set once a wait has run out. Later waits then fail at once, so that the other routes are still tested.
 	stuck bool
@@ -176,4 +180,16 @@ func (f *flow) awaitArrival(first int) bool {
 		}
 		return nil
 	})
+}
+
+// warnedOfOrder reports whether the bridge has logged that it gave up the route's order to save its messages.
+func (f *flow) warnedOfOrder() bool {
+	log, _ := os.ReadFile(f.rig.solo.path("qbridge.log")) // with no log there is no warning
+	return slices.ContainsFunc(strings.Split(string(log), "\n"), func(line string) bool {
+		return strings.Contains(line, "changes their order") && strings.HasSuffix(line, "queue="+f.name)
+	})
+}
+
+func (f *flow) waitedInCrashLoop(n int) bool {
+	return slices.ContainsFunc(f.crashLoops, func(span [2]int) bool { return span[0] <= n && n <= span[1] })
 }

@@ -152,6 +152,10 @@ func refused(p pipeStatus) bool { return p.State == "waiting" && strings.Contain
 // crashLoop has more lives than a quorum queue allows deliveries. Thirty last until the pipe to the full home has
 // begun its work, and six end at any moment of the start.
 func (r *rig) crashLoop(f fault) func() {
+	for _, flow := range r.exposedTo(solo) {
+		first := flow.checker.count() // no lower number is still to arrive
+		defer func() { flow.crashLoops = append(flow.crashLoops, [2]int{first, len(flow.producer.sent())}) }()
+	}
 	drain := r.fillHome(f)
 	for life := range 36 {
 		r.solo.kill()
