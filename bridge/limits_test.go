@@ -17,7 +17,9 @@ func TestTheWindowOpensAsTheDestinationConfirms(t *testing.T) {
 		r.a.put("orders", numbered(1, 3000)...)
 		r.start()
 		for _, want := range []int{1, 8, 64, 512} {
-			if fetched := r.a.queues["orders"].fetched; fetched != want {
+			var fetched int
+			r.a.do(func() { fetched = r.a.queues["orders"].fetched })
+			if fetched != want {
 				t.Errorf("the pipe has fetched %d, want %d", fetched, want)
 			}
 			r.pass(time.Second)

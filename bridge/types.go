@@ -8,7 +8,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/replies"
 )
 
-// What a bridge shows. Each type is documented where it is declared.
+// PipeStatus and these other types are what a bridge shows. Each is documented where it is declared.
 type (
 	PipeStatus = pipe.Status        // a pipe at one moment
 	State      = pipe.State         // what a pipe is doing
@@ -19,7 +19,7 @@ type (
 	DeadLetter = deadletter.Summary // a message that could not be delivered
 )
 
-// What a bridge borrows, in Services.
+// ReturnLog and these other types are what a bridge is given in Services.
 type (
 	ReturnLog    = replies.Log   // keeps the records behind return addresses
 	Leases       = pipe.Leases   // give each queue one owner among the instances

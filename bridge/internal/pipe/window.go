@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// A window that sizes itself stays between these. The least leaves room to read on
+	// MaxWindow and minWindow bound a window that sizes itself. The least leaves room to read on
 	// while a destination stores a batch of 1,000.
-	minWindow = 1536
 	MaxWindow = 8192
+	minWindow = 1536
 
 	// A batch is at most this large, so that the first messages of a burst are confirmed
 	// while the last are still being sent.
