@@ -8,25 +8,38 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/replies"
 )
 
-// PipeStatus and these other types are what a bridge shows. Each is documented where it is declared.
+// These are what a bridge shows. Each is documented in full where it is declared.
 type (
-	PipeStatus = pipe.Status        // a pipe at one moment
-	State      = pipe.State         // what a pipe is doing
-	Counts     = pipe.Counts        // what became of its messages
-	Histogram  = pipe.Histogram     // how long they took
-	Role       = convert.Role       // the part that a native queue plays; a pipe has that of its source
-	Fate       = convert.Fate       // how a message's way through a pipe ended
-	DeadLetter = deadletter.Summary // a message that could not be delivered
+	// PipeStatus describes a pipe at one moment.
+	PipeStatus = pipe.Status
+	// State is what a pipe is doing.
+	State = pipe.State
+	// Counts say what became of a pipe's messages.
+	Counts = pipe.Counts
+	// Histogram counts how long they took.
+	Histogram = pipe.Histogram
+	// Role is the part that a native queue plays. A pipe has that of its source.
+	Role = convert.Role
+	// Fate is how a message's way through a pipe ended.
+	Fate = convert.Fate
+	// DeadLetter is a message that could not be delivered.
+	DeadLetter = deadletter.Summary
 )
 
-// ReturnLog and these other types are what a bridge is given in Services.
+// These are what a bridge is given in Services.
 type (
-	ReturnLog    = replies.Log   // keeps the records behind return addresses
-	Leases       = pipe.Leases   // give each queue one owner among the instances
-	Lease        = pipe.Lease    // one caller's share in that ownership
-	Journal      = journal.Log   // records what becomes of messages
-	JournalPage  = journal.Page  // what happened on one pipe since its last page
-	JournalEntry = journal.Entry // one message's fate
+	// ReturnLog keeps the records behind return addresses.
+	ReturnLog = replies.Log
+	// Leases give each queue one owner among the instances.
+	Leases = pipe.Leases
+	// Lease is one caller's share in that ownership.
+	Lease = pipe.Lease
+	// Journal records what becomes of messages.
+	Journal = journal.Log
+	// JournalPage is what happened on one pipe since its last page.
+	JournalPage = journal.Page
+	// JournalEntry is one message's fate.
+	JournalEntry = journal.Entry
 )
 
 // The states.
