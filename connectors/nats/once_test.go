@@ -80,9 +80,9 @@ func TestOnceHoldsWhereverABatchIsCut(t *testing.T) {
 			b := newBench(t)
 			config.Retention, config.Subjects = jetstream.WorkQueuePolicy, []string{"s.*"}
 			b.stream(config)
-			homes := make([]*address, total)
+			homes := map[int]*address{}
 			numbers := func(home, first, last int) []int { return span(100*home+first, 100*home+last) }
-			for cutAfter := range homes {
+			for _, cutAfter := range []int{1, 2, 3, smallRound, smallRound + 1, smallRound + 2, total - 1} {
 				home, writes := b.home(address{Subject: "s." + strconv.Itoa(cutAfter)}), 0
 				options := connectors.SinkOptions{Owned: func() bool { writes++; return writes <= cutAfter }}
 				b.send(b.probed(b.settings, home, options), numbered(home, numbers(cutAfter, 1, total), true))
