@@ -22,6 +22,23 @@ func TestABurstOnACoreStandIn(t *testing.T) {
 	s.awaitSettled("orders", *coreBurst, 0)
 }
 
+func TestAStopForwardsTheBacklogOfACoreStandIn(t *testing.T) {
+	t.Parallel()
+	const total = 2000
+	s := newTwoNATS(t, "queues:\n  orders: {home: far, foreign_in: [near], window: 5, addresses: {near: {core: true}}}\n")
+	s.mustRun("provision")
+	bridge := s.start()
+	s.awaitRunning()
+	conn, _ := s.nearServer.Connect()
+	for _, n := range numbersFrom(1, total) {
+		noError(t, conn.Publish("orders", []byte(strconv.Itoa(n))))
+	}
+	noError(t, conn.Flush())
+	s.awaitPipe("orders", func(p pipeStatus) bool { return p.Delivered >= 100 })
+	bridge.stop()
+	wantNumbers(t, storedNumbers(t, s.far, "orders", 0), 1, total)
+}
+
 func TestATopicsStreamIsMadeLater(t *testing.T) {
 	t.Parallel()
 	s := newTwoNATS(t, "topics:\n  events: {from: [near], addresses: {near: events, far: events}}\n")

@@ -192,11 +192,23 @@ func (s *segment) removeFile() {
 func (s *system) backlogFor(a *address) *backlog {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if b := s.backlogs[a.Key()]; b != nil {
-		delete(s.backlogs, a.Key())
-		return b
+	b := s.backlogs[a.Key()]
+	if b == nil {
+		b = &backlog{limits: defaultBacklogLimits, log: s.env.Log.With("subject", a.Subject), arrived: newSignal()}
 	}
-	return &backlog{limits: defaultBacklogLimits, log: s.env.Log.With("subject", a.Subject), arrived: newSignal()}
+	delete(s.backlogs, a.Key())
+	s.filling[a.Key()] = b
+	return b
+}
+
+// waitingAt counts the messages of a plain subject that wait in this process.
+func (s *system) waitingAt(a *address) (waiting int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if b := s.filling[a.Key()]; b != nil {
+		_, waiting = b.progress()
+	}
+	return waiting
 }
 
 // keepBacklog holds a backlog for the address's next Source.

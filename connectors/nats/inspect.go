@@ -31,7 +31,7 @@ func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors
 }
 
 func (s *system) inspectPlain(ctx context.Context, l *link, a *address) (connectors.QueueInfo, error) {
-	info := connectors.QueueInfo{Consumers: connectors.Unknown}
+	info := connectors.QueueInfo{Ready: int64(s.waitingAt(a)), Consumers: connectors.Unknown}
 	if a.Core {
 		streams, err := l.streamsOf(ctx, a)
 		for _, stream := range streams {

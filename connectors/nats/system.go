@@ -38,6 +38,7 @@ type system struct {
 	attempts  [connKinds]*attempt
 	presences map[string]*presence // by subject
 	backlogs  map[string]*backlog  // of plain sources that have closed, by their addresses' keys
+	filling   map[string]*backlog  // of the latest plain source on each address
 
 	serverMu sync.Mutex
 	server   *embedded.Server
@@ -68,7 +69,7 @@ func (s *settings) OpenJetStream(env connectors.Env) JetStreamSystem {
 	if env.Log == nil {
 		env.Log = slog.New(slog.DiscardHandler)
 	}
-	sys := &system{settings: s, env: env, presences: map[string]*presence{}, backlogs: map[string]*backlog{}}
+	sys := &system{settings: s, env: env, presences: map[string]*presence{}, backlogs: map[string]*backlog{}, filling: map[string]*backlog{}}
 	sys.life, sys.end = context.WithCancel(context.Background())
 	if s.Embedded != nil {
 		return embeddedSystem{sys}

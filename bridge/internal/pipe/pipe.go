@@ -103,7 +103,7 @@ func (p *Pipe) EmptySpool(deadline time.Time) {
 	const poll = 25 * time.Millisecond
 	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(client.CloseGrace))
 	defer cancel()
-	for p.Traits.Spooled {
+	for p.Traits.Spooled || p.Traits.Volatile {
 		info, err := connectors.Inspect(ctx, p.From.Connector, p.Address)
 		remaining := max(info.Ready, 0) + max(info.Unsettled, 0)
 		switch {
@@ -113,7 +113,9 @@ func (p *Pipe) EmptySpool(deadline time.Time) {
 			p.log.Warn("cannot tell what remains in the spool", "error", err)
 			return
 		case !p.isStarted() || time.Until(deadline) < poll:
-			p.log.Warn("messages remain in the spool until the next start", "remaining", remaining)
+			if p.Traits.Spooled { // a volatile source logs and counts what it drops
+				p.log.Warn("messages remain in the spool until the next start", "remaining", remaining)
+			}
 			return
 		}
 		sleep(ctx, poll)
