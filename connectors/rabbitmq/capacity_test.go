@@ -111,3 +111,21 @@ func TestResendsPushNothingOutOfADropHeadQueue(t *testing.T) {
 	c.awaitProbe(s, home)
 	wantClasses(t, c.try(s, batch[2]), stored)
 }
+
+func TestLimitsOutlastAFailureOfTheManagementAPI(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	bind(t, v, "small", "#", rejectsAt(classic, 2))
+	testbroker.Eventually(t, func() error {
+		if len(c.lengthLimits(c.ctx, 0).rejecting["amq.topic"]) == 0 {
+			return errors.New("the limit is not known")
+		}
+		return nil
+	})
+	down := testbroker.NewProxy(t, v.Addr)
+	down.Down()
+	c.settings.ManagementURL = connectors.URL("http://" + down.Addr)
+	if len(c.lengthLimits(c.ctx, 0).rejecting["amq.topic"]) != 1 {
+		t.Error("the limit was forgotten")
+	}
+}

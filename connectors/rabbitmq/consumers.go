@@ -40,6 +40,20 @@ func (s *source) checkMain(ctx context.Context) (err error) {
 	return err
 }
 
+// checkStillBusy spares a waiting pipe from learning its queue's settings at each retry, which
+// leaves errors in the broker's log.
+func (s *source) checkStillBusy(ctx context.Context) error {
+	if s.standIn.busyKind == "" || !s.exclusive() {
+		return nil
+	}
+	_, err := s.system.checkUnread(ctx, s.address.Queue, s.standIn.busyKind, 0)
+	if errors.Is(err, connectors.ErrBusy) {
+		return err
+	}
+	s.standIn.busyKind = ""
+	return nil
+}
+
 // checkUnread fails if a queue has a live consumer, and else counts its messages.
 func (s *system) checkUnread(ctx context.Context, queue, kind string, prefetch int) (ready int, err error) {
 	q := s.standIn(queue)
@@ -98,7 +112,9 @@ func (s *source) Recheck(ctx context.Context) error {
 	oldest, pastHolding := s.main.oldestConsumer(), s.current == s.main
 	s.mu.Unlock()
 	if pastHolding && s.standIn.hasHolding.Load() {
-		if state, _, _ := s.system.lookUpHolding(ctx, s.address.Queue); state.Messages > 0 {
+		state, exists, err := s.system.lookUpHolding(ctx, s.address.Queue)
+		s.standIn.hasHolding.Store(exists || err != nil) // the broker logs each look-up of a deleted one
+		if state.Messages > 0 {
 			return connectors.Mark(connectors.ErrUnavailable, "more messages have reached the holding queue of %q", s.address.Queue)
 		}
 	}

@@ -54,7 +54,8 @@ func (s *system) confirmZero(ctx context.Context, q *queueFacts, answeredIn time
 	switch err := s.get(ctx, "queues", q.Name, "disable_stats=true&enable_queue_totals=true", &live); {
 	case err != nil:
 		return err.Error()
-	case live.State != "running" || !slices.Contains(live.Online, live.Leader) || 2*len(live.Online) <= len(live.Members):
+	case live.State != "running" && live.State != "live", // as 3.10 calls it
+		!slices.Contains(live.Online, live.Leader), 2*len(live.Online) <= len(live.Members):
 		return "this one has none, so restore a majority of its members"
 	case answeredIn >= leaderTimeout && q.Messages > 0:
 		return "this one's was slow to answer, so ask again"

@@ -153,16 +153,19 @@ func (q *queueFacts) has(name string) bool {
 
 func (q *queueFacts) delays() bool { return q.has("message-ttl") && q.has("dead-letter-exchange") }
 
-// warnings name the settings under which the broker itself discards messages.
-func (q *queueFacts) warnings() (warnings []string) {
+// warnings name the settings under which the broker itself discards messages. Fewer
+// can do that to a stand-in that only the bridge reads.
+func (q *queueFacts) warnings(onlyBridgeReads bool) (warnings []string) {
 	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
-	if q.AutoDelete {
+	if q.AutoDelete && !onlyBridgeReads {
 		warn("it is auto-delete, so it vanishes with its messages when its last consumer leaves")
 	}
 	if !q.Durable {
 		warn("it is not durable, so a restart of the broker loses its messages")
 	}
-	if expires, ok := q.setting("expires"); ok {
+	if expires, ok := q.setting("expires"); ok && onlyBridgeReads {
+		warn("it expires with its messages if the bridge is stopped for %s ms", expires)
+	} else if ok {
 		warn("it expires with its messages after %s ms without a consumer", expires)
 	}
 	if q.has("dead-letter-exchange") || q.kind() == stream {
@@ -174,7 +177,7 @@ func (q *queueFacts) warnings() (warnings []string) {
 	if ttl, ok := q.setting("message-ttl"); ok {
 		warn("it discards messages after %s ms (message-ttl), and has no dead-letter exchange", ttl)
 	}
-	if limit, limited := q.deliveryLimit(); limited {
+	if limit, limited := q.deliveryLimit(); limited && (!onlyBridgeReads || limit < minProtectedLimit) {
 		warn("it has a delivery limit of %d and no dead-letter exchange, so a message that goes back more often is discarded", limit)
 	}
 	return warnings

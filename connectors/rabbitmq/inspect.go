@@ -67,16 +67,18 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.Limits, info.Bytes = q.limits(), q.bytes(state)
 		info.Counters = q.counters(state, neighbours)
 	}
+	applications, names := s.applications(&q, neighbours, state.Consumers, own)
+	onlyBridgeReads := a.use == connectors.UseStandIn && !a.Shared && applications == 0
 	if (kind == quorum || thorough && q.kind() == quorum) && state.Messages == 0 && state.Consumers == 0 {
 		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && !s.provenEmpty(ctx, a) {
 			info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
 			info.Advice = "a quorum queue also reports 0 messages when it has no leader: " + advice
-			info.Warnings = append(info.Warnings, q.warnings()...)
+			info.Warnings = append(info.Warnings, q.warnings(onlyBridgeReads)...)
 			return info, nil
 		}
 	}
-	info.Consumers, info.ConsumerNames = s.applications(&q, neighbours, state.Consumers, own)
-	info.Warnings = append(info.Warnings, q.warnings()...)
+	info.Consumers, info.ConsumerNames = applications, names
+	info.Warnings = append(info.Warnings, q.warnings(onlyBridgeReads)...)
 	if info.Consumers == 0 {
 		info.NotConsumed = neighbours.notConsumed(&q)
 	}

@@ -44,9 +44,9 @@ func TestWhichOfArgumentAndPolicyHolds(t *testing.T) {
 			Arguments: jsonObject{"x-overflow": "reject-publish", "x-max-length": 500.0, "x-message-ttl": 10.0},
 			Policy:    jsonObject{"overflow": "drop-head", "max-length": 50.0, "message-ttl": 20.0},
 		}
-		got, warned := q.limits(), strings.Contains(fmt.Sprint(q.warnings()), "drop-head")
+		got, warned := q.limits(), strings.Contains(fmt.Sprint(q.warnings(false)), "drop-head")
 		if got.RefusesWhenFull != refuses || warned == refuses || got.MaxMessages != 50 || got.MaxAge != 10*time.Millisecond {
-			t.Errorf("%s: got %+v and %q", kind, got, q.warnings())
+			t.Errorf("%s: got %+v and %q", kind, got, q.warnings(false))
 		}
 	}
 }
@@ -94,6 +94,45 @@ func TestAConsumerIsNamedByItsConnection(t *testing.T) {
 		info, err := connectors.Inspect(c.ctx, c, resolved(t, &address{Queue: "orders"}))
 		if err != nil || !strings.HasPrefix(fmt.Sprint(info.ConsumerNames), "[billing-7 (user") {
 			return fmt.Errorf("got %q and %w", info.ConsumerNames, err)
+		}
+		return nil
+	})
+}
+
+func TestAStandInIsWarnedOnlyOfWhatCanStillLoseAMessage(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	c := open(t, &settings{URL: urls(v.URL)})
+	_, err := v.Channel().QueueDeclare("auto", true, true, false, false, nil)
+	must(t, err)
+	v.Declare("expiring", amqp.Table{argumentExpires: 600_000})
+	v.Declare("limited", amqp.Table{argumentType: quorum, argumentDeliveryLimit: 20})
+	v.Declare("tight", amqp.Table{argumentType: quorum, argumentDeliveryLimit: 1})
+	for _, test := range []struct {
+		queue  string
+		shared bool
+		want   string
+	}{
+		{"auto", false, "[]"}, {"auto", true, "auto-delete"},
+		{"limited", false, "[]"}, {"limited", true, "delivery limit of 20"},
+		{"tight", false, "delivery limit of 1"}, {"expiring", false, "if the bridge is stopped"},
+	} {
+		info, err := connectors.Examine(c.ctx, c, resolved(t, &address{Queue: test.queue, Shared: test.shared, use: connectors.UseStandIn}))
+		must(t, err)
+		if !strings.Contains(fmt.Sprint(info.Warnings), test.want) {
+			t.Errorf("%+v: the warnings are %q", test, info.Warnings)
+		}
+	}
+}
+
+func TestAHealthyQuorumHomeIsKnownToBeEmpty(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	home := resolved(t, &address{use: connectors.UseHome})
+	v.Declare(home.Queue, amqp.Table{argumentType: quorum})
+	testbroker.Eventually(t, func() error {
+		if info, err := connectors.Examine(c.ctx, c, home); err != nil || info.Ready != 0 {
+			return fmt.Errorf("got %+v and %w", info, err)
 		}
 		return nil
 	})

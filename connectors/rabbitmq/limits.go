@@ -53,7 +53,8 @@ func (s *system) lengthLimits(ctx context.Context, maxAge time.Duration) *length
 	fetched := s.limits.fetching.DoChan("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(s.alive, limitsTimeout)
 		defer cancel()
-		limits := lengthLimits{fetched: time.Now()}
+		limits := *known
+		limits.fetched = time.Now()
 		if t, err := s.fetchTopology(ctx); err == nil {
 			limits.index(t)
 		}

@@ -149,10 +149,11 @@ func (s *system) bindStep(queue, exchange, key string) step {
 	}}
 }
 
-// rebind restores a subscription's bindings, which RabbitMQ deletes with their exchange.
-// It fails with ErrNoQueue while the exchange is missing, and ignores any other address.
+// rebind restores the bindings of a subscription or a stand-in, which RabbitMQ deletes with
+// their exchange. For a subscription it fails with ErrNoQueue while the exchange is missing.
 func (s *system) rebind(ctx context.Context, a *address) error {
 	if a.subscribes == nil {
+		s.rebindStandIn(ctx, a)
 		return nil
 	}
 	for _, key := range a.subscribes.Keys {
@@ -161,4 +162,25 @@ func (s *system) rebind(ctx context.Context, a *address) error {
 		}
 	}
 	return nil
+}
+
+// rebindStandIn never fails, since the messages that the queue has can be read without its
+// exchange. With no routing_key a binding might match more than the application's own, as on
+// a headers exchange, so it is added only once the exchange has been seen to lose them all.
+func (s *system) rebindStandIn(ctx context.Context, a *address) {
+	if a.Exchange == "" || a.use != connectors.UseStandIn {
+		return
+	}
+	q := s.standIn(a.Queue)
+	switch err := s.lookUpExchange(ctx, a.Exchange); {
+	case errors.Is(err, connectors.ErrNoQueue):
+		q.exchangeLost.Store(true)
+	case q.bindDenied.Load():
+	case a.RoutingKey != "" || q.exchangeLost.Load():
+		err = s.bindStep(a.Queue, a.Exchange, a.defaultKey()).create(ctx)
+		if errors.Is(err, connectors.ErrDenied) {
+			q.bindDenied.Store(true)
+			s.env.Log.Warn("the stand-in's binding cannot be restored if it is lost", "queue", a.Queue, "error", err)
+		}
+	}
 }

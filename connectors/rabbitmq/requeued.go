@@ -21,6 +21,9 @@ import (
 const (
 	defaultDeliveryLimit = 20 // from RabbitMQ 4.0
 
+	// minProtectedLimit is the lowest delivery limit that leaves a second try at moving a message.
+	minProtectedLimit = 2
+
 	// maxStride bounds how many new messages a search for requeued ones fetches as well.
 	maxStride = 512
 
@@ -88,9 +91,12 @@ func (s *source) prepare(ctx context.Context) error {
 			}
 		}
 		moved, err := s.sortOrMove(ctx)
-		if err != nil || !moved {
-			s.receiveFrom(s.main)
+		if err != nil {
 			return err
+		}
+		if !moved {
+			s.receiveFrom(s.main)
+			return nil
 		}
 	}
 }

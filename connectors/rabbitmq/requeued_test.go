@@ -260,3 +260,25 @@ func TestOnlyTheBrokersHeaderCountsRequeues(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailedStartHandsOutNothingAheadOfOlderMessages(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	c, queue := standInOn(t, v, amqp.Table{argumentType: quorum})
+	c.send(numbered(queue, 1, 10, 0)...)
+	fetchAndHangUp(t, v, queue.Queue, 10, 10)
+	s := c.newSource(queue, connectors.SourceOptions{})
+	s.settings.kind = quorum
+	must(t, s.main.open(c.ctx))
+	must(t, s.main.consume(c.ctx, 1))
+
+	// The move succeeds, and then the holding queue cannot be read.
+	holding := c.holdingQueue(queue.Queue)
+	v.Declare(holding, amqp.Table{argumentType: quorum})
+	_, err := v.Channel().Consume(holding, "", false, false, false, false, nil)
+	must(t, err)
+	wantError(t, s.prepare(c.ctx), connectors.ErrBusy, holding)
+	if s.current != nil {
+		t.Error("newer messages can be received")
+	}
+}

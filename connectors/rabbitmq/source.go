@@ -102,11 +102,18 @@ func (s *system) newSource(a *address, options connectors.SourceOptions) *source
 
 // open does all that is slow or may fail before it takes a message.
 func (s *source) open(ctx context.Context) (err error) {
-	if s.settings, err = s.system.readableSettings(ctx, s.address); err != nil {
+	if err := s.checkStillBusy(ctx); err != nil {
+		return err
+	}
+	s.settings, err = s.system.readableSettings(ctx, s.address)
+	if err != nil {
 		return err
 	}
 	s.limit = s.settings.limit
 	if err := s.checkMain(ctx); err != nil {
+		if errors.Is(err, connectors.ErrBusy) {
+			s.standIn.busyKind = s.settings.kind
+		}
 		return err
 	}
 	if err := s.main.open(ctx); err != nil {

@@ -20,6 +20,11 @@ type standIn struct {
 	restored   atomic.Bool // its holding queue was emptied, and it has not been read since
 	unhealthy  atomic.Bool // consuming from it has closed a connection
 
+	exchangeLost atomic.Bool // its exchange has been missing
+	bindDenied   atomic.Bool // the login may not bind it, and the broker logs each try
+
+	busyKind string // its type, if another consumer kept the last source from opening; guarded by opening
+
 	mu      sync.Mutex
 	sources []*source
 	dead    deadConsumers

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
@@ -163,4 +164,64 @@ func TestAStreamIsNoStandIn(t *testing.T) {
 	c, queue := standInOn(t, newVHost(t), amqp.Table{argumentType: stream})
 	_, err := connectors.Inspect(c.ctx, c, queue)
 	wantError(t, err, errors.ErrUnsupported, "stream")
+}
+
+func TestRecheckRestoresAStandInsBinding(t *testing.T) {
+	t.Parallel()
+	for _, key := range []string{"paid", ""} {
+		v, c := connect(t)
+		queue := resolved(t, &address{Exchange: "billing", RoutingKey: key, use: connectors.UseStandIn})
+		c.provision(queue)
+		s := c.source(queue)
+		must(t, v.Channel().ExchangeDelete("billing", false, false))
+		if key == "" {
+			must(t, s.Recheck(c.ctx))
+		}
+		must(t, c.declareExchange(c.ctx, "billing"))
+		must(t, s.Recheck(c.ctx))
+		v.PublishTo("billing", queue.defaultKey(), amqp.Publishing{MessageId: "1", Body: []byte("1")})
+		c.expect(s, 1, 1, ample)
+	}
+}
+
+// The broker logs each refusal, and closes its channel.
+func TestRetriesAndRechecksCauseNoRefusals(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	wantNoRefusal := func(c *client, f func()) {
+		t.Helper()
+		f()
+		_, err := c.lookUp(c.ctx, "busy") // leaves a channel idle
+		must(t, err)
+		var channels []*wire.Channel
+		for range len(c.control.idle) {
+			ch := <-c.control.idle
+			channels = append(channels, ch)
+			c.control.idle <- ch
+		}
+		f()
+		for _, ch := range channels {
+			must(t, ch.Err())
+		}
+	}
+	v.Declare("busy", nil)
+	application := v.Channel()
+	_, err := application.Consume("busy", "", false, false, false, false, nil)
+	must(t, err)
+	c, queue := standInOn(t, v, amqp.Table{argumentType: quorum})
+	busy := resolved(t, &address{Queue: "busy"})
+	wantNoRefusal(c, func() {
+		_, err := c.OpenSource(c.ctx, busy, connectors.SourceOptions{})
+		wantError(t, err, connectors.ErrBusy, "another consumer")
+	})
+	must(t, application.Close())
+	c.source(busy)
+
+	v.Declare(c.holdingQueue(queue.Queue), amqp.Table{argumentType: quorum})
+	c.send(numbered(queue, 1, 1, 0)...)
+	s := c.source(queue)
+	c.expect(s, 1, 1, ample)
+	_, err = v.Channel().QueueDelete(c.holdingQueue(queue.Queue), false, false, false)
+	must(t, err)
+	wantNoRefusal(c, func() { must(t, s.Recheck(c.ctx)) })
 }
