@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,19 +75,11 @@ func (s *system) checkUnread(ctx context.Context, queue, kind string, prefetch i
 // awaitUnread looks again for a while if a queue has consumers that may have left.
 func (s *system) awaitUnread(ctx context.Context, state amqp.Queue) (_ amqp.Queue, err error) {
 	dead := s.standIn(state.Name).deadConsumers()
-	for pause := lookUpAfter; err == nil && state.Consumers > dead && pause < leaveTime && sleep(ctx, pause); pause *= 3 {
+	for pause := lookUpAfter; err == nil && state.Consumers > dead && pause < leaveTime; pause *= 3 {
+		sleep(ctx, pause)
 		state, err = s.lookUp(ctx, state.Name)
 	}
 	return state, err
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 func (s *system) busy(ctx context.Context, queue string) error {
@@ -119,22 +112,30 @@ func (s *source) Recheck(ctx context.Context) error {
 		}
 	}
 
-	for look := range 3 {
-		if look > 0 && !sleep(ctx, leaveTime) {
-			return noAnswer(ctx)
-		}
-		state, err := s.main.lookUp(ctx)
-		if err != nil || state.Consumers == 0 {
-			return err
-		}
-		s.mu.Lock()
-		own := s.main.consumersSince(oldest)
-		s.mu.Unlock()
-		if !s.standIn.hasOthers(state.Consumers, own) {
-			return nil
-		}
+	err := s.checkAlone(ctx, oldest)
+	for looks := 1; errors.Is(err, connectors.ErrBusy) && looks < 3; looks++ {
+		sleep(ctx, leaveTime)
+		err = s.checkAlone(ctx, oldest)
 	}
-	return s.system.busy(ctx, s.address.Queue)
+	if errors.Is(err, connectors.ErrBusy) {
+		return s.system.busy(ctx, s.address.Queue)
+	}
+	return err
+}
+
+// checkAlone fails with ErrBusy if the queue counts more consumers than the source has had since the given one.
+func (s *source) checkAlone(ctx context.Context, oldest int) error {
+	state, err := s.main.lookUp(ctx)
+	if err != nil || state.Consumers == 0 {
+		return err
+	}
+	s.mu.Lock()
+	own := s.main.consumersSince(oldest)
+	s.mu.Unlock()
+	if s.standIn.hasOthers(state.Consumers, own) {
+		return connectors.ErrBusy
+	}
+	return nil
 }
 
 // deadConsumers is for a quorum queue, which goes on counting the consumers of a node that
@@ -147,6 +148,7 @@ type deadConsumers struct {
 }
 
 // hasOthers reports whether any of a queue's consumers is neither dead nor the caller's, which has own at most.
+// If none is, it forgets the dead ones that the queue no longer counts.
 func (q *standIn) hasOthers(consumers, own int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -182,32 +184,19 @@ func (s *system) allDead(ctx context.Context, q *standIn, state amqp.Queue) bool
 	return true
 }
 
-// nodeCheck is the last look at the cluster's nodes.
-type nodeCheck struct {
-	turn        chan struct{}
-	at          time.Time
-	unreachable bool
+func (s *system) hasUnreachableNode(ctx context.Context) bool {
+	down, _ := s.nodeDown.get(ctx, "", unreachableMemory, func(ctx context.Context) (bool, error) {
+		return slices.ContainsFunc(s.settings.nodes, func(n node) bool { return s.isUnreachable(ctx, n) }), nil
+	})
+	return down
 }
 
-func (s *system) hasUnreachableNode(ctx context.Context) bool {
-	release, err := acquire(ctx, s.nodeCheck.turn)
-	if err != nil {
-		return false
+func (s *system) isUnreachable(ctx context.Context, n node) bool {
+	ctx, cancel := context.WithTimeout(ctx, unreachableMemory)
+	defer cancel()
+	conn, err := s.settings.dial(ctx, n, s.connectionName("node check"))
+	if err == nil {
+		conn.Close(ctx)
 	}
-	defer release()
-	if time.Since(s.nodeCheck.at) < unreachableMemory {
-		return s.nodeCheck.unreachable
-	}
-	unreachable := false
-	for _, n := range s.settings.nodes {
-		dialing, cancel := context.WithTimeout(s.alive, unreachableMemory)
-		conn, err := s.settings.dial(dialing, n, s.connectionName("node check"))
-		if err == nil {
-			conn.Close(dialing)
-		}
-		cancel()
-		unreachable = unreachable || err != nil && !errors.Is(err, connectors.ErrDenied)
-	}
-	s.nodeCheck.at, s.nodeCheck.unreachable = time.Now(), unreachable
-	return unreachable
+	return err != nil && !errors.Is(err, connectors.ErrDenied)
 }

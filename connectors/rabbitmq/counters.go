@@ -40,7 +40,6 @@ func (t *topology) countsNothing() bool { return t.DisableStats || t.RatesMode =
 // confirmZero is for a quorum queue whose passive declare has counted no message and no consumer,
 // as it also does with no leader, or none that answers in time. It returns advice if it cannot.
 func (s *system) confirmZero(ctx context.Context, q *queueFacts, answeredIn time.Duration) string {
-	const leaderTimeout = 250 * time.Millisecond
 	if !q.fromAPI {
 		return "ask while the bridge reads it, or set a management_url that answers"
 	}
@@ -57,7 +56,7 @@ func (s *system) confirmZero(ctx context.Context, q *queueFacts, answeredIn time
 	case live.State != "running" && live.State != "live", // as 3.10 calls it
 		!slices.Contains(live.Online, live.Leader), 2*len(live.Online) <= len(live.Members):
 		return "this one has none, so restore a majority of its members"
-	case answeredIn >= leaderTimeout && q.Messages > 0:
+	case answeredIn >= countTimeout && q.Messages > 0:
 		return "this one's was slow to answer, so ask again"
 	default:
 		return ""

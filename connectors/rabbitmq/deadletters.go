@@ -39,21 +39,9 @@ func deadLetterAddress(queue, defaultQueue string) *address {
 	}}
 }
 
-type deadLetterChoice struct {
-	queue string
-	at    time.Time
-}
-
 // deadLetterQueue returns the queue in which to park now.
 func (s *system) deadLetterQueue(ctx context.Context, a *address) (string, error) {
-	if last := s.parkingIn.Load(); last != nil && time.Since(last.at) < deadLetterChoiceTTL {
-		return last.queue, nil
-	}
-	queue, err := s.chooseDeadLetterQueue(ctx, a)
-	if err == nil {
-		s.parkingIn.Store(&deadLetterChoice{queue, time.Now()})
-	}
-	return queue, err
+	return s.parkingIn.get(ctx, "", deadLetterChoiceTTL, func(ctx context.Context) (string, error) { return s.chooseDeadLetterQueue(ctx, a) })
 }
 
 // chooseDeadLetterQueue keeps to a fallback queue until that is empty, which keeps the order.
@@ -97,7 +85,7 @@ func (s *system) probeDeadLetters(ctx context.Context, a *address) (err error) {
 		if !connectors.Refused(err) || isHidden(err) {
 			break
 		}
-		s.parkingIn.Store(nil)
+		s.parkingIn.forget("")
 	}
 	return err
 }
@@ -172,9 +160,8 @@ func (s *system) lockScan(ctx context.Context, on *pool, lock string) error {
 		if _, err := s.lookUp(ctx, lock); errors.Is(err, connectors.ErrUnavailable) {
 			return nil // it was left on a node that died, along with its holder's connection
 		}
-		select {
-		case <-time.After(scanLockRetry):
-		case <-ctx.Done():
+		sleep(ctx, scanLockRetry)
+		if ctx.Err() != nil {
 			return connectors.Mark(connectors.ErrBusy, "another process is reading the dead letters: %w", context.Cause(ctx))
 		}
 	}

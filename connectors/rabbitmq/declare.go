@@ -16,8 +16,6 @@ import (
 const (
 	argumentDeliveryLimit = "x-delivery-limit"
 	argumentExpires       = "x-expires"
-
-	noDeliveryLimit = -1
 )
 
 // declaration is a queue to create.
@@ -70,10 +68,11 @@ func (s *system) declareDurable(ctx context.Context, d declaration) error {
 		return err
 	}
 	// Before 4.0 there is no default limit, and -1 would discard a message at its first requeue.
-	if !d.unlimited || release < 4 {
-		return s.request(ctx, d.declare)
+	needsLifting := d.unlimited && defaultLimitOf(release) != noDeliveryLimit
+	if needsLifting && !d.own {
+		needsLifting = !s.liftLimitByPolicy(ctx, d)
 	}
-	if !d.own && s.liftLimitByPolicy(ctx, d) {
+	if !needsLifting {
 		return s.request(ctx, d.declare)
 	}
 	unlimited := d

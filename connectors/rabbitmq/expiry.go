@@ -49,11 +49,19 @@ func (s *system) Admit(queues []connectors.Address) {
 }
 
 func (s *system) renewUnread(ctx context.Context, queues []*renewal) {
-	for sleep(ctx, expirySweep) {
+	for {
+		sleep(ctx, expirySweep)
+		if ctx.Err() != nil {
+			return
+		}
 		var renewals errgroup.Group
 		renewals.SetLimit(maxRenewals)
 		for _, l := range queues {
-			if time.Now().After(l.due) && !s.isConsuming(l) {
+			if time.Now().Before(l.due) {
+				continue
+			}
+			s.postponeIfRead(l)
+			if time.Now().After(l.due) {
 				renewals.Go(func() error { return s.renew(ctx, l) })
 			}
 		}
@@ -61,15 +69,13 @@ func (s *system) renewUnread(ctx context.Context, queues []*renewal) {
 	}
 }
 
-// isConsuming also puts off the next look at a queue that is in use.
-func (s *system) isConsuming(l *renewal) (consuming bool) {
+// postponeIfRead puts off the renewal of a queue that a pipe is reading.
+func (s *system) postponeIfRead(l *renewal) {
 	s.standIn(l.address.Queue).each(func(src *source) {
 		if src.current == src.main {
-			consuming, l.learnt = true, time.Time{}
-			l.due = time.Now().Add(renewalInterval(src.settings))
+			l.learnt, l.due = time.Time{}, time.Now().Add(renewalInterval(src.settings))
 		}
 	})
-	return consuming
 }
 
 func renewalInterval(q queueSettings) time.Duration {
@@ -87,7 +93,8 @@ func (s *system) renew(ctx context.Context, l *renewal) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
 	defer cancel()
 	if time.Since(l.learnt) > settingsStale {
-		if l.settings, err = s.readableSettings(ctx, l.address); err != nil {
+		l.settings, err = s.readableSettings(ctx, l.address)
+		if err != nil {
 			l.due = time.Now().Add(renewEvery / 5)
 			return err
 		}
@@ -131,8 +138,11 @@ func (s *system) renewQuorum(ctx context.Context, l *renewal, hasMessages bool) 
 	if err := r.sortWaiting(ctx); err != nil {
 		return err
 	}
-	if r.fetched() == 0 || !src.mayHold(ctx, false) {
+	if r.fetched() == 0 {
 		return nil
+	}
+	if err := s.createHolding(ctx, l.address.Queue, false); err != nil { // for a message that has only just come
+		return err
 	}
 	src.standIn.renewed.Store(true)
 	return src.moveToHolding(ctx)

@@ -24,9 +24,9 @@ type queueFacts struct {
 	ConsumerDetails []consumerFacts `json:"consumer_details"`
 	queueStats
 
-	fromAPI         bool
-	unseen          string // what may hold settings that these facts lack
-	limitsByDefault bool
+	fromAPI bool
+	unseen  string // what may hold settings that these facts lack
+	release int    // RabbitMQ's major version, or 0
 }
 
 // jsonObject also reads [], which is how some releases write an empty object.
@@ -65,11 +65,9 @@ func (q *queueFacts) kind() string {
 
 // applyPolicies adds the policy that governs the queue to what it is known to have.
 func (q *queueFacts) applyPolicies(t *topology) {
-	q.limitsByDefault = t.limitsByDefault()
-	own := map[string]string{classic: "classic_queues", quorum: "quorum_queues", stream: "streams"}[q.kind()]
+	_, _ = fmt.Sscanf(t.Version, "%d", &q.release) // a definitions file may not tell
 	for _, p := range t.Policies {
-		applies := p.ApplyTo == "" || p.ApplyTo == "all" || p.ApplyTo == "queues" || p.ApplyTo == own
-		if applies && p.pattern != nil && p.pattern.MatchString(q.Name) {
+		if p.appliesTo(q.kind()) && p.pattern != nil && p.pattern.MatchString(q.Name) {
 			merged := jsonObject{}
 			maps.Copy(merged, p.Definition)
 			maps.Copy(merged, q.Policy)
@@ -113,15 +111,14 @@ func (q *queueFacts) limit(name string) (int64, bool) {
 	return max(n, 0), err == nil && n >= 0
 }
 
-func (q *queueFacts) deliveryLimit() (int64, bool) {
-	const byDefault = 20
-	switch {
-	case q.kind() != quorum:
-		return 0, false
-	case q.limitsByDefault && !q.has("delivery-limit"):
-		return byDefault, true
+func (q *queueFacts) deliveryLimit() deliveryLimit {
+	switch limit, limited := q.limit("delivery-limit"); {
+	case q.kind() == quorum && limited:
+		return deliveryLimit(limit)
+	case q.kind() == quorum && !q.has("delivery-limit"):
+		return defaultLimitOf(q.release)
 	default:
-		return q.limit("delivery-limit")
+		return noDeliveryLimit
 	}
 }
 
@@ -135,9 +132,8 @@ func (q *queueFacts) limits() *connectors.Limits {
 	bytes, hasBytes := q.limit("max-length-bytes")
 	ttl, hasTTL := q.limit("message-ttl")
 	expires, _ := q.limit("expires")
-	deliveries, _ := q.deliveryLimit()
 	return &connectors.Limits{
-		MaxMessages: messages, MaxBytes: bytes, RefusesWhenFull: q.refusesWhenFull(), MaxDeliveries: deliveries,
+		MaxMessages: messages, MaxBytes: bytes, RefusesWhenFull: q.refusesWhenFull(), MaxDeliveries: int64(max(q.deliveryLimit(), 0)),
 		MaxAge: time.Duration(ttl) * time.Millisecond, MaxUnused: time.Duration(expires) * time.Millisecond,
 		AutoDelete:   q.AutoDelete,
 		KeepsNothing: hasTTL && ttl == 0 || !q.refusesWhenFull() && (hasMessages && messages == 0 || hasBytes && bytes == 0),
@@ -177,7 +173,7 @@ func (q *queueFacts) warnings(onlyBridgeReads bool) (warnings []string) {
 	if ttl, ok := q.setting("message-ttl"); ok {
 		warn("it discards messages after %s ms (message-ttl), and has no dead-letter exchange", ttl)
 	}
-	if limit, limited := q.deliveryLimit(); limited && (!onlyBridgeReads || limit < minProtectedLimit) {
+	if limit := q.deliveryLimit(); limit >= 0 && (!onlyBridgeReads || limit < minProtectedLimit) {
 		warn("it has a delivery limit of %d and no dead-letter exchange, so a message that goes back more often is discarded", limit)
 	}
 	return warnings

@@ -103,7 +103,8 @@ func (s *source) openHolding(ctx context.Context) error {
 	}
 	s.standIn.hasHolding.Store(true)
 	r := s.newReader(s.system.holdingQueue(s.address.Queue))
-	if r.backlog, err = s.system.checkUnread(ctx, r.queue, quorum, holdingPrefetch); err != nil {
+	r.backlog, err = s.system.checkUnread(ctx, r.queue, quorum, holdingPrefetch)
+	if err != nil {
 		return err
 	}
 	if err := r.open(ctx); err != nil {
@@ -154,16 +155,17 @@ func (s *source) drainHolding(ctx context.Context) error {
 	}
 }
 
-// mayHold creates the holding queue if need be. A crash during a move repeats messages,
-// so an at-most-once pipe has none.
-func (s *source) mayHold(ctx context.Context, hasTime bool) bool {
-	if s.options.ConfirmSettle || s.holdingFailed {
-		return false
+// canHold is false on an at-most-once pipe, since a crash during a move repeats messages.
+func (s *source) canHold() bool { return !s.options.ConfirmSettle && !s.holdingFailed }
+
+// ensureHolding creates the holding queue if need be. If it cannot, canHold becomes false.
+func (s *source) ensureHolding(ctx context.Context, testPolicy bool) {
+	if !s.canHold() {
+		return
 	}
-	if err := s.system.createHolding(ctx, s.address.Queue, hasTime); err != nil {
+	if err := s.system.createHolding(ctx, s.address.Queue, testPolicy); err != nil {
 		s.giveUpHolding(err)
 	}
-	return !s.holdingFailed
 }
 
 func (s *source) giveUpHolding(cause error) {
@@ -172,8 +174,9 @@ func (s *source) giveUpHolding(cause error) {
 		"queue", s.address.Queue, "error", cause)
 }
 
-// createHolding makes a quorum queue, unless a policy would give that a delivery limit too.
-func (s *system) createHolding(ctx context.Context, queue string, hasTime bool) error {
+// createHolding makes a quorum queue, unless a policy would give that a delivery limit too. The
+// test for that takes seconds, which a reader that keeps being cut off does not have.
+func (s *system) createHolding(ctx context.Context, queue string, testPolicy bool) error {
 	if _, exists, err := s.lookUpHolding(ctx, queue); exists || err != nil {
 		return err
 	}
@@ -181,7 +184,7 @@ func (s *system) createHolding(ctx context.Context, queue string, hasTime bool) 
 	d := declaration{queue: s.holdingQueue(queue), own: true, unlimited: true, arguments: amqp.Table{
 		argumentType: quorum, "x-overflow": "reject-publish", "x-consumer-timeout": year.Milliseconds(),
 	}}
-	if hasTime && s.policyLimitsDeliveries(ctx, d.queue) {
+	if testPolicy && s.policyLimitsDeliveries(ctx, d.queue) {
 		d.unlimited, d.arguments[argumentType] = false, classic
 		delete(d.arguments, "x-consumer-timeout") // classic queues refuse it from 4.3
 	}
@@ -198,11 +201,11 @@ func (s *source) moveToHolding(ctx context.Context) error {
 	// The move is finished even after a stop, which would leave a batch in both queues.
 	sending, stopSending := context.WithCancelCause(s.system.alive)
 	defer stopSending(nil)
-	sink, _ := s.system.OpenSink(ctx, connectors.SinkOptions{OnBlocked: func(reason string) {
+	sink := s.system.newSink(func(reason string) {
 		if reason != "" {
 			stopSending(errors.New(reason))
 		}
-	}})
+	})
 	defer func() { _ = sink.Close(sending) }()
 	for left := r.fetched(); left > 0 && !s.holdingFailed; {
 		moved, err := s.moveBatch(sending, sink, min(left, moveMessages))
@@ -276,7 +279,7 @@ func (s *system) emptyHolding(ctx context.Context, queue string) error {
 	if err := src.openHolding(ctx); err != nil || src.holding == nil {
 		return err
 	}
-	sink, _ := s.OpenSink(ctx, connectors.SinkOptions{})
+	sink := s.newSink(nil)
 	defer func() { _ = sink.Close(ctx) }()
 
 	drained := errors.New("the holding queue is empty")

@@ -13,6 +13,7 @@ import (
 
 const (
 	leaderTimeout = 10 * time.Second
+	countTimeout  = 250 * time.Millisecond // after which the broker counts 0 for a quorum queue
 
 	// maxLeaderChecks bounds the connections that are open only to check an unhealthy queue.
 	maxLeaderChecks = 8
@@ -44,7 +45,8 @@ func (s *system) lookUpWithLeader(ctx context.Context, queue string, prefetch in
 	case err != nil:
 		return state, err
 	}
-	if state, err = s.lookUp(ctx, queue); err != nil {
+	state, err = s.lookUp(ctx, queue)
+	if err != nil {
 		return state, err
 	}
 	return s.awaitUnread(ctx, state) // for the consumer that was tried
@@ -53,7 +55,6 @@ func (s *system) lookUpWithLeader(ctx context.Context, queue string, prefetch in
 // provenEmpty is for a quorum queue that has counted no message and no consumer. A home is
 // never tried, since a message that arrived just then would be an application's.
 func (s *system) provenEmpty(ctx context.Context, a *address) bool {
-	const countTimeout = 250 * time.Millisecond // after which the broker says 0
 	if a.use != connectors.UseStandIn {
 		return false
 	}

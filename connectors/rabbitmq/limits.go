@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/singleflight"
 )
 
 const (
@@ -19,8 +16,7 @@ const (
 	limitsTTLWhileFull = 10 * time.Second // someone may raise the limit, or unbind the queue
 
 	// A pipe waits so long for the management API, and then goes on with what was known before.
-	limitsWait    = 5 * time.Second
-	limitsTimeout = time.Minute
+	limitsWait = 5 * time.Second
 
 	dropHead = "drop-head"
 )
@@ -36,45 +32,26 @@ type lengthLimit struct {
 type lengthLimits struct {
 	rejecting map[string][]lengthLimit // by exchange: the bound queues that refuse messages when full
 	dropping  map[string]lengthLimit   // by queue: those that discard their oldest
-	fetched   time.Time
-}
-
-type limitsCache struct {
-	fetching singleflight.Group
-	latest   atomic.Pointer[lengthLimits]
 }
 
 // lengthLimits never fails: what it cannot learn is left to the broker's refusals.
-func (s *system) lengthLimits(ctx context.Context, maxAge time.Duration) *lengthLimits {
-	known := cmp.Or(s.limits.latest.Load(), &lengthLimits{})
-	if s.settings.ManagementURL == "" || time.Since(known.fetched) < maxAge {
-		return known
+func (s *system) lengthLimits(ctx context.Context, maxAge time.Duration) lengthLimits {
+	if s.settings.ManagementURL == "" {
+		return lengthLimits{}
 	}
-	fetched := s.limits.fetching.DoChan("", func() (any, error) {
-		ctx, cancel := context.WithTimeout(s.alive, limitsTimeout)
-		defer cancel()
-		limits := *known
-		limits.fetched = time.Now()
+	ctx, cancel := context.WithTimeout(ctx, limitsWait)
+	defer cancel()
+	_, _ = s.limits.get(ctx, "", maxAge, func(ctx context.Context) (lengthLimits, error) {
 		if t, err := s.fetchTopology(ctx); err == nil {
-			limits.index(t)
+			return t.lengthLimits(), nil
 		}
-		s.limits.latest.Store(&limits)
-		return nil, nil
+		return s.limits.last("").value, nil // so that each pipe does not wait for the same failure
 	})
-	select {
-	case <-fetched:
-	case <-time.After(limitsWait):
-	case <-ctx.Done():
-	}
-	return cmp.Or(s.limits.latest.Load(), known)
+	return s.limits.last("").value
 }
 
-func (l *lengthLimits) index(t *topology) {
-	l.rejecting, l.dropping = map[string][]lengthLimit{}, map[string]lengthLimit{}
-	kinds := map[string]string{}
-	for _, e := range t.Exchanges {
-		kinds[e.Name] = e.Type
-	}
+func (t *topology) lengthLimits() lengthLimits {
+	l := lengthLimits{rejecting: map[string][]lengthLimit{}, dropping: map[string]lengthLimit{}}
 	for i := range t.Queues {
 		limit, overflow := lengthLimitOf(&t.Queues[i])
 		switch {
@@ -90,7 +67,7 @@ func (l *lengthLimits) index(t *topology) {
 		}
 		for exchange, bindings := range byExchange {
 			// Other types do not route by the key alone.
-			if kind := kinds[exchange]; kind == amqp.ExchangeDirect || kind == amqp.ExchangeTopic || kind == amqp.ExchangeFanout {
+			if kind := t.exchangeTypes[exchange]; kind == amqp.ExchangeDirect || kind == amqp.ExchangeTopic || kind == amqp.ExchangeFanout {
 				limit.receives = func(key string) bool {
 					return slices.ContainsFunc(bindings, func(b binding) bool { return b.routes(kind, key) })
 				}
@@ -98,15 +75,15 @@ func (l *lengthLimits) index(t *topology) {
 			}
 		}
 	}
+	return l
 }
 
 // lengthLimitOf gives a limit of 0 for a queue that has none.
 func lengthLimitOf(q *queueFacts) (limit lengthLimit, overflow string) {
-	length, _ := q.setting("max-length")
+	length, _ := q.limit("max-length")
 	overflow, _ = q.setting("overflow")
 	name := q.Name
-	limit = lengthLimit{queue: name, receives: func(key string) bool { return key == name }}
-	limit.messages, _ = strconv.Atoi(length)
+	limit = lengthLimit{queue: name, messages: int(length), receives: func(key string) bool { return key == name }}
 	return limit, cmp.Or(overflow, dropHead)
 }
 

@@ -28,7 +28,7 @@ func (s *system) policyLimitsDeliveries(ctx context.Context, queue string) bool 
 		argumentType: quorum, argumentExpires: time.Minute.Milliseconds(),
 		"x-dead-letter-exchange": "", "x-dead-letter-routing-key": discarded,
 	}}
-	if s.declareDurable(ctx, d) != nil {
+	if err := s.declareDurable(ctx, d); err != nil {
 		return false
 	}
 	defer func() {
@@ -51,7 +51,7 @@ func (s *system) policyLimitsDeliveries(ctx context.Context, queue string) bool 
 			consumer{owner: scratch, prefetch: 1}.start(ch, scratch))
 	})
 	if err == nil {
-		sink, _ := s.OpenSink(ctx, connectors.SinkOptions{}) // it connects on first use
+		sink := s.newSink(nil)
 		defer func() { _ = sink.Close(ctx) }()
 		err = connectors.SendOne(ctx, sink, connectors.Outgoing{To: &address{Queue: scratch}, Message: &message.Message{}})
 	}

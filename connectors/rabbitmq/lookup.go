@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -18,49 +17,15 @@ const (
 	lookUpTimeoutDown = 200 * time.Millisecond // for a queue whose last look-up timed out
 )
 
-// downQueues are the queues whose last look-up timed out.
-type downQueues struct {
-	mu      sync.Mutex
-	pending map[string]bool // true while the broker is still working on that look-up
-}
-
-// timeout is 0 if the queue is known to be down.
-func (d *downQueues) timeout(queue string) time.Duration {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch pending, down := d.pending[queue]; {
-	case pending:
-		return 0
-	case down:
-		return lookUpTimeoutDown
-	default:
-		return lookUpTimeout
-	}
-}
-
-func (d *downQueues) add(queue string, pending bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.pending == nil {
-		d.pending = map[string]bool{}
-	}
-	d.pending[queue] = pending
-}
-
-func (d *downQueues) remove(queue string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.pending, queue)
-}
-
-// watch takes the queue to be down until the broker answers otherwise.
-func (d *downQueues) watch(queue string, answer <-chan error) {
-	d.add(queue, true)
+// watchDown takes a queue to be down until the broker answers otherwise. While the broker is
+// still working on that look-up, others fail at once.
+func (s *system) watchDown(queue string, answer <-chan error) {
+	s.down.Store(queue, time.Duration(0))
 	go func() {
 		if errors.Is(classify(<-answer), connectors.ErrUnavailable) {
-			d.add(queue, false)
+			s.down.Store(queue, lookUpTimeoutDown)
 		} else {
-			d.remove(queue)
+			s.down.Delete(queue)
 		}
 	}()
 }
@@ -68,29 +33,28 @@ func (d *downQueues) watch(queue string, answer <-chan error) {
 // lookUp counts a queue's ready messages and its consumers. It fails with ErrUnavailable
 // if the broker answers and the queue does not.
 func (s *system) lookUp(ctx context.Context, queue string) (amqp.Queue, error) {
-	timeout := s.down.timeout(queue)
+	timeout := lookUpTimeout
+	if shorter, down := s.down.Load(queue); down {
+		timeout, _ = shorter.(time.Duration)
+	}
 	if timeout == 0 {
 		return amqp.Queue{}, queueDown(queue)
 	}
 	var state amqp.Queue
-	declare := func(ch *amqp.Channel) (err error) {
-		state, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		return err
-	}
 	err := s.control.runIsolated(ctx, func(ch *wire.Channel) error {
 		answer := make(chan error, 1)
-		go func() { answer <- ch.Call(s.alive, declare) }()
+		go func() { answer <- ch.Call(s.alive, declarePassive(queue, &state)) }()
 		for {
 			select {
 			case err := <-answer:
-				s.down.remove(queue)
+				s.down.Delete(queue)
 				return err
 			case <-ctx.Done():
 				return noAnswer(ctx)
 			case <-time.After(timeout):
 			}
 			if responds(ctx, ch.Conn()) && len(answer) == 0 {
-				s.down.watch(queue, answer)
+				s.watchDown(queue, answer)
 				return queueDown(queue)
 			}
 		}
@@ -99,6 +63,13 @@ func (s *system) lookUp(ctx context.Context, queue string) (amqp.Queue, error) {
 		return amqp.Queue{}, err
 	}
 	return state, nil
+}
+
+func declarePassive(queue string, state *amqp.Queue) func(*amqp.Channel) error {
+	return func(ch *amqp.Channel) (err error) {
+		*state, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+		return err
+	}
 }
 
 func queueDown(queue string) error {

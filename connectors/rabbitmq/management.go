@@ -1,15 +1,14 @@
 package rabbitmq
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -31,16 +30,28 @@ func (s *system) get(ctx context.Context, collection, name, query string, result
 }
 
 func (s *system) getPath(ctx context.Context, path string, result any) error {
-	request, err := s.settings.managementRequest(ctx, http.MethodGet, path, http.NoBody)
+	return s.manage(ctx, http.MethodGet, path, nil, result)
+}
+
+// manage sends a request to the management API, and decodes any answer into result. It logs in
+// as management_url says, or else as for AMQP.
+func (s *system) manage(ctx context.Context, method, path string, body []byte, result any) error {
+	api := s.settings.ManagementURL
+	base := strings.TrimSuffix(strings.TrimRight(api.String(), "/#"), "/api")
+	request, err := http.NewRequestWithContext(ctx, method, base+"/api/"+path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	return s.doManagement(request, result)
-}
-
-// doManagement decodes the answer into result, if there is one.
-func (s *system) doManagement(request *http.Request, result any) error {
-	api := s.settings.ManagementURL
+	user, password, err := s.settings.login(s.settings.nodes[0])
+	if err != nil {
+		return err
+	}
+	if u, _ := url.Parse(string(api)); u.User != nil { // Validate has parsed it
+		user = u.User.Username()
+		password, _ = u.User.Password()
+	}
+	request.SetBasicAuth(user, password)
+	request.Header.Set("Content-Type", "application/json")
 	tls, err := s.settings.certificates(s.settings.nodes[0]).Client()
 	if err != nil {
 		return err
@@ -66,26 +77,8 @@ func (s *system) doManagement(request *http.Request, result any) error {
 	return nil
 }
 
-// managementRequest logs in as management_url says, or else as for AMQP.
-func (s *settings) managementRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
-	user, password, err := s.login(s.nodes[0])
-	if err != nil {
-		return nil, err
-	}
-	if u, _ := url.Parse(string(s.ManagementURL)); u.User != nil { // Validate has parsed it
-		user = u.User.Username()
-		password, _ = u.User.Password()
-	}
-	base := strings.TrimSuffix(strings.TrimRight(s.ManagementURL.String(), "/#"), "/api")
-	request, err := http.NewRequestWithContext(ctx, method, base+"/api/"+path, body)
-	if err == nil {
-		request.SetBasicAuth(user, password)
-	}
-	return request, err
-}
-
 func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
-	t := &topology{}
+	t, began := &topology{}, time.Now()
 	for page, pages := 1, 1; page <= pages; page++ {
 		var answer struct {
 			Items []queueFacts `json:"items"`
@@ -109,6 +102,7 @@ func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
 	// These are more current than a queue's effective policy, but not every login may list them.
 	_ = s.get(ctx, "policies", "", "", &t.Policies)
 	t.restarted, t.connectionNames = s.lastRestart(ctx), s.connectionNames(ctx)
+	t.fetchedIn = time.Since(began)
 	t.index()
 	return t, nil
 }
@@ -119,7 +113,7 @@ func (s *system) lastRestart(ctx context.Context) (last time.Time) {
 		Running bool  `json:"running"`
 		Uptime  int64 `json:"uptime"`
 	}
-	if s.getPath(ctx, "nodes?columns=running,uptime", &nodes) != nil {
+	if err := s.getPath(ctx, "nodes?columns=running,uptime", &nodes); err != nil {
 		return time.Time{}
 	}
 	for _, node := range nodes {
@@ -140,7 +134,7 @@ func (s *system) connectionNames(ctx context.Context) map[string]string {
 		Name  string `json:"name"`
 		Given string `json:"user_provided_name"`
 	}
-	if s.get(ctx, "vhosts", "connections", "columns=name,user_provided_name", &connections) != nil {
+	if err := s.get(ctx, "vhosts", "connections", "columns=name,user_provided_name", &connections); err != nil {
 		return nil
 	}
 	names := map[string]string{}
@@ -150,30 +144,11 @@ func (s *system) connectionNames(ctx context.Context) map[string]string {
 	return names
 }
 
-// topologyCache lets a command inspect many queues for the price of one listing.
-type topologyCache struct {
-	mu       sync.Mutex
-	topology *topology
-	expires  time.Time
-
-	types     probeCache[string]
-	arguments probeCache[queueFacts]
-}
-
+// recentTopology lets a command inspect many queues for the price of one listing.
 func (s *system) recentTopology(ctx context.Context) (*topology, error) {
-	c := &s.topology
-	c.mu.Lock()
-	t, fresh := c.topology, time.Now().Before(c.expires)
-	c.mu.Unlock()
-	if fresh {
-		return t, nil
+	maxAge := topologyMemory
+	if last := s.topology.last("").value; last != nil {
+		maxAge += 4 * last.fetchedIn
 	}
-	began := time.Now()
-	t, err := s.fetchTopology(ctx)
-	if err == nil {
-		c.mu.Lock()
-		c.topology, c.expires = t, time.Now().Add(topologyMemory+4*time.Since(began))
-		c.mu.Unlock()
-	}
-	return t, err
+	return s.topology.get(ctx, "", maxAge, s.fetchTopology)
 }

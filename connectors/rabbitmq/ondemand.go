@@ -72,10 +72,7 @@ func (s *onDemandSource) Receive(ctx context.Context, _ connectors.Demand) ([]co
 		if got, err := s.get(ctx); got != nil || err != nil {
 			return got, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		sleep(ctx, pause)
 	}
 	return nil, ctx.Err()
 }

@@ -1,7 +1,6 @@
 package rabbitmq
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -26,7 +25,7 @@ func (s *system) liftLimitByPolicy(ctx context.Context, d declaration) bool {
 		return false
 	}
 	var policies []policy
-	if s.get(ctx, "policies", "", "", &policies) != nil {
+	if err := s.get(ctx, "policies", "", "", &policies); err != nil {
 		return false
 	}
 	own := "^" + regexp.QuoteMeta(d.queue) + "$"
@@ -41,18 +40,13 @@ func (s *system) liftLimitByPolicy(ctx context.Context, d declaration) bool {
 		return false
 	}
 	path := "policies/" + url.PathEscape(s.settings.nodes[0].Vhost) + "/" + url.PathEscape(s.env.Bridge+".no-delivery-limit."+d.queue)
-	request, err := s.settings.managementRequest(ctx, http.MethodPut, path, bytes.NewReader(body))
-	if err != nil {
-		return false
-	}
-	request.Header.Set("Content-Type", "application/json")
-	return s.doManagement(request, nil) == nil
+	return s.manage(ctx, http.MethodPut, path, body, nil) == nil
 }
 
 // mayGovern is also true of a pattern that Go cannot read.
 func (p policy) mayGovern(quorumQueue string) bool {
 	matched, err := regexp.MatchString(p.Pattern, quorumQueue)
-	return (matched || err != nil) && slices.Contains([]string{"", "all", "queues", "quorum_queues"}, p.ApplyTo)
+	return (matched || err != nil) && p.appliesTo(quorum)
 }
 
 func (s *system) defaultsToQuorum(ctx context.Context) bool {

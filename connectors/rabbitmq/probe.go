@@ -2,23 +2,18 @@ package rabbitmq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
 )
 
-const (
-	rightMemory  = 30 * time.Second
-	rightTimeout = 30 * time.Second
-)
+// probeTTL is how long a right, or a queue's type or arguments, is taken to stay as it was.
+const probeTTL = 30 * time.Second
 
 func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 	s.latch.Reset()
@@ -75,7 +70,7 @@ func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 	if reason := conn.Blocked(); reason != "" {
 		return connectors.Mark(connectors.ErrFull, "%s", reason)
 	}
-	return s.rights.check(ctx, fmt.Sprintf("write %q %q", exchange, key), func(ctx context.Context) error {
+	_, err = s.rights.get(ctx, fmt.Sprintf("%q %q", exchange, key), probeTTL, func(ctx context.Context) (struct{}, error) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		onBlocked := func(reason string) { cancel(connectors.Mark(connectors.ErrFull, "%s", reason)) }
@@ -89,10 +84,11 @@ func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 			return ch.TxRollback()
 		})
 		if refusal(err) == amqp.AccessRefused && to.Traits().RoutesPerMessage && strings.Contains(err.Error(), "to topic") {
-			return nil // a topic permission may refuse the pattern, and allow the keys that it stands for
+			err = nil // a topic permission may refuse the pattern, and allow the keys that it stands for
 		}
-		return err
+		return struct{}{}, err
 	})
+	return err
 }
 
 // queueType asks for a consumer with arguments that no type of queue supports. RabbitMQ refuses
@@ -119,32 +115,4 @@ func (s *system) queueType(ctx context.Context, queue string) (string, error) {
 		}
 	}
 	return "", nil
-}
-
-// rights remembers for a while what the broker has allowed, so that many pipes ask once.
-type rights struct {
-	asking  singleflight.Group
-	granted sync.Map // right to time.Time
-}
-
-func (r *rights) check(ctx context.Context, right string, ask func(context.Context) error) error {
-	known, _ := r.granted.Load(right)
-	if at, ok := known.(time.Time); ok && time.Since(at) < rightMemory {
-		return nil
-	}
-	answer := r.asking.DoChan(right, func() (any, error) {
-		ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), rightTimeout, errors.New("no answer"))
-		defer cancel()
-		err := ask(ctx)
-		if err == nil {
-			r.granted.Store(right, time.Now())
-		}
-		return nil, err
-	})
-	select {
-	case result := <-answer:
-		return result.Err
-	case <-ctx.Done():
-		return noAnswer(ctx)
-	}
 }

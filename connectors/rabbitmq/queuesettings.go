@@ -3,8 +3,6 @@ package rabbitmq
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -49,18 +47,18 @@ func (s *system) readableSettings(ctx context.Context, a *address) (queueSetting
 			facts = managed
 		}
 	}
-	if q.kind == quorum && release >= 4 {
-		q.limit = defaultDeliveryLimit
+	if q.kind == quorum {
+		q.limit = defaultLimitOf(release)
 	}
 	return q.with(&facts), checkKind(a.Queue, q.kind)
 }
 
 func (q queueSettings) with(facts *queueFacts) queueSettings {
 	q.autoDelete = q.autoDelete || facts.AutoDelete
-	if limit, ok := lowest(facts, "delivery-limit"); ok && q.kind == quorum {
-		q.limit = deliveryLimit(limit)
+	if q.kind == quorum && facts.has("delivery-limit") {
+		q.limit = facts.deliveryLimit()
 	}
-	if expires, ok := lowest(facts, "expires"); ok {
+	if expires, ok := facts.limit("expires"); ok {
 		q.expires = time.Duration(expires) * time.Millisecond
 	}
 	return q
@@ -89,15 +87,4 @@ func (s *system) managedQueue(ctx context.Context, queue string) (facts queueFac
 	defer cancel()
 	err := s.get(ctx, "queues", queue, "", &facts)
 	return facts, err == nil
-}
-
-// lowest returns the stricter of an argument and a policy. A negative number sets no limit.
-func lowest(q *queueFacts, name string) (n int64, found bool) {
-	for _, value := range [...]any{q.Arguments["x-"+name], q.Policy[name]} {
-		number, err := strconv.ParseFloat(fmt.Sprint(value), 64)
-		if err == nil && (!found || n < 0 || number >= 0 && int64(number) < n) {
-			n, found = int64(number), true
-		}
-	}
-	return n, found
 }

@@ -209,11 +209,7 @@ func roundTrip(ch *amqp.Channel) error { return ch.Qos(1, 0, false) }
 // lookUp counts no consumers on a quorum queue whose leader is missing or slow.
 func (r *reader) lookUp(ctx context.Context) (amqp.Queue, error) {
 	var state amqp.Queue
-	err := r.channel.Call(ctx, func(ch *amqp.Channel) (err error) {
-		state, err = ch.QueueDeclarePassive(r.queue, false, false, false, false, nil)
-		return err
-	})
-	if err != nil {
+	if err := r.channel.Call(ctx, declarePassive(r.queue, &state)); err != nil {
 		return amqp.Queue{}, classify(err)
 	}
 	return state, nil

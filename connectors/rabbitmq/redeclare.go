@@ -5,39 +5,18 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// probeCache keeps what a refusal told of each queue for a while, since the broker logs every refusal.
-type probeCache[T any] struct{ byQueue sync.Map }
-
-func (c *probeCache[T]) get(queue string, probe func() (T, error)) (T, error) {
-	type entry struct {
-		value T
-		at    time.Time
-	}
-	cached, _ := c.byQueue.Load(queue)
-	if e, ok := cached.(entry); ok && time.Since(e.at) < rightMemory {
-		return e.value, nil
-	}
-	value, err := probe()
-	if err == nil {
-		c.byQueue.Store(queue, entry{value, time.Now()})
-	}
-	return value, err
-}
-
 // probeType also shows that the login may read the queue.
 func (s *system) probeType(ctx context.Context, queue string) (string, error) {
-	return s.topology.types.get(queue, func() (string, error) { return s.queueType(ctx, queue) })
+	return s.types.get(ctx, queue, probeTTL, func(ctx context.Context) (string, error) { return s.queueType(ctx, queue) })
 }
 
 // probeArguments learns a queue's declaration without the management API, as far as the login may.
 func (s *system) probeArguments(ctx context.Context, a *address) queueFacts {
-	q, err := s.topology.arguments.get(a.Queue, func() (queueFacts, error) { return s.redeclare(ctx, a.Queue) })
+	q, err := s.arguments.get(ctx, a.Queue, probeTTL, func(ctx context.Context) (queueFacts, error) { return s.redeclare(ctx, a.Queue) })
 	q.unseen = "its policies"
 	if err != nil {
 		q = *a.facts()
@@ -46,8 +25,7 @@ func (s *system) probeArguments(ctx context.Context, a *address) queueFacts {
 			q.Type = kind
 		}
 	}
-	release, _ := s.release(ctx) // 0 if the connection has just failed
-	q.limitsByDefault = release >= 4
+	q.release, _ = s.release(ctx) // 0 if the connection has just failed
 	return q
 }
 

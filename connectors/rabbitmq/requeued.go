@@ -19,6 +19,7 @@ import (
 // twice, all are moved in order to the holding queue, which has no delivery limit.
 
 const (
+	noDeliveryLimit      = -1
 	defaultDeliveryLimit = 20 // from RabbitMQ 4.0
 
 	// minProtectedLimit is the lowest delivery limit that leaves a second try at moving a message.
@@ -35,6 +36,13 @@ const (
 
 // deliveryLimit is how often a quorum queue requeues a message. The next time, it discards it.
 type deliveryLimit int
+
+func defaultLimitOf(release int) deliveryLimit {
+	if release < 4 {
+		return noDeliveryLimit
+	}
+	return defaultDeliveryLimit
+}
 
 // assumed allows for a policy, which sets a limit that AMQP does not show.
 func (l deliveryLimit) assumed() int {
@@ -108,7 +116,8 @@ func (s *source) resume(ctx context.Context) error {
 		return err
 	}
 	defer release()
-	if s.standIn.renewed.Swap(false) {
+	if s.standIn.renewed.Load() {
+		s.standIn.renewed.Store(false)
 		if err := s.openHolding(ctx); err != nil || s.holding != nil {
 			return err
 		}
@@ -148,7 +157,10 @@ func (s *source) sortOrMove(ctx context.Context) (moved bool, err error) {
 		return false, nil
 	}
 
-	hurry := requeues >= limit.hurryAt() && s.mayHold(ctx, false)
+	if requeues >= limit.hurryAt() {
+		s.ensureHolding(ctx, false)
+	}
+	hurry := requeues >= limit.hurryAt() && s.canHold()
 	if hurry {
 		s.system.env.Log.Warn("restarts have used half of a delivery limit, so messages are made safe even if that changes their order",
 			"queue", s.address.Queue)
@@ -163,7 +175,11 @@ func (s *source) sortOrMove(ctx context.Context) (moved bool, err error) {
 		return false, err
 	}
 	requeues = r.mostRequeues()
-	if r.fetched() == 0 || requeues < limit.moveAt() || !s.mayHold(ctx, requeues == limit.moveAt()) {
+	if r.fetched() == 0 || requeues < limit.moveAt() {
+		return false, nil
+	}
+	s.ensureHolding(ctx, requeues == limit.moveAt())
+	if !s.canHold() {
 		return false, nil
 	}
 	if err := s.moveToHolding(ctx); err != nil {

@@ -80,7 +80,8 @@ func (s *spill) release(a *arrival) {
 		return
 	}
 	a.spilled, s.bytes = spilled{}, s.bytes-int64(a.size)
-	if from.bodies--; from.bodies > 0 {
+	from.bodies--
+	if from.bodies > 0 {
 		return
 	}
 	_ = from.file.Close()

@@ -21,16 +21,20 @@ type system struct {
 
 	control      *control
 	channelLimit channelLimit
-	down         downQueues
-	limits       limitsCache
+	down         sync.Map // for each queue whose last look-up timed out, the timeout of the next
 	inDoubt      inDoubtCounts
-	parkingIn    atomic.Pointer[deadLetterChoice]
-	rights       rights
-	topology     topologyCache
-
 	running      atomic.Bool // this is the bridge, and not a command
 	leaderChecks chan struct{}
-	nodeCheck    nodeCheck
+
+	// The broker logs each of the refusals that tell these three.
+	rights    cache[struct{}]
+	types     cache[string]
+	arguments cache[queueFacts]
+
+	topology  cache[*topology]
+	limits    cache[lengthLimits]
+	parkingIn cache[string]
+	nodeDown  cache[bool]
 
 	mu           sync.Mutex
 	standIns     map[string]*standIn // by queue
@@ -44,7 +48,7 @@ var (
 
 func (s *settings) Open(env connectors.Env) connectors.System {
 	sys := &system{settings: s, env: env, standIns: map[string]*standIn{}, stopRenewing: func() {}}
-	sys.leaderChecks, sys.nodeCheck.turn = make(chan struct{}, maxLeaderChecks), make(chan struct{}, 1)
+	sys.leaderChecks = make(chan struct{}, maxLeaderChecks)
 	sys.alive, sys.stop = context.WithCancel(context.Background())
 	sys.reading = pool{system: sys, purpose: "reading"}
 	sys.publishing = pool{system: sys, purpose: "publishing"}

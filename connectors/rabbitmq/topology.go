@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -19,11 +18,13 @@ type topology struct {
 	Policies  []policy     `json:"policies"`
 
 	// From the management API only.
-	RatesMode       string            `json:"rates_mode"`
-	DisableStats    bool              `json:"disable_stats"`
+	RatesMode       string `json:"rates_mode"`
+	DisableStats    bool   `json:"disable_stats"`
+	fetchedIn       time.Duration
 	restarted       time.Time         // when the youngest node started; zero if not known
 	connectionNames map[string]string // what clients call their connections, by the broker's name for each
 
+	exchangeTypes map[string]string
 	boundTo       map[string][]binding // by queue
 	deadLettersOf map[string]string    // a queue, and one whose dead letters it collects
 }
@@ -59,11 +60,9 @@ type policy struct {
 	pattern *regexp.Regexp // nil if Go cannot read it
 }
 
-// limitsByDefault reports whether quorum queues have a delivery limit unless told otherwise.
-func (t *topology) limitsByDefault() bool {
-	major, _, _ := strings.Cut(t.Version, ".")
-	n, _ := strconv.Atoi(major)
-	return n >= 4
+func (p policy) appliesTo(kind string) bool {
+	own := map[string]string{classic: "classic_queues", quorum: "quorum_queues", stream: "streams"}[kind]
+	return slices.Contains([]string{"", "all", "queues", own}, p.ApplyTo)
 }
 
 func (t *topology) index() {
@@ -72,9 +71,10 @@ func (t *topology) index() {
 		t.Policies[i].pattern, _ = regexp.Compile(t.Policies[i].Pattern)
 	}
 	t.boundTo, t.deadLettersOf = map[string][]binding{}, map[string]string{}
-	boundFrom, kinds := map[string][]binding{}, map[string]string{"amq.direct": "direct", "amq.topic": "topic"}
+	t.exchangeTypes = map[string]string{"amq.direct": "direct", "amq.topic": "topic"}
+	boundFrom := map[string][]binding{}
 	for _, e := range t.Exchanges {
-		kinds[e.Name] = e.Type
+		t.exchangeTypes[e.Name] = e.Type
 	}
 	for _, b := range t.Bindings {
 		if b.Source != "" && b.DestinationType == "queue" {
@@ -85,12 +85,12 @@ func (t *topology) index() {
 	for i := range t.Queues {
 		t.Queues[i].applyPolicies(t)
 	}
-	t.followDeadLetters(boundFrom, kinds)
+	t.followDeadLetters(boundFrom)
 }
 
 // followDeadLetters finds the queues that collect dead letters. What a delay queue
 // lets go is work again, so its targets are not among them.
-func (t *topology) followDeadLetters(boundFrom map[string][]binding, kinds map[string]string) {
+func (t *topology) followDeadLetters(boundFrom map[string][]binding) {
 	type target struct{ exchange, key string }
 	followed := map[target]bool{}
 	for i := range t.Queues {
@@ -105,7 +105,7 @@ func (t *topology) followDeadLetters(boundFrom map[string][]binding, kinds map[s
 			t.deadLettersOf[key] = q.Name
 		}
 		for _, b := range boundFrom[exchange] {
-			if !keyed || b.routes(kinds[exchange], key) {
+			if !keyed || b.routes(t.exchangeTypes[exchange], key) {
 				t.deadLettersOf[b.Destination] = q.Name
 			}
 		}
