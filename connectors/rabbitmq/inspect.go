@@ -40,7 +40,7 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	if state.Consumers == 0 || state.Consumers == own {
 		info.Unsettled = held
 	}
-	if err := s.countHolding(ctx, a, &info); err != nil {
+	if err := cmp.Or(s.countHolding(ctx, a, &info), s.countFallbacks(ctx, a, &info)); err != nil {
 		return connectors.QueueInfo{}, err
 	}
 	info.Consumers = max(0, state.Consumers-own)
@@ -83,6 +83,21 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.NotConsumed = neighbours.notConsumed(&q)
 	}
 	return info, nil
+}
+
+// countFallbacks adds the dead letters that were parked while their own queue was unreachable.
+func (s *system) countFallbacks(ctx context.Context, a *address, info *connectors.QueueInfo) error {
+	if a.deadLetters == nil {
+		return nil
+	}
+	for _, queue := range a.deadLetters.fallbacks {
+		state, err := s.lookUp(ctx, queue)
+		if err != nil && !errors.Is(err, connectors.ErrNoQueue) && !isHidden(err) {
+			return err
+		}
+		info.Ready += int64(state.Messages)
+	}
+	return nil
 }
 
 func (s *system) adviceOnCounters(t *topology, apiErr error) string {

@@ -37,6 +37,19 @@ func TestLimitsAreLearntWithoutTheManagementAPI(t *testing.T) {
 	wantError(t, err, connectors.ErrNoQueue, "deleted")
 }
 
+func TestDeadLettersInAFallbackQueueAreCounted(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	dead := deadLetterAddress("qbridge.dead", "qbridge.dead")
+	for _, queue := range []string{dead.Queue, dead.deadLetters.fallbacks[1]} {
+		v.Declare(queue, nil)
+		v.Publish(queue, make([]amqp.Publishing, 3)...)
+	}
+	if info, err := connectors.Inspect(c.ctx, c, dead); err != nil || info.Ready != 6 {
+		t.Errorf("got %+v and %v, want 6 ready", info, err)
+	}
+}
+
 func TestWhichOfArgumentAndPolicyHolds(t *testing.T) {
 	for kind, refuses := range map[string]bool{classic: true, quorum: false} {
 		q := queueFacts{
