@@ -26,7 +26,7 @@ const (
 // DeadLetters visits this bridge's dead letters on every system, oldest first, and
 // uses up no delivery limit. A system that fails keeps it from none of the others.
 func (b *Bridge) DeadLetters(ctx context.Context, visit func(DeadLetter) DeadAction) error {
-	return b.scanDead(ctx, func(l *deadletter.Letter) DeadAction { return visit(l.Summary) })
+	return b.scanDead(ctx, b.journalingDrops(ctx, visit))
 }
 
 // DeadLettersOn is DeadLetters for one system.
@@ -35,8 +35,30 @@ func (b *Bridge) DeadLettersOn(ctx context.Context, name string, visit func(Dead
 	if s == nil {
 		return fmt.Errorf("there is no system %q", name)
 	}
-	_, err := s.deadLetters.Scan(ctx, func(l *deadletter.Letter) DeadAction { return visit(l.Summary) })
+	_, err := s.deadLetters.Scan(ctx, b.journalingDrops(ctx, visit))
 	return err
+}
+
+// journalingDrops lets an audit tell a dead letter that was dropped from one that was lost.
+func (b *Bridge) journalingDrops(ctx context.Context, visit func(DeadLetter) DeadAction) func(*deadletter.Letter) DeadAction {
+	return func(l *deadletter.Letter) DeadAction {
+		action := visit(l.Summary)
+		if action&DeadDrop == 0 || l.Via != RoleStandIn {
+			return action
+		}
+		now := time.Now()
+		t := convert.NewTransfer(l.Delivery(now), now)
+		t.Target, t.Message, t.Fate, t.Reason = b.current.Load().homes[l.Queue], *l.Message, Dropped, "its dead letter was dropped"
+		b.journalLetter(ctx, &convert.Source{Endpoint: convert.Endpoint{System: l.System}, Target: t.Target}, l, t)
+		return action
+	}
+}
+
+func (b *Bridge) journalLetter(ctx context.Context, source *convert.Source, l *deadletter.Letter, t *convert.Transfer) {
+	writer := journal.NewWriter(b.env.Journal, source, b.current.Load().config.ConfirmTimeout)
+	if err := writer.RecordFates(ctx, []*convert.Transfer{t}); err != nil {
+		b.env.Log.Warn("a dead letter's fate is missing from the journal", "id", l.ID, "error", err)
+	}
 }
 
 func (b *Bridge) scanDead(ctx context.Context, visit func(*deadletter.Letter) DeadAction) error {
@@ -100,10 +122,7 @@ func (b *Bridge) replay(ctx context.Context, sender *client.Sender, l *deadlette
 		return errors.New(t.Reason)
 	}
 	t.Reason = "replayed"
-	writer := journal.NewWriter(b.env.Journal, source, b.current.Load().config.ConfirmTimeout)
-	if err := writer.RecordFates(ctx, []*convert.Transfer{t}); err != nil {
-		b.env.Log.Warn("a replay is missing from the journal", "id", l.ID, "error", err)
-	}
+	b.journalLetter(ctx, source, l, t)
 	return nil
 }
 
