@@ -48,7 +48,7 @@ func New(config Config, services Services) (*Bridge, error) {
 	b := &Bridge{services: services}
 	b.env = pipe.Env{
 		Topology: &b.current, Log: cmp.Or(services.Log, slog.New(slog.DiscardHandler)),
-		Returns: services.Returns, Leases: services.Leases, Journal: services.Journal,
+		Returns: services.Returns, Leases: services.Leases, Journal: services.Journal, StandInProvisioned: services.StandInProvisioned,
 	}
 	t, err := b.newTopology(config, &topology{})
 	if err != nil {

@@ -86,4 +86,7 @@ type Services struct {
 
 	// Without Journal, no queue keeps one.
 	Journal Journal
+
+	// StandInProvisioned is told when a journaled queue's pipe has found its stand-in, or had to create it.
+	StandInProvisioned func(ctx context.Context, queue, system string, created bool)
 }

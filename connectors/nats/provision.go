@@ -51,7 +51,7 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 	if consumer != "" {
 		made = append(made, fmt.Sprintf("consumer %s on stream %s", consumer, stream.Config.Name))
 	}
-	return connectors.Change{Description: strings.Join(made, ", and ")}, err
+	return connectors.Change{Description: strings.Join(made, ", and "), Created: create}, err
 }
 
 // maintain brings an existing stream up to date where it may, and returns what it changed.

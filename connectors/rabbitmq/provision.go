@@ -20,7 +20,7 @@ type step struct {
 }
 
 func (s *system) Provision(ctx context.Context, at connectors.Address, options connectors.ProvisionOptions) (connectors.Change, error) {
-	steps, err := s.plan(ctx, at, options)
+	steps, queueMissing, err := s.plan(ctx, at, options)
 	if err != nil {
 		return connectors.Change{}, err
 	}
@@ -40,28 +40,34 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 			return connectors.Change{}, err
 		}
 	}
-	return connectors.Change{Description: strings.Join(described, ", ")}, nil
+	return connectors.Change{Description: strings.Join(described, ", "), Created: queueMissing}, nil
 }
 
-func (s *system) plan(ctx context.Context, at connectors.Address, options connectors.ProvisionOptions) ([]step, error) {
+func (s *system) plan(ctx context.Context, at connectors.Address, options connectors.ProvisionOptions) (steps []step, queueMissing bool, err error) {
 	if t, ok := at.(*topic); ok {
-		return s.planExchange(ctx, t.Exchange)
+		steps, err = s.planExchange(ctx, t.Exchange)
+		return steps, false, err
 	}
 	a, err := queueAt(at)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if !a.hasQueue() {
-		return s.planExchange(ctx, a.Exchange)
+		steps, err = s.planExchange(ctx, a.Exchange)
+		return steps, false, err
 	}
 	_, err = s.lookUp(ctx, a.Queue)
 	if a.deadLetters != nil && errors.Is(err, connectors.ErrUnavailable) {
-		return nil, nil // it exists, and a sink parks in a fallback queue meanwhile
+		return nil, false, nil // it exists, and a sink parks in a fallback queue meanwhile
 	}
-	missing, err := isMissing(err)
-	if err != nil {
-		return nil, err
+	queueMissing, err = isMissing(err)
+	if err == nil {
+		steps, err = s.planQueue(ctx, a, queueMissing, options)
 	}
+	return steps, queueMissing, err
+}
+
+func (s *system) planQueue(ctx context.Context, a *address, missing bool, options connectors.ProvisionOptions) ([]step, error) {
 	var steps []step
 	if missing {
 		steps = append(steps, s.queueStep(a, options))

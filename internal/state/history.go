@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -59,37 +60,51 @@ func (s *State) History(ctx context.Context, queue string) ([]Period, error) {
 	if err != nil {
 		return nil, err
 	}
-	periods, _, err := s.readHistory(ctx, kv, queue)
-	return periods, s.main.ResetOn(err)
+	data, _, err := kv.Read(ctx, historyKey(queue))
+	if err != nil {
+		return nil, s.main.ResetOn(err)
+	}
+	return s.recentPeriods(data)
 }
 
-func (s *State) readHistory(ctx context.Context, kv *store.Bucket, queue string) ([]Period, uint64, error) {
+func (s *State) recentPeriods(data []byte) ([]Period, error) {
 	const mostPeriods = 500
-	data, revision, err := kv.Read(ctx, historyKey(queue))
-	if err != nil || revision == 0 {
-		return nil, 0, err
+	if len(data) == 0 {
+		return nil, nil
 	}
 	periods, err := decodeHistory(data)
 	for len(periods) > mostPeriods || len(periods) > 1 && time.Since(periods[1].Began) > s.journal.maxAge {
 		periods = slices.Delete(periods, 0, 1)
 	}
-	return periods, revision, err
+	return periods, err
 }
 
 // UpdateHistory replaces a queue's periods. It calls change again if someone else wrote meanwhile.
 func (s *State) UpdateHistory(ctx context.Context, queue string, change func([]Period) []Period) error {
+	return s.update(ctx, historyKey(queue), func(data []byte) (any, error) {
+		periods, err := s.recentPeriods(data)
+		return storedHistory{historyVersion, change(periods)}, err
+	})
+}
+
+// update stores as JSON what change makes of a key's value, unless that is the same.
+func (s *State) update(ctx context.Context, key string, change func([]byte) (any, error)) error {
 	kv, err := s.main.Bucket(ctx)
 	if err != nil {
 		return err
 	}
 	for {
-		periods, revision, err := s.readHistory(ctx, kv, queue)
+		old, revision, err := kv.Read(ctx, key)
 		if err != nil {
 			return s.main.ResetOn(err)
 		}
-		data, err := json.Marshal(storedHistory{historyVersion, change(periods)})
-		if err == nil {
-			_, err = kv.Swap(ctx, historyKey(queue), data, revision)
+		value, err := change(old)
+		if err != nil {
+			return err
+		}
+		data, err := json.Marshal(value)
+		if err == nil && !bytes.Equal(data, old) {
+			_, err = kv.Swap(ctx, key, data, revision)
 		}
 		if !errors.Is(err, store.ErrConflict) {
 			return s.main.ResetOn(err)

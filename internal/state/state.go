@@ -90,7 +90,7 @@ func (s *State) localUntouched() bool {
 // Services returns what a bridge needs of the state.
 func (s *State) Services() bridge.Services {
 	services := bridge.Services{
-		Log: s.options.Log, Returns: s.returns, Journal: s.journal, Spool: s.spool,
+		Log: s.options.Log, Returns: s.returns, Journal: s.journal, Spool: s.spool, StandInProvisioned: s.standInProvisioned,
 		Store: func(system string) connectors.Store {
 			return &records{store: s.local, system: system, untouched: s.localUntouched}
 		},

@@ -108,7 +108,7 @@ func (q *OwnQueue) Ensure(ctx context.Context) error {
 	if time.Since(checked) < ProvisionInterval {
 		return lacking
 	}
-	err := q.system.Provision(ctx, q.Address, q.Options)
+	_, err := q.system.Provision(ctx, q.Address, q.Options)
 	if err == nil || connectors.NeedsOperator(err) {
 		q.mu.Lock()
 		q.checked, q.lacking = time.Now(), err

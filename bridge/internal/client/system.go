@@ -109,11 +109,13 @@ func (s *System) call(ctx context.Context, limit time.Duration, f func(context.C
 }
 
 // Provision creates a queue if it is missing.
-func (s *System) Provision(ctx context.Context, address connectors.Address, options connectors.ProvisionOptions) error {
-	return s.Call(ctx, func(ctx context.Context) error {
-		_, err := connectors.Provision(ctx, s.Connector, address, options)
+func (s *System) Provision(ctx context.Context, address connectors.Address, options connectors.ProvisionOptions) (created bool, err error) {
+	err = s.Call(ctx, func(ctx context.Context) error {
+		change, err := connectors.Provision(ctx, s.Connector, address, options)
+		created = change.Created
 		return err
 	})
+	return created, err
 }
 
 // Depth counts the messages in a queue, or is connectors.Unknown. A missing queue has none.

@@ -218,8 +218,12 @@ func (r *run) provisionSource(ctx context.Context) error {
 		return nil
 	}
 	r.sourceSeen = false
-	if err := r.From.Provision(ctx, r.Address, r.Options); err != nil {
+	created, err := r.From.Provision(ctx, r.Address, r.Options)
+	if err != nil {
 		return err
+	}
+	if r.Role == convert.RoleStandIn && r.Policy.Journal && !r.Traits.Local && r.env.StandInProvisioned != nil {
+		r.env.StandInProvisioned(ctx, r.Name, r.System, created)
 	}
 	r.noteSourceSeen()
 	return nil

@@ -24,6 +24,8 @@ type Env struct {
 	Returns replies.Log // may be nil
 	Leases  Leases      // may be nil
 	Journal journal.Log // may be nil
+
+	StandInProvisioned func(ctx context.Context, queue, system string, created bool) // may be nil
 }
 
 // Topology is the current configuration, which a reload may change between two calls.
