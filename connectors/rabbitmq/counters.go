@@ -77,7 +77,7 @@ func (q *queueFacts) counters(state amqp.Queue, t *topology) *connectors.Counter
 	}
 	totals := &q.Totals
 	c := &connectors.Counters{
-		Restarted: t.restarted, Lag: statsLag, CountsRefused: q.refusesWhenFull(),
+		Restarted: t.restarted, Lag: statsLag, CountsRefused: q.refusesWhenFull() && (q.has("max-length") || q.has("max-length-bytes")),
 		Received: totals.Publish, Held: int64(state.Messages), Acknowledged: totals.Ack + totals.DeliverNoAck + totals.GetNoAck,
 		Margin: int64((totals.Publishing.PerSecond + totals.Delivering.PerSecond) * 2 * statsLag.Seconds()),
 	}

@@ -13,10 +13,12 @@ type history struct {
 	*summary
 	periods []state.Period // the first begins with the journal, and has no counters
 	oldest  uint64         // the position of the journal's oldest page
+
+	standIns map[string]watchedStandIn // by system
 }
 
 func newHistory(home string, stored []state.Period) *history {
-	return &history{summary: newSummary(home), periods: append([]state.Period{{}}, stored...)}
+	return &history{summary: newSummary(home), periods: append([]state.Period{{}}, stored...), standIns: map[string]watchedStandIn{}}
 }
 
 func (h *history) periodAt(position uint64) int {
@@ -30,11 +32,21 @@ func (h *history) periodAt(position uint64) int {
 // covers reports whether the journal still has every page of a period.
 func (h *history) covers(period int) bool { return h.oldest <= h.periods[period].Position+1 }
 
+func (h *history) wasHomeSince(system string, position uint64) bool {
+	return slices.ContainsFunc(h.periods, func(p state.Period) bool { return p.Home == system && p.Position >= position })
+}
+
 // balance sets what a broker says a queue received against what it holds and what was consumed.
 type balance struct {
 	consumed int64 // the most that applications can have taken
 	vanished int64 // left the queue with no acknowledgment, since a move took the first counts
 	unclear  int64 // may have, or did so at an unknown time
+
+	// forgotten may have been consumed through a consumer that no longer exists.
+	forgotten int64
+
+	// Where deliveries stand in for acknowledgments, so many more were counted than messages were removed.
+	surplus, removed int64
 
 	// imprecise: the counts disagree, but only as refusals or traffic during the move can make them.
 	imprecise bool
@@ -62,8 +74,8 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 	switch {
 	case lost == 0, h.home == system && stored > 0 && kept == stored: // the bridge was its only sender
 		return b
-	case base == nil || now.CountsRefused:
-		b.imprecise = lost < 0 || now.CountsRefused
+	case base == nil || now.CountsRefused && h.home == system:
+		b.imprecise = lost < 0 || now.CountsRefused && h.home == system
 		if !b.imprecise {
 			b.unclear = lost
 		}
@@ -71,7 +83,7 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 	}
 	switch excess := lost - max(unacknowledged(base), 0) - base.Margin; {
 	case lost == unacknowledged(base):
-	case excess > max(now.Rejected-base.Rejected, 0)+now.Margin:
+	case excess > max(now.Rejected-base.Rejected, 0)+now.Margin && !now.CountsRefused:
 		b.vanished = excess
 	case excess > 0:
 		b.unclear = excess
@@ -131,13 +143,27 @@ func (b *balance) add(s segment, end *connectors.Counters) {
 	b.partial = end.Received == connectors.Unknown || start.Received == connectors.Unknown
 	removed := (end.Received - end.Held) - (start.Received - start.Held)
 	unexplained := max(removed-deliveries-s.out-start.Margin, 0)
+	if s.home && !s.moving && !b.partial {
+		b.surplus, b.removed = b.surplus+max(deliveries-s.out-removed-end.Margin-start.Margin, 0), b.removed+removed
+	}
 	switch {
 	case b.partial:
+	case s.home && hasLostConsumer(start, end):
+		b.consumed, b.forgotten = b.consumed+unexplained, b.forgotten+unexplained
 	case s.start != nil && (s.covered || s.home && !s.moving):
 		b.vanished += unexplained
 	default:
 		b.unclear = unexplained
 	}
+}
+
+func hasLostConsumer(start, end *connectors.Counters) bool {
+	for consumer := range start.Deliveries {
+		if _, exists := end.Deliveries[consumer]; !exists {
+			return true
+		}
+	}
+	return false
 }
 
 // countsShort reports whether a broker has counted fewer messages than are known to have passed through a queue.
@@ -149,13 +175,19 @@ func (h *history) countsShort(system string, now *connectors.Counters) bool {
 	case now.Acknowledged == connectors.Unknown:
 		return now.Received < max(t.in, t.distinct())
 	default:
-		return now.Received < t.in || now.Acknowledged+now.Held+now.Margin < t.distinct()
+		return now.Received < t.in || now.Acknowledged+now.Held+now.Margin < t.distinct() || slices.ContainsFunc(h.periods, func(p state.Period) bool {
+			earlier := p.Counters[system]
+			return earlier != nil && now.Received < earlier.Received && p.Began.After(now.Restarted.Add(2*now.Lag))
+		})
 	}
 }
 
 // firstUse is when a system's queue is first known to have existed; zero if it never was.
 func (h *history) firstUse(system string) time.Time {
 	first := h.total(system).first
+	if seen := h.standIns[system].Since; !seen.IsZero() && (first.IsZero() || seen.Before(first)) {
+		first = seen
+	}
 	for _, p := range h.periods {
 		if (p.Counters[system] != nil || p.Backlog[system] > 0) && (first.IsZero() || p.Began.Before(first)) {
 			first = p.Began

@@ -117,6 +117,9 @@ func (m *Move) checkOldHome(ctx context.Context, system connectors.System) {
 	if info.Limits == nil || info.Limits.Unseen != "" {
 		m.noteUnseen("the old home on "+m.From, info)
 	}
+	if info.Counters == nil {
+		m.note("%s", withAdvice(m.From+" does not count what it receives, so new messages can hide a purge during the move", info.Advice))
+	}
 }
 
 // checkFit refuses a new home that would destroy what it holds, or what is to come from any stand-in.

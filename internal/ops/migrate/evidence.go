@@ -108,7 +108,7 @@ func (p *place) weigh(h *history) finding {
 	case c == nil:
 		return p.withoutCounters(owed, p.name+" does not tell what consumers have acknowledged", p.info.Advice)
 	case h.madeAnew(p.name, c):
-		return finding{problem: fmt.Sprintf("%s was deleted and made anew, and nothing shows that it was empty", p), missing: p.gone(h)}
+		return p.deleted("was deleted and made anew", p.gone(h))
 	case h.countsShort(p.name, c), t.in > 0 && c.Restarted.After(t.first.Add(2*c.Lag)):
 		return p.withoutCounters(owed, p.name+" has lost its counters since, as it does when a node restarts", "")
 	}
@@ -151,13 +151,18 @@ func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
 		return finding{missing: missing, problem: fmt.Sprintf("%d delivered but missing from %s%s: %s", missing, p, example, causes)}
 	case b.vanished > 0:
 		return finding{missing: missing, problem: fmt.Sprintf("at least %d left %s with no acknowledgment: %s", b.vanished, p, causes)}
+	case b.forgotten > 0:
+		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, since a consumer was deleted with its counts:"+
+			" only the consumers' own records can settle it", b.forgotten, p)}
 	case b.unclear > 0 && (owed || !p.isHome):
-		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, perhaps rejected by consumers or before the journal's"+
+		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, perhaps refused, rejected by consumers, or before the journal's"+
 			" oldest page: look in its dead-letter queue, or have 'qbridge move' to its present home take the counts from now", b.unclear, p)}
 	case b.imprecise:
 		return p.withoutCounters(owed, "the counters on "+p.name+" do not add up, as happens when a queue refuses messages or is busy during its move", "")
-	case b.partial && p.isHome && owed && !discards(p.info.Limits):
-		return finding{note: fmt.Sprintf("%s shares its stream, so only the number of its consumers' deliveries was compared", p)}
+	case b.surplus > 0 && owed:
+		return p.weighRedeliveries(b)
+	case b.partial && p.isHome && owed && b.consumed == gone && !discards(p.info.Limits):
+		return finding{note: fmt.Sprintf("%s shares its stream, and its consumers have had just as many deliveries as messages have left", p)}
 	case b.partial:
 		return p.withoutCounters(owed && p.isHome, p.name+" does not count what this queue receives", "give it a stream of its own")
 	default:
@@ -165,15 +170,33 @@ func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
 	}
 }
 
+// weighRedeliveries gives up where they are the rule, or a limit discards messages without anyone's doing.
+func (p *place) weighRedeliveries(b balance) finding {
+	text := fmt.Sprintf("%s counts deliveries and not acknowledgments, and at least %d were redeliveries", p.name, b.surplus)
+	if discards(p.info.Limits) || 2*b.surplus > b.removed {
+		return finding{doubt: text + ", which can hide a loss: only the consumers' own records can settle it"}
+	}
+	return finding{note: text + ", so a purge of fewer messages than were redelivered would not show"}
+}
+
 func (p *place) weighMissing(h *history) finding {
 	switch {
 	case !h.firstUse(p.name).IsZero():
-		return finding{problem: fmt.Sprintf("%s was deleted, and nothing shows that it was empty", p), missing: p.unseen}
+		return p.deleted("was deleted", p.unseen)
 	case p.isHome || p.address.Traits().Optional:
 		return finding{}
 	default:
 		return finding{doubt: fmt.Sprintf("%s does not exist, and may have been deleted with messages in it: the running bridge creates it", p)}
 	}
+}
+
+// deleted is a failure only where messages that the bridge delivered are not to be seen.
+func (p *place) deleted(how string, missing int64) finding {
+	text := fmt.Sprintf("%s %s, and nothing shows that it was empty", p, how)
+	if p.isHome && p.unseen > 0 {
+		return finding{problem: text, missing: missing}
+	}
+	return finding{doubt: text + ": only the producers' own records can settle it"}
 }
 
 // withoutCounters takes why there are none, and what would bring them.
@@ -189,7 +212,7 @@ func (p *place) withoutCounters(owed bool, why, advice string) finding {
 	case discards(p.info.Limits):
 		return finding{doubt: withAdvice(fmt.Sprintf("%s discards messages by age or length, and %s", p, why), advice)}
 	default:
-		return finding{note: withAdvice(fmt.Sprintf("a purge of %s would show only in a backlog that move counted, since %s", p, why), advice)}
+		return finding{note: withAdvice(fmt.Sprintf("a purge of %s would not show unless move or a running bridge had counted the messages, since %s", p, why), advice)}
 	}
 }
 

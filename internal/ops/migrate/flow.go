@@ -37,6 +37,9 @@ type flow struct {
 	lastCounts bridge.Counts // of the pipe
 	byPipe     traffic       // from those counts, which a restart loses
 
+	unread    int64 // how many it held at the last poll, if nobody was reading it; or else 0
+	emptiedAt int64 // how many were settled when it was first seen drained; 0 until then
+
 	lastPoll time.Time
 	idle     time.Duration
 	obstacle string
@@ -76,7 +79,8 @@ func (f *flow) countPipe(now bridge.Counts) {
 }
 
 func (f *flow) observe(o observation) {
-	settledBefore, idleFor := f.settled().out, time.Duration(0)
+	settledBefore, idleFor, unreadBefore := f.settled().out, time.Duration(0), f.unread
+	f.unread = 0
 	if o.pipe.Taken == f.lastCounts.Taken {
 		idleFor = o.at.Sub(cmp.Or(f.lastPoll, o.at))
 	}
@@ -96,6 +100,13 @@ func (f *flow) observe(o observation) {
 	}
 	if c := o.info.Counters; f.start != nil && c != nil {
 		o.info.Ready = max(c.Held-o.info.Unsettled, 0) // as of the same moment as Received
+	}
+	if f.start == nil && f.counted && f.obstacle != "" && o.info.Ready >= 0 && o.info.Unsettled == 0 && o.info.Consumers == 0 {
+		f.unread = o.info.Ready
+		if fell := unreadBefore - f.unread; fell > 0 && idleFor > 0 && f.settled().out == settledBefore {
+			f.vanished += fell // now, before newer messages make up for them
+			f.known, f.backlog, f.ahead = max(f.known-fell, 0), max(f.backlog-fell, 0), 0
+		}
 	}
 	f.measure(o, settledBefore)
 	f.decide(o, idleFor)
@@ -118,15 +129,34 @@ func (f *flow) decide(o observation, idleFor time.Duration) {
 		if drained && f.idle >= lossTimeout {
 			f.done, f.doubt = true, withAdvice(f.from+" does not tell how many messages are left there", o.info.Advice)
 		}
+	case drained && short <= 0 && f.mayBeFetched(held):
 	case drained && short <= 0, f.ahead > 0 && f.inOrder() && settled.distinct() >= f.ahead:
 		f.done = true
 		f.doubt = f.mayHaveDiscarded(o.at)
 	case drained && (f.idle >= lossTimeout || f.start != nil && f.journaled.out > 0):
-		f.done, f.vanished = true, short
-		if f.pagesLack || f.journaled.out == 0 && f.byPipe.out > 0 {
-			f.vanished, f.doubt = 0, fmt.Sprintf("%d were not seen to arrive, and without a whole journal a restart of the bridge loses their count", short)
+		f.done = true
+		switch {
+		case f.pagesLack || f.journaled.out == 0 && f.byPipe.out > 0:
+			f.doubt = fmt.Sprintf("%d were not seen to arrive, and without a whole journal a restart of the bridge loses their count", short)
+		case f.start != nil:
+			f.vanished = short
+		default:
+			f.vanished += short
 		}
 	}
+}
+
+// mayBeFetched reports whether part of the backlog may be on a stalled link to the bridge, while newer messages
+// that overtook it make up the count. The link keeps its order, so it has to deliver more, or stay silent for long.
+func (f *flow) mayBeFetched(held int64) bool {
+	settled := f.settled().out
+	if f.inOrder() || held != connectors.Unknown || f.backlog == 0 || settled <= f.backlog {
+		return false
+	}
+	if f.emptiedAt == 0 {
+		f.emptiedAt, f.idle = settled, 0
+	}
+	return settled == f.emptiedAt && f.idle < lossTimeout
 }
 
 // measure raises the counts of what the stand-in has held.

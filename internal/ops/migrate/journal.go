@@ -61,6 +61,8 @@ type summary struct {
 	routes   []*routeSummary
 	traffic  map[systemPeriod]traffic
 	arrivals []arrival // since the home last was a stand-in
+
+	parked map[uint64]uint64 // by fingerprint, the run that parked each message with no later fate
 }
 
 type systemPeriod struct {
@@ -81,10 +83,11 @@ type arrival struct {
 }
 
 func newSummary(home string) *summary {
-	return &summary{home: home, traffic: map[systemPeriod]traffic{}}
+	return &summary{home: home, traffic: map[systemPeriod]traffic{}, parked: map[uint64]uint64{}}
 }
 
-func (s *summary) read(page *bridge.JournalPage, period int) {
+// read returns how many messages the page has stored at its destination, and settled at its source.
+func (s *summary) read(page *bridge.JournalPage, period int) (in, out int64) {
 	r := s.route(page.From, page.To)
 	taken, entries := r.withoutRewrite(page)
 	for _, fingerprint := range taken {
@@ -93,14 +96,18 @@ func (s *summary) read(page *bridge.JournalPage, period int) {
 		}
 		r.open[fingerprint] = append(r.open[fingerprint], page.Run)
 	}
-	from, to := s.traffic[systemPeriod{page.From, period}], s.traffic[systemPeriod{page.To, period}]
-	outBefore := from.out
+	var from, to traffic
 	for i := range entries {
 		entry := &entries[i]
 		if r.close(entry.Fingerprint, page.Run) {
 			from.add(r.departure(entry, page.Run))
 		} else {
-			r.Taken++ // from a connector queue or a replay, or before the journal's oldest page
+			r.Taken++ // from a connector queue or the dead letters, or before the journal's oldest page
+		}
+		if entry.Fate == bridge.Parked {
+			s.parked[entry.Fingerprint] = page.Run
+		} else if s.parked[entry.Fingerprint] != page.Run {
+			delete(s.parked, entry.Fingerprint)
 		}
 		if !r.count(entry, page.Run) {
 			continue
@@ -110,12 +117,19 @@ func (s *summary) read(page *bridge.JournalPage, period int) {
 			s.arrivals = append(s.arrivals, arrival{entry.ID, entry.BodyHash})
 		}
 	}
-	s.traffic[systemPeriod{page.From, period}] = from
-	s.traffic[systemPeriod{page.To, period}] = to
-	if page.From == s.home && from.out > outBefore {
+	s.addTraffic(systemPeriod{page.From, period}, from)
+	s.addTraffic(systemPeriod{page.To, period}, to)
+	if page.From == s.home && from.out > 0 {
 		s.arrivals = nil
 	}
 	s.forgetReturnedTo(page.To, page.From)
+	return to.in, from.out
+}
+
+func (s *summary) addTraffic(key systemPeriod, t traffic) {
+	sum := s.traffic[key]
+	sum.add(t)
+	s.traffic[key] = sum
 }
 
 func (s *summary) route(from, to string) *routeSummary {

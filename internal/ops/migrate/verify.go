@@ -153,9 +153,18 @@ func (e Env) readHistory(ctx context.Context, q *foreignq.Queue) (*history, erro
 		return nil, watch.Explain(err)
 	}
 	h := newHistory(q.Home, periods)
+	for _, system := range q.Systems() {
+		seen, err := e.State.StandIn(watch.Context, q.Name, system)
+		if err != nil {
+			return nil, watch.Explain(err)
+		}
+		h.standIns[system] = watchedStandIn{seen, make([]int64, len(seen.Backlogs))}
+	}
 	err = e.State.ReadJournalAfter(watch.Context, q.Name, 0, func(position uint64, page *bridge.JournalPage) error {
 		watch.Reset()
-		h.read(page, h.periodAt(position))
+		in, out := h.read(page, h.periodAt(position))
+		h.standIns[page.From].addPage(position, 0, out)
+		h.standIns[page.To].addPage(position, in, 0)
 		return nil
 	})
 	if err == nil {
@@ -190,32 +199,9 @@ func (a *audit) readJournal(ctx context.Context, e Env, before map[route]bridge.
 		if pipe.Delivered > 0 && h.covers(0) && len(h.periods) == 1 && h.total(system).out == 0 {
 			a.doubt("the bridge has delivered %d from %s, and the journal has none: it was off, or this is not the bridge's state", pipe.Delivered, system)
 		}
-		a.checkBacklogs(system, pipe.InFlight)
+		a.checkStandIn(system, pipe.InFlight)
 	}
-	a.checkBacklogs(a.queue.Home, 0)
-}
-
-// checkBacklogs demands that what a move counted in a stand-in is in the journal, or still there.
-func (a *audit) checkBacklogs(system string, inFlight int64) {
-	h := a.history
-	for i, p := range h.periods {
-		short := p.Backlog[system] - h.traffic[systemPeriod{system, i}].out
-		switch {
-		case i+1 < len(h.periods) && h.periods[i+1].Moving:
-			continue // a later move has counted the rest again, or left it at home
-		case i+1 == len(h.periods) && (system == a.queue.Home || a.Waiting[system] == connectors.Unknown):
-			continue
-		case i+1 == len(h.periods):
-			short -= a.Waiting[system] + inFlight
-		}
-		switch {
-		case short <= 0:
-		case h.covers(i):
-			a.problem("%d of the %d that waited on %s at the move have vanished from there", short, p.Backlog[system], system)
-		default:
-			a.doubt("the journal no longer reaches back to the move from %s, which was not seen to finish: raise journal_max_bytes", system)
-		}
-	}
+	a.checkStandIn(a.queue.Home, 0)
 }
 
 // findInFlight explains what had no fate in the journal by what its pipe held, or took, while that was read.
@@ -233,6 +219,7 @@ func (a *audit) findInFlight(before, after map[route]bridge.PipeStatus) {
 func (e Env) countDeadLetters(ctx context.Context, audits []*audit) {
 	parked, failures := map[string]map[string]int64{}, map[string]error{}
 	for _, a := range audits {
+		whole := true
 		for _, system := range a.queue.Systems() {
 			if _, asked := parked[system]; !asked {
 				parked[system], failures[system] = e.parkedOn(ctx, system)
@@ -240,7 +227,12 @@ func (e Env) countDeadLetters(ctx context.Context, audits []*audit) {
 			a.DeadLetters += parked[system][a.Queue]
 			if failures[system] != nil {
 				a.doubt("the dead letters on %s cannot be read: %v", system, failures[system])
+				whole = false
 			}
+		}
+		if whole && a.history != nil && int64(len(a.history.parked)) > a.DeadLetters {
+			a.doubt("%d that were parked are no longer dead letters, and the journal has no replay or drop of them:"+
+				" the dead-letter queue may have been purged or deleted", int64(len(a.history.parked))-a.DeadLetters)
 		}
 	}
 }
@@ -272,7 +264,7 @@ func (a *audit) addUp() {
 	}
 	if a.DeadLetters > 0 {
 		a.problem("%d parked: see 'qbridge dead list --queue %s'", a.DeadLetters, a.Queue)
-	} else if a.Parked > 0 {
+	} else if a.Parked > 0 && a.history != nil && len(a.history.parked) == 0 {
 		a.note("what was parked has since been replayed or dropped")
 	}
 	if a.Unaccounted > 0 {
