@@ -184,13 +184,10 @@ func (h *history) countsShort(system string, now *connectors.Counters) bool {
 
 // firstUse is when a system's queue is first known to have existed; zero if it never was.
 func (h *history) firstUse(system string) time.Time {
-	first := h.total(system).first
-	if seen := h.standIns[system].Since; !seen.IsZero() && (first.IsZero() || seen.Before(first)) {
-		first = seen
-	}
+	first := earliest(h.total(system).first, h.standIns[system].Since)
 	for _, p := range h.periods {
-		if (p.Counters[system] != nil || p.Backlog[system] > 0) && (first.IsZero() || p.Began.Before(first)) {
-			first = p.Began
+		if p.Counters[system] != nil || p.Backlog[system] > 0 {
+			first = earliest(first, p.Began)
 		}
 	}
 	return first

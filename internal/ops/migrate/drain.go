@@ -49,8 +49,9 @@ func (p Progress) Err() error {
 type drain struct {
 	Env
 	queues   map[string]*movingQueue
-	position uint64 // of the last journal page that was read
-	trimmed  bool   // the journal has dropped pages before they were read
+	flows    []*flow // of all queues
+	position uint64  // of the last journal page that was read
+	trimmed  bool    // the journal has dropped pages before they were read
 	watched  bool
 }
 
@@ -73,20 +74,23 @@ func newDrain(ctx context.Context, env Env, moves []*Move) *drain {
 	pipes := byRoute(running)
 	each(moves, func(m *Move) { d.begin(ctx, d.queues[m.Queue], position, pipes) })
 	d.position = position
-	for _, q := range d.queues {
-		d.position = min(d.position, q.period.Position)
+	for _, m := range moves {
+		q := d.queues[m.Queue]
+		d.position, d.flows = min(d.position, q.period.Position), append(d.flows, q.flows...)
 	}
 	return d
 }
 
-// journalEnd returns a position beyond all others if the journal cannot be read.
+// noJournal is the position, beyond all others, of a journal that cannot be read.
+const noJournal = math.MaxUint64
+
 func (d *drain) journalEnd(ctx context.Context) uint64 {
 	if d.State.Exists() && !d.mayUseState(d.watched) {
-		return math.MaxUint64
+		return noJournal
 	}
 	_, last, err := d.journalSpan(ctx)
 	if err != nil {
-		return math.MaxUint64
+		return noJournal
 	}
 	return last
 }
@@ -103,7 +107,7 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 	if old, ok := infos[q.From]; ok && q.From != q.To && old.Consumers == 0 && old.Ready != connectors.Unknown {
 		q.period.Backlog[q.From] = old.Ready + max(old.Unsettled, 0)
 	}
-	if q.From == q.To && position != math.MaxUint64 {
+	if q.From == q.To && position != noJournal {
 		periods, _ := d.State.History(ctx, q.Queue) // without it, what is left is counted afresh
 		if n := len(periods); n > 0 && periods[n-1].Moving && periods[n-1].Home == q.To {
 			q.period, q.saved = periods[n-1], true
@@ -114,7 +118,7 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 		f := &flow{
 			route: route{q.Queue, from, q.To}, address: q.after.Addresses[from], window: 2 * int64(cmp.Or(q.after.Window, bridge.MaxWindow)),
 			limits: info.Limits, oldest: info.Oldest, contested: from == q.From && info.Consumers > 0,
-			pagesLack: !q.before.Journal && from != q.From,
+			journalIncomplete: !q.before.Journal && from != q.From,
 		}
 		f.backlog, f.counted = q.period.Backlog[from]
 		f.known, f.waiting = f.backlog, f.backlog
@@ -152,15 +156,11 @@ func (d *drain) newPeriod(ctx context.Context, q *movingQueue, position uint64) 
 func (d *drain) poll(ctx context.Context) Progress {
 	type reading struct {
 		*flow
-		observation
+		info connectors.QueueInfo
+		err  error
 	}
-	var all []*flow
-	for _, q := range d.queues {
-		all = append(all, q.flows...)
-	}
-	slices.SortFunc(all, func(a, b *flow) int { return cmp.Or(cmp.Compare(a.queue, b.queue), cmp.Compare(a.from, b.from)) })
 	var readings []*reading
-	for _, f := range all {
+	for _, f := range d.flows {
 		if !f.done {
 			readings = append(readings, &reading{flow: f})
 		}
@@ -177,18 +177,21 @@ func (d *drain) poll(ctx context.Context) Progress {
 	journalErr := d.readJournal(ctx)
 	pipes := byRoute(running)
 	for _, r := range readings {
-		r.pipe, r.watched, r.at = pipes[r.route], d.watched, time.Now()
-		r.observation.journaled = d.queues[r.queue].total(r.from)
-		r.pagesLack = r.pagesLack || d.trimmed
-		r.err = cmp.Or(r.err, journalErr)
-		r.observe(r.observation)
+		r.journalIncomplete = r.journalIncomplete || d.trimmed
+		r.observe(observation{
+			info: r.info, err: cmp.Or(r.err, journalErr), pipe: pipes[r.route], watched: d.watched,
+			journaled: d.queues[r.queue].total(r.from), at: time.Now(),
+		})
 	}
 	if d.State.Exists() || !d.watched { // a running bridge should be the one to create the store, and serve it
 		d.save(ctx, nil)
 	}
+	return d.progress()
+}
 
+func (d *drain) progress() Progress {
 	p := Progress{Done: true, Watched: d.watched}
-	for _, f := range all {
+	for _, f := range d.flows {
 		settled := f.settled()
 		p.Settled, p.Undone, p.Vanished = p.Settled+settled.out, p.Undone+settled.undelivered, p.Vanished+f.vanished
 		if f.doubt != "" {
@@ -206,7 +209,7 @@ func (d *drain) poll(ctx context.Context) Progress {
 }
 
 func (d *drain) readJournal(ctx context.Context) error {
-	if d.position == math.MaxUint64 || !d.mayUseState(d.watched) {
+	if d.position == noJournal || !d.mayUseState(d.watched) {
 		return nil
 	}
 	watch := ops.NewWatchdog(ctx)
@@ -232,7 +235,7 @@ func (d *drain) finish(ctx context.Context) {
 	defer cancel()
 	position := d.journalEnd(ctx)
 	d.save(ctx, func(q *movingQueue) *state.Period {
-		if position == math.MaxUint64 || slices.ContainsFunc(q.flows, func(f *flow) bool { return !f.done }) {
+		if position == noJournal || slices.ContainsFunc(q.flows, func(f *flow) bool { return !f.done }) {
 			return nil
 		}
 		q.period.Backlog = map[string]int64{}
@@ -251,7 +254,7 @@ func (d *drain) finish(ctx context.Context) {
 func (d *drain) save(ctx context.Context, next func(*movingQueue) *state.Period) {
 	var queues []*movingQueue
 	for _, q := range d.queues {
-		if q.after.Journal && q.period.Position != math.MaxUint64 && (!q.saved || next != nil) && d.mayUseState(d.watched) {
+		if q.after.Journal && q.period.Position != noJournal && (!q.saved || next != nil) && d.mayUseState(d.watched) {
 			queues = append(queues, q)
 		}
 	}

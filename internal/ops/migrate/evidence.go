@@ -95,8 +95,9 @@ func (p *place) needsCounters(h *history) bool {
 
 // weigh decides by the broker's evidence whether anything vanished.
 func (p *place) weigh(h *history) finding {
-	trimmed, t := !h.covers(0), h.total(p.name)
-	owed := p.unseen > 0 || p.isHome && trimmed // the bridge's own messages need accounting for
+	const countersLost = " has lost its counters since, as it does when a node restarts"
+	t := h.total(p.name)
+	owed := p.unseen > 0 || p.isHome && !h.covers(0) // the bridge's own messages need accounting for
 	c := p.info.Counters
 	switch {
 	case errors.Is(p.err, connectors.ErrNoQueue):
@@ -110,7 +111,7 @@ func (p *place) weigh(h *history) finding {
 	case h.madeAnew(p.name, c):
 		return p.deleted("was deleted and made anew", p.gone(h))
 	case h.countsShort(p.name, c), t.in > 0 && c.Restarted.After(t.first.Add(2*c.Lag)):
-		return p.withoutCounters(owed, p.name+" has lost its counters since, as it does when a node restarts", "")
+		return p.withoutCounters(owed, p.name+countersLost, "")
 	}
 
 	var b balance
@@ -127,7 +128,7 @@ func (p *place) weigh(h *history) finding {
 	}
 	f := p.weighBalance(b, p.gone(h), owed)
 	if first := h.firstUse(p.name); f.problem+f.doubt != "" && !first.IsZero() && c.Restarted.After(first) && b.vanished == 0 {
-		return p.withoutCounters(owed, p.name+" has lost its counters since, as it does when a node restarts", "")
+		return p.withoutCounters(owed, p.name+countersLost, "")
 	}
 	return f
 }

@@ -25,17 +25,17 @@ type flow struct {
 	start   *connectors.Counters // if they are exact, and the backlog was counted with them
 	oldest  time.Time            // nothing in the backlog is older; zero if not known
 
-	counted    bool  // known is a number that the bridge must settle
-	backlog    int64 // at the switch
-	known      int64 // the least that it has held since then
-	ahead      int64 // the most that must be settled for all of the backlog to be; 0 until measured
-	peak       int64
-	waiting    int64 // an estimate of how many are left
-	contested  bool  // applications were still consuming it at the switch
-	journaled  traffic
-	pagesLack  bool          // the journal has not had, or has not kept, all that the pipe settled
-	lastCounts bridge.Counts // of the pipe
-	byPipe     traffic       // from those counts, which a restart loses
+	counted           bool  // known is a number that the bridge must settle
+	backlog           int64 // at the switch
+	known             int64 // the least that it has held since then
+	ahead             int64 // the most that must be settled for all of the backlog to be; 0 until measured
+	peak              int64
+	waiting           int64 // an estimate of how many are left
+	contested         bool  // applications were still consuming it at the switch
+	journaled         traffic
+	journalIncomplete bool          // the journal has not had, or has not kept, all that the pipe settled
+	lastCounts        bridge.Counts // of the pipe
+	byPipe            traffic       // from those counts, which a restart loses
 
 	unread    int64 // how many it held at the last poll, if nobody was reading it; or else 0
 	emptiedAt int64 // how many were settled when it was first seen drained; 0 until then
@@ -61,7 +61,7 @@ type observation struct {
 
 // settled is by the journal, which outlasts restarts, wherever that is whole.
 func (f *flow) settled() traffic {
-	if f.journaled.out == 0 || f.pagesLack && f.byPipe.out > f.journaled.out {
+	if f.journaled.out == 0 || f.journalIncomplete && f.byPipe.out > f.journaled.out {
 		return f.byPipe
 	}
 	return f.journaled
@@ -103,13 +103,18 @@ func (f *flow) observe(o observation) {
 	}
 	if f.start == nil && f.counted && f.obstacle != "" && o.info.Ready >= 0 && o.info.Unsettled == 0 && o.info.Consumers == 0 {
 		f.unread = o.info.Ready
-		if fell := unreadBefore - f.unread; fell > 0 && idleFor > 0 && f.settled().out == settledBefore {
-			f.vanished += fell // now, before newer messages make up for them
-			f.known, f.backlog, f.ahead = max(f.known-fell, 0), max(f.backlog-fell, 0), 0
+		if f.unread < unreadBefore && idleFor > 0 && f.settled().out == settledBefore {
+			f.writeOff(unreadBefore - f.unread)
 		}
 	}
 	f.measure(o, settledBefore)
 	f.decide(o, idleFor)
+}
+
+// writeOff counts messages as vanished at once, before newer ones make up for them.
+func (f *flow) writeOff(n int64) {
+	f.vanished += n
+	f.known, f.backlog, f.ahead = max(f.known-n, 0), max(f.backlog-n, 0), 0
 }
 
 // decide takes for how long the pipe has taken nothing since the last observation.
@@ -136,7 +141,7 @@ func (f *flow) decide(o observation, idleFor time.Duration) {
 	case drained && (f.idle >= lossTimeout || f.start != nil && f.journaled.out > 0):
 		f.done = true
 		switch {
-		case f.pagesLack || f.journaled.out == 0 && f.byPipe.out > 0:
+		case f.journalIncomplete || f.journaled.out == 0 && f.byPipe.out > 0:
 			f.doubt = fmt.Sprintf("%d were not seen to arrive, and without a whole journal a restart of the bridge loses their count", short)
 		case f.start != nil:
 			f.vanished = short
@@ -171,7 +176,7 @@ func (f *flow) measure(o observation, settledBefore int64) {
 	switch {
 	case f.start != nil && c != nil:
 		f.known = max(f.known, f.backlog+c.Received-f.start.Received)
-		if f.journaled.out > 0 && !f.pagesLack {
+		if f.journaled.out > 0 && !f.journalIncomplete {
 			f.vanished = max(f.vanished, f.known-settled-c.Held-o.pipe.InFlight)
 		}
 	case held == connectors.Unknown:

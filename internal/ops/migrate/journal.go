@@ -47,9 +47,15 @@ type traffic struct {
 
 func (t *traffic) add(u traffic) {
 	t.in, t.out, t.repeats, t.undelivered = t.in+u.in, t.out+u.out, t.repeats+u.repeats, t.undelivered+u.undelivered
-	if t.first.IsZero() {
-		t.first = u.first
+	t.first = earliest(t.first, u.first)
+}
+
+// earliest takes the zero time for never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
 	}
+	return a
 }
 
 // distinct is the least number of different messages that were taken out.
@@ -146,12 +152,8 @@ func (s *summary) route(from, to string) *routeSummary {
 // total is a system's traffic over all periods.
 func (s *summary) total(system string) (sum traffic) {
 	for key, t := range s.traffic {
-		if key.system != system {
-			continue
-		}
-		sum.add(t)
-		if !t.first.IsZero() && t.first.Before(sum.first) {
-			sum.first = t.first
+		if key.system == system {
+			sum.add(t)
 		}
 	}
 	return sum

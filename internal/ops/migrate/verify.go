@@ -3,7 +3,6 @@ package migrate
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -216,39 +215,6 @@ func (a *audit) findInFlight(before, after map[route]bridge.PipeStatus) {
 	}
 }
 
-func (e Env) countDeadLetters(ctx context.Context, audits []*audit) {
-	parked, failures := map[string]map[string]int64{}, map[string]error{}
-	for _, a := range audits {
-		whole := true
-		for _, system := range a.queue.Systems() {
-			if _, asked := parked[system]; !asked {
-				parked[system], failures[system] = e.parkedOn(ctx, system)
-			}
-			a.DeadLetters += parked[system][a.Queue]
-			if failures[system] != nil {
-				a.doubt("the dead letters on %s cannot be read: %v", system, failures[system])
-				whole = false
-			}
-		}
-		if whole && a.history != nil && int64(len(a.history.parked)) > a.DeadLetters {
-			a.doubt("%d that were parked are no longer dead letters, and the journal has no replay or drop of them:"+
-				" the dead-letter queue may have been purged or deleted", int64(len(a.history.parked))-a.DeadLetters)
-		}
-	}
-}
-
-// parkedOn counts a system's dead letters by queue.
-func (e Env) parkedOn(ctx context.Context, system string) (map[string]int64, error) {
-	watch, parked := ops.NewWatchdog(ctx), map[string]int64{}
-	defer watch.Stop()
-	err := e.Bridge.DeadLettersOn(watch.Context, system, func(letter bridge.DeadLetter) bridge.DeadAction {
-		watch.Reset()
-		parked[letter.Queue]++
-		return bridge.DeadKeep
-	})
-	return parked, watch.Explain(err)
-}
-
 // addUp totals the routes, and names what is known to be unfinished.
 func (a *audit) addUp() {
 	for _, account := range a.Routes {
@@ -270,93 +236,4 @@ func (a *audit) addUp() {
 	if a.Unaccounted > 0 {
 		a.problem("%d unaccounted for: taken, given back or cut off by a crash, and no longer in the stand-in", a.Unaccounted)
 	}
-}
-
-// placeCheck reads one place's counters until they can be relied on.
-type placeCheck struct {
-	*place
-	audit   *audit
-	finding finding
-
-	began, changed, due time.Time
-	done                bool
-}
-
-func weighAll(ctx context.Context, checks []*placeCheck) {
-	each(checks, func(c *placeCheck) {
-		c.began = time.Now()
-		if c.isHome {
-			c.examine(ctx)
-		}
-		c.compare(ctx, c.audit.history)
-		c.done = c.info.Counters == nil
-		if c.done {
-			c.finding = c.weigh(c.audit.history)
-		}
-	})
-	for pending := slices.Clone(checks); ; sleep(ctx, 250*time.Millisecond) {
-		each(pending, func(c *placeCheck) {
-			if !c.done && time.Now().After(c.due) {
-				c.step(ctx)
-			}
-		})
-		pending = slices.DeleteFunc(pending, func(c *placeCheck) bool { return c.done })
-		if len(pending) == 0 {
-			return
-		}
-	}
-}
-
-// step trusts counters that add up once they are newer than the start of the check. It trusts
-// others once they have stood for twice their lag, since each part of them is collected apart.
-func (c *placeCheck) step(ctx context.Context) {
-	previous, now := c.info.Counters, time.Now()
-	c.examine(ctx)
-	if c.changed.IsZero() || !sameCounts(previous, c.info.Counters) {
-		c.changed = now
-	}
-	h, lag := c.audit.history, c.lag()
-	c.finding = c.weigh(h)
-	clean := c.finding.problem+c.finding.doubt == ""
-	overdue := now.Sub(c.began) > 5*lag+time.Second || ctx.Err() != nil
-	c.due = now.Add(lag / 3)
-	switch {
-	case lag > 0 && len(c.audit.Problems) > 0:
-		c.finding, c.done = finding{}, true // the verdict is settled, so the wait would be in vain
-	case !c.needsCounters(h), clean && now.Sub(c.began) >= lag, now.Sub(c.changed) > 2*lag:
-		c.done = true
-	case overdue && lag > 0:
-		c.finding, c.done = finding{doubt: fmt.Sprintf("%s is in use, so its counters do not add up: ask again when producers and consumers are idle", c)}, true
-	case overdue:
-		c.done = true
-	}
-}
-
-func sameCounts(a, b *connectors.Counters) bool {
-	return a != nil && b != nil && a.Received == b.Received && a.Held == b.Held && a.Acknowledged == b.Acknowledged &&
-		maps.Equal(a.Deliveries, b.Deliveries)
-}
-
-func (c *placeCheck) report() {
-	r, f := c.audit.Report, c.finding
-	if f.problem != "" {
-		r.Problems = append(r.Problems, f.problem)
-	}
-	if f.doubt != "" && !slices.Contains(r.Doubts, f.doubt) {
-		r.Doubts = append(r.Doubts, f.doubt)
-	}
-	if f.note != "" {
-		r.Notes = append(r.Notes, f.note)
-	}
-	if !c.isHome || c.found+c.unseen == 0 {
-		return
-	}
-	r.Home = &HomeCheck{Found: c.found, Missing: f.missing}
-	rest := c.unseen - f.missing
-	if f.doubt != "" || c.info.Counters == nil || c.lag() > 0 && len(r.Problems) > 0 {
-		r.Home.Unknown = rest
-		return
-	}
-	r.Home.Consumed = min(max(c.gone(c.audit.history)-f.missing, 0), rest)
-	r.Home.Found += rest - r.Home.Consumed
 }

@@ -1,0 +1,99 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// placeCheck reads one place's counters until they can be relied on.
+type placeCheck struct {
+	*place
+	audit   *audit
+	finding finding
+
+	began, changed, due time.Time
+	done                bool
+}
+
+func weighAll(ctx context.Context, checks []*placeCheck) {
+	each(checks, func(c *placeCheck) {
+		c.began = time.Now()
+		if c.isHome {
+			c.examine(ctx)
+		}
+		c.compare(ctx, c.audit.history)
+		c.done = c.info.Counters == nil
+		if c.done {
+			c.finding = c.weigh(c.audit.history)
+		}
+	})
+	for pending := slices.Clone(checks); ; sleep(ctx, 250*time.Millisecond) {
+		each(pending, func(c *placeCheck) {
+			if !c.done && time.Now().After(c.due) {
+				c.step(ctx)
+			}
+		})
+		pending = slices.DeleteFunc(pending, func(c *placeCheck) bool { return c.done })
+		if len(pending) == 0 {
+			return
+		}
+	}
+}
+
+// step trusts counters that add up once they are newer than the start of the check. It trusts
+// others once they have stood for twice their lag, since each part of them is collected apart.
+func (c *placeCheck) step(ctx context.Context) {
+	previous, now := c.info.Counters, time.Now()
+	c.examine(ctx)
+	if c.changed.IsZero() || !sameCounts(previous, c.info.Counters) {
+		c.changed = now
+	}
+	h, lag := c.audit.history, c.lag()
+	c.finding = c.weigh(h)
+	clean := c.finding.problem+c.finding.doubt == ""
+	overdue := now.Sub(c.began) > 5*lag+time.Second || ctx.Err() != nil
+	c.due = now.Add(lag / 3)
+	switch {
+	case lag > 0 && len(c.audit.Problems) > 0:
+		c.finding, c.done = finding{}, true // the verdict is settled, so the wait would be in vain
+	case !c.needsCounters(h), clean && now.Sub(c.began) >= lag, now.Sub(c.changed) > 2*lag:
+		c.done = true
+	case overdue && lag > 0:
+		c.finding, c.done = finding{doubt: fmt.Sprintf("%s is in use, so its counters do not add up: ask again when producers and consumers are idle", c)}, true
+	case overdue:
+		c.done = true
+	}
+}
+
+func sameCounts(a, b *connectors.Counters) bool {
+	return a != nil && b != nil && a.Received == b.Received && a.Held == b.Held && a.Acknowledged == b.Acknowledged &&
+		maps.Equal(a.Deliveries, b.Deliveries)
+}
+
+func (c *placeCheck) report() {
+	r, f := c.audit.Report, c.finding
+	r.Problems, r.Doubts, r.Notes = appendNew(r.Problems, f.problem), appendNew(r.Doubts, f.doubt), appendNew(r.Notes, f.note)
+	if !c.isHome || c.found+c.unseen == 0 {
+		return
+	}
+	r.Home = &HomeCheck{Found: c.found, Missing: f.missing}
+	rest := c.unseen - f.missing
+	if f.doubt != "" || c.info.Counters == nil || c.lag() > 0 && len(r.Problems) > 0 {
+		r.Home.Unknown = rest
+		return
+	}
+	r.Home.Consumed = min(max(c.gone(c.audit.history)-f.missing, 0), rest)
+	r.Home.Found += rest - r.Home.Consumed
+}
+
+func appendNew(texts []string, text string) []string {
+	if text == "" || slices.Contains(texts, text) {
+		return texts
+	}
+	return append(texts, text)
+}
