@@ -118,6 +118,11 @@ func TestDirectReply(t *testing.T) {
 	if !to.Traits().Temporary {
 		t.Errorf("%s is not temporary", to)
 	}
+	// RabbitMQ 3.13 takes connections before it counts itself as running, and until then finds no caller.
+	testbroker.Eventually(t, func() error {
+		_, err := c.lookUp(c.ctx, to.String())
+		return err
+	})
 	must(t, connectors.Probe(c.ctx, c.sink(), to))
 	c.send(text(to, "answer"))
 	select {
