@@ -56,13 +56,13 @@ func (s *system) renewUnread(ctx context.Context, queues []*renewal) {
 		}
 		var renewals errgroup.Group
 		renewals.SetLimit(maxRenewals)
-		for _, l := range queues {
-			if time.Now().Before(l.due) {
+		for _, queue := range queues {
+			if time.Now().Before(queue.due) {
 				continue
 			}
-			s.postponeIfRead(l)
-			if time.Now().After(l.due) {
-				renewals.Go(func() error { return s.renew(ctx, l) })
+			s.postponeIfRead(queue)
+			if time.Now().After(queue.due) {
+				renewals.Go(func() error { return s.renew(ctx, queue) })
 			}
 		}
 		_ = renewals.Wait() // a queue that is missing or down is its pipe's to report
@@ -70,10 +70,10 @@ func (s *system) renewUnread(ctx context.Context, queues []*renewal) {
 }
 
 // postponeIfRead puts off the renewal of a queue that a pipe is reading.
-func (s *system) postponeIfRead(l *renewal) {
-	s.standIn(l.address.Queue).each(func(src *source) {
+func (s *system) postponeIfRead(queue *renewal) {
+	s.standIn(queue.address.Queue).each(func(src *source) {
 		if src.current == src.main {
-			l.learnt, l.due = time.Time{}, time.Now().Add(renewalInterval(src.settings))
+			queue.learnt, queue.due = time.Time{}, time.Now().Add(renewalInterval(src.settings))
 		}
 	})
 }
@@ -82,8 +82,8 @@ func renewalInterval(q queueSettings) time.Duration {
 	return min(cmp.Or(q.expires/4, renewEvery), renewEvery)
 }
 
-func (s *system) renew(ctx context.Context, l *renewal) (err error) {
-	q := s.standIn(l.address.Queue)
+func (s *system) renew(ctx context.Context, queue *renewal) (err error) {
+	q := s.standIn(queue.address.Queue)
 	select {
 	case q.opening <- struct{}{}:
 		defer func() { <-q.opening }()
@@ -92,33 +92,33 @@ func (s *system) renew(ctx context.Context, l *renewal) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
 	defer cancel()
-	if time.Since(l.learnt) > settingsStale {
-		l.settings, err = s.readableSettings(ctx, l.address)
+	if time.Since(queue.learnt) > settingsStale {
+		queue.settings, err = s.readableSettings(ctx, queue.address)
 		if err != nil {
-			l.due = time.Now().Add(renewEvery / 5)
+			queue.due = time.Now().Add(renewEvery / 5)
 			return err
 		}
-		l.settings, l.learnt = s.withPolicy(ctx, l.address, l.settings), time.Now()
+		queue.settings, queue.learnt = s.withPolicy(ctx, queue.address, queue.settings), time.Now()
 	}
-	l.due = time.Now().Add(renewalInterval(l.settings))
-	if l.settings.hidden || l.settings.kind == quorum && l.settings.expires == 0 {
+	queue.due = time.Now().Add(renewalInterval(queue.settings))
+	if queue.settings.hidden || queue.settings.kind == quorum && queue.settings.expires == 0 {
 		return nil
 	}
-	state, err := s.lookUp(ctx, l.address.Queue) // that renews a classic queue
-	if err != nil || l.settings.kind != quorum || state.Consumers > q.deadConsumers() {
+	state, err := s.lookUp(ctx, queue.address.Queue) // that renews a classic queue
+	if err != nil || queue.settings.kind != quorum || state.Consumers > q.deadConsumers() {
 		return err
 	}
-	return s.renewQuorum(ctx, l, state.Messages > 0)
+	return s.renewQuorum(ctx, queue, state.Messages > 0)
 }
 
 // renewQuorum consumes for a moment, which is all that a quorum queue counts as use.
 // What that delivers goes to the holding queue.
-func (s *system) renewQuorum(ctx context.Context, l *renewal, hasMessages bool) error {
-	src := s.newSource(l.address, connectors.SourceOptions{})
-	src.settings = l.settings
+func (s *system) renewQuorum(ctx context.Context, queue *renewal, hasMessages bool) error {
+	src := s.newSource(queue.address, connectors.SourceOptions{})
+	src.settings = queue.settings
 	defer func() { _ = src.Close(ctx) }()
 	if hasMessages {
-		if err := s.createHolding(ctx, l.address.Queue, false); err != nil {
+		if err := s.createHolding(ctx, queue.address.Queue, false); err != nil {
 			return err
 		}
 	}
@@ -141,7 +141,7 @@ func (s *system) renewQuorum(ctx context.Context, l *renewal, hasMessages bool) 
 	if r.fetched() == 0 {
 		return nil
 	}
-	if err := s.createHolding(ctx, l.address.Queue, false); err != nil { // for a message that has only just come
+	if err := s.createHolding(ctx, queue.address.Queue, false); err != nil { // for a message that has only just come
 		return err
 	}
 	src.standIn.renewed.Store(true)
