@@ -88,6 +88,8 @@ func (a *address) hasQueue() bool {
 
 func (a *address) throughExchange() bool { return a.Exchange != "" && a.use == connectors.UseHome }
 
+func (a *address) isUnsharedStandIn() bool { return a.use == connectors.UseStandIn && !a.Shared }
+
 // defaultKey is the routing key of a message that brings none.
 func (a *address) defaultKey() string { return cmp.Or(a.RoutingKey, a.Queue) }
 

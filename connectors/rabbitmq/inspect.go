@@ -68,7 +68,7 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.Counters = q.counters(state, neighbours)
 	}
 	applications, names := s.applications(&q, neighbours, state.Consumers, own)
-	onlyBridgeReads := a.use == connectors.UseStandIn && !a.Shared && applications == 0
+	onlyBridgeReads := a.isUnsharedStandIn() && applications == 0
 	if (kind == quorum || thorough && q.kind() == quorum) && state.Messages == 0 && state.Consumers == 0 {
 		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && !s.provenEmpty(ctx, a) {
 			info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
