@@ -182,9 +182,14 @@ func (h *history) countsShort(system string, now *connectors.Counters) bool {
 	}
 }
 
-// firstUse is when a system's queue is first known to have existed; zero if it never was.
+// firstSeen is when a system's queue is first known to have existed; zero if it never was.
+func (h *history) firstSeen(system string) time.Time {
+	return earliest(h.firstUse(system), h.standIns[system].Since)
+}
+
+// firstUse is when a system's queue first had traffic or was counted by a command; zero if never.
 func (h *history) firstUse(system string) time.Time {
-	first := earliest(h.total(system).first, h.standIns[system].Since)
+	first := h.total(system).first
 	for _, p := range h.periods {
 		if p.Counters[system] != nil || p.Backlog[system] > 0 {
 			first = earliest(first, p.Began)
@@ -196,12 +201,12 @@ func (h *history) firstUse(system string) time.Time {
 // madeAnew reports whether a queue is not the one that the bridge has used.
 func (h *history) madeAnew(system string, now *connectors.Counters) bool {
 	const clockSkew = time.Minute
-	first := h.firstUse(system)
+	first := h.firstSeen(system)
 	switch {
 	case first.IsZero():
 		return false
 	case now.Created.IsZero():
-		return h.countsShort(system, now) && !now.Restarted.IsZero() && now.Restarted.Before(first)
+		return h.countsShort(system, now) && !now.Restarted.IsZero() && now.Restarted.Before(h.firstUse(system))
 	}
 	return h.countsShort(system, now) || now.Created.Sub(first) > clockSkew || slices.ContainsFunc(h.periods, func(p state.Period) bool {
 		return p.Counters[system] != nil && now.Created.Sub(p.Counters[system].Created) > time.Second

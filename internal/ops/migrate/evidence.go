@@ -182,7 +182,7 @@ func (p *place) weighRedeliveries(b balance) finding {
 
 func (p *place) weighMissing(h *history) finding {
 	switch {
-	case !h.firstUse(p.name).IsZero():
+	case !h.firstSeen(p.name).IsZero():
 		return p.deleted("was deleted", p.unseen)
 	case p.isHome || p.address.Traits().Optional:
 		return finding{}

@@ -47,7 +47,7 @@ func (a *audit) checkStandIn(system string, inFlight int64) {
 			vanished = max(vanished, b.Messages-w.settled[i]-left)
 		}
 	}
-	switch first := h.firstUse(system); {
+	switch first := h.firstSeen(system); {
 	case vanished > 0:
 		a.problem("at least %d that the bridge saw waiting on %s have vanished from there: %s", vanished, system, vanishCauses)
 	case !first.IsZero() && w.Missing.After(first):
