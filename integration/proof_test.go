@@ -190,6 +190,17 @@ func TestVerifyTellsConsumedFromVanishedOnRabbitMQ(t *testing.T) {
 			}
 			_, err := consumer.QueuePurge("purged", false)
 			noError(t, err)
+			// Counts that RabbitMQ has yet to collect would go to the new queue, which would then look purged.
+			testbroker.Eventually(t, func() error {
+				var q struct {
+					Stats struct{ Publish int } `json:"message_stats"`
+				}
+				c.rabbit.API("GET", "queues/{vhost}/anew", "", &q)
+				if system == "legacy" && q.Stats.Publish < 100 {
+					return fmt.Errorf("RabbitMQ has counted %d", q.Stats.Publish)
+				}
+				return nil
+			})
 			c.rabbit.Delete("anew")
 			c.rabbit.Declare("anew", nil)
 			c.wantVerdicts(want)
