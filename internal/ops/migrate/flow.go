@@ -139,15 +139,20 @@ func (f *flow) decide(o observation, idleFor time.Duration) {
 		f.done = true
 		f.doubt = f.mayHaveDiscarded(o.at)
 	case drained && (f.idle >= lossTimeout || f.start != nil && f.journaled.out > 0):
-		f.done = true
-		switch {
-		case f.journalIncomplete || f.journaled.out == 0 && f.byPipe.out > 0:
-			f.doubt = fmt.Sprintf("%d were not seen to arrive, and without a whole journal a restart of the bridge loses their count", short)
-		case f.start != nil:
-			f.vanished = short
-		default:
-			f.vanished += short
-		}
+		f.endShort(short)
+	}
+}
+
+// endShort ends a flow whose stand-in is empty although so many have not been settled.
+func (f *flow) endShort(short int64) {
+	f.done = true
+	switch {
+	case f.journalIncomplete || f.journaled.out == 0 && f.byPipe.out > 0:
+		f.doubt = fmt.Sprintf("%d were not seen to arrive, and without a whole journal a restart of the bridge loses their count", short)
+	case f.start != nil:
+		f.vanished = short
+	default:
+		f.vanished += short // to those written off
 	}
 }
 
