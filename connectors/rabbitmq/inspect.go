@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/qbridge/qbridge/connectors"
 )
 
@@ -34,16 +36,10 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	if err != nil {
 		return connectors.QueueInfo{}, err
 	}
-	// Only the management API counts unacknowledged messages, and seconds late: too late to call a queue drained.
-	info := connectors.QueueInfo{Ready: int64(state.Messages), Unsettled: connectors.Unknown, Shared: a.Shared}
-	own, held := s.ownReaders(a.Queue)
-	if state.Consumers == 0 || state.Consumers == own {
-		info.Unsettled = held
-	}
-	if err := cmp.Or(s.countHolding(ctx, a, &info), s.countFallbacks(ctx, a, &info)); err != nil {
+	info, own, err := s.countMessages(ctx, a, state)
+	if err != nil {
 		return connectors.QueueInfo{}, err
 	}
-	info.Consumers = max(0, state.Consumers-own)
 	if own > 0 && info.Consumers == 0 && !thorough {
 		return info, nil // a running pipe asks often, and only for its backlog
 	}
@@ -83,6 +79,19 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.NotConsumed = neighbours.notConsumed(&q)
 	}
 	return info, nil
+}
+
+// countMessages also returns how many of the queue's consumers are this process's.
+func (s *system) countMessages(ctx context.Context, a *address, state amqp.Queue) (info connectors.QueueInfo, own int, err error) {
+	// Only the management API counts unacknowledged messages, and seconds late: too late to call a queue drained.
+	info = connectors.QueueInfo{Ready: int64(state.Messages), Unsettled: connectors.Unknown, Shared: a.Shared}
+	own, held := s.ownReaders(a.Queue)
+	if state.Consumers == 0 || state.Consumers == own {
+		info.Unsettled = held
+	}
+	info.Consumers = max(0, state.Consumers-own)
+	err = cmp.Or(s.countHolding(ctx, a, &info), s.countFallbacks(ctx, a, &info))
+	return info, own, err
 }
 
 // countFallbacks adds the dead letters that were parked while their own queue was unreachable.
