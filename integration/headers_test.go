@@ -63,9 +63,6 @@ func (r roundTrip) out(p amqp.Publishing) *nats.Msg {
 	n := len(storedOn(r.t, r.js, "out", 0))
 	r.rabbit.Publish("out", p)
 	stored := storedOn(r.t, r.js, "out", n+1)[n]
-	for _, name := range []string{"Nats-Stream", "Nats-Subject", "Nats-Sequence", "Nats-Time-Stamp"} {
-		stored.Header.Del(name) // the server adds these to a direct get; a consumer does not see them
-	}
 	return &nats.Msg{Header: stored.Header, Data: stored.Data}
 }
 

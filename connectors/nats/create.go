@@ -110,7 +110,7 @@ func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jets
 		MaxBytes:           int64(a.MaxBytes),
 		MaxAge:             options.ExpireUnused,
 		Replicas:           a.Replicas,
-		AllowDirect:        true,
+		AllowDirect:        l.throughLeaf(), // elsewhere it would only add headers to what applications get
 		AllowAtomicPublish: true,
 		AllowBatchPublish:  true,
 		Metadata:           map[string]string{},
