@@ -51,7 +51,7 @@ func (s *site) shell(script string) {
 	cmd := exec.CommandContext(s.t.Context(), "sh", "-ec", script)
 	cmd.Dir, cmd.Env = s.dir, slices.Concat(os.Environ(), s.env, []string{"QBRIDGE_STATE_DIR=", "PATH=" + bin + ":" + os.Getenv("PATH")})
 	if out, err := cmd.CombinedOutput(); err != nil {
-		s.t.Fatalf("%s%v:\n%s", script, err, out[max(0, len(out)-4000):])
+		s.t.Fatalf("%s%v:\n%s", script, err, out)
 	}
 }
 

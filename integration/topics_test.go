@@ -171,13 +171,18 @@ topics:
 	wantEvents(t, alerts, "alerts.eu.disk.full 1", "alerts.us.cpu.hot 2")
 	wantEvents(t, onRabbit, "price.lamp 49", "eu.alert.disk.full 1", "us.alert.cpu.hot 2")
 
+	events := s.onNATS("events.>")
+	s.publishOnRabbit("order", "bare")
+	wantEvents(t, onRabbit, "order bare")
+	wantEvents(t, events, "events.order._ bare")
+
 	// These match "order.#", and have no subject under "events.order.>".
-	for _, key := range []string{"order", "order.two words", "order..empty"} {
+	for _, key := range []string{"order.two words", "order..empty"} {
 		s.publishOnRabbit(key, "odd")
 		wantEvents(t, onRabbit, key+" odd")
 	}
-	testbroker.Eventually(t, func() error { return s.haveDeadLetters(3) })
-	s.wantNoMore(t, onRabbit, s.onNATS("events.>"))
+	testbroker.Eventually(t, func() error { return s.haveDeadLetters(2) })
+	s.wantNoMore(t, onRabbit, events)
 }
 
 func TestATopicEventWithCopiedHeadersStillCrosses(t *testing.T) {
@@ -315,16 +320,16 @@ func TestAFullStreamFloodsNoOtherSubscriber(t *testing.T) {
 	for _, n := range numbersFrom(1, 20) {
 		s.publishOnRabbit("order.new", strconv.Itoa(n))
 	}
-	s.launch()
-	s.awaitSettled("orders", 2, 18)
+	s.start()
+	s.awaitState("orders", "waiting", "is full")
 	wantEvents(t, onNATS, numberedEvents("events.order.new", 2)...)
 
 	config := stream.CachedInfo().Config
 	config.MaxMsgs = 100
 	_, err = s.js.UpdateStream(t.Context(), config)
 	noError(t, err)
-	s.mustRun("dead", "replay", "--all")
 	wantEvents(t, onNATS, numberedEvents("events.order.new", 20)[2:]...)
+	s.awaitSettled("orders", 20, 0)
 	s.publishOnRabbit("order.last", "")
 	wantEvents(t, onNATS, "events.order.last ")
 }
