@@ -16,6 +16,7 @@ package connectors
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 
 	"github.com/qbridge/qbridge/message"
@@ -53,6 +54,14 @@ type Settings interface {
 type Problem struct {
 	Key     string // the key at fault, dotted if nested; "" for the whole
 	Message string
+}
+
+// Problems collects mistakes.
+type Problems []Problem
+
+// Add appends a mistake in a key.
+func (ps *Problems) Add(key, format string, args ...any) {
+	*ps = append(*ps, Problem{Key: key, Message: fmt.Sprintf(format, args...)})
 }
 
 // Env is what the process lends to a System.

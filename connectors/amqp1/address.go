@@ -1,6 +1,7 @@
 package amqp1
 
 import (
+	"cmp"
 	"net/url"
 	"slices"
 	"strings"
@@ -25,10 +26,9 @@ type address struct {
 	defaults      []string // the system's capabilities
 }
 
-func (a *address) Resolve(name string) (problems []connectors.Problem) {
-	if a.Address == "" {
-		a.Address = name
-	}
+func (a *address) Resolve(name string) []connectors.Problem {
+	var problems connectors.Problems
+	a.Address = cmp.Or(a.Address, name)
 	if a.Capabilities == nil {
 		a.Capabilities = a.defaults
 	} else {
@@ -36,11 +36,11 @@ func (a *address) Resolve(name string) (problems []connectors.Problem) {
 	}
 	switch {
 	case strings.TrimSpace(a.Address) == "":
-		problems = append(problems, connectors.Problem{Key: "address", Message: "the address is empty"})
+		problems.Add("address", "the address is empty")
 	case len(a.Address) > maxAddressSize:
-		problems = append(problems, connectors.Problem{Key: "address", Message: "the address is longer than 1024 bytes"})
+		problems.Add("address", "the address is longer than 1024 bytes")
 	case !utf8.ValidString(a.Address) || strings.ContainsFunc(a.Address, unicode.IsControl):
-		problems = append(problems, connectors.Problem{Key: "address", Message: "the address must be UTF-8 text without control characters"})
+		problems.Add("address", "the address must be UTF-8 text without control characters")
 	}
 	return problems
 }

@@ -61,7 +61,7 @@ func (l deliveryLimit) near(used int64) string {
 type history struct {
 	used     int64 // those that count toward the limit
 	requeued bool  // a RabbitMQ quorum queue has taken it back before
-	locked   bool  // the claim on it expires, as on Service Bus
+	locked   bool  // its lock expires, as on Service Bus
 }
 
 // historyOf reads the sections before the properties of a message that is still sealed.

@@ -6,9 +6,10 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// secondLook lets a link go that was attached only to check the queue.
+// secondLook is the pause between two counts, in which a link that only checks the queue has detached.
 const secondLook = time.Second
 
 // soleConsumer keeps a pipe from sharing a RabbitMQ queue with an application.
@@ -45,9 +46,7 @@ func (s *soleConsumer) recheck(ctx context.Context, c *connection) error {
 	if shared, err := s.isShared(ctx, c); !shared {
 		return err
 	}
-	select {
-	case <-time.After(secondLook):
-	case <-ctx.Done():
+	if !wait.Sleep(ctx, secondLook) {
 		return ctx.Err()
 	}
 	if shared, err := s.isShared(ctx, c); !shared {

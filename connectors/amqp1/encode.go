@@ -65,7 +65,7 @@ func newDraft(out connectors.Outgoing) (draft, error) {
 		return draft{}, connectors.Mark(connectors.ErrRejected, "the route %q is outside the address %s", route, out.To)
 	}
 	f := newFitter(out)
-	packed, err := f.pack()
+	packed, err := message.Pack(f.m, &message.Shape{Properties: f.properties, Header: f.header, Native: f.holds})
 	if err != nil {
 		return draft{}, connectors.Mark(connectors.ErrRejected, "%w", err)
 	}

@@ -51,8 +51,8 @@ func (r refusalError) Unwrap() error { return r.cause }
 // classify sorts the error that refused or ended a link. It blames a message only if
 // one is known to have caused it.
 func classify(err error, byMessage bool) error {
-	var cause *amqp.Error
-	if !errors.As(err, &cause) {
+	cause, ok := errors.AsType[*amqp.Error](err)
+	if !ok {
 		return err
 	}
 	class := classes[cause.Condition]
@@ -81,8 +81,7 @@ func attachError(err, invalid error) error {
 
 // unclassified is for an error that leaves the outcome unknown, whatever its condition.
 func unclassified(err error) error {
-	var cause *amqp.Error
-	if errors.As(err, &cause) {
+	if cause, ok := errors.AsType[*amqp.Error](err); ok {
 		return refusalError{cause}
 	}
 	return err

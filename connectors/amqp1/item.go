@@ -229,8 +229,12 @@ func (m *members) next() item {
 
 // wellFormed reports whether a broker could parse the item, without building its value.
 func (it item) wellFormed(depth int) bool {
+	if it.code == codeBinary8 || it.code == codeString8 {
+		return true // no need to copy it
+	}
 	if !it.isCompound() {
-		return it.known()
+		_, err := it.scalar()
+		return err == nil
 	}
 	m := it.members()
 	for m.more() {
@@ -239,12 +243,4 @@ func (it item) wellFormed(depth int) bool {
 		}
 	}
 	return m.err == nil && len(m.rest) == 0
-}
-
-func (it item) known() bool {
-	if it.code == codeBinary8 || it.code == codeString8 {
-		return true // no need to copy it
-	}
-	_, err := it.scalar()
-	return err == nil
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // A silence is this many quiet periods in a row. Counting them keeps one pause of
@@ -23,6 +24,8 @@ const (
 
 // link is a sender or a receiver on a session of its own. Brokers answer some
 // mistakes by ending the session, and that must harm no other pipe.
+//
+// The library's calls block while the socket does, whatever their context, so they go through package wait.
 type link struct {
 	pool     *pool
 	conn     *connection
@@ -126,30 +129,14 @@ func (p *pool) open(ctx context.Context, attach attacher) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &link{pool: p, conn: conn}
-	opened := make(chan error)
-	go func() {
-		err := l.begin(attach)
-		if err != nil {
+	return wait.Result(ctx, func() (*link, error) {
+		l := &link{pool: p, conn: conn}
+		if err := l.begin(attach); err != nil {
 			p.release(conn)
+			return nil, err
 		}
-		select {
-		case opened <- err:
-		case <-ctx.Done():
-			if err == nil {
-				_ = l.end() // nobody wants it any more
-			}
-		}
-	}()
-	select {
-	case err = <-opened:
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	if err != nil {
-		return nil, err
-	}
-	return l, nil
+		return l, nil
+	}, func(l *link) { _ = l.end() }) // nobody wants it any more
 }
 
 func (l *link) begin(attach attacher) error {
@@ -169,7 +156,7 @@ func (l *link) begin(attach attacher) error {
 // roundTrip attaches and detaches a second link on the session. A broker answers that only
 // after all that was sent before. The library has no other request that Proton answers.
 func (l *link) roundTrip(ctx context.Context, a *address) error {
-	return await(ctx, func() error {
+	return wait.Call(ctx, func() error {
 		return l.conn.callOrAbort(func(ctx context.Context) error {
 			if l.sender != nil {
 				second, err := l.newSender(ctx, a)
@@ -217,7 +204,7 @@ func (l *link) accept(ctx context.Context, messages ...*amqp.Message) error {
 	if !l.confirmsSettlement {
 		return settleEach(ctx, messages, l.receiver.AcceptMessage)
 	}
-	return await(ctx, func() error {
+	return wait.Call(ctx, func() error {
 		var answers errgroup.Group // each call waits for its own answer
 		for _, m := range messages {
 			answers.Go(func() error { return l.receiver.AcceptMessage(context.Background(), m) })
@@ -226,12 +213,8 @@ func (l *link) accept(ctx context.Context, messages ...*amqp.Message) error {
 	})
 }
 
-func (l *link) release(ctx context.Context, messages ...*amqp.Message) error {
-	return settleEach(ctx, messages, l.receiver.ReleaseMessage)
-}
-
 func settleEach(ctx context.Context, messages []*amqp.Message, settle func(context.Context, *amqp.Message) error) error {
-	return await(ctx, func() error {
+	return wait.Call(ctx, func() error {
 		for _, m := range messages {
 			if err := settle(context.Background(), m); err != nil {
 				return err
@@ -242,7 +225,7 @@ func settleEach(ctx context.Context, messages []*amqp.Message, settle func(conte
 }
 
 // close goes on in the background if ctx ends first.
-func (l *link) close(ctx context.Context) error { return await(ctx, l.end) }
+func (l *link) close(ctx context.Context) error { return wait.Call(ctx, l.end) }
 
 // end detaches first: by the time a broker answers that, it has taken back what is unsettled.
 func (l *link) end() error {

@@ -11,6 +11,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // queueFacts describe a queue. Only RabbitMQ tells them, over a pair of links to its
@@ -104,20 +105,18 @@ func (c *connection) facts(ctx context.Context, a *address) (queueFacts, error) 
 	case <-ctx.Done():
 		return queueFacts{}, ctx.Err()
 	}
-	answers := make(chan *amqp.Message, 1)
-	err := await(ctx, func() error {
+	answer, err := wait.Result(ctx, func() (*amqp.Message, error) {
 		defer func() { <-c.managementTurn }()
 		answer, err := c.get(path)
 		for try := 0; try < 3 && overtookCredit(err); try++ {
 			answer, err = c.get(path)
 		}
-		answers <- answer
-		return err
-	})
+		return answer, err
+	}, nil)
 	if err != nil {
 		return queueFacts{}, err
 	}
-	return parseFacts(<-answers)
+	return parseFacts(answer)
 }
 
 func overtookCredit(err error) bool {

@@ -6,6 +6,10 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -29,18 +33,13 @@ type pool struct {
 
 	mu          sync.Mutex
 	connections []*connection
-	attempt     *attempt // the latest
+	dials       singleflight.Group // all who need a connection wait for one attempt
+	failure     error              // of the latest attempt that failed
+	failedAt    time.Time
 
 	// trials is for the suspects: addresses whose attach has coincided with the end of a connection.
 	trials   *pool
 	suspects map[string]bool
-}
-
-// attempt is one try at connecting, which all who need a connection wait for.
-type attempt struct {
-	done    chan struct{}
-	err     error
-	expires time.Time // zero while it lasts
 }
 
 func newPool(s *settings) *pool {
@@ -70,14 +69,14 @@ func (p *pool) setSuspect(a *address, suspect bool) {
 // acquire reserves room for one session, until release.
 func (p *pool) acquire(ctx context.Context) (*connection, error) {
 	for p.life.Err() == nil {
-		c, attempt := p.reserveOrDial()
-		if c != nil {
-			return c, nil
+		c, dialing, err := p.reserveOrDial()
+		if dialing == nil {
+			return c, err
 		}
 		select {
-		case <-attempt.done:
-			if attempt.err != nil {
-				return nil, attempt.err
+		case dialed := <-dialing:
+			if dialed.Err != nil {
+				return nil, dialed.Err
 			}
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -86,25 +85,23 @@ func (p *pool) acquire(ctx context.Context) (*connection, error) {
 	return nil, errClosed
 }
 
-func (p *pool) reserveOrDial() (*connection, *attempt) {
+func (p *pool) reserveOrDial() (_ *connection, dialing <-chan singleflight.Result, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.connections = slices.DeleteFunc(p.connections, (*connection).ended)
 	for _, c := range p.connections {
 		if c.sessions < sessionsPerConnection {
 			c.sessions++
-			return c, nil
+			return c, nil, nil
 		}
 	}
-	if a := p.attempt; a == nil || !a.expires.IsZero() && time.Now().After(a.expires) {
-		p.attempt = &attempt{done: make(chan struct{})}
-		go p.dial(p.attempt)
+	if time.Since(p.failedAt) < redialAfter {
+		return nil, nil, p.failure
 	}
-	return nil, p.attempt
+	return nil, p.dials.DoChan("", func() (any, error) { return nil, p.dial() }), nil
 }
 
-func (p *pool) dial(a *attempt) {
-	defer close(a.done)
+func (p *pool) dial() error {
 	c, err := p.settings.dial(p.life)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -116,10 +113,11 @@ func (p *pool) dial(a *attempt) {
 	case c.ended():
 		err = errors.Join(errors.New("the broker closed a new connection"), c.Err())
 	default:
-		p.connections, p.attempt = append(p.connections, c), nil
-		return
+		p.connections = append(p.connections, c)
+		return nil
 	}
-	a.err, a.expires = err, time.Now().Add(redialAfter)
+	p.failure, p.failedAt = err, time.Now()
+	return err
 }
 
 func (p *pool) release(c *connection) {
@@ -135,23 +133,10 @@ func (p *pool) close(ctx context.Context) {
 	p.connections = nil
 	p.mu.Unlock()
 	for _, c := range connections {
-		_ = await(ctx, c.Close) // nothing is left to lose
+		_ = wait.Call(ctx, c.Close) // nothing is left to lose
 		c.abort()
 	}
 	if p.trials != nil {
 		p.trials.close(ctx)
-	}
-}
-
-// await returns when ctx ends even if call has not. The library's calls block while
-// the socket does, whatever their context.
-func await(ctx context.Context, call func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- call() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

@@ -2,6 +2,8 @@ package amqp1
 
 import (
 	"bytes"
+	"encoding/hex"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,8 +52,12 @@ func (d *draft) describe(now time.Time) (fields []connectors.NativeField) {
 	}
 	addSection := func(names []connectors.NativeField, values []message.Value) {
 		for i, value := range values {
-			if value.Kind() == message.KindBytes {
-				value = message.String(shownBytes(names[i].From, value))
+			switch {
+			case value.Kind() != message.KindBytes:
+			case names[i].From == "user":
+				value = message.String(string(value.Bytes()))
+			default: // an id, shown as other systems show it
+				value = message.String(hex.EncodeToString(value.Bytes()))
 			}
 			if value.Kind() != message.KindNull {
 				add(names[i].From, names[i].Name, value)
@@ -76,27 +82,10 @@ func (d *draft) describe(now time.Time) (fields []connectors.NativeField) {
 		add(map[string]string{headerUser: "user"}[h.Name], section+h.Name, h.Value)
 	}
 	for _, n := range d.Native {
-		if !isNativeProperty(n.Name) && !strings.HasPrefix(n.Name, prefixEncoded) {
+		shown := slices.ContainsFunc(propertyNames[:], func(p connectors.NativeField) bool { return p.From == n.Name })
+		if !shown && !strings.HasPrefix(n.Name, prefixEncoded) {
 			add(n.Name, strings.TrimPrefix(n.Name, kindName+"."), n.Value)
 		}
 	}
 	return fields
-}
-
-// shownBytes shows a user as text, and an id as other systems do.
-func shownBytes(from string, value message.Value) string {
-	if from == "user" {
-		return string(value.Bytes())
-	}
-	text, _ := idText(value)
-	return text
-}
-
-func isNativeProperty(name string) bool {
-	for _, native := range nativeProperties {
-		if native.name == name {
-			return true
-		}
-	}
-	return false
 }

@@ -33,29 +33,25 @@ type settings struct {
 }
 
 func (s *settings) Validate() []connectors.Problem {
-	problems := append(s.Problems(), s.TLS.Problems()...)
-	problems = append(problems, capabilityProblems(s.Capabilities)...)
-	report := func(key, text string) { problems = append(problems, connectors.Problem{Key: key, Message: text}) }
+	problems := connectors.Problems(slices.Concat(s.Problems(), s.TLS.Problems(), capabilityProblems(s.Capabilities)))
 	if len(s.URLs) == 0 {
-		report("url", "url is missing: give the broker as amqp://host:port")
+		problems.Add("url", "url is missing: give the broker as amqp://host:port")
 	}
 	for _, text := range s.URLs {
 		server, err := parseURL(text)
 		if err != nil {
-			report("url", err.Error())
+			problems.Add("url", "%v", err)
 			continue
 		}
 		s.servers = append(s.servers, server)
 		if s.TLS != nil && server.Scheme != "amqps" {
-			report("tls", "tls has no effect unless the url begins amqps://")
+			problems.Add("tls", "tls has no effect unless the url begins amqps://")
 		}
-		if key, err := s.checkLogin(server); err != nil {
-			report(key, err.Error())
-		}
+		s.checkLogin(server, &problems)
 	}
 	if s.DeadLetter != "" {
 		if _, err := connectors.ParseAddress(s, connectors.UseHome, s.DeadLetter); err != nil {
-			report("dead_letter", err.Error())
+			problems.Add("dead_letter", "%v", err)
 		}
 	}
 	return problems
@@ -82,17 +78,15 @@ func parseURL(text connectors.URL) (*url.URL, error) {
 	return u, nil
 }
 
-func (s *settings) checkLogin(server *url.URL) (key string, err error) {
+func (s *settings) checkLogin(server *url.URL, problems *connectors.Problems) {
 	hasPassword := s.Password != "" || s.PasswordFile != ""
 	switch mechanism := s.mechanism(server); {
 	case mechanism != saslPlain && mechanism != saslAnonymous && mechanism != saslExternal && mechanism != saslNone:
-		return "sasl", errors.New("sasl must be plain, anonymous, external or none")
+		problems.Add("sasl", "sasl must be plain, anonymous, external or none")
 	case s.user(server) == "" && (mechanism == saslPlain || hasPassword):
-		return "user", errors.New("a login with a password needs a user")
+		problems.Add("user", "a login with a password needs a user")
 	case mechanism == saslExternal && !s.hasCertificate():
-		return "sasl", errors.New("sasl: external needs tls.cert_file and tls.key_file")
-	default:
-		return "", nil
+		problems.Add("sasl", "sasl: external needs tls.cert_file and tls.key_file")
 	}
 }
 

@@ -57,10 +57,6 @@ func unique(fields message.Fields) map[string]message.Value {
 	return values
 }
 
-func (f *fitter) pack() (message.Packed, error) {
-	return message.Pack(f.m, &message.Shape{Properties: f.properties, Header: f.header, Native: f.holds})
-}
-
 func (f *fitter) properties(p message.Properties) message.Properties {
 	p.ID, p.CorrelationID = validText(p.ID), validText(p.CorrelationID)
 	p.Label, p.ReplyTo = validText(p.Label), validText(p.ReplyTo)

@@ -205,8 +205,14 @@ func (s *sink) write(ctx context.Context, transfers []transfer) error {
 	}()
 	tick := time.NewTicker(blockedAfter)
 	defer tick.Stop()
-	blocked := false
-	defer func() { s.announce(&blocked, false) }()
+	reason := ""
+	announce := func(latest string) {
+		if s.onBlocked != nil && latest != reason {
+			reason = latest
+			s.onBlocked(reason)
+		}
+	}
+	defer announce("")
 	for last := int64(0); ; {
 		select {
 		case <-done:
@@ -218,21 +224,13 @@ func (s *sink) write(ctx context.Context, transfers []transfer) error {
 			return fmt.Errorf("waiting for the broker to take a message: %w", ctx.Err())
 		case <-tick.C:
 			written := progress.Load()
-			s.announce(&blocked, written == last)
+			if written == last {
+				announce("the broker gives no credit to send")
+			} else {
+				announce("")
+			}
 			last = written
 		}
-	}
-}
-
-func (s *sink) announce(was *bool, blocked bool) {
-	if s.onBlocked == nil || *was == blocked {
-		return
-	}
-	*was = blocked
-	if blocked {
-		s.onBlocked("the broker gives no credit to send")
-	} else {
-		s.onBlocked("")
 	}
 }
 

@@ -37,9 +37,13 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 	}
 	s.credit.setDemand(demand)
 	defer s.credit.setReceiving(false)
-	m, err := s.first(ctx)
-	if err != nil {
-		return nil, s.lost(err)
+	m := s.link.receiver.Prefetched()
+	if m == nil {
+		s.credit.setReceiving(true)
+		var err error
+		if m, err = s.link.receiver.Receive(ctx, nil); err != nil {
+			return nil, s.lost(err)
+		}
 	}
 	clear(s.batch)
 	s.batch = s.batch[:0]
@@ -50,14 +54,6 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 		}
 	}
 	return s.batch, nil
-}
-
-func (s *source) first(ctx context.Context) (*amqp.Message, error) {
-	if m := s.link.receiver.Prefetched(); m != nil {
-		return m, nil
-	}
-	s.credit.setReceiving(true)
-	return s.link.receiver.Receive(ctx, nil)
 }
 
 // take adds a message to the batch, and returns its size.
@@ -122,12 +118,9 @@ func (s *source) Close(ctx context.Context) error {
 	case product == rabbitMQ && (outstanding || len(s.unsettled) > 0):
 		s.takeRequeued(ctx)
 	case product == otherProduct && !outstanding: // with credit left, a released message would come straight back
-		_ = s.link.release(ctx, s.unsettled...) // the detach gives back what this does not
+		_ = settleEach(ctx, s.unsettled, s.link.receiver.ReleaseMessage) // the detach gives back what this does not
 	}
-	if err := s.link.close(ctx); err != nil {
-		return s.lost(err)
-	}
-	return nil
+	return s.lost(s.link.close(ctx))
 }
 
 // takeRequeued takes the rest of the messages that were requeued earlier, since a quorum

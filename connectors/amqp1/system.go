@@ -80,9 +80,8 @@ func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, 
 			return err
 		})
 	})
-	var refused *amqp.Error
-	switch {
-	case errors.As(err, &refused) && refused.Condition != amqp.ErrCondUnauthorizedAccess:
+	switch cause, refused := errors.AsType[*amqp.Error](err); {
+	case refused && cause.Condition != amqp.ErrCondUnauthorizedAccess:
 		return nil, "", connectors.Mark(errors.ErrUnsupported, "the broker makes no temporary queue: %w", unclassified(err))
 	case err != nil:
 		return nil, "", fmt.Errorf("making a temporary queue: %w", classify(err, false))

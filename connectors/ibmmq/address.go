@@ -53,27 +53,27 @@ func (s *settings) ownAddress(r role, queue string) *address {
 }
 
 func (a *address) Resolve(name string) []connectors.Problem {
-	var ps problems
+	var ps connectors.Problems
 	if a.role == roleTopic {
-		ps.add("", "topics on IBM MQ are not supported: subscribe a queue to the topic, and bridge that queue")
+		ps.Add("", "topics on IBM MQ are not supported: subscribe a queue to the topic, and bridge that queue")
 	}
 	queue, manager, _ := strings.Cut(cmp.Or(a.Queue, name), "@")
 	a.Queue, a.QueueManager = queue, a.settings.remote(cmp.Or(a.QueueManager, manager))
 	if a.Queue == "" {
-		ps.add("queue", "the queue has no name")
+		ps.Add("queue", "the queue has no name")
 	}
-	ps.name("queue", a.Queue, mqmd.NameWidth)
-	ps.name("queue_manager", a.QueueManager, mqmd.NameWidth)
+	checkName(&ps, "queue", a.Queue, mqmd.NameWidth)
+	checkName(&ps, "queue_manager", a.QueueManager, mqmd.NameWidth)
 	a.Context = cmp.Or(a.Context, "identity")
 	if _, ok := contexts[a.Context]; !ok {
-		ps.add("context", "%q is not identity, all or none", a.Context)
+		ps.Add("context", "%q is not identity, all or none", a.Context)
 	}
-	ps.name("format", a.Format, mqmd.FormatWidth)
+	checkName(&ps, "format", a.Format, mqmd.FormatWidth)
 	if announcesHeader(a.Format) {
-		ps.add("format", "%s announces a header, not a body", a.Format)
+		ps.Add("format", "%s announces a header, not a body", a.Format)
 	}
 	if a.CCSID < 0 || a.CCSID > 65535 {
-		ps.add("ccsid", "%d is not a CCSID", a.CCSID)
+		ps.Add("ccsid", "%d is not a CCSID", a.CCSID)
 	}
 	return ps
 }
@@ -140,12 +140,4 @@ func (*settings) LegalName(name string) string {
 	}
 	sum := sha256.Sum256([]byte(name))
 	return fmt.Sprintf("%s.%X", legal[:mqmd.NameWidth-9], sum[:4])
-}
-
-func addressOf(a connectors.Address) (*address, error) {
-	own, ok := a.(*address)
-	if !ok {
-		return nil, fmt.Errorf("%v is not an IBM MQ address", a)
-	}
-	return own, nil
 }

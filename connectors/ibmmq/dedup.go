@@ -189,8 +189,6 @@ func (l *dedupLog) read(q *mqi.Queue, selector mqi.Selector, first, next mqi.Mod
 	}
 }
 
-func (l *dedupLog) has(key string) bool { return l.known[key] }
-
 func (l *dedupLog) add(key string) {
 	l.head.keys, l.known[key] = append(l.head.keys, key), true
 }

@@ -111,14 +111,10 @@ func limitContext(d *mqmd.Descriptor, to *address, out *connectors.Outgoing, now
 		clearOrigin(d)
 	case mqi.DefaultContext:
 		clearOrigin(d)
-		clearIdentity(d)
+		d.UserIdentifier, d.AccountingToken, d.ApplIdentityData = "", [32]byte{}, ""
 	}
 }
 
 func clearOrigin(d *mqmd.Descriptor) {
 	d.PutApplType, d.PutApplName, d.PutDate, d.PutTime, d.ApplOriginData = 0, "", "", "", ""
-}
-
-func clearIdentity(d *mqmd.Descriptor) {
-	d.UserIdentifier, d.AccountingToken, d.ApplIdentityData = "", [32]byte{}, ""
 }

@@ -24,11 +24,8 @@ type draft struct {
 }
 
 // newDraft fails only with ErrRejected.
-func newDraft(out *connectors.Outgoing, now time.Time) (*draft, error) {
-	to, err := addressOf(out.To)
-	if err != nil {
-		return nil, connectors.Mark(connectors.ErrRejected, "%w", err)
-	}
+func newDraft(out *connectors.Outgoing, now time.Time) (_ *draft, err error) {
+	to := out.To.(*address)
 	if to.role == roleReply {
 		out = withReplyPersistence(to, out)
 	}

@@ -30,8 +30,7 @@ func validated(t testing.TB, s settings) *settings {
 
 func resolved(t testing.TB, s *settings, use connectors.Use, a address) *address {
 	t.Helper()
-	empty, err := addressOf(s.NewAddress(use))
-	must(t, err)
+	empty := s.NewAddress(use).(*address)
 	a.settings, a.role = empty.settings, empty.role
 	if problems := a.Resolve(""); len(problems) > 0 {
 		t.Fatal(problems)

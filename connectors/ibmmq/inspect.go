@@ -32,10 +32,7 @@ func inquire(conn *mqi.Conn, a *address) (attributes, error) {
 }
 
 func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
-	a, err := addressOf(queue)
-	if err != nil {
-		return connectors.QueueInfo{}, err
-	}
+	a := queue.(*address)
 	found, err := query(ctx, s.pool, func(c *connection) (attributes, error) {
 		if err := s.tryUse(c, a); err != nil || a.QueueManager != "" {
 			return unknownAttributes, err

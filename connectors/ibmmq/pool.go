@@ -5,38 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// await runs work on a goroutine of its own, because no MQI call can be interrupted.
-// If ctx ends first, a successful result goes to abandon, which may be nil.
+// await is wait.Result, for calls of the MQI, none of which can be interrupted.
 func await[T any](ctx context.Context, work func() (T, error), abandon func(T)) (T, error) {
-	type outcome struct {
-		value T
-		err   error
+	value, err := wait.Result(ctx, work, abandon)
+	if err != nil && errors.Is(err, ctx.Err()) {
+		err = noAnswer(ctx)
 	}
-	done := make(chan outcome)
-	go func() {
-		value, err := work()
-		select {
-		case done <- outcome{value, err}:
-		case <-ctx.Done():
-			if err == nil && abandon != nil {
-				abandon(value)
-			}
-		}
-	}()
-	select {
-	case o := <-done:
-		return o.value, o.err
-	case <-ctx.Done():
-		var none T
-		return none, noAnswer(ctx)
-	}
+	return value, err
 }
 
 func awaitDone(ctx context.Context, work func() error) error {
@@ -178,32 +162,33 @@ func (p *pool) give(c *connection) {
 		go c.Disconnect()
 		return
 	case c.expiry == nil:
-		c.expiry = time.AfterFunc(idleLife, func() { p.retire(func(idle *connection) bool { return idle == c }) })
+		c.expiry = time.AfterFunc(idleLife, func() { p.expire(c) })
 	default:
 		c.expiry.Reset(idleLife)
 	}
 	p.idle = append(p.idle, c)
 }
 
-func (p *pool) retire(chosen func(*connection) bool) {
-	var kept, retired []*connection
+// expire disconnects c, unless it has been borrowed meanwhile.
+func (p *pool) expire(c *connection) {
 	p.mu.Lock()
-	for _, c := range p.idle {
-		if chosen(c) {
-			retired = append(retired, c)
-		} else {
-			kept = append(kept, c)
-		}
+	defer p.mu.Unlock()
+	if i := slices.Index(p.idle, c); i >= 0 {
+		p.idle = slices.Delete(p.idle, i, i+1)
+		go c.Disconnect()
 	}
-	p.idle = kept
+}
+
+func (p *pool) drain() {
+	p.mu.Lock()
+	idle := p.idle
+	p.idle = nil
 	p.mu.Unlock()
-	for _, c := range retired {
+	for _, c := range idle {
 		c.expiry.Stop()
 		c.Disconnect()
 	}
 }
-
-func (p *pool) drain() { p.retire(func(*connection) bool { return true }) }
 
 func (p *pool) close(ctx context.Context) error {
 	p.mu.Lock()

@@ -14,10 +14,7 @@ import (
 // Provision creates nothing: queues are the administrator's to define. It returns
 // the MQSC for what is missing, and in a dry run also for what it could not check.
 func (s *system) Provision(ctx context.Context, queue connectors.Address, options connectors.ProvisionOptions) (connectors.Change, error) {
-	a, err := addressOf(queue)
-	if err != nil {
-		return connectors.Change{}, err
-	}
+	a := queue.(*address)
 	change, err := s.plan(ctx, a, options)
 	if a.role == roleDead && options.DryRun {
 		// No address stands for the state queue, so it is offered with the bridge's other own queue.

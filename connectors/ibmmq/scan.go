@@ -13,10 +13,7 @@ import (
 // Scan browses, which changes nothing about a message. It visits in the order of
 // delivery, which puts higher priorities first.
 func (s *system) Scan(ctx context.Context, queue connectors.Address, visit func(connectors.Delivery) (connectors.Verdict, error)) error {
-	from, err := addressOf(queue)
-	if err != nil {
-		return err
-	}
+	from := queue.(*address)
 	conn, err := s.pool.connect(ctx)
 	if err != nil {
 		return err

@@ -41,42 +41,36 @@ type keyStore struct {
 	PeerName         string            `yaml:"peer_name" doc:"A pattern that the queue manager's distinguished name must match."`
 }
 
-type problems []connectors.Problem
-
-func (ps *problems) add(key, format string, args ...any) {
-	*ps = append(*ps, connectors.Problem{Key: key, Message: fmt.Sprintf(format, args...)})
-}
-
-// name checks a name that may be absent.
-func (ps *problems) name(key, name string, width int) {
+// checkName checks a name that may be absent.
+func checkName(ps *connectors.Problems, key, name string, width int) {
 	if len(name) > width || strings.ContainsFunc(name, illegalInName) {
-		ps.add(key, "%q is not an IBM MQ name: use at most %d letters, digits and . / _ %%", name, width)
+		ps.Add(key, "%q is not an IBM MQ name: use at most %d letters, digits and . / _ %%", name, width)
 	}
 }
 
-func (ps *problems) length(key, text string, width int) {
+func checkLength(ps *connectors.Problems, key, text string, width int) {
 	if len(text) > width {
-		ps.add(key, "IBM MQ allows %d bytes here, and this has %d", width, len(text))
+		ps.Add(key, "IBM MQ allows %d bytes here, and this has %d", width, len(text))
 	}
 }
 
 func (s *settings) Validate() []connectors.Problem {
 	const channelWidth = 20
-	ps := problems(s.Problems())
+	ps := connectors.Problems(s.Problems())
 	s.ModelQueue = cmp.Or(s.ModelQueue, "SYSTEM.DEFAULT.MODEL.QUEUE")
-	ps.name("queue_manager", strings.TrimPrefix(s.QueueManager, "*"), mqmd.NameWidth)
-	ps.name("channel", s.Channel, channelWidth)
-	ps.name("dead_letter", s.DeadLetter, mqmd.NameWidth)
-	ps.name("state_queue", s.StateQueue, mqmd.NameWidth)
-	ps.name("model_queue", s.ModelQueue, mqmd.NameWidth)
+	checkName(&ps, "queue_manager", strings.TrimPrefix(s.QueueManager, "*"), mqmd.NameWidth)
+	checkName(&ps, "channel", s.Channel, channelWidth)
+	checkName(&ps, "dead_letter", s.DeadLetter, mqmd.NameWidth)
+	checkName(&ps, "state_queue", s.StateQueue, mqmd.NameWidth)
+	checkName(&ps, "model_queue", s.ModelQueue, mqmd.NameWidth)
 	for i, name := range s.TransmissionQueues {
-		ps.name("transmission_queue", name, mqmd.NameWidth)
+		checkName(&ps, "transmission_queue", name, mqmd.NameWidth)
 		if name == "" || slices.Contains(s.TransmissionQueues[:i], name) {
-			ps.add("transmission_queue", "%q is empty, or listed twice", name)
+			ps.Add("transmission_queue", "%q is empty, or listed twice", name)
 		}
 	}
 	if s.User == "" && (s.Password != "" || s.PasswordFile != "") {
-		ps.add("user", "a password needs a user")
+		ps.Add("user", "a password needs a user")
 	}
 	s.validateRoute(&ps)
 	if s.TLS != nil {
@@ -85,43 +79,43 @@ func (s *settings) Validate() []connectors.Problem {
 	return ps
 }
 
-func (s *settings) validateRoute(ps *problems) {
+func (s *settings) validateRoute(ps *connectors.Problems) {
 	const connectionNameWidth = 264
 	direct, table := len(s.Hosts) > 0 || s.Channel != "", s.CCDT != "" || s.CCDTURL != ""
 	switch {
 	case s.CCDT != "" && s.CCDTURL != "":
-		ps.add("ccdt_url", "give ccdt or ccdt_url, not both")
+		ps.Add("ccdt_url", "give ccdt or ccdt_url, not both")
 	case direct && table, s.Bindings && (direct || table):
-		ps.add("", "choose one way to connect: channel with hosts, ccdt, or bindings")
+		ps.Add("", "choose one way to connect: channel with hosts, ccdt, or bindings")
 	case direct && s.Channel == "":
-		ps.add("hosts", "hosts need a channel")
+		ps.Add("hosts", "hosts need a channel")
 	case direct && len(s.Hosts) == 0:
-		ps.add("channel", "a channel needs hosts")
+		ps.Add("channel", "a channel needs hosts")
 	case !direct && !table && !s.Bindings && s.QueueManager == "":
-		ps.add("", "give queue_manager, and channel with hosts, ccdt, or bindings")
+		ps.Add("", "give queue_manager, and channel with hosts, ccdt, or bindings")
 	}
 	name, err := connectionName(s.Hosts)
 	if err != nil {
-		ps.add("hosts", "%v", err)
+		ps.Add("hosts", "%v", err)
 	}
-	ps.length("hosts", name, connectionNameWidth)
+	checkLength(ps, "hosts", name, connectionNameWidth)
 }
 
-func (s *settings) validateTLS(ps *problems) {
+func (s *settings) validateTLS(ps *connectors.Problems) {
 	const storeWidth, labelWidth, cipherWidth = 256, 64, 32
 	switch {
 	case s.Bindings:
-		ps.add("tls", "local bindings use no TLS")
+		ps.Add("tls", "local bindings use no TLS")
 	case s.Channel == "" && (s.TLS.CipherSpec != "" || s.TLS.PeerName != ""):
-		ps.add("tls", "without channel and hosts, cipher_spec and peer_name come from the channel definition table")
+		ps.Add("tls", "without channel and hosts, cipher_spec and peer_name come from the channel definition table")
 	case s.TLS.KeyStore == "" && s.TLS.KeyStorePassword != "":
-		ps.add("tls.key_store_password", "a password needs a key_store")
+		ps.Add("tls.key_store_password", "a password needs a key_store")
 	case s.Channel != "":
 		s.TLS.CipherSpec = cmp.Or(s.TLS.CipherSpec, "ANY_TLS12_OR_HIGHER")
 	}
-	ps.length("tls.key_store", string(s.TLS.KeyStore), storeWidth)
-	ps.length("tls.certificate_label", s.TLS.CertificateLabel, labelWidth)
-	ps.length("tls.cipher_spec", s.TLS.CipherSpec, cipherWidth)
+	checkLength(ps, "tls.key_store", string(s.TLS.KeyStore), storeWidth)
+	checkLength(ps, "tls.certificate_label", s.TLS.CertificateLabel, labelWidth)
+	checkLength(ps, "tls.cipher_spec", s.TLS.CipherSpec, cipherWidth)
 }
 
 // connectionName writes hosts in MQ's way, host(port), which it also accepts.
@@ -178,12 +172,7 @@ var processUser = sync.OnceValue(func() string {
 })
 
 // ownUser is the bridge's own identity.
-func (s *settings) ownUser() string {
-	if s.User != "" {
-		return s.User
-	}
-	return processUser()
-}
+func (s *settings) ownUser() string { return cmp.Or(s.User, processUser()) }
 
 func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	own := connectors.BridgeQueues{

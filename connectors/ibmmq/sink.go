@@ -30,11 +30,11 @@ type put struct {
 
 func (s *sink) Probe(ctx context.Context, destination connectors.Address) error {
 	s.latch.Reset()
-	to, err := addressOf(destination)
-	if err != nil || to.role == roleReply {
-		return err
+	to := destination.(*address)
+	if to.role == roleReply {
+		return nil
 	}
-	_, err = query(ctx, s.system.pool, func(c *connection) (struct{}, error) { return struct{}{}, s.probe(c, to) })
+	_, err := query(ctx, s.system.pool, func(c *connection) (struct{}, error) { return struct{}{}, s.probe(c, to) })
 	return err
 }
 
@@ -187,7 +187,7 @@ func (w *writer) putOnce(c *connection, p *put) error {
 	switch {
 	case p.fault != nil:
 		return p.fault
-	case p.key != "" && w.dedup.has(p.key):
+	case p.key != "" && w.dedup.known[p.key]:
 		return connectors.ErrDuplicate
 	}
 	err := c.put(p)

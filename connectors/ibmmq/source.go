@@ -28,11 +28,11 @@ const (
 
 // source takes one batch at a time, as one unit of work on a connection of its own.
 type source struct {
+	system    *system
 	from      *address
 	confirm   bool          // SourceOptions.ConfirmSettle
 	threshold int32         // the queue's BOTHRESH; 0 for none
 	unitLimit time.Duration // 0 where others could take the messages of a unit that is backed out
-	onClose   func()
 	closing   atomic.Bool
 
 	calling sync.Mutex // held through every use of the four below
@@ -58,12 +58,6 @@ type fetched struct {
 	err        error
 }
 
-func newSource(from *address, conn *mqi.Conn, queue *mqi.Queue) *source {
-	s := &source{from: from, conn: conn, queue: queue, committed: make(chan struct{}, 1), onClose: func() {}}
-	s.committed <- struct{}{}
-	return s
-}
-
 func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
 	if len(s.ready) == 0 {
 		if err := s.refill(ctx, demand); err != nil {
@@ -78,7 +72,7 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 	batch := s.ready[:n]
 	s.ready = s.ready[n:]
 	if len(s.ready) == 0 {
-		s.ready = nil
+		s.ready = nil // or an idle source would keep its last batch in memory
 	}
 	return batch, nil
 }
@@ -219,7 +213,7 @@ func (s *source) Close(ctx context.Context) error {
 	return awaitDone(ctx, func() error {
 		s.calling.Lock()
 		defer s.calling.Unlock()
-		defer s.onClose()
+		defer s.system.forget(s)
 		defer s.conn.Disconnect()
 		return s.commitSettled()
 	})

@@ -33,10 +33,7 @@ func (s *settings) Open(env connectors.Env) connectors.System {
 // OpenSource opens the queue exclusively. That also makes it wait for a dead
 // connection's messages, which come back only when that connection's handle goes.
 func (s *system) OpenSource(ctx context.Context, queue connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
-	from, err := addressOf(queue)
-	if err != nil {
-		return nil, err
-	}
+	from := queue.(*address)
 	input := mqi.InputExclusive
 	if options.Application || from.Shared {
 		input = mqi.InputShared
@@ -59,12 +56,13 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sources[opened] = true
-	opened.onClose = func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.sources, opened)
-	}
 	return opened, nil
+}
+
+func (s *system) forget(closed *source) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.sources, closed)
 }
 
 // tryInput uses a pooled connection. A stand-in that only a transmission queue
@@ -92,13 +90,15 @@ func (s *system) openSource(ctx context.Context, from *address, name mqi.Name, i
 	if err != nil {
 		return nil, err
 	}
+	committed := make(chan struct{}, 1)
+	committed <- struct{}{}
 	return await(ctx, func() (*source, error) {
 		queue, err := conn.Open(name, input)
 		if err != nil {
 			conn.Disconnect()
 			return nil, queueError(from, "+get on it", err)
 		}
-		return newSource(from, conn, queue), nil
+		return &source{system: s, from: from, conn: conn, queue: queue, committed: committed}, nil
 	}, func(*source) { conn.Disconnect() })
 }
 

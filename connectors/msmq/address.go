@@ -3,7 +3,6 @@ package msmq
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -56,20 +55,20 @@ func (s *settings) NewAddress(use connectors.Use) connectors.Address {
 }
 
 func (a *address) Resolve(name string) []connectors.Problem {
-	var found problems
+	var found connectors.Problems
 	a.Queue = trimPrivate(cmp.Or(a.Queue, name))
 	if a.Queue != a.settings.LegalName(a.Queue) {
-		found.add("queue", "%q is no name for a private MSMQ queue, which has 1 to %d characters and none of %s", a.Queue, maxQueueName, forbiddenInName)
+		found.Add("queue", "%q is no name for a private MSMQ queue, which has 1 to %d characters and none of %s", a.Queue, maxQueueName, forbiddenInName)
 	}
 	switch s := a.settings; {
 	case a.role == roleTopic:
-		found.add("", "MSMQ has no topics")
+		found.Add("", "MSMQ has no topics")
 	case a.role == roleHome && s.URL == "":
-		found.add("", "a queue whose home is MSMQ needs url on that system, where the bridge posts")
+		found.Add("", "a queue whose home is MSMQ needs url on that system, where the bridge posts")
 	case a.role == roleHome && a.Transactional && s.Listen == "":
-		found.add("transactional", "a transactional queue needs listen on its system, where the stream receipts come")
+		found.Add("transactional", "a transactional queue needs listen on its system, where the stream receipts come")
 	case a.role == roleStandIn && s.Listen == "":
-		found.add("", "a queue that is foreign in MSMQ needs listen on that system: SRMP only pushes, so senders must post to the bridge")
+		found.Add("", "a queue that is foreign in MSMQ needs listen on that system: SRMP only pushes, so senders must post to the bridge")
 	}
 	a.locate()
 	return found
@@ -87,14 +86,12 @@ func trimPrivate(name string) string {
 
 func (a *address) locate() {
 	switch s := a.settings; {
-	case a.role == roleHome && s.remote != nil:
+	case a.role == roleHome:
 		a.url = queueURL(s.remote, a.Queue)
 		a.postTo = a.url
 	case a.served() && s.advertised != nil:
 		a.url, a.Transactional = queueURL(s.advertised, a.Queue), false
-		if own := s.ownDirectory(); own != nil {
-			a.postTo = queueURL(own, a.Queue)
-		}
+		a.postTo = queueURL(s.ownDirectory(), a.Queue)
 	}
 }
 
@@ -207,22 +204,18 @@ func (s *settings) callerAddress(text string) (*address, error) {
 		return nil, err
 	}
 	a := &address{Queue: to.Name, settings: s, role: roleCaller, url: text}
-	if !s.isOwn(&to.URL) {
+	if !sameServer(&to.URL, s.advertised) {
 		a.postTo = text
 		return a, s.checkHost(&to.URL)
 	}
-	if own := s.ownDirectory(); own != nil {
-		a.postTo = queueURL(own, to.Name)
-	}
+	a.postTo = queueURL(s.ownDirectory(), to.Name)
 	return a, nil
 }
-
-func (s *settings) isOwn(to *url.URL) bool { return sameServer(to, s.advertised) }
 
 // isElsewhere reports whether a queue is neither on the listener nor on the server of url.
 func (s *settings) isElsewhere(queueURL string) bool {
 	to, err := srmp.ParseQueueURL(queueURL)
-	return err == nil && !s.isOwn(&to.URL) && !sameServer(&to.URL, s.ownDirectory()) && !sameServer(&to.URL, s.remote)
+	return err == nil && !sameServer(&to.URL, s.advertised) && !sameServer(&to.URL, s.ownDirectory()) && !sameServer(&to.URL, s.remote)
 }
 
 // overHTTP turns a format name of MSMQ's binary protocol, OS:host\private$\queue,

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -49,8 +48,6 @@ func newClient(s *settings) *client {
 	}
 	return c
 }
-
-func (c *client) close() { c.transport.CloseIdleConnections() }
 
 func (c *client) dial(ctx context.Context, hostPort string, secure bool) (net.Conn, error) {
 	conn, err := c.connect(ctx, hostPort, secure)
@@ -160,13 +157,4 @@ func refusal(status int, answer string) error {
 	default:
 		return errors.New(answer)
 	}
-}
-
-// checkedTarget parses a URL that a message named, and refuses a host that is not configured.
-func (c *client) checkedTarget(text string) (*url.URL, error) {
-	to, err := srmp.ParseQueueURL(text)
-	if err != nil {
-		return nil, err
-	}
-	return &to.URL, c.settings.checkHost(&to.URL)
 }

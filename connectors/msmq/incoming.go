@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
@@ -98,9 +99,7 @@ func (s *system) sweep() {
 				s.sweepRecord(key)
 			}
 		}
-		select {
-		case <-time.After(time.Hour):
-		case <-s.ctx.Done():
+		if !wait.Sleep(s.ctx, time.Hour) {
 			return
 		}
 	}

@@ -64,10 +64,7 @@ func (s *system) receiptDirectory(ctx context.Context) (directory *url.URL, list
 		if err != nil {
 			return nil, false, err
 		}
-		s.receiptsAt = &url.URL{Scheme: "http", Host: net.JoinHostPort(s.settings.advertised.Hostname(), port), Path: "/msmq"}
-		if s.settings.servesTLS() {
-			s.receiptsAt.Scheme = "https"
-		}
+		s.receiptsAt = s.settings.listenerDirectory(s.settings.advertised.Hostname(), port)
 	}
 	return s.receiptsAt, s.listening, nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
@@ -44,7 +45,7 @@ func (o *outgoingStreams) get(ctx context.Context, key string, durable bool) (*o
 }
 
 func (o *outgoingStreams) add(store connectors.Store, key string, state outgoingRecord) {
-	s := &outgoingStream{store: store, key: key, state: state, turn: make(chan struct{}, 1)}
+	s := &outgoingStream{store: store, key: key, state: state, posting: semaphore.NewWeighted(1)}
 	o.byKey[key], o.bySource[state.Source] = s, s
 }
 
@@ -88,9 +89,9 @@ type outgoingStream struct {
 	store connectors.Store // nil if it is not durable
 	key   string
 
-	// turn is held while posting. A resent first message that overtook the start of
+	// posting admits one sender at a time. A resent first message that overtook the start of
 	// the next stream would be stored again.
-	turn     chan struct{}
+	posting  *semaphore.Weighted
 	lastPost time.Time
 
 	mu      sync.Mutex
@@ -237,15 +238,6 @@ func (s *outgoingStream) confirm(ctx context.Context, receipt *srmp.StreamReceip
 		s.pending[0], s.pending = nil, s.pending[1:]
 	}
 	return nil
-}
-
-func (s *outgoingStream) lock(ctx context.Context) (done func(), err error) {
-	select {
-	case s.turn <- struct{}{}:
-		return func() { <-s.turn }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 }
 
 func (s *outgoingStream) receiptsTo() string {

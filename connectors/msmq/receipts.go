@@ -3,10 +3,13 @@ package msmq
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
@@ -40,7 +43,10 @@ type receiptKey struct {
 }
 
 func (c *receiptSender) send(receipt *srmp.Message) {
-	to, err := c.system.client.checkedTarget(receipt.To)
+	to, err := srmp.ParseQueueURL(receipt.To)
+	if err == nil {
+		err = c.system.settings.checkHost(&to.URL)
+	}
 	if err != nil {
 		c.system.warn("sent no stream receipt, so the MSMQ sender keeps its messages and sends them again", err)
 		return
@@ -70,12 +76,7 @@ func (c *receiptSender) send(receipt *srmp.Message) {
 
 func (c *receiptSender) run(host string, l *hostReceipts) {
 	defer close(l.done)
-	for pause := receiptDelay; ; {
-		select {
-		case <-time.After(pause):
-		case <-c.system.ctx.Done():
-			return
-		}
+	for pause := receiptDelay; wait.Sleep(c.system.ctx, pause); {
 		c.mu.Lock()
 		due := len(l.order)
 		if due == 0 {
@@ -127,10 +128,7 @@ func (c *receiptSender) flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	c.mu.Lock()
-	var busy []*hostReceipts
-	for _, l := range c.hosts {
-		busy = append(busy, l)
-	}
+	busy := slices.Collect(maps.Values(c.hosts))
 	c.mu.Unlock()
 	for _, l := range busy {
 		select {

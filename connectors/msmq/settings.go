@@ -34,25 +34,18 @@ type settings struct {
 	networks   []netip.Prefix
 }
 
-// problems collects the mistakes in settings or in an address.
-type problems []connectors.Problem
-
-func (ps *problems) add(key, format string, args ...any) {
-	*ps = append(*ps, connectors.Problem{Key: key, Message: fmt.Sprintf(format, args...)})
-}
-
 func (s *settings) Validate() []connectors.Problem {
-	found := problems(slices.Concat(s.Problems(), s.TLS.Problems()))
+	found := connectors.Problems(slices.Concat(s.Problems(), s.TLS.Problems()))
 	for _, p := range s.PostTLS.Problems() {
-		found.add("post_tls", "%s", p.Message)
+		found.Add("post_tls", "%s", p.Message)
 	}
 	if s.Listen == "" && s.URL == "" {
-		found.add("", "an MSMQ system needs listen (to take messages), url (to deliver them), or both")
+		found.Add("", "an MSMQ system needs listen (to take messages), url (to deliver them), or both")
 	}
 	if s.URL != "" {
 		s.remote = parseDirectory(string(s.URL))
 		if s.remote == nil {
-			found.add("url", "url must be of the form http://winhost/msmq, with no queue")
+			found.Add("url", "url must be of the form http://winhost/msmq, with no queue")
 		} else {
 			s.urlLogin, s.remote.User = s.remote.User, nil
 		}
@@ -65,30 +58,30 @@ func (s *settings) Validate() []connectors.Problem {
 		if single, singleErr := netip.ParseAddr(text); singleErr == nil {
 			network = netip.PrefixFrom(single, single.BitLen())
 		} else if err != nil {
-			found.add("allowed_networks", "%q is neither an IP address nor a network such as 10.0.0.0/8", text)
+			found.Add("allowed_networks", "%q is neither an IP address nor a network such as 10.0.0.0/8", text)
 		}
 		s.networks = append(s.networks, network)
 	}
 	for _, host := range s.ReceiptHosts {
 		if u, err := url.Parse("//" + host); err != nil || u.Host != host || u.Hostname() == "" || strings.Contains(host, "*") {
-			found.add("receipt_hosts", "%q must be a host or host:port, with no scheme, path or wildcard", connectors.URL(host))
+			found.Add("receipt_hosts", "%q must be a host or host:port, with no scheme, path or wildcard", connectors.URL(host))
 		}
 	}
 	s.ResendAfter = cmp.Or(s.ResendAfter, 3*time.Second)
 	if s.ResendAfter < 0 {
-		found.add("resend_after", "resend_after cannot be negative")
+		found.Add("resend_after", "resend_after cannot be negative")
 	}
 	s.ExtensionLayout = cmp.Or(s.ExtensionLayout, guidFirst)
 	return found
 }
 
-func (s *settings) validateListener(found *problems) {
+func (s *settings) validateListener(found *connectors.Problems) {
 	host, port, err := net.SplitHostPort(s.Listen)
 	if err != nil {
 		host, port = "", s.Listen
 	}
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		found.add("listen", "listen must be host:port or a port from 1 to 65535, such as 127.0.0.1:8080")
+		found.Add("listen", "listen must be host:port or a port from 1 to 65535, such as 127.0.0.1:8080")
 	}
 	host = cmp.Or(host, "127.0.0.1")
 	s.Listen = net.JoinHostPort(host, port)
@@ -96,17 +89,14 @@ func (s *settings) validateListener(found *problems) {
 		name, _ := os.Hostname() // localhost will do if there is none
 		host = cmp.Or(name, "localhost")
 	}
-	s.advertised = &url.URL{Scheme: "http", Host: net.JoinHostPort(host, port), Path: "/msmq"}
-	if s.servesTLS() {
-		s.advertised.Scheme = "https"
-	}
+	s.advertised = s.listenerDirectory(host, port)
 	if s.Advertise == "" {
 		return
 	}
 	if given := parseDirectory(s.Advertise); given != nil && given.User == nil {
 		s.advertised = given
 	} else {
-		found.add("advertise", "advertise must be of the form http://bridge:8080/msmq, with no queue or login")
+		found.Add("advertise", "advertise must be of the form http://bridge:8080/msmq, with no queue or login")
 	}
 }
 
@@ -162,9 +152,22 @@ func (s *settings) ownDirectory() *url.URL {
 	if net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	return &url.URL{Scheme: "http", Host: net.JoinHostPort(host, port), Path: "/msmq"}
+	return s.listenerDirectory(host, port)
 }
 
+// listenerDirectory is the URL of a listener's virtual directory.
+func (s *settings) listenerDirectory(host, port string) *url.URL {
+	directory := &url.URL{Scheme: "http", Host: net.JoinHostPort(host, port), Path: "/msmq"}
+	if s.servesTLS() {
+		directory.Scheme = "https"
+	}
+	return directory
+}
+
+// queueURL returns "" for a nil directory.
 func queueURL(directory *url.URL, queue string) string {
+	if directory == nil {
+		return ""
+	}
 	return directory.String() + "/private$/" + queue
 }

@@ -122,7 +122,8 @@ func (k *sink) deliver(ctx context.Context, p *transfer) error {
 		case !errors.Is(err, errUnreachable):
 			return err
 		case p.to.role == roleCaller && ctx.Err() == nil && k.system.settings.isElsewhere(target):
-			// One caller's computer is no outage of the system, and must hold up no other caller.
+			// One caller's computer must hold up no other caller. The bridge parks a reply at once
+			// for ErrFull, whereas for ErrUnavailable all replies would wait for a leader's election.
 			return connectors.Mark(connectors.ErrFull, "the caller's computer cannot be reached: %w", err)
 		case !p.to.served():
 			return err

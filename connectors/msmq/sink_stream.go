@@ -45,11 +45,10 @@ func (k *sink) postStreamed(ctx context.Context, r *attempt, transfers []*transf
 	if err != nil {
 		return 0, err
 	}
-	done, err := stream.lock(ctx)
-	if err != nil {
+	if err := stream.posting.Acquire(ctx, 1); err != nil {
 		return 0, err
 	}
-	defer done()
+	defer stream.posting.Release(1)
 	if err := stream.number(ctx, r, transfers, queueURL(directory, srmp.OrderQueue), 2*max(k.options.Window, streamWindow)); err != nil {
 		return 0, err
 	}
@@ -101,11 +100,10 @@ func (k *sink) awaitReceipt(ctx context.Context, p *transfer) error {
 
 // resend posts every unconfirmed message again, unless the stream is so busy that no receipt is due yet.
 func (k *sink) resend(ctx context.Context, p *transfer, overdue bool) (resent bool, err error) {
-	done, err := p.stream.lock(ctx)
-	if err != nil {
+	if err := p.stream.posting.Acquire(ctx, 1); err != nil {
 		return false, err
 	}
-	defer done()
+	defer p.stream.posting.Release(1)
 	if !overdue && time.Since(p.stream.lastPost) < k.system.settings.ResendAfter/2 {
 		return false, nil
 	}

@@ -76,17 +76,15 @@ func (s *system) Admit(queues []connectors.Address) {
 }
 
 // route finds the queue that a sender named, and the token if that is a return address.
-func (s *system) route(name string) (queue *address, token string) {
+func (s *system) route(name string) (_ *address, token string) {
 	name = strings.ToLower(name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	queue = s.admitted[name]
-	if queue != nil {
+	if queue := s.admitted[name]; queue != nil {
 		return queue, ""
 	}
 	name, token, _ = cutToken(name)
-	queue = s.admitted[name]
-	if queue != nil && queue.role == roleReplies {
+	if queue := s.admitted[name]; queue != nil && queue.role == roleReplies {
 		return queue, token
 	}
 	return nil, ""
@@ -187,7 +185,7 @@ func (s *system) Close(ctx context.Context) error {
 	}
 	s.receipts.flush(ctx)
 	s.cancel()
-	s.client.close()
+	s.client.transport.CloseIdleConnections()
 	s.mu.Lock()
 	spools := s.spools
 	s.spools = map[string]*spool{}

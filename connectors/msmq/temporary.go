@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 	"github.com/qbridge/qbridge/message"
 )
@@ -86,9 +87,7 @@ func (t *temporarySource) Receive(ctx context.Context, _ connectors.Demand) ([]c
 			d, _, _ := unspool(connectors.Delivery{Message: &message.Message{Body: r.Arrival}})
 			return []connectors.Delivery{d}, nil
 		}
-		select {
-		case <-time.After(temporaryPoll):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, temporaryPoll) {
 			return nil, ctx.Err()
 		}
 	}

@@ -55,36 +55,36 @@ func addressOf(a connectors.Address) *address {
 }
 
 func (a *address) Resolve(name string) []connectors.Problem {
-	var found problems
+	var found connectors.Problems
 	key := "subject"
 	if a.Subject == "" {
 		a.Subject, key = name, ""
 	}
 	if err := checkSubject(a.Subject); err != nil {
-		found.add(key, "%v", err)
+		found.Add(key, "%v", err)
 	}
 	if err := checkName(a.Stream); err != nil {
-		found.add("stream", "%v", err)
+		found.Add("stream", "%v", err)
 	}
 	if err := checkName(a.Consumer); err != nil {
-		found.add("consumer", "%v", err)
+		found.Add("consumer", "%v", err)
 	}
 	if a.Start != "" && a.Start != startNew && a.Start != startAll {
-		found.add("start", "start must be new or all, not %q", a.Start)
+		found.Add("start", "start must be new or all, not %q", a.Start)
 	}
 	if a.Replicas < 0 || a.Replicas > maxReplicas {
-		found.add("replicas", "replicas must be from 1 to %d", maxReplicas)
+		found.Add("replicas", "replicas must be from 1 to %d", maxReplicas)
 	} else if a.Replicas > 1 && a.settings.Embedded != nil {
-		found.add("replicas", "an embedded server has one replica")
+		found.Add("replicas", "an embedded server has one replica")
 	}
 	if a.MaxBytes < 0 {
-		found.add("max_bytes", "max_bytes cannot be negative")
+		found.Add("max_bytes", "max_bytes cannot be negative")
 	}
 	if a.Core && (a.Stream != "" || a.Consumer != "" || a.Start != "" || a.Replicas != 0 || a.MaxBytes != 0) {
-		found.add("core", "a core subject has no stream, consumer, start, replicas or max_bytes")
+		found.Add("core", "a core subject has no stream, consumer, start, replicas or max_bytes")
 	}
 	if a.role == roleTopic && a.Consumer != "" {
-		found.add("consumer", "a topic is read through a consumer of the bridge's own")
+		found.Add("consumer", "a topic is read through a consumer of the bridge's own")
 	}
 	return found
 }

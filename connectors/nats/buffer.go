@@ -2,7 +2,6 @@ package nats
 
 import (
 	"context"
-	"sync"
 
 	"github.com/nats-io/nats.go"
 
@@ -37,14 +36,11 @@ func (s signal) raise() {
 	}
 }
 
-// buffer holds what has arrived and Receive has not yet returned.
-type buffer struct {
+// receiver is the part of Receive that both kinds of source share.
+type receiver struct {
 	life    context.Context // its cause is the Source's error
 	fail    context.CancelCauseFunc
 	arrived signal
-
-	mu    sync.Mutex
-	ready fifo[*nats.Msg]
 
 	// Only Receive uses these.
 	decoder    decoder
@@ -52,22 +48,26 @@ type buffer struct {
 	deliveries []connectors.Delivery
 }
 
-func (b *buffer) init(l *link, d decoder) {
-	b.life, b.fail = context.WithCancelCause(l.life)
-	b.arrived, b.decoder = newSignal(), d
-}
-
-// take waits for messages, and returns those that the demand allows.
-func (b *buffer) take(ctx context.Context, demand connectors.Demand) ([]*nats.Msg, error) {
-	clear(b.deliveries)
-	clear(b.taken)
-	err := await(ctx, b.life, b.arrived, func() bool {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.taken = b.ready.popInto(b.taken[:0], allowed(b.ready.items, demand))
-		return len(b.taken) > 0
-	})
-	return b.taken, err
+// take waits until pop has appended messages to taken. It empties deliveries for them.
+func (r *receiver) take(ctx context.Context, pop func(taken []*nats.Msg) []*nats.Msg) error {
+	clear(r.deliveries)
+	clear(r.taken)
+	r.deliveries = r.deliveries[:0]
+	for r.life.Err() == nil {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		r.taken = pop(r.taken[:0])
+		if len(r.taken) > 0 {
+			return nil
+		}
+		select {
+		case <-r.arrived:
+		case <-r.life.Done():
+		case <-ctx.Done():
+		}
+	}
+	return context.Cause(r.life)
 }
 
 // allowed returns how many of the first messages one Receive may return.
@@ -76,23 +76,4 @@ func allowed(messages []*nats.Msg, demand connectors.Demand) (n int) {
 		bytes += int64(messages[n].Size())
 	}
 	return n
-}
-
-// await calls try until it succeeds, once at first and then at each signal. It fails if
-// either context ends.
-func await(ctx, life context.Context, again signal, try func() bool) error {
-	for life.Err() == nil {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if try() {
-			return nil
-		}
-		select {
-		case <-again:
-		case <-life.Done():
-		case <-ctx.Done():
-		}
-	}
-	return context.Cause(life)
 }

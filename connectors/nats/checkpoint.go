@@ -31,21 +31,17 @@ type checkpoint struct {
 
 func checkpointKey(a *address) string { return "checkpoint " + a.Key() + " " + a.Consumer }
 
-// loadCheckpoint returns nil if there is none.
-func (s *system) loadCheckpoint(ctx context.Context, a *address) (*checkpoint, error) {
+// loadCheckpoint returns one of Version 0 if there is none.
+func (s *system) loadCheckpoint(ctx context.Context, a *address) (saved checkpoint, _ error) {
 	if s.env.Store == nil {
-		return nil, nil
+		return saved, nil
 	}
 	data, err := s.env.Store.Get(ctx, checkpointKey(a))
 	if err != nil {
-		return nil, fmt.Errorf("cannot read from the state where to go on reading %s: %w", a.Subject, err)
+		return saved, fmt.Errorf("cannot read from the state where to go on reading %s: %w", a.Subject, err)
 	}
-	if data == nil {
-		return nil, nil
-	}
-	saved := new(checkpoint)
-	if json.Unmarshal(data, saved) != nil || saved.Version != checkpointVersion {
-		return nil, fmt.Errorf("the state's record of where to go on reading %s is damaged, or from a later release", a.Subject)
+	if data != nil && (json.Unmarshal(data, &saved) != nil || saved.Version != checkpointVersion) {
+		return checkpoint{}, fmt.Errorf("the state's record of where to go on reading %s is damaged, or from a later release", a.Subject)
 	}
 	return saved, nil
 }
@@ -59,7 +55,7 @@ func (s *system) resumingConfig(ctx context.Context, stream *jetstream.StreamInf
 	}
 	saved, err := s.loadCheckpoint(ctx, a)
 	switch {
-	case saved == nil:
+	case saved.Version == 0:
 	case !saved.StreamCreated.Equal(stream.Created):
 		config.DeliverPolicy = jetstream.DeliverAllPolicy
 	case saved.Next > 0:
@@ -77,11 +73,9 @@ type checkpointer struct {
 	from   *address
 
 	mu     sync.Mutex
-	saved  *checkpoint
+	saved  checkpoint // its Version is 0 until one has been loaded or stored
 	warned bool
 }
-
-func (s *system) newCheckpointer(a *address) *checkpointer { return &checkpointer{system: s, from: a} }
 
 // save only warns of a failure, since the pipe needs no checkpoint to run. Recheck tries again.
 func (c *checkpointer) save(ctx context.Context, next checkpoint) {
@@ -107,17 +101,15 @@ func (c *checkpointer) update(ctx context.Context, change func(saved checkpoint)
 	}
 }
 
-func (c *checkpointer) write(ctx context.Context, change func(saved checkpoint) checkpoint) (err error) {
-	if c.saved == nil {
-		c.saved, err = c.system.loadCheckpoint(ctx, c.from)
+func (c *checkpointer) write(ctx context.Context, change func(saved checkpoint) checkpoint) error {
+	if c.saved.Version == 0 {
+		loaded, err := c.system.loadCheckpoint(ctx, c.from)
 		if err != nil {
 			return err
 		}
+		c.saved = loaded
 	}
-	var old checkpoint
-	if c.saved != nil {
-		old = *c.saved
-	}
+	old := c.saved
 	next := change(old)
 	next.Version = checkpointVersion
 	if next.Version == old.Version && next.StreamCreated.Equal(old.StreamCreated) && next.Next == old.Next {
@@ -128,7 +120,7 @@ func (c *checkpointer) write(ctx context.Context, change func(saved checkpoint) 
 		err = c.system.env.Store.Put(ctx, checkpointKey(c.from), data)
 	}
 	if err == nil {
-		c.saved = &next
+		c.saved = next
 	}
 	return err
 }
@@ -142,7 +134,7 @@ func (src *streamSource) firstUncrossed(ctx context.Context, c *jetstream.Consum
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	saved, _ := src.system.loadCheckpoint(ctx, src.from) // without it, a few events cross twice
-	if saved == nil || !saved.StreamCreated.Equal(src.stream.Created) {
+	if !saved.StreamCreated.Equal(src.stream.Created) {
 		return 0
 	}
 	return saved.Next

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -160,9 +161,7 @@ func (s *settings) readLogin() (embedded.Login, error) {
 		return login, err
 	}
 	urlPassword, hasPassword := s.urlLogin.Password()
-	if login.Password == "" {
-		login.Password = urlPassword
-	}
+	login.Password = cmp.Or(login.Password, urlPassword)
 	switch {
 	case login.User != "":
 	case hasPassword || login.Password != "":

@@ -3,11 +3,13 @@ package nats
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -109,7 +111,7 @@ func (s *system) findConsumer(ctx context.Context, l *link, stream *jetstream.St
 // checkResumable fails unless the address's consumer has expired, and its position is known.
 func (s *system) checkResumable(ctx context.Context, stream *jetstream.StreamInfo, a *address, application bool) error {
 	saved, err := s.loadCheckpoint(ctx, a)
-	if err != nil || !application && saved != nil && saved.Consumer != nil && saved.StreamCreated.Equal(stream.Created) {
+	if err != nil || !application && saved.Consumer != nil && saved.StreamCreated.Equal(stream.Created) {
 		return err
 	}
 	return connectors.Mark(connectors.ErrUnreadable,
@@ -117,12 +119,7 @@ func (s *system) checkResumable(ctx context.Context, stream *jetstream.StreamInf
 }
 
 func takesAll(filters []string, stream *jetstream.StreamConfig) bool {
-	for _, subject := range stream.Subjects {
-		if !anyCovers(filters, subject) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(stream.Subjects, func(subject string) bool { return !anyCovers(filters, subject) })
 }
 
 // checkUsable refuses a consumer that could not be read without loss.
@@ -165,10 +162,8 @@ func (l *link) checkNoReader(ctx context.Context, c *jetstream.ConsumerInfo) (*j
 	if last := c.Delivered.Last; c.NumAckPending == 0 && (last == nil || c.TimeStamp.Sub(*last) > recently) {
 		return c, nil
 	}
-	select {
-	case <-ctx.Done():
+	if !wait.Sleep(ctx, watch) {
 		return nil, context.Cause(ctx)
-	case <-time.After(watch):
 	}
 	switch later, err := l.consumer(ctx, c.Stream, c.Name); {
 	case err != nil:

@@ -132,11 +132,7 @@ func (l *link) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
 }
 
 func (l *link) onClosed(conn *nats.Conn) {
-	cause := conn.LastError()
-	if cause == nil {
-		cause = nats.ErrConnectionClosed
-	}
-	l.end(lost(cause))
+	l.end(lost(cmp.Or(conn.LastError(), nats.ErrConnectionClosed)))
 }
 
 func lost(cause error) error { return fmt.Errorf("the connection to NATS was lost: %w", cause) }

@@ -62,7 +62,8 @@ func (p *modeChooser) observe(atomic bool, n int, took time.Duration) {
 		p.atomic, p.atomicAt = smoothed(p.atomic, took/time.Duration(n)), time.Now()
 	default:
 		p.single, p.singleAt = smoothed(p.single, (took-p.roundTrip)/time.Duration(n)), time.Now()
-		if p.singleValidFor = min(max(8*p.singleValidFor, firstResample), resampleAfter); p.single < slowWrite {
+		p.singleValidFor = min(max(8*p.singleValidFor, firstResample), resampleAfter)
+		if p.single < slowWrite {
 			p.singleValidFor = 0
 		}
 	}

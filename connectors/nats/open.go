@@ -56,7 +56,7 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 		application: application, alone: !application && !a.Shared, confirmSettle: options.ConfirmSettle,
 	}
 	if !application && stream.Config.Retention != jetstream.WorkQueuePolicy {
-		src.checkpoints = s.newCheckpointer(a)
+		src.checkpoints = &checkpointer{system: s, from: a}
 	}
 	if err := src.start(ctx, other); err != nil {
 		release()

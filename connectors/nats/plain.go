@@ -11,6 +11,7 @@ import (
 
 // plainSource reads a subject that stores nothing.
 type plainSource struct {
+	receiver
 	system      *system
 	link        *link
 	from        *address
@@ -24,14 +25,6 @@ type plainSource struct {
 	// awaits that stream's acknowledgment.
 	stored bool
 
-	life context.Context // its cause is the Source's error
-	fail context.CancelCauseFunc
-
-	// Only Receive uses these.
-	decoder    decoder
-	taken      []*nats.Msg
-	deliveries []connectors.Delivery
-
 	// Only Recheck and Close use these.
 	closed       bool
 	streamSeen   bool // a stream has begun to keep the topic's events
@@ -40,11 +33,12 @@ type plainSource struct {
 
 func (s *system) subscribe(ctx context.Context, l *link, a *address, stored bool, options connectors.SourceOptions) (_ connectors.Source, err error) {
 	src := &plainSource{
-		system: s, link: l, from: a, backlog: s.backlogFor(a), application: options.Application, stored: stored, decoder: decoder{from: a},
+		system: s, link: l, from: a, backlog: s.backlogFor(a), application: options.Application, stored: stored,
 	}
+	src.arrived, src.decoder = src.backlog.arrived, decoder{from: a}
 	src.backlog.onDropped = options.OnDropped
 	if a.role == roleSubscription {
-		src.checkpoints = s.newCheckpointer(a)
+		src.checkpoints = &checkpointer{system: s, from: a}
 		src.checkpoints.ensure(ctx)
 	}
 	// Instances form a queue group, so that each message crosses once.
@@ -63,16 +57,10 @@ func (s *system) subscribe(ctx context.Context, l *link, a *address, stored bool
 }
 
 func (src *plainSource) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
-	clear(src.deliveries)
-	clear(src.taken)
-	err := await(ctx, src.life, src.backlog.arrived, func() bool {
-		src.taken = src.backlog.pop(src.taken[:0], demand)
-		return len(src.taken) > 0
-	})
+	err := src.take(ctx, func(taken []*nats.Msg) []*nats.Msg { return src.backlog.pop(taken, demand) })
 	if err != nil {
 		return nil, err
 	}
-	src.deliveries = src.deliveries[:0]
 	for _, m := range src.taken {
 		reply := m.Reply
 		if src.stored {

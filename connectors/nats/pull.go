@@ -79,13 +79,6 @@ func (src *streamSource) stopListening() {
 	}
 }
 
-// drainPull withdraws the open request, and takes in what it has brought so far.
-func (src *streamSource) drainPull(ctx context.Context) {
-	for _, in := range src.inboxes {
-		drain(ctx, src.life, in.sub)
-	}
-}
-
 func (*streamSource) answer(*nats.Msg, string) {}
 
 func (src *streamSource) denied(subject string) {
@@ -228,7 +221,7 @@ func (src *streamSource) onStatus(m *nats.Msg) {
 		if !r.got && r.messages <= 0 {
 			src.tooSmall = r.bytes
 		}
-	case status == "408" || status == "404":
+	case status == statusExpired || status == statusNotFound:
 		src.behind = 0
 	case description != "Batch Completed":
 		src.fail(src.errorf("%s (%s)", strings.ToLower(description), status))

@@ -35,15 +35,8 @@ type embeddedSettings struct {
 	MaxBytes connectors.ByteSize `yaml:"max_bytes" doc:"What it may hold before it refuses messages. The default is three quarters of the free disk."`
 }
 
-// problems collects mistakes.
-type problems []connectors.Problem
-
-func (ps *problems) add(key, format string, args ...any) {
-	*ps = append(*ps, connectors.Problem{Key: key, Message: fmt.Sprintf(format, args...)})
-}
-
 func (s *settings) Validate() []connectors.Problem {
-	found := problems(slices.Concat(s.Problems(), s.TLS.Problems()))
+	found := connectors.Problems(slices.Concat(s.Problems(), s.TLS.Problems()))
 	if s.Embedded != nil {
 		s.checkEmbedded(&found)
 	} else {
@@ -54,20 +47,20 @@ func (s *settings) Validate() []connectors.Problem {
 		s.InboxPrefix = "_INBOX"
 	}
 	if err := checkLiteral(s.InboxPrefix); err != nil {
-		found.add("inbox_prefix", "%v", err)
+		found.Add("inbox_prefix", "%v", err)
 	}
 	if err := checkLiteral(s.DeadLetter); err != nil && s.DeadLetter != "" {
-		found.add("dead_letter", "%v", err)
+		found.Add("dead_letter", "%v", err)
 	}
 	if err := checkName(s.Domain); err != nil {
-		found.add("domain", "%v", err)
+		found.Add("domain", "%v", err)
 	}
 	return found
 }
 
-func (s *settings) parseURLs(found *problems) {
+func (s *settings) parseURLs(found *connectors.Problems) {
 	if len(s.URLs) == 0 {
-		found.add("", "a nats system needs url or embedded")
+		found.Add("", "a nats system needs url or embedded")
 	}
 	for _, entry := range s.URLs {
 		for _, text := range splitURLs(string(entry)) {
@@ -77,9 +70,9 @@ func (s *settings) parseURLs(found *problems) {
 			switch u, err := url.Parse(text); {
 			case err != nil || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"):
 				// What cannot be parsed cannot be quoted either: any part may be a password.
-				found.add("url", "this is not a URL like nats://host:4222")
+				found.Add("url", "this is not a URL like nats://host:4222")
 			case !slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme):
-				found.add("url", "the scheme must be nats, tls, ws or wss")
+				found.Add("url", "the scheme must be nats, tls, ws or wss")
 			default:
 				if s.urlLogin == nil {
 					s.urlLogin = u.User
@@ -103,31 +96,31 @@ func splitURLs(list string) (urls []string) {
 	return urls
 }
 
-func (s *settings) checkEmbedded(found *problems) {
+func (s *settings) checkEmbedded(found *connectors.Problems) {
 	if len(s.URLs) > 0 {
-		found.add("url", "give url or embedded, not both")
+		found.Add("url", "give url or embedded, not both")
 	}
 	if s.Embedded.Dir == "" {
-		found.add("embedded", "embedded needs dir, the directory that holds the messages")
+		found.Add("embedded", "embedded needs dir, the directory that holds the messages")
 	}
 	if s.Embedded.MaxBytes < 0 {
-		found.add("embedded.max_bytes", "max_bytes cannot be negative")
+		found.Add("embedded.max_bytes", "max_bytes cannot be negative")
 	}
 	if listen := s.Embedded.Listen; listen != "" {
 		_, port, err := net.SplitHostPort(listen)
 		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
-			found.add("embedded.listen", "%q is not a host and port like 127.0.0.1:4222", listen)
+			found.Add("embedded.listen", "%q is not a host and port like 127.0.0.1:4222", listen)
 		}
 	}
 	if s.NKeyFile != "" || s.CredsFile != "" || s.Domain != "" {
-		found.add("embedded", "an embedded server takes no nkey_file, creds_file or domain")
+		found.Add("embedded", "an embedded server takes no nkey_file, creds_file or domain")
 	}
 	if s.TLS != nil && s.TLS.CertFile == "" {
-		found.add("tls", "an embedded server needs cert_file and key_file for TLS")
+		found.Add("tls", "an embedded server needs cert_file and key_file for TLS")
 	}
 }
 
-func (s *settings) checkOneLogin(found *problems) {
+func (s *settings) checkOneLogin(found *connectors.Problems) {
 	first := ""
 	for _, login := range []struct {
 		key   string
@@ -137,13 +130,13 @@ func (s *settings) checkOneLogin(found *problems) {
 		{"nkey_file", s.NKeyFile != ""}, {"creds_file", s.CredsFile != ""},
 	} {
 		if login.given && first != "" {
-			found.add(login.key, "give %s or %s, not both", first, login.key)
+			found.Add(login.key, "give %s or %s, not both", first, login.key)
 		} else if login.given {
 			first = login.key
 		}
 	}
 	if (s.Password != "" || s.PasswordFile != "") && s.User == "" && s.urlLogin == nil {
-		found.add("", "a password needs a user")
+		found.Add("", "a password needs a user")
 	}
 }
 

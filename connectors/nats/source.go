@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,7 +32,7 @@ type unacked struct {
 // streamSource reads a stream through a pull consumer. One goroutine, run, pulls and
 // acknowledges, so that neither Receive nor Settle can be stuck on a socket.
 type streamSource struct {
-	buffer
+	receiver
 	system        *system
 	link          *link
 	from          *address
@@ -53,8 +54,9 @@ type streamSource struct {
 	stopped chan struct{} // closed when run has returned
 	closing chan struct{}
 
-	// Guarded by buffer.mu.
-	held      fifo[unacked] // first those that Receive has returned, then those in ready
+	mu        sync.Mutex      // guards all below
+	ready     fifo[*nats.Msg] // arrived, and not yet returned by Receive
+	held      fifo[unacked]   // first those that Receive has returned, then those in ready
 	heldBytes int64
 	settled   []unacked // not yet acknowledged
 	delivered uint64    // the consumer's count at the last delivery
@@ -74,7 +76,8 @@ func (src *streamSource) start(ctx context.Context, other readerKind) error {
 	src.config, src.created, src.delivered, src.behind = c.Config, c.Created, c.Delivered.Consumer, c.NumPending
 	src.skipBefore = src.firstUncrossed(ctx, c)
 	src.work, src.stopped, src.closing = newSignal(), make(chan struct{}), make(chan struct{})
-	src.init(src.link, decoder{from: src.from, stored: true})
+	src.arrived, src.decoder = newSignal(), decoder{from: src.from, stored: true}
+	src.life, src.fail = context.WithCancelCause(src.link.life)
 	err = src.listenOn(ctx, src.link)
 	if err == nil && src.leftOver > 0 {
 		err = src.fetchLeftOver(ctx, c.Delivered.Stream)
@@ -173,12 +176,15 @@ func (src *streamSource) Receive(ctx context.Context, demand connectors.Demand) 
 		src.work.raise()
 	}
 	src.mu.Unlock()
-	taken, err := src.take(ctx, demand)
+	err := src.take(ctx, func(taken []*nats.Msg) []*nats.Msg {
+		src.mu.Lock()
+		defer src.mu.Unlock()
+		return src.ready.popInto(taken, allowed(src.ready.items, demand))
+	})
 	if err != nil {
 		return nil, err
 	}
-	src.deliveries = src.deliveries[:0]
-	for _, m := range taken {
+	for _, m := range src.taken {
 		d := src.decoder.decode(m.Subject, "", m.Header, m.Data)
 		p, _ := parsePosition(m.Reply)
 		d.Identity = identity(p.stream, int64(p.storedAt))
@@ -331,7 +337,9 @@ func (src *streamSource) Close(ctx context.Context) error {
 // finish confirms what was settled, and makes the rest available again.
 func (src *streamSource) finish(ctx context.Context) error {
 	healthy := src.life.Err() == nil
-	src.drainPull(ctx)
+	for _, in := range src.inboxes { // withdraw the open request, and take in what it has brought so far
+		drain(ctx, src.life, in.sub)
+	}
 	src.fail(errSourceClosed)
 	src.stopListening()
 	_, err := src.acknowledgeSettled(nil)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -57,10 +59,8 @@ func (k *sink) reportStall(ctx context.Context, l *link, stream string) {
 		case unchanged >= stalledAfter:
 			setReason(fmt.Sprintf("stream %s neither stores nor refuses messages: is the server's disk full?", stream))
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, stallCheckEvery) {
 			return
-		case <-time.After(stallCheckEvery):
 		}
 	}
 	k.fail(errors.New(reason))

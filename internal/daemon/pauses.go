@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // stateTimeout keeps a state store that is down from holding up the start.
@@ -22,12 +24,12 @@ func (d *Daemon) setPausedHere(ctx context.Context, names []string, paused bool)
 	defer d.pausing.Unlock()
 	all, err := d.engine.State.SetPaused(ctx, names, paused)
 	if err == nil {
-		d.hold(ctx, all)
+		d.applyPauses(ctx, all)
 	}
 	return err
 }
 
-// readPauses holds the queues that the state says are paused.
+// readPauses pauses the queues that the state says are paused.
 func (d *Daemon) readPauses(ctx context.Context) error {
 	d.pausing.Lock()
 	defer d.pausing.Unlock()
@@ -35,14 +37,14 @@ func (d *Daemon) readPauses(ctx context.Context) error {
 	defer cancel()
 	all, err := d.engine.State.Paused(limited)
 	if err == nil {
-		d.hold(ctx, all)
+		d.applyPauses(ctx, all)
 	}
 	d.engine.State.WithholdLeases(err)
 	return err
 }
 
-// hold is called with d.pausing held.
-func (d *Daemon) hold(ctx context.Context, all []string) {
+// applyPauses is called with d.pausing held.
+func (d *Daemon) applyPauses(ctx context.Context, all []string) {
 	if !slices.Equal(all, d.paused) {
 		d.paused = all
 		d.engine.SetPaused(ctx, all)
@@ -54,20 +56,18 @@ func (d *Daemon) hold(ctx context.Context, all []string) {
 func (d *Daemon) followPauses(ctx context.Context, known bool) {
 	shared := d.File().State.System != ""
 	for !known || !shared && d.server == nil {
-		wait := pollInterval
+		interval := pollInterval
 		if !known && !shared {
-			wait = stateTimeout
+			interval = stateTimeout
 		}
-		select {
-		case <-time.After(wait):
-			known = d.readPauses(ctx) == nil
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, interval) {
 			return
 		}
+		known = d.readPauses(ctx) == nil
 	}
 	d.engine.State.WatchPaused(ctx, func(all []string) {
 		d.pausing.Lock()
 		defer d.pausing.Unlock()
-		d.hold(ctx, all)
+		d.applyPauses(ctx, all)
 	})
 }

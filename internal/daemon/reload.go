@@ -5,9 +5,9 @@ import (
 	"errors"
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // Reload puts the file on disk in force. If that fails, it logs why and the old configuration stays.
@@ -18,14 +18,7 @@ func (d *Daemon) Reload(ctx context.Context) error {
 }
 
 func (d *Daemon) followFiles(ctx context.Context) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
+	for wait.Sleep(ctx, pollInterval) {
 		d.reloading.Lock()
 		if d.watch.changed() {
 			_ = d.reload(ctx) // it is logged, and shown in the status

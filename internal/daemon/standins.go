@@ -10,6 +10,7 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/state"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -44,11 +45,11 @@ func activityOf(p *bridge.PipeStatus) activity {
 func (d *Daemon) followStandIns(ctx context.Context) {
 	type standIn struct{ queue, system string }
 	var recorded map[standIn]sighting
-	for wait(ctx, standInInterval) {
+	for wait.Sleep(ctx, standInInterval) {
 		earlier := recorded
 		recorded = map[standIn]sighting{}
 		for _, pipe := range d.engine.Status() {
-			if !d.isWorthWatching(&pipe) || !wait(ctx, standInSpacing) {
+			if !d.isWorthWatching(&pipe) || !wait.Sleep(ctx, standInSpacing) {
 				continue
 			}
 			key := standIn{pipe.Queue, pipe.From}
@@ -127,14 +128,4 @@ func (d *Daemon) lookAt(ctx context.Context, pipe *bridge.PipeStatus) (sighting,
 	seen := sighting{missing: missing, consumed: info.Consumers > 0 || info.Shared, ready: info.Ready, pipe: activityOf(pipe)}
 	seen.unread = info.Unsettled == 0 && info.Consumers == 0 && pipe.InFlight == 0
 	return seen, nil
-}
-
-// wait reports false if ctx ends first.
-func wait(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/internal/state/store"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const pausedKey = "paused"
@@ -78,8 +79,6 @@ func (s *State) WatchPaused(ctx context.Context, changed func(paused []string)) 
 	if s.main == s.local {
 		return
 	}
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
 	var newest uint64
 	var source *store.Bucket
 	for {
@@ -93,9 +92,7 @@ func (s *State) WatchPaused(ctx context.Context, changed func(paused []string)) 
 			}
 		}
 		cancel()
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, interval) {
 			return
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/state/lease"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // pipesAtOnce keeps an answer well below a NATS server's default limit.
@@ -41,16 +42,12 @@ func (s *State) AnswerPeers(ctx context.Context, pipes func() []bridge.PipeStatu
 			all = all[n:]
 		}
 	}
-	ticker := time.NewTicker(resubscribeInterval)
-	defer ticker.Stop()
 	var listener *nats.Subscription
 	for {
 		if kv := s.main.Opened(); kv != nil && !listener.IsValid() {
 			listener, _ = kv.JS.Conn().Subscribe(s.main.Subject("pipes"), answer)
 		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, resubscribeInterval) {
 			_ = listener.Unsubscribe()
 			return
 		}
@@ -116,9 +113,7 @@ func (s *State) AwaitPaused(ctx context.Context, names []string, paused bool) er
 		if errors.Is(err, nats.ErrNoResponders) || err == nil && !slices.ContainsFunc(pipes, behind) {
 			return nil
 		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 100*time.Millisecond) {
 			return fmt.Errorf("it is recorded in the state, but not every instance has confirmed it: %w", context.Cause(ctx))
 		}
 	}

@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"errors"
 	"net/url"
 	"strings"
 
@@ -30,15 +29,11 @@ func (r *records) Get(ctx context.Context, key string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	entry, err := kv.Get(ctx, r.key(key))
-	switch {
-	case errors.Is(err, jetstream.ErrKeyNotFound):
-		return nil, nil
-	case err != nil:
+	value, revision, err := kv.Read(ctx, r.key(key))
+	if revision == 0 {
 		return nil, r.store.ResetOn(err)
-	default:
-		return append([]byte{}, entry.Value()...), nil
 	}
+	return append([]byte{}, value...), nil // an empty value is not an absent one
 }
 
 func (r *records) Put(ctx context.Context, key string, value []byte) error {

@@ -109,23 +109,3 @@ func (d *Descriptor) Holds(native message.Field) bool {
 	f := find(native.Name)
 	return f != nil && f.get(d).Equal(native.Value)
 }
-
-// SetFields writes into d those of a message's native fields that are d's.
-func (d *Descriptor) SetFields(native message.Fields) {
-	for _, n := range native {
-		if f := find(n.Name); f != nil && f.kind == n.Value.Kind() {
-			f.set(d, n.Value)
-		}
-	}
-}
-
-// Fields lists the native fields in which d differs from base.
-func (d *Descriptor) Fields(base *Descriptor) message.Fields {
-	var native message.Fields
-	for i := range fields {
-		if v := fields[i].get(d); !v.Equal(fields[i].get(base)) {
-			native.Add(fields[i].name, v)
-		}
-	}
-	return native
-}

@@ -36,7 +36,13 @@ func (d *Descriptor) Native() message.Fields {
 	if d.ReplyToQ != "" {
 		implied.MsgType = TypeRequest
 	}
-	return d.Fields(&implied)
+	var native message.Fields
+	for _, f := range fields {
+		if v := f.get(d); !v.Equal(f.get(&implied)) {
+			native.Add(f.name, v)
+		}
+	}
+	return native
 }
 
 // Describe returns the descriptor that is nearest to a message's properties and
@@ -65,7 +71,11 @@ func Describe(p *message.Properties, native message.Fields, now time.Time) Descr
 	}
 	labelled, namesCharset := ContentOf(p.ContentType)
 	d.Content = labelled
-	d.SetFields(native)
+	for _, n := range native {
+		if f := find(n.Name); f != nil && f.kind == n.Value.Kind() {
+			f.set(&d, n.Value)
+		}
+	}
 	// A body that was transcoded on the way has outlived its old CCSID.
 	if namesCharset && (Content{d.Encoding, d.CCSID, FormatString}).ContentType() != labelled.ContentType() {
 		d.Encoding, d.CCSID = labelled.Encoding, labelled.CCSID

@@ -19,11 +19,11 @@ func (p *Peer) LoseReceipts(n int) { p.change(func() { p.faults.lostReceipts = n
 // IgnoreReceipts answers 200 to the next n stream receipts that arrive, and forgets them.
 func (p *Peer) IgnoreReceipts(n int) { p.change(func() { p.faults.ignoredReceipts = n }) }
 
-// strikes uses up one of a fault's turns.
-func strikes(turns *int) bool {
-	if *turns <= 0 {
+// takeOne counts a fault down, and reports whether it applies this time.
+func takeOne(left *int) bool {
+	if *left <= 0 {
 		return false
 	}
-	*turns--
+	*left--
 	return true
 }

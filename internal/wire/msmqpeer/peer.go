@@ -29,8 +29,6 @@ type Message = srmp.Message
 
 // Options shape a Peer. Its timers are far shorter than those of Windows.
 type Options struct {
-	Listen    string      // default: a free loopback port
-	Announce  string      // the host:port that it gives others; default: where it listens
 	ServerTLS *tls.Config // nil serves plain HTTP
 	ClientTLS *tls.Config
 
@@ -63,13 +61,12 @@ type Peer struct {
 	faults   faults
 }
 
-// Start starts a queue manager that has no queues yet.
+// Start starts a queue manager that has no queues yet, on a free loopback port.
 func Start(options Options) (*Peer, error) {
-	listener, err := net.Listen("tcp", cmp.Or(options.Listen, "127.0.0.1:0"))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	options.Announce = cmp.Or(options.Announce, listener.Addr().String())
 	options.RetryAfter = cmp.Or(options.RetryAfter, 50*time.Millisecond)
 	options.ResendAfter = cmp.Or(options.ResendAfter, 500*time.Millisecond)
 	p := &Peer{
@@ -101,9 +98,9 @@ func (p *Peer) Addr() string { return p.addr }
 // URL returns the value for a bridge's "url".
 func (p *Peer) URL() string {
 	if p.options.ServerTLS != nil {
-		return "https://" + p.options.Announce + "/msmq"
+		return "https://" + p.addr + "/msmq"
 	}
-	return "http://" + p.options.Announce + "/msmq"
+	return "http://" + p.addr + "/msmq"
 }
 
 // QueueURL returns the URL of one of p's own queues, as a response or administration queue.

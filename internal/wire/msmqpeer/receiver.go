@@ -36,7 +36,7 @@ func (p *Peer) serve(w http.ResponseWriter, r *http.Request) {
 		status = p.faults.status
 		if status == 0 {
 			status = p.accept(m)
-			hangUp = status == http.StatusOK && m.StreamReceipt == nil && strikes(&p.faults.lostAnswers)
+			hangUp = status == http.StatusOK && m.StreamReceipt == nil && takeOne(&p.faults.lostAnswers)
 		}
 	})
 	if hangUp {
@@ -129,7 +129,7 @@ func (p *Peer) receiptSoon(stream *incomingStream, from string) {
 	time.AfterFunc(receiptDelay, func() {
 		p.change(func() {
 			stream.receiptDue = false
-			if !strikes(&p.faults.lostReceipts) {
+			if !takeOne(&p.faults.lostReceipts) {
 				p.enqueue(*srmp.NewStreamReceipt(stream.receiptsTo, from, stream.id, stream.last), false)
 			}
 		})

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
@@ -135,8 +136,8 @@ func (p *Peer) enqueue(m Message, transactional bool) srmp.ID {
 func (p *Peer) forward(key outgoingKey, q *outgoingQueue) {
 	for p.ctx.Err() == nil {
 		var m *Message
-		patience, cancel := context.WithTimeout(p.ctx, p.options.ResendAfter)
-		err := p.await(patience, func() bool { m = q.next(); return m != nil })
+		limited, cancel := context.WithTimeout(p.ctx, p.options.ResendAfter)
+		err := p.await(limited, func() bool { m = q.next(); return m != nil })
 		cancel()
 		if err != nil {
 			idle := false
@@ -153,10 +154,7 @@ func (p *Peer) forward(key outgoingKey, q *outgoingQueue) {
 			continue
 		}
 		if !p.attempt(q, m) {
-			select {
-			case <-time.After(p.options.RetryAfter):
-			case <-p.ctx.Done():
-			}
+			wait.Sleep(p.ctx, p.options.RetryAfter)
 		}
 	}
 }
@@ -212,7 +210,7 @@ func (p *Peer) post(ctx context.Context, m *Message) (status int, err error) {
 
 func (p *Peer) takeStreamReceipt(m *Message) {
 	receipt, final := m.StreamReceipt, m.CommitmentReceipt
-	if final == nil && strikes(&p.faults.ignoredReceipts) {
+	if final == nil && takeOne(&p.faults.ignoredReceipts) {
 		return
 	}
 	for _, q := range p.outgoing {

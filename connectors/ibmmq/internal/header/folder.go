@@ -33,11 +33,9 @@ func ParseFolder(folder string) (name string, properties message.Fields, err err
 
 // FolderName returns a folder's name without reading the rest of it.
 func FolderName(folder string) string {
-	name := strings.TrimPrefix(strings.TrimLeft(folder, space), "<")
-	if end := strings.IndexAny(name, space+"/>"); end >= 0 {
-		return name[:end]
-	}
-	return name
+	p := parser{rest: strings.TrimLeft(folder, space)}
+	p.skip("<")
+	return p.until(space + "/>")
 }
 
 type element struct {
@@ -74,7 +72,8 @@ func (p *parser) element(depth int) (element, error) {
 		text := p.until("<")
 		if p.skip("</") {
 			name := p.until(space + ">")
-			if p.skipSpace(); name != e.name || !p.skip(">") {
+			p.skipSpace()
+			if name != e.name || !p.skip(">") {
 				return e, fmt.Errorf("%.40q is not closed", e.name)
 			}
 			e.text = text

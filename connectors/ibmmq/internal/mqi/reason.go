@@ -35,12 +35,9 @@ func (r Reason) connectionGone() bool {
 	}
 }
 
-// Known reports whether r has a name.
-func (r Reason) Known() bool { return reasonNames[r] != "" }
-
 func (r Reason) String() string {
-	if r.Known() {
-		return fmt.Sprintf("MQRC_%s (%d)", reasonNames[r], int32(r))
+	if name := reasonNames[r]; name != "" {
+		return fmt.Sprintf("MQRC_%s (%d)", name, int32(r))
 	}
 	return fmt.Sprintf("reason %d", int32(r))
 }

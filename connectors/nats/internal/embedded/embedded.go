@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // Options describe a server. If the directory has one already, only Dir counts.
@@ -149,10 +151,8 @@ func (s *Server) dial(ctx context.Context) (conn net.Conn, token string, err err
 		if !errors.Is(err, errNotServing) {
 			return conn, token, explain(s.dir.Dir, err)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 25*time.Millisecond) {
 			return nil, "", explain(s.dir.Dir, fmt.Errorf("%w: %w", err, ctx.Err()))
-		case <-time.After(25 * time.Millisecond):
 		}
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // ListenOptions say where applications connect, and who may.
@@ -66,10 +68,7 @@ func (l *Listener) acceptLoop(ctx context.Context) {
 	for ctx.Err() == nil {
 		app, err := l.listener.Accept()
 		if err != nil {
-			select { // out of descriptors, perhaps
-			case <-ctx.Done():
-			case <-time.After(100 * time.Millisecond):
-			}
+			wait.Sleep(ctx, 100*time.Millisecond) // out of descriptors, perhaps
 			continue
 		}
 		l.running.Go(func() {

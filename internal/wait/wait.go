@@ -1,0 +1,47 @@
+// Package wait holds the ways of waiting that a context can cut short.
+package wait
+
+import (
+	"context"
+	"time"
+)
+
+// Sleep reports false if ctx ends before the time has passed.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Call is Result for work that gives only an error.
+func Call(ctx context.Context, work func() error) error {
+	_, err := Result(ctx, func() (struct{}, error) { return struct{}{}, work() }, nil)
+	return err
+}
+
+// Result runs work that cannot be interrupted. If ctx ends first, Result returns ctx.Err(),
+// work runs on, and its value then goes to abandon, unless work fails or abandon is nil.
+func Result[T any](ctx context.Context, work func() (T, error), abandon func(T)) (none T, _ error) {
+	var value T
+	done := make(chan error)
+	go func() {
+		var err error
+		value, err = work()
+		select {
+		case done <- err:
+		case <-ctx.Done():
+			if err == nil && abandon != nil {
+				abandon(value)
+			}
+		}
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
