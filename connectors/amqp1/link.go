@@ -187,6 +187,18 @@ func endsConnection(err error) bool {
 	return ends
 }
 
+// receiveUnlessEmpty returns no message, and no error, at the end of the queue. The protocol
+// does not tell where that is, so it takes a silence that lasts beyond a round trip.
+func (l *link) receiveUnlessEmpty(ctx context.Context, from *address) (*amqp.Message, error) {
+	if m, err := l.receiveUnlessQuiet(ctx); m != nil || err != nil {
+		return m, err
+	}
+	if err := l.roundTrip(ctx, from); err != nil {
+		return nil, err
+	}
+	return l.receiveUnlessQuiet(ctx)
+}
+
 // receiveUnlessQuiet returns no message, and no error, after a silence.
 func (l *link) receiveUnlessQuiet(ctx context.Context) (*amqp.Message, error) {
 	for range quietPeriods {

@@ -109,20 +109,13 @@ func (s *scanner) renew(ctx context.Context) error {
 	return nil
 }
 
-// fetch reads one more message, or finds the end. The protocol does not tell where
-// that is, so it takes a silence that lasts beyond a round trip.
+// fetch reads one more message, or finds the end.
 func (s *scanner) fetch(ctx context.Context) error {
 	if s.credit < scanCredit/2 {
 		_ = s.link.receiver.IssueCredit(uint32(scanCredit - s.credit)) // it fails only during a drain
 		s.credit = scanCredit
 	}
-	m, err := s.link.receiveUnlessQuiet(ctx)
-	if m == nil && err == nil {
-		if err := s.link.roundTrip(ctx, s.address); err != nil {
-			return err
-		}
-		m, err = s.link.receiveUnlessQuiet(ctx)
-	}
+	m, err := s.link.receiveUnlessEmpty(ctx, s.address)
 	s.atEnd = m == nil
 	if m != nil {
 		s.credit--

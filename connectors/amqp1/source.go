@@ -131,7 +131,7 @@ func (s *source) takeRequeued(ctx context.Context) {
 		m := s.link.receiver.Prefetched()
 		if m == nil {
 			_ = s.link.receiver.IssueCredit(1) // it fails only during a drain
-			m, _ = s.link.receiveUnlessQuiet(ctx)
+			m, _ = s.link.receiveUnlessEmpty(ctx, s.from)
 		}
 		if m == nil {
 			return
