@@ -53,16 +53,9 @@ func decodeHistory(data []byte) ([]Period, error) {
 
 // History returns a queue's periods, oldest first, back to the one in which the journal's age limit falls.
 func (s *State) History(ctx context.Context, queue string) ([]Period, error) {
-	if s.untouched() {
-		return nil, nil
-	}
-	kv, err := s.main.Bucket(ctx)
+	data, err := s.read(ctx, historyKey(queue))
 	if err != nil {
 		return nil, err
-	}
-	data, _, err := kv.Read(ctx, historyKey(queue))
-	if err != nil {
-		return nil, s.main.ResetOn(err)
 	}
 	return s.recentPeriods(data)
 }
@@ -85,6 +78,19 @@ func (s *State) UpdateHistory(ctx context.Context, queue string, change func([]P
 		periods, err := s.recentPeriods(data)
 		return storedHistory{historyVersion, change(periods)}, err
 	})
+}
+
+// read returns a key's value, or nil. It makes no store where there is none yet.
+func (s *State) read(ctx context.Context, key string) ([]byte, error) {
+	if s.untouched() {
+		return nil, nil
+	}
+	kv, err := s.main.Bucket(ctx)
+	if err != nil {
+		return nil, err
+	}
+	data, _, err := kv.Read(ctx, key)
+	return data, s.main.ResetOn(err)
 }
 
 // update stores as JSON what change makes of a key's value, unless that is the same.

@@ -16,15 +16,11 @@ const pausedKey = "paused"
 
 // Paused returns the names of the paused queues and topics, sorted.
 func (s *State) Paused(ctx context.Context) ([]string, error) {
-	if s.untouched() {
-		return nil, nil
-	}
-	kv, err := s.main.Bucket(ctx)
+	data, err := s.read(ctx, pausedKey)
 	if err != nil {
 		return nil, err
 	}
-	names, _, err := readPaused(ctx, kv)
-	return names, s.main.ResetOn(err)
+	return decodePaused(data)
 }
 
 // WithholdLeases keeps this instance from taking any queue, or with nil lets it again.
@@ -35,41 +31,29 @@ func (s *State) WithholdLeases(why error) {
 	}
 }
 
-func readPaused(ctx context.Context, kv *store.Bucket) (names []string, revision uint64, err error) {
-	value, revision, err := kv.Read(ctx, pausedKey)
-	if err == nil && revision > 0 {
-		if err = json.Unmarshal(value, &names); err != nil {
-			err = fmt.Errorf("the list of paused queues is damaged: %w", err)
-		}
+func decodePaused(data []byte) (names []string, err error) {
+	if data == nil {
+		return nil, nil
 	}
-	return names, revision, err
+	if err := json.Unmarshal(data, &names); err != nil {
+		return nil, fmt.Errorf("the list of paused queues is damaged: %w", err)
+	}
+	return names, nil
 }
 
 // SetPaused pauses or resumes the named queues, and returns all that are paused now.
-func (s *State) SetPaused(ctx context.Context, names []string, paused bool) ([]string, error) {
-	kv, err := s.main.Bucket(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for {
-		all, revision, err := readPaused(ctx, kv)
-		if err != nil {
-			return nil, s.main.ResetOn(err)
-		}
-		all = slices.DeleteFunc(all, func(name string) bool { return slices.Contains(names, name) })
+func (s *State) SetPaused(ctx context.Context, names []string, paused bool) (all []string, err error) {
+	err = s.update(ctx, pausedKey, func(data []byte) (any, error) {
+		before, err := decodePaused(data)
+		all = slices.DeleteFunc(before, func(name string) bool { return slices.Contains(names, name) })
 		if paused {
 			all = append(all, names...)
 		}
 		slices.Sort(all)
 		all = slices.Compact(all)
-		value, err := json.Marshal(all)
-		if err == nil {
-			_, err = kv.Swap(ctx, pausedKey, value, revision)
-		}
-		if !errors.Is(err, store.ErrConflict) {
-			return all, s.main.ResetOn(err)
-		}
-	}
+		return all, err
+	})
+	return all, err
 }
 
 // WatchPaused tells changed of each new list, as other instances change it, until ctx
@@ -85,8 +69,9 @@ func (s *State) WatchPaused(ctx context.Context, changed func(paused []string)) 
 		limited, cancel := context.WithTimeout(ctx, timeout)
 		if kv, err := s.main.Bucket(limited); err == nil {
 			// A lagging replica may answer with an older list.
-			names, revision, err := readPaused(limited, kv)
-			if s.main.ResetOn(err) == nil && (revision > newest || kv != source && revision != newest) {
+			data, revision, err := kv.Read(limited, pausedKey)
+			names, damage := decodePaused(data)
+			if s.main.ResetOn(errors.Join(err, damage)) == nil && (revision > newest || kv != source && revision != newest) {
 				newest, source = revision, kv
 				changed(names)
 			}

@@ -55,16 +55,9 @@ func standInKey(queue, system string) string {
 
 // StandIn leaves out the losses that are older than the journal's age limit.
 func (s *State) StandIn(ctx context.Context, queue, system string) (StandIn, error) {
-	if s.untouched() {
-		return StandIn{}, nil
-	}
-	kv, err := s.main.Bucket(ctx)
+	data, err := s.read(ctx, standInKey(queue, system))
 	if err != nil {
 		return StandIn{}, err
-	}
-	data, _, err := kv.Read(ctx, standInKey(queue, system))
-	if err != nil {
-		return StandIn{}, s.main.ResetOn(err)
 	}
 	return s.decodeStandIn(data)
 }
