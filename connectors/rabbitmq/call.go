@@ -117,14 +117,6 @@ func acquire(ctx context.Context, slots chan struct{}) (release func(), err erro
 	}
 }
 
-// sleep returns early if ctx ends.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
-
 func noAnswer(ctx context.Context) error {
 	return fmt.Errorf("waiting for RabbitMQ: %w", context.Cause(ctx))
 }

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -77,7 +78,7 @@ func (s *system) checkUnread(ctx context.Context, queue, kind string, prefetch i
 func (s *system) awaitUnread(ctx context.Context, state amqp.Queue) (_ amqp.Queue, err error) {
 	dead := s.standIn(state.Name).deadConsumers()
 	for pause := lookUpAfter; err == nil && state.Consumers > dead && pause < leaveTime; pause *= 3 {
-		sleep(ctx, pause)
+		wait.Sleep(ctx, pause)
 		state, err = s.lookUp(ctx, state.Name)
 	}
 	return state, err
@@ -115,7 +116,7 @@ func (s *source) Recheck(ctx context.Context) error {
 
 	err := s.checkAlone(ctx, oldest)
 	for looks := 1; errors.Is(err, connectors.ErrBusy) && looks < 3; looks++ {
-		sleep(ctx, leaveTime)
+		wait.Sleep(ctx, leaveTime)
 		err = s.checkAlone(ctx, oldest)
 	}
 	if errors.Is(err, connectors.ErrBusy) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // The dead-letter queue is a quorum queue on a cluster, and otherwise a classic one, which is
@@ -160,7 +161,7 @@ func (s *system) lockScan(ctx context.Context, on *pool, lock string) error {
 		if _, err := s.lookUp(ctx, lock); errors.Is(err, connectors.ErrUnavailable) {
 			return nil // it was left on a node that died, along with its holder's connection
 		}
-		sleep(ctx, scanLockRetry)
+		wait.Sleep(ctx, scanLockRetry)
 		if ctx.Err() != nil {
 			return connectors.Mark(connectors.ErrBusy, "another process is reading the dead letters: %w", context.Cause(ctx))
 		}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // A queue with x-expires is deleted, with its messages, when it has gone unused for that
@@ -50,7 +51,7 @@ func (s *system) Admit(queues []connectors.Address) {
 
 func (s *system) renewUnread(ctx context.Context, queues []*renewal) {
 	for {
-		sleep(ctx, expirySweep)
+		wait.Sleep(ctx, expirySweep)
 		if ctx.Err() != nil {
 			return
 		}

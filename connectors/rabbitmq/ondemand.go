@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // errNeedsConsumer is for the queues that refuse basic.get: streams, and quorum queues with a single active consumer.
@@ -72,7 +73,7 @@ func (s *onDemandSource) Receive(ctx context.Context, _ connectors.Demand) ([]co
 		if got, err := s.get(ctx); got != nil || err != nil {
 			return got, err
 		}
-		sleep(ctx, pause)
+		wait.Sleep(ctx, pause)
 	}
 	return nil, ctx.Err()
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // startChild runs a pipe that stops with this one. Asked again, it starts none that is running.
@@ -43,13 +44,13 @@ func (r *run) splitting() phase {
 			return err
 		})
 	}
-	wait := recheckInterval
+	delay := recheckInterval
 	switch {
 	case r.ctx.Err() != nil:
 		return nil
 	case err != nil:
 		r.showFailure(r.From.Explain(err))
-		wait = r.backOff.next()
+		delay = r.backOff.next()
 	case len(partitions) == 0:
 		return r.acquiring
 	default:
@@ -61,7 +62,7 @@ func (r *run) splitting() phase {
 		r.meter.enter(Running, nil)
 		r.tried()
 	}
-	if !sleep(r.ctx, wait) {
+	if !wait.Sleep(r.ctx, delay) {
 		return nil
 	}
 	return r.splitting

@@ -8,6 +8,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // phase is a state of the pipe's state machine. Operators see a coarser State.
@@ -87,7 +88,7 @@ func (r *run) acquiring() phase {
 		r.tried()
 	})
 	if err != nil {
-		sleep(r.ctx, minBackOff)
+		wait.Sleep(r.ctx, minBackOff)
 		return r.acquiring
 	}
 	r.lease, r.backOff, r.flapping = lease, backOff{}, false

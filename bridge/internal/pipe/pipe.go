@@ -15,6 +15,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // Pipe follows one Plan for as long as it should run. It is safe for concurrent use.
@@ -118,7 +119,7 @@ func (p *Pipe) EmptySpool(deadline time.Time) {
 			}
 			return
 		}
-		sleep(ctx, poll)
+		wait.Sleep(ctx, poll)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -60,7 +61,7 @@ func (s *session) retry(failure error) error {
 			size = 1
 		default:
 			s.showFailure(failure)
-			if !first && !sleep(s.waitContext(), pause.next()) {
+			if !first && !wait.Sleep(s.waitContext(), pause.next()) {
 				return failure
 			}
 			waited = true
@@ -165,9 +166,9 @@ func (s *session) parkNearLimit() (parked bool) {
 }
 
 // awaitSubscriber waits out a pause, or until a probe passes that had failed. It reports false if ctx ends.
-func (s *session) awaitSubscriber(ctx context.Context, wait time.Duration) bool {
+func (s *session) awaitSubscriber(ctx context.Context, delay time.Duration) bool {
 	var pause backOff
-	for until, wasFull := time.Now().Add(wait), false; sleep(ctx, pause.next()); {
+	for until, wasFull := time.Now().Add(delay), false; wait.Sleep(ctx, pause.next()); {
 		s.dropBrokenSinks()
 		full := s.held[0].Target != nil && s.data.Probe(ctx, s.held[0].Target) != nil
 		if !full && (wasFull || time.Now().After(until)) {
@@ -184,16 +185,4 @@ type backOff struct{ ceiling time.Duration }
 func (b *backOff) next() time.Duration {
 	b.ceiling = min(max(2*b.ceiling, minBackOff), maxBackOff)
 	return b.ceiling/2 + rand.N(b.ceiling/2)
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

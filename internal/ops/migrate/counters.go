@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // placeCheck reads one place's counters until they can be relied on.
@@ -32,7 +33,7 @@ func weighAll(ctx context.Context, checks []*placeCheck) {
 			c.finding = c.weigh(c.audit.history)
 		}
 	})
-	for pending := slices.Clone(checks); ; sleep(ctx, 250*time.Millisecond) {
+	for pending := slices.Clone(checks); ; wait.Sleep(ctx, 250*time.Millisecond) {
 		each(pending, func(c *placeCheck) {
 			if !c.done && time.Now().After(c.due) {
 				c.step(ctx)

@@ -12,6 +12,7 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/text"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // Cutover gives queues a new home: all of them, or none. Its steps are Plan, Check and
@@ -111,7 +112,7 @@ func (c *Cutover) awaitConsumers(ctx context.Context, env Env, waiting func(stri
 			waiting(what)
 			said = what
 		}
-		if sleep(ctx, 500*time.Millisecond) {
+		if wait.Sleep(ctx, 500*time.Millisecond) {
 			check(ctx, env.Bridge, c.Moves)
 		}
 		if ctx.Err() != nil {
@@ -146,7 +147,7 @@ func (c *Cutover) follow(ctx context.Context, d *drain, show func(Progress) erro
 	)
 	canAnswer := c.Edit.File.HTTP.Listen != "" || c.Edit.File.State.System != ""
 	lastSeen, timeout := time.Now(), neverSeenTimeout
-	for left := int64(0); ; sleep(ctx, interval) {
+	for left := int64(0); ; wait.Sleep(ctx, interval) {
 		p := d.poll(ctx)
 		if ctx.Err() != nil {
 			return fmt.Errorf("%w\n%s", context.Cause(ctx), goOn)
@@ -167,15 +168,5 @@ func (c *Cutover) follow(ctx context.Context, d *drain, show func(Progress) erro
 		case canAnswer && time.Since(lastSeen) > timeout:
 			return fmt.Errorf("no bridge is running to carry the %s that wait: start one\n%s", text.Count(p.Left, "message"), goOn)
 		}
-	}
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
