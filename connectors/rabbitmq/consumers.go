@@ -67,8 +67,7 @@ func (s *system) checkUnread(ctx context.Context, queue, kind string, prefetch i
 	case err != nil, !q.hasOthers(state.Consumers, 0):
 		return state.Messages, err
 	case kind == quorum && s.allDead(ctx, q, state):
-		s.env.Log.Warn("ignoring consumers whose node is down: the queue may keep messages for them until that node returns or is removed",
-			"queue", queue, "consumers", state.Consumers)
+		s.env.Log.Warn("ignoring consumers that the queue still counts, since their node is down", "queue", queue, "consumers", state.Consumers)
 		return state.Messages, nil
 	}
 	return 0, s.busy(ctx, queue)

@@ -19,6 +19,9 @@ import (
 //
 // A quorum queue requeues, out of order, what is on its way to a cancelled consumer.
 // One is therefore replaced only while it is full, with acks held back.
+//
+// If a node dies, a quorum queue requeues nothing that a cancelled consumer there holds. From
+// RabbitMQ 4 the new consumer therefore takes the old one's tag, and with it the messages.
 
 const (
 	// A quorum queue's prefetch grows by this factor at a time, or up to these bytes. A consumer
@@ -55,9 +58,24 @@ func (c consumer) start(ch *amqp.Channel, queue string) error {
 	return err
 }
 
+// resumesConsumer reports whether a new consumer inherits the old one's messages, which then count toward its prefetch.
+func (r *reader) resumesConsumer() bool {
+	return r.source.settings.kind == quorum && r.channel.Conn().Release() >= 4
+}
+
+// overfull reports whether a resumed consumer holds more than its prefetch. Each ack would
+// still bring another message, so acks are sent only while it is cancelled.
+func (r *reader) overfull() bool {
+	return r.consumer.prefetch > 0 && r.consumer.unacked > r.consumer.prefetch && r.resumesConsumer()
+}
+
 // nextConsumer makes later deliveries count as those of a new consumer.
 func (r *reader) nextConsumer(prefetch int) (old, next consumer) {
 	old = r.consumer
+	if old.generation > 0 && r.resumesConsumer() {
+		r.consumer.prefetch = prefetch
+		return old, r.consumer
+	}
 	r.consumer = consumer{owner: old.owner, generation: old.generation + 1, prefetch: prefetch, after: r.lastTag}
 	return old, r.consumer
 }
@@ -93,9 +111,8 @@ func (r *reader) stopFetching(ctx context.Context) error {
 	return r.channel.Call(ctx, func(ch *amqp.Channel) error { return ch.Cancel(tag, false) })
 }
 
-// followDemand lowers the prefetch only when an ack is about to free some. A cancelled
-// consumer should not be left with messages: if its node dies, a quorum queue keeps them for it.
-func (r *reader) followDemand(settling bool) {
+// followDemand lowers the prefetch only when an ack is about to free some.
+func (r *reader) followDemand() {
 	if r.poller != nil {
 		r.poll()
 		return
@@ -103,12 +120,15 @@ func (r *reader) followDemand(settling bool) {
 	if !r.mayResize() || r.source.demand.Window == 0 {
 		return
 	}
-	current := r.consumer.prefetch
-	next := nextPrefetch(current, len(r.unsettled), r.wanted())
+	current, keptByOld := r.consumer.prefetch, len(r.unsettled)
+	if r.resumesConsumer() {
+		keptByOld = 0
+	}
+	next := nextPrefetch(current, keptByOld, r.wanted())
 	if r.source.settings.kind == quorum {
 		next = min(next, max(growthFactor*current, int(growthBytes/r.meanSize)))
 	}
-	if next > current || next < current && settling {
+	if next > current || len(r.toAck) > 0 && (next < current || r.overfull()) {
 		r.resize(next)
 	}
 }
@@ -136,6 +156,14 @@ func (r *reader) mayResize() bool {
 	return full && r.resizing == nil && r.source.err == nil && !r.closing
 }
 
+// fetchMore makes room for so many more messages.
+func (r *reader) fetchMore(messages int) {
+	if r.resumesConsumer() {
+		messages = min(messages+r.consumer.unacked, math.MaxUint16)
+	}
+	r.resize(messages)
+}
+
 func (r *reader) resize(prefetch int) {
 	if time.Now().After(r.resizeAfter) {
 		r.resizing = make(chan struct{})
@@ -158,7 +186,9 @@ func (r *reader) awaitResize(ctx context.Context) {
 func (r *reader) replaceConsumer(prefetch int) {
 	s, ctx := r.source, r.source.system.alive
 	hasLeader := r.hasLeader(ctx)
-	if hasLeader {
+	if hasLeader && r.resumesConsumer() {
+		r.resumeConsumer(ctx, prefetch)
+	} else if hasLeader {
 		s.mu.Lock()
 		old, next := r.nextConsumer(prefetch)
 		s.mu.Unlock()
@@ -179,12 +209,36 @@ func (r *reader) replaceConsumer(prefetch int) {
 	defer s.mu.Unlock()
 	if !hasLeader {
 		r.resizeAfter = time.Now().Add(resizeRetry)
-		time.AfterFunc(resizeRetry, func() { signal(s.receivable) })
+		time.AfterFunc(resizeRetry, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			r.noteChange()
+		})
 	}
 	defer close(r.resizing)
 	r.resizing = nil
 	_ = r.sendAcks() // the channel's end fails the source
-	r.noteChange(false)
+	r.noteChange()
+}
+
+func (r *reader) resumeConsumer(ctx context.Context, prefetch int) {
+	s := r.source
+	err := r.channel.Call(ctx, func(ch *amqp.Channel) error {
+		s.mu.Lock()
+		tag := r.consumer.tag()
+		s.mu.Unlock()
+		if err := ch.Cancel(tag, false); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		_, next := r.nextConsumer(prefetch)
+		err := r.writeAcks()
+		s.mu.Unlock()
+		return cmp.Or(err, next.start(ch, r.queue))
+	})
+	if err != nil {
+		s.fail(err)
+	}
 }
 
 // hasLeader is for a reader that is consuming. Consuming from a quorum queue that has no
@@ -222,7 +276,7 @@ func (r *reader) oldestConsumer() int {
 	switch {
 	case r.consumer.prefetch == 0:
 		oldest++
-	case r.resizing != nil:
+	case r.resizing != nil && !r.resumesConsumer():
 		oldest--
 	}
 	if r.source.settings.kind == quorum {

@@ -119,13 +119,13 @@ func (r *reader) delivered(content wire.Content) {
 	if r.poller != nil {
 		r.poller.found()
 	}
-	r.noteChange(false)
+	r.noteChange()
 }
 
 // noteChange lets whoever controls the prefetch react to a delivery or a settlement.
-func (r *reader) noteChange(settling bool) {
+func (r *reader) noteChange() {
 	if s := r.source; s.current == s.main && r == s.main {
-		r.followDemand(settling)
+		r.followDemand()
 	} else {
 		signal(s.changed)
 	}
@@ -156,12 +156,20 @@ func (r *reader) settle(n int) error {
 		r.bytes, r.toAck = r.bytes-int64(m.size), append(r.toAck, m.tag)
 	}
 	r.unsettled = r.unsettled[n:]
-	r.noteChange(true)
+	r.noteChange()
 	return r.sendAcks()
 }
 
+// sendAcks leaves the acks for later if they would bring messages that must not come now.
 func (r *reader) sendAcks() error {
-	if r.resizing != nil || len(r.toAck) == 0 {
+	if r.resizing != nil || r.overfull() {
+		return nil
+	}
+	return r.writeAcks()
+}
+
+func (r *reader) writeAcks() error {
+	if len(r.toAck) == 0 {
 		return nil
 	}
 	var err error
@@ -195,6 +203,9 @@ func (r *reader) groupAcks(ctx context.Context) error {
 // flush returns once the broker has passed every ack on to the queue, which a lost connection no longer undoes.
 func (r *reader) flush(ctx context.Context) error {
 	r.awaitResize(ctx)
+	if err := r.sendHeldAcks(); err != nil {
+		return err
+	}
 	err := r.channel.Call(ctx, roundTrip)
 	if r != r.source.main && errors.Is(err, wire.ErrClosed) {
 		return nil // the holding queue was found empty, which took round trips too
@@ -228,5 +239,13 @@ func (r *reader) close(ctx context.Context) error {
 	r.waiting = nil
 	r.source.mu.Unlock()
 	r.awaitResize(ctx)
+	_ = r.sendHeldAcks() // the close reports a channel that has ended
 	return r.channel.Close(ctx)
+}
+
+// sendHeldAcks is for acks that can wait no longer for a resize.
+func (r *reader) sendHeldAcks() error {
+	r.source.mu.Lock()
+	defer r.source.mu.Unlock()
+	return r.writeAcks()
 }

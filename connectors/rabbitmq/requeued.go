@@ -255,7 +255,7 @@ func (r *reader) fetch(ctx context.Context, enough func() bool) error {
 		done, err := enough(), s.err
 		if !done && r.mayResize() {
 			room := int(max(growthBytes, r.bytes/growthFactor) / r.meanSize)
-			r.resize(max(1, min(growthFactor*r.consumer.prefetch, room, maxStride)))
+			r.fetchMore(max(1, min(growthFactor*r.consumer.prefetch, room, maxStride)))
 		}
 		if len(r.waiting) > fetched {
 			fetched, lastDelivery, emptyAnswers = len(r.waiting), time.Now(), 0

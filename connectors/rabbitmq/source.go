@@ -202,7 +202,7 @@ func (s *source) take(demand connectors.Demand) (limit deliveryLimit, err error)
 	limit = noDeliveryLimit
 	if s.current == s.main {
 		limit = s.limit
-		s.main.followDemand(false)
+		s.main.followDemand()
 	}
 	s.taken, err = s.current.take(s.taken, demand.Messages, demand.Bytes)
 	return limit, err

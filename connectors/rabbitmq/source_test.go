@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -132,4 +133,30 @@ func TestScanUsesUpNoDeliveryLimit(t *testing.T) {
 	}
 	wantError(t, connectors.Scan(c.ctx, c, resolved(t, &address{Queue: "dead"}), nil), errors.ErrUnsupported, "delivery limit")
 	c.expect(c.source(dead), 2, 5, ample)
+}
+
+// When a node dies, a quorum queue requeues nothing that a cancelled consumer holds.
+func TestNoCancelledConsumerKeepsAQuorumQueuesMessages(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	if !strings.HasPrefix(v.Version(), "4.") {
+		t.Skip("needs RabbitMQ 4, where a consumer can be resumed")
+	}
+	queue := c.queue(quorum)
+	c.send(numbered(queue, 1, 300, 10)...)
+	s := c.source(queue)
+	for _, step := range []struct{ window, settle, held int }{{100, 0, 100}, {5, 10, 90}, {5, 10, 80}, {200, 10, 200}} {
+		demand := connectors.Demand{Bytes: 1 << 20, Window: step.window, WindowBytes: 1 << 20}
+		c.hold(s, 20, demand)
+		must(t, s.Settle(c.ctx, step.settle))
+		testbroker.Eventually(t, func() error {
+			if held, _ := awaitFull(c, s); held != step.held {
+				return fmt.Errorf("%d are held, want %d", held, step.held)
+			}
+			return nil
+		})
+		if consumers := v.Inspect(queue.Queue).Consumers; consumers > 1 {
+			t.Fatalf("with a window of %d, the queue counts %d consumers", step.window, consumers)
+		}
+	}
 }
