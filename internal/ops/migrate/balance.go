@@ -55,6 +55,30 @@ type balance struct {
 	partial bool
 }
 
+// completed adds to a broker's totals what it is known to have left out. RabbitMQ now and then
+// drops the last seconds of a closed channel's counts, as when the bridge restarts.
+func (h *history) completed(system string, now *connectors.Counters) *connectors.Counters {
+	if now == nil || now.Acknowledged == connectors.Unknown || now.Restarted.IsZero() || now.Restarted.After(h.firstUse(system)) {
+		return now
+	}
+	c := *now
+	var settled int64 // by the bridge, from a period on
+	for i, p := range slices.Backward(h.periods) {
+		settled += h.traffic[systemPeriod{system, i}].distinct()
+		least := settled
+		if earlier := p.Counters[system]; earlier != nil {
+			least += max(earlier.Acknowledged-earlier.Margin, 0)
+		}
+		if least+c.Held <= now.Received { // or else the queue may have been made anew
+			c.Acknowledged = max(c.Acknowledged, least)
+		}
+	}
+	if c.Acknowledged+c.Held >= h.total(system).in {
+		c.Received = max(c.Received, h.total(system).in)
+	}
+	return &c
+}
+
 // byAcknowledgments is for a broker that counts every consumer's acknowledgments in one total.
 func (h *history) byAcknowledgments(system string, now *connectors.Counters) balance {
 	unacknowledged := func(c *connectors.Counters) int64 { return c.Received - c.Acknowledged - c.Held }

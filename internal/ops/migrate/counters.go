@@ -51,6 +51,7 @@ func weighAll(ctx context.Context, checks []*placeCheck) {
 func (c *placeCheck) step(ctx context.Context) {
 	previous, now := c.info.Counters, time.Now()
 	c.examine(ctx)
+	c.info.Counters = c.audit.history.completed(c.name, c.info.Counters)
 	if c.changed.IsZero() || !sameCounts(previous, c.info.Counters) {
 		c.changed = now
 	}

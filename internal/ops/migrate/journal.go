@@ -118,6 +118,11 @@ func (s *summary) read(page *bridge.JournalPage, period int) (in, out int64) {
 		if !r.count(entry, page.Run) {
 			continue
 		}
+		for _, onward := range s.routes {
+			if onward.From == page.To { // its next departure from there is no repeat
+				delete(onward.delivered, entry.Fingerprint)
+			}
+		}
 		to.add(traffic{in: 1, first: entry.DoneAt})
 		if page.To == s.home {
 			s.arrivals = append(s.arrivals, arrival{entry.ID, entry.BodyHash})

@@ -170,3 +170,33 @@ func TestAFlowIsDoneOnlyWhenItsBacklogHasArrived(t *testing.T) {
 		}
 	}
 }
+
+func TestCountsThatRabbitMQDroppedAreNoLoss(t *testing.T) {
+	type counters = connectors.Counters
+	now := time.Now()
+	for name, c := range map[string]struct {
+		isHome  bool
+		traffic traffic
+		counted counters
+		clean   bool
+	}{
+		"the bridge's acks":             {false, traffic{out: 100}, counters{Received: 130, Acknowledged: 124}, true},
+		"and a purge besides":           {false, traffic{out: 100}, counters{Received: 135, Acknowledged: 124}, false},
+		"a stand-in that was made anew": {false, traffic{out: 100}, counters{Received: 40, Acknowledged: 40}, false},
+		"the bridge's publishes":        {true, traffic{in: 100}, counters{Received: 94, Acknowledged: 90, Held: 10}, true},
+		"and a purge of the home":       {true, traffic{in: 100}, counters{Received: 94, Acknowledged: 90}, false},
+	} {
+		atMove := &counters{Received: 30, Acknowledged: 30}
+		if c.isHome {
+			atMove = &counters{}
+		}
+		h := newHistory("b", []state.Period{{Began: now, Home: "b", Counters: map[string]*counters{"a": atMove}}})
+		c.traffic.first, c.counted.Restarted = now, now.Add(-time.Hour)
+		h.traffic[systemPeriod{"a", 1}], h.arrivals = c.traffic, make([]arrival, c.traffic.in)
+		p := &place{name: "a", isHome: c.isHome, info: connectors.QueueInfo{Consumers: 1, Counters: h.completed("a", &c.counted)}}
+		p.compare(t.Context(), h)
+		if f := p.weigh(h); (f.problem+f.doubt == "") != c.clean {
+			t.Errorf("%s: got %+v", name, f)
+		}
+	}
+}
