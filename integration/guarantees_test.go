@@ -33,7 +33,7 @@ func TestCheckWarnsOfSettingsThatLoseMessages(t *testing.T) {
 	legacy, cloud := testbroker.NewVHost(t), testbroker.StartNATS(t)
 	_, js := cloud.Connect()
 	legacy.Declare("capped", amqp.Table{"x-max-length": 5})
-	legacy.Declare("limited", amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 3})
+	legacy.Declare("limited", amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 1})
 	natsStream(t, js, jetstream.StreamConfig{Name: "limited", MaxMsgs: 5})
 	natsStream(t, js, jetstream.StreamConfig{Name: "unread", Retention: jetstream.InterestPolicy})
 	s := newSite(t, `systems:
@@ -47,8 +47,8 @@ queues:
 `, legacy.URL, legacy.ManagementURL, cloud.URL)
 	s.mustRun("provision")
 	checked := s.run("check", "--connect").want(0,
-		"drop-head", "delivery limit of 3 and no dead-letter exchange", "discards old messages", "interest retention and no consumer")
-	if strings.Contains(checked.stdout, "of sound") {
+		"drop-head", "delivery limit of 1 and no dead-letter exchange", "discards old messages", "interest retention and no consumer")
+	if strings.Contains(checked.stdout, "of sound") || strings.Contains(checked.stdout, "replies") {
 		t.Errorf("it warns of what provision made:\n%s", checked.stdout)
 	}
 }

@@ -64,6 +64,9 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.Counters = q.counters(state, neighbours)
 	}
 	applications, names := s.applications(&q, neighbours, state.Consumers, own)
+	if a.own {
+		delete(q.Arguments, "x-expires") // the bridge's own choice, which outlasts the replies' return addresses
+	}
 	onlyBridgeReads := a.isUnsharedStandIn() && applications == 0
 	if (kind == quorum || thorough && q.kind() == quorum) && state.Messages == 0 && state.Consumers == 0 {
 		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && !s.provenEmpty(ctx, a) {

@@ -58,6 +58,12 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 			return err
 		})
 		time.Sleep(1500 * time.Millisecond)
+		if testbroker.Release(*release) == testbroker.RabbitMQ3 { // no queue is exempt before 3.12, but this one has no delivery limit
+			_ = s.Close(c.ctx)
+			node.Eval("application:unset_env(rabbit, consumer_timeout)")
+			c.expect(c.source(queue), 1, total, ample)
+			return
+		}
 		must(t, s.Settle(c.ctx, 1))
 		c.expect(s, 2, total, ample)
 	})
