@@ -54,7 +54,7 @@ fuzz: ## Run each fuzz target for FUZZTIME; PKG and RUN narrow it
 	@failed=0; found=0; for dir in $$(go list -f '{{.Dir}}' $(PKG)); do \
 		for target in $$(cat $$dir/*_test.go 2>/dev/null | sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' | grep -E '$(RUN)'); do \
 			echo "== $$target in $$dir"; found=1; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$dir || failed=1; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s $$dir || failed=1; \
 		done; \
 	done; [ $$found = 1 ] || echo "No fuzz target matches." >&2; [ $$found$$failed = 10 ]
 
