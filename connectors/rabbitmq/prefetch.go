@@ -53,6 +53,10 @@ func (c consumer) start(ch *amqp.Channel, queue string) error {
 	if err := ch.Qos(c.prefetch, 0, false); err != nil {
 		return err
 	}
+	return c.subscribe(ch, queue)
+}
+
+func (c consumer) subscribe(ch *amqp.Channel, queue string) error {
 	// A stream refuses this priority, the default. It would otherwise skip all that it holds.
 	_, err := ch.Consume(queue, c.tag(), false, false, false, false, amqp.Table{"x-priority": 0})
 	return err
@@ -221,20 +225,24 @@ func (r *reader) replaceConsumer(prefetch int) {
 	r.noteChange()
 }
 
+// resumeConsumer waits for no answer while the consumer is cancelled, since a node that died then would keep its messages.
 func (r *reader) resumeConsumer(ctx context.Context, prefetch int) {
 	s := r.source
 	err := r.channel.Call(ctx, func(ch *amqp.Channel) error {
+		if err := ch.Qos(prefetch, 0, false); err != nil {
+			return err
+		}
 		s.mu.Lock()
 		tag := r.consumer.tag()
 		s.mu.Unlock()
-		if err := ch.Cancel(tag, false); err != nil {
+		if err := ch.Cancel(tag, true); err != nil {
 			return err
 		}
 		s.mu.Lock()
 		_, next := r.nextConsumer(prefetch)
 		err := r.writeAcks()
 		s.mu.Unlock()
-		return cmp.Or(err, next.start(ch, r.queue))
+		return cmp.Or(err, next.subscribe(ch, r.queue))
 	})
 	if err != nil {
 		s.fail(err)

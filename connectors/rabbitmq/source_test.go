@@ -1,9 +1,13 @@
 package rabbitmq
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -159,4 +163,69 @@ func TestNoCancelledConsumerKeepsAQuorumQueuesMessages(t *testing.T) {
 			t.Fatalf("with a window of %d, the queue counts %d consumers", step.window, consumers)
 		}
 	}
+}
+
+// While a consumer is cancelled, a node that dies keeps its messages. That must not last a round trip.
+func TestAConsumerResumesWithoutWaitingForTheBroker(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	if !strings.HasPrefix(v.Version(), "4.") {
+		t.Skip("needs RabbitMQ 4, where a consumer can be resumed")
+	}
+	c := open(t, &settings{URL: urls(strings.Replace(v.URL, v.Addr, muteAfterCancel(t, v.Addr), 1))})
+	queue := c.queue(quorum)
+	c.send(numbered(queue, 1, 10, 10)...)
+	s := c.source(queue)
+	c.hold(s, 1, ample)
+	defer func() { // the close gets no answer either
+		ended, cancel := context.WithCancel(c.ctx)
+		cancel()
+		_ = s.Close(ended)
+	}()
+	testbroker.Eventually(t, func() error {
+		if ready := v.Inspect(queue.Queue).Messages; ready >= 9 {
+			return fmt.Errorf("%d of 10 are ready, so the consumer is still cancelled", ready)
+		}
+		return nil
+	})
+}
+
+// muteAfterCancel returns the address of a proxy that drops a connection's answers from its first basic.cancel.
+func muteAfterCancel(t *testing.T, broker string) string {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	relay := func(to, from net.Conn, pass func([]byte) bool) {
+		defer func() { _ = to.Close() }()
+		for buffer := make([]byte, 64<<10); ; {
+			n, err := from.Read(buffer)
+			if err != nil {
+				return
+			}
+			if pass(buffer[:n]) {
+				_, _ = to.Write(buffer[:n])
+			}
+		}
+	}
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			far, err := new(net.Dialer).DialContext(t.Context(), "tcp", broker)
+			if err != nil {
+				_ = near.Close()
+				return
+			}
+			context.AfterFunc(t.Context(), func() { _ = far.Close() })
+			var muted atomic.Bool
+			go relay(near, far, func([]byte) bool { return !muted.Load() })
+			go relay(far, near, func(sent []byte) bool {
+				muted.CompareAndSwap(false, bytes.Contains(sent, []byte{0, 60, 0, 30}))
+				return true
+			})
+		}
+	}()
+	return listener.Addr().String()
 }
