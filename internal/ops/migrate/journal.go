@@ -79,8 +79,15 @@ type systemPeriod struct {
 type routeSummary struct {
 	Account
 	open      map[uint64][]uint64 // by fingerprint, the run that took each message with no fate yet
-	delivered map[uint64]uint64   // by fingerprint, the first run that delivered it
+	delivered map[uint64]delivery // by fingerprint
 	last      *bridge.JournalPage
+}
+
+// delivery is the first that the journal has of a message.
+type delivery struct {
+	run       uint64
+	hasID     bool // so that another with its fingerprint is a copy
+	duplicate bool // the run that stored it has not said so yet
 }
 
 type arrival struct {
@@ -149,7 +156,7 @@ func (s *summary) route(from, to string) *routeSummary {
 			return r
 		}
 	}
-	r := &routeSummary{Account: Account{From: from, To: to}, open: map[uint64][]uint64{}, delivered: map[uint64]uint64{}}
+	r := &routeSummary{Account: Account{From: from, To: to}, open: map[uint64][]uint64{}, delivered: map[uint64]delivery{}}
 	s.routes = append(s.routes, r)
 	return r
 }
@@ -216,7 +223,7 @@ func (r *routeSummary) close(fingerprint, run uint64) bool {
 // departure describes a message's leaving its stand-in. It comes before count.
 func (r *routeSummary) departure(entry *bridge.JournalEntry, run uint64) traffic {
 	t := traffic{out: 1, first: entry.TakenAt}
-	if earlier, ok := r.delivered[entry.Fingerprint]; ok && earlier != run {
+	if earlier, ok := r.delivered[entry.Fingerprint]; ok && earlier.run != run {
 		t.repeats = 1
 	}
 	if entry.Fate != bridge.Delivered && entry.Fate != bridge.Duplicate {
@@ -229,13 +236,17 @@ func (r *routeSummary) departure(entry *bridge.JournalEntry, run uint64) traffic
 func (r *routeSummary) count(entry *bridge.JournalEntry, run uint64) bool {
 	switch entry.Fate {
 	case bridge.Duplicate, bridge.Delivered:
-		_, before := r.delivered[entry.Fingerprint]
-		if before && entry.Fate == bridge.Duplicate {
+		switch first, before := r.delivered[entry.Fingerprint]; {
+		case !before:
+			r.delivered[entry.Fingerprint] = delivery{run: run, hasID: entry.ID != "", duplicate: entry.Fate == bridge.Duplicate}
+		case entry.Fate == bridge.Duplicate:
 			r.Taken-- // it was delivered, and a crash kept it from being settled
 			return false
-		}
-		if !before {
-			r.delivered[entry.Fingerprint] = run
+		case first.duplicate && first.hasID && first.run != run:
+			first.duplicate = false
+			r.delivered[entry.Fingerprint] = first
+			r.Taken-- // an owner that was replaced has written its page late
+			return false
 		}
 		r.Delivered++
 		return true
@@ -266,6 +277,19 @@ func (r *routeSummary) unfinished() (n int64) {
 	return n
 }
 
+// copies counts the unfinished messages that another run has delivered. A late page or a late ack leaves those.
+func (r *routeSummary) copies() (n int64) {
+	for fingerprint, runs := range r.open {
+		first := r.delivered[fingerprint]
+		for _, run := range runs {
+			if first.hasID && first.run != run {
+				n++
+			}
+		}
+	}
+	return n
+}
+
 // accounts expects what has no fate among what waits in its stand-in, which may be unknown.
 func (s *summary) accounts(waiting map[string]int64) []Account {
 	s.forgetReturnedTo(s.home, "")
@@ -276,7 +300,8 @@ func (s *summary) accounts(waiting map[string]int64) []Account {
 		if n := waiting[r.From]; n >= 0 {
 			a.Returned = min(open, n)
 		}
-		a.Unaccounted = open - a.Returned
+		copies := min(r.copies(), open-a.Returned)
+		a.Taken, a.Unaccounted = a.Taken-copies, open-a.Returned-copies
 		accounts = append(accounts, a)
 	}
 	return accounts

@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -18,6 +19,14 @@ func page(from, to string, run uint64, taken, ended string, fate bridge.Fate) *b
 	}
 	for _, letter := range ended {
 		p.Entries = append(p.Entries, bridge.JournalEntry{Fingerprint: uint64(letter), Fate: fate})
+	}
+	return p
+}
+
+// withIDs gives a page's messages ids.
+func withIDs(p *bridge.JournalPage) *bridge.JournalPage {
+	for i := range p.Entries {
+		p.Entries[i].ID = strconv.FormatUint(p.Entries[i].Fingerprint, 10)
 	}
 	return p
 }
@@ -56,6 +65,18 @@ func TestAccounts(t *testing.T) {
 		"a page that is written again, with more": {
 			pages: []*bridge.JournalPage{page("a", "b", 1, "xyz", "xy", ok), page("a", "b", 1, "xyzw", "xyzw", ok)},
 			want:  Account{Taken: 4, Delivered: 4},
+		},
+		"the last owner's page comes after the next one's": {
+			pages: []*bridge.JournalPage{withIDs(page("a", "b", 2, "xy", "xy", again)), withIDs(page("a", "b", 1, "xyz", "x", ok))},
+			want:  Account{Taken: 3, Delivered: 2, Unaccounted: 1},
+		},
+		"taken again, and then settled by a late ack": {
+			pages: []*bridge.JournalPage{withIDs(page("a", "b", 1, "xy", "xy", ok)), page("a", "b", 2, "y", "", ok)},
+			want:  Account{Taken: 2, Delivered: 2},
+		},
+		"with no id, that may be another message": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "xy", "xy", ok), page("a", "b", 2, "y", "", ok)},
+			want:  Account{Taken: 3, Delivered: 2, Unaccounted: 1},
 		},
 		"a source that does not count": {
 			pages: []*bridge.JournalPage{page("a", "b", 1, "xy", "x", ok)}, waiting: connectors.Unknown,
