@@ -143,3 +143,16 @@ func TestExplainShowsWhatThePipeDoesBesideTheRules(t *testing.T) {
 	}
 	execute(t, "test", "-c", config).want(t, exitFailure, `- id: "mine"`)
 }
+
+func TestExplainReadsWhatOtherProgramsWrite(t *testing.T) {
+	config := writeConfig(t, rulesConfig)
+	for sample, want := range map[string]string{
+		`{"label": "gift \uD83C\udf81 \u00e9"}`: `"gift 🎁 é"`,
+		`{"label": "\\ud83c\\udf81"}`:           `"\\ud83c\\udf81"`,
+		`label: '\ud83c\udf81'`:                 `"\\ud83c\\udf81"`,
+		"sent_at: 2025-06-01 08:30:00.5+02:00":  "2025-06-01T06:30:00.5Z",
+	} {
+		execute(t, "explain", "refunds", writeBeside(t, config, "sample", sample), "--wide", "-c", config).want(t, exitSuccess, want)
+	}
+	execute(t, "explain", "refunds", writeBeside(t, config, "sample", "sent_at: 2025-06-01 08:30:00"), "-c", config).want(t, exitUsage, "RFC 3339")
+}

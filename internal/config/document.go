@@ -47,7 +47,7 @@ func ReadYAML(path string) (*yaml.Node, error) {
 		return nil, err
 	}
 	r := &report{}
-	root := r.open(path, data).root
+	root := r.open(path, joinSurrogates(data)).root
 	if err := r.err(); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
+	"github.com/qbridge/qbridge/internal/text"
 )
 
 // parse returns the tree of a file as it is written, aliases and all, or nil if
@@ -46,6 +48,23 @@ func parse(file, text string) (*yaml.Node, *Problem) {
 // harmlessTabs are those on blank lines and before comments: YAML allows them, and
 // the library does not always.
 var harmlessTabs = regexp.MustCompile(`(?m)^ *\t[ \t]*(#|\r?$)`)
+
+var jsonEscape = regexp.MustCompile(`\\u(?i:d[89ab]..)\\u(?i:d[c-f]..)|\\.`)
+
+// joinSurrogates spells out the characters that JSON escapes as a pair, such as emoji. YAML has no such escape.
+func joinSurrogates(data []byte) []byte {
+	decoded := []byte(text.Decode(data))
+	if !json.Valid(decoded) {
+		return data
+	}
+	return jsonEscape.ReplaceAllFunc(decoded, func(escape []byte) []byte {
+		var character string
+		if len(escape) == len(`\n`) || json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &character) != nil {
+			return escape
+		}
+		return []byte(character)
+	})
+}
 
 // parseDocuments returns the first two documents that are not empty.
 func parseDocuments(text string) ([]*yaml.Node, error) {

@@ -211,7 +211,7 @@ func timestamp(s string) (message.Value, bool) {
 	if seconds, err := strconv.ParseInt(s, 10, 64); err == nil {
 		return message.Timestamp(time.Unix(seconds, 0)), seconds >= firstSecond && seconds <= lastSecond
 	}
-	at, err := time.Parse(time.RFC3339Nano, s)
+	at, err := time.Parse(time.RFC3339Nano, strings.Replace(s, " ", "T", 1)) // RFC 3339 allows either
 	return message.Timestamp(at), err == nil
 }
 
