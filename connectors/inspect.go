@@ -62,6 +62,9 @@ type QueueInfo struct {
 	// messages, or collects dead letters.
 	NotConsumed string
 
+	// MaybeNotConsumed is a sentence for a queue where the signs of that are not clear.
+	MaybeNotConsumed string
+
 	Limits   *Limits   // nil if not known
 	Counters *Counters // nil if the broker keeps none
 

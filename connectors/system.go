@@ -79,8 +79,7 @@ const (
 	Stop   Verdict = 2
 )
 
-// Discoverer is a System that can list its queues, except temporary ones, the
-// system's own and the bridge's own.
+// Discoverer is a System that can list its queues.
 type Discoverer interface {
 	// Discover reads the system's export or dump, or asks the broker if dump is nil.
 	Discover(ctx context.Context, dump io.Reader) ([]Discovered, error)
@@ -92,6 +91,10 @@ type Discovered struct {
 	Address     message.Fields // the keys of its address; nil if Name says it all
 	Notes       []string       // what will not carry over to another system
 	NotConsumed string         // as in QueueInfo
+
+	// Skipped, if set, says why the queue belongs in no catalog: "auto-delete", "the bridge's own".
+	// With no Name, it describes something else that was not read, such as another virtual host.
+	Skipped string
 }
 
 // Reviewer is a System that has more to tell "check --connect" than Inspect does.

@@ -1,11 +1,12 @@
 package ibmmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -21,40 +22,62 @@ func (s *system) Discover(_ context.Context, dump io.Reader) ([]connectors.Disco
 	if err != nil {
 		return nil, err
 	}
-	commands, err := parseMQSC(text)
+	m, err := runMQSC(string(text))
 	if err != nil {
 		return nil, err
 	}
+	names := slices.Sorted(maps.Keys(m.queues))
 	notConsumed, aliases := map[string]string{}, map[string][]string{}
-	for _, c := range commands {
-		notConsumed[c.values["DEADQ"]] = "it is the queue manager's dead-letter queue"
-		notConsumed[c.values["BOQNAME"]] = "it is the backout queue of " + c.name
-		notConsumed[c.values["INITQ"]] = "it is the initiation queue of " + c.name
-		if target := c.values["TARGET"] + c.values["TARGQ"]; c.object == "QALIAS" {
-			aliases[target] = append(aliases[target], c.name)
+	for _, name := range names {
+		q := m.queues[name]
+		if backout := q.values["BOQNAME"]; backout != name { // which it may have inherited
+			notConsumed[backout] = cmp.Or(notConsumed[backout], "it is the backout queue of "+name)
+		}
+		if initiation := q.values["INITQ"]; initiation != name {
+			notConsumed[initiation] = cmp.Or(notConsumed[initiation], "it is the initiation queue of "+name)
+		}
+		if q.object == "QALIAS" {
+			aliases[q.values["TARGET"]] = append(aliases[q.values["TARGET"]], name)
 		}
 	}
+	notConsumed[m.deadLetterQueue] = "it is the queue manager's dead-letter queue"
+
 	var found []connectors.Discovered
-	for _, c := range commands {
-		if c.verb != "DEFINE" || c.object != "QLOCAL" || s.hides(&c) {
+	for _, name := range names {
+		q := m.queues[name]
+		if reason := s.reasonToSkip(q); reason != "" {
+			found = append(found, connectors.Discovered{Name: name, Skipped: reason})
 			continue
 		}
-		notes := c.notes()
-		if names := aliases[c.name]; len(names) > 0 {
-			notes = append(notes, "applications may know it by an alias: "+strings.Join(names, ", "))
+		notes := q.notes()
+		if len(aliases[name]) > 0 {
+			notes = append(notes, "applications may know it by an alias: "+strings.Join(aliases[name], ", "))
 		}
-		found = append(found, connectors.Discovered{Name: c.name, Notes: notes, NotConsumed: notConsumed[c.name]})
+		found = append(found, connectors.Discovered{Name: name, Notes: notes, NotConsumed: notConsumed[name]})
 	}
-	slices.SortStableFunc(found, func(a, b connectors.Discovered) int { return strings.Compare(a.Name, b.Name) })
-	return slices.CompactFunc(found, func(a, b connectors.Discovered) bool { return a.Name == b.Name }), nil
+	for _, what := range m.unread {
+		found = append(found, connectors.Discovered{Skipped: what})
+	}
+	return found, nil
 }
 
-// hides reports whether a queue is temporary, the queue manager's or the bridge's.
-func (s *system) hides(c *command) bool {
-	prefixes := []string{"SYSTEM.", "AMQ.", "CSQ.", s.settings.LegalName(s.bridge) + "."}
-	return c.name == "" || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(c.name, prefix) }) ||
-		c.name == s.settings.DeadLetter || c.name == s.stateQueue.Queue ||
-		c.values["USAGE"] == "XMITQ" || c.values["DEFTYPE"] == "TEMPDYN"
+// reasonToSkip is "" for a queue that belongs in a catalog.
+func (s *system) reasonToSkip(q *command) string {
+	hasPrefix := func(prefix string) bool { return strings.HasPrefix(q.name, prefix) }
+	switch {
+	case slices.ContainsFunc([]string{"SYSTEM.", "AMQ.", "CSQ."}, hasPrefix):
+		return "the queue manager's own"
+	case hasPrefix(s.settings.LegalName(s.bridge)+".") || q.name == s.settings.DeadLetter || q.name == s.stateQueue.Queue:
+		return "the bridge's own"
+	case q.object != "QLOCAL":
+		return q.object + ", which holds no messages"
+	case q.values["USAGE"] == "XMITQ":
+		return "for transmission"
+	case q.values["DEFTYPE"] == "TEMPDYN":
+		return "temporary"
+	default:
+		return ""
+	}
 }
 
 func (c *command) notes() (notes []string) {
@@ -74,49 +97,11 @@ func (c *command) notes() (notes []string) {
 	note(unusual("CLUSTER"), "CLUSTER", "the bridge reads only this queue manager's instance of the queue")
 	note(unusual("STREAMQ"), "STREAMQ", "messages sent on another system are not copied there")
 	note(unusual("DEFPSIST", "YES"), "DEFPSIST", "messages are not persistent unless their sender says so")
-	if _, triggered := c.values["TRIGGER"]; triggered {
+	if c.values["TRIGGER"] == "YES" {
 		notes = append(notes, "TRIGGER: the application that it starts would compete with the bridge; set NOTRIGGER")
 	}
+	if c.unseen != "" {
+		notes = append(notes, "it may have other attributes, since the file does not define "+c.unseen)
+	}
 	return notes
-}
-
-type command struct {
-	verb, object, name string
-	values             map[string]string // by keyword
-}
-
-var (
-	comment       = regexp.MustCompile(`(?m)^[ \t]*\*.*\n?`)
-	continuation  = regexp.MustCompile(`\+[ \t]*\n[ \t]*|-[ \t]*\n`)
-	parameter     = regexp.MustCompile(`(\w+)(?:\s*\(\s*(?:'((?:[^']|'')*)'|([^)]*))\s*\))?`)
-	abbreviations = map[string]string{"DEF": "DEFINE", "QL": "QLOCAL", "QA": "QALIAS", "ALT": "ALTER"}
-)
-
-func parseMQSC(dump []byte) (commands []command, err error) {
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(dump))
-	for line := range strings.Lines(continuation.ReplaceAllString(comment.ReplaceAllString(text, ""), "")) {
-		c := command{values: map[string]string{}}
-		for i, match := range parameter.FindAllStringSubmatch(line, -1) {
-			// MQSC folds to upper case all that is not quoted.
-			keyword, value := strings.ToUpper(match[1]), strings.TrimSpace(match[2]+strings.ToUpper(match[3]))
-			if whole, ok := abbreviations[keyword]; ok {
-				keyword = whole
-			}
-			switch i {
-			case 0:
-				c.verb = keyword
-			case 1:
-				c.object, c.name = keyword, value
-			default:
-				c.values[keyword] = value
-			}
-		}
-		if c.verb == "DEFINE" || c.verb == "ALTER" {
-			commands = append(commands, c)
-		}
-	}
-	if len(commands) == 0 {
-		return nil, errors.New("the dump has no DEFINE command: it should be MQSC, as dmpmqcfg -m QMGR -a writes it")
-	}
-	return commands, nil
 }

@@ -13,6 +13,7 @@ func FuzzMQSC(f *testing.F) {
 	discoverer := validated(f, settings{QueueManager: "QM1"}).Open(connectors.Env{Bridge: "qbridge"}).(*system)
 	f.Fuzz(func(t *testing.T, dump string) {
 		found, _ := discoverer.Discover(t.Context(), strings.NewReader(dump))
+		found = slices.DeleteFunc(found, func(d connectors.Discovered) bool { return d.Name == "" && d.Skipped != "" })
 		for i, queue := range found {
 			if queue.Name == "" || i > 0 && found[i-1].Name >= queue.Name {
 				t.Errorf("the names are not distinct and in order: %+v", found)

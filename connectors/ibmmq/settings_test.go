@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -167,6 +168,7 @@ func TestDiscover(t *testing.T) {
 	}
 	for _, text := range []string{dump, strings.ReplaceAll(dump, "\n", "\r\n"), strings.ReplaceAll(dump, "\n", "\r")} {
 		got, err := discoverer.Discover(t.Context(), strings.NewReader(text))
+		got = slices.DeleteFunc(got, func(d connectors.Discovered) bool { return d.Skipped != "" })
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Error(err, diff)
 		}

@@ -31,7 +31,11 @@ func (s *system) Discover(ctx context.Context, dump io.Reader) (found []connecto
 	}
 	for _, name := range names {
 		stream, err := l.stream(ctx, name)
-		if errors.Is(err, connectors.ErrNoQueue) || err == nil && s.isInternal(&stream.Config) {
+		if errors.Is(err, connectors.ErrNoQueue) {
+			continue
+		}
+		if err == nil && s.reasonToSkip(&stream.Config) != "" {
+			found = append(found, connectors.Discovered{Name: name, Skipped: s.reasonToSkip(&stream.Config)})
 			continue
 		}
 		var consumers []*jetstream.ConsumerInfo
@@ -49,12 +53,21 @@ func (s *system) Discover(ctx context.Context, dump io.Reader) (found []connecto
 	return found, nil
 }
 
-// isInternal is true of key-value buckets, object stores, MQTT's streams and the bridge's own.
-func (s *system) isInternal(config *jetstream.StreamConfig) bool {
-	return config.Metadata[metadataOwn] != "" || len(config.Subjects) == 0 ||
-		slices.ContainsFunc(config.Subjects, func(subject string) bool {
-			return strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, s.env.Bridge+".") || subject == s.settings.DeadLetter
-		})
+// reasonToSkip is "" for a stream that applications publish to.
+func (s *system) reasonToSkip(config *jetstream.StreamConfig) string {
+	isOwn := func(subject string) bool {
+		return strings.HasPrefix(subject, s.env.Bridge+".") || subject == s.settings.DeadLetter
+	}
+	switch {
+	case config.Metadata[metadataOwn] != "" || slices.ContainsFunc(config.Subjects, isOwn):
+		return "the bridge's own"
+	case len(config.Subjects) == 0:
+		return "a stream that only copies others"
+	case slices.ContainsFunc(config.Subjects, func(subject string) bool { return strings.HasPrefix(subject, "$") }):
+		return "a bucket, or one of the server's streams"
+	default:
+		return ""
+	}
 }
 
 func isBridgeConsumer(c *jetstream.ConsumerInfo, bridge string) bool {

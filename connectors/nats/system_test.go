@@ -60,8 +60,12 @@ func TestDiscover(t *testing.T) {
 	b.consumer(stream, jetstream.ConsumerConfig{FilterSubject: "orders.new"})
 	b.provision(b.standIn(address{Subject: "orders.old", Start: startAll}))
 
-	got := map[string]string{}
+	got, skipped := map[string]string{}, map[string]bool{}
 	for _, q := range must(b.system.Discover(b.ctx, nil)) {
+		if q.Skipped != "" {
+			skipped[q.Name] = true
+			continue
+		}
 		got[q.Name] = fmt.Sprint(q.Address, strings.Contains(fmt.Sprint(q.Notes), "expire after 1h"))
 	}
 	if diff := cmp.Diff(map[string]string{
@@ -70,6 +74,9 @@ func TestDiscover(t *testing.T) {
 		"audit":      `[{subject "audit.>"} {stream "S"}] true`,
 	}, got); diff != "" {
 		t.Error(diff)
+	}
+	if len(skipped) != 2 || !skipped["KV_cache"] {
+		t.Errorf("skipped %v, want the bucket and the dead letters", skipped)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -15,43 +16,154 @@ import (
 )
 
 func (s *system) Discover(ctx context.Context, dump io.Reader) ([]connectors.Discovered, error) {
-	var t *topology
+	vhost := s.settings.nodes[0].Vhost
+	var d *definitions
 	var err error
 	switch {
 	case dump != nil:
-		t, err = readDefinitions(dump, s.settings.nodes[0].Vhost)
+		d, err = readDefinitions(dump, vhost)
 	case s.settings.ManagementURL == "":
 		err = errors.New("AMQP cannot list queues: set management_url on the system, or give a file from rabbitmqctl export_definitions")
 	default:
-		t, err = s.fetchTopology(ctx)
+		d, err = s.fetchDefinitions(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
 	var found []connectors.Discovered
-	bridges := t.bridges()
-	for i := range t.Queues {
-		q := &t.Queues[i]
-		if !s.isApplications(q) {
+	bridges, notes := d.bridges(), d.unroutableNotes()
+	d.addShovelNotes(notes, vhost)
+	for i := range d.Queues {
+		q := &d.Queues[i]
+		if reason := s.reasonToSkip(q); reason != "" {
+			found = append(found, connectors.Discovered{Name: q.Name, Skipped: reason})
 			continue
 		}
-		d := t.discovered(q)
+		next := d.discovered(q)
+		next.Notes = append(next.Notes, notes[q.Name]...)
 		if name, rest, _ := strings.Cut(q.Name, "."); bridges[name] && isOwnSuffix(rest) {
-			d.NotConsumed = fmt.Sprintf("it seems to belong to another bridge, named %s", name)
+			next.NotConsumed = fmt.Sprintf("it seems to belong to another bridge, named %s", name)
 		}
-		found = append(found, d)
+		found = append(found, next)
 	}
-	slices.SortFunc(found, func(a, b connectors.Discovered) int { return strings.Compare(a.Name, b.Name) })
-	// Pages are no snapshot, and may overlap.
-	return slices.CompactFunc(found, func(a, b connectors.Discovered) bool { return a.Name == b.Name }), nil
+	return append(found, d.notRead(vhost)...), nil
 }
 
-// isApplications leaves out temporary queues, the broker's own and the bridge's own.
-func (s *system) isApplications(q *queueFacts) bool {
-	prefixes := []string{reservedPrefix, "federation: ", "mqtt-subscription-", "stomp-subscription-", s.env.Bridge + "."}
-	return !q.Exclusive && !q.AutoDelete && q.Name != s.settings.DeadLetter && q.Name != "aliveness-test" &&
-		checkQueueName(q.Name) == nil &&
-		!slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(q.Name, prefix) })
+// fetchDefinitions asks for each part, since only an administrator may export the whole.
+func (s *system) fetchDefinitions(ctx context.Context) (*definitions, error) {
+	t, err := s.fetchTopology(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d := &definitions{topology: t}
+	if d.Vhosts, err = s.virtualHosts(ctx); err != nil {
+		d.unseen = append(d.unseen, "other virtual hosts, which the management API would not list")
+	}
+	if err := s.getPath(ctx, "parameters", &d.Parameters); err != nil {
+		d.unseen = append(d.unseen, "shovels and the policies of exchanges, which only a login with the policymaker tag may list")
+	}
+	s.recountConsumers(ctx, t)
+	return d, nil
+}
+
+// recountConsumers asks over AMQP where it matters, since the API's count is seconds old, or turned off.
+func (s *system) recountConsumers(ctx context.Context, t *topology) {
+	for i := range t.Queues {
+		q := &t.Queues[i]
+		notConsumed, doubt := t.purpose(q)
+		if q.Consumers > 0 || notConsumed+doubt == "" || s.reasonToSkip(q) != "" {
+			continue
+		}
+		state, err := s.lookUp(ctx, q.Name)
+		if err != nil && !errors.Is(err, connectors.ErrNoQueue) {
+			break // the API's counts will do
+		}
+		q.Consumers = state.Consumers
+	}
+	t.dead = t.followDeadLetters()
+}
+
+// reasonToSkip is "" for a queue that belongs in a catalog.
+func (s *system) reasonToSkip(q *queueFacts) string {
+	hasPrefix := func(prefix string) bool { return strings.HasPrefix(q.Name, prefix) }
+	switch {
+	case hasPrefix(s.env.Bridge+".") || q.Name == s.settings.DeadLetter:
+		return "the bridge's own"
+	case q.Exclusive:
+		return "exclusive to one connection"
+	case q.Name == "aliveness-test" || slices.ContainsFunc([]string{reservedPrefix, "federation: ", "mqtt-subscription-", "stomp-subscription-"}, hasPrefix):
+		return "named by RabbitMQ or a plugin"
+	case q.AutoDelete:
+		return "auto-delete"
+	case checkQueueName(q.Name) != nil:
+		return "not a legal name"
+	default:
+		return ""
+	}
+}
+
+// notRead names what lies outside the virtual host, or out of the login's sight.
+func (d *definitions) notRead(vhost string) (skipped []connectors.Discovered) {
+	others := map[string]bool{}
+	for _, v := range d.Vhosts {
+		others[v.Name] = true
+	}
+	delete(others, vhost)
+	if len(others) > 0 {
+		reason := fmt.Sprintf("other virtual hosts, each of which needs a system of its own: %q", slices.Sorted(maps.Keys(others)))
+		skipped = append(skipped, connectors.Discovered{Skipped: reason})
+	}
+	for _, what := range d.unseen {
+		skipped = append(skipped, connectors.Discovered{Skipped: what})
+	}
+	return skipped
+}
+
+// unroutableNotes returns, by queue, a note on each alternate exchange that leads there.
+func (t *topology) unroutableNotes() map[string][]string {
+	served := map[string][]string{}
+	for exchange, alternate := range t.alternates {
+		served[alternate] = append(served[alternate], exchange)
+	}
+	notes := map[string][]string{}
+	for _, alternate := range slices.Sorted(maps.Keys(served)) {
+		whose := fmt.Sprintf("exchange %q", slices.Min(served[alternate]))
+		if more := len(served[alternate]) - 1; more > 0 {
+			whose += fmt.Sprintf(" and %d more", more)
+		}
+		for _, queue := range t.reach(alternate, nil).queues {
+			notes[queue] = append(notes[queue], fmt.Sprintf("it collects what %s cannot route, through the alternate exchange %q", whose, alternate))
+		}
+	}
+	return notes
+}
+
+// addShovelNotes never quotes a shovel's URI, which may hold a password.
+func (d *definitions) addShovelNotes(notes map[string][]string, vhost string) {
+	for _, p := range d.Parameters {
+		var shovel jsonObject
+		if p.Component != "shovel" || json.Unmarshal(p.Value, &shovel) != nil {
+			continue
+		}
+		for _, end := range [...]struct{ prefix, format string }{
+			{"src", "shovel %q takes messages from a queue of this name, and would compete with the bridge"},
+			{"dest", "shovel %q delivers to a queue of this name, and stays on RabbitMQ"},
+		} {
+			queue, named := shovel.text(end.prefix + "-queue")
+			if named && (p.Vhost == "" || p.Vhost == vhost || namesVhost(shovel[end.prefix+"-uri"], vhost)) {
+				notes[queue] = append(notes[queue], fmt.Sprintf(end.format, p.Name))
+			}
+		}
+	}
+}
+
+// namesVhost takes a shovel's URI, or its list of them.
+func namesVhost(uris any, vhost string) bool {
+	if list, ok := uris.([]any); ok {
+		return slices.ContainsFunc(list, func(uri any) bool { return namesVhost(uri, vhost) })
+	}
+	u, err := url.Parse(fmt.Sprint(uris))
+	return err == nil && (u.Path == "/"+vhost || u.Path == "" && vhost == "/")
 }
 
 // bridges returns each name that has both a connector queue and a queue for replies.
@@ -73,7 +185,14 @@ func isOwnSuffix(rest string) bool {
 }
 
 func (t *topology) discovered(q *queueFacts) connectors.Discovered {
-	d := connectors.Discovered{Name: q.Name, Notes: q.notes(t.boundTo[q.Name]), NotConsumed: t.notConsumed(q)}
+	d := connectors.Discovered{Name: q.Name, Notes: q.notes(t.boundTo[q.Name])}
+	if q.Consumers == 0 {
+		var doubt string
+		d.NotConsumed, doubt = t.purpose(q)
+		if doubt != "" {
+			d.Notes = slices.Insert(d.Notes, 0, doubt)
+		}
+	}
 	switch q.kind() {
 	case quorum:
 		d.Address = message.Fields{{Name: "queue", Value: message.String(q.Name)}, {Name: "queue_type", Value: message.String(quorum)}}
@@ -81,33 +200,4 @@ func (t *topology) discovered(q *queueFacts) connectors.Discovered {
 		d.NotConsumed = "it is a RabbitMQ stream, which the bridge can write to but not read"
 	}
 	return d
-}
-
-func readDefinitions(dump io.Reader, vhost string) (*topology, error) {
-	data, err := io.ReadAll(dump)
-	if err != nil {
-		return nil, err
-	}
-	t := &topology{}
-	if err := json.Unmarshal(data, t); err != nil {
-		return nil, fmt.Errorf("not a RabbitMQ definitions file: %w", err)
-	}
-	if t.Queues == nil {
-		return nil, errors.New(`not a RabbitMQ definitions file: it has no "queues"`)
-	}
-	others := map[string]bool{}
-	for i := range t.Queues {
-		others[t.Queues[i].Vhost] = true
-	}
-	t.Queues, t.Exchanges = within(vhost, t.Queues), within(vhost, t.Exchanges)
-	t.Bindings, t.Policies = within(vhost, t.Bindings), within(vhost, t.Policies)
-	if len(t.Queues) == 0 && len(others) > 0 {
-		return nil, fmt.Errorf("the definitions have no queue in the url's virtual host %q, only in %q", vhost, slices.Sorted(maps.Keys(others)))
-	}
-	t.index()
-	return t, nil
-}
-
-func within[T interface{ vhost() string }](vhost string, items []T) []T {
-	return slices.DeleteFunc(items, func(item T) bool { return item.vhost() != "" && item.vhost() != vhost })
 }

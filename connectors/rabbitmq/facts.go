@@ -3,8 +3,8 @@ package rabbitmq
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"maps"
 	"strconv"
 	"time"
 
@@ -21,6 +21,7 @@ type queueFacts struct {
 	Exclusive       bool            `json:"exclusive"`
 	Arguments       jsonObject      `json:"arguments"`
 	Policy          jsonObject      `json:"effective_policy_definition"`
+	Consumers       int             `json:"consumers"`
 	ConsumerDetails []consumerFacts `json:"consumer_details"`
 	queueStats
 
@@ -33,10 +34,14 @@ type queueFacts struct {
 type jsonObject map[string]any
 
 func (o *jsonObject) UnmarshalJSON(data []byte) error {
-	if string(data) == "[]" {
+	var empty []struct{}
+	if data[0] == '[' && json.Unmarshal(data, &empty) == nil && len(empty) == 0 {
 		return nil
 	}
-	return json.Unmarshal(data, (*map[string]any)(o))
+	if json.Unmarshal(data, (*map[string]any)(o)) != nil {
+		return errors.New("arguments, definitions and metadata must be JSON objects")
+	}
+	return nil
 }
 
 type consumerFacts struct {
@@ -63,17 +68,22 @@ func (q *queueFacts) kind() string {
 	return cmp.Or(q.Type, argument, classic)
 }
 
-// applyPolicies adds the policy that governs the queue to what it is known to have.
+// assumeType gives the virtual host's default type to a queue that names none, and can have it.
+func (q *queueFacts) assumeType(kind string) {
+	if q.Type == "" && q.Arguments[argumentType] == nil && q.Durable && !q.AutoDelete && !q.Exclusive {
+		q.Type = kind
+	}
+}
+
+// applyPolicies adds the policy and the operator policy that govern the queue to what
+// the broker has said is in effect, which is seconds old.
 func (q *queueFacts) applyPolicies(t *topology) {
 	_, _ = fmt.Sscanf(t.Version, "%d", &q.release) // a definitions file may not tell
-	for _, p := range t.Policies {
-		if p.appliesTo(q.kind()) && p.pattern != nil && p.pattern.MatchString(q.Name) {
-			merged := jsonObject{}
-			maps.Copy(merged, p.Definition)
-			maps.Copy(merged, q.Policy)
-			q.Policy = merged
-			return
-		}
+	regular, regularUndecided := t.Policies.governing(q.Name, q.kind())
+	operator, operatorUndecided := t.operatorPolicies.governing(q.Name, q.kind())
+	undecided := cmp.Or(regularUndecided, operatorUndecided)
+	if undecided == "" || len(q.Policy) == 0 {
+		q.Policy, q.unseen = overlay(overlay(regular, operator), q.Policy), undecided
 	}
 }
 
@@ -147,8 +157,6 @@ func (q *queueFacts) has(name string) bool {
 	return ok
 }
 
-func (q *queueFacts) delays() bool { return q.has("message-ttl") && q.has("dead-letter-exchange") }
-
 // warnings name the settings under which the broker itself discards messages. Fewer
 // can do that to a stand-in that only the bridge reads.
 func (q *queueFacts) warnings(onlyBridgeReads bool) (warnings []string) {
@@ -191,10 +199,15 @@ func (q *queueFacts) notes(bindings []binding) (notes []string) {
 		{"single-active-consumer", "it has single-active-consumer set to %s"},
 		{"dead-letter-exchange", "it dead-letters to exchange %q"},
 		{"dead-letter-routing-key", "its dead letters get the routing key %q"},
+		{"federation-upstream", "it is federated with upstream %q"},
+		{"federation-upstream-set", "it is federated with upstream set %q"},
 	} {
 		if value, ok := q.setting(n.setting); ok {
 			notes = append(notes, fmt.Sprintf(n.format, value))
 		}
+	}
+	if q.unseen != "" {
+		notes = append(notes, fmt.Sprintf("it may have other settings, since %s cannot be read", q.unseen))
 	}
 	const mostBindings = 5
 	for i, b := range bindings {

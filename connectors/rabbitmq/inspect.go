@@ -20,9 +20,23 @@ func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors
 func (s *system) Examine(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
 	info, err := s.inspect(ctx, at, true)
 	if a, ok := at.(*address); ok && a.hasQueue() && errors.Is(err, connectors.ErrNoQueue) {
-		info.Limits = a.facts().limits()
+		info.Limits = s.onceCreated(ctx, a).limits()
 	}
 	return info, err
+}
+
+// onceCreated describes a missing queue as the virtual host's default type and policies would make it.
+func (s *system) onceCreated(ctx context.Context, a *address) *queueFacts {
+	q := a.facts()
+	if s.settings.ManagementURL == "" {
+		return q
+	}
+	if t, err := s.recentTopology(ctx); err == nil {
+		t.typeOnce.Do(func() { t.defaultQueueType = s.defaultType(ctx) })
+		q.assumeType(t.defaultQueueType)
+		q.applyPolicies(t)
+	}
+	return q
 }
 
 func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bool) (connectors.QueueInfo, error) {
@@ -79,7 +93,7 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	info.Consumers, info.ConsumerNames = applications, names
 	info.Warnings = append(info.Warnings, q.warnings(onlyBridgeReads)...)
 	if info.Consumers == 0 {
-		info.NotConsumed = neighbours.notConsumed(&q)
+		info.NotConsumed, info.MaybeNotConsumed = neighbours.purpose(&q)
 	}
 	return info, nil
 }

@@ -17,7 +17,7 @@ import (
 const (
 	pageSize       = 500 // the API's most
 	topologyMemory = 2 * time.Second
-	queueColumns   = "name,type,durable,auto_delete,exclusive,arguments,effective_policy_definition"
+	queueColumns   = "name,type,durable,auto_delete,exclusive,arguments,effective_policy_definition,consumers"
 )
 
 // get reads a collection in the virtual host from the management API, or one named member.
@@ -93,7 +93,7 @@ func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
 	if err := s.get(ctx, "bindings", "", "", &t.Bindings); err != nil {
 		return nil, err
 	}
-	if err := s.get(ctx, "exchanges", "", "columns=name,type", &t.Exchanges); err != nil {
+	if err := s.get(ctx, "exchanges", "", "columns=name,type,arguments", &t.Exchanges); err != nil {
 		return nil, err
 	}
 	if err := s.getPath(ctx, "overview?columns=rabbitmq_version,rates_mode,disable_stats", t); err != nil {
@@ -101,10 +101,24 @@ func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
 	}
 	// These are more current than a queue's effective policy, but not every login may list them.
 	_ = s.get(ctx, "policies", "", "", &t.Policies)
+	_ = s.get(ctx, "operator-policies", "", "", &t.operatorPolicies)
 	t.restarted, t.connectionNames = s.lastRestart(ctx), s.connectionNames(ctx)
 	t.fetchedIn = time.Since(began)
 	t.index()
 	return t, nil
+}
+
+// virtualHosts returns those that the login may see.
+func (s *system) virtualHosts(ctx context.Context) ([]virtualHost, error) {
+	var vhosts []virtualHost
+	err := s.getPath(ctx, "vhosts?columns=name,default_queue_type", &vhosts)
+	return vhosts, err
+}
+
+// defaultType is "" if none is set, or the management API does not tell.
+func (s *system) defaultType(ctx context.Context) string {
+	vhosts, _ := s.virtualHosts(ctx)
+	return findVhost(vhosts, s.settings.nodes[0].Vhost).defaultType()
 }
 
 // lastRestart needs the monitoring tag. A node that is down has taken its counts with it, as if it restarted now.

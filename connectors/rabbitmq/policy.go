@@ -21,16 +21,16 @@ func (s *system) liftLimitByPolicy(ctx context.Context, d declaration) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, limitsWait)
 	defer cancel()
-	if d.kind != quorum && !s.defaultsToQuorum(ctx) {
+	if d.kind != quorum && s.defaultType(ctx) != quorum {
 		return false
 	}
-	var policies []policy
-	if err := s.get(ctx, "policies", "", "", &policies); err != nil {
+	var existing policies
+	if err := s.get(ctx, "policies", "", "", &existing); err != nil {
 		return false
 	}
 	own := "^" + regexp.QuoteMeta(d.queue) + "$"
 	competes := func(p policy) bool { return p.mayGovern(d.queue) && (p.Pattern != own || p.Priority != lowestPriority) }
-	if slices.ContainsFunc(policies, competes) {
+	if slices.ContainsFunc(existing, competes) {
 		return false
 	}
 	body, err := json.Marshal(policy{
@@ -43,18 +43,8 @@ func (s *system) liftLimitByPolicy(ctx context.Context, d declaration) bool {
 	return s.manage(ctx, http.MethodPut, path, body, nil) == nil
 }
 
-// mayGovern is also true of a pattern that Go cannot read.
+// mayGovern is also true of a pattern that cannot be read.
 func (p policy) mayGovern(quorumQueue string) bool {
-	matched, err := regexp.MatchString(p.Pattern, quorumQueue)
-	return (matched || err != nil) && p.appliesTo(quorum)
-}
-
-func (s *system) defaultsToQuorum(ctx context.Context) bool {
-	type vhost struct {
-		Name        string `json:"name"`
-		DefaultType string `json:"default_queue_type"`
-	}
-	var vhosts []vhost
-	err := s.getPath(ctx, "vhosts?columns=name,default_queue_type", &vhosts)
-	return err == nil && slices.Contains(vhosts, vhost{s.settings.nodes[0].Vhost, quorum})
+	matched, known := compilePCRE(p.Pattern).match(quorumQueue)
+	return (matched || !known) && p.appliesTo(quorum)
 }

@@ -2,10 +2,9 @@ package rabbitmq
 
 import (
 	"cmp"
-	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -15,7 +14,9 @@ type topology struct {
 	Queues    []queueFacts `json:"queues"`
 	Exchanges []exchange   `json:"exchanges"`
 	Bindings  []binding    `json:"bindings"`
-	Policies  []policy     `json:"policies"`
+	Policies  policies     `json:"policies"`
+
+	operatorPolicies policies
 
 	// From the management API only.
 	RatesMode       string `json:"rates_mode"`
@@ -24,9 +25,16 @@ type topology struct {
 	restarted       time.Time         // when the youngest node started; zero if not known
 	connectionNames map[string]string // what clients call their connections, by the broker's name for each
 
+	queues        map[string]*queueFacts
 	exchangeTypes map[string]string
+	alternates    map[string]string    // by the exchange whose unroutable messages each takes
 	boundTo       map[string][]binding // by queue
-	deadLettersOf map[string]string    // a queue, and one whose dead letters it collects
+	boundFrom     map[string][]binding // by exchange, to queues and to exchanges
+
+	// These are filled in at their first use, since pipes fetch the topology often and need neither.
+	followOnce, typeOnce sync.Once
+	dead                 *deadLetterRoutes
+	defaultQueueType     string
 }
 
 // placed is the virtual host of something in a definitions file. One virtual host's export leaves it out.
@@ -38,8 +46,9 @@ func (p placed) vhost() string { return p.Vhost }
 
 type exchange struct {
 	placed
-	Name string `json:"name"`
-	Type string `json:"type"`
+	Name      string     `json:"name"`
+	Type      string     `json:"type"`
+	Arguments jsonObject `json:"arguments"`
 }
 
 type binding struct {
@@ -50,67 +59,7 @@ type binding struct {
 	Key             string `json:"routing_key"`
 }
 
-type policy struct {
-	placed
-	Pattern    string     `json:"pattern"`
-	ApplyTo    string     `json:"apply-to"`
-	Priority   int        `json:"priority"`
-	Definition jsonObject `json:"definition"`
-
-	pattern *regexp.Regexp // nil if Go cannot read it
-}
-
-func (p policy) appliesTo(kind string) bool {
-	own := map[string]string{classic: "classic_queues", quorum: "quorum_queues", stream: "streams"}[kind]
-	return slices.Contains([]string{"", "all", "queues", own}, p.ApplyTo)
-}
-
-func (t *topology) index() {
-	slices.SortStableFunc(t.Policies, func(a, b policy) int { return cmp.Compare(b.Priority, a.Priority) })
-	for i := range t.Policies {
-		t.Policies[i].pattern, _ = regexp.Compile(t.Policies[i].Pattern)
-	}
-	t.boundTo, t.deadLettersOf = map[string][]binding{}, map[string]string{}
-	t.exchangeTypes = map[string]string{"amq.direct": "direct", "amq.topic": "topic"}
-	boundFrom := map[string][]binding{}
-	for _, e := range t.Exchanges {
-		t.exchangeTypes[e.Name] = e.Type
-	}
-	for _, b := range t.Bindings {
-		if b.Source != "" && b.DestinationType == "queue" {
-			t.boundTo[b.Destination], boundFrom[b.Source] = append(t.boundTo[b.Destination], b), append(boundFrom[b.Source], b)
-		}
-	}
-
-	for i := range t.Queues {
-		t.Queues[i].applyPolicies(t)
-	}
-	t.followDeadLetters(boundFrom)
-}
-
-// followDeadLetters finds the queues that collect dead letters. What a delay queue
-// lets go is work again, so its targets are not among them.
-func (t *topology) followDeadLetters(boundFrom map[string][]binding) {
-	type target struct{ exchange, key string }
-	followed := map[target]bool{}
-	for i := range t.Queues {
-		q := &t.Queues[i]
-		exchange, dead := q.setting("dead-letter-exchange")
-		key, keyed := q.setting("dead-letter-routing-key")
-		if !dead || q.delays() || followed[target{exchange, key}] {
-			continue
-		}
-		followed[target{exchange, key}] = true
-		if exchange == "" && keyed {
-			t.deadLettersOf[key] = q.Name
-		}
-		for _, b := range boundFrom[exchange] {
-			if !keyed || b.routes(t.exchangeTypes[exchange], key) {
-				t.deadLettersOf[b.Destination] = q.Name
-			}
-		}
-	}
-}
+func (b binding) toExchange() bool { return b.DestinationType == "exchange" }
 
 func (b binding) routes(kind, key string) bool {
 	switch kind {
@@ -123,14 +72,77 @@ func (b binding) routes(kind, key string) bool {
 	}
 }
 
-// notConsumed says why a queue without consumers is meant to have none, or is "".
-func (t *topology) notConsumed(q *queueFacts) string {
-	if q.delays() {
-		ttl, _ := q.setting("message-ttl")
-		return fmt.Sprintf("it is a delay queue: it holds each message for %s ms, then dead-letters it", ttl)
+func (t *topology) index() {
+	t.Policies.compile()
+	t.operatorPolicies.compile()
+
+	t.exchangeTypes, t.alternates = map[string]string{"amq.direct": "direct", "amq.topic": "topic"}, map[string]string{}
+	for _, e := range t.Exchanges {
+		t.exchangeTypes[e.Name] = e.Type
+		definition, _ := t.Policies.governing(e.Name, anExchange)
+		byArgument, _ := e.Arguments.text("alternate-exchange")
+		byPolicy, _ := definition.text("alternate-exchange")
+		if alternate := cmp.Or(byArgument, byPolicy); alternate != "" && alternate != e.Name && e.Name != "" {
+			t.alternates[e.Name] = alternate
+		}
 	}
-	if from, ok := t.deadLettersOf[q.Name]; ok && from != q.Name {
-		return fmt.Sprintf("it collects the dead letters of %q", from)
+
+	t.boundTo, t.boundFrom = map[string][]binding{}, map[string][]binding{}
+	for _, b := range t.Bindings {
+		if b.Source == "" {
+			continue
+		}
+		t.boundFrom[b.Source] = append(t.boundFrom[b.Source], b)
+		if !b.toExchange() {
+			t.boundTo[b.Destination] = append(t.boundTo[b.Destination], b)
+		}
 	}
-	return ""
+
+	// The API's pages are no snapshot, and may overlap.
+	slices.SortStableFunc(t.Queues, func(a, b queueFacts) int { return strings.Compare(a.Name, b.Name) })
+	t.Queues = slices.CompactFunc(t.Queues, func(a, b queueFacts) bool { return a.Name == b.Name })
+	t.queues = map[string]*queueFacts{}
+	for i := range t.Queues {
+		t.Queues[i].applyPolicies(t)
+		t.queues[t.Queues[i].Name] = &t.Queues[i]
+	}
+}
+
+// reach is where messages can go from an exchange.
+type reach struct {
+	queues    []string // sorted
+	exchanges map[string]bool
+}
+
+// reach follows bindings, those between exchanges included, and alternate exchanges. Nil keys stand for any key.
+func (t *topology) reach(exchange string, keys []string) reach {
+	r := reach{exchanges: map[string]bool{}}
+	if exchange == "" {
+		r.queues = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return t.queues[key] == nil })
+	}
+	for pending := []string{exchange}; len(pending) > 0; pending = pending[1:] {
+		at := pending[0]
+		if r.exchanges[at] {
+			continue
+		}
+		r.exchanges[at] = true
+		routed, kind := false, t.exchangeTypes[at]
+		for _, b := range t.boundFrom[at] {
+			if keys != nil && !slices.ContainsFunc(keys, func(key string) bool { return b.routes(kind, key) }) {
+				continue
+			}
+			routed = true
+			if b.toExchange() {
+				pending = append(pending, b.Destination)
+			} else if t.queues[b.Destination] != nil {
+				r.queues = append(r.queues, b.Destination)
+			}
+		}
+		if alternate, ok := t.alternates[at]; ok && !routed {
+			pending = append(pending, alternate)
+		}
+	}
+	slices.Sort(r.queues)
+	r.queues = slices.Compact(r.queues)
+	return r
 }

@@ -31,6 +31,7 @@ func (a *app) discoverCommand() *cobra.Command {
 		Long: `Prints a "queues:" section with the system's queues that the catalog lacks, each at home where it is now.
 Save it as a file that the configuration includes. Comments say what will not carry over to another system.
 A queue that has no consumer by design, because it delays messages or collects dead letters, is commented out.
+What gets no entry at all, such as a temporary queue or another virtual host, is named on standard error.
 
 It asks the broker (RabbitMQ through its management_url), or reads a file: RabbitMQ's exported
 definitions, or an MQSC dump.`,
@@ -63,6 +64,9 @@ func (a *app) discover(in invocation, system string, o discoverOptions) error {
 		return err
 	}
 
+	for _, skipped := range found.Skipped {
+		a.notef("Passed over %s", describeSkipped(skipped))
+	}
 	enabled := 0
 	for _, p := range proposals {
 		if p.LeftOut == "" {
@@ -72,6 +76,18 @@ func (a *app) discover(in invocation, system string, o discoverOptions) error {
 	a.notef("Found %s on %s: %d written, %d commented out, %d in the catalog already.",
 		count(len(proposals)+found.Known, "queue"), system, enabled, len(proposals)-enabled, found.Known)
 	return nil
+}
+
+func describeSkipped(s discover.Skipped) string {
+	const mostNames = 20
+	if len(s.Queues) == 0 {
+		return s.Reason
+	}
+	names := strings.Join(s.Queues[:min(len(s.Queues), mostNames)], ", ")
+	if more := len(s.Queues) - mostNames; more > 0 {
+		names += fmt.Sprintf(" and %d more, which --match can select", more)
+	}
+	return fmt.Sprintf("%s (%s): %s", count(len(s.Queues), "queue"), s.Reason, names)
 }
 
 func (o discoverOptions) check(file *config.File, system string) error {

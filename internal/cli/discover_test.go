@@ -158,3 +158,15 @@ func TestDiscoverLeavesAnotherBridgeItsOwnQueues(t *testing.T) {
 		}
 	}
 }
+
+func TestDiscoverNamesWhatItPassesOver(t *testing.T) {
+	path := writeConfig(t, discoveryConfig)
+	queues := `{"name": "flash", "auto_delete": true}, {"name": "known", "auto_delete": true}, {"name": "stock", "vhost": "north"}`
+	for i := range 23 {
+		queues += fmt.Sprintf(`, {"name": "amq.gen-%02d"}`, i)
+	}
+	dump := writeBeside(t, path, "all.json", `{"queues": [`+queues+`]}`)
+	execute(t, "discover", "legacy", "--file", dump, "--json", "-c", path).want(t, exitSuccess,
+		"1 queue (auto-delete): flash\n", "amq.gen-19 and 3 more", `["north"]`, "1 in the catalog already")
+	execute(t, "discover", "legacy", "--file", dump, "--match", "*-22", "-c", path).want(t, exitSuccess, "plugin): amq.gen-22\n", `["north"]`)
+}

@@ -27,6 +27,13 @@ type Options struct {
 type Result struct {
 	Proposals []Proposal // sorted by name
 	Known     int        // matching queues that the catalog has already
+	Skipped   []Skipped  // in the order in which they were met
+}
+
+// Skipped is what gets no entry, for one reason. Without Queues, the reason itself says what.
+type Skipped struct {
+	Reason string
+	Queues []string
 }
 
 // Proposal is a catalog entry for a queue that was discovered.
@@ -46,10 +53,32 @@ func Run(ctx context.Context, file *config.File, home string, system connectors.
 	if err != nil {
 		return Result{}, err
 	}
-	found = slices.DeleteFunc(found, func(d connectors.Discovered) bool { return !o.matches(d.Name) })
 	p := proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
-	proposals := p.propose(found)
-	return Result{proposals, len(found) - len(proposals)}, nil
+	var result Result
+	var candidates []connectors.Discovered
+	for _, d := range found {
+		switch {
+		case d.Name == "" && d.Skipped != "":
+			result.Skipped = append(result.Skipped, Skipped{Reason: d.Skipped})
+		case !o.matches(d.Name):
+		case p.inCatalog(d):
+			result.Known++
+		case d.Skipped != "":
+			result.skip(d)
+		default:
+			candidates = append(candidates, d)
+		}
+	}
+	result.Proposals = p.propose(candidates)
+	return result, nil
+}
+
+func (r *Result) skip(d connectors.Discovered) {
+	i := slices.IndexFunc(r.Skipped, func(s Skipped) bool { return s.Reason == d.Skipped })
+	if i < 0 {
+		i, r.Skipped = len(r.Skipped), append(r.Skipped, Skipped{Reason: d.Skipped})
+	}
+	r.Skipped[i].Queues = append(r.Skipped[i].Queues, d.Name)
 }
 
 func (o Options) matches(name string) bool {

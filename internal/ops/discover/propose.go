@@ -27,7 +27,12 @@ type proposer struct {
 
 type systemKey struct{ system, key string }
 
-// propose leaves out the queues that the catalog has, and sorts the others by name.
+func (p *proposer) inCatalog(d connectors.Discovered) bool {
+	address, err := p.file.Systems[p.home].ParseAddress(connectors.UseHome, d.Name, d.Address)
+	return err == nil && p.file.Catalog.At(p.home, address.Key()) != nil
+}
+
+// propose sorts its proposals by name.
 func (p *proposer) propose(found []connectors.Discovered) []Proposal {
 	// A name that is legal everywhere chooses first, so that no other's substitute takes it.
 	var legal, others []connectors.Discovered
@@ -41,10 +46,6 @@ func (p *proposer) propose(found []connectors.Discovered) []Proposal {
 	var proposals []Proposal
 	room := config.MaxQueues - len(p.file.Catalog.Queues()) - len(p.file.Catalog.Topics())
 	for _, d := range append(legal, others...) {
-		address, err := p.file.Systems[p.home].ParseAddress(connectors.UseHome, d.Name, d.Address)
-		if err == nil && p.file.Catalog.At(p.home, address.Key()) != nil {
-			continue
-		}
 		next := p.proposeOne(d)
 		if next.LeftOut == "" {
 			room--
