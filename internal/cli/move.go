@@ -44,7 +44,8 @@ after an interruption. Where the file is read-only, it prints the edit instead a
 	flags.StringVar(&o.collection, "collection", "", "every queue of this `collection`")
 	flags.BoolVar(&o.Provision, "provision", false, "create the new home if it is missing")
 	flags.BoolVar(&o.Wait, "wait", false, "wait for applications to stop consuming at the old home")
-	flags.BoolVar(&o.Force, "force", false, "move although the old home has consumers, or has none by design")
+	flags.BoolVar(&o.AcceptChanges, "accept-changes", false, "move although the old home is a delay queue or collects dead letters")
+	flags.BoolVar(&o.Force, "force", false, "move although the old home has consumers; implies --accept-changes")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and the edit, and change nothing")
 	flags.DurationVar(&o.timeout, "timeout", 0, "give up waiting after this long (default: never)")
 	return cmd

@@ -32,13 +32,17 @@ type Move struct {
 	before, after *foreignq.Queue
 	oldHome       connectors.QueueInfo
 	lastEmpty     time.Time // when the old home was last seen with nothing ready
+	hadConsumers  bool      // at any check so far
 }
 
 // check asks the brokers about both homes of each move, and forgets earlier answers.
 // The systems must be those of the configuration after the move.
 func check(ctx context.Context, systems *bridge.Bridge, moves []*Move) {
 	each(moves, func(m *Move) {
-		*m = Move{Queue: m.Queue, From: m.From, To: m.To, Backlog: connectors.Unknown, before: m.before, after: m.after, lastEmpty: m.lastEmpty}
+		*m = Move{
+			Queue: m.Queue, From: m.From, To: m.To, Backlog: connectors.Unknown,
+			before: m.before, after: m.after, lastEmpty: m.lastEmpty, hadConsumers: m.hadConsumers,
+		}
 		home := m.checkNewHome(ctx, systems.System(m.To))
 		if m.From != m.To {
 			m.checkOldHome(ctx, systems.System(m.From))
@@ -105,7 +109,15 @@ func (m *Move) checkOldHome(ctx context.Context, system connectors.System) {
 	if info.Ready == 0 {
 		m.lastEmpty = asked
 	}
-	m.oldHome, m.NotConsumed, m.Consumers = info, info.NotConsumed, info.ConsumerNames
+	m.oldHome, m.Consumers = info, info.ConsumerNames
+	// A queue does not become a delay queue because its consumers have left, as --wait expects them to.
+	m.hadConsumers = m.hadConsumers || info.Consumers > 0
+	if !m.hadConsumers {
+		m.NotConsumed = info.NotConsumed
+		if info.MaybeNotConsumed != "" {
+			m.note("on %s, %s", m.From, info.MaybeNotConsumed)
+		}
+	}
 	if unnamed := info.Consumers - len(m.Consumers); unnamed > 0 {
 		m.Consumers = append(m.Consumers, fmt.Sprintf("%d that %s does not name", unnamed, m.From))
 	}
@@ -162,7 +174,11 @@ func (m *Move) note(format string, args ...any) {
 }
 
 // Allowed says which of a move's obstacles the user has taken care of.
-type Allowed struct{ Provision, Wait, Force bool }
+type Allowed struct {
+	Provision, Wait bool
+	AcceptChanges   bool // the old home may be one that has no consumer by design
+	Force           bool // the same, and it may have consumers
+}
 
 // refusals returns why the move must not go ahead.
 func (m *Move) refusals(allowed Allowed) []string {
@@ -179,8 +195,8 @@ func (m *Move) refusals(allowed Allowed) []string {
 		refusals = append(refusals, fmt.Sprintf("it still has consumers on %s (%s); stop them, or use --wait or --force",
 			m.From, strings.Join(m.Consumers, ", ")))
 	}
-	if m.NotConsumed != "" && !allowed.Force {
-		refusals = append(refusals, fmt.Sprintf("it has no consumer by design, and draining it would break that: %s; --force moves it anyway",
+	if m.NotConsumed != "" && !allowed.AcceptChanges && !allowed.Force {
+		refusals = append(refusals, fmt.Sprintf("it has no consumer by design, and draining it would break that: %s; --accept-changes moves it anyway",
 			m.NotConsumed))
 	}
 	return refusals
