@@ -132,8 +132,7 @@ func TestDiscoverWeighsAnEstate(t *testing.T) {
 
 	_, err = ch.Consume("calls.retry", "", false, false, false, false, nil)
 	must(t, err)
-	other := testbroker.NewVHost(t)
-	want["calls.retry"], want["calls"], want[""] = "listed", collects+`"calls.retry"`, "skipped: other virtual hosts|"+other.Name
+	want["calls.retry"], want["calls"], want[""] = "listed", collects+`"calls.retry"`, `skipped: other virtual hosts|"/"`
 	found, err = c.Discover(c.ctx, nil)
 	must(t, err)
 	wantDiscovered(t, "the API", found, want)
@@ -201,6 +200,9 @@ func TestAPatternThatBacktracksIsGivenUp(t *testing.T) {
 func TestLimitsFollowPoliciesAndTheDefaultType(t *testing.T) {
 	t.Parallel()
 	v, c := connect(t)
+	if strings.HasPrefix(v.Version(), "3.10.") {
+		t.Skip("needs RabbitMQ 3.11, where a virtual host has a default queue type")
+	}
 	v.API(http.MethodPut, "vhosts/{vhost}", `{"default_queue_type": "quorum"}`, nil)
 	v.Declare("present", nil)
 	putPolicy(v, "policies", "pcre", "^(?!amq)", 1, `{"max-length": 70, "delivery-limit": 5}`)
