@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 var errCancelled = errors.New("RabbitMQ cancelled the consumer: the queue was deleted, its node was lost, or a message was held past the consumer timeout")
@@ -202,8 +203,7 @@ func (r *reader) groupAcks(ctx context.Context) error {
 
 // flush returns once the broker has passed every ack on to the queue, which a lost connection no longer undoes.
 func (r *reader) flush(ctx context.Context) error {
-	r.awaitResize(ctx)
-	if err := r.sendHeldAcks(); err != nil {
+	if err := r.awaitAcksSent(ctx); err != nil {
 		return err
 	}
 	err := r.channel.Call(ctx, roundTrip)
@@ -211,6 +211,27 @@ func (r *reader) flush(ctx context.Context) error {
 		return nil // the holding queue was found empty, which took round trips too
 	}
 	return err
+}
+
+// awaitAcksSent leaves held acks to a resize. Sent sooner, they would bring messages that its cancel then requeues.
+func (r *reader) awaitAcksSent(ctx context.Context) error {
+	for s := r.source; ctx.Err() == nil; {
+		s.mu.Lock()
+		if len(r.toAck) > 0 && r.mayResize() {
+			r.resize(r.consumer.prefetch)
+		}
+		held, resizing, err := len(r.toAck) > 0, r.resizing != nil, s.err
+		s.mu.Unlock()
+		switch {
+		case !held || err != nil:
+			return err
+		case resizing:
+			r.awaitResize(ctx)
+		default:
+			wait.Sleep(ctx, resizeRetry) // the queue has no leader
+		}
+	}
+	return ctx.Err()
 }
 
 // roundTrip returns once the channel has finished with every earlier method. A quorum

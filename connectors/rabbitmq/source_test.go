@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -228,4 +230,66 @@ func muteAfterCancel(t *testing.T, broker string) string {
 		}
 	}()
 	return listener.Addr().String()
+}
+
+// A message that is on its way when its consumer is cancelled is requeued, and a later reader takes it for an older one.
+func TestChangesOfPrefetchRequeueNothing(t *testing.T) {
+	t.Parallel()
+	for _, confirmSettle := range []bool{false, true} {
+		t.Run(fmt.Sprint("ConfirmSettle=", confirmSettle), func(t *testing.T) {
+			t.Parallel()
+			const total = 1500
+			_, c := connect(t)
+			queue := c.queue(quorum)
+			c.send(numbered(queue, 1, total, 10)...)
+			opened, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{ConfirmSettle: confirmSettle})
+			must(t, err)
+			s, _ := opened.(*source)
+			received, settled := make(chan struct{}, 3), make(chan error, 1)
+			go func() {
+				var err error
+				for range received {
+					err = cmp.Or(err, s.Settle(c.ctx, 1))
+				}
+				settled <- err
+			}()
+			for n := 0; n < total; n++ {
+				window := []int{1, 16, 2, 64, 4, 1, 8}[n/3%7]
+				d := c.hold(s, 1, connectors.Demand{Bytes: 1 << 20, Window: window, WindowBytes: 1 << 20})[0]
+				redelivered := s.converter.redelivered
+				if want := numbered(queue, n+1, n+1, 10)[0].Message; redelivered || !bytes.Equal(d.Message.Body, want.Body) {
+					t.Errorf("got %q (redelivered: %t), want the first delivery of %q", d.Message.Body, redelivered, want.Body)
+					break
+				}
+				received <- struct{}{}
+			}
+			close(received)
+			must(t, <-settled)
+		})
+	}
+}
+
+func TestAConfirmedSettleBringsNoMessageBeyondThePrefetch(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	if !strings.HasPrefix(v.Version(), "4.") {
+		t.Skip("needs RabbitMQ 4, where a consumer can be resumed")
+	}
+	queue := c.queue(quorum)
+	c.send(numbered(queue, 1, 100, 10)...)
+	opened, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{ConfirmSettle: true})
+	must(t, err)
+	s, _ := opened.(*source)
+	c.hold(s, 18, connectors.Demand{Bytes: 1 << 20, Window: 20, WindowBytes: 1 << 20})
+	full, _ := awaitFull(c, s)
+	c.hold(s, 1, connectors.Demand{Bytes: 1 << 20, Window: 2, WindowBytes: 1 << 20})
+	must(t, s.Settle(c.ctx, 1))
+
+	s.mu.Lock()
+	s.main.resizeAfter = time.Now().Add(resizeRetry) // as when the queue had no leader
+	s.mu.Unlock()
+	must(t, s.Settle(c.ctx, 1))
+	if ready := v.Inspect(queue.Queue).Messages; ready != 100-full {
+		t.Errorf("%d are ready, want %d", ready, 100-full)
+	}
 }
