@@ -87,6 +87,7 @@ type verifyReport struct {
 	Queue, Verdict          string
 	OK                      bool
 	Dropped                 int
+	Routes                  []struct{ Unaccounted int }
 	Problems, Doubts, Notes []string
 }
 
@@ -116,11 +117,28 @@ func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
 		t.Errorf("%s: the fields of verify disagree: %+v", f.name, report)
 	case f.guarantee == atMostOnce && report.Dropped > 0 && report.Dropped >= lost:
 	case report.Verdict == "unproven" && unprovable:
+	case lost == 0 && f.missesUnconfirmed(report):
 	case report.OK && lost > 0:
 		t.Errorf("%s: verify says ok, but %d messages are lost: %+v", f.name, lost, report)
 	case !report.OK && lost == 0:
 		t.Errorf("%s: every message arrived, but verify says %+v", f.name, report)
 	}
+}
+
+// missesUnconfirmed reports whether verify's one problem is with messages that the checker does not expect. A classic queue
+// delivers a message before it has stored and confirmed it, so a node that is killed loses some that the bridge had taken.
+func (f *flow) missesUnconfirmed(report verifyReport) bool {
+	unaccounted, unconfirmed := 0, 0
+	for _, route := range report.Routes {
+		unaccounted += route.Unaccounted
+	}
+	for _, confirmed := range f.producer.sent() {
+		if !confirmed {
+			unconfirmed++
+		}
+	}
+	classicNodeDied := f.from == rabbit && !f.quorum && f.rig.countersLost
+	return classicNodeDied && len(report.Problems) == 1 && unaccounted > 0 && unaccounted <= unconfirmed
 }
 
 // unprovable reports whether a home on RabbitMQ has counters that a purge would also explain. A node that dies forgets
