@@ -147,7 +147,19 @@ func (f *flow) unprovable() bool {
 	if f.to == rabbit && (f.home == bounded || f.lostLeader) {
 		return true
 	}
-	return f.rig.countersLost && (f.to == rabbit || f.name == moving)
+	return f.rig.countersLost && (f.to == rabbit || f.name == moving) || f.forgotDeliveries()
+}
+
+// forgotDeliveries reports whether a killed NATS server has counted fewer deliveries than the home has had messages.
+// It saves a consumer's count up to 100 ms after it has deleted what was acknowledged.
+func (f *flow) forgotDeliveries() bool {
+	if f.to != single || !f.rig.singleKilled || f.purged {
+		return false
+	}
+	home := &natsClient{url: f.rig.single.URL, name: f.name}
+	defer home.close()
+	consumer, err := home.consumer(f.rig.t.Context())
+	return err == nil && consumer.CachedInfo().Delivered.Consumer < consumer.CachedInfo().Delivered.Stream
 }
 
 // stopBridges has the consumers see whatever a bridge sends as it stops.

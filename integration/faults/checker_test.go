@@ -66,6 +66,7 @@ type checker struct {
 	mu        sync.Mutex
 	sightings []sighting
 	arrived   map[int]bool
+	highest   int // of those
 	altered   []int
 	replayed  map[int]bool
 }
@@ -93,7 +94,7 @@ func (c *checker) see(got arrival) {
 	if got.id != want.id || got.header != want.header || !bytes.Equal(got.body, want.body) {
 		c.altered = append(c.altered, n)
 	}
-	c.arrived[n] = true
+	c.arrived[n], c.highest = true, max(c.highest, n)
 	c.sightings = append(c.sightings, sighting{got.position, got.storedAt, maphash.String(hashSeed, got.bridgeID), int32(n), got.redelivered})
 }
 
@@ -109,6 +110,12 @@ func (c *checker) count() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return len(c.arrived)
+}
+
+func (c *checker) highestArrived() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.highest
 }
 
 // missing lists the confirmed numbers, from first on, that have not arrived.

@@ -161,9 +161,17 @@ func (r *run) checkRoutes() string {
 		if f.unordered {
 			reordered = "not promised"
 		}
-		if n := len(d.reordered); n > 0 && f.warnedOfOrder() {
-			d.reordered = slices.DeleteFunc(d.reordered, f.waitedInCrashLoop)
-			reordered += fmt.Sprintf(", %d of them in a crash loop", n-len(d.reordered))
+		allow := func(during spans, when string) {
+			before := len(d.reordered)
+			if d.reordered = slices.DeleteFunc(d.reordered, during.contain); len(d.reordered) < before && !f.unordered {
+				reordered += fmt.Sprintf(", %d of them %s", before-len(d.reordered), when)
+			}
+		}
+		if f.warnedOfOrder() {
+			allow(f.crashLoops, "in a crash loop")
+		}
+		if f.from == rabbit {
+			allow(f.elections, "at a change of the source's leader")
 		}
 		if f.purged {
 			if len(d.lost) == 0 {

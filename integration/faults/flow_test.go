@@ -18,10 +18,12 @@ type flow struct {
 
 	livesOn      string // the system that is its home now
 	stopConsumer func()
-	purged       bool     // the test has destroyed some of its messages
-	lostLeader   bool     // its quorum queue has been without a leader
-	crashLoops   [][2]int // the first and last numbers that waited during each
-	verdict      string   // the last that verify gave
+	purged       bool   // the test has destroyed some of its messages
+	lostLeader   bool   // its quorum queue has been without a leader
+	verdict      string // the last that verify gave
+
+	// The numbers that waited at the source during the faults in which docs/guarantees.md says that order cannot hold.
+	crashLoops, elections spans
 
 	// stuck is set once a wait has run out. Later waits then fail at once, so that the other routes are still tested.
 	stuck bool
@@ -190,6 +192,15 @@ func (f *flow) warnedOfOrder() bool {
 	})
 }
 
-func (f *flow) waitedInCrashLoop(n int) bool {
-	return slices.ContainsFunc(f.crashLoops, func(span [2]int) bool { return span[0] <= n && n <= span[1] })
+// spans lists ranges of numbers, each by its first and last.
+type spans [][2]int
+
+func (s spans) contain(n int) bool {
+	return slices.ContainsFunc(s, func(span [2]int) bool { return span[0] <= n && n <= span[1] })
+}
+
+// noteWaiting adds to a list the numbers that wait at the source at any time until end is called.
+func (f *flow) noteWaiting(list *spans) (end func()) {
+	first := f.checker.highestArrived()
+	return func() { *list = append(*list, [2]int{first, len(f.producer.sent())}) }
 }

@@ -153,8 +153,7 @@ func refused(p pipeStatus) bool { return p.State == "waiting" && strings.Contain
 // begun its work, and six end at any moment of the start.
 func (r *rig) crashLoop(f fault) func() {
 	for _, flow := range r.exposedTo(solo) {
-		first := flow.checker.count() // no lower number is still to arrive
-		defer func() { flow.crashLoops = append(flow.crashLoops, [2]int{first, len(flow.producer.sent())}) }()
+		defer flow.noteWaiting(&flow.crashLoops)()
 	}
 	drain := r.fillHome(f)
 	for life := range 36 {
@@ -216,6 +215,7 @@ func (r *rig) failOwner(f fault, fail func(*instance) (revive func())) func() {
 
 func (r *rig) killSingle(fault) func() {
 	r.single.Kill()
+	r.singleKilled = true
 	return r.single.Start
 }
 
@@ -232,9 +232,29 @@ func (r *rig) killRabbitNode(f fault, node *testbroker.RabbitNode) (restart func
 	if !node.Running() {
 		r.t.Errorf("%v: the node was dead already", f)
 	}
+	var afterwards []func()
+	for _, flow := range r.flows {
+		if flow.quorum && flow.from == rabbit {
+			afterwards = append(afterwards, flow.releaseAbandoned, flow.noteWaiting(&flow.elections))
+		}
+	}
 	node.Kill()
 	r.countersLost = true
-	return node.Start
+	return func() {
+		node.Start()
+		for _, do := range afterwards {
+			do()
+		}
+	}
+}
+
+// releaseAbandoned does what docs/rabbitmq.md tells an operator to do if a node died in the moment in which a consumer
+// on it was cancelled. The queue keeps that consumer's messages until it has a new leader.
+func (f *flow) releaseAbandoned() {
+	if node := f.rig.rabbit.Live(); node.HasAbandonedConsumer(f.name) {
+		f.rig.t.Logf("%s: RabbitMQ keeps messages for a cancelled consumer of the dead node, so its leader is restarted", f.name)
+		node.StopLeader(f.name)()
+	}
 }
 
 // loseRabbitNode keeps the node dead until every route has carried new messages without it.
@@ -268,9 +288,12 @@ func (r *rig) findReadingNode(f fault) {
 
 func (r *rig) stopLeader(f fault) func() {
 	node, since := r.rabbit.Live(), time.Now()
+	flow := r.flow(f.target)
+	elected := flow.noteWaiting(&flow.elections)
 	restore := node.StopLeader(f.target)
-	r.flow(f.target).lostLeader = true
+	flow.lostLeader = true
 	return func() {
+		defer elected()
 		time.Sleep(confirmTimeout - time.Since(since))
 		if node.HasLeader(f.target) {
 			r.t.Errorf("%v: the queue has a leader", f)

@@ -25,6 +25,7 @@ type rig struct {
 
 	revision     int  // of solo's catalog
 	countersLost bool // a RabbitMQ node has been killed
+	singleKilled bool
 
 	// The nodes that a fault was last aimed at.
 	streamLeader *testbroker.NATS

@@ -115,6 +115,22 @@ func (n *RabbitNode) HasLeader(queue string) bool {
 			Node <- [node() | nodes()], Rows <- [rpc:call(Node, ets, lookup, [ra_state, Name])], is_list(Rows)])`)) == "true"
 }
 
+// HasAbandonedConsumer reports whether a quorum queue in "/" keeps messages for a cancelled consumer whose channel is
+// gone. No command of RabbitMQ's shows those, so it reads the leader's state.
+func (n *RabbitNode) HasAbandonedConsumer(queue string) bool {
+	n.t.Helper()
+	var answer string
+	Eventually(n.t, func() (err error) {
+		answer, err = n.eval(withQueue(queue, `
+			{ok, {_, State}, _} = ra:leader_query({Name, node()}, {erlang, tuple_to_list, []}),
+			Cancelled = [C || M <- State, is_map(M), C <- maps:values(M), is_tuple(C), element(1, C) == consumer, element(3, C) == cancelled],
+			Channels = [P || C <- Cancelled, P <- tuple_to_list(element(2, C)), is_pid(P)],
+			lists:any(fun(P) -> rpc:call(node(P), erlang, is_process_alive, [P]) =/= true end, Channels)`))
+		return err
+	})
+	return answer == "true"
+}
+
 // withQueue precedes the expressions with Q, the queue's record, and Name, a quorum queue's name in Raft.
 func withQueue(queue, expressions string) string {
 	return fmt.Sprintf(`{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<%q>>)),
