@@ -156,8 +156,8 @@ func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
 		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, since a consumer was deleted with its counts:"+
 			" only the consumers' own records can settle it", b.forgotten, p)}
 	case b.unclear > 0 && (owed || !p.isHome):
-		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, perhaps refused, rejected by consumers, or before the journal's"+
-			" oldest page: look in its dead-letter queue, or have 'qbridge move' to its present home take the counts from now", b.unclear, p)}
+		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, perhaps refused, rejected by consumers, uncounted in a"+
+			" broker's crash, or before the journal's oldest page: look in its dead-letter queue, or have 'qbridge move' to its present home take the counts from now", b.unclear, p)}
 	case b.imprecise:
 		return p.withoutCounters(owed, "the counters on "+p.name+" do not add up, as happens when a queue refuses messages or is busy during its move", "")
 	case b.surplus > 0 && owed:
