@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Catalog is a set of queues and topics. The zero value is empty. Once filled, it
+// Catalog is a set of queues, topics and exchanges. The zero value is empty. Once filled, it
 // is safe for concurrent use.
 type Catalog struct {
 	queues    []*Queue
@@ -19,6 +19,9 @@ type Catalog struct {
 	byType    map[string][]*Queue
 	byLabel   map[typeAndLabel]*Queue
 	topicSet  map[string]*Topic
+
+	exchanges   []*Exchange
+	exchangeSet map[string]*Exchange
 }
 
 type place struct{ system, key string }

@@ -32,8 +32,12 @@ func (p place) traits() connectors.Traits {
 
 // readAddress returns the address of a queue or topic on a system, or nil if it is faulty.
 func (s definitionCheck) readAddress(on *system, use connectors.Use) connectors.Address {
+	return s.fillAddress(on, on.settings.NewAddress(use))
+}
+
+func (s definitionCheck) fillAddress(on *system, address connectors.Address) connectors.Address {
 	d, node := s.find("addresses." + on.name)
-	address, name := on.settings.NewAddress(use), foreignq.DefaultAddress(s.name())
+	name := foreignq.DefaultAddress(s.name())
 	switch {
 	case node == nil:
 		if s.unsure("addresses") {
@@ -114,7 +118,11 @@ func (l *loader) reserveOwnQueues(s *system) {
 // ParseAddress resolves an address on a system as Load would: from its keys, if it
 // has any, and from a name.
 func (s System) ParseAddress(use connectors.Use, name string, keys message.Fields) (connectors.Address, error) {
-	address, r := s.Settings.NewAddress(use), &report{}
+	return resolveAddress(s.Settings.NewAddress(use), name, keys)
+}
+
+func resolveAddress(address connectors.Address, name string, keys message.Fields) (connectors.Address, error) {
+	r := &report{}
 	if len(keys) > 0 {
 		d := r.open("", []byte(edit.FlowMap(keys)))
 		d.decode(d.root, address, "the address")

@@ -45,8 +45,9 @@ type File struct {
 	// References are the files that settings name, such as passwords and certificates. Load does not open them.
 	References []Reference
 
-	positions map[string]Position
-	own       map[string]ownQueues // by system
+	positions         map[string]Position
+	exchangePositions map[string]Position
+	own               map[string]ownQueues // by system
 }
 
 // Reference is a setting that names a file to read.

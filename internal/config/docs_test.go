@@ -25,13 +25,14 @@ var tlsType = reflect.TypeFor[connectors.TLS]()
 // structs that the schema is derived from.
 func referenceTables() map[string][]field {
 	return map[string][]field{
-		"top":   fieldsOf(reflect.TypeFor[mainKeys]()),
-		"http":  fieldsOf(reflect.TypeFor[httpKeys]()),
-		"state": fieldsOf(reflect.TypeFor[stateKeys]()),
-		"queue": fieldsOf(reflect.TypeFor[queueKeys]()),
-		"topic": slices.DeleteFunc(slices.Clone(fieldsOf(reflect.TypeFor[topicKeys]())), func(f field) bool { return len(f.index) > 1 }),
-		"rule":  fieldsOf(reflect.TypeFor[mapping.Rule]()),
-		"tls":   fieldsOf(tlsType),
+		"top":      fieldsOf(reflect.TypeFor[mainKeys]()),
+		"http":     fieldsOf(reflect.TypeFor[httpKeys]()),
+		"state":    fieldsOf(reflect.TypeFor[stateKeys]()),
+		"queue":    fieldsOf(reflect.TypeFor[queueKeys]()),
+		"topic":    slices.DeleteFunc(slices.Clone(fieldsOf(reflect.TypeFor[topicKeys]())), func(f field) bool { return len(f.index) > 1 }),
+		"exchange": fieldsOf(reflect.TypeFor[exchangeKeys]()),
+		"rule":     fieldsOf(reflect.TypeFor[mapping.Rule]()),
+		"tls":      fieldsOf(tlsType),
 	}
 }
 

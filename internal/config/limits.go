@@ -1,6 +1,6 @@
 package config
 
-// MaxQueues is how many queues and topics a catalog may hold.
+// MaxQueues is how many queues, topics and exchanges a catalog may hold.
 const MaxQueues = 10_000
 
 const (

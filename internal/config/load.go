@@ -56,7 +56,7 @@ func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loa
 		kinds: kinds, overlay: overlay,
 		file: &File{
 			Path: path, Systems: map[string]System{}, Catalog: &foreignq.Catalog{},
-			positions: map[string]Position{}, own: map[string]ownQueues{},
+			positions: map[string]Position{}, exchangePositions: map[string]Position{}, own: map[string]ownQueues{},
 		},
 		systems: map[string]*system{}, rules: map[string]definition{}, mappingRevisions: map[string]string{},
 		collections: map[string]*collection{}, placements: map[string]placement{}, topicAddresses: map[string]string{},
@@ -171,9 +171,10 @@ func (l *loader) definitions(section, noun string) []definition {
 
 func (l *loader) readCatalog() {
 	queues, topics := l.definitions("queues", "queue"), l.definitions("topics", "topic")
-	if all := slices.Concat(queues, topics); len(all) > MaxQueues {
+	exchanges := l.definitions("exchanges", "exchange")
+	if all := slices.Concat(queues, topics, exchanges); len(all) > MaxQueues {
 		excess := all[MaxQueues]
-		excess.failf(excess.key, "a catalog may hold at most %d queues and topics, and this one has %d", MaxQueues, len(all))
+		excess.failf(excess.key, "a catalog may hold at most %d queues and topics, exchanges included, and this one has %d", MaxQueues, len(all))
 		return
 	}
 	for _, name := range l.systemNames {
@@ -192,6 +193,11 @@ func (l *loader) readCatalog() {
 	for _, def := range topics {
 		if !l.full() {
 			l.readTopic(def)
+		}
+	}
+	for _, def := range exchanges {
+		if !l.full() {
+			l.readExchange(def)
 		}
 	}
 	for _, name := range l.systemNames {

@@ -53,6 +53,9 @@ func Schema(kinds []connectors.Kind) []byte {
 		"system":    system,
 		"queues":    mapOf(ref("queue")),
 		"queue":     schemaOf(reflect.TypeFor[queueKeys]()),
+		"exchanges": mapOf(ref("exchange")),
+		"exchange":  schemaOf(reflect.TypeFor[exchangeKeys]()),
+		"bindings":  mapOf(schemaOf(reflect.TypeFor[[]string]())),
 		"topics":    mapOf(ref("topic")),
 		"topic":     schemaOf(reflect.TypeFor[topicKeys]()),
 		"addresses": mapOf(ref("address")),
@@ -88,6 +91,9 @@ func addressTypes(kind connectors.Kind) []reflect.Type {
 		if t := reflect.TypeOf(settings.NewAddress(use)); !slices.Contains(types, t) {
 			types = append(types, t)
 		}
+	}
+	if exchanges, ok := settings.(connectors.ExchangeSettings); ok {
+		types = append(types, reflect.TypeOf(exchanges.NewExchangeAddress(connectors.ExchangeTopic)))
 	}
 	return types
 }

@@ -36,6 +36,7 @@ type sectionKeys struct {
 	Systems     *yaml.Node `yaml:"systems" shape:"systems" doc:"The brokers, clusters and queue managers, by name."`
 	Queues      *yaml.Node `yaml:"queues" shape:"queues" doc:"The queues, by name or by collection/name."`
 	Collections *yaml.Node `yaml:"collections" shape:"queues" doc:"Defaults for the queues of each collection."`
+	Exchanges   *yaml.Node `yaml:"exchanges" shape:"exchanges" doc:"Routing from producers to queues that is the same on several systems, by name."`
 	Topics      *yaml.Node `yaml:"topics" shape:"topics" doc:"Events that have subscribers on several systems, by name."`
 	Mappings    *yaml.Node `yaml:"mappings" shape:"mappings" doc:"Lists of rules, by name."`
 	Tests       *yaml.Node `yaml:"tests" shape:"tests" doc:"Examples for the test command."`
@@ -69,6 +70,12 @@ type queueKeys struct {
 	Label     string     `yaml:"label" doc:"Tells queues of one type apart."`
 
 	Policy policyKeys `yaml:",inline"`
+}
+
+type exchangeKeys struct {
+	Type      string     `yaml:"type" enum:"topic,direct,fanout" doc:"How it matches routing keys."`
+	Addresses *yaml.Node `yaml:"addresses" shape:"addresses" doc:"Its systems, each with its native address or with nothing for the default. Default: every system that has exchanges and all of its queues."`
+	Bindings  *yaml.Node `yaml:"bindings" shape:"bindings" doc:"Queues of the catalog, each with its keys as RabbitMQ writes them, or with none on a fanout exchange."`
 }
 
 type topicKeys struct {

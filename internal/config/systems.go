@@ -11,6 +11,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
+	"github.com/qbridge/qbridge/internal/routing"
 	"github.com/qbridge/qbridge/internal/text/spelling"
 )
 
@@ -21,6 +22,10 @@ type system struct {
 	settings   connectors.Settings // nil if the kind is unknown
 	valid      bool
 	patterns   []*patternAddress
+
+	// The addresses that a further exchange may not overlap, and a description of each by its Key.
+	claimed routing.Index
+	owners  map[string]string
 }
 
 var systemName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,63}$`)
