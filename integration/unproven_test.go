@@ -124,6 +124,25 @@ mappings:
 	})
 }
 
+// A quorum queue also counts, beside the pipe's, a consumer of a dead node for which it keeps messages.
+func TestVerifySeesASecondConsumerBeforeThePipeDoes(t *testing.T) {
+	t.Parallel()
+	for _, system := range []string{"bare", "legacy"} {
+		t.Run(system, func(t *testing.T) {
+			t.Parallel()
+			c := newCutover(t, fmt.Sprintf("\n  orders: {home: cloud, foreign_in: [%s], journal: true}", system))
+			c.mustRun("provision")
+			c.start()
+			c.awaitRunning()
+			held, err := c.rabbit.Channel().Consume("orders", "", false, false, false, false, amqp.Table{"x-priority": 1})
+			noError(t, err)
+			sendRabbitNumbers(c.rabbit, "orders", 1, 1)
+			<-held
+			c.wantVerdicts(map[string]string{"orders": "unproven: how many messages they hold"})
+		})
+	}
+}
+
 func TestMoveCountsWhatExpiredOnTheWay(t *testing.T) {
 	t.Parallel()
 	c := newCutover(t, "\n  old: {home: bare}\n  refilled: {home: bare}\n  back: {home: cloud}\n")

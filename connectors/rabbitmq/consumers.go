@@ -67,7 +67,8 @@ func (s *system) checkUnread(ctx context.Context, queue, kind string, prefetch i
 	case err != nil, !q.hasOthers(state.Consumers, 0):
 		return state.Messages, err
 	case kind == quorum && s.allDead(ctx, q, state):
-		s.env.Log.Warn("ignoring consumers that the queue still counts, since their node is down", "queue", queue, "consumers", state.Consumers)
+		s.env.Log.Warn("ignoring consumers that the queue still counts, since their node is down: one that outlasts the node's return"+
+			" holds messages until the queue has a new leader", "queue", queue, "consumers", state.Consumers)
 		return state.Messages, nil
 	}
 	return 0, s.busy(ctx, queue)

@@ -77,8 +77,24 @@ func sameCounts(a, b *connectors.Counters) bool {
 		maps.Equal(a.Deliveries, b.Deliveries)
 }
 
+// hasOtherHolders reports whether a stand-in may keep messages for a consumer besides the pipe's. Where there are
+// counters, the broker also tells the pipe's consumer from others.
+func (p *place) hasOtherHolders() bool {
+	switch c := p.info.Counters; {
+	case p.isHome || p.info.Shared || p.info.Unsettled != connectors.Unknown:
+		return false
+	case c == nil:
+		return p.info.Consumers > 1
+	default:
+		return p.info.Consumers > 0 && c.Held > p.info.Ready
+	}
+}
+
 func (c *placeCheck) report() {
 	r, f := c.audit.Report, c.finding
+	if len(r.Problems) == 0 && c.hasOtherHolders() {
+		r.Doubts = appendNew(r.Doubts, c.otherHolders())
+	}
 	r.Problems, r.Doubts, r.Notes = appendNew(r.Problems, f.problem), appendNew(r.Doubts, f.doubt), appendNew(r.Notes, f.note)
 	if !c.isHome || c.found+c.unseen == 0 {
 		return
@@ -98,4 +114,8 @@ func appendNew(texts []string, text string) []string {
 		return texts
 	}
 	return append(texts, text)
+}
+
+func (p *place) otherHolders() string {
+	return fmt.Sprintf("others consume %s, which does not tell how many messages they hold: stop them, or remove the dead node that they were on", p)
 }

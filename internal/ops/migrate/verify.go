@@ -128,7 +128,7 @@ func (a *audit) countWaiting(pipes map[route]bridge.PipeStatus) {
 		case p.info.Unsettled != connectors.Unknown:
 			a.Waiting[p.name] += max(p.info.Unsettled-pipe.InFlight, 0)
 		case pipe.State != bridge.Running && pipe.InFlight == 0:
-			a.doubt("someone consumes %s, which does not tell how many messages they hold: stop them", p)
+			a.doubt("%s", p.otherHolders())
 		}
 	}
 }
