@@ -136,6 +136,7 @@ func (t *topology) sourceOf(l *deadletter.Letter) (*convert.Source, error) {
 		return nil, fmt.Errorf("system %q is no longer configured", l.System)
 	}
 	source := &convert.Source{Endpoint: convert.Endpoint{System: from.Name, Kind: from.Kind}, Role: l.Via, Name: l.Queue}
+	source.Origins, _ = from.Settings.(connectors.OriginReader)
 	switch q := t.config.Catalog.Queue(l.Queue); {
 	case l.Via == RoleConnectorQueue, l.Via == RoleReplies:
 	case l.Via == convert.RoleReport:

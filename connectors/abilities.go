@@ -111,6 +111,27 @@ type NativeField struct {
 	Value string
 }
 
+// OriginReader is Settings of a system whose deliveries say through which exchange they came.
+type OriginReader interface {
+	// Origin goes by the message's Arrival. It reports false for one that was sent straight to its queue.
+	Origin(m *message.Message) (Origin, bool)
+}
+
+// Origin is the exchange to which a message was published, and its routing key there.
+type Origin struct {
+	Exchange string // "" if not known
+	Key      string
+}
+
+// SetHeaders replaces any earlier origin, since frameworks copy headers onto new messages.
+func (o Origin) SetHeaders(headers *message.Fields) {
+	headers.Delete(message.HeaderExchange)
+	if o.Exchange != "" {
+		headers.Add(message.HeaderExchange, message.String(o.Exchange))
+	}
+	headers.Set(message.HeaderRoutingKey, message.String(o.Key))
+}
+
 // TopicSettings is Settings of a system that has topics.
 type TopicSettings interface {
 	// Subscription returns the address of the bridge's own durable subscription to

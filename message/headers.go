@@ -9,6 +9,10 @@ const (
 	HeaderID        = "Qbridge-Id"        // the same on every copy of a message
 	HeaderHops      = "Qbridge-Hops"      // recent crossings
 
+	// A message that came through a named exchange says so with these.
+	HeaderExchange   = "Qbridge-Exchange"
+	HeaderRoutingKey = "Qbridge-Routing-Key"
+
 	// On a connector queue, a message names its destination with these.
 	HeaderQueue      = "Qbridge-Queue"
 	HeaderQueueType  = "Qbridge-Queue-Type"

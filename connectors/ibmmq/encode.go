@@ -119,7 +119,11 @@ func (d *draft) needsRFH2() bool {
 }
 
 func isBookkeeping(name string) bool {
-	return name == message.HeaderID || name == message.HeaderHops || name == message.HeaderReason || name == message.HeaderExtension
+	switch name {
+	case message.HeaderID, message.HeaderHops, message.HeaderReason, message.HeaderExtension, message.HeaderExchange, message.HeaderRoutingKey:
+		return true
+	}
+	return false
 }
 
 func holdsID(text string, id mqmd.ID) bool { return id.String() == text || isHexOf(text, id) }

@@ -273,7 +273,7 @@ func (s *system) restoreHeld(ctx context.Context, home *address) error {
 }
 
 func (s *system) emptyHolding(ctx context.Context, queue string) error {
-	to := &address{Queue: queue}
+	to := &address{Queue: queue, inCatalog: true}
 	src := s.newSource(to, connectors.SourceOptions{})
 	defer func() { _ = src.Close(ctx) }()
 	if err := src.openHolding(ctx); err != nil || src.holding == nil {
@@ -295,6 +295,9 @@ func (s *system) emptyHolding(ctx context.Context, queue string) error {
 		}
 		batch := make([]connectors.Outgoing, len(deliveries))
 		for i, d := range deliveries {
+			if origin, ok := s.settings.Origin(d.Message); ok {
+				origin.SetHeaders(&d.Message.Headers)
+			}
 			batch[i] = connectors.Outgoing{To: to, Message: d.Message}
 		}
 		stored, err := sendAll(ctx, sink, batch)

@@ -15,6 +15,9 @@ func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
 	if err != nil {
 		return connectors.Preview{}, err
 	}
+	if key, ok := keptKey(&out); ok {
+		r = route{exchange: "<name>" + keyedInfix + r.key, key: key}
+	}
 	now := time.Now()
 	properties, err := encode(nil, &out, now)
 	if err != nil {

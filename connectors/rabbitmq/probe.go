@@ -16,6 +16,7 @@ import (
 const probeTTL = 30 * time.Second
 
 func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
+	s.recheckKeyed(ctx, to)
 	s.latch.Reset()
 	var err error
 	switch a, _ := to.(*address); {
@@ -54,8 +55,7 @@ func exchangeOf(to connectors.Address) (exchange, key string) {
 	return "", ""
 }
 
-// mayPublish publishes in a transaction that it rolls back: the broker checks the
-// exchange and the right to write to it, and stores nothing.
+// mayPublish fails if the address's exchange is missing, or the login may not write to it.
 func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 	exchange, key := exchangeOf(to)
 	if exchange != "" { // the right is remembered, but the exchange may have gone since
@@ -71,24 +71,30 @@ func (s *system) mayPublish(ctx context.Context, to connectors.Address) error {
 		return connectors.Mark(connectors.ErrFull, "%s", reason)
 	}
 	_, err = s.rights.get(ctx, fmt.Sprintf("%q %q", exchange, key), probeTTL, func(ctx context.Context) (struct{}, error) {
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		onBlocked := func(reason string) { cancel(connectors.Mark(connectors.ErrFull, "%s", reason)) }
-		err := callOnce(ctx, &s.publishing, wire.Handler{Blocked: onBlocked}, func(ch *amqp.Channel) error {
-			if err := ch.Tx(); err != nil {
-				return err
-			}
-			if err := ch.Publish(exchange, key, false, false, amqp.Publishing{}); err != nil {
-				return err
-			}
-			return ch.TxRollback()
-		})
+		err := s.tryPublish(ctx, exchange, key)
 		if refusal(err) == amqp.AccessRefused && to.Traits().RoutesPerMessage && strings.Contains(err.Error(), "to topic") {
 			err = nil // a topic permission may refuse the pattern, and allow the keys that it stands for
 		}
 		return struct{}{}, err
 	})
 	return err
+}
+
+// tryPublish publishes in a transaction that it rolls back: the broker checks the
+// exchange and the right to write to it, and stores nothing.
+func (s *system) tryPublish(ctx context.Context, exchange, key string) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	onBlocked := func(reason string) { cancel(connectors.Mark(connectors.ErrFull, "%s", reason)) }
+	return callOnce(ctx, &s.publishing, wire.Handler{Blocked: onBlocked}, func(ch *amqp.Channel) error {
+		if err := ch.Tx(); err != nil {
+			return err
+		}
+		if err := ch.Publish(exchange, key, false, false, amqp.Publishing{}); err != nil {
+			return err
+		}
+		return ch.TxRollback()
+	})
 }
 
 // queueType asks for a consumer with arguments that no type of queue supports. RabbitMQ refuses

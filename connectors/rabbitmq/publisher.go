@@ -34,12 +34,21 @@ type publisher struct {
 type publication struct {
 	slot
 	route
+	via        detour
 	body       []byte
 	properties uint64 // a hash
 	returned   bool
 }
 
 func (m *publication) awaited() bool { return m.receipt != nil }
+
+// published returns the exchange and the key that the broker sees.
+func (m *publication) published() (exchange, key string) {
+	if m.via.exchange != "" {
+		return m.via.exchange, m.via.key
+	}
+	return m.exchange, m.key
+}
 
 func openPublisher(ctx context.Context, s *sink, on *pool) (*publisher, error) {
 	p := &publisher{sink: s, pool: on, idle: make(chan struct{}, 1)}
@@ -55,7 +64,7 @@ func openPublisher(ctx context.Context, s *sink, on *pool) (*publisher, error) {
 	return p, nil
 }
 
-func (p *publisher) publish(r route, properties, body []byte, at slot) error {
+func (p *publisher) publish(m publication, properties []byte) error {
 	p.sink.mu.Lock()
 	defer p.sink.mu.Unlock()
 	switch {
@@ -64,10 +73,12 @@ func (p *publisher) publish(r route, properties, body []byte, at slot) error {
 	case p.ended != nil:
 		return p.ended
 	}
-	err := p.channel.Publish(&wire.Publication{Exchange: r.exchange, Key: r.key, Mandatory: r.mandatory, Properties: properties, Body: body})
+	exchange, key := m.published()
+	err := p.channel.Publish(&wire.Publication{Exchange: exchange, Key: key, Mandatory: m.mandatory, Properties: properties, Body: m.body})
 	if err == nil {
-		p.pending = append(p.pending, publication{slot: at, route: r, body: body, properties: maphash.Bytes(seed, properties)})
-		p.bytes += len(body)
+		m.properties = maphash.Bytes(seed, properties)
+		p.pending = append(p.pending, m)
+		p.bytes += len(m.body)
 	}
 	return err
 }
@@ -83,7 +94,8 @@ func (p *publisher) returned(c wire.Content) {
 		found := false
 		for i := range p.pending {
 			m := &p.pending[i]
-			if (m.properties == properties || !exact) && m.awaited() && m.key == c.Key && m.exchange == c.Exchange && bytes.Equal(m.body, c.Body) {
+			exchange, key := m.published()
+			if (m.properties == properties || !exact) && m.awaited() && key == c.Key && exchange == c.Exchange && bytes.Equal(m.body, c.Body) {
 				m.returned, found = true, true
 			}
 		}
@@ -108,6 +120,8 @@ func (p *publisher) confirmed(tag uint64, multiple, stored bool) {
 			result := m.outcome(stored)
 			if !stored && m.exchange != "" {
 				p.sink.noteRefused(m.route, result)
+			} else if m.returned && m.via.exchange != "" {
+				_ = p.sink.latch.Note(result)
 			}
 			m.resolve(result)
 			p.bytes -= len(m.body)
@@ -124,6 +138,8 @@ func (p *publisher) confirmed(tag uint64, multiple, stored bool) {
 
 func (m *publication) outcome(stored bool) error {
 	switch {
+	case m.returned && m.via.exchange != "": // binding it again tells whether the queue is missing
+		return connectors.Mark(connectors.ErrUnavailable, "queue %q is no longer bound to exchange %q", m.key, m.via.exchange)
 	case m.returned && m.exchange == "":
 		return connectors.Mark(connectors.ErrNoQueue, "no queue %q", m.key)
 	case m.returned:
@@ -161,6 +177,8 @@ func classifyClose(cause error, awaited []publication) error {
 		return cause
 	}
 	switch code := refusal(cause); {
+	case code != amqp.PreconditionFailed && slices.ContainsFunc(awaited, func(m publication) bool { return m.via.exchange != "" }):
+		return cause // a keyed exchange has gone, and the queue may have stored what came before
 	case code == amqp.NotFound, code == amqp.AccessRefused:
 		return classify(cause)
 	case code != amqp.PreconditionFailed || len(awaited) > 1:

@@ -28,11 +28,12 @@ const (
 type sink struct {
 	system    *system
 	onBlocked func(string)
-	latch     connectors.Latch // closed by a full queue behind an exchange
+	latch     connectors.Latch // closed by a full queue behind an exchange, or a keyed exchange that is unbound
 
 	// These belong to the goroutine that sends.
 	capacity
 	callers      callers
+	keyed        map[string]keyedBinding // by queue
 	publisher    *publisher
 	lastBulk     time.Time
 	properties   []byte
@@ -51,7 +52,10 @@ func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (co
 }
 
 func (s *system) newSink(onBlocked func(string)) *sink {
-	return &sink{system: s, onBlocked: onBlocked, acceptedBody: safeBody, capacity: capacity{limited: map[string][]*limitedQueue{}}}
+	return &sink{
+		system: s, onBlocked: onBlocked, acceptedBody: safeBody,
+		capacity: capacity{limited: map[string][]*limitedQueue{}}, keyed: map[string]keyedBinding{},
+	}
 }
 
 func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
@@ -153,6 +157,10 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 	if err != nil {
 		return err
 	}
+	via, err := s.detourFor(ctx, out, r.key)
+	if err != nil {
+		return err
+	}
 	// The broker refuses a body or a user by closing the channel, which would leave
 	// all else on it in doubt. So what it has not yet been seen to take goes alone.
 	m := out.Message
@@ -176,7 +184,7 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 	if err := s.admit(ctx, r, now); err != nil {
 		return err
 	}
-	err = s.publish(ctx, r, m.Body, at)
+	err = s.publish(ctx, publication{slot: at, route: r, via: via, body: m.Body})
 	if err != nil || !alone {
 		return err
 	}
@@ -232,12 +240,12 @@ func (s *sink) noteRefused(r route, result error) {
 	_ = s.latch.Note(result)
 }
 
-func (s *sink) publish(ctx context.Context, r route, body []byte, at slot) error {
-	err := s.publisher.publish(r, s.properties, body, at)
+func (s *sink) publish(ctx context.Context, m publication) error {
+	err := s.publisher.publish(m, s.properties)
 	if errors.Is(err, connectors.ErrRejected) { // for an earlier message's fault
 		err = s.reopen(ctx, s.publisher.pool)
 		if err == nil {
-			err = s.publisher.publish(r, s.properties, body, at)
+			err = s.publisher.publish(m, s.properties)
 		}
 	} else if connectors.Refused(err) {
 		err = connectors.Mark(connectors.ErrBehind, "%s", err.Error())

@@ -74,7 +74,8 @@ func (s *System) Close(ctx context.Context) error {
 
 // Endpoint places an address on the system.
 func (s *System) Endpoint(address connectors.Address) convert.Endpoint {
-	return convert.Endpoint{System: s.Name, Kind: s.Kind, Address: address, Traits: address.Traits()}
+	origins, _ := s.Settings.(connectors.OriginReader)
+	return convert.Endpoint{System: s.Name, Kind: s.Kind, Address: address, Traits: address.Traits(), Origins: origins}
 }
 
 // Target is an address that belongs to no queue of the catalog.

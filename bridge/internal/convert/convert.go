@@ -83,6 +83,11 @@ func (c *Converter) convert(ctx context.Context, t *Transfer, now time.Time) err
 		return err
 	}
 	to, m := t.Target, &t.Message
+	if to.Via == RoleStandIn && c.Source.Origins != nil { // a topic's events keep their keys as their routes
+		if origin, ok := c.Source.Origins.Origin(t.In.Message); ok {
+			origin.SetHeaders(&m.Headers)
+		}
+	}
 	if to.Policy.Rules != nil {
 		if err := to.Policy.Rules.Apply(m, c.Source.Crossing(to)); err != nil {
 			t.Park(err.Error())

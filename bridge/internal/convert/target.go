@@ -28,6 +28,7 @@ type Endpoint struct {
 	System, Kind string
 	Address      connectors.Address
 	Traits       connectors.Traits
+	Origins      connectors.OriginReader // may be nil
 }
 
 // Target is a destination, and the policy for sending to it.

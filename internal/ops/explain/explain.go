@@ -148,6 +148,8 @@ func (c *conversion) route() message.Fields {
 	name, key := c.routeField(c.Crossing.DestinationKind), c.ruled.Route
 	if home := c.to.Traits(); key == "" && !home.RoutesPerMessage && len(home.Patterns) == 1 {
 		key = home.Patterns[0]
+	} else if _, kept := c.ruled.Headers.Get(message.HeaderRoutingKey); kept && key == "" {
+		key = c.preview.Back.Arrival.Text(name)
 	}
 	if name == "" || key == "" {
 		return nil

@@ -80,6 +80,8 @@ func (c *conversion) fields() (rows []Field) {
 
 func (c *conversion) fate(name string, sent, delivered []message.Value) string {
 	switch _, arrival := c.given.Arrival.Get(name); {
+	case len(sent) == 0 && arrival && c.isOrigin(name):
+		return fateTranslated
 	case len(sent) == 0 && arrival:
 		return fateNotSent
 	case len(sent) == 0:
@@ -93,6 +95,17 @@ func (c *conversion) fate(name string, sent, delivered []message.Value) string {
 	default:
 		return FateNative
 	}
+}
+
+// isOrigin reports whether a fact about the last hop goes on as the header for the exchange or for its key.
+func (c *conversion) isOrigin(name string) bool {
+	header := message.HeaderExchange
+	if name == c.routeField(c.Crossing.SourceKind) {
+		header = message.HeaderRoutingKey
+	}
+	arrived, _ := c.given.Arrival.Get(name)
+	sent, ok := c.preview.Back.Headers.Get(header)
+	return ok && sent.Equal(arrived)
 }
 
 // isTranslated reports whether a return address, or one of its tokens, has taken a field's place.
