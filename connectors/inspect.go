@@ -23,7 +23,7 @@ func Inspect(ctx context.Context, system System, address Address) (QueueInfo, er
 // Examiner is an Inspector whose Limits and Counters cost too much to fetch with every Inspect.
 type Examiner interface {
 	// Examine is Inspect with those filled in. With ErrNoQueue, it may still give the
-	// Limits that Provision would set.
+	// Limits and Behaviour that Provision would bring about.
 	Examine(ctx context.Context, address Address) (QueueInfo, error)
 }
 
@@ -68,6 +68,8 @@ type QueueInfo struct {
 	Limits   *Limits   // nil if not known
 	Counters *Counters // nil if the broker keeps none
 
+	Behaviour Behaviour // nil if Limits say all that is known
+
 	// Advice says what would make the broker tell what it does not: "set management_url".
 	Advice string
 }
@@ -86,6 +88,7 @@ type Limits struct {
 	AutoDelete   bool // the queue is deleted when its last consumer leaves
 	KeepsNothing bool // it confirms and discards a message that no consumer is ready for
 	Priorities   bool // a message may overtake an earlier one
+	KeepsHistory bool // a message stays after it is acknowledged, for other consumers
 
 	// Unseen names what may set further limits, and could not be read: "its policies".
 	Unseen string

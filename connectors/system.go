@@ -91,6 +91,7 @@ type Discovered struct {
 	Address     message.Fields // the keys of its address; nil if Name says it all
 	Notes       []string       // what will not carry over to another system
 	NotConsumed string         // as in QueueInfo
+	Behaviour   Behaviour      // likewise
 
 	// Skipped, if set, says why the queue belongs in no catalog: "auto-delete", "the bridge's own".
 	// With no Name, it describes something else that was not read, such as another virtual host.

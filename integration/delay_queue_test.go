@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -27,19 +28,21 @@ func TestAcceptingADelayQueueStillChecksForConsumers(t *testing.T) {
 		c.run(plan("orders.retry", "--accept-changes")...).want(0)
 		c.run(plan("orders*", "--accept-changes")...).want(1, "cannot move orders: it still has consumers")
 		c.run(plan("orders*", "--force")...).want(0)
-		c.run(plan("mail")...).want(0, "it may be a delay queue")
+		if out := c.run(plan("mail")...).want(1, "it may be a delay queue").stderr; strings.Contains(out, "no consumer by design") {
+			t.Errorf("a doubt is taken for a fact:\n%s", out)
+		}
 	}
 }
 
 func TestAQueueWhoseConsumersLeaveIsNoDelayQueue(t *testing.T) {
 	t.Parallel()
-	c := newCutover(t, "\n  calls.retry: {home: bare}\n")
-	c.rabbit.Declare("calls.retry", delayInto("calls"))
-	consumer := c.rabbit.Channel()
+	s, legacy, _ := newRabbitPair(t, false, "\n  calls.retry: {home: legacy}\n")
+	legacy.Declare("calls.retry", delayInto("calls"))
+	consumer := legacy.Channel()
 	_, err := consumer.Consume("calls.retry", "", false, false, false, false, nil)
 	noError(t, err)
-	c.start()
-	move := c.background("move", "calls.retry", "--to", "cloud", "--provision", "--wait")
+	s.start()
+	move := s.background("move", "calls.retry", "--to", "fresh", "--provision", "--wait")
 	move.awaitLog("waiting for the consumers of calls.retry", 1)
 	noError(t, consumer.Close())
 	move.wait().want(0)

@@ -258,7 +258,7 @@ func TestMoveRefusesToDestroyMessages(t *testing.T) {
 	consumer := c.rabbit.Channel()
 	_, err := consumer.QueueDeclare("fragile", true, true, false, false, nil)
 	noError(t, err)
-	c.mustRun("move", "fragile", "limited", "--to", "cloud", "--provision", "--dry-run").
+	c.mustRun("move", "fragile", "limited", "--to", "cloud", "--provision", "--dry-run", "--accept-changes").
 		want(0, "is auto-delete", "time limit of 1m0s", "length limit of 9", "delivery limit of 3", "its policies cannot be read")
 	_, err = consumer.Consume("fragile", "", false, false, false, false, nil)
 	noError(t, err)
@@ -314,7 +314,7 @@ func TestMoveWaitsForWhatNewerMessagesOvertake(t *testing.T) {
 	sendRabbitNumbers(c.rabbit, "orders", 1, backlog)
 	c.link.Delay(10 * time.Millisecond)
 	bridge := c.start()
-	move := c.background("move", "orders", "--to", "cloud", "--provision")
+	move := c.background("move", "orders", "--to", "cloud", "--provision", "--accept-changes")
 	move.awaitOutput(" of ")
 	urgent := make([]amqp.Publishing, 3*backlog)
 	for i := range urgent {

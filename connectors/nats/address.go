@@ -2,6 +2,7 @@ package nats
 
 import (
 	"strings"
+	"time"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/routing"
@@ -38,6 +39,9 @@ type address struct {
 	MaxBytes connectors.ByteSize `yaml:"max_bytes" doc:"What a stream that the bridge creates may hold before it refuses messages."`
 	Core     bool                `yaml:"core" doc:"A plain subject, which stores nothing."`
 	Shared   bool                `yaml:"shared" doc:"Read it even while others do."`
+
+	MaxMessages int64         `yaml:"max_messages" doc:"How many messages a stream that the bridge creates may hold before it refuses more."`
+	MaxAge      time.Duration `yaml:"max_age" doc:"After how long a stream that the bridge creates deletes a message, while it is the home."`
 
 	settings   *settings
 	use        connectors.Use
@@ -80,8 +84,14 @@ func (a *address) Resolve(name string) []connectors.Problem {
 	if a.MaxBytes < 0 {
 		found.Add("max_bytes", "max_bytes cannot be negative")
 	}
-	if a.Core && (a.Stream != "" || a.Consumer != "" || a.Start != "" || a.Replicas != 0 || a.MaxBytes != 0) {
-		found.Add("core", "a core subject has no stream, consumer, start, replicas or max_bytes")
+	if a.MaxMessages < 0 {
+		found.Add("max_messages", "max_messages cannot be negative")
+	}
+	if a.MaxAge != 0 && a.MaxAge < shortestMaxAge {
+		found.Add("max_age", "max_age must be %v at least", shortestMaxAge)
+	}
+	if a.Core && (a.Stream != "" || a.Consumer != "" || a.Start != "" || a.Replicas != 0 || a.MaxBytes != 0 || a.MaxMessages != 0 || a.MaxAge != 0) {
+		found.Add("core", "a core subject has no stream, consumer, start, replicas or limits")
 	}
 	if a.role == roleTopic && a.Consumer != "" {
 		found.Add("consumer", "a topic is read through a consumer of the bridge's own")

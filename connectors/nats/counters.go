@@ -3,6 +3,7 @@ package nats
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -15,13 +16,26 @@ import (
 func (s *system) Examine(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
 	a := addressOf(at)
 	info, err := s.Inspect(ctx, at)
+	if a.role == roleQueue && errors.Is(err, connectors.ErrNoQueue) {
+		info.Limits = a.plannedLimits()
+	}
 	if err != nil || a.Core || a.mayBePlain() {
 		return info, err
 	}
 	l, err := s.link(ctx, readConn)
-	if err == nil {
-		info.Counters, err = s.counters(ctx, l, a)
+	if err != nil {
+		return info, err
 	}
+	if a.use == connectors.UseHome && (a.MaxAge > 0 || a.MaxMessages > 0) { // a move is about to set them
+		stream, err := l.streamOf(ctx, a)
+		if err != nil {
+			return info, err
+		}
+		if maxAge, maxMessages := limitsDue(stream, a); maxAge != stream.Config.MaxAge || maxMessages != stream.Config.MaxMsgs {
+			info.Limits.MaxAge, info.Limits.MaxMessages = maxAge, max(maxMessages, 0)
+		}
+	}
+	info.Counters, err = s.counters(ctx, l, a)
 	return info, err
 }
 

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -108,7 +109,8 @@ func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jets
 		Retention:          jetstream.WorkQueuePolicy,
 		Discard:            jetstream.DiscardNew,
 		MaxBytes:           int64(a.MaxBytes),
-		MaxAge:             options.ExpireUnused,
+		MaxMsgs:            a.MaxMessages,
+		MaxAge:             cmp.Or(options.ExpireUnused, a.maxAge()),
 		Replicas:           a.Replicas,
 		AllowDirect:        l.throughLeaf(), // elsewhere it would only add headers to what applications get
 		AllowAtomicPublish: true,

@@ -204,6 +204,7 @@ func queueLimits(config *jetstream.StreamConfig, consumers []*jetstream.Consumer
 	limits := &connectors.Limits{
 		MaxMessages: max(config.MaxMsgs, 0), MaxBytes: max(config.MaxBytes, 0), MaxAge: config.MaxAge,
 		RefusesWhenFull: config.Discard == jetstream.DiscardNew,
+		KeepsHistory:    config.Retention == jetstream.LimitsPolicy,
 		KeepsNothing:    config.Retention == jetstream.InterestPolicy && len(consumers) == 0,
 	}
 	if n := config.MaxMsgsPerSubject; n > 0 && !config.DiscardNewPerSubject && (limits.MaxMessages == 0 || n < limits.MaxMessages) {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -16,12 +17,17 @@ import (
 const (
 	metadataPrefix = "qbridge."
 	metadataQueue  = metadataPrefix + "queue"
+
+	changeTheStream = "change the stream, since the address's setting applies only to a new one"
 )
 
 // streamUpdate holds the settings that the bridge may change. An empty one stays as it is.
 type streamUpdate struct {
 	Subjects    []string          `json:"subjects,omitempty"`
 	MaxBytes    int64             `json:"max_bytes,omitempty"`
+	MaxMsgs     int64             `json:"max_msgs,omitempty"`
+	MaxAge      *time.Duration    `json:"max_age,omitempty"`
+	Duplicates  time.Duration     `json:"duplicate_window,omitempty"`
 	AllowDirect bool              `json:"allow_direct,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 }
@@ -44,7 +50,7 @@ func (l *link) update(ctx context.Context, stream string, change streamUpdate) (
 }
 
 // bringUpToDate changes a stream that the bridge created for this same address, in ways that
-// cost no message, and leaves every other stream alone. It describes a change of max_bytes.
+// cost no message, and leaves every other stream alone. It describes a change of a limit.
 func (l *link) bringUpToDate(ctx context.Context, stream *jetstream.StreamInfo, a *address, options connectors.ProvisionOptions) (string, error) {
 	config := &stream.Config
 	queue := options.Metadata[metadataQueue]
@@ -58,12 +64,23 @@ func (l *link) bringUpToDate(ctx context.Context, stream *jetstream.StreamInfo, 
 	if !maps.Equal(metadata, config.Metadata) {
 		change.Metadata = metadata
 	}
-	description := ""
+	var limits []string
 	if config.MaxBytes > 0 && int64(a.MaxBytes) > config.MaxBytes { // a lower limit would delete messages
 		change.MaxBytes = int64(a.MaxBytes)
-		description = fmt.Sprintf("max_bytes %d on stream %s", change.MaxBytes, config.Name)
+		limits = append(limits, fmt.Sprint("max_bytes ", change.MaxBytes))
 	}
-	if options.DryRun || !change.AllowDirect && change.Metadata == nil && change.MaxBytes == 0 {
+	maxAge, maxMessages := limitsDue(stream, a)
+	if maxMessages != config.MaxMsgs {
+		change.MaxMsgs, limits = maxMessages, append(limits, fmt.Sprint("max_msgs ", maxMessages))
+	}
+	if maxAge != config.MaxAge { // the server refuses a duplicate window that is longer
+		change.MaxAge, change.Duplicates, limits = &maxAge, min(config.Duplicates, maxAge), append(limits, fmt.Sprint("max_age ", maxAge))
+	}
+	description := ""
+	if limits != nil {
+		description = strings.Join(limits, ", ") + " on stream " + config.Name
+	}
+	if options.DryRun || !change.AllowDirect && change.Metadata == nil && limits == nil {
 		return description, nil
 	}
 	updated, err := l.update(ctx, config.Name, change)
@@ -76,18 +93,17 @@ func (l *link) bringUpToDate(ctx context.Context, stream *jetstream.StreamInfo, 
 
 // differenceFrom names a setting of the address that its stream does not have, or returns "".
 func differenceFrom(config *jetstream.StreamConfig, a *address) string {
-	const change = "change the stream, since the address's setting applies only to a new one"
 	switch wanted := int64(a.MaxBytes); {
 	case wanted > 0 && config.MaxBytes <= 0:
-		return fmt.Sprintf("stream %s has no max_bytes, and the address says %d: %s", config.Name, wanted, change)
+		return fmt.Sprintf("stream %s has no max_bytes, and the address says %d: %s", config.Name, wanted, changeTheStream)
 	case wanted > config.MaxBytes && wanted > 0 && config.Metadata[metadataQueue] != "":
 		return fmt.Sprintf("stream %s has max_bytes %d, and the address says %d: 'qbridge provision' raises it", config.Name, config.MaxBytes, wanted)
 	case wanted > 0 && config.MaxBytes != wanted:
-		return fmt.Sprintf("stream %s has max_bytes %d, and the address says %d: %s", config.Name, config.MaxBytes, wanted, change)
+		return fmt.Sprintf("stream %s has max_bytes %d, and the address says %d: %s", config.Name, config.MaxBytes, wanted, changeTheStream)
 	case a.Replicas > 0 && config.Replicas != a.Replicas:
-		return fmt.Sprintf("stream %s has replicas %d, and the address says %d: %s", config.Name, config.Replicas, a.Replicas, change)
+		return fmt.Sprintf("stream %s has replicas %d, and the address says %d: %s", config.Name, config.Replicas, a.Replicas, changeTheStream)
 	default:
-		return ""
+		return limitDifference(config, a)
 	}
 }
 

@@ -29,8 +29,9 @@ const (
 // address is a queue, and perhaps the exchange through which it is reached.
 type address struct {
 	Queue      string         `yaml:"queue" doc:"The queue; by default the catalog's name for it."`
-	QueueType  string         `yaml:"queue_type" enum:"classic,quorum" doc:"The type of queue to create; by default the virtual host's."`
+	QueueType  string         `yaml:"queue_type" enum:"classic,quorum,stream" doc:"The type of queue to create; by default the virtual host's."`
 	Arguments  message.Fields `yaml:"arguments" doc:"The arguments of the queue to create, such as x-max-length."`
+	Transient  bool           `yaml:"transient" doc:"Create a classic queue that is not durable, as its applications declare it."`
 	Exchange   string         `yaml:"exchange" doc:"The exchange to publish through, instead of straight to the queue."`
 	RoutingKey string         `yaml:"routing_key" doc:"The key to publish with. With * or # in it, each message brings its own."`
 	Shared     bool           `yaml:"shared" doc:"Read the stand-in even while others consume it."`
@@ -66,8 +67,11 @@ func (a *address) Resolve(name string) (problems []connectors.Problem) {
 		check("routing_key", errors.New("routing_key needs an exchange"))
 	}
 	check("routing_key", checkKey(a.RoutingKey))
-	if !slices.Contains([]string{"", classic, quorum}, a.QueueType) {
-		check("queue_type", fmt.Errorf("queue_type must be classic or quorum, not %q", a.QueueType))
+	if !slices.Contains([]string{"", classic, quorum, stream}, a.QueueType) {
+		check("queue_type", fmt.Errorf("queue_type must be classic, quorum or stream, not %q", a.QueueType))
+	}
+	if a.Transient && cmp.Or(a.QueueType, a.Arguments.Text(argumentType), classic) != classic {
+		check("transient", errors.New("only a classic queue can be transient"))
 	}
 	if given := a.Arguments.Text(argumentType); given != "" && given != cmp.Or(a.QueueType, given) {
 		check("arguments", fmt.Errorf("%s contradicts queue_type", argumentType))

@@ -37,6 +37,8 @@ func (s *system) queueStep(a *address, options connectors.ProvisionOptions) step
 		d.arguments[f.Name] = argumentOf(f.Value)
 	}
 	switch {
+	case a.Transient:
+		d.transient = true
 	case options.Memory && cmp.Or(d.kind, classic) == classic:
 		d.kind, d.transient = classic, true
 	case a.own && len(s.settings.URL) > 1:

@@ -185,7 +185,7 @@ func isOwnSuffix(rest string) bool {
 }
 
 func (t *topology) discovered(q *queueFacts) connectors.Discovered {
-	d := connectors.Discovered{Name: q.Name, Notes: q.notes(t.boundTo[q.Name])}
+	d := connectors.Discovered{Name: q.Name, Notes: q.notes(t.boundTo[q.Name]), Behaviour: &behaviour{queue: q, neighbours: t}}
 	if q.Consumers == 0 {
 		var doubt string
 		d.NotConsumed, doubt = t.purpose(q)

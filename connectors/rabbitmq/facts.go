@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -25,9 +26,14 @@ type queueFacts struct {
 	ConsumerDetails []consumerFacts `json:"consumer_details"`
 	queueStats
 
-	fromAPI bool
-	unseen  string // what may hold settings that these facts lack
-	release int    // RabbitMQ's major version, or 0
+	policies []appliedPolicy // those that make up Policy, where they can be listed
+
+	fromAPI    bool
+	probed     bool   // learnt from refused declarations
+	untyped    bool   // one of those showed that it was declared with no type
+	undeclared bool   // its arguments could not be read
+	unseen     string // what may hold settings that these facts lack
+	release    int    // RabbitMQ's major version, or 0
 }
 
 // jsonObject also reads [], which is how some releases write an empty object.
@@ -43,6 +49,9 @@ func (o *jsonObject) UnmarshalJSON(data []byte) error {
 	}
 	return nil
 }
+
+// String gives the JSON that rabbitmqctl set_policy takes.
+func (o jsonObject) String() string { return valueOfArgument(map[string]any(o)).Text() }
 
 type consumerFacts struct {
 	Tag     string     `json:"consumer_tag"`
@@ -83,7 +92,10 @@ func (q *queueFacts) applyPolicies(t *topology) {
 	operator, operatorUndecided := t.operatorPolicies.governing(q.Name, q.kind())
 	undecided := cmp.Or(regularUndecided, operatorUndecided)
 	if undecided == "" || len(q.Policy) == 0 {
-		q.Policy, q.unseen = overlay(overlay(regular, operator), q.Policy), undecided
+		q.Policy, q.unseen = overlay(overlay(regular.Definition, operator.Definition), q.Policy), undecided
+		q.policies = slices.DeleteFunc([]appliedPolicy{
+			{"policy", regular.Name, regular.Definition}, {"operator policy", operator.Name, operator.Definition},
+		}, func(p appliedPolicy) bool { return len(p.definition) == 0 })
 	}
 }
 
@@ -148,6 +160,7 @@ func (q *queueFacts) limits() *connectors.Limits {
 		AutoDelete:   q.AutoDelete,
 		KeepsNothing: hasTTL && ttl == 0 || !q.refusesWhenFull() && (hasMessages && messages == 0 || hasBytes && bytes == 0),
 		Priorities:   q.has("max-priority") || q.kind() == quorum, // which from 4.0 always has them
+		KeepsHistory: q.kind() == stream,
 		Unseen:       q.unseen,
 	}
 }

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
 )
 
 func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
@@ -20,23 +21,29 @@ func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors
 func (s *system) Examine(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
 	info, err := s.inspect(ctx, at, true)
 	if a, ok := at.(*address); ok && a.hasQueue() && errors.Is(err, connectors.ErrNoQueue) {
-		info.Limits = s.onceCreated(ctx, a).limits()
+		q, neighbours := s.onceCreated(ctx, a)
+		info.Limits, info.Behaviour = q.limits(), s.behaviourOf(ctx, q, neighbours)
 	}
 	return info, err
 }
 
 // onceCreated describes a missing queue as the virtual host's default type and policies would make it.
-func (s *system) onceCreated(ctx context.Context, a *address) *queueFacts {
+func (s *system) onceCreated(ctx context.Context, a *address) (*queueFacts, *topology) {
 	q := a.facts()
-	if s.settings.ManagementURL == "" {
-		return q
+	if s.settings.ManagementURL != "" {
+		if t, err := s.recentTopology(ctx); err == nil {
+			q.assumeType(s.defaultTypeIn(ctx, t))
+			q.applyPolicies(t)
+			return q, t
+		}
 	}
-	if t, err := s.recentTopology(ctx); err == nil {
-		t.typeOnce.Do(func() { t.defaultQueueType = s.defaultType(ctx) })
-		q.assumeType(t.defaultQueueType)
-		q.applyPolicies(t)
-	}
-	return q
+	q.unseen = "its policies"
+	return q, &topology{}
+}
+
+func (s *system) defaultTypeIn(ctx context.Context, t *topology) string {
+	t.typeOnce.Do(func() { t.defaultQueueType = s.defaultType(ctx) })
+	return t.defaultQueueType
 }
 
 func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bool) (connectors.QueueInfo, error) {
@@ -76,6 +83,11 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	if thorough {
 		info.Limits, info.Bytes = q.limits(), q.bytes(state)
 		info.Counters = q.counters(state, neighbours)
+		declared := q
+		info.Behaviour = s.behaviourOf(ctx, &declared, neighbours)
+	}
+	if neighbours.queues != nil && (q.has("message-ttl") || q.has("max-length") || q.has("max-length-bytes")) && neighbours.isDeadEnd(&q) {
+		info.Warnings = append(info.Warnings, "its dead-letter exchange routes to no queue, so what its limits push out is discarded")
 	}
 	applications, names := s.applications(&q, neighbours, state.Consumers, own)
 	if a.own {
@@ -160,9 +172,11 @@ func (s *system) inspectExchange(ctx context.Context, at connectors.Address) (co
 
 // facts are what the address says of a queue that the bridge would create.
 func (a *address) facts() *queueFacts {
-	q := &queueFacts{Name: a.Queue, Type: a.QueueType, Durable: true, Arguments: jsonObject{}}
+	q := &queueFacts{Name: a.Queue, Type: a.QueueType, Durable: !a.Transient, Arguments: jsonObject{}}
 	for _, f := range a.Arguments {
-		q.Arguments[f.Name] = f.Value.Text()
+		if f.Value.Kind() != message.KindNull {
+			q.Arguments[f.Name] = f.Value.Text()
+		}
 	}
 	return q
 }

@@ -7,10 +7,15 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // lowestPriority lets any policy that an administrator adds later take precedence.
 const lowestPriority = -1000
+
+const liftingInfix = ".no-delivery-limit."
+
+func isLiftingPolicy(name string) bool { return strings.Contains(name, liftingInfix) }
 
 // liftLimitByPolicy frees a quorum queue that is about to be created of its delivery limit, and
 // reports whether it could. Unlike an argument, a policy does not make RabbitMQ refuse an
@@ -39,7 +44,7 @@ func (s *system) liftLimitByPolicy(ctx context.Context, d declaration) bool {
 	if err != nil {
 		return false
 	}
-	path := "policies/" + url.PathEscape(s.settings.nodes[0].Vhost) + "/" + url.PathEscape(s.env.Bridge+".no-delivery-limit."+d.queue)
+	path := "policies/" + url.PathEscape(s.settings.nodes[0].Vhost) + "/" + url.PathEscape(s.env.Bridge+liftingInfix+d.queue)
 	return s.manage(ctx, http.MethodPut, path, body, nil) == nil
 }
 

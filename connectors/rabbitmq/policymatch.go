@@ -45,12 +45,12 @@ func (ps policies) compile() {
 	}
 }
 
-// governing returns the definition that applies, and names what could not be decided, if anything.
-func (ps policies) governing(name, kind string) (definition jsonObject, undecided string) {
-	var chosen *policy
+// governing returns the policy that applies, or an empty one, and names what could not be decided, if anything.
+func (ps policies) governing(name, kind string) (chosen policy, undecided string) {
+	found := false
 	for i := range ps {
 		p := &ps[i]
-		if chosen != nil && p.Priority < chosen.Priority {
+		if found && p.Priority < chosen.Priority {
 			break
 		}
 		if !p.appliesTo(kind) {
@@ -58,14 +58,14 @@ func (ps policies) governing(name, kind string) (definition jsonObject, undecide
 		}
 		switch matched, known := p.compiled.match(name); {
 		case !known:
-			return definition, fmt.Sprintf("the pattern of policy %q", p.Name)
-		case matched && chosen != nil:
-			return definition, fmt.Sprintf("the broker's choice between policies %q and %q, of equal priority,", chosen.Name, p.Name)
+			return chosen, fmt.Sprintf("the pattern of policy %q", p.Name)
+		case matched && found:
+			return chosen, fmt.Sprintf("the broker's choice between policies %q and %q, of equal priority,", chosen.Name, p.Name)
 		case matched:
-			chosen, definition = p, p.Definition
+			chosen, found = *p, true
 		}
 	}
-	return definition, ""
+	return chosen, ""
 }
 
 // overlay merges two definitions as RabbitMQ merges an operator policy into a policy: of two

@@ -46,8 +46,7 @@ func (t *topology) purpose(q *queueFacts) (notConsumed, doubt string) {
 	if t.queues[q.Name] == nil {
 		return q.purposeAlone()
 	}
-	t.followOnce.Do(func() { t.dead = t.followDeadLetters() })
-	d := t.dead
+	d := t.deadLetterRoutes()
 	if d.delaying[q.Name] {
 		return q.describeDelay(), ""
 	}
@@ -84,6 +83,11 @@ func (q *queueFacts) describeDelay() string {
 		return fmt.Sprintf("it is a delay queue: it holds each message for %s ms, then dead-letters it", ttl)
 	}
 	return "it is a delay queue: it holds each message until that expires, then dead-letters it"
+}
+
+func (t *topology) deadLetterRoutes() *deadLetterRoutes {
+	t.followOnce.Do(func() { t.dead = t.followDeadLetters() })
+	return t.dead
 }
 
 func (t *topology) followDeadLetters() *deadLetterRoutes {

@@ -17,7 +17,7 @@ func (s *system) probeType(ctx context.Context, queue string) (string, error) {
 // probeArguments learns a queue's declaration without the management API, as far as the login may.
 func (s *system) probeArguments(ctx context.Context, a *address) queueFacts {
 	q, err := s.arguments.get(ctx, a.Queue, probeTTL, func(ctx context.Context) (queueFacts, error) { return s.redeclare(ctx, a.Queue) })
-	q.unseen = "its policies"
+	q.unseen, q.probed = "its policies", true
 	if err != nil {
 		q = *a.facts()
 		q.unseen = "its arguments and policies"
@@ -25,9 +25,12 @@ func (s *system) probeArguments(ctx context.Context, a *address) queueFacts {
 			q.Type = kind
 		}
 	}
-	q.release, _ = s.release(ctx) // 0 if the connection has just failed
+	q.undeclared = err != nil || q.kind() == stream // whose refusals end at the guard
+	q.release, _ = s.release(ctx)                   // 0 if the connection has just failed
 	return q
 }
+
+const guardValue = "qbridge-reads-the-arguments"
 
 var inequivalentArgument = regexp.MustCompile(`(?s)inequivalent arg '([^']+)' for (?:.* but current is (?:none|'(.*)'|the value '(.*)' of type '(\w+)')$)?`)
 
@@ -37,7 +40,7 @@ func (s *system) redeclare(ctx context.Context, queue string) (queueFacts, error
 	// Only a stream compares this argument, and no queue can be created with this value. So
 	// one that has just been deleted is not made anew. A type is given, or the default would be assumed.
 	const guard, mostAttempts = "x-max-age", 24
-	q := queueFacts{Name: queue, Durable: true, Arguments: jsonObject{guard: "qbridge-reads-the-arguments", argumentType: quorum}}
+	q := queueFacts{Name: queue, Durable: true, Arguments: jsonObject{guard: guardValue, argumentType: quorum}}
 	for attempt := 1; ; attempt++ {
 		err := s.request(ctx, func(ch *amqp.Channel) error {
 			_, err := ch.QueueDeclare(queue, q.Durable, q.AutoDelete, false, false, amqp.Table(q.Arguments))
@@ -60,7 +63,7 @@ func (s *system) redeclare(ctx context.Context, queue string) (queueFacts, error
 		case value == "" && kind == "" && !strings.HasSuffix(match[0], " none"):
 			return q, err // the broker has cut its text short
 		case name == argumentType && value == "":
-			q.Arguments[name] = classic
+			q.Arguments[name], q.untyped = classic, true
 		case kind == "bool":
 			q.Arguments[name] = value == "true"
 		case kind == "" || kind == "longstr":

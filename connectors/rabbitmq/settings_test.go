@@ -37,7 +37,8 @@ func TestMistakesInAddresses(t *testing.T) {
 		"255 bytes at most on": &address{Queue: long},
 		"on one line":          &address{Queue: "a\nb"},
 		"needs an exchange":    &address{RoutingKey: "k"},
-		"classic or quorum":    &address{QueueType: stream},
+		"quorum or stream":     &address{QueueType: "lazy"},
+		"can be transient":     &address{QueueType: quorum, Transient: true},
 		"contradicts":          &address{QueueType: classic, Arguments: message.Fields{{Name: argumentType, Value: message.String(quorum)}}},
 		"a routing key must":   &topic{Keys: []string{long}},
 	} {

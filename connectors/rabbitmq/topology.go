@@ -79,9 +79,9 @@ func (t *topology) index() {
 	t.exchangeTypes, t.alternates = map[string]string{"amq.direct": "direct", "amq.topic": "topic"}, map[string]string{}
 	for _, e := range t.Exchanges {
 		t.exchangeTypes[e.Name] = e.Type
-		definition, _ := t.Policies.governing(e.Name, anExchange)
+		governing, _ := t.Policies.governing(e.Name, anExchange)
 		byArgument, _ := e.Arguments.text("alternate-exchange")
-		byPolicy, _ := definition.text("alternate-exchange")
+		byPolicy, _ := governing.Definition.text("alternate-exchange")
 		if alternate := cmp.Or(byArgument, byPolicy); alternate != "" && alternate != e.Name && e.Name != "" {
 			t.alternates[e.Name] = alternate
 		}

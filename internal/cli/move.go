@@ -31,6 +31,9 @@ func (a *app) moveCommand() *cobra.Command {
 reload, and exits 0 when what was waiting has arrived. The old home becomes a stand-in, so producers go on as they are.
 It turns the journal on, and no flag makes it take a step that would destroy messages.
 
+A RabbitMQ queue keeps its name, type and arguments on another RabbitMQ, and its time and length limits on NATS.
+What cannot be kept is listed first, and needs --accept-changes.
+
 Nothing changes unless every chosen queue can move. Moving back is the same command, and so is going on
 after an interruption. Where the file is read-only, it prints the edit instead and exits 1.`,
 		Example: `  qbridge move orders --to cloud --provision
@@ -44,7 +47,7 @@ after an interruption. Where the file is read-only, it prints the edit instead a
 	flags.StringVar(&o.collection, "collection", "", "every queue of this `collection`")
 	flags.BoolVar(&o.Provision, "provision", false, "create the new home if it is missing")
 	flags.BoolVar(&o.Wait, "wait", false, "wait for applications to stop consuming at the old home")
-	flags.BoolVar(&o.AcceptChanges, "accept-changes", false, "move although the old home is a delay queue or collects dead letters")
+	flags.BoolVar(&o.AcceptChanges, "accept-changes", false, "move although the new home will behave differently, or the old one is a delay queue or collects dead letters")
 	flags.BoolVar(&o.Force, "force", false, "move although the old home has consumers; implies --accept-changes")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and the edit, and change nothing")
 	flags.DurationVar(&o.timeout, "timeout", 0, "give up waiting after this long (default: never)")
@@ -70,16 +73,16 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 	if err != nil {
 		return refusedEdit(err)
 	}
-	engine, err := a.openEngine(cutover.Edit.File)
-	if err != nil {
-		return err
-	}
-	defer engine.Close()
 	if o.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, o.timeout, fmt.Errorf("not done within %v", o.timeout))
 		defer cancel()
 	}
+	engine, err := a.openCutover(ctx, file, cutover)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
 
 	env := migrationEnv(file, engine)
 	refusal := cutover.Check(ctx, env)
@@ -110,6 +113,23 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 	return err
 }
 
+// openCutover completes the edit with what the brokers tell, and returns the engine of the result.
+func (a *app) openCutover(ctx context.Context, file *config.File, cutover *migrate.Cutover) (*daemon.Engine, error) {
+	engine, err := a.openEngine(cutover.Edit.File)
+	if err != nil {
+		return nil, err
+	}
+	changed, err := cutover.Adopt(ctx, migrationEnv(file, engine))
+	if err == nil && !changed {
+		return engine, nil
+	}
+	engine.Close()
+	if err != nil {
+		return nil, refusedEdit(err)
+	}
+	return a.openEngine(cutover.Edit.File)
+}
+
 func migrationEnv(file *config.File, engine *daemon.Engine) migrate.Env {
 	return migrate.Env{Bridge: engine.Bridge, State: engine.State, Pipes: runningPipes(file, engine)}
 }
@@ -130,6 +150,9 @@ func (a *app) printMoves(moves []*migrate.Move, o moveOptions) error {
 			plan += "; the new home is to be created"
 		}
 		a.printf("%s", plan)
+		for _, change := range m.Changes {
+			a.printf("  change: %s", change)
+		}
 		for _, note := range m.Notes {
 			a.printf("  note: %s", note)
 		}

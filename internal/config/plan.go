@@ -19,6 +19,8 @@ type Edit struct {
 	read    []*document // every file that the plan depends on
 	changes []change
 	again   func() (*Edit, error) // plans the same on the files as they are now
+
+	then func(step func(*planner) error) (*Edit, error) // plans the same, and a further step
 }
 
 // change is what an Edit does to one file.
@@ -140,6 +142,14 @@ func plan(path string, kinds []connectors.Kind, steps func(*planner) error) (*Ed
 		return nil, err
 	}
 	planned := &Edit{read: original.documents, again: func() (*Edit, error) { return plan(path, kinds, steps) }}
+	planned.then = func(step func(*planner) error) (*Edit, error) {
+		return plan(path, kinds, func(p *planner) error {
+			if err := steps(p); err != nil {
+				return err
+			}
+			return step(p)
+		})
+	}
 	if planned.File, err = p.current.result(); err != nil {
 		return nil, fmt.Errorf("that would make the configuration invalid, so nothing was changed:\n%w", err)
 	}

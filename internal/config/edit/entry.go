@@ -80,6 +80,8 @@ func (s notation) pairs(fields message.Fields) []string {
 
 func (s notation) value(v message.Value) string {
 	switch kind := v.Kind(); {
+	case kind == message.KindNull:
+		return "null"
 	case kind == message.KindTable:
 		return braces(s.pairs(v.Fields()))
 	case kind == message.KindArray:

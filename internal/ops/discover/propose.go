@@ -69,7 +69,7 @@ func (p *proposer) proposeOne(d connectors.Discovered) Proposal {
 		next.LeftOut = cmp.Or(next.LeftOut, err.Error())
 	}
 	for _, system := range p.ForeignIn {
-		if err := p.placeStandIn(&next, system); err != nil {
+		if err := p.placeStandIn(&next, system, d.Behaviour); err != nil {
 			next.LeftOut = cmp.Or(next.LeftOut, err.Error())
 		}
 	}
@@ -129,28 +129,51 @@ func (p *proposer) placeHome(next *Proposal, d connectors.Discovered) error {
 	return nil
 }
 
-// placeStandIn gives the entry the nearest address on a system that is legal and free.
-func (p *proposer) placeStandIn(next *Proposal, system string) error {
-	wanted := foreignq.DefaultAddress(next.Entry.Name)
+// placeStandIn gives the entry an address on a system at which the queue behaves as it does at home.
+func (p *proposer) placeStandIn(next *Proposal, system string, old connectors.Behaviour) error {
+	byDefault := foreignq.DefaultAddress(next.Entry.Name)
+	on := p.file.Systems[system]
+	var adoption connectors.Adoption
+	if address, err := on.ParseAddress(connectors.UseStandIn, p.legalName(system, byDefault), nil); err == nil {
+		adoption = connectors.Adopt(on.Settings, address, old)
+	}
+	name, address, err := p.freeAddress(system, cmp.Or(adoption.Name, byDefault))
+	if err != nil {
+		return err
+	}
+	if _, err := on.ParseAddress(connectors.UseStandIn, name, adoption.Keys); err != nil {
+		return fmt.Errorf("its settings cannot be written for %s: %w", system, err)
+	}
+	p.addresses[systemKey{system, address.Key()}] = true
+	next.Addresses[system] = address.String()
+	if name != byDefault || len(adoption.Keys) > 0 {
+		next.Entry.Addresses.Add(system, adoption.Address(name))
+	}
+	if adoption.Name != "" && name != adoption.Name {
+		next.Notes = append(next.Notes, fmt.Sprintf("on %s, another queue has its name, so its applications must use %q there", system, name))
+	}
+	for _, note := range adoption.Notes {
+		next.Notes = append(next.Notes, fmt.Sprintf("on %s, %s", system, note))
+	}
+	return nil
+}
+
+// freeAddress returns the nearest name on a system that is legal and free.
+func (p *proposer) freeAddress(system, wanted string) (string, connectors.Address, error) {
 	legal := p.legalName(system, wanted)
 	stem := systemKey{system, legal}
 	for name := legal; p.numbers[stem] <= config.MaxQueues; {
 		address, err := connectors.ParseAddress(p.file.Systems[system].Settings, connectors.UseStandIn, name)
 		if err != nil {
-			return fmt.Errorf("it needs an address on %s: %w", system, err)
+			return "", nil, fmt.Errorf("it needs an address on %s: %w", system, err)
 		}
 		if p.isFree(system, address) {
-			p.addresses[systemKey{system, address.Key()}] = true
-			next.Addresses[system] = address.String()
-			if name != wanted {
-				next.Entry.Addresses.Add(system, message.String(name))
-			}
-			return nil
+			return name, address, nil
 		}
 		p.numbers[stem] = max(p.numbers[stem], 1) + 1
 		name = p.numbered(system, legal, p.numbers[stem])
 	}
-	return fmt.Errorf("it needs an address on %s", system)
+	return "", nil, fmt.Errorf("it needs an address on %s", system)
 }
 
 // numbered adds a number to a legal name, and shortens the name if the system limits its length.

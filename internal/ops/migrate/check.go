@@ -12,6 +12,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/text"
 )
 
 // Move is one queue's change of home, and what Check found out about it.
@@ -26,10 +27,13 @@ type Move struct {
 	HomeMissing bool     `json:"home_missing,omitempty"`
 	Consumers   []string `json:"consumers,omitempty"`    // applications that still read the old home
 	NotConsumed string   `json:"not_consumed,omitempty"` // why draining the old home would do harm
+	Changes     []string `json:"changes,omitempty"`      // how the new home will not behave as the old one did
 	Errors      []string `json:"errors,omitempty"`       // what no flag overrides
 	Notes       []string `json:"notes,omitempty"`
 
 	before, after *foreignq.Queue
+	settings      connectors.Settings // of the new home's system
+	adoption      connectors.Adoption
 	oldHome       connectors.QueueInfo
 	lastEmpty     time.Time // when the old home was last seen with nothing ready
 	hadConsumers  bool      // at any check so far
@@ -41,12 +45,13 @@ func check(ctx context.Context, systems *bridge.Bridge, moves []*Move) {
 	each(moves, func(m *Move) {
 		*m = Move{
 			Queue: m.Queue, From: m.From, To: m.To, Backlog: connectors.Unknown,
-			before: m.before, after: m.after, lastEmpty: m.lastEmpty, hadConsumers: m.hadConsumers,
+			before: m.before, after: m.after, settings: m.settings, adoption: m.adoption, lastEmpty: m.lastEmpty, hadConsumers: m.hadConsumers,
 		}
 		home := m.checkNewHome(ctx, systems.System(m.To))
 		if m.From != m.To {
 			m.checkOldHome(ctx, systems.System(m.From))
 			m.checkFit(ctx, systems, home)
+			m.checkBehaviour(home)
 			m.checkGuarantee()
 		}
 		switch {
@@ -176,7 +181,7 @@ func (m *Move) note(format string, args ...any) {
 // Allowed says which of a move's obstacles the user has taken care of.
 type Allowed struct {
 	Provision, Wait bool
-	AcceptChanges   bool // the old home may be one that has no consumer by design
+	AcceptChanges   bool // the new home may behave differently, and the old one have no consumer by design
 	Force           bool // the same, and it may have consumers
 }
 
@@ -199,6 +204,10 @@ func (m *Move) refusals(allowed Allowed) []string {
 		refusals = append(refusals, fmt.Sprintf("it has no consumer by design, and draining it would break that: %s; --accept-changes moves it anyway",
 			m.NotConsumed))
 	}
+	if len(m.Changes) > 0 && !allowed.AcceptChanges && !allowed.Force {
+		refusals = append(refusals, fmt.Sprintf("it will not behave on %s as it does on %s (%s, listed above); --accept-changes moves it anyway",
+			m.To, m.From, text.Count(len(m.Changes), "change")))
+	}
 	return refusals
 }
 
@@ -218,8 +227,8 @@ func provision(ctx context.Context, b *bridge.Bridge, moves []*Move) {
 	})
 }
 
-// describe tells the new homes that they are homes, where they carry such metadata. The
-// running bridge tells the stand-ins. Nothing depends on it, so it reports no failure.
+// describe gives the new homes a home's metadata and limits, where those can change. The running
+// bridge sees to the stand-ins. The move does not depend on it, and a connector logs what it could not set.
 func describe(ctx context.Context, b *bridge.Bridge, moves []*Move) {
 	homes := homesOf(b)
 	each(moves, func(m *Move) {

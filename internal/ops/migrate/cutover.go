@@ -15,14 +15,15 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// Cutover gives queues a new home: all of them, or none. Its steps are Plan, Check and
-// Run. The Env of the last two must be that of Edit.File.
+// Cutover gives queues a new home: all of them, or none. Its steps are Plan, Adopt, Check and
+// Run. The Env of each must be that of Edit.File.
 type Cutover struct {
 	Moves []*Move
 	Edit  *config.Edit
 
-	allowed  Allowed
-	planEdit func() (*config.Edit, error)
+	allowed   Allowed
+	adoptions map[string]connectors.Adoption // by queue
+	planEdit  func() (*config.Edit, error)
 }
 
 // Hooks tell the caller of Run how it goes. All must be set.
@@ -38,13 +39,20 @@ func Plan(file *config.File, kinds []connectors.Kind, queues []*foreignq.Queue, 
 	for _, q := range queues {
 		names = append(names, q.Name)
 	}
-	c := &Cutover{allowed: allowed, planEdit: func() (*config.Edit, error) { return config.Move(file.Path, kinds, names, to, names...) }}
+	c := &Cutover{allowed: allowed, adoptions: map[string]connectors.Adoption{}}
+	c.planEdit = func() (*config.Edit, error) {
+		edit, err := config.Move(file.Path, kinds, names, to, names...)
+		if err != nil || len(c.adoptions) == 0 {
+			return edit, err
+		}
+		return edit.Adopting(to, c.adoptions)
+	}
 	var err error
 	if c.Edit, err = c.planEdit(); err != nil {
 		return nil, err
 	}
 	for _, q := range queues {
-		c.Moves = append(c.Moves, &Move{Queue: q.Name, From: q.Home, To: to, before: q, after: c.Edit.File.Catalog.Queue(q.Name)})
+		c.Moves = append(c.Moves, &Move{Queue: q.Name, From: q.Home, To: to, settings: file.Systems[to].Settings, before: q, after: c.Edit.File.Catalog.Queue(q.Name)})
 	}
 	return c, nil
 }
@@ -88,6 +96,8 @@ func (c *Cutover) Run(ctx context.Context, env Env, hooks Hooks) error {
 		return err
 	}
 	defer d.finish(ctx)
+	// A length limit can be given safely only to a home that the backlog has not reached yet.
+	describe(ctx, env.Bridge, slices.DeleteFunc(slices.Clone(c.Moves), func(m *Move) bool { return !m.adoption.Updates || len(m.adoption.Keys) == 0 }))
 	hooks.Written(c.Edit)
 	describe(ctx, env.Bridge, c.Moves)
 	return c.follow(ctx, d, hooks.Progress)
