@@ -253,7 +253,7 @@ func TestChangesOfPrefetchRequeueNothing(t *testing.T) {
 				}
 				settled <- err
 			}()
-			for n := 0; n < total; n++ {
+			for n := range total {
 				window := []int{1, 16, 2, 64, 4, 1, 8}[n/3%7]
 				d := c.hold(s, 1, connectors.Demand{Bytes: 1 << 20, Window: window, WindowBytes: 1 << 20})[0]
 				redelivered := s.converter.redelivered
