@@ -19,6 +19,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/pipe"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
 )
 
 // startTimeout bounds the wait for stand-ins to be created: a far outage must not keep
@@ -40,12 +41,14 @@ type Bridge struct {
 	changing   sync.Mutex // held while pipes start or stop
 	started    atomic.Bool
 	background sync.WaitGroup
+
+	leaveExchanges func() // stops keeping those of the topology in force; guarded by changing
 }
 
 // New returns a bridge that has not yet touched any system. Status, Places, System
 // and the dead-letter methods work without Start. Stop releases what they opened.
 func New(config Config, services Services) (*Bridge, error) {
-	b := &Bridge{services: services}
+	b := &Bridge{services: services, leaveExchanges: func() {}}
 	b.env = pipe.Env{
 		Topology: &b.current, Log: cmp.Or(services.Log, slog.New(slog.DiscardHandler)),
 		Returns: services.Returns, Leases: services.Leases, Journal: services.Journal, StandInProvisioned: services.StandInProvisioned,
@@ -79,6 +82,7 @@ func (b *Bridge) Start(ctx context.Context) error {
 	}
 	b.started.Store(true)
 	b.startPipes(ctx, t.pipes)
+	b.leaveExchanges = b.keepExchanges(ctx, t)
 	return nil
 }
 
@@ -109,6 +113,10 @@ func (b *Bridge) startPipes(ctx context.Context, pipes []*pipe.Pipe) {
 			}
 		}
 	}
+	awaitAttempts(ctx, tried)
+}
+
+func awaitAttempts(ctx context.Context, tried []<-chan struct{}) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for _, done := range tried {
@@ -151,6 +159,7 @@ func (b *Bridge) Update(ctx context.Context, config Config) error {
 }
 
 func (b *Bridge) replace(ctx context.Context, old, next *topology) error {
+	b.leaveExchanges()
 	b.drain(without(old.pipes, next.pipes))
 	added := without(next.sortedSystems(), old.sortedSystems())
 	if b.lifetime.Err() != nil {
@@ -165,6 +174,9 @@ func (b *Bridge) replace(ctx context.Context, old, next *topology) error {
 		}
 	}
 	b.startPipes(ctx, next.pipes)
+	if b.started.Load() {
+		b.leaveExchanges = b.keepExchanges(ctx, next)
+	}
 	return nil
 }
 
@@ -221,6 +233,9 @@ func (b *Bridge) System(name string) connectors.System {
 	}
 	return nil
 }
+
+// Catalog returns the one in force.
+func (b *Bridge) Catalog() *foreignq.Catalog { return b.current.Catalog() }
 
 // Status describes every pipe: those of queues, of topics, then the bridge's own.
 func (b *Bridge) Status() []PipeStatus {

@@ -105,6 +105,13 @@ func (c *Config) validate() error {
 			}
 		}
 	}
+	for _, e := range c.Catalog.Exchanges() {
+		for name := range e.Addresses {
+			if _, ok := c.Systems[name].Settings.(connectors.ExchangeSettings); !ok {
+				return fmt.Errorf("exchange %q names %q, which is not a system that has exchanges", e.Name, name)
+			}
+		}
+	}
 	return nil
 }
 

@@ -58,4 +58,7 @@ type Drift struct {
 
 	// Misroutes: a bound queue does not get its events. Otherwise it only may not, or others get them too.
 	Misroutes bool
+
+	// Waiting counts the events that the exchange holds, because the queue does not take them.
+	Waiting int64
 }

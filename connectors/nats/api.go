@@ -213,7 +213,7 @@ func (l *link) streamOf(ctx context.Context, a *address) (*jetstream.StreamInfo,
 			streams[0].Config.Name, streams[1].Config.Name, a.filter())
 	}
 	config := &streams[0].Config
-	copies := config.Mirror != nil || len(config.Sources) > 0 || config.SubjectTransform != nil
+	copies := config.Mirror != nil || copiesOthers(config) || config.SubjectTransform != nil
 	if a.Consumer == "" && !copies && !anyOverlaps(config.Subjects, a.filter()) {
 		return nil, connectors.Mark(connectors.ErrNoQueue, "stream %s takes in %s, not %s",
 			config.Name, strings.Join(config.Subjects, ", "), a.filter())
@@ -235,7 +235,7 @@ func allWithin(patterns []string, outer string) bool {
 
 // holdsOnly reports whether all of a stream's messages belong to the address.
 func holdsOnly(config *jetstream.StreamConfig, a *address) bool {
-	return len(config.Sources) == 0 && allWithin(config.Subjects, a.filter()) || adopted(config, a)
+	return !copiesOthers(config) && allWithin(config.Subjects, a.filter()) || adopted(config, a)
 }
 
 // adopted reports whether a stream takes in just the address and its former subject.
@@ -246,7 +246,7 @@ func adopted(config *jetstream.StreamConfig, a *address) bool {
 // filterIn returns the filter that selects an address's messages in a stream,
 // which may store them under other subjects.
 func filterIn(config *jetstream.StreamConfig, a *address) string {
-	if config.SubjectTransform != nil && holdsOnly(config, a) || adopted(config, a) {
+	if (config.SubjectTransform != nil || isBound(config)) && holdsOnly(config, a) || adopted(config, a) {
 		return ">"
 	}
 	return a.filter()
@@ -282,7 +282,7 @@ func filtersOf(c *jetstream.ConsumerInfo, stream *jetstream.StreamConfig) []stri
 		return []string{c.Config.FilterSubject}
 	case len(c.Config.FilterSubjects) > 0:
 		return c.Config.FilterSubjects
-	case len(stream.Subjects) > 0 && len(stream.Sources) == 0:
+	case len(stream.Subjects) > 0 && !copiesOthers(stream):
 		return stream.Subjects
 	default:
 		return []string{">"}

@@ -46,7 +46,7 @@ func (s *system) Discover(ctx context.Context, dump io.Reader) (found []connecto
 			return nil, err
 		}
 		consumers = slices.DeleteFunc(consumers, func(c *jetstream.ConsumerInfo) bool {
-			return c.Config.Durable == "" || isBridgeConsumer(c, s.env.Bridge)
+			return c.Config.Durable == "" || isBridgeConsumer(c, &stream.Config, s.env.Bridge)
 		})
 		found = append(found, queuesIn(&stream.Config, consumers)...)
 	}
@@ -61,6 +61,8 @@ func (s *system) reasonToSkip(config *jetstream.StreamConfig) string {
 	switch {
 	case config.Metadata[metadataOwn] != "" || slices.ContainsFunc(config.Subjects, isOwn):
 		return "the bridge's own"
+	case config.Metadata[metadataExchange] != "":
+		return "an exchange"
 	case len(config.Subjects) == 0:
 		return "a stream that only copies others"
 	case slices.ContainsFunc(config.Subjects, func(subject string) bool { return strings.HasPrefix(subject, "$") }):
@@ -70,8 +72,8 @@ func (s *system) reasonToSkip(config *jetstream.StreamConfig) string {
 	}
 }
 
-func isBridgeConsumer(c *jetstream.ConsumerInfo, bridge string) bool {
-	return strings.HasPrefix(c.Name, nameFor(bridge)) && strings.HasSuffix(c.Name, checksumOf(c.Config.FilterSubject))
+func isBridgeConsumer(c *jetstream.ConsumerInfo, stream *jetstream.StreamConfig, bridge string) bool {
+	return strings.HasPrefix(c.Name, nameFor(bridge)) && strings.HasSuffix(c.Name, checksumOf(filtersOf(c, stream)[0]))
 }
 
 func queuesIn(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerInfo) (queues []connectors.Discovered) {

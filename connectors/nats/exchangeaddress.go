@@ -90,11 +90,7 @@ func (e *exchangeAddress) filters(keys []string) ([]string, error) {
 			all = append(all, e.prefix()+"."+pattern)
 		}
 	}
-	slices.Sort(all)
-	all = slices.Compact(all)
-	return slices.DeleteFunc(slices.Clone(all), func(inner string) bool {
-		return slices.ContainsFunc(all, func(outer string) bool { return outer != inner && routing.Includes(outer, inner) })
-	}), nil
+	return withoutIncluded(all), nil
 }
 
 // patternsFor turns one binding key into patterns for the rest of a subject. No subject has an empty

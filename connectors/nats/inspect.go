@@ -3,6 +3,7 @@ package nats
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -180,6 +181,9 @@ func warningsOf(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerI
 	}
 	if config.Retention == jetstream.InterestPolicy && len(consumers) == 0 {
 		warn("has interest retention and no consumer for %s, so it confirms messages and keeps none", a.filter())
+	}
+	if isBound(config) && len(consumers) > 0 && !slices.ContainsFunc(consumers, func(c *jetstream.ConsumerInfo) bool { return !leavesEvents(&c.Config, a) }) {
+		warn("%s", describeNarrow(consumers[0]))
 	}
 	if config.PersistMode == jetstream.AsyncPersistMode {
 		warn("confirms messages before it writes them (persist_mode async)")

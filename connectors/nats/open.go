@@ -40,6 +40,9 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 	if err == nil && existing != nil {
 		err = checkUsable(existing, a)
 	}
+	if err == nil && existing != nil && isBound(&stream.Config) && leavesEvents(&existing.Config, a) && !s.isDisposable(stream, a, name) {
+		err = connectors.Mark(connectors.ErrUnreadable, "stream %s %s", stream.Config.Name, describeNarrow(existing))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -65,9 +68,13 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 	return src, nil
 }
 
-// disposable reports whether the consumer holds no position that the stream lacks.
+// isDisposable reports whether a consumer holds no position that the stream lacks.
+func (s *system) isDisposable(stream *jetstream.StreamInfo, a *address, consumer string) bool {
+	return stream.Config.Retention == jetstream.WorkQueuePolicy && s.owns(a, consumer)
+}
+
 func (src *streamSource) disposable() bool {
-	return src.stream.Config.Retention == jetstream.WorkQueuePolicy && src.system.owns(src.from, src.name)
+	return src.system.isDisposable(src.stream, src.from, src.name)
 }
 
 // takeOver readies the consumer, so that what an earlier reader left comes first.
@@ -78,7 +85,8 @@ func (src *streamSource) takeOver(ctx context.Context, other readerKind) (c *jet
 		return nil, err
 	}
 	soleReader := src.alone || c != nil && src.system.owns(src.from, src.name) && other == noReader && !hasActiveReader(c)
-	if c != nil && soleReader && src.disposable() && (c.NumAckPending > 0 || hasActiveReader(c)) {
+	narrow := c != nil && isBound(&src.stream.Config) && leavesEvents(&c.Config, src.from)
+	if c != nil && src.disposable() && (narrow || soleReader && (c.NumAckPending > 0 || hasActiveReader(c))) {
 		if err = l.deleteConsumer(ctx, stream, src.name); err != nil {
 			return nil, err
 		}

@@ -42,6 +42,7 @@ func (src *streamSource) Recheck(ctx context.Context) error {
 	if !src.recheck.due(before.delivered, src.system.readers()) {
 		return nil
 	}
+	_, bound := src.system.bound.Load(src.stream.Config.Name)
 	c, err := src.link.consumer(ctx, src.stream.Config.Name, src.name)
 	switch {
 	case err != nil:
@@ -53,6 +54,8 @@ func (src *streamSource) Recheck(ctx context.Context) error {
 	case c.Config.MaxDeliver != src.config.MaxDeliver || c.Config.InactiveThreshold != src.config.InactiveThreshold ||
 		c.Config.AckWait != src.config.AckWait:
 		return connectors.Mark(connectors.ErrUnreadable, "%w", src.errorf("its limits have been changed"))
+	case bound && leavesEvents(&c.Config, src.from):
+		return connectors.Mark(connectors.ErrUnreadable, "%w", src.errorf("its filter leaves out the events of an exchange"))
 	case src.alone && hasOtherReader(c, before, src.sample()):
 		src.joined.Store(true)
 		return applicationIsReading(c)

@@ -55,7 +55,7 @@ func (s *system) scan(ctx context.Context, a *address, visit func(connectors.Del
 		largest := max(min(uint64(l.conn.MaxPayload()), stream.State.Bytes), 1)
 		ahead.most = int(min(readAheadBytes/largest, readAheadMessages))
 	}
-	reader := decoder{from: a, stored: true}
+	reader, known := decoder{from: a, stored: true}, origins{}
 	for next <= stream.State.LastSeq {
 		m, err := ahead.get(ctx, next)
 		if m == nil || m.Sequence > stream.State.LastSeq {
@@ -70,6 +70,9 @@ func (s *system) scan(ctx context.Context, a *address, visit func(connectors.Del
 		}
 		d := reader.decode(m.Subject, "", m.Header, m.Data)
 		d.Identity = identity(m.Sequence, m.Time.UnixNano())
+		if err := known.label(ctx, l, a, &d); err != nil {
+			return err
+		}
 		verdict, err := visit(d)
 		if err == nil && verdict&connectors.Remove != 0 {
 			for _, sequence := range append([]uint64{m.Sequence}, parts...) {

@@ -47,6 +47,7 @@ type streamSource struct {
 	release       func()
 	checkpoints   *checkpointer // nil where the stream itself is the position
 
+	origins origins      // only Receive uses it
 	recheck recheckState // only Recheck uses it
 	joined  atomic.Bool  // an application has begun to read through the consumer
 
@@ -191,6 +192,10 @@ func (src *streamSource) Receive(ctx context.Context, demand connectors.Demand) 
 		d.NearLimit = src.nearLimit(p.deliveries)
 		if m.Header == nil && m.Size() > len(m.Subject)+len(m.Reply)+len(m.Data) {
 			d.Fault = errBadHeaders
+		}
+		if err := src.origins.label(ctx, src.link, src.from, &d); err != nil {
+			src.fail(err) // the messages have left ready, and only a new source gets them again
+			return nil, err
 		}
 		src.deliveries = append(src.deliveries, d)
 	}

@@ -40,6 +40,8 @@ type system struct {
 	backlogs  map[string]*backlog  // of plain sources that have closed, by their addresses' keys
 	filling   map[string]*backlog  // of the latest plain source on each address
 
+	bound sync.Map // the names of the streams that this process knows to be bound to an exchange
+
 	serverMu sync.Mutex
 	server   *embedded.Server
 	listener *embedded.Listener

@@ -30,6 +30,8 @@ type streamUpdate struct {
 	Duplicates  time.Duration     `json:"duplicate_window,omitempty"`
 	AllowDirect bool              `json:"allow_direct,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
+
+	Sources []*jetstream.StreamSource `json:"sources,omitzero"` // an empty list that is not nil removes them
 }
 
 // update is not the library's UpdateStream, which would drop the settings that it does not know.

@@ -14,8 +14,8 @@ func (a *app) provisionCommand() *cobra.Command {
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "provision",
-		Short: "Create the queues that are missing",
-		Long: `Create the missing home queues, stand-ins and the bridge's own queues. Nothing that exists is changed.
+		Short: "Create the queues and exchanges that are missing",
+		Long: `Create the missing home queues, stand-ins, exchanges, bindings and the bridge's own queues. No message is lost by it.
 Where the bridge cannot create a queue, as on IBM MQ and MSMQ, this prints a script for an administrator:
 that goes to standard output, and all else then to standard error.`,
 		Example: `  qbridge provision

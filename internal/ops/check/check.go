@@ -85,7 +85,7 @@ func Plan(file *config.File, b *bridge.Bridge) Report {
 
 func plan(file *config.File, b *bridge.Bridge, missingFile Level) Report {
 	report := Report{Pipes: plannedPipes(file, b)}
-	found := review(file, report.Pipes)
+	found := append(review(file, report.Pipes), reviewExchanges(file)...)
 	for _, r := range file.References {
 		if _, err := os.Stat(r.Path); errors.Is(err, fs.ErrNotExist) {
 			found = append(found, newFinding(missingFile, r.Position, "%s: %s does not exist", r.Key, r.Path))

@@ -52,18 +52,24 @@ func (in inspector) inspectAll(ctx context.Context, places []bridge.Place, pipes
 	if err := ops.Reach(ctx, in.system, places); err != nil {
 		return []Finding{newFinding(Error, in.file.Systems[in.name].Position, "cannot use system %s: %v", in.name, err)}
 	}
+	found := findEach(places, func(p bridge.Place) []Finding { return in.inspect(ctx, p) })
+	return slices.Concat(found, in.checkExactlyOnce(ctx, pipes), in.inspectExchanges(ctx))
+}
+
+// findEach looks at a few items at a time, and keeps the findings in the items' order.
+func findEach[T any](items []T, find func(T) []Finding) []Finding {
 	const atOnce = 8
 	var group errgroup.Group
 	group.SetLimit(atOnce)
-	found := make([][]Finding, len(places))
-	for i, p := range places {
+	found := make([][]Finding, len(items))
+	for i, item := range items {
 		group.Go(func() error {
-			found[i] = in.inspect(ctx, p)
+			found[i] = find(item)
 			return nil
 		})
 	}
 	_ = group.Wait() // failures are findings
-	return append(slices.Concat(found...), in.checkExactlyOnce(ctx, pipes)...)
+	return slices.Concat(found...)
 }
 
 func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Finding) {

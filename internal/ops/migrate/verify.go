@@ -29,9 +29,10 @@ func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
 		reports[i] = &Report{Queue: q.Name, Routes: []Account{}, Waiting: map[string]int64{}}
 		audits[i] = &audit{Report: reports[i], queue: q}
 	}
-	// A message moves from stand-in to pipe to journal to home, so looking in that order misses none.
+	// A message moves from exchange to stand-in to pipe to journal to home, so looking in that order misses none.
 	_, position, spanErr := e.journalSpan(ctx)
 	doubts := e.inspectConnectorQueues(ctx, queues)
+	e.auditExchanges(ctx, audits)
 	each(audits, func(a *audit) { a.examineStandIns(ctx, e) })
 	running, watched := e.Pipes(ctx)
 	pipes := byRoute(running)

@@ -1,4 +1,4 @@
-// Package provision creates the queues that a configuration needs and its systems lack.
+// Package provision creates the queues and exchanges that a configuration needs and its systems lack.
 package provision
 
 import (
@@ -35,15 +35,18 @@ func Run(ctx context.Context, b *bridge.Bridge, only string, dryRun bool) []Resu
 		if only != "" && only != system {
 			return nil
 		}
-		return onSystem(ctx, b.System(system), places, once, dryRun)
+		results, outage := onSystem(ctx, b.System(system), places, once, dryRun)
+		if outage != nil {
+			return results
+		}
+		return append(results, exchangesOn(ctx, b.Catalog(), system, b.System(system), dryRun)...)
 	})
 }
 
 // onSystem stops contacting a system once that proves to be down. Scripts need no broker, so it still asks for those.
-func onSystem(ctx context.Context, system connectors.System, places []bridge.Place, once map[string]bool, dryRun bool) (results []Result) {
+func onSystem(ctx context.Context, system connectors.System, places []bridge.Place, once map[string]bool, dryRun bool) (results []Result, outage error) {
 	online, goOffline := context.WithCancel(ctx)
 	defer goOffline()
-	var outage error
 	for _, place := range places {
 		place.Options.DryRun, place.Options.ByOperator = dryRun, true
 		limited, cancel := context.WithTimeout(online, ops.Timeout)
@@ -60,7 +63,7 @@ func onSystem(ctx context.Context, system connectors.System, places []bridge.Pla
 			results = append(results, newResult(place, change, err))
 		}
 	}
-	return append(results, prepareExactlyOnce(online, system, places, once, dryRun)...)
+	return append(results, prepareExactlyOnce(online, system, places, once, dryRun)...), outage
 }
 
 // create fails where the system can neither create the queue nor show that it exists.
