@@ -16,21 +16,39 @@ import (
 )
 
 func (s *system) Discover(ctx context.Context, dump io.Reader) ([]connectors.Discovered, error) {
-	vhost := s.settings.nodes[0].Vhost
-	var d *definitions
-	var err error
-	switch {
-	case dump != nil:
-		d, err = readDefinitions(dump, vhost)
-	case s.settings.ManagementURL == "":
-		err = errors.New("AMQP cannot list queues: set management_url on the system, or give a file from rabbitmqctl export_definitions")
-	default:
-		d, err = s.fetchDefinitions(ctx)
-	}
+	d, err := s.definitions(ctx, dump)
 	if err != nil {
 		return nil, err
 	}
-	var found []connectors.Discovered
+	found := s.discoverQueues(d, d.boundTo)
+	if n := len(d.applicationExchanges()); n > 0 {
+		found = append(found, connectors.Discovered{Skipped: fmt.Sprintf("the exchanges (%d), since --foreign-in names no system that has exchanges", n)})
+	}
+	return found, nil
+}
+
+func (s *system) DiscoverRouting(ctx context.Context, dump io.Reader) ([]connectors.Discovered, []connectors.DiscoveredExchange, error) {
+	d, err := s.definitions(ctx, dump)
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.discoverQueues(d, nil), s.discoverExchanges(d.topology), nil
+}
+
+func (s *system) definitions(ctx context.Context, dump io.Reader) (*definitions, error) {
+	switch {
+	case dump != nil:
+		return readDefinitions(dump, s.settings.nodes[0].Vhost)
+	case s.settings.ManagementURL == "":
+		return nil, errors.New("AMQP cannot list queues: set management_url on the system, or give a file from rabbitmqctl export_definitions")
+	default:
+		return s.fetchDefinitions(ctx)
+	}
+}
+
+// discoverQueues takes, by queue, the bindings to make a note of.
+func (s *system) discoverQueues(d *definitions, staying map[string][]binding) (found []connectors.Discovered) {
+	vhost := s.settings.nodes[0].Vhost
 	bridges, notes := d.bridges(), d.unroutableNotes()
 	d.addShovelNotes(notes, vhost)
 	for i := range d.Queues {
@@ -39,14 +57,14 @@ func (s *system) Discover(ctx context.Context, dump io.Reader) ([]connectors.Dis
 			found = append(found, connectors.Discovered{Name: q.Name, Skipped: reason})
 			continue
 		}
-		next := d.discovered(q)
+		next := d.discovered(q, staying[q.Name])
 		next.Notes = append(next.Notes, notes[q.Name]...)
 		if name, rest, _ := strings.Cut(q.Name, "."); bridges[name] && isOwnSuffix(rest) {
 			next.NotConsumed = fmt.Sprintf("it seems to belong to another bridge, named %s", name)
 		}
 		found = append(found, next)
 	}
-	return append(found, d.notRead(vhost)...), nil
+	return append(found, d.notRead(vhost)...)
 }
 
 // fetchDefinitions asks for each part, since only an administrator may export the whole.
@@ -184,8 +202,8 @@ func isOwnSuffix(rest string) bool {
 	return rest == "connector" || rest == "dead" || word == "replies" || word == "topic"
 }
 
-func (t *topology) discovered(q *queueFacts) connectors.Discovered {
-	d := connectors.Discovered{Name: q.Name, Notes: q.notes(t.boundTo[q.Name]), Behaviour: &behaviour{queue: q, neighbours: t}}
+func (t *topology) discovered(q *queueFacts, staying []binding) connectors.Discovered {
+	d := connectors.Discovered{Name: q.Name, Notes: q.notes(staying), Behaviour: &behaviour{queue: q, neighbours: t}}
 	if q.Consumers == 0 {
 		var doubt string
 		d.NotConsumed, doubt = t.purpose(q)

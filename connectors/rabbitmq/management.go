@@ -93,7 +93,7 @@ func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
 	if err := s.get(ctx, "bindings", "", "", &t.Bindings); err != nil {
 		return nil, err
 	}
-	if err := s.get(ctx, "exchanges", "", "columns=name,type,arguments", &t.Exchanges); err != nil {
+	if err := s.get(ctx, "exchanges", "", "columns=name,type,arguments,durable,auto_delete,internal", &t.Exchanges); err != nil {
 		return nil, err
 	}
 	if err := s.getPath(ctx, "overview?columns=rabbitmq_version,rates_mode,disable_stats", t); err != nil {

@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -49,6 +50,10 @@ type exchange struct {
 	Name      string     `json:"name"`
 	Type      string     `json:"type"`
 	Arguments jsonObject `json:"arguments"`
+
+	Durable    *bool `json:"durable"`
+	AutoDelete bool  `json:"auto_delete"`
+	Internal   bool  `json:"internal"`
 }
 
 type binding struct {
@@ -76,7 +81,7 @@ func (t *topology) index() {
 	t.Policies.compile()
 	t.operatorPolicies.compile()
 
-	t.exchangeTypes, t.alternates = map[string]string{"amq.direct": "direct", "amq.topic": "topic"}, map[string]string{}
+	t.exchangeTypes, t.alternates = maps.Clone(builtInTypes), map[string]string{}
 	for _, e := range t.Exchanges {
 		t.exchangeTypes[e.Name] = e.Type
 		governing, _ := t.Policies.governing(e.Name, anExchange)
@@ -89,7 +94,7 @@ func (t *topology) index() {
 
 	t.boundTo, t.boundFrom = map[string][]binding{}, map[string][]binding{}
 	for _, b := range t.Bindings {
-		if b.Source == "" {
+		if b.Source == "" || isKeyedExchange(b.Source) {
 			continue
 		}
 		t.boundFrom[b.Source] = append(t.boundFrom[b.Source], b)

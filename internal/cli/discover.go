@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -27,11 +28,14 @@ func (a *app) discoverCommand() *cobra.Command {
 	var o discoverOptions
 	cmd := &cobra.Command{
 		Use:   "discover SYSTEM",
-		Short: "Print catalog entries for the queues that exist on a system",
+		Short: "Print catalog entries for the queues and exchanges that exist on a system",
 		Long: `Prints a "queues:" section with the system's queues that the catalog lacks, each at home where it is now.
 Save it as a file that the configuration includes. Comments say what will not carry over to another system.
 A queue that has no consumer by design, because it delays messages or collects dead letters, is commented out.
 What gets no entry at all, such as a temporary queue or another virtual host, is named on standard error.
+
+With --foreign-in it also prints an "exchanges:" section for RabbitMQ. An exchange that would not route exactly
+the same elsewhere is commented out, with what to do instead.
 
 It asks the broker (RabbitMQ through its management_url), or reads a file: RabbitMQ's exported
 definitions, or an MQSC dump.`,
@@ -60,7 +64,7 @@ func (a *app) discover(in invocation, system string, o discoverOptions) error {
 		return fmt.Errorf("discover %s: %w", system, err)
 	}
 	proposals := found.Proposals
-	if err := a.printProposals(proposals); err != nil {
+	if err := a.printProposals(found); err != nil {
 		return err
 	}
 
@@ -75,19 +79,40 @@ func (a *app) discover(in invocation, system string, o discoverOptions) error {
 	}
 	a.notef("Found %s on %s: %d written, %d commented out, %d in the catalog already.",
 		count(len(proposals)+found.Known, "queue"), system, enabled, len(proposals)-enabled, found.Known)
+	a.summarizeExchanges(found, system)
 	return nil
+}
+
+func (a *app) summarizeExchanges(found discover.Result, system string) {
+	leftOut := 0
+	for _, e := range found.Exchanges {
+		if len(e.LeftOut) > 0 {
+			leftOut++
+			a.notef("Left out exchange %s: %s", e.Entry.Name, strings.Join(e.LeftOut, "; and "))
+		}
+	}
+	for _, sentence := range found.Unlisted {
+		a.notef("Note that %s", sentence)
+	}
+	if all := len(found.Exchanges) + found.KnownExchanges; all > 0 {
+		a.notef("Found %s on %s: %d written, %d commented out, %d in the catalog already.",
+			count(all, "exchange"), system, len(found.Exchanges)-leftOut, leftOut, found.KnownExchanges)
+	}
 }
 
 func describeSkipped(s discover.Skipped) string {
 	const mostNames = 20
-	if len(s.Queues) == 0 {
+	switch {
+	case len(s.Names) == 0:
 		return s.Reason
+	case s.Exchanges:
+		return fmt.Sprintf("%s (%s): %s", count(len(s.Names), "exchange"), s.Reason, strings.Join(s.Names, ", "))
 	}
-	names := strings.Join(s.Queues[:min(len(s.Queues), mostNames)], ", ")
-	if more := len(s.Queues) - mostNames; more > 0 {
+	names := strings.Join(s.Names[:min(len(s.Names), mostNames)], ", ")
+	if more := len(s.Names) - mostNames; more > 0 {
 		names += fmt.Sprintf(" and %d more, which --match can select", more)
 	}
-	return fmt.Sprintf("%s (%s): %s", count(len(s.Queues), "queue"), s.Reason, names)
+	return fmt.Sprintf("%s (%s): %s", count(len(s.Names), "queue"), s.Reason, names)
 }
 
 func (o discoverOptions) check(file *config.File, system string) error {
@@ -131,36 +156,64 @@ func (a *app) listQueues(in invocation, system string, o discoverOptions) (found
 	return discover.Run(ctx, in.file, system, discoverer, o.Options)
 }
 
-func (a *app) printProposals(proposals []discover.Proposal) error {
+func (a *app) printProposals(found discover.Result) error {
 	if a.json {
-		return printEachAs(a, proposals, newProposalObject)
+		return errors.Join(printEachAs(a, found.Proposals, newProposalObject), printEachAs(a, found.Exchanges, newExchangeObject))
 	}
 	lines := []string{"queues:"}
-	for _, p := range proposals {
-		for _, line := range proposalLines(p) {
-			lines = append(lines, "  "+safe(line))
+	for _, p := range found.Proposals {
+		var leftOut []string
+		if p.LeftOut != "" {
+			leftOut = []string{p.LeftOut}
 		}
+		lines = append(lines, entryLines(p.Entry.Lines(entryStep), p.Notes, leftOut)...)
+	}
+	if len(found.Exchanges) > 0 {
+		lines = append(lines, "exchanges:")
+	}
+	for _, e := range found.Exchanges {
+		entry := e.Entry.Lines(entryStep)
+		if e.Entry.Type == "" {
+			entry = entry[:1]
+		}
+		lines = append(lines, entryLines(entry, e.Notes, e.LeftOut)...)
 	}
 	_, err := fmt.Fprintln(a.Stdout, strings.Join(lines, "\n"))
 	return err
 }
 
-// proposalLines returns the entry with its notes inside, so that they go wherever it goes.
-func proposalLines(p discover.Proposal) []string {
-	const step = 2
-	var notes []string
-	for _, note := range p.Notes {
-		notes = append(notes, strings.Repeat(" ", step)+"# "+note)
+const entryStep = 2
+
+// entryLines returns an entry with its notes inside, so that they go wherever it goes.
+func entryLines(entry, notes, leftOut []string) (lines []string) {
+	indent, comment := strings.Repeat(" ", entryStep), ""
+	for _, reason := range leftOut {
+		lines, comment = append(lines, indent+"# Left out: "+safe(reason)), "# "
 	}
-	lines := slices.Insert(p.Entry.Lines(step), 1, notes...)
-	if p.LeftOut == "" {
-		return lines
+	for i, note := range notes {
+		entry = slices.Insert(entry, 1+i, indent+"# "+note)
 	}
-	commented := []string{"# Left out: " + p.LeftOut}
-	for _, line := range lines {
-		commented = append(commented, "# "+line)
+	for _, line := range entry {
+		lines = append(lines, indent+comment+safe(line))
 	}
-	return commented
+	return lines
+}
+
+type exchangeObject struct {
+	Exchange  string              `json:"exchange"`
+	Type      string              `json:"type,omitempty"`
+	Addresses map[string]string   `json:"addresses"`
+	Bindings  map[string][]string `json:"bindings"`
+	Notes     []string            `json:"notes,omitempty"`
+	LeftOut   string              `json:"left_out,omitempty"`
+}
+
+func newExchangeObject(e discover.ExchangeProposal) exchangeObject {
+	bindings := map[string][]string{}
+	for _, b := range e.Entry.Bindings {
+		bindings[b.Queue] = append([]string{}, b.Keys...)
+	}
+	return exchangeObject{e.Entry.Name, e.Entry.Type, e.Addresses, bindings, e.Notes, strings.Join(e.LeftOut, "; and ")}
 }
 
 type proposalObject struct {

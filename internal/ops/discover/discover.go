@@ -1,4 +1,4 @@
-// Package discover turns the queues that exist on a system into catalog entries.
+// Package discover turns the queues and exchanges that exist on a system into catalog entries.
 package discover
 
 import (
@@ -28,12 +28,17 @@ type Result struct {
 	Proposals []Proposal // sorted by name
 	Known     int        // matching queues that the catalog has already
 	Skipped   []Skipped  // in the order in which they were met
+
+	Exchanges      []ExchangeProposal // only with ForeignIn
+	KnownExchanges int
+	Unlisted       []string // sentences on the bindings that those lack in the catalog
 }
 
-// Skipped is what gets no entry, for one reason. Without Queues, the reason itself says what.
+// Skipped is what gets no entry, for one reason. Without Names, the reason itself says what.
 type Skipped struct {
-	Reason string
-	Queues []string
+	Reason    string
+	Names     []string
+	Exchanges bool // the names are not those of queues
 }
 
 // Proposal is a catalog entry for a queue that was discovered.
@@ -44,41 +49,49 @@ type Proposal struct {
 	LeftOut   string // why it is commented out, or ""
 }
 
-// Run lists the queues of the system that has the name home in file.
+// Run lists the queues of the system that has the name home in file, and its exchanges if they can be on a system in ForeignIn.
 func Run(ctx context.Context, file *config.File, home string, system connectors.Discoverer, o Options) (Result, error) {
 	if o.Dump != nil {
 		o.Dump = text.NewReader(o.Dump)
 	}
-	found, err := system.Discover(ctx, o.Dump)
+	var found []connectors.Discovered
+	var exchanges []connectors.DiscoveredExchange
+	var err error
+	if router, ok := system.(connectors.RoutingDiscoverer); ok && len(routers(file, o.ForeignIn)) > 0 {
+		found, exchanges, err = router.DiscoverRouting(ctx, o.Dump)
+	} else {
+		found, err = system.Discover(ctx, o.Dump)
+	}
 	if err != nil {
 		return Result{}, err
 	}
-	p := proposer{file, home, o, map[string]bool{}, map[systemKey]bool{}, map[systemKey]int{}}
+	p := newProposer(file, home, o)
 	var result Result
 	var candidates []connectors.Discovered
 	for _, d := range found {
-		switch {
+		switch known := p.noteKnown(d); {
 		case d.Name == "" && d.Skipped != "":
 			result.Skipped = append(result.Skipped, Skipped{Reason: d.Skipped})
 		case !o.matches(d.Name):
-		case p.inCatalog(d):
+		case known:
 			result.Known++
 		case d.Skipped != "":
-			result.skip(d)
+			result.skip(d.Skipped, d.Name, false)
 		default:
 			candidates = append(candidates, d)
 		}
 	}
 	result.Proposals = p.propose(candidates)
+	p.proposeExchanges(exchanges, &result)
 	return result, nil
 }
 
-func (r *Result) skip(d connectors.Discovered) {
-	i := slices.IndexFunc(r.Skipped, func(s Skipped) bool { return s.Reason == d.Skipped })
+func (r *Result) skip(reason, name string, isExchange bool) {
+	i := slices.IndexFunc(r.Skipped, func(s Skipped) bool { return s.Reason == reason && s.Exchanges == isExchange })
 	if i < 0 {
-		i, r.Skipped = len(r.Skipped), append(r.Skipped, Skipped{Reason: d.Skipped})
+		i, r.Skipped = len(r.Skipped), append(r.Skipped, Skipped{Reason: reason, Exchanges: isExchange})
 	}
-	r.Skipped[i].Queues = append(r.Skipped[i].Queues, d.Name)
+	r.Skipped[i].Names = append(r.Skipped[i].Names, name)
 }
 
 func (o Options) matches(name string) bool {

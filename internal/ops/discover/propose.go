@@ -14,7 +14,7 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// proposer gives discovered queues names and addresses that are legal and free.
+// proposer gives discovered queues and exchanges names and addresses that are legal and free.
 type proposer struct {
 	file *config.File
 	home string
@@ -23,13 +23,52 @@ type proposer struct {
 	names     map[string]bool
 	addresses map[systemKey]bool
 	numbers   map[systemKey]int // the last that was added to each name
+	used      map[string]*systemSubjects
+	room      int // for more entries in the catalog
+
+	queues    map[string]*foreignq.Queue       // by native name: those in the catalog, and those that get an entry
+	exchanges map[systemKey]*foreignq.Exchange // those in the catalog
+}
+
+func newProposer(file *config.File, home string, o Options) *proposer {
+	catalog := file.Catalog
+	p := &proposer{
+		file: file, home: home, Options: o,
+		names: map[string]bool{}, addresses: map[systemKey]bool{}, numbers: map[systemKey]int{}, used: map[string]*systemSubjects{},
+		room:   config.MaxQueues - len(catalog.Queues()) - len(catalog.Topics()) - len(catalog.Exchanges()),
+		queues: map[string]*foreignq.Queue{}, exchanges: map[systemKey]*foreignq.Exchange{},
+	}
+	for _, e := range catalog.Exchanges() {
+		for system, address := range e.Addresses {
+			p.exchanges[systemKey{system, address.Key()}] = e
+		}
+	}
+	return p
+}
+
+var catalogIsFull = fmt.Sprintf("a catalog holds at most %d queues", config.MaxQueues)
+
+func (p *proposer) takeRoom() bool {
+	p.room--
+	return p.room >= 0
+}
+
+func (p *proposer) subjects(system string) *systemSubjects {
+	if p.used[system] == nil {
+		p.used[system] = subjectsOf(p.file, system)
+	}
+	return p.used[system]
 }
 
 type systemKey struct{ system, key string }
 
-func (p *proposer) inCatalog(d connectors.Discovered) bool {
+// noteKnown reports whether the catalog has the queue already.
+func (p *proposer) noteKnown(d connectors.Discovered) bool {
 	address, err := p.file.Systems[p.home].ParseAddress(connectors.UseHome, d.Name, d.Address)
-	return err == nil && p.file.Catalog.At(p.home, address.Key()) != nil
+	if err == nil {
+		p.queues[d.Name] = p.file.Catalog.At(p.home, address.Key())
+	}
+	return p.queues[d.Name] != nil
 }
 
 // propose sorts its proposals by name.
@@ -44,14 +83,13 @@ func (p *proposer) propose(found []connectors.Discovered) []Proposal {
 		}
 	}
 	var proposals []Proposal
-	room := config.MaxQueues - len(p.file.Catalog.Queues()) - len(p.file.Catalog.Topics())
 	for _, d := range append(legal, others...) {
 		next := p.proposeOne(d)
+		if next.LeftOut == "" && !p.takeRoom() {
+			next.LeftOut = catalogIsFull
+		}
 		if next.LeftOut == "" {
-			room--
-			if room < 0 {
-				next.LeftOut = fmt.Sprintf("a catalog holds at most %d queues", config.MaxQueues)
-			}
+			p.queues[d.Name] = &foreignq.Queue{Name: next.Entry.Name, Home: p.home, ForeignIn: p.ForeignIn}
 		}
 		proposals = append(proposals, next)
 	}
@@ -60,7 +98,10 @@ func (p *proposer) propose(found []connectors.Discovered) []Proposal {
 }
 
 func (p *proposer) proposeOne(d connectors.Discovered) Proposal {
-	name := p.freeName(d.Name)
+	name := p.freeName(d.Name, func(name string) bool {
+		return p.names[name] || p.file.Catalog.Queue(name) != nil || p.file.Catalog.Topic(name) != nil
+	})
+	p.names[name] = true
 	next := Proposal{
 		Entry:     edit.Entry{Name: name, Home: p.home, ForeignIn: p.ForeignIn},
 		Addresses: map[string]string{}, Notes: d.Notes, LeftOut: d.NotConsumed,
@@ -88,16 +129,15 @@ func catalogName(native string) string {
 	return cmp.Or(strings.TrimSpace(strings.ToValidUTF8(name[:min(len(name), longest)], "")), "queue")
 }
 
-func (p *proposer) freeName(native string) string {
+func (p *proposer) freeName(native string, taken func(string) bool) string {
 	base := catalogName(native)
 	if p.Collection != "" {
 		base = p.Collection + "/" + base
 	}
 	name := base
-	for n := 2; p.names[name] || p.file.Catalog.Queue(name) != nil || p.file.Catalog.Topic(name) != nil; n++ {
+	for n := 2; taken(name); n++ {
 		name = fmt.Sprintf("%s_%d", base, n)
 	}
-	p.names[name] = true
 	return name
 }
 
@@ -145,6 +185,7 @@ func (p *proposer) placeStandIn(next *Proposal, system string, old connectors.Be
 		return fmt.Errorf("its settings cannot be written for %s: %w", system, err)
 	}
 	p.addresses[systemKey{system, address.Key()}] = true
+	p.subjects(system).others.add(address)
 	next.Addresses[system] = address.String()
 	if name != byDefault || len(adoption.Keys) > 0 {
 		next.Entry.Addresses.Add(system, adoption.Address(name))
@@ -162,10 +203,15 @@ func (p *proposer) placeStandIn(next *Proposal, system string, old connectors.Be
 func (p *proposer) freeAddress(system, wanted string) (string, connectors.Address, error) {
 	legal := p.legalName(system, wanted)
 	stem := systemKey{system, legal}
-	for name := legal; p.numbers[stem] <= config.MaxQueues; {
+	for name, prefixes := legal, 0; p.numbers[stem]+prefixes <= config.MaxQueues; {
 		address, err := connectors.ParseAddress(p.file.Systems[system].Settings, connectors.UseStandIn, name)
 		if err != nil {
 			return "", nil, fmt.Errorf("it needs an address on %s: %w", system, err)
+		}
+		if p.subjects(system).exchanges.overlap(address) { // no ending would leave an exchange's subjects
+			prefixes++
+			name = prefixed("queue", prefixes, legal)
+			continue
 		}
 		if p.isFree(system, address) {
 			return name, address, nil
