@@ -105,7 +105,7 @@ func (b *Bridge) startPipes(ctx context.Context, pipes []*pipe.Pipe) {
 	var tried []<-chan struct{}
 	for _, p := range pipes {
 		switch {
-		case b.current.isPaused(p.Name):
+		case b.current.holds(p):
 			p.ShowPaused()
 		case b.started.Load() && b.lifetime.Err() == nil:
 			if done := p.Start(); done != nil {
@@ -180,6 +180,9 @@ func (b *Bridge) replace(ctx context.Context, old, next *topology) error {
 	return nil
 }
 
+// PipeName stands, in SetPaused, for just the pipe that reads a queue's stand-in on one system.
+func PipeName(queue, from string) string { return queue + "\n" + from }
+
 // SetPaused holds the pipes of the named queues and topics, once what they have in
 // flight is done, and lets all others run. It may come before Start.
 func (b *Bridge) SetPaused(ctx context.Context, names []string) {
@@ -190,7 +193,7 @@ func (b *Bridge) SetPaused(ctx context.Context, names []string) {
 	}
 	b.current.setPaused(names)
 	pipes := b.current.Load().pipes
-	b.drain(slices.DeleteFunc(slices.Clone(pipes), func(p *pipe.Pipe) bool { return !b.current.isPaused(p.Name) }))
+	b.drain(slices.DeleteFunc(slices.Clone(pipes), func(p *pipe.Pipe) bool { return !b.current.holds(p) }))
 	b.startPipes(ctx, pipes)
 }
 

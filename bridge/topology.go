@@ -162,6 +162,10 @@ func (c *current) isPaused(name string) bool {
 	return paused != nil && (*paused)[name]
 }
 
+func (c *current) holds(p *pipe.Pipe) bool {
+	return c.isPaused(p.Name) || c.isPaused(PipeName(p.Name, p.System))
+}
+
 func (c *current) setPaused(names []string) {
 	paused := make(map[string]bool, len(names))
 	for _, name := range names {

@@ -74,7 +74,9 @@ func sourcesBut(config *jetstream.StreamConfig, exchange string) []*jetstream.St
 	return slices.DeleteFunc(others, func(source *jetstream.StreamSource) bool { return source.Name == exchange && isFed(source) })
 }
 
-func held(feed *jetstream.ConsumerInfo) int64 { return int64(feed.NumPending) + int64(feed.NumAckPending) }
+func held(feed *jetstream.ConsumerInfo) int64 {
+	return int64(feed.NumPending) + int64(feed.NumAckPending)
+}
 
 // provisionFeed adds the keys that are missing. Only an operator takes any away, and only while that drops no event.
 func (r *router) provisionFeed(ctx context.Context, b connectors.Binding, options connectors.ProvisionOptions) (changed bool, _ error) {

@@ -19,7 +19,10 @@ func (s *Server) setPaused(r *http.Request, paused bool) (any, error) {
 	if err != nil {
 		return nil, failure(http.StatusNotFound, "%v", err)
 	}
-	return Queues{Names: names}, s.host.SetPaused(r.Context(), names, paused)
+	if _, known := s.host.File().Systems[chosen.From]; chosen.From != "" && !known {
+		return nil, failure(http.StatusNotFound, "%v", unknown("system", chosen.From, s.host.File().SystemNames()))
+	}
+	return Queues{Names: names}, s.host.SetPaused(r.Context(), chosen.ToPause(names), paused)
 }
 
 func (s *Server) reload(r *http.Request) (any, error) {

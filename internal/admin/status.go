@@ -42,7 +42,7 @@ func (s *Server) status(r *http.Request) (any, error) {
 	file := s.host.File()
 	status := s.describe(file)
 	status.Pipes = s.host.Bridge().Status()
-	if chosen := (Queues{r.URL.Query()["queue"], r.URL.Query().Get("collection")}); !chosen.Empty() {
+	if chosen := (Queues{Names: r.URL.Query()["queue"], Collection: r.URL.Query().Get("collection")}); !chosen.Empty() {
 		names, err := chosen.Resolve(file.Catalog)
 		if err != nil {
 			return nil, failure(http.StatusNotFound, "%v", err)
@@ -64,6 +64,21 @@ func pipesOf(pipes []bridge.PipeStatus, names []string) []bridge.PipeStatus {
 type Queues struct {
 	Names      []string `json:"queues,omitempty"`
 	Collection string   `json:"collection,omitempty"`
+
+	// From narrows a pause, or its end, to the pipes that read on one system.
+	From string `json:"from,omitempty"`
+}
+
+// ToPause returns what to pause or resume for the names that Resolve gave.
+func (q Queues) ToPause(names []string) []string {
+	if q.From == "" {
+		return names
+	}
+	pipes := make([]string, len(names))
+	for i, name := range names {
+		pipes[i] = bridge.PipeName(name, q.From)
+	}
+	return pipes
 }
 
 // Empty reports whether nothing is chosen.

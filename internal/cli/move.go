@@ -46,7 +46,7 @@ after an interruption. Where the file is read-only, it prints the edit instead a
 	flags.StringVar(&o.to, "to", "", "the new home's `system`")
 	flags.StringVar(&o.collection, "collection", "", "every queue of this `collection`")
 	flags.BoolVar(&o.Provision, "provision", false, "create the new home if it is missing")
-	flags.BoolVar(&o.Wait, "wait", false, "wait for applications to stop consuming at the old home")
+	flags.BoolVar(&o.Wait, "wait", false, "make way for consumers at the new home, and wait for those at the old one to stop")
 	flags.BoolVar(&o.AcceptChanges, "accept-changes", false, "move although the new home will behave differently, or the old one is a delay queue or collects dead letters")
 	flags.BoolVar(&o.Force, "force", false, "move although the old home has consumers; implies --accept-changes")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and the edit, and change nothing")
@@ -96,11 +96,20 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 		return refusal
 	}
 
+	resume, err := cutover.Vacate(ctx, env, a.pauseFrom)
+	defer func() {
+		if err := resume(); err != nil {
+			a.notef("qbridge: %v", err)
+		}
+	}()
+	if err != nil {
+		return err
+	}
 	bar := progressBar{app: a}
 	defer bar.end()
 	err = cutover.Run(ctx, env, migrate.Hooks{
 		Waiting:  func(what string) { a.notef("%s", what) },
-		Written:  func(edit *config.Edit) { a.putInForce(ctx, edit) },
+		Written:  func(edit *config.Edit) { a.putInForce(ctx, edit); _ = resume() }, // a failure is reported at the end
 		Progress: bar.show,
 	})
 	if errors.Is(err, config.ErrReadOnly) {

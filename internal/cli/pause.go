@@ -59,6 +59,11 @@ func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+func (a *app) pauseFrom(ctx context.Context, queues []string, system string, paused bool) error {
+	_, err := a.setPaused(ctx, admin.Queues{Names: queues, From: system}, paused)
+	return err
+}
+
 // setPaused asks the running bridge, or else writes to the state, where any bridge will find it.
 func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) ([]string, error) {
 	file, err := a.load()
@@ -84,10 +89,10 @@ func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) (
 	defer engine.Close()
 	ctx, cancel := context.WithTimeout(ctx, ops.Timeout+file.DrainTimeout)
 	defer cancel()
-	if _, err := engine.State.SetPaused(ctx, names, paused); err != nil {
+	if _, err := engine.State.SetPaused(ctx, chosen.ToPause(names), paused); err != nil {
 		return nil, err
 	}
-	if err := engine.State.AwaitPaused(ctx, names, paused); err != nil {
+	if err := engine.State.AwaitPaused(ctx, chosen.ToPause(names), paused); err != nil {
 		return nil, err
 	}
 	a.notef("qbridge: recorded in the state; %v", noBridge)

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/state/store"
 	"github.com/qbridge/qbridge/internal/wait"
 )
@@ -41,11 +43,14 @@ func decodePaused(data []byte) (names []string, err error) {
 	return names, nil
 }
 
-// SetPaused pauses or resumes the named queues, and returns all that are paused now.
+// SetPaused pauses or resumes the named queues, and returns all that are paused now. A name may
+// be a bridge.PipeName, whose pause ends with any change to its queue's.
 func (s *State) SetPaused(ctx context.Context, names []string, paused bool) (all []string, err error) {
 	err = s.update(ctx, pausedKey, func(data []byte) (any, error) {
 		before, err := decodePaused(data)
-		all = slices.DeleteFunc(before, func(name string) bool { return slices.Contains(names, name) })
+		all = slices.DeleteFunc(before, func(name string) bool {
+			return slices.ContainsFunc(names, func(named string) bool { return name == named || strings.HasPrefix(name, bridge.PipeName(named, "")) })
+		})
 		if paused {
 			all = append(all, names...)
 		}

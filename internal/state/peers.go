@@ -107,7 +107,10 @@ func (s *State) AwaitPaused(ctx context.Context, names []string, paused bool) er
 	for _, name := range names {
 		named[name] = true
 	}
-	behind := func(p bridge.PipeStatus) bool { return named[p.Queue] && (p.State == bridge.Paused) != paused }
+	behind := func(p bridge.PipeStatus) bool {
+		// A single pipe that is resumed may still be paused with its queue.
+		return (named[p.Queue] || paused && named[bridge.PipeName(p.Queue, p.From)]) && (p.State == bridge.Paused) != paused
+	}
 	for {
 		pipes, _, err := s.askPeers(ctx)
 		if errors.Is(err, nats.ErrNoResponders) || err == nil && !slices.ContainsFunc(pipes, behind) {

@@ -1,0 +1,45 @@
+package integration
+
+import (
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+func TestAWaitingMoveMakesWayForTheNewConsumers(t *testing.T) {
+	t.Parallel()
+	c := newCutover(t, "\n  orders: {home: legacy, foreign_in: [cloud]}\n")
+	c.rabbit.Declare("orders", nil)
+	old := c.rabbit.Channel()
+	_, err := old.Consume("orders", "", false, false, false, false, nil)
+	noError(t, err)
+	c.start()
+	c.awaitState("orders", "running", "")
+	waitingMove := func() *process {
+		move := c.background("move", "orders", "--to", "cloud", "--wait")
+		move.awaitLog("waiting for the consumers of orders", 1)
+		return move
+	}
+
+	c.run("move", "orders", "--to", "cloud", "--wait", "--timeout", "3s").want(1, "Nothing was moved")
+	c.awaitState("orders", "running", "")
+	waitingMove().kill()
+	c.awaitState("orders", "paused", "")
+	c.mustRun("resume", "orders")
+	c.awaitState("orders", "running", "")
+
+	move := waitingMove()
+	workers, err := c.stream("orders").CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "workers"})
+	noError(t, err)
+	sendNATSNumbers(t, c.js, "orders", 1, 1)
+	m, err := workers.Next()
+	noError(t, err)
+	noError(t, m.DoubleAck(t.Context()))
+	sendRabbitNumbers(c.rabbit, "orders", 2, 3)
+	noError(t, old.Close())
+	move.wait().want(0)
+	wantNumbers(t, storedNumbers(t, c.js, "orders", 2), 2, 3)
+
+	c.mustRun("move", "orders", "--to", "legacy", "--wait")
+	wantNumbers(t, takeRabbitNumbers(t, c.rabbit, "orders", 2), 2, 3)
+}
