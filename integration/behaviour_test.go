@@ -181,3 +181,89 @@ func TestMoveSaysWhatNATSWillNotDo(t *testing.T) {
 		t.Errorf("what would have been dead-lettered is to be deleted:\n%s", diff)
 	}
 }
+
+func TestRestartsPushNothingOutOfAStandInThatIsJustFull(t *testing.T) {
+	t.Parallel()
+	s, legacy, fresh := newRabbitPair(t, true, "")
+	kinds := []string{"classic", "quorum"}
+	for _, kind := range kinds {
+		legacy.Declare(kind, amqp.Table{"x-queue-type": kind, "x-max-length": 50, "x-message-ttl": 3_600_000})
+	}
+	s.writeFile("found.yaml", s.mustRun("discover", "legacy", "--foreign-in", "fresh").stdout)
+	// The homes refuse everything, so that the bridge holds messages whenever it stops.
+	for _, kind := range kinds {
+		legacy.Delete(kind)
+		legacy.Declare(kind, amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
+	}
+	s.mustRun("provision")
+	for _, kind := range kinds {
+		sendRabbitNumbers(fresh, kind, 1, 50)
+	}
+	bridge := s.start()
+	for life := range 4 {
+		for _, kind := range kinds {
+			s.awaitPipe(kind, func(p pipeStatus) bool { return p.State == "waiting" && p.InFlight > 0 })
+		}
+		if life%2 == 0 {
+			bridge.kill()
+		}
+		bridge.restart()
+	}
+	bridge.stop()
+	for _, kind := range kinds {
+		legacy.Delete(kind)
+		legacy.Declare(kind, nil)
+	}
+	bridge.restart()
+	for _, kind := range kinds {
+		wantNumbers(t, takeRabbitNumbers(t, legacy, kind, 50), 1, 50)
+	}
+}
+
+func TestDiscoveredExchangesRouteAlikeOnEachSystem(t *testing.T) {
+	t.Parallel()
+	legacy, fresh, server := testbroker.NewVHost(t), testbroker.NewVHost(t), testbroker.StartNATS(t)
+	_, js := server.Connect()
+	s := newSite(t, `
+include: found*.yaml
+systems:
+  legacy: {kind: rabbitmq, url: %q, management_url: %[2]q}
+  fresh: {kind: rabbitmq, url: %[3]q, management_url: %[2]q}
+  cloud: {kind: nats, url: %[4]q}
+`, legacy.URL, legacy.ManagementURL, fresh.URL, server.URL)
+	ch := legacy.Channel()
+	declareExchanges := func(ch *amqp.Channel) {
+		noError(t, ch.ExchangeDeclare("events", "topic", true, false, false, false, nil))
+		noError(t, ch.ExchangeDeclare("sales", "direct", false, false, false, false, nil))
+	}
+	declareExchanges(ch)
+	legacy.Declare("events.audit", nil)
+	legacy.Declare("billing", nil)
+	noError(t, ch.QueueBind("events.audit", "#", "events", false, nil))
+	noError(t, ch.ExchangeBind("sales", "order.*", "events", false, nil))
+	noError(t, ch.QueueBind("billing", "order.paid", "sales", false, nil))
+	noError(t, ch.QueueBind("billing", "refund", "sales", false, nil))
+
+	found := s.mustRun("discover", "legacy", "--foreign-in", "cloud,fresh").stdout
+	s.writeFile("definitions.json", exportOf(t, legacy))
+	if fromFile := s.mustRun("discover", "legacy", "--foreign-in", "cloud,fresh", "--file", "definitions.json").stdout; fromFile != found {
+		t.Errorf("from the broker:\n%s\nfrom its definitions:\n%s", found, fromFile)
+	}
+	s.writeFile("found.yaml", found)
+	s.mustRun("provision")
+	declareExchanges(fresh.Channel())
+	s.mustRun("check", "--connect").want(0, " 0 warnings")
+	s.start()
+	var sent int
+	for _, key := range []string{"refund", "order.paid"} {
+		for _, v := range []*testbroker.VHost{legacy, fresh} {
+			sent++
+			v.PublishTo("events", key, amqp.Publishing{Body: fmt.Append(nil, sent)})
+		}
+		sent++
+		sendNATSNumbers(t, js, "exchange.events."+key, sent, sent)
+	}
+	for queue, first := range map[string]int{"events.audit": 1, "billing": 4} {
+		wantNumbers(t, slices.Sorted(slices.Values(takeRabbitNumbers(t, legacy, queue, sent-first+1))), first, sent)
+	}
+}

@@ -116,8 +116,24 @@ func decodeDefinitions(data []byte, d *definitions) error {
 	case !utf8.Valid(data): // the decoder would change the names in silence
 		return errors.New("it is not UTF-8; export it again, or save it as UTF-8")
 	default:
-		return nil
+		return d.checkKeywords()
 	}
+}
+
+// checkKeywords refuses what RabbitMQ would, and what would otherwise be passed over or taken for something else.
+func (d *definitions) checkKeywords() error {
+	targets := []string{"all", "queues", "exchanges", "classic_queues", "quorum_queues", "streams"}
+	for _, p := range d.Policies {
+		if p.ApplyTo != "" && !slices.Contains(targets, p.ApplyTo) {
+			return fmt.Errorf("the policy %q applies to %q, not to one of %q", p.Name, p.ApplyTo, targets)
+		}
+	}
+	for _, b := range d.Bindings {
+		if !slices.Contains([]string{"", "queue", "exchange"}, b.DestinationType) {
+			return fmt.Errorf("a binding of %q to %q has the destination_type %q, not queue or exchange", b.Destination, b.Source, b.DestinationType)
+		}
+	}
+	return nil
 }
 
 // position names the last of the bytes that the decoder had read.

@@ -32,7 +32,7 @@ func (s *system) DiscoverRouting(ctx context.Context, dump io.Reader) ([]connect
 	if err != nil {
 		return nil, nil, err
 	}
-	return s.discoverQueues(d, nil), s.discoverExchanges(d.topology), nil
+	return s.discoverQueues(d, nil), s.discoverExchanges(d), nil
 }
 
 func (s *system) definitions(ctx context.Context, dump io.Reader) (*definitions, error) {
@@ -50,7 +50,7 @@ func (s *system) definitions(ctx context.Context, dump io.Reader) (*definitions,
 func (s *system) discoverQueues(d *definitions, staying map[string][]binding) (found []connectors.Discovered) {
 	vhost := s.settings.nodes[0].Vhost
 	bridges, notes := d.bridges(), d.unroutableNotes()
-	d.addShovelNotes(notes, vhost)
+	d.addShovelNotes(notes, vhost, "queue")
 	for i := range d.Queues {
 		q := &d.Queues[i]
 		if reason := s.reasonToSkip(q); reason != "" {
@@ -156,20 +156,23 @@ func (t *topology) unroutableNotes() map[string][]string {
 	return notes
 }
 
-// addShovelNotes never quotes a shovel's URI, which may hold a password.
-func (d *definitions) addShovelNotes(notes map[string][]string, vhost string) {
+// addShovelNotes is for each "queue" or each "exchange". It never quotes a shovel's URI, which may hold a password.
+func (d *definitions) addShovelNotes(notes map[string][]string, vhost, kind string) {
+	formats := map[string]string{
+		"src-queue":     "shovel %q takes messages from a queue of this name, and would compete with the bridge",
+		"dest-queue":    "shovel %q delivers to a queue of this name, and stays on RabbitMQ",
+		"src-exchange":  "shovel %q takes events from an exchange of this name, and will miss those that are published elsewhere",
+		"dest-exchange": "shovel %q publishes to an exchange of this name, and stays on RabbitMQ",
+	}
 	for _, p := range d.Parameters {
 		var shovel jsonObject
 		if p.Component != "shovel" || json.Unmarshal(p.Value, &shovel) != nil {
 			continue
 		}
-		for _, end := range [...]struct{ prefix, format string }{
-			{"src", "shovel %q takes messages from a queue of this name, and would compete with the bridge"},
-			{"dest", "shovel %q delivers to a queue of this name, and stays on RabbitMQ"},
-		} {
-			queue, named := shovel.text(end.prefix + "-queue")
-			if named && (p.Vhost == "" || p.Vhost == vhost || namesVhost(shovel[end.prefix+"-uri"], vhost)) {
-				notes[queue] = append(notes[queue], fmt.Sprintf(end.format, p.Name))
+		for _, end := range []string{"src-", "dest-"} {
+			name, named := shovel.text(end + kind)
+			if named && (p.Vhost == "" || p.Vhost == vhost || namesVhost(shovel[end+"uri"], vhost)) {
+				notes[name] = append(notes[name], fmt.Sprintf(formats[end+kind], p.Name))
 			}
 		}
 	}

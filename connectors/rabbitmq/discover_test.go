@@ -97,13 +97,15 @@ func TestDiscoverSaysWhatIsWrong(t *testing.T) {
 	for dump, want := range map[string]string{
 		"DEFINE QLOCAL(A)": "not a RabbitMQ definitions file",
 		"{}":               `no "queues"`,
-		`{"queues": [{"name": "a", "vhost": "other"}]}`:                `only in ["other"]`,
-		"{\"queues\": [\n {\"name\": \"é\"},]}":                        "line 2, column 16",
-		"{\"queues\": [\n {\"name\": 7}]}":                             "line 2, column 11: name cannot be a JSON number",
-		`{"queues": [{"arguments": "none"}]}`:                          "must be JSON objects",
-		"{\"queues\": [{\"name\": \"caf\xE9\"}]}":                      "not UTF-8",
-		`{"queues": [{"durable": true}]}`:                              `has no "name"`,
-		`{"queues": [], "metadata": {"default_queue_type": "Quorum"}}`: `is "Quorum", not classic`,
+		`{"queues": [{"name": "a", "vhost": "other"}]}`:                  `only in ["other"]`,
+		"{\"queues\": [\n {\"name\": \"é\"},]}":                          "line 2, column 16",
+		"{\"queues\": [\n {\"name\": 7}]}":                               "line 2, column 11: name cannot be a JSON number",
+		`{"queues": [{"arguments": "none"}]}`:                            "must be JSON objects",
+		"{\"queues\": [{\"name\": \"caf\xE9\"}]}":                        "not UTF-8",
+		`{"queues": [], "policies": [{"apply-to": "Queues"}]}`:           `applies to "Queues"`,
+		`{"queues": [], "bindings": [{"destination_type": "Exchange"}]}`: `destination_type "Exchange"`,
+		`{"queues": [{"durable": true}]}`:                                `has no "name"`,
+		`{"queues": [], "metadata": {"default_queue_type": "Quorum"}}`:   `is "Quorum", not classic`,
 	} {
 		_, err := c.Discover(c.ctx, strings.NewReader(dump))
 		wantError(t, err, nil, want)

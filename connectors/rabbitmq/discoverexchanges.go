@@ -48,7 +48,9 @@ func (t *topology) applicationExchanges() []exchange {
 	return slices.SortedFunc(maps.Values(byName), func(a, b exchange) int { return strings.Compare(a.Name, b.Name) })
 }
 
-func (s *system) discoverExchanges(t *topology) (found []connectors.DiscoveredExchange) {
+func (s *system) discoverExchanges(all *definitions) (found []connectors.DiscoveredExchange) {
+	t, shovels := all.topology, map[string][]string{}
+	all.addShovelNotes(shovels, s.settings.nodes[0].Vhost, "exchange")
 	for _, e := range t.applicationExchanges() {
 		d := connectors.DiscoveredExchange{Name: e.Name}
 		switch kind := t.exchangeTypes[e.Name]; {
@@ -61,7 +63,7 @@ func (s *system) discoverExchanges(t *topology) (found []connectors.DiscoveredEx
 		default:
 			d = s.discoverExchange(t, e)
 		}
-		d.Reaches = t.reach(e.Name, nil).queues
+		d.Reaches, d.Notes = t.reach(e.Name, nil).queues, append(d.Notes, shovels[e.Name]...)
 		found = append(found, d)
 	}
 	return found

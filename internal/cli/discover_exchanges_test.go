@@ -94,6 +94,14 @@ func TestDiscoverNamesExchangesThatHaveNoNativeForm(t *testing.T) {
 	}
 }
 
+func TestDiscoverNamesTheShovelsOfAnExchange(t *testing.T) {
+	path := writeConfig(t, discoveryConfig)
+	const shovel = `{"parameters": [{"component": "shovel", "name": "up", "value": {"src-exchange": "x", "src-uri": "amqp://"}}], `
+	dump := writeBeside(t, path, "all.json", shovel+estateOf("topic x")[1:])
+	result, _ := discoverInto(t, path, "legacy", "--file", dump, "--foreign-in", "cloud")
+	result.want(t, exitSuccess, `# shovel "up" takes events`)
+}
+
 func TestDiscoverKeepsTwoVirtualHostsApart(t *testing.T) {
 	const systems = `version: 1
 http: off

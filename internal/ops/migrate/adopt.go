@@ -59,7 +59,7 @@ func (m *Move) planAdoption(ctx context.Context, env Env) connectors.Adoption {
 // checkBehaviour finds what applications will notice.
 func (m *Move) checkBehaviour(home connectors.QueueInfo) {
 	old, address := m.oldHome.Behaviour, m.after.Addresses[m.To]
-	if old == nil {
+	if old == nil || home.Limits == nil && len(m.Errors) > 0 { // a home that does not answer would seem to lack everything
 		return
 	}
 	// Any name but the default is one that the operator chose.
