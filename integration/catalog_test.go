@@ -36,7 +36,7 @@ queues:
 	link.Heal()
 	link.Cut()
 	testbroker.Eventually(t, func() error {
-		if result := s.run("queue", "remove", "orders"); result.code != 0 {
+		if result := s.run("queue", "remove", "orders", "--quiet-for", "1s"); result.code != 0 {
 			return fmt.Errorf("queue remove: %s", result.stderr)
 		}
 		return nil

@@ -164,7 +164,7 @@ func TestTheMigrationGuideMoves200Queues(t *testing.T) {
 			t.Errorf("%d arrived, and verify says %+v", len(arrived), v)
 		}
 	}
-	s.shell(retire)
+	s.shell(strings.ReplaceAll(retire, "24h", "0"))
 }
 
 // newMigration has the queue orders at home on RabbitMQ, with a journal.

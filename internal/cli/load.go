@@ -38,6 +38,9 @@ func findQueue(file *config.File, name string) (*foreignq.Queue, error) {
 // findSystem is findQueue for a system.
 func findSystem(file *config.File, name string) (config.System, error) {
 	system, ok := file.Systems[name]
+	if _, retired := file.Retired[name]; retired && !ok {
+		return system, usageErrorf("%s is retired; to use it again, take it off the list under retired in %s", name, file.Path)
+	}
 	if !ok {
 		return system, usageErrorf("%s has no system %q%s", file.Path, name, config.Hint(name, file.SystemNames()))
 	}

@@ -1,19 +1,18 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/foreignq"
-	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/config/edit"
-	"github.com/qbridge/qbridge/internal/ops/catalog"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -70,7 +69,7 @@ func (a *app) addQueue(ctx context.Context, name string, o queueAddOptions) erro
 	if err != nil {
 		return refusedEdit(err)
 	}
-	return a.finishQueueEdit(ctx, planned, "added", []string{name}, o.dryRun)
+	return a.finishQueueEdit(ctx, planned, "added", []string{name}, o.dryRun, nil)
 }
 
 func (o queueAddOptions) entry(name string) (edit.Entry, error) {
@@ -112,55 +111,57 @@ func settingValue(text string) message.Value {
 // refusedEdit keeps only the text of err. Printed as config.Problems, it would seem to be about the file on disk.
 func refusedEdit(err error) error { return usageErrorf("%s", err.Error()) }
 
+type queueRemoveOptions struct {
+	collection    string
+	quietFor      time.Duration
+	force, dryRun bool
+}
+
 func (a *app) queueRemoveCommand() *cobra.Command {
-	var force, dryRun bool
+	var o queueRemoveOptions
 	cmd := &cobra.Command{
-		Use:   "remove QUEUE...",
+		Use:   "remove [QUEUE|GLOB...]",
 		Short: "Take queues out of the catalog",
-		Long: `Takes queues out of the catalog. It refuses while a stand-in holds messages, or cannot be asked.
+		Long: `Takes queues out of the catalog and out of its exchanges, once nothing needs their stand-ins. It refuses while one holds
+messages, has a consumer or a delay queue that feeds it, or is not proved to have been quiet, and while the queue has dead letters.
 It deletes nothing on any broker: what is sent to a stand-in afterwards stays there.`,
-		Example:           "  qbridge queue remove orders",
-		Args:              cobra.MinimumNArgs(1),
+		Example:           "  qbridge queue remove orders\n  qbridge queue remove --collection billing --quiet-for 24h",
 		ValidArgsFunction: a.completeQueues,
-		RunE: func(cmd *cobra.Command, names []string) error {
-			return a.removeQueues(cmd.Context(), names, force, dryRun)
-		},
+		RunE:              a.withEngine(func(in invocation) error { return a.removeQueues(in, o) }),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "remove it whatever its stand-ins hold")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the edit, and change nothing")
+	flags := cmd.Flags()
+	flags.StringVar(&o.collection, "collection", "", "every queue of this `collection`")
+	addQuietFor(cmd, &o.quietFor)
+	flags.BoolVar(&o.force, "force", false, "remove it without any check")
+	flags.BoolVar(&o.dryRun, "dry-run", false, "print the edit, and change nothing")
 	return cmd
 }
 
-func (a *app) removeQueues(ctx context.Context, names []string, force, dryRun bool) error {
-	file, err := a.load()
-	if err != nil {
+func (a *app) removeQueues(in invocation, o queueRemoveOptions) error {
+	ctx := in.Context()
+	queues, err := chooseQueues(in.file, in.args, o.collection)
+	if err = cmp.Or(err, checkQuietFor(o.quietFor)); err != nil {
 		return err
 	}
-	queues := make([]*foreignq.Queue, len(names))
-	for i, name := range names {
-		if queues[i], err = findQueue(file, name); err != nil {
-			return err
-		}
+	var names []string
+	for _, q := range queues {
+		names = append(names, q.Name)
 	}
 	planned, err := config.Remove(a.configPath, a.Kinds, names)
 	if err != nil {
 		return refusedEdit(err)
 	}
-	if !force {
-		if err := a.checkStandInsEmpty(ctx, file, queues); err != nil {
-			return fmt.Errorf("%w\nNothing was removed. Let the bridge drain the stand-ins first, or use --force", err)
-		}
+	if o.force {
+		return a.finishQueueEdit(ctx, planned, "removed", names, o.dryRun, nil)
 	}
-	return a.finishQueueEdit(ctx, planned, "removed", names, dryRun)
-}
-
-func (a *app) checkStandInsEmpty(ctx context.Context, file *config.File, queues []*foreignq.Queue) error {
-	engine, err := a.openEngine(file)
-	if err != nil {
+	env := a.retirementEnv(in.file, in.engine)
+	if err := a.printFindings(env.CheckQueues(ctx, queues, o.quietFor), "Nothing was removed. --force skips these checks"); err != nil {
 		return err
 	}
-	defer engine.Close()
-	return catalog.CheckStandInsEmpty(ctx, file, engine.Bridge, queues, admin.NewClient(file).Pipes)
+	return a.finishQueueEdit(ctx, planned, "removed", names, o.dryRun, func() error {
+		late, err := env.ReleaseQueues(ctx, queues, planned)
+		return cmp.Or(err, a.printFindings(late, "The edit was taken back, so nothing was removed"))
+	})
 }
 
 // queueEdit is the result of queue add and queue remove.
@@ -173,7 +174,8 @@ type queueEdit struct {
 	Diff     string   `json:"diff"`
 }
 
-func (a *app) finishQueueEdit(ctx context.Context, planned *config.Edit, action string, names []string, dryRun bool) error {
+// finishQueueEdit calls confirm, unless that is nil, once the edit is written.
+func (a *app) finishQueueEdit(ctx context.Context, planned *config.Edit, action string, names []string, dryRun bool, confirm func() error) error {
 	var err error
 	result := queueEdit{Action: action, Queues: names}
 	if !dryRun {
@@ -189,6 +191,11 @@ func (a *app) finishQueueEdit(ctx context.Context, planned *config.Edit, action 
 		result.Reloaded, err = a.reloadBridge(ctx, planned.File)
 		if err != nil {
 			result.Reloaded, err = false, fmt.Errorf("the file is changed, but the bridge did not confirm its reload: %w", err)
+		}
+	}
+	if result.Written && confirm != nil {
+		if err := confirm(); err != nil {
+			return err
 		}
 	}
 	result.Files, result.Diff = planned.Paths(), planned.Diff()

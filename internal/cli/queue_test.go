@@ -15,7 +15,7 @@ const twoSystemsAt = `version: 1
 http: off
 systems:
   here: {kind: nats, url: %q}
-  there: {kind: nats, url: "nats://there.invalid"}
+  there: {kind: nats, url: "nats://%s"}
 queues:
   # The first.
   first:
@@ -24,7 +24,7 @@ queues:
 
 func TestQueueAddAndRemove(t *testing.T) {
 	server := testbroker.StartNATS(t)
-	original := fmt.Sprintf(twoSystemsAt, server.URL)
+	original := fmt.Sprintf(twoSystemsAt, server.URL, testbroker.FreeAddr(t))
 	path := writeConfig(t, original)
 	add := []string{"queue", "add", "orders", "--home", "there", "--foreign-in", "here", "--address", "here=new.orders", "--set", "window=5", "-c", path}
 
@@ -56,14 +56,15 @@ func TestQueueAddAndRemove(t *testing.T) {
 	if err := stream.Purge(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	execute(t, "queue", "remove", "orders", "-c", path).want(t, exitSuccess, "removed orders")
+	execute(t, "queue", "remove", "orders", "-c", path).want(t, exitFailure, "had a message within 1h")
+	execute(t, "queue", "remove", "orders", "--quiet-for", "0", "-c", path).want(t, exitSuccess, "removed orders")
 	if got := fileText(t, path); got != original {
 		t.Errorf("got:\n%s", got)
 	}
 }
 
 func TestQueueEditsThatAreRefused(t *testing.T) {
-	original := fmt.Sprintf(twoSystemsAt, "nats://"+testbroker.FreeAddr(t)) + "    foreign_in: [here]\n"
+	original := fmt.Sprintf(twoSystemsAt, "nats://"+testbroker.FreeAddr(t), testbroker.FreeAddr(t)) + "    foreign_in: [here]\n"
 	path := writeConfig(t, original)
 	run := func(args string) outcome { return execute(t, append(strings.Fields(args), "-c", path)...) }
 

@@ -65,6 +65,7 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 		a.discoverCommand(),
 		a.moveCommand(),
 		a.verifyCommand(),
+		a.retireCommand(),
 		a.traceCommand(),
 		a.locateCommand(),
 		a.queueCommand(),

@@ -32,6 +32,7 @@ type File struct {
 	State          State
 
 	Systems map[string]System
+	Retired map[string]System // defined too, but used by nothing
 	Catalog *foreignq.Catalog
 
 	// Tests are the items under each file's "tests" key, with aliases expanded.

@@ -34,6 +34,7 @@ type loader struct {
 
 	systems          map[string]*system
 	systemNames      []string
+	retired          []string
 	rules            map[string]definition
 	mappings         map[string]*mapping.Mapping
 	mappingRevisions map[string]string
@@ -76,6 +77,7 @@ func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loa
 		return l, nil
 	}
 	l.readSystems()
+	l.setAsideRetired(main, keys.Retired)
 	l.readState(main, keys.State)
 	l.readMappings()
 	l.readCatalog()

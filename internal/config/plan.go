@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config/edit"
@@ -100,7 +102,7 @@ func Add(path string, kinds []connectors.Kind, e edit.Entry, into string) (*Edit
 	})
 }
 
-// Remove plans to take queues out of the catalog. Errors are as for Move.
+// Remove plans to take queues out of the catalog, and out of its exchanges. Errors are as for Move.
 func Remove(path string, kinds []connectors.Kind, queues []string) (*Edit, error) {
 	return plan(path, kinds, func(p *planner) error {
 		for _, name := range queues {
@@ -108,10 +110,13 @@ func Remove(path string, kinds []connectors.Kind, queues []string) (*Edit, error
 				return err
 			}
 		}
-		err := p.rewrite(func(d *document, s *edit.Text) {
-			s.RemoveQueues(yamlnode.Child(d.written, "queues"), func(name string) bool { return p.touched[name] })
-		})
-		if err != nil {
+		for _, d := range p.original.documents {
+			for key := range yamlnode.Entries(yamlnode.Child(d.written, "queues")) {
+				p.dropped[key] = p.touched[key.Value]
+			}
+		}
+		p.dropBindings()
+		if err := p.removeDropped(); err != nil {
 			return err
 		}
 		for _, name := range queues {
@@ -126,7 +131,8 @@ func Remove(path string, kinds []connectors.Kind, queues []string) (*Edit, error
 // planner edits the files in memory, and reads them again after each step.
 type planner struct {
 	original, current *loader
-	touched           map[string]bool // the queues that are meant to change
+	touched           map[string]bool     // the queues that are meant to change
+	dropped           map[*yaml.Node]bool // the keys and items of original that are meant to go
 }
 
 func plan(path string, kinds []connectors.Kind, steps func(*planner) error) (*Edit, error) {
@@ -137,7 +143,7 @@ func plan(path string, kinds []connectors.Kind, steps func(*planner) error) (*Ed
 	if _, err := original.result(); err != nil {
 		return nil, err
 	}
-	p := &planner{original, original, map[string]bool{}}
+	p := &planner{original, original, map[string]bool{}, map[*yaml.Node]bool{}}
 	if err := steps(p); err != nil {
 		return nil, err
 	}
@@ -247,17 +253,5 @@ func (p *planner) restIsUnchanged() bool {
 			return false
 		}
 	}
-	return before.revisionBesideQueues() == after.revisionBesideQueues()
-}
-
-func (l *loader) revisionBesideQueues() string {
-	r := newRevision()
-	for _, d := range l.documents {
-		for key, value := range yamlnode.Entries(d.root) {
-			if key.Value != "queues" {
-				r.text(key.Value).tree(value)
-			}
-		}
-	}
-	return r.String()
+	return p.onlyDropped(func(section string) bool { return section != "queues" })
 }

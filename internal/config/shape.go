@@ -25,6 +25,7 @@ type mainKeys struct {
 	ConfirmTimeout time.Duration       `yaml:"confirm_timeout" doc:"How long a destination may stay silent before the bridge reconnects and sends again. Default: 20s."`
 	MaxInFlight    connectors.ByteSize `yaml:"max_in_flight" doc:"The most bytes of messages that the process holds at once. Default: 64MiB."`
 	Include        []connectors.Path   `yaml:"include" doc:"Further files, as names or globs."`
+	Retired        []string            `yaml:"retired" doc:"Systems that the bridge no longer connects to. The retire command adds to it."`
 	State          stateKeys           `yaml:"state" doc:"Where the bridge keeps its own records."`
 
 	Sections sectionKeys `yaml:",inline"`

@@ -21,6 +21,7 @@ type system struct {
 	name, kind string
 	settings   connectors.Settings // nil if the kind is unknown
 	valid      bool
+	retired    bool
 	patterns   []*patternAddress
 
 	// The addresses that a further exchange may not overlap, and a description of each by its Key.
@@ -107,6 +108,8 @@ func withKey(p connectors.Problem) string {
 func (l *loader) findSystem(d *document, node *yaml.Node, name string) *system {
 	s := l.systems[name]
 	switch {
+	case s != nil && s.retired:
+		d.failf(node, "system %s is retired; to use it again, take it off the list under retired", quote(name))
 	case s != nil && s.settings != nil:
 		return s
 	case s != nil || d.isFaulty(node) || len(l.systems) == 0:

@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -130,50 +129,11 @@ func (s *State) ReadJournalAfter(ctx context.Context, queue string, after uint64
 	if queue != "" {
 		filter = store.KeyPart(queue)
 	}
-	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		FilterSubject: s.main.Subject("journal", filter), AckPolicy: jetstream.AckNonePolicy,
-		InactiveThreshold: time.Minute, MemoryStorage: true, Replicas: 1,
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }() // or it expires
-	return readPages(ctx, consumer, visit)
-}
-
-func readPages(ctx context.Context, consumer jetstream.Consumer, visit func(uint64, *bridge.JournalPage) error) error {
-	const pagesAtOnce = 500
-	read, total := uint64(0), consumer.CachedInfo().NumPending
-	for read < total && ctx.Err() == nil {
-		batch, err := consumer.FetchNoWait(int(min(total-read, pagesAtOnce)))
+	return readStream(ctx, stream, s.main.Subject("journal", filter), after, func(position uint64, data []byte) error {
+		page, err := decodePage(data)
 		if err != nil {
-			return err
+			return fmt.Errorf("journal page %d: %w", position, err)
 		}
-		before := read
-		for stored := range batch.Messages() {
-			read++
-			position, err := stored.Metadata()
-			if err != nil || position.Sequence.Consumer != read {
-				return errors.New("the connection to the state store broke while the journal was read; try again")
-			}
-			page, err := decodePage(stored.Data())
-			if err != nil {
-				return fmt.Errorf("journal page %d: %w", position.Sequence.Stream, err)
-			}
-			if err := visit(position.Sequence.Stream, page); err != nil {
-				return err
-			}
-		}
-		if err := batch.Error(); err != nil {
-			return err
-		}
-		if read == before {
-			// The journal's limits may have removed the rest meanwhile.
-			if info, err := consumer.Info(ctx); err != nil || info.NumPending == 0 && info.Delivered.Consumer == read {
-				return err
-			}
-		}
-	}
-	return ctx.Err()
+		return visit(position, page)
+	})
 }

@@ -29,6 +29,9 @@ type returnLog struct {
 	store    *store.Store
 	opened   atomic.Pointer[openLog]
 	changing sync.Mutex
+	answers  answers
+
+	untouched func() bool // reports that there is no store yet
 }
 
 type openLog struct {

@@ -70,7 +70,7 @@ func New(options Options) *State {
 		s.main = store.New(options.Bridge, options.SharedName, options.Shared, options.Log)
 		s.leases = lease.New(s.main, options.Instance)
 	}
-	s.returns = &returnLog{store: s.main}
+	s.returns = &returnLog{store: s.main, untouched: s.untouched}
 	s.journal = &journal{
 		store: s.main, embedded: s.main == s.local, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes, log: options.Log,
 	}
@@ -126,6 +126,7 @@ func (s *State) spool(ctx context.Context, system, name string) (connectors.Syst
 func (s *State) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
+	s.returns.flushAnswers(ctx)
 	if s.leases != nil {
 		s.leases.Close(ctx)
 		_ = s.main.System.Close(ctx) // every write was confirmed when it was made

@@ -82,6 +82,9 @@ func (m *meter) settled(transfers []*convert.Transfer, now time.Time) {
 		s.add(t.Fate, 1)
 		s.Bytes.add(t.Fate, int64(len(t.In.Message.Body)))
 		s.Latency.observe(now.Sub(t.TakenAt))
+		if t.Fate != convert.Duplicate || t.Target.Via != convert.RoleSubscription {
+			s.LastMessage = t.TakenAt
+		}
 		if t.Unidentified {
 			s.Unidentified++
 		}
@@ -123,4 +126,5 @@ func (m *meter) lostAtSource(messages int64) {
 	defer m.mu.Unlock()
 	m.status.Taken += messages
 	m.status.Dropped += messages
+	m.status.LastMessage = time.Now()
 }

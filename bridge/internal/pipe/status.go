@@ -41,6 +41,9 @@ type Status struct {
 	// OldestInFlight is when the pipe took the oldest message that it still holds.
 	OldestInFlight time.Time `json:"oldest_in_flight,omitzero"`
 
+	// LastMessage is when it took the newest that it has settled. A topic's own echoes do not count.
+	LastMessage time.Time `json:"last_message,omitzero"`
+
 	Reconnects   int64 `json:"reconnects"`
 	Unidentified int64 `json:"unidentified"` // had no id, so went at least once on an exactly-once queue
 	Unanswerable int64 `json:"unanswerable"` // went on without their reply address, or lost their report
@@ -111,6 +114,9 @@ func (s *Status) addPartition(name string, p Status) {
 	}
 	if s.OldestInFlight.IsZero() || !p.OldestInFlight.IsZero() && p.OldestInFlight.Before(s.OldestInFlight) {
 		s.OldestInFlight = p.OldestInFlight
+	}
+	if p.LastMessage.After(s.LastMessage) {
+		s.LastMessage = p.LastMessage
 	}
 	if s.State == Running && p.State == Waiting {
 		s.State, s.Since, s.Reason, s.Advice = Waiting, p.Since, "partition "+name+": "+p.Reason, p.Advice

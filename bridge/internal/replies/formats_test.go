@@ -24,6 +24,7 @@ func (r oneRecord) Read(context.Context, uint64) ([]byte, error) { return r, nil
 
 func TestReturnAddressVersion1(t *testing.T) {
 	want := &caller{
+		place:  0x0102_0001,
 		system: "host", replyTo: "ANSWERS@QM1", reportsTo: "REPORTS", expires: goldenTime, repliesByID: true,
 		id: "\x00\xff", correlationID: "c", seenID: "seen", seenCorrelationID: "seen c",
 		answer: connectors.Answer{ID: "a", CorrelationID: "b", Native: message.Fields{{Name: "ibmmq.MsgType", Value: message.Int32(2)}}},

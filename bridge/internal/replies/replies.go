@@ -61,6 +61,9 @@ func (tr *Translator) Route(ctx context.Context, t *convert.Transfer, now time.T
 			return tr.postpone(t, queue, token)
 		}
 		tr.address(t, who)
+		if !isReport(&t.Message) || who.replyTo == "" {
+			tr.store.noteAnswer(who)
+		}
 		return tr.correlate(ctx, t, who, now)
 	}
 	t.Park("the return address was not issued by this bridge, was altered, or has expired")

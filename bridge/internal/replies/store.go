@@ -27,6 +27,7 @@ type Log interface {
 
 // caller is all that the bridge must remember to pass answers back to a sender.
 type caller struct {
+	place     uint64 // in the Log, once it has been read from there
 	system    string
 	replyTo   string
 	reportsTo string
@@ -71,9 +72,11 @@ type record struct {
 	callers  []*caller
 }
 
+func placeOf(position uint64, index int) uint64 { return position<<16 | uint64(index) }
+
 func (r *record) token(index int, where slot) string {
 	var token [tokenSize]byte
-	binary.BigEndian.PutUint64(token[1:], r.position<<16|uint64(index))
+	binary.BigEndian.PutUint64(token[1:], placeOf(r.position, index))
 	token[0] = returnsVersion<<4 | byte(where)
 	proof := sha256.Sum256(append(r.secret[:len(r.secret):len(r.secret)], token[:tokenClaim]...))
 	copy(token[tokenClaim:], proof[:])
@@ -115,7 +118,7 @@ func decodeRecord(position uint64, encoded []byte) (*record, error) {
 	entries := value.Items()
 	r := &record{position: position, secret: entries[0].Bytes()}
 	for _, entry := range entries[1:] {
-		c, items := &caller{}, entry.Items()
+		c, items := &caller{place: placeOf(position, len(r.callers))}, entry.Items()
 		texts := c.texts()
 		if len(items) < beforeTexts+len(texts) {
 			return nil, errUnreadableRecord

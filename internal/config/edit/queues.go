@@ -206,37 +206,3 @@ func stepOf(root *yaml.Node) int {
 	}
 	return 2
 }
-
-// RemoveQueues deletes entries. Comments above one stay, since they may head a group.
-func (s *Text) RemoveQueues(queues *yaml.Node, removed func(name string) bool) {
-	keptEnd, lastRemoved := -1, false
-	for key, value := range yamlnode.Entries(queues) {
-		start, end := s.start(key), s.entryEnd(key, value)
-		lastRemoved = removed(key.Value)
-		if !lastRemoved {
-			keptEnd = end
-			continue
-		}
-		if !isFlow(queues) {
-			s.removeLines(start, s.afterInnerComments(end, key))
-			continue
-		}
-		if comma := s.skipSpace(end); s.at(comma) == ',' {
-			end = s.skip(comma+1, func(r rune) bool { return r == ' ' })
-		}
-		if s.beginsLine(start) && s.skip(end, isBlank) > s.lineEnd(end) {
-			s.removeLines(start, end)
-		} else {
-			s.replace(start, end, "")
-		}
-	}
-	if lastRemoved && keptEnd >= 0 && isFlow(queues) {
-		comma := s.skipSpace(keptEnd)
-		s.replace(comma, s.skip(comma+1, func(r rune) bool { return r == ' ' && s.at(s.skip(comma+1, isBlank)) != '#' }), "")
-	}
-}
-
-// removeLines deletes whole lines with the break before them, which undoes insertLines.
-func (s *Text) removeLines(start, end int) {
-	s.replace(s.lineEnd(s.lineOffset(max(s.line(start)-1, 0))), s.lineEnd(end), "")
-}

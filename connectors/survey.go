@@ -1,0 +1,111 @@
+package connectors
+
+import (
+	"context"
+	"strings"
+	"time"
+)
+
+// Historian is a System that remembers when its queues had messages.
+type Historian interface {
+	// Traffic describes each queue, back to since if it can. Where a broker's statistics
+	// lag, it waits until they reach the moment of the call.
+	Traffic(ctx context.Context, queues []Address, since time.Time) ([]Traffic, error)
+}
+
+// TrafficOf fails with errors.ErrUnsupported, unless the system is a Historian.
+func TrafficOf(ctx context.Context, system System, queues []Address, since time.Time) ([]Traffic, error) {
+	if h, ok := system.(Historian); ok {
+		return h.Traffic(ctx, queues, since)
+	}
+	return nil, cannot("tell when a queue last had a message")
+}
+
+// Traffic is what a broker's own records prove. Either time is zero where they prove nothing.
+type Traffic struct {
+	Last       time.Time // there was a message then, or later
+	QuietSince time.Time // there has been none since
+
+	// Advice says what would make the broker prove more: "set management_url".
+	Advice string
+}
+
+// Surveyor is a System that can list all that it holds, and remove what the bridge has left there.
+type Surveyor interface {
+	// Survey describes all but the known queues, and changes nothing. It waits as Traffic does.
+	// Where the settings do not allow a listing, the error is errors.ErrUnsupported.
+	Survey(ctx context.Context, known []Address, since time.Time) (Survey, error)
+
+	// RemoveLeftovers deletes all that the bridge has made for itself, and names it. It keeps
+	// a queue that holds a message or has a reader, and the error then says so.
+	RemoveLeftovers(ctx context.Context, dryRun bool) (removed []string, err error)
+}
+
+// SurveyOf fails with errors.ErrUnsupported, unless the system is a Surveyor.
+func SurveyOf(ctx context.Context, system System, known []Address, since time.Time) (Survey, error) {
+	if s, ok := system.(Surveyor); ok {
+		return s.Survey(ctx, known, since)
+	}
+	return Survey{}, cannot("list its queues")
+}
+
+// Survey is what a system holds besides the queues that its caller knows.
+type Survey struct {
+	Queues  []SurveyedQueue
+	Clients []Client // connected now, the bridge left out
+
+	// Unseen has a sentence for each kind of use that the login may not see, with what to do.
+	Unseen []string
+
+	// Notes are about what is no part of the system, but may go with its broker.
+	Notes []string
+}
+
+// SurveyedQueue is a queue that a Survey has found.
+type SurveyedQueue struct {
+	Name string
+	Own  bool // the bridge made it for itself
+
+	// Err is why Info is not known. With ErrBusy, an application keeps the queue to itself.
+	Err  error
+	Info QueueInfo
+
+	LastUsed time.Time // it was written or read then, or later; zero if not known
+	Feeds    []string  // the Keys of the queues that its messages reach by themselves, as when they expire
+}
+
+// Client is an application's connection.
+type Client struct {
+	Name          string
+	Published     Traffic
+	Subscriptions []string // those that belong to no queue
+}
+
+// Unsubscriber is a System that can delete a TopicSettings.Subscription.
+type Unsubscriber interface {
+	// Unsubscribe discards the events that wait. A missing subscription is no error.
+	Unsubscribe(ctx context.Context, subscription Address) error
+}
+
+// IsBridgeQueueName reports whether a bridge gives this name to a queue of its own, on any instance.
+func IsBridgeQueueName(bridge, name string) bool {
+	rest, ok := strings.CutPrefix(name, bridge+".")
+	word, _, more := strings.Cut(rest, ".")
+	switch word {
+	case "connector":
+		return ok && !more
+	case "dead":
+		return ok && (!more || strings.HasPrefix(rest, "dead.fallback-"))
+	case "holding", "topic":
+		return ok && more
+	default:
+		return ok && (word == "replies" || word == "local-replies" || strings.HasPrefix(strings.TrimPrefix(rest, "local-"), "replies-for-"))
+	}
+}
+
+// IsBridgeConnectionName recognises "BRIDGE INSTANCE (PURPOSE)", which connectors call their connections.
+func IsBridgeConnectionName(bridge, name string) bool {
+	rest, ok := strings.CutPrefix(name, bridge+" ")
+	_, purpose, _ := strings.Cut(rest, " ")
+	return ok && strings.HasPrefix(purpose, "(") && strings.HasSuffix(purpose, ")")
+}

@@ -1,0 +1,77 @@
+package state
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// A list of answers shares the stream of return addresses, whose records begin with a lower byte.
+// The format is specified in docs/state.md and pinned by testdata.
+const (
+	answersVersion = 0x81
+	answerSize     = 8
+
+	answersDelay  = time.Second
+	answersAtOnce = 8192
+)
+
+// answers are stored apart from their replies, which so wait for no disk. One that is
+// lost only makes its caller seem to wait still.
+type answers struct {
+	mu      sync.Mutex
+	pending []byte
+}
+
+func (l *returnLog) NoteAnswer(place uint64) {
+	l.answers.mu.Lock()
+	defer l.answers.mu.Unlock()
+	if l.answers.pending == nil {
+		time.AfterFunc(answersDelay, func() {
+			ctx, cancel := context.WithTimeout(context.Background(), 10*answersDelay)
+			defer cancel()
+			l.flushAnswers(ctx)
+		})
+	}
+	l.answers.pending = binary.BigEndian.AppendUint64(l.answers.pending, place)
+}
+
+func (l *returnLog) flushAnswers(ctx context.Context) {
+	l.answers.mu.Lock()
+	pending := l.answers.pending
+	l.answers.pending = nil
+	l.answers.mu.Unlock()
+	for part := range slices.Chunk(pending, answersAtOnce*answerSize) {
+		_, _ = l.Append(ctx, append([]byte{answersVersion}, part...), 0)
+	}
+}
+
+func (l *returnLog) Scan(ctx context.Context, record func(position uint64, data []byte) error, answer func(place uint64)) error {
+	if l.untouched() {
+		return nil
+	}
+	js, err := l.store.System.JetStream(ctx)
+	if err != nil {
+		return err
+	}
+	stream, err := js.Stream(ctx, l.store.Name("returns"))
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return readStream(ctx, stream, "", 0, func(position uint64, data []byte) error {
+		if len(data)%answerSize != 1 || data[0] != answersVersion {
+			return record(position, data)
+		}
+		for place := range slices.Chunk(data[1:], answerSize) {
+			answer(binary.BigEndian.Uint64(place))
+		}
+		return nil
+	})
+}
