@@ -81,6 +81,17 @@ func (a *address) Resolve(name string) []connectors.Problem {
 	} else if a.Replicas > 1 && a.settings.Embedded != nil {
 		found.Add("replicas", "an embedded server has one replica")
 	}
+	a.checkLimits(&found)
+	if a.Core && (a.Stream != "" || a.Consumer != "" || a.Start != "" || a.Replicas != 0 || a.MaxBytes != 0 || a.MaxMessages != 0 || a.MaxAge != 0) {
+		found.Add("core", "a core subject has no stream, consumer, start, replicas or limits")
+	}
+	if a.role == roleTopic && a.Consumer != "" {
+		found.Add("consumer", "a topic is read through a consumer of the bridge's own")
+	}
+	return found
+}
+
+func (a *address) checkLimits(found *connectors.Problems) {
 	if a.MaxBytes < 0 {
 		found.Add("max_bytes", "max_bytes cannot be negative")
 	}
@@ -90,13 +101,6 @@ func (a *address) Resolve(name string) []connectors.Problem {
 	if a.MaxAge != 0 && a.MaxAge < shortestMaxAge {
 		found.Add("max_age", "max_age must be %v at least", shortestMaxAge)
 	}
-	if a.Core && (a.Stream != "" || a.Consumer != "" || a.Start != "" || a.Replicas != 0 || a.MaxBytes != 0 || a.MaxMessages != 0 || a.MaxAge != 0) {
-		found.Add("core", "a core subject has no stream, consumer, start, replicas or limits")
-	}
-	if a.role == roleTopic && a.Consumer != "" {
-		found.Add("consumer", "a topic is read through a consumer of the bridge's own")
-	}
-	return found
 }
 
 func (a *address) String() string { return a.Subject }
