@@ -74,9 +74,10 @@ func ReplyQueueNames(name, instance string, sharedState bool, systems []string) 
 type Services struct {
 	Log *slog.Logger
 
-	// Store and Spool become each system's connectors.Env.
-	Store func(system string) connectors.Store
-	Spool func(ctx context.Context, system, name string) (connectors.System, connectors.Address, error)
+	// These become each system's connectors.Env.
+	SharedStore func(system string) connectors.Store
+	Store       func(system string) connectors.Store
+	Spool       func(ctx context.Context, system, name string) (connectors.System, connectors.Address, error)
 
 	// Without Returns, reply addresses are not translated.
 	Returns ReturnLog

@@ -77,6 +77,9 @@ func (b *Bridge) newSystem(config *Config, name string) *system {
 	if b.services.Store != nil {
 		env.Store = b.services.Store(name)
 	}
+	if b.services.SharedStore != nil {
+		env.SharedStore = b.services.SharedStore(name)
+	}
 	options := client.Options{Kind: declared.Kind, Settings: declared.Settings, Env: env, Timeout: config.ConfirmTimeout, SharedState: shared}
 	for _, q := range config.Catalog.Queues() {
 		options.ReplyTTL = max(options.ReplyTTL, q.ReplyTTL)

@@ -68,6 +68,9 @@ type Traits struct {
 	// Identifies: as a source, it sets Delivery.Identity.
 	Identifies bool
 
+	// Bookmarked: a move from it writes to the state before the bridge does; see Bookmarker.
+	Bookmarked bool
+
 	// NoStableID, if set, says why a message's id cannot serve as a deduplication key
 	// here: a message that a move brings back would be taken for its own duplicate.
 	NoStableID string

@@ -79,6 +79,10 @@ type Env struct {
 	// on first use, and is nil if the process has no state.
 	Store Store
 
+	// SharedStore is like Store, but all instances that share their state share it. It is
+	// for records that a queue's next owner needs.
+	SharedStore Store
+
 	// Spool gives a system that has no queues of its own a durable local queue
 	// with the given name, created if need be. The System is shared: do not close
 	// it. Spool is nil if the process has no state.

@@ -40,6 +40,12 @@ type ExchangeSettings interface {
 	Carries(topic, exchange Address) bool
 }
 
+// KeyedAddress is an exchange's Address on a system where an event's route holds its routing key.
+type KeyedAddress interface {
+	// RoutingKey reports false for a delivery that was not published there.
+	RoutingKey(d *Delivery) (key string, ok bool)
+}
+
 // Router is a System that has exchanges.
 type Router interface {
 	// ProvisionExchange creates the exchange and the bindings that are missing. It passes over a queue

@@ -67,6 +67,7 @@ type QueueInfo struct {
 
 	Limits   *Limits   // nil if not known
 	Counters *Counters // nil if the broker keeps none
+	Offsets  *Offsets  // nil unless the bridge reads it from an offset of its own
 
 	Behaviour Behaviour // nil if Limits say all that is known
 

@@ -104,6 +104,10 @@ type Outgoing struct {
 	// the pipe's last 2 × SinkOptions.Window keys. When in doubt, store it again.
 	DedupKey string
 
+	// WaitIfTooLarge keeps later messages behind this one if it is over a size limit. The Sink passes
+	// its result through HoldTooLarge, and finds a limit that was raised when it is sent again.
+	WaitIfTooLarge bool
+
 	// TrustUser lets Message.User become the authenticated identity.
 	TrustUser bool
 

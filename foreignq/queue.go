@@ -52,6 +52,7 @@ type Policy struct {
 	Linger       time.Duration // how long to wait for a fuller batch
 	OnExpiry     Action        // Park or Drop
 	OnUnroutable Action        // by default Wait, or Park where the destination varies
+	OnTooLarge   Action        // Park or Wait
 	TrustUser    bool
 	NoReplies    bool // leave reply addresses untranslated
 	ReplyTTL     time.Duration

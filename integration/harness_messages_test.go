@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -26,7 +27,7 @@ func numbersFrom(first, last int) []int {
 
 func numberIn(t testing.TB, body []byte) int {
 	t.Helper()
-	n, err := strconv.Atoi(string(body))
+	n, err := strconv.Atoi(strings.TrimRight(string(body), " ")) // a large message is padded
 	if err != nil {
 		t.Fatalf("%.80q is not a numbered message", body)
 	}

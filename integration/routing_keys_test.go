@@ -67,3 +67,44 @@ mappings:
 	s.writeFile("event.yaml", "rabbitmq.exchange: amq.topic\nrabbitmq.routing_key: order.paid\n")
 	s.mustRun("explain", "billing", "--from", "second", "event.yaml").want(0, "routing_key: order.paid", "Qbridge-Exchange: amq.topic")
 }
+
+func TestAnEventFromNATSHasItsRoutingKeyOnRabbitMQ(t *testing.T) {
+	t.Parallel()
+	legacy, cloud := testbroker.NewVHost(t), testbroker.StartNATS(t)
+	_, js := cloud.Connect()
+	const config = `systems:
+  legacy: {kind: rabbitmq, url: %q}
+  cloud: {kind: nats, url: %q}
+queues:
+  billing: {home: legacy, foreign_in: [cloud], mapping: refunds}
+  audit: {home: legacy, foreign_in: [cloud]}
+exchanges:
+  events: {type: topic, bindings: {billing: "#", audit: "order.*"}}
+mappings:
+  refunds:
+    - {reject: not yet, when: 'headers["Qbridge-Routing-Key"] == %q'}
+`
+	s := newSite(t, config, legacy.URL, cloud.URL, "refund")
+	s.mustRun("provision")
+	bridge := s.start()
+	for _, key := range []string{"order.paid", "audit", "refund"} {
+		_, err := js.Publish(t.Context(), "events."+key, []byte(key))
+		noError(t, err)
+	}
+	s.awaitSettled("billing", 2, 1)
+	s.awaitSettled("audit", 1, 0)
+	bridge.stop()
+	s.configure(config, legacy.URL, cloud.URL, "none")
+	s.mustRun("dead", "replay", "--all")
+	for _, d := range append(legacy.Take("billing", 3), legacy.Take("audit", 1)...) {
+		if d.RoutingKey != string(d.Body) || d.Headers["Qbridge-Exchange"] != "events" {
+			t.Errorf("the event with the key %q has the key %q and the headers %v", d.Body, d.RoutingKey, d.Headers)
+		}
+	}
+	if n := legacy.Inspect("audit").Messages + legacy.Inspect("billing").Messages; n != 0 {
+		t.Errorf("%d arrived twice", n)
+	}
+
+	s.writeFile("event.yaml", "nats.subject: events.order.paid\n")
+	s.mustRun("explain", "billing", "event.yaml").want(0, "routing_key: order.paid", "Qbridge-Exchange: events")
+}

@@ -23,7 +23,7 @@ var classes = map[amqp.ErrCond]error{
 
 	amqp.ErrCondDecodeError:         connectors.ErrRejected,
 	amqp.ErrCondInvalidField:        connectors.ErrRejected,
-	amqp.ErrCondMessageSizeExceeded: connectors.ErrRejected,
+	amqp.ErrCondMessageSizeExceeded: connectors.ErrTooLarge,
 
 	amqp.ErrCondInternalError:           nil,
 	amqp.ErrCondIllegalState:            nil,

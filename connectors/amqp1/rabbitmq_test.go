@@ -137,7 +137,15 @@ func TestTooLargeIsRejectedAlone(t *testing.T) {
 	large := connectors.Outgoing{To: small.To, Message: &message.Message{Body: make([]byte, message.MaxSize)}}
 	results := c.sink().Send(c.ctx, []connectors.Outgoing{small, large, small}).Wait(c.ctx)
 	check(t, errors.Join(results[0], results[2]))
-	wantError(t, results[1], connectors.ErrRejected, "at most")
+	wantError(t, results[1], connectors.ErrTooLarge, "at most")
+
+	limit, err := c.SizeLimit(c.ctx, small.To)
+	check(t, err)
+	large.Message.Body, large.WaitIfTooLarge = large.Message.Body[:limit.Bytes], true
+	results = c.sink().Send(c.ctx, []connectors.Outgoing{small, large, small}).Wait(c.ctx)
+	check(t, results[0])
+	wantError(t, results[1], connectors.ErrAwaitsLimit, "at most")
+	wantError(t, results[2], connectors.ErrBehind, "earlier")
 }
 
 func TestUndecodableMessageBlocksNothing(t *testing.T) {

@@ -37,6 +37,7 @@ type target struct {
 	address  *address
 	link     *link // nil until attached
 	lastUsed uint64
+	outgrown bool // a message waits for a higher size limit, which only a new link would tell
 
 	awaited     atomic.Int64 // messages whose receipts are open
 	unconfirmed atomic.Int64 // messages written to this link that have no outcome
@@ -51,6 +52,7 @@ type transfer struct {
 	target  *target
 	link    *link
 	pieces  encoded
+	waits   bool // if it is too large
 	receipt amqp.SendReceipt
 	err     error
 }
@@ -97,7 +99,7 @@ func (s *sink) attach(ctx context.Context, t *target) (err error) {
 
 // usable is false, among other times, once the broker has detached a link for being idle.
 func (t *target) usable() bool {
-	return !t.broken.Load() && !t.rejected.Load() && !t.link.conn.ended() && !detached(t.link.sender)
+	return !t.outgrown && !t.broken.Load() && !t.rejected.Load() && !t.link.conn.ended() && !detached(t.link.sender)
 }
 
 // evict makes room by closing the idle link that was used longest ago.
@@ -122,7 +124,7 @@ func (t *target) detach() {
 	if l := t.link; l != nil {
 		go func() { _ = l.end() }()
 	}
-	t.link = nil
+	t.link, t.outgrown = nil, false
 	t.broken.Store(false)
 	t.rejected.Store(false)
 	t.unconfirmed.Store(0)
@@ -130,8 +132,8 @@ func (t *target) detach() {
 
 // linkError describes the end of the link. That leaves every unconfirmed message in
 // doubt, unless only one message can have caused it.
-func (t *target) linkError(err error) error {
-	if t.broken.Swap(true) || t.rejected.Load() || t.unconfirmed.Load() > 1 {
+func (t *transfer) linkError(err error) error {
+	if to := t.target; to.broken.Swap(true) || to.rejected.Load() || to.unconfirmed.Load() > 1 {
 		err = unclassified(err)
 	} else {
 		err = classify(err, true)
@@ -139,8 +141,8 @@ func (t *target) linkError(err error) error {
 	return t.fail(err)
 }
 
-func (t *target) fail(err error) error {
-	return t.latch.Note(fmt.Errorf("sending to %s: %w", t.address, err))
+func (t *transfer) fail(err error) error {
+	return t.target.latch.Note(connectors.HoldTooLarge(t.waits, fmt.Errorf("sending to %s: %w", t.target.address, err)))
 }
 
 func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors.Receipt {
@@ -178,9 +180,10 @@ func (s *sink) prepare(ctx context.Context, out connectors.Outgoing, now time.Ti
 	d.ReplyTo = s.replyTo(d.ReplyTo, t.link.conn)
 	pieces := d.encode(now)
 	if limit := t.link.sender.MaxMessageSize(); limit > 0 && uint64(pieces.size()) > limit {
-		err = connectors.Mark(connectors.ErrRejected, "the message has %d bytes, and %s takes %d at most", pieces.size(), t.address, limit)
+		err = connectors.Mark(connectors.ErrTooLarge, "the message has %d bytes, and %s takes %d at most", pieces.size(), t.address, limit)
+		t.outgrown = t.outgrown || out.WaitIfTooLarge
 	}
-	return transfer{target: t, link: t.link, pieces: pieces, err: err}
+	return transfer{target: t, link: t.link, pieces: pieces, waits: out.WaitIfTooLarge, err: connectors.HoldTooLarge(out.WaitIfTooLarge, err)}
 }
 
 // replyTo names the bridge's reply queue in the form that RabbitMQ demands from 4.3. Before
@@ -236,6 +239,9 @@ func (s *sink) write(ctx context.Context, transfers []transfer) error {
 
 func (t *transfer) write() {
 	if t.err != nil {
+		if t.target != nil {
+			_ = t.target.latch.Note(t.err) // only now, so that it stops none that is ahead of it
+		}
 		return
 	}
 	t.err = t.target.latch.Err()
@@ -248,7 +254,7 @@ func (t *transfer) write() {
 	t.target.unconfirmed.Add(1)
 	var err error
 	if t.receipt, err = t.link.sender.SendWithReceipt(context.Background(), verbatim(t.pieces), nil); err != nil {
-		t.err = t.target.linkError(err)
+		t.err = t.linkError(err)
 	}
 	t.pieces = encoded{}
 }
@@ -276,14 +282,14 @@ func (t *transfer) wait(ctx context.Context) error {
 	}
 	outcome, err := t.receipt.Wait(ctx)
 	if err != nil {
-		return t.target.linkError(err)
+		return t.linkError(err)
 	}
 	if _, rejected := outcome.(*amqp.StateRejected); rejected {
 		t.target.rejected.Store(true)
 	}
 	t.target.unconfirmed.Add(-1)
 	if err := outcomeError(outcome, t.link.conn); err != nil {
-		return t.target.fail(err)
+		return t.fail(err)
 	}
 	return nil
 }

@@ -90,6 +90,7 @@ func Run(t *testing.T, start func(t *testing.T) Harness) {
 		{"CancelledSend", cancelledSend},
 		{"Fidelity", fidelity},
 		{"Rejection", rejection},
+		{"TooLarge", tooLarge},
 		{"MissingSource", missingSource},
 		{"MissingDestination", missingDestination},
 		{"FullQueue", fullQueue},

@@ -42,7 +42,7 @@ func newFixture(t *testing.T, h Harness) *fixture {
 		h.Env.Log = slog.New(slog.DiscardHandler)
 	}
 	if h.Env.Store == nil {
-		h.Env.Store = &memoryStore{}
+		h.Env.Store = &MemoryStore{}
 	}
 	f := &fixture{Harness: h, t: t}
 	f.start()

@@ -107,6 +107,31 @@ func rejection(f *fixture) {
 	r.expectOnly(stored...)
 }
 
+func tooLarge(f *fixture) {
+	const affordable = 32 << 20
+	queue := f.queue()
+	var limit connectors.SizeLimit
+	f.must("SizeLimit", func(ctx context.Context) (err error) {
+		limit, err = connectors.SizeLimitOf(ctx, f.system, queue)
+		return err
+	})
+	f.skipIf(limit.Bytes == 0 || limit.Bytes > affordable, "a size limit", "it tells none, or a very high one")
+	f.skipIf(holdsSender(queue), "room for a batch", "each message waits for the Source")
+	r := f.reader(queue)
+	batch := outgoing(queue, "1", "too large", "2")
+	batch[1].Message.Body = make([]byte, limit.Bytes+1)
+	f.wantClass("a message over the limit", f.sender().try(batch[1:2])[0], connectors.ErrTooLarge)
+
+	batch[1].WaitIfTooLarge = true
+	s := f.sender()
+	results := append(s.try(batch), s.try(outgoing(queue, "3"))...)
+	f.wantClass("a message that waits", results[1], connectors.ErrAwaitsLimit)
+	if results[0] != nil || !connectors.Refused(results[2]) || !connectors.Refused(results[3]) {
+		f.t.Errorf("the message before it got %v, and those behind it %v", results[0], results[2:])
+	}
+	r.expectOnly("1")
+}
+
 func missingDestination(f *fixture) {
 	missing := f.Missing()
 	f.skipIf(missing.Traits().Volatile, "queues that can be missing", "the address is Volatile")

@@ -275,7 +275,7 @@ func busy(f *fixture) {
 	f.skipIf(queue.Traits().Volatile, "competing consumers", "the address is Volatile")
 
 	env := f.Env
-	env.Instance, env.Store = "application", &memoryStore{}
+	env.Instance, env.Store = "application", &MemoryStore{}
 	other := f.Settings.Open(env)
 	f.closeLater(other.Close)
 	var source connectors.Source

@@ -8,19 +8,19 @@ import (
 	"sync"
 )
 
-// memoryStore is a connectors.Store that lasts as long as its case.
-type memoryStore struct {
+// MemoryStore is a connectors.Store that keeps nothing on disk.
+type MemoryStore struct {
 	mu     sync.Mutex
 	values map[string][]byte
 }
 
-func (s *memoryStore) Get(_ context.Context, key string) ([]byte, error) {
+func (s *MemoryStore) Get(_ context.Context, key string) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return bytes.Clone(s.values[key]), nil
 }
 
-func (s *memoryStore) Put(_ context.Context, key string, value []byte) error {
+func (s *MemoryStore) Put(_ context.Context, key string, value []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.values == nil {
@@ -30,14 +30,14 @@ func (s *memoryStore) Put(_ context.Context, key string, value []byte) error {
 	return nil
 }
 
-func (s *memoryStore) Delete(_ context.Context, key string) error {
+func (s *MemoryStore) Delete(_ context.Context, key string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.values, key)
 	return nil
 }
 
-func (s *memoryStore) Keys(_ context.Context, prefix string) ([]string, error) {
+func (s *MemoryStore) Keys(_ context.Context, prefix string) ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var keys []string

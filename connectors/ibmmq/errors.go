@@ -17,9 +17,13 @@ var (
 	}
 	unavailable  = []mqi.Reason{2016, 2101}
 	noRoomForNow = []mqi.Reason{2051, 2053, 2056, 2192, 2268}
-	badMessage   = []mqi.Reason{
-		mqi.DataLengthError, 2013, 2014, 2027, 2029, 2030, 2031, 2047, mqi.PersistentNotAllowed, 2050, 2061, 2106, 2135, 2141, 2142,
-		2148, 2149, 2218, 2235, 2248, 2249, 2250, 2251, 2252, 2253, 2258, 2260, 2330, 2334, 2365, 2420, 2421, 2443, 2478, 2490, 2527,
+
+	overQueueLimit   = []mqi.Reason{2030}
+	overChannelLimit = []mqi.Reason{mqi.DataLengthError, 2031, 2218} // or the queue manager's, which a connection learns likewise
+
+	badMessage = []mqi.Reason{
+		2013, 2014, 2027, 2029, 2047, mqi.PersistentNotAllowed, 2050, 2061, 2106, 2135, 2141, 2142,
+		2148, 2149, 2235, 2248, 2249, 2250, 2251, 2252, 2253, 2258, 2260, 2330, 2334, 2365, 2420, 2421, 2443, 2478, 2490, 2527,
 	}
 )
 
@@ -47,6 +51,8 @@ func queueError(queue fmt.Stringer, authorities string, err error) error {
 
 func putError(to *address, context mqi.Context, err error) error {
 	switch reason := mqi.ReasonOf(err); {
+	case slices.Contains(overQueueLimit, reason), slices.Contains(overChannelLimit, reason):
+		return connectors.Mark(connectors.ErrTooLarge, "queue %s: %w", to, err)
 	case slices.Contains(badMessage, reason):
 		return connectors.Mark(connectors.ErrRejected, "queue %s: %w", to, err)
 	case slices.Contains(noRoomForNow, reason):

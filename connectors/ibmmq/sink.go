@@ -25,6 +25,7 @@ type put struct {
 	descriptor mqmd.Descriptor
 	data       []byte
 	key        string
+	waits      bool  // if it is too large
 	fault      error // why it could not be made ready
 }
 
@@ -92,11 +93,11 @@ func (s *sink) prepare(out *connectors.Outgoing, now time.Time) put {
 	if err != nil {
 		return put{fault: err}
 	}
-	p := put{to: d.to, key: out.DedupKey}
+	p := put{to: d.to, key: out.DedupKey, waits: out.WaitIfTooLarge}
 	p.descriptor, p.data = d.wire(now)
 	switch {
 	case len(p.data) > mqi.MaxMessageLength:
-		p.fault = connectors.Mark(connectors.ErrRejected, "the message has %d bytes, and IBM MQ allows %d", len(p.data), mqi.MaxMessageLength)
+		p.fault = connectors.Mark(connectors.ErrTooLarge, "the message has %d bytes, and IBM MQ allows %d", len(p.data), mqi.MaxMessageLength)
 	case d.to.role == roleReply && d.to.Queue == s.system.stateQueue.Queue:
 		p.fault = connectors.Mark(connectors.ErrRejected, "the reply address %s is one of the bridge's own queues", d.to)
 	}
@@ -122,6 +123,7 @@ type writer struct {
 	limit      int // messages in one unit
 	dedup      *dedupLog
 	onProgress func() // or nil
+	outgrown   bool   // a message waits for a limit that only a new connection would see raised
 }
 
 // write returns a result for each put. With an error, a unit of work may be open.
@@ -146,6 +148,9 @@ func (w *writer) write(ctx context.Context, c *connection, puts []put) (connecto
 		}
 		start = end
 	}
+	if w.outgrown {
+		return results, errChannelLimit
+	}
 	return results, nil
 }
 
@@ -169,6 +174,8 @@ func (w *writer) commitUnit(ctx context.Context, c *connection, puts []put) (res
 		if connectors.InDoubt(result) {
 			return nil, result
 		}
+		w.outgrown = w.outgrown || puts[i].waits && slices.Contains(overChannelLimit, mqi.ReasonOf(result))
+		result = connectors.HoldTooLarge(puts[i].waits, result)
 		results = append(results, result)
 		if blocksLater(&puts[i], result) {
 			break

@@ -63,7 +63,7 @@ func encode(out *connectors.Outgoing, now time.Time) (w *srmp.Message, extension
 		w.Extension = to.settings.ExtensionLayout.append(w.Extension, guidBridge, []byte(packed.Extension))
 	}
 	if size := len(w.Body) + len(w.Extension) + len(w.Note) + len(w.ResponseQueue) + envelopeRoom; size > srmp.MaxSize {
-		return nil, "", connectors.Mark(connectors.ErrRejected, "the message takes %d bytes with its properties, and MSMQ's limit is %d", size, srmp.MaxSize)
+		return nil, "", connectors.Mark(connectors.ErrTooLarge, "the message takes %d bytes with its properties, and MSMQ's limit is %d", size, srmp.MaxSize)
 	}
 	return w, packed.Extension, nil
 }

@@ -30,6 +30,7 @@ type attempt struct {
 type transfer struct {
 	to      *address
 	key     string
+	waits   bool // if it is too large
 	message *srmp.Message
 	result  error
 
@@ -42,6 +43,10 @@ type transfer struct {
 
 func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
 	return &sink{system: s, options: options}, nil
+}
+
+func (*system) SizeLimit(context.Context, connectors.Address) (connectors.SizeLimit, error) {
+	return connectors.SizeLimit{Bytes: srmp.MaxSize, Setting: "MSMQ's fixed limit"}, nil
 }
 
 func (k *sink) Probe(ctx context.Context, to connectors.Address) error {
@@ -69,18 +74,24 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	now := time.Now()
 	for i := range batch {
 		out, p := &batch[i], &r.transfers[i]
-		p.to, p.key = out.To.(*address), out.DedupKey
+		p.to, p.key, p.waits = out.To.(*address), out.DedupKey, out.WaitIfTooLarge
 		if p.to.role == roleDead {
 			k.park(ctx, p, out)
 			continue
 		}
 		p.message, _, p.result = encode(out, now)
-		if p.result != nil {
+		p.result = connectors.HoldTooLarge(p.waits, p.result)
+		held := errors.Is(p.result, connectors.ErrAwaitsLimit)
+		if p.result != nil && !held {
 			continue
 		}
-		if len(streamed) > 0 && streamed[0].to.Key() != p.to.Key() {
+		if len(streamed) > 0 && (held || streamed[0].to.Key() != p.to.Key()) {
 			k.sendStreamed(ctx, r.attempt, streamed)
 			streamed = nil
+		}
+		if held {
+			k.fail(r.attempt, p.to, p.result)
+			continue
 		}
 		if p.to.Transactional {
 			streamed = append(streamed, p)
@@ -89,7 +100,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		p.result = cmp.Or(ctx.Err(), k.failure(r.attempt, p.to))
 		if p.result == nil {
 			p.message.ID = k.system.nextID()
-			p.result = k.deliver(ctx, p)
+			p.result = connectors.HoldTooLarge(p.waits, k.deliver(ctx, p))
 			k.fail(r.attempt, p.to, p.result)
 		}
 	}

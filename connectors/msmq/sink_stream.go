@@ -59,7 +59,7 @@ func (k *sink) postStreamed(ctx context.Context, r *attempt, transfers []*transf
 		}
 		if err := k.post(ctx, to.postTo, p.message); err != nil {
 			stream.withdraw(p.pending)
-			return i, err
+			return i, connectors.HoldTooLarge(p.waits, err)
 		}
 		stream.lastPost = time.Now()
 	}

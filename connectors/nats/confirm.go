@@ -254,7 +254,7 @@ func (c *confirmations) classify(refusal *jetstream.APIError) error {
 	case code == codeMessageTooLarge, code == codeHeadersTooLarge,
 		code == codeStoreFailed && (strings.Contains(why, "too large") || strings.Contains(why, "to large")):
 		c.stream.stale.Store(true)
-		return connectors.Mark(connectors.ErrRejected, "the message is too large for stream %s: %s", name, why)
+		return connectors.Mark(connectors.ErrTooLarge, "the message is too large for stream %s: %s", name, why)
 	case code == codeAccountFull, code == codeServerFull, code == codeStoreFailed && strings.Contains(why, "no space left"):
 		return connectors.Mark(connectors.ErrFull, "stream %s is full: %w", name, connectors.Mark(errStorageFull, "%s", why))
 	case code == codeStoreFailed && strings.Contains(why, "maximum"), code == codeIngestFull, code == codeSealed:

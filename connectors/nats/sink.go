@@ -31,7 +31,8 @@ type sink struct {
 	fail    context.CancelCauseFunc
 	targets targets
 
-	latch connectors.Latch
+	latch        connectors.Latch
+	payloadAsked time.Time // see followMaxPayload; only Send uses it
 
 	mu      sync.Mutex
 	queue   []*item
@@ -51,6 +52,7 @@ type item struct {
 	key     string
 	digest  digest // of the key
 	size    int    // headers and body, as the server counts
+	waits   bool   // if it is too large
 	receipt *receipt
 	err     error
 	done    bool
@@ -99,7 +101,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 			arena = make([]string, 0, 2*len(batch)*(min(len(batch[0].Message.Headers), 16)+usualProperties))
 		}
 		it := &r.items[i]
-		it.receipt, it.to = r, addressOf(batch[i].To)
+		it.receipt, it.to, it.waits = r, addressOf(batch[i].To), batch[i].WaitIfTooLarge
 		if it.to == missing {
 			it.err = missingErr
 		} else if it.err = k.prepare(ctx, it, &batch[i], &arena); it.err != nil && !mayBeOvertaken(it) {
@@ -126,7 +128,10 @@ func (k *sink) prepare(ctx context.Context, it *item, out *connectors.Outgoing, 
 		it.key = out.DedupKey
 		it.digest, _ = digestOf(it.key)
 	}
-	return k.targets.checkSize(ctx, it)
+	if it.waits {
+		k.followMaxPayload(it.size)
+	}
+	return connectors.HoldTooLarge(it.waits, k.targets.checkSize(ctx, it))
 }
 
 // mayBeOvertaken reports whether later messages may pass one that has failed.
@@ -202,6 +207,7 @@ func (k *sink) record(round []*item, results []error) {
 }
 
 func (k *sink) finish(it *item, err error) {
+	err = connectors.HoldTooLarge(it.waits, err)
 	it.err, it.done = err, true
 	r := it.receipt
 	if err != nil {

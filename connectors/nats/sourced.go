@@ -34,15 +34,22 @@ func (known *origins) label(ctx context.Context, l *link, queue *address, d *con
 		return err
 	}
 	m.Headers.Delete(headerSource)
-	key := m.Headers.Text(message.HeaderRoutingKey) // where the subject has none, the producer may give one
-	if prefix, keyed := strings.CutSuffix(from.subject, ">"); keyed {
-		if key = strings.TrimPrefix(d.Route, prefix); key == noToken {
-			key = ""
-		}
-	}
+	key, _ := (&exchangeAddress{Subject: from.subject}).RoutingKey(d)
 	connectors.Origin{Exchange: from.exchange, Key: key}.SetHeaders(&m.Headers)
 	d.Route = queue.Subject
 	return nil
+}
+
+func (e *exchangeAddress) RoutingKey(d *connectors.Delivery) (string, bool) {
+	prefix, keyed := strings.CutSuffix(e.Subject, ">")
+	if !keyed { // the producer may give one
+		return d.Message.Headers.Text(message.HeaderRoutingKey), d.Route == e.Subject
+	}
+	key, ok := strings.CutPrefix(d.Route, prefix)
+	if key == noToken {
+		key = ""
+	}
+	return key, ok
 }
 
 func (known *origins) find(ctx context.Context, l *link, stream string) (origin, error) {

@@ -294,9 +294,9 @@ func tooLarge(it *item, limit int64, setting string) error {
 	if int64(len(it.body)) <= limit {
 		size += " with its headers"
 	}
-	return connectors.Mark(connectors.ErrRejected, "the message is too large: %s, and %s is %d", size, setting, limit)
+	return connectors.Mark(connectors.ErrTooLarge, "the message is too large: %s, and %s is %d", size, setting, limit)
 }
 
 func headersTooLarge(size int) error {
-	return connectors.Mark(connectors.ErrRejected, "the headers are too large: %d bytes, and a stream takes %d", size, maxHeaderBlock)
+	return connectors.Mark(connectors.ErrTooLarge, "the headers are too large: %d bytes, and a stream takes %d", size, maxHeaderBlock)
 }

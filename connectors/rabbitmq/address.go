@@ -34,6 +34,7 @@ type address struct {
 	Transient  bool           `yaml:"transient" doc:"Create a classic queue that is not durable, as its applications declare it."`
 	Exchange   string         `yaml:"exchange" doc:"The exchange to publish through, instead of straight to the queue."`
 	RoutingKey string         `yaml:"routing_key" doc:"The key to publish with. With * or # in it, each message brings its own."`
+	Start      string         `yaml:"start" enum:"all,new" doc:"Where to begin reading a stream: at its oldest message, or after its newest."`
 	Shared     bool           `yaml:"shared" doc:"Read the stand-in even while others consume it."`
 
 	use         connectors.Use
@@ -70,7 +71,12 @@ func (a *address) Resolve(name string) (problems []connectors.Problem) {
 	if !slices.Contains([]string{"", classic, quorum, stream}, a.QueueType) {
 		check("queue_type", fmt.Errorf("queue_type must be classic, quorum or stream, not %q", a.QueueType))
 	}
-	if a.Transient && cmp.Or(a.QueueType, a.Arguments.Text(argumentType), classic) != classic {
+	if !slices.Contains([]string{"", startAll, startNew}, a.Start) {
+		check("start", fmt.Errorf("start must be all or new, not %q", a.Start))
+	} else if kind := a.kind(); a.Start != "" && kind != stream {
+		check("start", fmt.Errorf("start is for a stream, and this is a %s queue", kind))
+	}
+	if a.Transient && cmp.Or(a.kind(), classic) != classic {
 		check("transient", errors.New("only a classic queue can be transient"))
 	}
 	if given := a.Arguments.Text(argumentType); given != "" && given != cmp.Or(a.QueueType, given) {
@@ -83,6 +89,15 @@ func (a *address) Resolve(name string) (problems []connectors.Problem) {
 		a.pattern = words
 	}
 	return problems
+}
+
+// kind is the type of queue that the address asks for, or "".
+func (a *address) kind() string {
+	kind := cmp.Or(a.QueueType, a.Arguments.Text(argumentType))
+	if kind == "" && a.Start != "" {
+		return stream
+	}
+	return kind
 }
 
 // hasQueue is false for a home that is only an exchange, to which applications bind their own queues.
@@ -112,7 +127,7 @@ func (a *address) Key() string {
 }
 
 func (a *address) Traits() connectors.Traits {
-	traits := connectors.Traits{RoutesPerMessage: a.pattern != nil}
+	traits := connectors.Traits{RoutesPerMessage: a.pattern != nil, Identifies: a.Start != "", Bookmarked: a.Start == startNew}
 	switch {
 	case a.subscribes != nil:
 		traits.Patterns = a.subscribes.Keys

@@ -202,6 +202,9 @@ type converter struct {
 	exchange    string
 	key         string
 	redelivered bool
+
+	onStream bool
+	offset   message.Value // of the last delivery from a stream
 }
 
 func (c *converter) delivery(content *wire.Content, received time.Time) connectors.Delivery {
@@ -215,11 +218,14 @@ func (c *converter) delivery(content *wire.Content, received time.Time) connecto
 		m.ExpiresAt = received.Add(time.Duration(min(left, maxExpiration)) * time.Millisecond)
 	}
 	var extension string
+	c.offset = message.Value{}
 	for i := range n.headers {
 		switch f := &n.headers[i]; {
 		case f.Name == message.HeaderExtension:
 			extension = f.Value.Text()
 		case f.Name == headerDeliveryCount, f.Name == headerAcquiredCount:
+		case c.onStream && f.Name == headerStreamOffset:
+			c.offset = f.Value
 		case f.Name == headerUser && m.User == "" && f.Value.Kind() == message.KindString && f.Value.Text() != "":
 			m.SetCarriedUser(f.Value.Text())
 		case m.Headers == nil:

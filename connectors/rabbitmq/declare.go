@@ -29,7 +29,7 @@ type declaration struct {
 }
 
 func (s *system) queueStep(a *address, options connectors.ProvisionOptions) step {
-	d := declaration{queue: a.Queue, kind: cmp.Or(a.QueueType, a.Arguments.Text(argumentType)), arguments: amqp.Table{}, own: a.own}
+	d := declaration{queue: a.Queue, kind: a.kind(), arguments: amqp.Table{}, own: a.own}
 	if options.ExpireUnused > 0 {
 		d.arguments[argumentExpires] = max(1, options.ExpireUnused.Milliseconds())
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/connectortest"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 	"github.com/qbridge/qbridge/message"
 )
@@ -69,7 +70,7 @@ type client struct {
 
 func open(t testing.TB, s *settings) *client {
 	t.Helper()
-	env := connectors.Env{Bridge: "qbridge", Instance: "one", Log: slog.New(slog.DiscardHandler)}
+	env := connectors.Env{Bridge: "qbridge", Instance: "one", Log: slog.New(slog.DiscardHandler), SharedStore: new(connectortest.MemoryStore)}
 	sys, _ := validated(t, s).Open(env).(*system)
 	ctx, cancel := context.WithTimeout(context.Background(), testbroker.Patience)
 	t.Cleanup(func() {

@@ -67,8 +67,13 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	var kind string
 	if a.use == connectors.UseStandIn {
 		kind, err = s.probeType(ctx, a.Queue)
-		if err := cmp.Or(err, checkKind(a.Queue, kind)); err != nil {
+		if err := cmp.Or(err, checkKind(a, kind)); err != nil {
 			return connectors.QueueInfo{}, err
+		}
+	}
+	if kind == stream {
+		if err := s.countStream(ctx, a, &info); err != nil || !thorough && s.running.Load() {
+			return info, err
 		}
 	}
 
@@ -90,6 +95,12 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.Warnings = append(info.Warnings, "its dead-letter exchange routes to no queue, so what its limits push out is discarded")
 	}
 	applications, names := s.applications(&q, neighbours, state.Consumers, own)
+	if kind == stream || q.kind() == stream { // which counts no consumers over AMQP
+		info.History, applications = true, connectors.Unknown
+		if q.fromAPI {
+			applications, names = s.applications(&q, neighbours, len(q.ConsumerDetails), 0)
+		}
+	}
 	if a.own {
 		delete(q.Arguments, "x-expires") // the bridge's own choice, which outlasts the replies' return addresses
 	}
@@ -172,7 +183,7 @@ func (s *system) inspectExchange(ctx context.Context, at connectors.Address) (co
 
 // facts are what the address says of a queue that the bridge would create.
 func (a *address) facts() *queueFacts {
-	q := &queueFacts{Name: a.Queue, Type: a.QueueType, Durable: !a.Transient, Arguments: jsonObject{}}
+	q := &queueFacts{Name: a.Queue, Type: a.kind(), Durable: !a.Transient, Arguments: jsonObject{}}
 	for _, f := range a.Arguments {
 		if f.Value.Kind() != message.KindNull {
 			q.Arguments[f.Name] = f.Value.Text()

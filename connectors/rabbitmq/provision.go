@@ -40,7 +40,10 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 			return connectors.Change{}, err
 		}
 	}
-	return connectors.Change{Description: strings.Join(described, ", "), Created: queueMissing}, nil
+	if a, ok := at.(*address); ok && !options.DryRun {
+		err = s.ensurePosition(ctx, a)
+	}
+	return connectors.Change{Description: strings.Join(described, ", "), Created: queueMissing}, err
 }
 
 func (s *system) plan(ctx context.Context, at connectors.Address, options connectors.ProvisionOptions) (steps []step, queueMissing bool, err error) {

@@ -38,6 +38,7 @@ type publication struct {
 	body       []byte
 	properties uint64 // a hash
 	returned   bool
+	waits      bool // if it is too large
 }
 
 func (m *publication) awaited() bool { return m.receipt != nil }
@@ -157,6 +158,9 @@ func (p *publisher) end(cause error) {
 	p.sink.mu.Lock()
 	awaited := slices.DeleteFunc(p.pending, func(m publication) bool { return !m.awaited() })
 	p.ended = classifyClose(cause, awaited)
+	if errors.Is(p.ended, connectors.ErrAwaitsLimit) {
+		_ = p.sink.latch.Note(p.ended)
+	}
 	for _, m := range awaited {
 		if connectors.InDoubt(p.ended) {
 			p.sink.system.inDoubt.add(m.route)
@@ -185,6 +189,8 @@ func classifyClose(cause error, awaited []publication) error {
 		return cause
 	case strings.Contains(cause.Error(), "user_id"):
 		return connectors.Mark(connectors.ErrDenied, "%w: trust_user needs a login with the impersonator tag", cause)
+	case strings.Contains(cause.Error(), "message size"):
+		return connectors.HoldTooLarge(awaited[0].waits, connectors.Mark(connectors.ErrTooLarge, "%w", cause))
 	default:
 		return rejected("%w", cause)
 	}

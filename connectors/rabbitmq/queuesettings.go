@@ -50,7 +50,7 @@ func (s *system) readableSettings(ctx context.Context, a *address) (queueSetting
 	if q.kind == quorum {
 		q.limit = defaultLimitOf(release)
 	}
-	return q.with(&facts), checkKind(a.Queue, q.kind)
+	return q.with(&facts), checkKind(a, q.kind)
 }
 
 func (q queueSettings) with(facts *queueFacts) queueSettings {
@@ -64,9 +64,13 @@ func (q queueSettings) with(facts *queueFacts) queueSettings {
 	return q
 }
 
-func checkKind(queue, kind string) error {
-	if kind == stream {
-		return connectors.Mark(errors.ErrUnsupported, "%q is a RabbitMQ stream, and only classic and quorum queues can be read", queue)
+// checkKind keeps an address from promising a stream's guarantee for another type of queue.
+func checkKind(a *address, kind string) error {
+	switch {
+	case kind == stream && (a.use != connectors.UseStandIn || a.own):
+		return connectors.Mark(errors.ErrUnsupported, "%q is a RabbitMQ stream, which is read only as the stand-in of a queue in the catalog", a.Queue)
+	case kind != stream && a.Start != "":
+		return connectors.Mark(connectors.ErrUnreadable, "the address has start, which is for a stream, and %q is none", a.Queue)
 	}
 	return nil
 }

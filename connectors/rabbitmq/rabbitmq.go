@@ -2,7 +2,7 @@
 //
 // Delivery is at least once: publishes are mandatory and confirmed, and nothing is
 // acknowledged before it is settled. Classic and quorum queues can neither identify
-// a message nor drop a repeat. Streams can be written to, but not read.
+// a message nor drop a repeat. A stream is read from an offset that the bridge keeps.
 package rabbitmq
 
 import (

@@ -24,6 +24,9 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit visitor)
 	if err != nil {
 		return err
 	}
+	if kind == stream {
+		return s.scanStream(ctx, a.Queue, visit)
+	}
 	if kind != classic {
 		return notBrowsable(a.Queue)
 	}

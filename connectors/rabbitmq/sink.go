@@ -28,7 +28,7 @@ const (
 type sink struct {
 	system    *system
 	onBlocked func(string)
-	latch     connectors.Latch // closed by a full queue behind an exchange, or a keyed exchange that is unbound
+	latch     connectors.Latch // closed by a full queue behind an exchange, an unbound keyed exchange, or a size limit
 
 	// These belong to the goroutine that sends.
 	capacity
@@ -65,9 +65,17 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	}
 	s.callers.check(ctx, s.system, batch, time.Now())
 	shared := s.prepare(ctx, batch) // the result of all that follows a failure
+	var returned []bool
+	if shared == nil {
+		returned, shared = s.system.findReturned(ctx, batch)
+		shared = s.latch.Note(shared)
+	}
 	now := time.Now()
 	for i := range batch {
 		err := shared
+		if returned != nil && returned[i] {
+			err = connectors.ErrDuplicate
+		}
 		if err == nil {
 			err = s.send(ctx, &batch[i], slot{r, i}, now)
 		}
@@ -77,7 +85,7 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		s.mu.Lock()
 		s.fail(slot{r, i}, err)
 		s.mu.Unlock()
-		if class := connectors.Classify(err); class != connectors.ClassRejected && class != connectors.ClassNoQueue {
+		if class := connectors.Classify(err); class != connectors.ClassRejected && class != connectors.ClassNoQueue && class != connectors.ClassDuplicate {
 			shared = cmp.Or(shared, s.latch.Err(), err)
 		}
 	}
@@ -179,12 +187,12 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 	if limit := s.publisher.channel.Conn().MaxProperties(); len(s.properties) > limit {
 		size := len(s.properties)
 		s.properties = nil
-		return overFrameMax(size, limit)
+		return s.latch.Note(connectors.HoldTooLarge(out.WaitIfTooLarge, overFrameMax(size, limit)))
 	}
 	if err := s.admit(ctx, r, now); err != nil {
 		return err
 	}
-	err = s.publish(ctx, publication{slot: at, route: r, via: via, body: m.Body})
+	err = s.publish(ctx, publication{slot: at, route: r, via: via, body: m.Body, waits: out.WaitIfTooLarge})
 	if err != nil || !alone {
 		return err
 	}
@@ -204,7 +212,7 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 }
 
 func overFrameMax(size, limit int) error {
-	return rejected("the properties and headers take %d bytes, and RabbitMQ's frame_max allows %d", size, limit)
+	return connectors.Mark(connectors.ErrTooLarge, "the properties and headers take %d bytes, and RabbitMQ's frame_max allows %d", size, limit)
 }
 
 // route is routeOf, with what only the broker knows.

@@ -60,6 +60,17 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 		return nil, err
 	}
 	defer release()
+	if err := src.checkStillBusy(ctx); err != nil {
+		return nil, err
+	}
+	switch src.settings, err = s.readableSettings(ctx, a); {
+	case err != nil:
+		return nil, err
+	case src.settings.kind == stream && options.Application:
+		return nil, connectors.Mark(errors.ErrUnsupported, "%q is a RabbitMQ stream, from which no message can be taken: browse shows what it holds", a.Queue)
+	case src.settings.kind == stream:
+		return s.openStream(ctx, a)
+	}
 	if err := src.open(ctx); err != nil {
 		_ = src.Close(ctx)
 		return nil, err
@@ -102,13 +113,6 @@ func (s *system) newSource(a *address, options connectors.SourceOptions) *source
 
 // open does all that is slow or may fail before it takes a message.
 func (s *source) open(ctx context.Context) (err error) {
-	if err := s.checkStillBusy(ctx); err != nil {
-		return err
-	}
-	s.settings, err = s.system.readableSettings(ctx, s.address)
-	if err != nil {
-		return err
-	}
 	s.limit = s.settings.limit
 	if err := s.checkMain(ctx); err != nil {
 		if errors.Is(err, connectors.ErrBusy) {

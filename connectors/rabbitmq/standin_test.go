@@ -159,13 +159,6 @@ func TestAStandInsSettingsAreLearntWithoutTheManagementAPI(t *testing.T) {
 	wantError(t, err, connectors.ErrNoQueue, "deleted")
 }
 
-func TestAStreamIsNoStandIn(t *testing.T) {
-	t.Parallel()
-	c, queue := standInOn(t, newVHost(t), amqp.Table{argumentType: stream})
-	_, err := connectors.Inspect(c.ctx, c, queue)
-	wantError(t, err, errors.ErrUnsupported, "stream")
-}
-
 func TestRecheckRestoresAStandInsBinding(t *testing.T) {
 	t.Parallel()
 	for _, key := range []string{"paid", ""} {

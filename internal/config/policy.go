@@ -12,11 +12,12 @@ import (
 )
 
 var defaultPolicy = policyKeys{
-	Delivery: string(foreignq.AtLeastOnce),
-	OnExpiry: string(foreignq.Park),
-	Replies:  true,
-	ReplyTTL: bridge.DefaultReplyTTL,
-	Storage:  "file",
+	Delivery:   string(foreignq.AtLeastOnce),
+	OnExpiry:   string(foreignq.Park),
+	OnTooLarge: string(foreignq.Park),
+	Replies:    true,
+	ReplyTTL:   bridge.DefaultReplyTTL,
+	Storage:    "file",
 }
 
 // definitionCheck reports the mistakes in the keys of one queue, collection or topic.
@@ -77,6 +78,7 @@ func (l *loader) readPolicy(s definitionCheck, keys policyKeys) (foreignq.Policy
 		Linger:       keys.Linger,
 		OnExpiry:     foreignq.Action(keys.OnExpiry),
 		OnUnroutable: foreignq.Action(keys.OnUnroutable),
+		OnTooLarge:   foreignq.Action(keys.OnTooLarge),
 		TrustUser:    keys.TrustUser,
 		NoReplies:    !keys.Replies,
 		ReplyTTL:     keys.ReplyTTL,

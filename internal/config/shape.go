@@ -94,6 +94,7 @@ type policyKeys struct {
 	Linger       time.Duration `yaml:"linger" doc:"How long to wait for a fuller batch. Default: 0."`
 	OnExpiry     string        `yaml:"on_expiry" enum:"park,drop" doc:"What becomes of a message whose time runs out on the way. Default: park."`
 	OnUnroutable string        `yaml:"on_unroutable" enum:"wait,park,drop" doc:"What becomes of a message whose destination is missing. Default: wait, or park where the destination varies by message."`
+	OnTooLarge   string        `yaml:"on_too_large" enum:"park,wait" doc:"What becomes of a message that is over the destination's size limit. With wait, it holds up its queue until the limit is raised. Default: park."`
 	TrustUser    bool          `yaml:"trust_user" doc:"Lets the sender's user become the destination's authenticated identity. Default: false."`
 	Replies      bool          `yaml:"replies" doc:"Translates reply addresses. Default: true."`
 	ReplyTTL     time.Duration `yaml:"reply_ttl" doc:"How long a translated reply address stays valid. Default: 24h."`

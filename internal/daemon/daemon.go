@@ -95,6 +95,7 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 		d.Stop()
 		return nil, err
 	}
+	d.serveBookmarks(ctx, file)
 	d.ready.Store(true)
 	d.background.Go(func() { d.followFiles(background) })
 	d.background.Go(func() { d.followStandIns(background) })

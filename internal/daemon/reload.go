@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/wait"
 )
@@ -46,8 +47,20 @@ func (d *Daemon) reload(ctx context.Context) error {
 		return err
 	}
 	d.inForce.Store(&inForce{file: next, token: d.token(next)})
+	d.serveBookmarks(ctx, next)
 	log.Info("configuration reloaded", "queues", len(next.Catalog.Queues()), "topics", len(next.Catalog.Topics()))
 	return nil
+}
+
+// serveBookmarks opens the embedded store before a move would. A command that served it would cut the bridge off as it ended.
+func (d *Daemon) serveBookmarks(ctx context.Context, file *config.File) {
+	bookmarked := func(q *foreignq.Queue) bool { return q.Addresses[q.Home].Traits().Bookmarked }
+	if file.State.System != "" || !slices.ContainsFunc(file.Catalog.Queues(), bookmarked) {
+		return
+	}
+	if err := d.engine.State.Open(ctx); err != nil {
+		d.options.Log.Warn("cannot open the state", "error", err)
+	}
 }
 
 // load reads the configuration, and from then on watches the files that it came from, or that it failed in.

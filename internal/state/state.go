@@ -91,6 +91,9 @@ func (s *State) localUntouched() bool {
 func (s *State) Services() bridge.Services {
 	services := bridge.Services{
 		Log: s.options.Log, Returns: s.returns, Journal: s.journal, Spool: s.spool, StandInProvisioned: s.standInProvisioned,
+		SharedStore: func(system string) connectors.Store {
+			return &records{store: s.main, system: system, untouched: s.untouched}
+		},
 		Store: func(system string) connectors.Store {
 			return &records{store: s.local, system: system, untouched: s.localUntouched}
 		},
@@ -99,6 +102,12 @@ func (s *State) Services() bridge.Services {
 		services.Leases = s.leases
 	}
 	return services
+}
+
+// Open creates the store if there is none. Unless another process is serving it, this one does from then on.
+func (s *State) Open(ctx context.Context) error {
+	_, err := s.main.Bucket(ctx)
+	return err
 }
 
 func (s *State) spool(ctx context.Context, system, name string) (connectors.System, connectors.Address, error) {

@@ -34,6 +34,8 @@ func (s *System) Explain(err error) *WaitReason {
 		return &WaitReason{err.Error(), "messages keep coming back: check that all bridges agree on the queue's home, and that nothing else forwards it", err}
 	case errors.Is(err, convert.ErrPaused):
 		return &WaitReason{err.Error(), "resume that queue", err}
+	case errors.Is(err, connectors.ErrAwaitsLimit):
+		return &WaitReason{s.Name + ": " + err.Error(), "raise the limit on " + s.Name + ", or give the queue on_too_large: park", err}
 	case errors.Is(err, fs.ErrNotExist):
 		return &WaitReason{s.Name + ": " + err.Error(), "provide the file that the reason names", err}
 	}

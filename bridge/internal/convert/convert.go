@@ -104,7 +104,10 @@ func (c *Converter) convert(ctx context.Context, t *Transfer, now time.Time) err
 			return ErrLoop
 		}
 	}
-	t.Out = connectors.Outgoing{To: to.Address, Message: m, TrustUser: to.Policy.TrustUser && !m.UserIsCarried()}
+	t.Out = connectors.Outgoing{
+		To: to.Address, Message: m, TrustUser: to.Policy.TrustUser && !m.UserIsCarried(),
+		WaitIfTooLarge: to.Policy.OnTooLarge == foreignq.Wait && !to.IsAnswer(),
+	}
 	c.identify(t, hopsHeader)
 	return nil
 }

@@ -21,9 +21,11 @@ import (
 // Connect is Plan, and also looks at every queue on every system. It changes nothing.
 func Connect(ctx context.Context, file *config.File, b *bridge.Bridge) Report {
 	report := plan(file, b, Error)
+	sizes := &sizeLimits{known: map[queueOn]connectors.SizeLimit{}}
 	report.add(ops.EachSystem(append(topicPlaces(file, b), b.Places()...), func(name string, places []bridge.Place) []Finding {
-		return inspector{file, name, b.System(name)}.inspectAll(ctx, places, report.Pipes)
+		return inspector{file, name, b.System(name), sizes}.inspectAll(ctx, places, report.Pipes)
 	}))
+	report.add(sizes.compare(file))
 	return report
 }
 
@@ -45,6 +47,7 @@ type inspector struct {
 	file   *config.File
 	name   string
 	system connectors.System
+	sizes  *sizeLimits
 }
 
 func (in inspector) inspectAll(ctx context.Context, places []bridge.Place, pipes []Pipe) []Finding {
@@ -98,12 +101,15 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Findin
 		report(Error, "could not be checked: %v", err)
 	case err != nil:
 		report(Error, "cannot be used: %v", err)
-	case p.Role == bridge.RoleStandIn && info.Consumers > 0:
+	case p.Role == bridge.RoleStandIn && info.Consumers > 0 && info.Offsets == nil:
 		who := text.Count(info.Consumers, "consumer")
 		if len(info.ConsumerNames) > 0 {
 			who += " (" + strings.Join(info.ConsumerNames, ", ") + ")"
 		}
 		report(Warning, "has %s: the bridge waits for any but itself to leave, unless the address says 'shared: true'", who)
+	}
+	if err == nil || errors.Is(err, connectors.ErrNoQueue) || errors.Is(err, connectors.ErrFull) {
+		in.sizes.ask(ctx, in.system, p)
 	}
 	for _, warning := range info.Warnings {
 		report(Warning, "may lose messages: %s", warning)

@@ -96,8 +96,9 @@ func (*conversion) String() string { return "" }
 
 func (p *Pipe) convert(given *message.Message) *conversion {
 	c := &conversion{Pipe: p, given: given.Clone()}
-	route := p.arrive(&c.given)
-	out, err := p.bridge.DryRun(p.Crossing, connectors.Delivery{Message: &c.given, Route: route}, c)
+	d := connectors.Delivery{Message: &c.given, Route: p.arrive(&c.given)}
+	p.throughExchange(&d)
+	out, err := p.bridge.DryRun(p.Crossing, d, c)
 	if err != nil {
 		c.stopped = err
 		return c
@@ -119,6 +120,22 @@ func (p *Pipe) arrive(m *message.Message) string {
 	}
 	m.Arrival = append(slices.Clone(m.Arrival), message.Field{Name: name, Value: message.String(key)})
 	return key
+}
+
+// throughExchange labels an event whose subject is that of one of the queue's exchanges, as its source would.
+func (p *Pipe) throughExchange(d *connectors.Delivery) {
+	catalog, system := p.file.Catalog, p.Crossing.Source
+	for _, e := range catalog.Exchanges() {
+		address, keyed := e.Addresses[system].(connectors.KeyedAddress)
+		if !keyed || !e.Binds(p.Crossing.Queue) {
+			continue
+		}
+		if key, ok := address.RoutingKey(d); ok {
+			connectors.Origin{Exchange: catalog.Routing(e, system).Name, Key: key}.SetHeaders(&d.Message.Headers)
+			d.Route = p.from.String()
+			return
+		}
+	}
 }
 
 // routeField returns the name that rules use for a kind's routing key or subject, or "".

@@ -78,6 +78,14 @@ func (m *Move) checkNewHome(ctx context.Context, system connectors.System) conne
 	for _, warning := range info.Warnings {
 		m.note("on %s, %s", m.To, warning)
 	}
+	if m.From != m.To && len(m.Errors) == 0 {
+		ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+		defer cancel()
+		warnings, _ := connectors.Review(ctx, system, m.after.Addresses[m.To]) // a failure has shown above, or the home is missing
+		for _, warning := range warnings {
+			m.note("on %s, %s", m.To, warning)
+		}
+	}
 	return info
 }
 
@@ -134,7 +142,9 @@ func (m *Move) checkOldHome(ctx context.Context, system connectors.System) {
 	if info.Limits == nil || info.Limits.Unseen != "" {
 		m.noteUnseen("the old home on "+m.From, info)
 	}
-	if info.Counters == nil {
+	if info.Offsets != nil {
+		m.noteOffsets(info.Offsets)
+	} else if info.Counters == nil {
 		m.note("%s", withAdvice(m.From+" does not count what it receives, so new messages can hide a purge during the move", info.Advice))
 	}
 }

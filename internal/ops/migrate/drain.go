@@ -104,7 +104,7 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 			delete(q.period.Counters, system)
 		}
 	}
-	if old, ok := infos[q.From]; ok && q.From != q.To && old.Consumers == 0 && old.Ready != connectors.Unknown {
+	if old, ok := infos[q.From]; ok && q.From != q.To && old.Consumers == 0 && old.Ready != connectors.Unknown && old.Offsets == nil {
 		q.period.Backlog[q.From] = old.Ready + max(old.Unsettled, 0)
 	}
 	if q.From == q.To && position != noJournal {
@@ -117,7 +117,7 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 		info := infos[from]
 		f := &flow{
 			route: route{q.Queue, from, q.To}, address: q.after.Addresses[from], window: 2 * int64(cmp.Or(q.after.Window, bridge.MaxWindow)),
-			limits: info.Limits, oldest: info.Oldest, contested: from == q.From && info.Consumers > 0,
+			limits: info.Limits, offsets: info.Offsets, oldest: info.Oldest, contested: from == q.From && info.Consumers > 0,
 			journalIncomplete: !q.before.Journal && from != q.From,
 		}
 		f.backlog, f.counted = q.period.Backlog[from]

@@ -104,6 +104,8 @@ func (p *place) weigh(h *history) finding {
 		return p.weighMissing(h)
 	case p.err != nil:
 		return finding{doubt: fmt.Sprintf("%s cannot be asked: %v", p, p.err)}
+	case p.info.Offsets != nil:
+		return p.weighOffsets(p.info.Offsets)
 	case !p.needsCounters(h):
 		return finding{}
 	case c == nil:

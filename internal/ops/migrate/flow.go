@@ -23,6 +23,7 @@ type flow struct {
 	window  int64 // the most that the pipe can hold, with what its source has fetched ahead
 	limits  *connectors.Limits
 	start   *connectors.Counters // if they are exact, and the backlog was counted with them
+	offsets *connectors.Offsets  // at the switch, if it has any
 	oldest  time.Time            // nothing in the backlog is older; zero if not known
 
 	counted           bool  // known is a number that the bridge must settle
@@ -92,10 +93,17 @@ func (f *flow) observe(o observation) {
 	if o.pipe.State == bridge.Waiting || o.pipe.State == bridge.Paused {
 		f.obstacle = cmp.Or(o.pipe.Reason, string(o.pipe.State))
 	}
-	if errors.Is(o.err, connectors.ErrNoQueue) {
+	switch missing := errors.Is(o.err, connectors.ErrNoQueue); {
+	case missing && f.offsets != nil:
+		f.done, f.doubt = true, "the stand-in on "+f.from+" was deleted"
+		return
+	case missing:
 		o.info = connectors.QueueInfo{}
-	} else if o.err != nil {
+	case o.err != nil:
 		f.obstacle = o.err.Error()
+		return
+	case o.info.Offsets != nil:
+		f.followOffsets(o.info)
 		return
 	}
 	if c := o.info.Counters; f.start != nil && c != nil {

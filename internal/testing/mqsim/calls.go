@@ -125,10 +125,10 @@ func (s *session) inquire(call frame) answer {
 	case h.opened.deleted:
 		return answer{reason: queueDeleted}
 	}
-	const depth, defaultPersistence, maxDepth, deliverySequence, openInputCount, backoutThreshold = 3, 5, 15, 16, 17, 22
+	const depth, defaultPersistence, maxLength, maxDepth, deliverySequence, openInputCount, backoutThreshold = 3, 5, 13, 15, 16, 17, 22
 	q, a := h.opened, answer{parts: frame{nil}}
 	ofLocalQueue := map[int32]int{
-		depth: q.depth(), maxDepth: q.MaxDepth, deliverySequence: 0, openInputCount: q.readers, backoutThreshold: q.BackoutThreshold,
+		depth: q.depth(), maxLength: q.MaxLength, maxDepth: q.MaxDepth, deliverySequence: 0, openInputCount: q.readers, backoutThreshold: q.BackoutThreshold,
 	}
 	for at := 0; at < len(call[1]); at += 4 {
 		selector := intAt(call[1], at)

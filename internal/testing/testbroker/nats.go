@@ -267,3 +267,12 @@ func (c *NATSCluster) Leader(stream string) *NATS {
 	})
 	return leader
 }
+
+// Reconfigure replaces text in the configuration of a server in this process, which reloads it and keeps its clients.
+func (n *NATS) Reconfigure(old, replacement string) {
+	n.t.Helper()
+	text, err := os.ReadFile(n.configFile())
+	must(n.t, err, "read the configuration of NATS")
+	must(n.t, os.WriteFile(n.configFile(), []byte(strings.Replace(string(text), old, replacement, 1)), 0o600), "write the configuration of NATS")
+	must(n.t, n.server.Reload(), "reload NATS")
+}

@@ -164,6 +164,7 @@ type Attribute int32
 const (
 	Depth              Attribute = 3
 	DefaultPersistence Attribute = 5
+	MaxLength          Attribute = 13
 	MaxDepth           Attribute = 15
 	DeliverySequence   Attribute = 16 // 0 is by priority
 	OpenInputCount     Attribute = 17
