@@ -96,6 +96,32 @@ func exportOf(t *testing.T, v *testbroker.VHost) string {
 	return string(export)
 }
 
+func TestAStreamStaysOneOnASecondRabbitMQ(t *testing.T) {
+	t.Parallel()
+	s, legacy, fresh := newRabbitPair(t, true, "")
+	arguments := amqp.Table{"x-queue-type": "stream", "x-max-age": "7D"}
+	legacy.Declare("history", arguments)
+	sendRabbitNumbers(legacy, "history", 1, 5)
+	s.writeFile("found.yaml", s.mustRun("discover", "legacy", "--collection", "t").stdout)
+	s.start()
+	s.mustRun("move", "t/history", "--to", "fresh", "--provision").want(0, "done: 5 messages")
+	fresh.Declare("history", arguments)
+	ch := fresh.Channel()
+	noError(t, ch.Qos(10, 0, false))
+	deliveries, err := ch.Consume("history", "", false, false, false, false, amqp.Table{"x-stream-offset": "first"})
+	noError(t, err)
+	var got []int
+	for len(got) < 5 {
+		select {
+		case d := <-deliveries:
+			got = append(got, numberIn(t, d.Body))
+		case <-time.After(testbroker.Patience):
+			t.Fatalf("only %v arrived", got)
+		}
+	}
+	wantNumbers(t, got, 1, 5)
+}
+
 func TestMoveSaysWhatASecondRabbitMQLacks(t *testing.T) {
 	t.Parallel()
 	s, legacy, fresh := newRabbitPair(t, true, `
@@ -124,9 +150,27 @@ func TestMoveSaysWhatASecondRabbitMQLacks(t *testing.T) {
 	}
 	s.mustRun("move", "*", "--to", "fresh", "--provision", "--dry-run", "--accept-changes", "--json").want(0, `"changes":["its name`)
 
+	fresh.Declare("guarded", declarations["guarded"])
+	s.mustRun("move", "guarded", "--to", "fresh", "--dry-run", "--accept-changes").want(0, "what its limits push out is discarded")
+
 	fresh.API(http.MethodPut, "policies/{vhost}/another-name", policy, nil)
 	fresh.Declare("007", nil)
 	s.mustRun("move", "capped", "guarded", "--to", "fresh", "--provision", "--dry-run")
+}
+
+func TestMoveNamesAnotherDefaultQueueType(t *testing.T) {
+	t.Parallel()
+	s, legacy, fresh := newRabbitPair(t, true, "\n  orders: {home: legacy}\n")
+	if strings.HasPrefix(legacy.Version(), "3.10.") {
+		t.Skip("needs RabbitMQ 3.11, where a virtual host has a default queue type")
+	}
+	legacy.API(http.MethodPut, "vhosts/{vhost}", `{"default_queue_type": "quorum"}`, nil)
+	legacy.Declare("orders", nil)
+	s.run("move", "orders", "--to", "fresh", "--provision").want(1, "default queue type is classic, not quorum")
+	fresh.API(http.MethodPut, "vhosts/{vhost}", `{"default_queue_type": "quorum"}`, nil)
+	s.start()
+	s.mustRun("move", "orders", "--to", "fresh", "--provision")
+	fresh.Declare("orders", nil)
 }
 
 func TestLimitsFollowAQueueToNATS(t *testing.T) {

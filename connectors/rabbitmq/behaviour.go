@@ -49,6 +49,13 @@ func (t *topology) isDeadEnd(q *queueFacts) bool {
 	return ok && (exchange != "" || keys != nil) && len(t.reach(exchange, keys).queues) == 0
 }
 
+func (t *topology) deadEndWarnings(q *queueFacts) []string {
+	if t.queues == nil || !slices.ContainsFunc([]string{"message-ttl", "max-length", "max-length-bytes"}, q.has) || !t.isDeadEnd(q) {
+		return nil
+	}
+	return []string{"its dead-letter exchange routes to no queue, so what its limits push out is discarded"}
+}
+
 func (b *behaviour) PortableLimits() connectors.Limits {
 	if b.queue.kind() == stream {
 		return connectors.Limits{} // its limits bound a history, not a backlog
@@ -69,7 +76,7 @@ func (*settings) Adopt(at connectors.Address, old connectors.Behaviour) connecto
 	}
 	q := b.queue
 	adoption := connectors.Adoption{NameKey: "queue", Name: q.Name}
-	if len(a.Arguments) == 0 && cmp.Or(a.QueueType, q.kind()) == q.kind() { // or else the file has its own declaration
+	if len(a.Arguments) == 0 && cmp.Or(a.kind(), q.kind()) == q.kind() { // or else the file has its own declaration
 		adoption.Keys = q.addressKeys()
 	}
 	for _, p := range q.applicationPolicies() {
@@ -102,6 +109,9 @@ func (q *queueFacts) addressKeys() (keys message.Fields) {
 	}
 	if len(arguments) > 0 {
 		keys.Add("arguments", valueOfArgument(map[string]any(arguments)))
+	}
+	if q.kind() == stream {
+		keys.Add("start", message.String(startAll))
 	}
 	if !q.Durable && q.kind() == classic {
 		keys.Add("transient", message.Bool(true))

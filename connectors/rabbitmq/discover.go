@@ -218,7 +218,8 @@ func (t *topology) discovered(q *queueFacts, staying []binding) connectors.Disco
 	case quorum:
 		d.Address = message.Fields{{Name: "queue", Value: message.String(q.Name)}, {Name: "queue_type", Value: message.String(quorum)}}
 	case stream:
-		d.NotConsumed = "it is a RabbitMQ stream, which the bridge can write to but not read"
+		d.Address = message.Fields{{Name: "queue", Value: message.String(q.Name)}, {Name: "start", Value: message.String(startAll)}}
+		d.Notes = append(d.Notes, "it is a stream: a move carries all that it holds, and with start: new leaves that history behind")
 	}
 	return d
 }

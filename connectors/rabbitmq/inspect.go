@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -82,30 +83,17 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.Warnings = append(info.Warnings, fmt.Sprintf("the queue's settings and consumers are unknown: %v", err))
 	}
 	info.Advice = s.adviceOnCounters(neighbours, err)
-	if thorough && !q.fromAPI {
-		q = s.probeArguments(ctx, a)
-	}
 	if thorough {
-		info.Limits, info.Bytes = q.limits(), q.bytes(state)
-		info.Counters = q.counters(state, neighbours)
-		declared := q
-		info.Behaviour = s.behaviourOf(ctx, &declared, neighbours)
+		q = s.examineQueue(ctx, a, q, state, neighbours, &info)
 	}
-	if neighbours.queues != nil && (q.has("message-ttl") || q.has("max-length") || q.has("max-length-bytes")) && neighbours.isDeadEnd(&q) {
-		info.Warnings = append(info.Warnings, "its dead-letter exchange routes to no queue, so what its limits push out is discarded")
-	}
+	info.Warnings = append(info.Warnings, neighbours.deadEndWarnings(&q)...)
 	applications, names := s.applications(&q, neighbours, state.Consumers, own)
-	if kind == stream || q.kind() == stream { // which counts no consumers over AMQP
-		info.History, applications = true, connectors.Unknown
-		if q.fromAPI {
-			applications, names = s.applications(&q, neighbours, len(q.ConsumerDetails), 0)
-		}
+	if info.History = slices.Contains([]string{kind, q.kind()}, stream); info.History {
+		applications, names = s.streamApplications(&q, neighbours)
 	}
-	if a.own {
-		delete(q.Arguments, "x-expires") // the bridge's own choice, which outlasts the replies' return addresses
-	}
+	a.hideOwnExpiry(&q)
 	onlyBridgeReads := a.isUnsharedStandIn() && applications == 0
-	if (kind == quorum || thorough && q.kind() == quorum) && state.Messages == 0 && state.Consumers == 0 {
+	if (kind == quorum || thorough && q.kind() == quorum) && max(state.Messages, state.Consumers) == 0 {
 		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && !s.provenEmpty(ctx, a) {
 			info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
 			info.Advice = "a quorum queue also reports 0 messages when it has no leader: " + advice
@@ -119,6 +107,23 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		info.NotConsumed, info.MaybeNotConsumed = neighbours.purpose(&q)
 	}
 	return info, nil
+}
+
+// examineQueue fills in what only Examine gives, and returns the facts that it went by.
+func (s *system) examineQueue(ctx context.Context, a *address, q queueFacts, state amqp.Queue, t *topology, info *connectors.QueueInfo) queueFacts {
+	if !q.fromAPI {
+		q = s.probeArguments(ctx, a)
+	}
+	info.Limits, info.Bytes = q.limits(), q.bytes(state)
+	info.Counters, info.Behaviour = q.counters(state, t), s.behaviourOf(ctx, &q, t)
+	return q
+}
+
+// hideOwnExpiry is for the bridge's own queues, whose expiry is its choice and outlasts the replies' return addresses.
+func (a *address) hideOwnExpiry(q *queueFacts) {
+	if a.own {
+		delete(q.Arguments, argumentExpires)
+	}
 }
 
 // countMessages also returns how many of the queue's consumers are this process's.
@@ -174,6 +179,14 @@ func (s *system) applications(q *queueFacts, t *topology, consumers, own int) (n
 		return 0, nil // the API is slow to forget them
 	}
 	return n, names
+}
+
+// streamApplications needs the management API, since a stream counts no consumers over AMQP.
+func (s *system) streamApplications(q *queueFacts, t *topology) (n int, names []string) {
+	if !q.fromAPI {
+		return connectors.Unknown, nil
+	}
+	return s.applications(q, t, len(q.ConsumerDetails), 0)
 }
 
 func (s *system) inspectExchange(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
