@@ -110,6 +110,9 @@ func (p *place) weigh(h *history) finding {
 		return finding{}
 	case c == nil:
 		return p.withoutCounters(owed, p.name+" does not tell what consumers have acknowledged", p.info.Advice)
+	case h.madeAnew(p.name, c) && c.Created.IsZero() && 2*c.Received > max(t.in, t.distinct()):
+		return finding{doubt: fmt.Sprintf("%s has counted fewer messages than have passed through it: either the broker dropped the counts of a"+
+			" connection that was cut, or the queue was deleted and made anew, and only the applications' own records can settle it", p)}
 	case h.madeAnew(p.name, c):
 		return p.deleted("was deleted and made anew", p.gone(h))
 	case h.countsShort(p.name, c), t.in > 0 && c.Restarted.After(t.first.Add(2*c.Lag)):

@@ -80,7 +80,9 @@ type routeSummary struct {
 	Account
 	open      map[uint64][]uint64 // by fingerprint, the run that took each message with no fate yet
 	delivered map[uint64]delivery // by fingerprint
-	last      *bridge.JournalPage
+
+	last           map[uint64]*bridge.JournalPage // by run
+	maybeRewritten map[uint64]bool                // the fingerprints whose taking may be on record twice
 }
 
 // delivery is the first that the journal has of a message.
@@ -156,7 +158,10 @@ func (s *summary) route(from, to string) *routeSummary {
 			return r
 		}
 	}
-	r := &routeSummary{Account: Account{From: from, To: to}, open: map[uint64][]uint64{}, delivered: map[uint64]delivery{}}
+	r := &routeSummary{
+		Account: Account{From: from, To: to}, open: map[uint64][]uint64{}, delivered: map[uint64]delivery{},
+		last: map[uint64]*bridge.JournalPage{}, maybeRewritten: map[uint64]bool{},
+	}
 	s.routes = append(s.routes, r)
 	return r
 }
@@ -171,22 +176,47 @@ func (s *summary) total(system string) (sum traffic) {
 	return sum
 }
 
-// withoutRewrite leaves out the start of a page that repeats the last one. A pipe writes a page
-// again if the store's confirmation is lost. Messages that all look alike are never taken for that.
+// withoutRewrite leaves out the start of a page that repeats its run's last one. A pipe writes a page again, perhaps with
+// more, if the store's confirmation is lost, and either may be stored first. Messages that all look alike are never taken for that.
 func (r *routeSummary) withoutRewrite(page *bridge.JournalPage) ([]uint64, []bridge.JournalEntry) {
-	last := r.last
-	r.last = page
-	if last == nil || last.Run != page.Run || len(last.Taken) > len(page.Taken) || len(last.Entries) > len(page.Entries) {
+	first, second := r.last[page.Run], page
+	r.last[page.Run] = page
+	if first == nil {
 		return page.Taken, page.Entries
 	}
-	same := func(a, b bridge.JournalEntry) bool {
-		return a.Fingerprint == b.Fingerprint && a.TakenAt.Equal(b.TakenAt)
+	if len(first.Taken)+len(first.Entries) > len(second.Taken)+len(second.Entries) {
+		first, second = second, first
 	}
-	distinctive := len(last.Entries) > 0 && (len(last.Taken) > 0 || last.Entries[0].ID != "" || !same(last.Entries[0], last.Entries[len(last.Entries)-1]))
-	if distinctive && slices.Equal(last.Taken, page.Taken[:len(last.Taken)]) && slices.EqualFunc(last.Entries, page.Entries[:len(last.Entries)], same) {
-		return page.Taken[len(last.Taken):], page.Entries[len(last.Entries):]
+	switch {
+	case !beginsWith(second, first):
+		return page.Taken, page.Entries
+	case !isDistinctive(first):
+		for _, fingerprint := range first.Taken {
+			r.maybeRewritten[fingerprint] = true
+		}
+		return page.Taken, page.Entries
+	default:
+		r.last[page.Run] = second
+		return page.Taken[len(first.Taken):], page.Entries[len(first.Entries):]
 	}
-	return page.Taken, page.Entries
+}
+
+func sameEntry(a, b bridge.JournalEntry) bool {
+	return a.Fingerprint == b.Fingerprint && a.TakenAt.Equal(b.TakenAt)
+}
+
+func beginsWith(page, start *bridge.JournalPage) bool {
+	taken, entries := len(start.Taken), len(start.Entries)
+	return taken <= len(page.Taken) && entries <= len(page.Entries) &&
+		slices.Equal(start.Taken, page.Taken[:taken]) && slices.EqualFunc(start.Entries, page.Entries[:entries], sameEntry)
+}
+
+// isDistinctive reports whether other messages are unlikely to give the same page.
+func isDistinctive(page *bridge.JournalPage) bool {
+	if entries := page.Entries; len(entries) > 0 {
+		return len(page.Taken) > 0 || entries[0].ID != "" || !sameEntry(entries[0], entries[len(entries)-1])
+	}
+	return slices.ContainsFunc(page.Taken, func(fingerprint uint64) bool { return fingerprint != page.Taken[0] })
 }
 
 // retake closes what an earlier run left open for a redelivered message, and reports whether that was on the same route.
@@ -223,7 +253,7 @@ func (r *routeSummary) close(fingerprint, run uint64) bool {
 // departure describes a message's leaving its stand-in. It comes before count.
 func (r *routeSummary) departure(entry *bridge.JournalEntry, run uint64) traffic {
 	t := traffic{out: 1, first: entry.TakenAt}
-	if earlier, ok := r.delivered[entry.Fingerprint]; ok && earlier.run != run {
+	if earlier, ok := r.delivered[entry.Fingerprint]; ok && (earlier.run != run || entry.Fate == bridge.Duplicate) {
 		t.repeats = 1
 	}
 	if entry.Fate != bridge.Delivered && entry.Fate != bridge.Duplicate {
@@ -277,12 +307,12 @@ func (r *routeSummary) unfinished() (n int64) {
 	return n
 }
 
-// copies counts the unfinished messages that another run has delivered. A late page or a late ack leaves those.
+// copies counts the unfinished messages that have been delivered. A late page, a repeated one or a late ack leaves those.
 func (r *routeSummary) copies() (n int64) {
 	for fingerprint, runs := range r.open {
 		first := r.delivered[fingerprint]
 		for _, run := range runs {
-			if first.hasID && first.run != run {
+			if first.hasID && (first.run != run || r.maybeRewritten[fingerprint]) {
 				n++
 			}
 		}

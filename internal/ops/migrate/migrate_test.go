@@ -66,6 +66,26 @@ func TestAccounts(t *testing.T) {
 			pages: []*bridge.JournalPage{page("a", "b", 1, "xyz", "xy", ok), page("a", "b", 1, "xyzw", "xyzw", ok)},
 			want:  Account{Taken: 4, Delivered: 4},
 		},
+		"a page with no fates that is written again": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "xy", "", ok), page("a", "b", 1, "xy", "", ok), page("a", "b", 1, "", "xy", again)},
+			want:  Account{Taken: 2, Delivered: 2},
+		},
+		"the same with one message": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "x", "", ok), page("a", "b", 1, "x", "", ok), withIDs(page("a", "b", 1, "", "x", again))},
+			want:  Account{Taken: 1, Delivered: 1},
+		},
+		"with no id, those may be two": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "x", "", ok), page("a", "b", 1, "x", "", ok), page("a", "b", 1, "", "x", ok)},
+			want:  Account{Taken: 2, Delivered: 1, Unaccounted: 1},
+		},
+		"a page that is stored after its second writing": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "xyz", "xy", ok), page("a", "b", 1, "xy", "x", ok), page("a", "b", 1, "", "z", ok)},
+			want:  Account{Taken: 3, Delivered: 3},
+		},
+		"another owner's page comes between the two": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "xy", "xy", ok), page("a", "b", 2, "z", "z", ok), page("a", "b", 1, "xy", "xy", ok)},
+			want:  Account{Taken: 3, Delivered: 3},
+		},
 		"the last owner's page comes after the next one's": {
 			pages: []*bridge.JournalPage{withIDs(page("a", "b", 2, "xy", "xy", again)), withIDs(page("a", "b", 1, "xyz", "x", ok))},
 			want:  Account{Taken: 3, Delivered: 2, Unaccounted: 1},
@@ -124,6 +144,7 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		"perhaps rejected":                   {&counters{}, &counters{Received: 100, Acknowledged: 95, Rejected: 5}, Unproven, 0},
 		"counted from a restart":             {nil, &counters{Restarted: after, Received: 500, Acknowledged: 500}, Unproven, 0},
 		"made anew with no restart":          {nil, &counters{Restarted: before}, Failed, 100},
+		"made anew, or a few went uncounted": {nil, &counters{Restarted: before, Received: 97, Acknowledged: 97}, Unproven, 0},
 		"made anew or restarted":             {nil, &counters{}, Unproven, 0},
 		"delivered to a consumer":            {perConsumer(5, 0, 5), perConsumer(105, 10, 95), OK, 0},
 		"with redeliveries":                  {perConsumer(0, 0, 0), perConsumer(100, 0, 130), OK, 0},
