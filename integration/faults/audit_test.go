@@ -103,13 +103,14 @@ func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
 		}
 	}
 	lost := len(f.checker.missing(f.producer.sent(), 0))
-	unprovable := f.unprovable()
+	unprovable := report.Verdict == "unproven" && f.unprovable()
 	// A broker that was slow to answer leaves a queue unproven, which is true. It must not stay so.
 	for try := 0; try < 2 && report.Verdict == "unproven" && lost == 0 && !unprovable; try++ {
 		t.Logf("%s: verify runs again, having said %+v", f.name, report)
 		if again, _ := command[verifyReport](in, "verify", f.name); len(again) == 1 {
 			report = again[0]
 		}
+		unprovable = f.unprovable()
 	}
 	f.verdict = report.Verdict
 	switch {
@@ -141,13 +142,29 @@ func (f *flow) missesUnconfirmed(report verifyReport) bool {
 	return classicNodeDied && len(report.Problems) == 1 && unaccounted > 0 && unaccounted <= unconfirmed
 }
 
-// unprovable reports whether a home on RabbitMQ has counters that a purge would also explain. A node that dies forgets
+// unprovable reports whether a broker has counters that a purge would also explain. A RabbitMQ node that dies forgets
 // them, and a queue counts as received the messages that it refused, or was sent while it had no leader.
 func (f *flow) unprovable() bool {
 	if f.to == rabbit && (f.home == bounded || f.lostLeader) {
 		return true
 	}
-	return f.rig.countersLost && (f.to == rabbit || f.name == moving) || f.forgotDeliveries()
+	return f.rig.countersLost && (f.to == rabbit || f.name == moving) || f.droppedCounts() || f.forgotDeliveries()
+}
+
+// droppedCounts reports whether RabbitMQ's totals for the route's idle queue are wrong. It drops the last seconds of a
+// channel's counts now and then, when its connection is cut.
+func (f *flow) droppedCounts() bool {
+	if !f.concerns(rabbit) || f.purged {
+		return false
+	}
+	var queue struct {
+		Totals struct{ Publish, Ack int64 } `json:"message_stats"`
+	}
+	f.rig.rabbit.Live().API("GET", "queues/{vhost}/"+f.name, "", &queue)
+	if f.from == rabbit {
+		return queue.Totals.Publish < int64(f.checker.count())
+	}
+	return queue.Totals.Publish != queue.Totals.Ack
 }
 
 // forgotDeliveries reports whether a killed NATS server has counted fewer deliveries than the home has had messages.
