@@ -54,6 +54,9 @@ type Survey struct {
 	Queues  []SurveyedQueue
 	Clients []Client // connected now, the bridge left out
 
+	// Unsettled has, by their Keys, what is held of the known queues by readers that Inspect does not see.
+	Unsettled map[string]int64
+
 	// Unseen has a sentence for each kind of use that the login may not see, with what to do.
 	Unseen []string
 

@@ -96,6 +96,7 @@ func TestRetireListsAllThatNeedsRabbitMQ(t *testing.T) {
   stays: {home: legacy}
   orders: {home: cloud, foreign_in: [legacy]}
   paused: {home: cloud, foreign_in: [legacy]}
+  polled: {home: cloud, foreign_in: [legacy]}
   rpc: {home: cloud, foreign_in: [legacy]}
 `, v.URL, v.ManagementURL, server.URL)
 	s.mustRun("provision")
@@ -104,14 +105,16 @@ func TestRetireListsAllThatNeedsRabbitMQ(t *testing.T) {
 	for _, queue := range []string{"read", "taken", "empty", "answered", "unanswered", "qbridge.holding.gone"} {
 		v.Declare(queue, nil)
 	}
-	for _, queue := range []string{"orders.retry", "forgotten", "taken", "qbridge.holding.gone"} {
+	for _, queue := range []string{"orders.retry", "forgotten", "taken", "polled", "qbridge.holding.gone"} {
 		sendRabbitNumbers(v, queue, 1, 1)
 	}
 	_, worker := namedConnection(t, v, "old-worker")
 	_, err := worker.Consume("read", "", false, false, false, false, nil)
 	noError(t, err)
-	_, _, err = worker.Get("taken", false)
-	noError(t, err)
+	for _, queue := range []string{"taken", "polled"} {
+		_, _, err = worker.Get(queue, false)
+		noError(t, err)
+	}
 	exclusive, err := worker.QueueDeclare("", false, true, true, false, nil)
 	noError(t, err)
 
@@ -129,6 +132,7 @@ func TestRetireListsAllThatNeedsRabbitMQ(t *testing.T) {
 	wantNeeds(s.run("retire", "legacy", "--quiet-for", "0", "--json"),
 		need{"stays", "its home is on legacy"},
 		need{"paused", "holds 2 messages"},
+		need{"polled", "taken and not acknowledged"},
 		need{"qbridge.connector", "1 dead letter"},
 		need{"orders.retry", "a delay queue on legacy with 1 message for orders"},
 		need{"forgotten", "outside the catalog, and holds 1 message"},
@@ -267,6 +271,21 @@ func TestRetireCountsWhatItCannotSee(t *testing.T) {
 	s.run("retire", "legacy", "--quiet-for", "0").want(1, "legacy cannot be asked")
 }
 
+func TestStatisticsThatStandStillProveNoQuiet(t *testing.T) {
+	t.Parallel()
+	v, server := testbroker.NewVHost(t), testbroker.StartNATS(t)
+	stale := serveHTTP(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/api/nodes" {
+			fmt.Fprint(w, `[{"name": "rabbit", "running": true, "uptime": 86400000}]`)
+		} else {
+			http.Redirect(w, r, v.ManagementURL+r.RequestURI, http.StatusFound)
+		}
+	})
+	s := newSite(t, twoBrokers+"queues: {orders: {home: cloud, foreign_in: [legacy]}}\n", v.URL, stale, server.URL)
+	v.Declare("orders", nil)
+	wantNeeds(s.run("retire", "legacy", "--json"), need{"orders", "statistics have stood still"})
+}
+
 func TestRetireNATS(t *testing.T) {
 	t.Parallel()
 	old, far := testbroker.StartNATS(t), testbroker.StartNATS(t)
@@ -303,7 +322,8 @@ exchanges:
 	s.awaitSettled("orders", 1, 0)
 	farConn, _ := far.Connect()
 	repeat(t, func() { _ = farConn.Publish("news.today", nil) })
-	s.run("retire", "old").want(1, "orders on old had a message")
+	s.run("retire", "old", "--quiet-for", "7d").want(1, "orders on old had a message", "after 168h")
+	s.run("retire", "old", "--quiet-for", "-1h").want(2, "negative")
 	s.eventually("retire", "old", "--quiet-for", "1s", "--dry-run")
 	s.run("retire", "old", "--quiet-for", "1s").want(0, "deleted stream qbridge_receipts on old")
 	for stream := range js.ListStreams(t.Context()).Info() {

@@ -77,18 +77,27 @@ func (s *system) manage(ctx context.Context, method, path string, body []byte, r
 	return nil
 }
 
-func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
-	t, began := &topology{}, time.Now()
+// listQueues reads some columns of every queue in the virtual host.
+func listQueues[T any](ctx context.Context, s *system, columns, query string) (all []T, err error) {
 	for page, pages := 1, 1; page <= pages; page++ {
 		var answer struct {
-			Items []queueFacts `json:"items"`
-			Pages int          `json:"page_count"`
+			Items []T `json:"items"`
+			Pages int `json:"page_count"`
 		}
-		query := fmt.Sprintf("page=%d&page_size=%d&sort=name&columns=%s", page, pageSize, queueColumns)
-		if err := s.get(ctx, "queues", "", query, &answer); err != nil {
+		paged := fmt.Sprintf("page=%d&page_size=%d&sort=name&columns=%s&%s", page, pageSize, columns, query)
+		if err := s.get(ctx, "queues", "", strings.TrimSuffix(paged, "&"), &answer); err != nil {
 			return nil, err
 		}
-		t.Queues, pages = append(t.Queues, answer.Items...), answer.Pages
+		all, pages = append(all, answer.Items...), answer.Pages
+	}
+	return all, nil
+}
+
+func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
+	t, began := &topology{}, time.Now()
+	var err error
+	if t.Queues, err = listQueues[queueFacts](ctx, s, queueColumns, ""); err != nil {
+		return nil, err
 	}
 	if err := s.get(ctx, "bindings", "", "", &t.Bindings); err != nil {
 		return nil, err

@@ -41,8 +41,11 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, since t
 		return survey, err
 	}
 	held := map[string]totals{}
+	survey.Unsettled = map[string]int64{} // with basic.get, or by a consumer whose node has died
 	for _, row := range listed {
-		held[row.Name] = row
+		if held[row.Name] = row; row.Unacknowledged != nil {
+			survey.Unsettled[(&address{Queue: row.Name}).Key()] = *row.Unacknowledged
+		}
 	}
 
 	routes := t.followDeadLetters()

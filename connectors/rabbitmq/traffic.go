@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -88,22 +87,6 @@ func (s sampling) arrivals(stats *messageStats) connectors.Traffic {
 
 func either(a, b connectors.Traffic) connectors.Traffic {
 	return connectors.Traffic{Last: wait.Latest(a.Last, b.Last), QuietSince: wait.Latest(a.QuietSince, b.QuietSince)}
-}
-
-// listQueues reads some columns of every queue in the virtual host.
-func listQueues[T any](ctx context.Context, s *system, columns, query string) (all []T, err error) {
-	for page, pages := 1, 1; page <= pages; page++ {
-		var answer struct {
-			Items []T `json:"items"`
-			Pages int `json:"page_count"`
-		}
-		paged := fmt.Sprintf("page=%d&page_size=%d&sort=name&columns=%s&%s", page, pageSize, columns, query)
-		if err := s.get(ctx, "queues", "", strings.TrimSuffix(paged, "&"), &answer); err != nil {
-			return nil, err
-		}
-		all, pages = append(all, answer.Items...), answer.Pages
-	}
-	return all, nil
 }
 
 // counted is a queue or a channel.

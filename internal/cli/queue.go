@@ -140,7 +140,7 @@ It deletes nothing on any broker: what is sent to a stand-in afterwards stays th
 func (a *app) removeQueues(in invocation, o queueRemoveOptions) error {
 	ctx := in.Context()
 	queues, err := chooseQueues(in.file, in.args, o.collection)
-	if err = cmp.Or(err, checkQuietFor(o.quietFor)); err != nil {
+	if err != nil {
 		return err
 	}
 	var names []string

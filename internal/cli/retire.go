@@ -41,12 +41,18 @@ bridge reload, and deletes the bridge's own queues there. Where the file is read
 }
 
 func addQuietFor(cmd *cobra.Command, quietFor *time.Duration) {
-	cmd.Flags().DurationVar(quietFor, "quiet-for", retire.DefaultQuietFor, "for how long each stand-in must have had no message")
+	*quietFor = retire.DefaultQuietFor
+	cmd.Flags().Var(longDuration{quietFor}, "quiet-for", "for how long each stand-in must have had no message, such as 24h or 7d")
 }
 
-func checkQuietFor(quietFor time.Duration) error {
-	if quietFor < 0 {
-		return usageErrorf("--quiet-for cannot be negative")
+// longDuration is a flag that takes days too, as settings do.
+type longDuration struct{ *time.Duration }
+
+func (longDuration) Type() string { return "duration" }
+
+func (d longDuration) Set(text string) (err error) {
+	if *d.Duration, err = config.ParseDuration(text); err != nil {
+		return fmt.Errorf("it %w", err)
 	}
 	return nil
 }
@@ -65,9 +71,6 @@ func (a *app) retire(ctx context.Context, system string, o retireOptions) error 
 	}
 	file = file.WithRetired(system)
 	if _, err := findSystem(file, system); err != nil {
-		return err
-	}
-	if err := checkQuietFor(o.quietFor); err != nil {
 		return err
 	}
 	engine, err := a.openEngine(file)

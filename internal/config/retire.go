@@ -49,6 +49,11 @@ func Retire(path string, kinds []connectors.Kind, system string) (*Edit, error) 
 		if _, done := l.file.Retired[system]; done {
 			return nil
 		}
+		for _, q := range l.file.Catalog.Queues() {
+			if q.Home == system {
+				return fmt.Errorf("%s is still the home of %s", system, named("queue", q.Name))
+			}
+		}
 		isSystem := func(name string) bool { return name == system }
 		for _, def := range slices.Concat(l.definitions("queues", ""), l.definitions("collections", "")) {
 			p.dropItems(yamlnode.Child(def.value, "foreign_in"), system)

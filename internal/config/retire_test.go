@@ -66,6 +66,13 @@ func TestRetireRefusesToChangeMoreThroughAnAnchor(t *testing.T) {
 	}
 }
 
+func TestRetireNeverGivesAQueueItsCollectionsHome(t *testing.T) {
+	path := writeFiles(t, retiring+"collections: {c: {home: cloud}}\nqueues: {c/q: {home: legacy}}\n")
+	if _, err := Retire(path, kinds.All(), "legacy"); err == nil || !strings.Contains(err.Error(), "still the home") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestNothingMayUseARetiredSystem(t *testing.T) {
 	for text, want := range map[string]string{
 		"retired: [legacy]\nqueues: {q: {home: legacy}}":                    `system "legacy" is retired`,

@@ -149,6 +149,12 @@ func parseInteger(text string) (int64, error) {
 
 var leadingDays = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
 
+// ParseDuration reads a length of time as a setting has it. The error completes a sentence about the text.
+func ParseDuration(text string) (time.Duration, error) {
+	n, err := parseDuration(text)
+	return time.Duration(n), err
+}
+
 func parseDuration(text string) (int64, error) {
 	text = strings.ToLower(strings.ReplaceAll(text, " ", ""))
 	if parts := leadingDays.FindStringSubmatch(text); parts != nil {

@@ -98,12 +98,17 @@ func (c *check) checkFeeders() {
 	}
 }
 
-func (c *check) checkDeadLetters(ctx context.Context, concerns func(queue string) bool) {
+// checkDeadLetters counts those of the checked queues, or all if the dead-letter queue itself is checked.
+func (c *check) checkDeadLetters(ctx context.Context) {
+	checked, all := map[string]bool{}, false
+	for _, p := range c.places {
+		checked[p.Queue], all = true, all || p.Role == bridge.RoleDead
+	}
 	watch, parked := ops.NewWatchdog(ctx), map[string]int{}
 	defer watch.Stop()
 	err := c.Bridge.DeadLettersOn(watch.Context, c.system, func(letter bridge.DeadLetter) bridge.DeadAction {
 		watch.Reset()
-		if concerns(letter.Queue) {
+		if all || checked[letter.Queue] {
 			parked[letter.Queue]++
 		}
 		return bridge.DeadKeep

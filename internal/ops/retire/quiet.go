@@ -22,7 +22,8 @@ func watched(pipes []bridge.PipeStatus, system string, now time.Time) map[state.
 		if p.Role != bridge.RoleSubscription { // which may hold only echoes
 			seen.Last = wait.Latest(seen.Last, p.OldestInFlight)
 		}
-		if p.State == bridge.Running {
+		// A bridge of an earlier release counts messages, and does not say when.
+		if p.State == bridge.Running && (p.Delivered+p.Parked+p.Expired+p.Dropped == 0 || !p.LastMessage.IsZero()) {
 			seen.Since, seen.Until = p.Since, now
 		}
 		key := state.QuietKeyOf(p.Role, p.Queue)

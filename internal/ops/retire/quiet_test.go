@@ -50,6 +50,13 @@ func TestOnlyARunningPipeWatches(t *testing.T) {
 	}
 }
 
+func TestAPipeThatDoesNotSayWhenProvesNothing(t *testing.T) {
+	pipe := bridge.PipeStatus{Queue: "q", From: "old", Role: bridge.RoleStandIn, State: bridge.Running, Since: minute(10), Counts: bridge.Counts{Delivered: 1}}
+	if got := watched([]bridge.PipeStatus{pipe}, "old", minute(60))[state.QuietKeyOf(bridge.RoleStandIn, "q")]; got != (state.Quiet{}) {
+		t.Errorf("got %v", got)
+	}
+}
+
 type historian struct {
 	connectors.Base
 	says connectors.Traffic

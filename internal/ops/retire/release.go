@@ -21,7 +21,7 @@ const pollInterval = 250 * time.Millisecond
 // let go of the system, and counts again. If it finds a need, it has taken the edit back, so that the
 // bridge carries what came late. The error says that it could not.
 func (e Env) ReleaseSystem(ctx context.Context, system string, edit *config.Edit) (Findings, error) {
-	return e.release(ctx, slices.DeleteFunc(e.Bridge.Places(), func(p bridge.Place) bool { return p.System != system }), edit)
+	return e.release(ctx, e.placesOn(system), edit)
 }
 
 // ReleaseQueues is ReleaseSystem for the stand-ins of some queues.
@@ -32,7 +32,9 @@ func (e Env) ReleaseQueues(ctx context.Context, queues []*foreignq.Queue, edit *
 func (e Env) release(ctx context.Context, places []bridge.Place, edit *config.Edit) (Findings, error) {
 	late := merge(ops.EachSystem(places, func(system string, places []bridge.Place) []Findings {
 		c := e.newCheck(system, places, 0)
-		c.lookLast(ctx)
+		if c.lookLast(ctx); len(c.Needs) == 0 && len(c.sources) > 0 {
+			c.checkDeadLetters(ctx) // the bridge may have parked one as it drained
+		}
 		return []Findings{c.Findings}
 	}))
 	if len(late.Needs) == 0 {

@@ -50,7 +50,7 @@ type Findings struct {
 
 // CheckSystem lists all that needs a system, and changes nothing.
 func (e Env) CheckSystem(ctx context.Context, system string, quietFor time.Duration) Findings {
-	places := slices.DeleteFunc(e.Bridge.Places(), func(p bridge.Place) bool { return p.System != system })
+	places := e.placesOn(system)
 	c := e.newCheck(system, places, quietFor)
 	for _, p := range places {
 		if p.Role == bridge.RoleHome {
@@ -62,9 +62,12 @@ func (e Env) CheckSystem(ctx context.Context, system string, quietFor time.Durat
 	}
 	if c.gather(ctx) {
 		c.checkSources(ctx)
-		c.checkDeadLetters(ctx, func(string) bool { return true })
+		c.checkDeadLetters(ctx)
 		c.checkSurvey()
 		c.checkCallers(ctx)
+	}
+	if _, retired := e.File.Retired[system]; retired && len(c.Needs) > 0 {
+		c.note("%s is listed under retired, so no bridge reads it and no other command reaches it until you take it off that list", system)
 	}
 	return c.Findings
 }
@@ -76,12 +79,14 @@ func (e Env) CheckQueues(ctx context.Context, queues []*foreignq.Queue, quietFor
 		if len(c.sources) == 0 || c.gather(ctx) {
 			c.checkSources(ctx)
 			c.checkFeeders()
-			c.checkDeadLetters(ctx, func(queue string) bool {
-				return slices.ContainsFunc(queues, func(q *foreignq.Queue) bool { return q.Name == queue })
-			})
+			c.checkDeadLetters(ctx)
 		}
 		return []Findings{c.Findings}
 	}))
+}
+
+func (e Env) placesOn(system string) []bridge.Place {
+	return slices.DeleteFunc(e.Bridge.Places(), func(p bridge.Place) bool { return p.System != system })
 }
 
 func (e Env) placesOf(queues []*foreignq.Queue) []bridge.Place {
@@ -124,9 +129,7 @@ func (e Env) newCheck(system string, places []bridge.Place, quietFor time.Durati
 }
 
 func (c *check) need(queue, format string, args ...any) {
-	if n := (Need{queue, fmt.Sprintf(format, args...), c.system}); !slices.Contains(c.Needs[max(len(c.Needs)-4, 0):], n) { // a topic has several sources
-		c.Needs = append(c.Needs, n)
-	}
+	c.Needs = append(c.Needs, Need{queue, fmt.Sprintf(format, args...), c.system})
 }
 
 func (c *check) note(format string, args ...any) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
@@ -79,6 +80,8 @@ func (s *source) problem() string {
 		return fmt.Sprintf("%s has %s: stop or move them", s, consumers(&s.QueueInfo))
 	case s.Role == bridge.RoleSubscription && s.running: // what it holds may be echoes, and the last look decides
 		return ""
+	case s.Ready == 0 && s.inFlight == 0 && s.Unsettled > 0:
+		return fmt.Sprintf("%s holds %s that a reader has taken and not acknowledged: let it finish, or stop it", s, text.Count(s.Unsettled, "message"))
 	case s.held() > 0:
 		return fmt.Sprintf("%s holds %s: let the bridge carry them, and see 'qbridge status' if it does not", s, text.Count(s.held(), "message"))
 	case s.Address.Traits().Volatile:
@@ -115,6 +118,9 @@ func (c *check) checkSources(ctx context.Context) {
 		if c.trafficErr == nil {
 			traffic = c.traffic[i]
 		}
+		if unseen := c.survey.Unsettled[s.Address.Key()]; unseen > 0 {
+			s.Unsettled = max(s.Unsettled, unseen)
+		}
 		problem := s.problem()
 		if problem != "" {
 			c.need(s.name, "%s", problem)
@@ -123,6 +129,7 @@ func (c *check) checkSources(ctx context.Context) {
 			c.checkQuiet(s, live[s.key()], recorded[s.key()], traffic, problem != "")
 		}
 	}
+	c.Needs = slices.Compact(c.Needs) // a topic has a subscription for each destination
 }
 
 // checkQuiet reports a mere lack of proof only if nothing else is known to be wrong.
@@ -142,8 +149,12 @@ func (c *check) checkQuiet(s *source, live, recorded state.Quiet, traffic connec
 	case all.Until.Before(c.began):
 		c.need(s.name, "nothing shows that %s has been quiet for %s: let its pipe run for that long%s", s, span(c.quietFor), c.advice(traffic))
 	default:
+		var publishers string
+		if s.Queue != "" { // few applications send to the bridge's own queues
+			publishers = c.publishers()
+		}
 		c.need(s.name, "%s is known to be quiet only since %s%s: run this again at %s, or lower --quiet-for%s",
-			s, clock(all.Since), c.publishers(), clock(all.Since.Add(c.quietFor)), c.advice(traffic))
+			s, clock(all.Since), publishers, clock(all.Since.Add(c.quietFor)), c.advice(traffic))
 	}
 }
 
