@@ -60,6 +60,9 @@ type Survey struct {
 	// Unseen has a sentence for each kind of use that the login may not see, with what to do.
 	Unseen []string
 
+	// NoHistory, if set, says what to do because LastUsed and Published may miss recent use.
+	NoHistory string
+
 	// Notes are about what is no part of the system, but may go with its broker.
 	Notes []string
 }

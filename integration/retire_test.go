@@ -47,6 +47,18 @@ func (s *site) eventually(args ...string) (result commandResult) {
 	return result
 }
 
+// awaitRefusal repeats a command that must fail, until a broker's statistics let it name something.
+func (s *site) awaitRefusal(fragment string, args ...string) (result commandResult) {
+	s.t.Helper()
+	testbroker.Eventually(s.t, func() error {
+		if result = s.run(args...).want(1); !strings.Contains(result.stdout, fragment) {
+			return fmt.Errorf("qbridge %q does not name %s: %s", args, fragment, result.stdout)
+		}
+		return nil
+	})
+	return result
+}
+
 func namedConnection(t *testing.T, v *testbroker.VHost, name string) (*amqp.Connection, *amqp.Channel) {
 	t.Helper()
 	conn, err := amqp.DialConfig(v.URL, amqp.Config{Properties: amqp.Table{"connection_name": name}})
@@ -157,13 +169,17 @@ func TestRetireTakesRabbitMQOutOfUse(t *testing.T) {
 topics:
   news: {addresses: {legacy: amq.topic, cloud: "news.>"}}
 `, link.URL(v.URL), v.ManagementURL, server.URL)
-	s.writeFile("shop.yaml", "queues:\n  orders: # ours\n    home: cloud\n    foreign_in: [legacy]\n    addresses: {legacy: {queue_type: quorum}}\n")
+	s.writeFile("shop.yaml", "queues:\n  orders: # ours\n    home: cloud\n    foreign_in: [legacy]\n    addresses: {legacy: {queue_type: quorum}}\n"+
+		"  log: {home: cloud, foreign_in: [legacy], addresses: {legacy: {start: all}}}\n")
+	v.Declare("log", amqp.Table{"x-queue-type": "stream"})
+	sendRabbitNumbers(v, "log", 1, 2)
 	s.mustRun("provision")
 	v.Declare("qbridge.holding.orders", amqp.Table{"x-queue-type": "quorum"})
 	bridge := s.start()
 	s.awaitRunning()
 	sendRabbitNumbers(v, "orders", 1, 3)
 	s.awaitSettled("orders", 3, 0)
+	s.awaitSettled("log", 2, 0)
 	// Each of these comes back through the bridge's subscription on RabbitMQ, and is no reason to keep that.
 	repeat(t, func() { _ = conn.Publish("news.today", nil) })
 
@@ -172,7 +188,7 @@ topics:
 		t.Fatalf("after a dry run the policies are %v", got)
 	}
 	s.run("retire", "legacy", "--quiet-for", "1s").want(0, "legacy is retired")
-	if got, want := s.readFile("shop.yaml"), "queues:\n  orders: # ours\n    home: cloud\n    foreign_in: []\n"; got != want {
+	if got, want := s.readFile("shop.yaml"), "queues:\n  orders: # ours\n    home: cloud\n    foreign_in: []\n  log: {home: cloud, foreign_in: []}\n"; got != want {
 		t.Errorf("the included file is:\n%s", got)
 	}
 	stream, err := js.Stream(t.Context(), "news_all")
@@ -181,6 +197,7 @@ topics:
 		t.Errorf("the topic's stream still has %d consumers", n)
 	}
 
+	v.Delete("log")
 	sendRabbitNumbers(v, "orders", 4, 4)
 	wantNeeds(s.run("retire", "legacy", "--quiet-for", "0", "--json"), need{"orders", "holds 1 message"})
 	if got := slices.Concat(namesOn(v, "queues"), namesOn(v, "policies")); !slices.Equal(got, []string{"orders"}) {
@@ -204,7 +221,7 @@ func TestQueueRemoveNamesALiveProducer(t *testing.T) {
 	_, producer := namedConnection(t, v, "checkout")
 	stop := repeat(t, func() { _ = producer.Publish("", "shop.orders", false, false, amqp.Publishing{}) })
 	s.awaitPipe("shop/orders", func(p pipeStatus) bool { return p.Delivered > 0 })
-	s.run("queue", "remove", "shop/orders").want(1, "had a message at", "checkout", "Nothing was removed")
+	s.awaitRefusal("checkout", "queue", "remove", "shop/orders").want(1, "had a message at", "Nothing was removed")
 	stop()
 	s.eventually("queue", "remove", "--collection", "shop", "--quiet-for", "1s").want(0, "removed shop/orders, shop/mail")
 }
@@ -212,7 +229,7 @@ func TestQueueRemoveNamesALiveProducer(t *testing.T) {
 func TestTimeThatNobodyWatchedIsNotQuiet(t *testing.T) {
 	t.Parallel()
 	v, server := testbroker.NewVHost(t), testbroker.StartNATS(t)
-	const queues = "queues: {orders: {home: cloud, foreign_in: [legacy]}}\n"
+	const queues = "queues: {orders: {home: cloud, foreign_in: [legacy]}, idle: {home: cloud, foreign_in: [legacy]}}\n"
 	s := newSite(t, twoBrokers+queues, v.URL, "", server.URL)
 	s.mustRun("provision")
 	remove := func(quietFor time.Duration) commandResult {
@@ -228,14 +245,14 @@ func TestTimeThatNobodyWatchedIsNotQuiet(t *testing.T) {
 	wantNeeds(remove(time.Hour), need{"orders", "had a message at"})
 	s.run("retire", "legacy", "--quiet-for", "0").want(1, "management_url")
 
-	// A crash forgets this one, and so only the broker knows of it.
-	sendRabbitNumbers(v, "orders", 2, 2)
-	sent := time.Now()
-	s.awaitSettled("orders", 1, 0)
 	bridge.kill()
+	crashed := time.Now()
 	s.start()
 	s.awaitRunning()
-	remove(time.Since(sent)).want(1)
+	_, since, _ := strings.Cut(s.run("queue", "remove", "idle").want(1, "quiet only since").stdout, "quiet only since ")
+	if at, err := time.Parse(time.RFC3339, since[:len("2006-01-02T15:04:05Z")]); err != nil || at.Before(crashed) {
+		t.Errorf("after a crash at %v it is quiet since %s", crashed, since)
+	}
 	s.eventually("queue", "remove", "orders", "--dry-run", "--quiet-for", "1s")
 }
 
@@ -244,16 +261,23 @@ func TestTheBrokerVouchesForTheTimeThatNobodyWatched(t *testing.T) {
 	v, server := testbroker.NewVHost(t), testbroker.StartNATS(t)
 	s := newSite(t, twoBrokers+"queues: {used: {home: cloud, foreign_in: [legacy]}, idle: {home: cloud, foreign_in: [legacy]}}\n", v.URL, v.ManagementURL, server.URL)
 	s.mustRun("provision")
-	began := time.Now()
 	_, application := namedConnection(t, v, "unseen")
 	noError(t, application.Publish("", "used", false, false, amqp.Publishing{}))
 	v.Take("used", 1)
-	needs := jsonLines[need](s.run("retire", "legacy", "--json", "--quiet-for", (time.Since(began) + time.Second).String()).want(1))
-	if !slices.ContainsFunc(needs, func(n need) bool { return n.Queue == "used" && strings.Contains(n.Problem, "unseen") }) ||
-		slices.ContainsFunc(needs, func(n need) bool { return n.Queue == "idle" }) {
-		t.Errorf("the needs are %v", needs)
-	}
+	s.awaitRefusal("used on legacy had a message within 1h, and the publishers on legacy are unseen", "retire", "legacy")
 	s.eventually("retire", "legacy", "--quiet-for", "1s")
+}
+
+func TestRetireWaitsForABridgeThatItCannotAsk(t *testing.T) {
+	t.Parallel()
+	v, server := testbroker.NewVHost(t), testbroker.StartNATS(t)
+	s := newSite(t, twoBrokers+"http: off\nqueues: {orders: {home: cloud, foreign_in: [legacy]}}\n", v.URL, v.ManagementURL, server.URL)
+	s.mustRun("provision")
+	s.background("run").awaitLog("pipe running", 5) // the queue's, and two of its own on each system
+	s.eventually("retire", "legacy", "--quiet-for", "0")
+	if got := namesOn(v, "queues"); !slices.Equal(got, []string{"orders"}) || v.Inspect("orders").Consumers > 0 {
+		t.Errorf("RabbitMQ still has %v, or a reader", got)
+	}
 }
 
 func TestRetireCountsWhatItCannotSee(t *testing.T) {
@@ -283,7 +307,7 @@ func TestStatisticsThatStandStillProveNoQuiet(t *testing.T) {
 	})
 	s := newSite(t, twoBrokers+"queues: {orders: {home: cloud, foreign_in: [legacy]}}\n", v.URL, stale, server.URL)
 	v.Declare("orders", nil)
-	wantNeeds(s.run("retire", "legacy", "--json"), need{"orders", "statistics have stood still"})
+	wantNeeds(s.run("retire", "legacy", "--json"), need{"orders", "statistics have stood still"}, need{"", "who has published"})
 }
 
 func TestRetireNATS(t *testing.T) {

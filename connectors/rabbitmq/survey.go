@@ -26,7 +26,7 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, since t
 	if s.settings.ManagementURL == "" {
 		return survey, errNoManagement
 	}
-	if _, err := s.awaitStatistics(ctx); err != nil { // stale ones only hide what LastUsed and Published need not tell
+	if survey.NoHistory, err = s.awaitStatistics(ctx); err != nil {
 		return survey, err
 	}
 	sampled := samplingSince(since)

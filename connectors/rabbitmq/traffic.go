@@ -141,7 +141,7 @@ func (s *system) awaitStatistics(ctx context.Context) (advice string, err error)
 		case t.countsNothing():
 			return s.adviceOnCounters(t, nil), nil
 		case denied != nil:
-			return "give the management login the monitoring tag, since a node that restarts forgets its counters", nil
+			return "give the management login the monitoring tag, which shows other users' connections and each node's restarts", nil
 		}
 		now, err := uptimes()
 		switch {

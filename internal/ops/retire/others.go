@@ -38,6 +38,9 @@ func (c *check) checkSurvey() {
 	for _, unseen := range c.survey.Unseen {
 		c.need("", "on %s, %s", c.system, unseen)
 	}
+	if c.survey.NoHistory != "" && c.quietFor > 0 {
+		c.need("", "nothing shows who has published on %s lately, or used its other queues: %s", c.system, c.survey.NoHistory)
+	}
 	if len(idle) > 0 {
 		c.note("still connected to %s: %s", c.system, listed(idle))
 	}

@@ -118,7 +118,7 @@ func (c *check) checkSources(ctx context.Context) {
 		if c.trafficErr == nil {
 			traffic = c.traffic[i]
 		}
-		if unseen := c.survey.Unsettled[s.Address.Key()]; unseen > 0 {
+		if unseen, counted := c.survey.Unsettled[s.Address.Key()]; counted {
 			s.Unsettled = max(s.Unsettled, unseen)
 		}
 		problem := s.problem()
