@@ -179,7 +179,11 @@ func (s *system) Traffic(ctx context.Context, queues []connectors.Address, since
 		if !ok || counters[a.Queue] == nil || t.queues[a.Queue] == nil {
 			continue
 		}
-		seen, q := sampled.arrivals(&counters[a.Queue].Stats), t.queues[a.Queue]
+		stats, q := &counters[a.Queue].Stats, t.queues[a.Queue]
+		seen := sampled.arrivals(stats)
+		if q.kind() == stream { // which delivers old messages too, even to Inspect
+			seen.Last = sampled.traffic(stats.Publish, stats.Publishing).Last
+		}
 		all[i] = connectors.Traffic{Last: seen.Last, Advice: advice}
 		// A queue that deletes itself takes its counters with it.
 		if advice == "" && !t.restarted.IsZero() && !q.AutoDelete && (a.own || !q.has("expires")) {

@@ -134,7 +134,7 @@ func (c *check) checkSources(ctx context.Context) {
 
 // checkQuiet reports a mere lack of proof only if nothing else is known to be wrong.
 func (c *check) checkQuiet(s *source, live, recorded state.Quiet, traffic connectors.Traffic, needed bool) {
-	if s.Shared { // applications may have taken what the bridge did not see
+	if s.Shared && s.Offsets == nil { // applications may have taken what the bridge did not see
 		live, recorded = state.Quiet{Last: live.Last}, state.Quiet{Last: recorded.Last}
 	}
 	seen := join(live, recorded)
