@@ -12,7 +12,6 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/ops"
-	"github.com/qbridge/qbridge/internal/text"
 )
 
 // Move is one queue's change of home, and what Check found out about it.
@@ -215,8 +214,8 @@ func (m *Move) refusals(allowed Allowed) []string {
 			m.NotConsumed))
 	}
 	if len(m.Changes) > 0 && !allowed.AcceptChanges && !allowed.Force {
-		refusals = append(refusals, fmt.Sprintf("it will not behave on %s as it does on %s (%s, listed above); --accept-changes moves it anyway",
-			m.To, m.From, text.Count(len(m.Changes), "change")))
+		refusals = append(refusals, fmt.Sprintf("it will not behave on %s as it does on %s (%s); --accept-changes moves it anyway",
+			m.To, m.From, strings.Join(m.Changes, "; and ")))
 	}
 	return refusals
 }
