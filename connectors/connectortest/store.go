@@ -14,12 +14,14 @@ type MemoryStore struct {
 	values map[string][]byte
 }
 
+// Get implements connectors.Store.
 func (s *MemoryStore) Get(_ context.Context, key string) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return bytes.Clone(s.values[key]), nil
 }
 
+// Put implements connectors.Store.
 func (s *MemoryStore) Put(_ context.Context, key string, value []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -30,6 +32,7 @@ func (s *MemoryStore) Put(_ context.Context, key string, value []byte) error {
 	return nil
 }
 
+// Delete implements connectors.Store.
 func (s *MemoryStore) Delete(_ context.Context, key string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -37,6 +40,7 @@ func (s *MemoryStore) Delete(_ context.Context, key string) error {
 	return nil
 }
 
+// Keys implements connectors.Store.
 func (s *MemoryStore) Keys(_ context.Context, prefix string) ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -244,3 +244,18 @@ func TestScatteredReturnsAreJoinedAndNoneIsForgotten(t *testing.T) {
 		}
 	}
 }
+
+func TestAStreamKeepsRoutingKeys(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	log, home := streamOn(t, v, startAll, amqp.Table{})
+	must(t, v.Channel().QueueBind(log.Queue, "#", "amq.topic", false, nil))
+	v.PublishTo("amq.topic", "order.paid", amqp.Publishing{})
+	c.send(withKey(home, "refund"), text(home, "plain"))
+	want := []connectors.Origin{{Exchange: "amq.topic", Key: "order.paid"}, {Exchange: "events", Key: "refund"}, {}}
+	for i, d := range c.hold(c.stream(log), len(want), ample) {
+		if got, _ := c.settings.Origin(d.Message); got != want[i] {
+			t.Errorf("message %d came through %+v, want %+v", i+1, got, want[i])
+		}
+	}
+}
