@@ -164,3 +164,22 @@ func TestTheGrantsLetReportsArrive(t *testing.T) {
 		t.Error(change.Grants, err)
 	}
 }
+
+func TestAMessageThatWaitsForTheChannelsLimitGetsANewConnection(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	batch := numbered(r.standIn("IN"), 1, 3)
+	batch[1].WaitIfTooLarge = true
+	r.Fail(mqsim.Fault{Call: "MQPUT", Skip: 1, Reason: 2218})
+	results := r.send(batch...)
+	if results[0] != nil || !errors.Is(results[1], connectors.ErrAwaitsLimit) || !errors.Is(results[2], connectors.ErrBehind) {
+		t.Fatal(results)
+	}
+	testbroker.Eventually(t, func() error {
+		if n := r.Connections(); n > 0 {
+			return fmt.Errorf("%d connections still have the old limit", n)
+		}
+		return nil
+	})
+	must(t, errors.Join(r.send(batch[1:]...)...))
+	r.wantNumbers("IN", 1, 3)
+}

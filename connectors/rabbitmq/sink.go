@@ -17,7 +17,7 @@ const (
 	bulkBytes    = 1 << 20
 	bulkLinger   = 5 * time.Second
 
-	// safeBody is a size that any broker is taken to accept.
+	// safeBody is a size that any broker is taken to accept, unless a queue expects to meet its limit.
 	safeBody = 64 << 10
 
 	// closeGrace is how long the broker gets to close a channel that has unconfirmed messages.
@@ -53,7 +53,7 @@ func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (co
 
 func (s *system) newSink(onBlocked func(string)) *sink {
 	return &sink{
-		system: s, onBlocked: onBlocked, acceptedBody: safeBody,
+		system: s, onBlocked: onBlocked,
 		capacity: capacity{limited: map[string][]*limitedQueue{}}, keyed: map[string]keyedBinding{},
 	}
 }
@@ -173,7 +173,8 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 	// all else on it in doubt. So what it has not yet been seen to take goes alone.
 	m := out.Message
 	newUser := assertsUser(out) && !s.impersonates && m.User != s.lastUser
-	alone := newUser || len(m.Body) > s.acceptedBody || s.singly > 0 && r.exchange != ""
+	newSize := len(m.Body) > s.acceptedBody && (len(m.Body) > safeBody || out.WaitIfTooLarge)
+	alone := newUser || newSize || s.singly > 0 && r.exchange != ""
 	if alone {
 		if err := s.drain(ctx); err != nil {
 			return err

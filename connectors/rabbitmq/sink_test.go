@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -251,4 +252,19 @@ func TestAlarmAndSizeLimit(t *testing.T) {
 		t.Errorf("still blocked: %s", reason)
 	}
 	c.expect(source, 4, 6, ample)
+
+	setLimit := func(bytes string) { // releases differ in where they keep it
+		n.Eval("persistent_term:put(max_message_size, " + bytes + "), application:set_env(rabbit, max_message_size, " + bytes + ")")
+	}
+	setLimit("5000")
+	s, batch = c.sink(), slices.Concat(numbered(queue, 7, 30, 10), numbered(queue, 31, 31, 9000), numbered(queue, 32, 32, 10))
+	batch[24].WaitIfTooLarge = true
+	results = c.try(s, batch...)
+	must(t, errors.Join(results[:24]...))
+	wantError(t, results[24], connectors.ErrAwaitsLimit, "5000")
+	wantError(t, results[25], connectors.ErrBehind, "5000")
+	setLimit("10000")
+	must(t, connectors.Probe(c.ctx, s, queue))
+	must(t, errors.Join(c.try(s, batch[24:]...)...))
+	c.expect(source, 7, 32, ample)
 }

@@ -259,3 +259,16 @@ func TestAStreamKeepsRoutingKeys(t *testing.T) {
 		}
 	}
 }
+
+func TestAGapIsLostOnlyAsFarAsRetentionHasCome(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		offset, first int64
+		want          gaps
+	}{{10, 0, gaps{}}, {11, 0, gaps{Single: 1}}, {15, 10, gaps{Unreadable: 5}}, {15, 12, gaps{Lost: 2, Unreadable: 3}}, {15, 20, gaps{Lost: 5}}} {
+		p := newPosition(10)
+		if p.miss(c.offset, c.first); p.gaps != c.want || p.Next != c.offset {
+			t.Errorf("%+v: got %+v", c, p)
+		}
+	}
+}
