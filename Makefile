@@ -19,7 +19,10 @@ export PATH := $(PATH):$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qbridge/prometheus
 MATRIX := 'rabbitmq -release 3.13.7' 'nats -release 2.10.29' 'nats -release 2.12.15' \
 	'nats -leaf' 'nats -leaf -release 2.12.15' 'nats -max-bytes'
 
-.PHONY: help build dist test test-rabbitmq3 test-matrix test-artemis test-short soak fuzz lint fmt tools bench
+# The packages that have tests for test-apps.
+APPS += ./connectors/amqp1
+
+.PHONY: help build dist test test-rabbitmq3 test-matrix test-apps test-short soak fuzz lint fmt tools bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -41,8 +44,8 @@ test-matrix: ## Run the conformance suite on older brokers, through a leaf node,
 		echo "== $$run"; go test -count 1 -timeout 15m -parallel 4 -run Conformance ./connectors/$$run || failed=1; \
 	done; go test -count 1 -run TestOlder ./connectors/nats -older || failed=1; exit $$failed
 
-test-artemis: ## Run the AMQP 1.0 connector's tests on ActiveMQ Artemis; needs Java and Maven
-	go test -count 1 -timeout 10m -run Artemis ./connectors/amqp1 -artemis
+test-apps: ## Run the tests with other people's brokers and frameworks; needs Java, Maven, Python and npm
+	$(WITH_RABBITMQ) go test -count 1 -p 1 -parallel 4 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestApp,$(RUN))' $(APPS) -apps
 
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)

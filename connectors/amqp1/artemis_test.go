@@ -2,22 +2,18 @@ package amqp1
 
 import (
 	"crypto/rand"
-	"flag"
 	"slices"
 	"testing"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/connectortest"
+	"github.com/qbridge/qbridge/internal/testing/testapps"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
-var withArtemis = flag.Bool("artemis", false, "also test on ActiveMQ Artemis, which needs Java and Maven")
-
-func TestArtemis(t *testing.T) {
+func TestAppArtemis(t *testing.T) {
 	t.Parallel()
-	if !*withArtemis {
-		t.Skip("make test-artemis runs this")
-	}
+	testapps.Need(t)
 	// All other addresses are at the broker's defaults.
 	url := testbroker.StartArtemis(t,
 		`addressSettings."missing.#".autoCreateAddresses=false`, `addressSettings."missing.#".autoCreateQueues=false`)

@@ -63,6 +63,23 @@ func installNATS(release NATSRelease) (string, error) {
 	})
 }
 
+// Cached returns the directory of that name in the user's cache. The first call makes it and has fill fill it, while
+// other processes wait. The name must change with the contents.
+func Cached(t TB, name string, fill func(dir string) error) string {
+	t.Helper()
+	cache, unlock, err := lockCache(name)
+	must(t, err, "lock the cache")
+	defer unlock()
+	dir := filepath.Join(cache, name)
+	must(t, fillOnce(dir, func() error {
+		if err := os.Mkdir(dir, 0o750); err != nil {
+			return err
+		}
+		return fill(dir)
+	}), "install "+name)
+	return dir
+}
+
 // lockCache returns the directory of installations, and keeps other processes from installing name until unlock.
 func lockCache(name string) (cache string, unlock func(), err error) {
 	cache, err = os.UserCacheDir()
