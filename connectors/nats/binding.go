@@ -29,7 +29,11 @@ const (
 	metadataBound = "qbridge-bound"
 
 	feedPrefix = "$JS.S.qbridge." // where the server's own sources are delivered too
-	feedWindow = 4096
+
+	// A source acknowledges only once a window is full, or after a quiet second. A lone server that crashes
+	// forgets the position of a queue whose messages were consumed, and repeats what was not acknowledged.
+	// Replicas remember it, and need a window to cover their round trips.
+	loneWindow, replicatedWindow = 1, 256
 )
 
 func isBound(config *jetstream.StreamConfig) bool {
@@ -78,6 +82,25 @@ func held(feed *jetstream.ConsumerInfo) int64 {
 	return int64(feed.NumPending) + int64(feed.NumAckPending)
 }
 
+// hasCaughtUp reports whether a feed's queue is known to have all that was published before the router was opened.
+func (r *router) hasCaughtUp(ctx context.Context, feed *jetstream.ConsumerInfo) bool {
+	last := r.stream.State.LastSeq
+	if held(feed) == 0 || feed.AckFloor.Stream >= last {
+		return true
+	}
+	names, err := r.link.streamNames(ctx, feed.Config.Metadata[metadataFeeds])
+	if err != nil || len(names) != 1 || feed.NumPending > 0 && feed.Delivered.Stream < last {
+		return false
+	}
+	type position struct { // which the library leaves out
+		Name string
+		Seq  uint64
+	}
+	var queue struct{ Sources []position }
+	return r.link.call(ctx, "STREAM.INFO."+names[0], nil, &queue) == nil &&
+		slices.ContainsFunc(queue.Sources, func(p position) bool { return p.Name == feed.Stream && p.Seq >= min(feed.Delivered.Stream, last) })
+}
+
 // provisionFeed adds the keys that are missing. Only an operator takes any away, and only while that drops no event.
 func (r *router) provisionFeed(ctx context.Context, b connectors.Binding, options connectors.ProvisionOptions) (changed bool, _ error) {
 	filters, err := r.address.filters(b.Keys)
@@ -90,7 +113,7 @@ func (r *router) provisionFeed(ctx context.Context, b connectors.Binding, option
 		feed = r.newFeed(queue)
 	} else {
 		present := explicitFilters(&feed.Config)
-		if !options.ByOperator || held(feed) > 0 {
+		if !options.ByOperator || !r.hasCaughtUp(ctx, feed) {
 			filters = withoutIncluded(append(filters, present...))
 		}
 		if slices.Equal(filters, present) {
@@ -110,9 +133,13 @@ func (r *router) provisionFeed(ctx context.Context, b connectors.Binding, option
 func (r *router) newFeed(queue string) *jetstream.ConsumerInfo {
 	stream := r.stream.Config.Name
 	name := nameFor(queue) + checksumOf(queue+cmp.Or(r.stream.Config.Metadata[metadataNonce], r.stream.Created.String()))
+	window := loneWindow
+	if r.stream.Config.Replicas > 1 {
+		window = replicatedWindow
+	}
 	return &jetstream.ConsumerInfo{Stream: stream, Name: name, Config: jetstream.ConsumerConfig{
 		Name: name, Durable: name, DeliverSubject: feedPrefix + stream + "." + name, DeliverPolicy: jetstream.DeliverNewPolicy,
-		AckPolicy: jetstream.AckFlowControlPolicy, FlowControl: true, IdleHeartbeat: time.Second, MaxAckPending: feedWindow,
+		AckPolicy: jetstream.AckFlowControlPolicy, FlowControl: true, IdleHeartbeat: time.Second, MaxAckPending: window,
 		Metadata: map[string]string{metadataFeeds: queue, metadataBridge: r.system.env.Bridge},
 	}}
 }
@@ -200,7 +227,7 @@ func (r *router) removeUnlisted(ctx context.Context, dryRun bool) (removed []str
 			return removed, err
 		}
 		streams = slices.DeleteFunc(streams, func(stream *jetstream.StreamInfo) bool { return !hasSource(&stream.Config, feed) })
-		if len(streams) > 0 && held(feed) > 0 {
+		if len(streams) > 0 && !r.hasCaughtUp(ctx, feed) {
 			continue
 		}
 		if !dryRun {

@@ -97,7 +97,7 @@ func (r *router) findWaiting(ctx context.Context, bindings []connectors.Binding)
 	feedOf := func(b connectors.Binding) *jetstream.ConsumerInfo { return r.feeds[addressOf(b.Address).Subject] }
 	caughtUp := func(b connectors.Binding) bool {
 		feed := feedOf(b)
-		return feed == nil || held(feed) == 0 || feed.AckFloor.Stream >= r.stream.State.LastSeq
+		return feed == nil || r.hasCaughtUp(ctx, feed)
 	}
 	for deadline := time.Now().Add(feedPatience); ; {
 		if bindings = slices.DeleteFunc(bindings, caughtUp); len(bindings) == 0 || time.Now().After(deadline) {

@@ -1,17 +1,20 @@
 package nats
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -170,6 +173,30 @@ func TestAFullQueueLosesNoEventThroughACrash(t *testing.T) {
 	benchOn(t, testbroker.StartNATSProcess(t)).fillAndCrash()
 }
 
+func TestACrashRepeatsAtMostOneConsumedEvent(t *testing.T) {
+	t.Parallel()
+	b := benchOn(t, testbroker.StartNATSProcess(t))
+	b.route(b.exchange(connectors.ExchangeFanout, "q"))
+	b.publish("events", span(1, 200))
+	source := must(b.system.OpenSource(b.ctx, b.standIn(address{Subject: "q"}), connectors.SourceOptions{ConfirmSettle: true}))
+	b.wantTaken(source, span(1, 200))
+	b.check(source.Settle(b.ctx, 200))
+	b.server.Kill()
+	b.server.Start()
+	b.conn, b.js = b.server.Connect()
+	b.publish("events", []int{201})
+	queue := must(b.js.Stream(b.ctx, "q"))
+	testbroker.Eventually(t, func() error {
+		m, err := queue.GetLastMsgForSubject(b.ctx, "events")
+		if err == nil && string(m.Data) != "201" {
+			err = fmt.Errorf("the last is %s", m.Data)
+		} else if err == nil && m.Sequence > 202 {
+			t.Fatalf("%d were stored twice", m.Sequence-201)
+		}
+		return err
+	})
+}
+
 func TestAFullQueueLosesNoEventThroughAnElection(t *testing.T) {
 	t.Parallel()
 	cluster := testbroker.StartNATSCluster(t)
@@ -180,6 +207,17 @@ func TestAFullQueueLosesNoEventThroughAnElection(t *testing.T) {
 			cluster.Leader(stream)
 		}
 	})
+
+	// A trickle keeps the acknowledgments from coming, and is no backlog.
+	ctx, stop := context.WithCancel(b.ctx)
+	defer stop()
+	b.publish("events", []int{0})
+	go func() {
+		for wait.Sleep(ctx, 200*time.Millisecond) {
+			_, _ = b.js.Publish(ctx, "events", nil)
+		}
+	}()
+	b.wantDrift(b.exchange(connectors.ExchangeFanout, "large"), "also routes to small")
 }
 
 func TestEventsWaitForAQueueThatIsMissingOrFull(t *testing.T) {
