@@ -44,6 +44,18 @@ func guide(t *testing.T, language string) (blocks []string) {
 	return blocks
 }
 
+// migrationSteps are the guide's blocks of commands.
+type migrationSteps struct{ list, move, prove, wayBack, retire string }
+
+func guideSteps(t *testing.T) migrationSteps {
+	t.Helper()
+	steps := guide(t, "sh")
+	if len(steps) != 5 {
+		t.Fatalf("the guide has %d steps, and the tests know 5", len(steps))
+	}
+	return migrationSteps{steps[0], steps[1], steps[2], steps[3], steps[4]}
+}
+
 func (s *site) shell(script string) {
 	s.t.Helper()
 	bin := s.t.TempDir()
@@ -116,17 +128,13 @@ func TestTheMigrationGuideMoves200Queues(t *testing.T) {
 	}
 	s := newSite(t, "%s", guide(t, "yaml")[0])
 	s.env = []string{"RABBITMQ_URL=" + vhost.URL, "RABBITMQ_MANAGEMENT_URL=" + vhost.ManagementURL, "NATS_URL=" + server.URL}
-	steps := guide(t, "sh")
-	if len(steps) != 5 {
-		t.Fatalf("the guide has %d steps, and this test knows 5", len(steps))
-	}
-	list, move, prove, wayBack, retire := steps[0], steps[1], steps[2], steps[3], steps[4]
+	steps := guideSteps(t)
 
-	s.shell(list)
+	s.shell(steps.list)
 	bridge := s.start()
 	senders.during(t, 500*time.Millisecond, func() {
-		s.shell(move)
-		s.shell(wayBack)
+		s.shell(steps.move)
+		s.shell(steps.wayBack)
 		bridge.restart()
 		s.mustRun("move", "shop/work00*", "--to", "legacy")
 		s.mustRun("move", "shop/work00*", "--to", "cloud")
@@ -144,7 +152,7 @@ func TestTheMigrationGuideMoves200Queues(t *testing.T) {
 	})
 	noError(t, err)
 	defer consuming.Stop()
-	s.shell(prove)
+	s.shell(steps.prove)
 
 	verdicts := jsonLines[verdict](s.mustRun("verify", "*", "--json"))
 	if len(verdicts) != len(senders.queues) {
@@ -164,7 +172,7 @@ func TestTheMigrationGuideMoves200Queues(t *testing.T) {
 			t.Errorf("%d arrived, and verify says %+v", len(arrived), v)
 		}
 	}
-	s.shell(strings.ReplaceAll(retire, "24h", "0"))
+	s.shell(strings.ReplaceAll(steps.retire, "24h", "0"))
 }
 
 // newMigration has the queue orders at home on RabbitMQ, with a journal.

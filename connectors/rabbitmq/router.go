@@ -18,8 +18,8 @@ func (s *system) ProvisionExchange(ctx context.Context, exchange connectors.Exch
 		return connectors.Change{}, err
 	}
 	var (
-		t    *topology // nil where bindings cannot be read, so that all are made again
-		made []string
+		actual map[string][]string // nil where bindings cannot be read, so that all are made again
+		made   []string
 	)
 	if missing {
 		made = append(made, fmt.Sprintf("%s exchange %s", exchange.Type, exchange.Address))
@@ -27,7 +27,10 @@ func (s *system) ProvisionExchange(ctx context.Context, exchange connectors.Exch
 			err = s.declareRouting(ctx, exchange)
 		}
 	} else {
-		t, _ = s.topologyWith(ctx, exchange)
+		t, _ := s.topologyWith(ctx, exchange)
+		if t != nil {
+			actual = t.flatten(exchange.Address.String()).keys
+		}
 		err = s.checkType(ctx, t, exchange)
 	}
 	if err != nil {
@@ -35,7 +38,7 @@ func (s *system) ProvisionExchange(ctx context.Context, exchange connectors.Exch
 	}
 	var failures []error
 	for _, b := range exchange.Bindings {
-		for _, key := range t.missingKeys(exchange, b) {
+		for _, key := range missingKeys(exchange, b, actual) {
 			bind := s.bindStep(b.Address.String(), exchange.Address.String(), key)
 			if !options.DryRun {
 				s.topology.forget("")
@@ -48,7 +51,7 @@ func (s *system) ProvisionExchange(ctx context.Context, exchange connectors.Exch
 				failures = append(failures, fmt.Errorf("queue %s: %w", b.Queue, err))
 				break
 			}
-			if missing || t != nil {
+			if missing || actual != nil {
 				made = append(made, strings.TrimSuffix(bind.description, " for "))
 			}
 		}
@@ -92,48 +95,48 @@ func (s *system) checkType(ctx context.Context, t *topology, exchange connectors
 	return connectors.Mark(errors.ErrUnsupported, "it is a %s exchange there, and the file says %s: correct the file, or delete the exchange", actual, exchange.Type)
 }
 
-// missingKeys returns the keys with which some event does not reach the queue, even by way of other exchanges.
-// For a nil topology, that is all of them.
-func (t *topology) missingKeys(exchange connectors.Exchange, b connectors.Binding) []string {
-	keys, name, queue := slices.Clone(b.Keys), exchange.Address.String(), b.Address.String()
-	if exchange.Type == connectors.ExchangeFanout {
-		keys = []string{""}
+// missingKeys takes the keys that bring each queue events now, even by way of other exchanges.
+func missingKeys(exchange connectors.Exchange, b connectors.Binding, actual map[string][]string) []string {
+	present, bound := actual[b.Address.String()]
+	if exchange.Type == connectors.ExchangeFanout && !bound {
+		return []string{""}
 	}
-	if t == nil {
-		return keys
+	return keysBeyond(exchange.Type, b.Keys, present)
+}
+
+// keysBeyond returns the binding keys that match something which none of the others does.
+func keysBeyond(kind connectors.ExchangeType, keys, others []string) []string {
+	unmatched := func(words []string) bool {
+		return !slices.ContainsFunc(others, func(other string) bool { return matches(keyWords(other), words) })
 	}
-	return slices.DeleteFunc(keys, func(key string) bool {
-		if slices.ContainsFunc(t.boundTo[queue], func(direct binding) bool { return direct.Source == name && direct.Key == key }) {
-			return true
-		}
-		return !slices.ContainsFunc(sampleKeys(string(exchange.Type), key), func(sample string) bool {
-			return !slices.Contains(t.reach(name, []string{sample}).queues, queue)
-		})
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+		return slices.Contains(others, key) || kind == connectors.ExchangeTopic && !slices.ContainsFunc(samplesOf(key, others), unmatched)
 	})
 }
 
-// sampleKeys returns routing keys that stand for all that a binding matches.
-func sampleKeys(kind, key string) (samples []string) {
-	const anyWord, mostWords = "\x00", 8
-	switch kind {
-	case amqp.ExchangeDirect:
-		return []string{key}
-	case amqp.ExchangeFanout:
-		key = "#"
+// samplesOf returns routing keys that stand for all that a pattern matches, so far as the others can tell them apart.
+func samplesOf(pattern string, others []string) [][]string {
+	const anyWord, mostSamples = "\x00", 10_000
+	longest := 0
+	for _, other := range others {
+		longest = max(longest, len(keyWords(other)))
 	}
-	for n := range mostWords {
-		var words []string
-		for word := range strings.SplitSeq(key, ".") {
-			switch word {
-			case "*":
-				words = append(words, anyWord)
-			case "#":
-				words = append(words, slices.Repeat([]string{anyWord}, n)...)
-			default:
-				words = append(words, word)
+	samples := [][]string{nil}
+	for _, word := range keyWords(pattern) {
+		fewest, most := 1, 1
+		if word == "#" {
+			fewest, most = 0, longest+1
+		}
+		if isWildcard(word) {
+			word = anyWord
+		}
+		var longer [][]string
+		for _, start := range samples[:min(len(samples), mostSamples)] {
+			for n := fewest; n <= most; n++ {
+				longer = append(longer, slices.Concat(start, slices.Repeat([]string{word}, n)))
 			}
 		}
-		samples = append(samples, strings.Join(words, "."))
+		samples = longer
 	}
-	return slices.Compact(samples)
+	return samples
 }
