@@ -26,7 +26,7 @@ const (
 	// Without them it would confirm events and keep none.
 	unopenedPrefix = "_QBRIDGE_UNOPENED."
 
-	levelWithDurableSources = 4 // release 2.14
+	metadataRelease = "_nats.ver"
 )
 
 // router is one exchange, as it is on the server.
@@ -46,28 +46,30 @@ func (s *system) openRouter(ctx context.Context, exchange connectors.Exchange) (
 		return nil, err
 	}
 	r := &router{system: s, link: l, exchange: exchange, address: exchangeAddressOf(exchange.Address)}
-	if err := l.checkDurableSources(ctx); err != nil {
-		return nil, err
+	if !l.throughLeaf() { // or else only a stream tells its server's release
+		if err := checkSourcing(l.conn.ConnectedServerVersion()); err != nil {
+			return nil, err
+		}
 	}
 	if err := r.findStream(ctx); err != nil || r.stream == nil {
 		return r, err
 	}
+	if err := checkSourcing(r.stream.Config.Metadata[metadataRelease]); err != nil {
+		return nil, err
+	}
 	return r, r.readFeeds(ctx)
 }
 
-// checkDurableSources asks the account first, since through a leaf node the streams are another server's.
-func (l *link) checkDurableSources(ctx context.Context) error {
-	able := l.atLeast(14)
-	if account, err := l.account(ctx); err == nil {
-		able = account.API.Level >= levelWithDurableSources
-	} else if !errors.Is(err, connectors.ErrDenied) {
-		return err
-	}
-	if able {
+// checkSourcing refuses a release with no durable sources, and one whose source can stop for good
+// when it has stored more than its consumer remembers delivering.
+func checkSourcing(release string) error {
+	var major, minor, patch int
+	_, _ = fmt.Sscanf(release, "%d.%d.%d", &major, &minor, &patch) // a release before 2.11 marks no stream
+	if major > 2 || minor > 15 || minor == 15 && patch >= 3 || minor == 14 && patch >= 10 {
 		return nil
 	}
-	return connectors.Mark(errors.ErrUnsupported, "an exchange needs nats-server 2.14 or later, since an older one drops events while a queue is full or restarting: "+
-		"upgrade it, or take this system out of the exchange's addresses and leave its producers where they are")
+	return connectors.Mark(errors.ErrUnsupported, "an exchange needs nats-server 2.14.10, 2.15.3 or later, since %s can drop events or stop passing them on after a crash: "+
+		"upgrade it, or take this system out of the exchange's addresses and leave its producers where they are", cmp.Or(release, "an older one"))
 }
 
 func (r *router) unopenedSubject() string { return unopenedPrefix + uniqueNameFor(r.address.Subject) }
@@ -160,7 +162,10 @@ func (r *router) createStream(ctx context.Context, dryRun bool) (err error) {
 	a.Stream = cmp.Or(a.Stream, "exchange_"+nameFor(r.address.prefix()))
 	options := connectors.ProvisionOptions{DryRun: dryRun, Metadata: map[string]string{metadataExchange: r.exchange.Name, metadataNonce: rand.Text()}}
 	r.feeds = map[string]*jetstream.ConsumerInfo{}
-	if r.stream, err = r.system.createStream(ctx, r.link, a, options); !errors.Is(err, connectors.ErrNoQueue) {
+	switch r.stream, err = r.system.createStream(ctx, r.link, a, options); {
+	case err == nil && !dryRun:
+		return checkSourcing(r.stream.Config.Metadata[metadataRelease])
+	case !errors.Is(err, connectors.ErrNoQueue):
 		return err
 	}
 	if r.findStream(ctx) == nil && r.stream != nil { // another process has made and opened it

@@ -282,6 +282,16 @@ func TestStreamsThatCannotServeAnExchange(t *testing.T) {
 	}
 }
 
+func TestReleasesThatSourceSafely(t *testing.T) {
+	for release, safe := range map[string]bool{
+		"": false, "2.12.15": false, "2.14.9": false, "2.15.2": false, "2.14.10": true, "2.15.3": true, "2.16.0-RC.1": true, "3.0.0": true,
+	} {
+		if err := checkSourcing(release); (err == nil) != safe {
+			t.Errorf("%q: %v", release, err)
+		}
+	}
+}
+
 func TestOlderServersAndExchanges(t *testing.T) {
 	needOlderServers(t)
 	b := benchOn(t, testbroker.StartNATSRelease(t, testbroker.NATS212))

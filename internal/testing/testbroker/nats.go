@@ -80,7 +80,7 @@ type NATSRelease string
 const (
 	NATS210 NATSRelease = "2.10.29"
 	NATS212 NATSRelease = "2.12.15"
-	NATS214 NATSRelease = "2.14.0"
+	NATS214 NATSRelease = "2.14.10"
 )
 
 // StartNATSRelease is StartNATSProcess for a chosen release, which it builds first if need be. With no release it is
