@@ -84,10 +84,13 @@ func (s *system) countHolding(ctx context.Context, a *address, info *connectors.
 	if emptied || a.use != connectors.UseStandIn {
 		return nil
 	}
-	if _, exists, err := s.lookUpHolding(ctx, a.Queue); !exists {
-		return err
+	state, exists, err := s.lookUpHolding(ctx, a.Queue)
+	if exists && isBlank(state) && !reading {
+		state, err = s.observe(ctx, a.Queue, state.Name, holdingPrefetch)
 	}
-	state, err := s.lookUpWithLeader(ctx, s.holdingQueue(a.Queue), holdingPrefetch)
+	if errors.Is(err, errSlowCount) || exists && isBlank(state) && reading {
+		return connectors.Mark(connectors.ErrUnavailable, "the holding queue of %q has no leader, or is slow to answer", a.Queue)
+	}
 	if state.Consumers > 0 && !reading {
 		info.Unsettled = connectors.Unknown
 	}

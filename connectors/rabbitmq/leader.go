@@ -23,11 +23,18 @@ const (
 // looks empty and unread, and consuming from it closes the whole connection. So it is
 // tried with a consumer of the given prefetch, if that is not 0, away from other readers.
 func (s *system) lookUpWithLeader(ctx context.Context, queue string, prefetch int) (amqp.Queue, error) {
-	q := s.standIn(queue)
 	state, err := s.lookUp(ctx, queue)
-	if err != nil || prefetch == 0 || state.Messages+state.Consumers > 0 && !q.unhealthy.Load() {
+	if err != nil || prefetch == 0 || !isBlank(state) && !s.standIn(queue).unhealthy.Load() {
 		return state, err
 	}
+	return s.confirmLeader(ctx, state, prefetch)
+}
+
+// isBlank reports whether a quorum queue has answered as it also does when its leader is missing or slow.
+func isBlank(state amqp.Queue) bool { return state.Messages+state.Consumers == 0 }
+
+func (s *system) confirmLeader(ctx context.Context, state amqp.Queue, prefetch int) (_ amqp.Queue, err error) {
+	queue, q := state.Name, s.standIn(state.Name)
 	if !q.unhealthy.Load() {
 		err = s.tryConsuming(ctx, &s.control.pool, queue, prefetch)
 	}
@@ -52,18 +59,49 @@ func (s *system) lookUpWithLeader(ctx context.Context, queue string, prefetch in
 	return s.awaitUnread(ctx, state) // for the consumer that was tried
 }
 
+// observe is lookUpWithLeader for a caller that only looks at a stand-in or its holding queue. A consumer that was tried
+// beside a pipe's would take a message out of turn. So one is tried only after a prompt answer, and while no source opens.
+func (s *system) observe(ctx context.Context, standIn, queue string, prefetch int) (amqp.Queue, error) {
+	release, err := acquire(ctx, s.standIn(standIn).opening)
+	if err != nil {
+		return amqp.Queue{}, err
+	}
+	defer release()
+	state, err := s.lookUpPromptly(ctx, queue)
+	if err != nil || !isBlank(state) {
+		return state, err
+	}
+	if _, err := s.confirmLeader(ctx, state, prefetch); err != nil {
+		return state, err
+	}
+	return s.lookUpPromptly(ctx, queue)
+}
+
+var errSlowCount = errors.New("the queue was too slow to count its messages")
+
+// lookUpPromptly fails if a blank answer took as long as the broker waits for a leader, beyond the link's own delay.
+func (s *system) lookUpPromptly(ctx context.Context, queue string) (amqp.Queue, error) {
+	began := time.Now()
+	state, err := s.lookUp(ctx, queue)
+	took := time.Since(began)
+	if err != nil || !isBlank(state) || took < countTimeout {
+		return state, err
+	}
+	began = time.Now()
+	if err = s.call(ctx, roundTrip); err == nil && took-time.Since(began) > countTimeout/2 {
+		err = errSlowCount
+	}
+	return state, err
+}
+
 // provenEmpty is for a quorum queue that has counted no message and no consumer. A home is
 // never tried, since a message that arrived just then would be an application's.
 func (s *system) provenEmpty(ctx context.Context, a *address) bool {
 	if a.use != connectors.UseStandIn {
 		return false
 	}
-	if _, err := s.lookUpWithLeader(ctx, a.Queue, 1); err != nil {
-		return false
-	}
-	began := time.Now()
-	state, err := s.lookUp(ctx, a.Queue)
-	return err == nil && state.Messages+state.Consumers == 0 && time.Since(began) < countTimeout
+	state, err := s.observe(ctx, a.Queue, a.Queue, 1)
+	return err == nil && isBlank(state)
 }
 
 var errNoLeader = errors.New("the queue does not answer")

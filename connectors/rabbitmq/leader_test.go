@@ -37,6 +37,19 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 		})
 	})
 
+	t.Run("looking at a slow leader takes no message", func(t *testing.T) {
+		c, queue := standInOn(t, node.VHost, arguments)
+		c.send(numbered(queue, 1, 1, 0)...)
+		node.StallLeader(queue.Queue, 3*time.Second)
+		info, err := c.Inspect(c.ctx, queue)
+		if err != nil || info.Ready == 0 {
+			t.Errorf("it counts %d messages, with error %v", info.Ready, err)
+		}
+		if node.Take(queue.Queue, 1)[0].Redelivered {
+			t.Error("the message was taken and requeued")
+		}
+	})
+
 	t.Run("consumer timeout", func(t *testing.T) {
 		const total = 20
 		node.Eval("application:set_env(rabbit, consumer_timeout, 1000), application:set_env(rabbit, channel_tick_interval, 100)")

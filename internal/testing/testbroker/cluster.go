@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // RabbitCluster is three clustered nodes, each with one scheduler unless the options say otherwise. A node that is
@@ -104,6 +105,12 @@ func (n *RabbitNode) StopLeader(queue string) (restore func()) {
 			return err
 		})
 	}
+}
+
+// StallLeader makes this node's member of a quorum queue in "/" answer nothing for a while, as under load.
+func (n *RabbitNode) StallLeader(queue string, d time.Duration) {
+	n.t.Helper()
+	n.Eval(withQueue(queue, fmt.Sprintf(`ok = sys:suspend(Name), timer:apply_after(%d, sys, resume, [Name]), ok`, d.Milliseconds())))
 }
 
 // HasLeader reports whether any running node's member of a quorum queue in "/" is its leader.
