@@ -310,11 +310,15 @@ func TestVerifyFindsEachKindOfDamage(t *testing.T) {
 	s.mustRun("trace", "case-7").want(0, "parked", "delivered", "replayed")
 	s.run("trace", "nobody").want(1, "no message")
 
-	// The home is full, so four stay in flight. Then the bridge dies, and someone purges them.
+	// The home is full, so four stay, and the pipe holds those that it took before the refusal. Then the bridge dies, and someone purges them.
 	sendRabbitNumbers(vhost, "orders", 11, 15)
-	s.awaitPipe("orders", func(p pipeStatus) bool { return p.State == "waiting" && p.InFlight == 4 })
+	var held int
 	testbroker.Eventually(t, func() error {
-		if out := s.run("verify", "orders").want(1).stdout; !strings.Contains(out, "+ in flight 4") {
+		s.awaitPipe("orders", func(p pipeStatus) bool {
+			held = p.InFlight
+			return p.State == "waiting" && held > 0 && held <= 4
+		})
+		if out := s.run("verify", "orders").want(1).stdout; !strings.Contains(out, fmt.Sprint("+ in flight ", held)) {
 			return fmt.Errorf("verify says:\n%s", out)
 		}
 		return nil
@@ -333,7 +337,7 @@ func TestVerifyFindsEachKindOfDamage(t *testing.T) {
 	noError(t, err)
 	noError(t, stream.DeleteMsg(t.Context(), 1))
 	sendRabbitNumbers(vhost, "qbridge.connector", 1, 2)
-	if v := s.verify(1, "orders", "2 waiting in qbridge.connector on legacy"); v.Unaccounted != 4 || v.Home.Missing != 1 || v.Home.Found != 11 {
+	if v := s.verify(1, "orders", "2 waiting in qbridge.connector on legacy"); v.Unaccounted != held || v.Home.Missing != 1 || v.Home.Found != 11 {
 		t.Errorf("verify says %+v", v)
 	}
 }
