@@ -87,6 +87,7 @@ type verifyReport struct {
 	Queue, Verdict          string
 	OK                      bool
 	Dropped                 int
+	Home                    struct{ Missing uint64 }
 	Routes                  []struct{ Unaccounted int }
 	Problems, Doubts, Notes []string
 }
@@ -119,6 +120,8 @@ func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
 	case f.guarantee == atMostOnce && report.Dropped > 0 && report.Dropped >= lost:
 	case report.Verdict == "unproven" && unprovable:
 	case lost == 0 && f.missesUnconfirmed(report):
+	case lost == 0 && len(report.Problems) == 1 && report.Home.Missing > 0 && report.Home.Missing <= f.forgottenDeliveries():
+		t.Logf("%s: verify misses %d whose deliveries the killed server forgot", f.name, report.Home.Missing)
 	case report.OK && lost > 0:
 		t.Errorf("%s: verify says ok, but %d messages are lost: %+v", f.name, lost, report)
 	case !report.OK && lost == 0:
@@ -148,7 +151,7 @@ func (f *flow) unprovable() bool {
 	if f.to == rabbit && (f.home == bounded || f.lostLeader) {
 		return true
 	}
-	return f.rig.countersLost && (f.to == rabbit || f.name == moving) || f.droppedCounts() || f.forgotDeliveries()
+	return f.rig.countersLost && (f.to == rabbit || f.name == moving) || f.droppedCounts() || f.forgottenDeliveries() > 0
 }
 
 // droppedCounts reports whether RabbitMQ's totals for the route's idle queue are wrong. It drops the last seconds of a
@@ -167,16 +170,20 @@ func (f *flow) droppedCounts() bool {
 	return queue.Totals.Publish != queue.Totals.Ack
 }
 
-// forgotDeliveries reports whether a killed NATS server has counted fewer deliveries than the home has had messages.
+// forgottenDeliveries is by how many a killed NATS server's count of deliveries falls short of the home's messages.
 // It saves a consumer's count up to 100 ms after it has deleted what was acknowledged.
-func (f *flow) forgotDeliveries() bool {
+func (f *flow) forgottenDeliveries() uint64 {
 	if f.to != single || !f.rig.singleKilled || f.purged {
-		return false
+		return 0
 	}
 	home := &natsClient{url: f.rig.single.URL, name: f.name}
 	defer home.close()
 	consumer, err := home.consumer(f.rig.t.Context())
-	return err == nil && consumer.CachedInfo().Delivered.Consumer < consumer.CachedInfo().Delivered.Stream
+	if err != nil {
+		return 0
+	}
+	delivered := consumer.CachedInfo().Delivered
+	return delivered.Stream - min(delivered.Consumer, delivered.Stream)
 }
 
 // stopBridges has the consumers see whatever a bridge sends as it stops.
