@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/bridge/internal/journal"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/message"
 )
 
 // DeadAction is what to do with a dead letter. The values combine.
@@ -55,10 +57,13 @@ func (b *Bridge) journalingDrops(ctx context.Context, visit func(DeadLetter) Dea
 }
 
 func (b *Bridge) journalLetter(ctx context.Context, source *convert.Source, l *deadletter.Letter, t *convert.Transfer) {
-	writer := journal.NewWriter(b.env.Journal, source, b.current.Load().config.ConfirmTimeout)
-	if err := writer.RecordFates(ctx, []*convert.Transfer{t}); err != nil {
+	if err := b.recordFate(ctx, source, t); err != nil {
 		b.env.Log.Warn("a dead letter's fate is missing from the journal", "id", l.ID, "error", err)
 	}
+}
+
+func (b *Bridge) recordFate(ctx context.Context, source *convert.Source, t *convert.Transfer) error {
+	return journal.NewWriter(b.env.Journal, source, b.current.Load().config.ConfirmTimeout).RecordFates(ctx, []*convert.Transfer{t})
 }
 
 func (b *Bridge) scanDead(ctx context.Context, visit func(*deadletter.Letter) DeadAction) error {
@@ -78,7 +83,7 @@ func (b *Bridge) scanDead(ctx context.Context, visit func(*deadletter.Letter) De
 // Replay converts the chosen dead letters by today's catalog and rules, sends them
 // straight to their destinations, and removes each once that has confirmed it. One
 // whose time has run out goes with no time limit. It tells done of each; one with an
-// error stays parked.
+// error stays parked, unless that wraps message.ErrDiscarded: a rule has discarded it.
 func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done func(DeadLetter, error)) error {
 	sender, partial := client.NewOneOffSender(ctx, b.current.System), map[*convert.Target]error{}
 	defer sender.Close(context.WithoutCancel(ctx))
@@ -88,7 +93,7 @@ func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done 
 		}
 		err := b.replay(ctx, sender, l, partial)
 		done(l.Summary, err)
-		if err != nil {
+		if err != nil && !errors.Is(err, message.ErrDiscarded) {
 			return DeadKeep
 		}
 		return DeadDrop
@@ -108,6 +113,9 @@ func (b *Bridge) replay(ctx context.Context, sender *client.Sender, l *deadlette
 	if err := converter.Convert(ctx, []*convert.Transfer{t}, now); err != nil {
 		return err
 	}
+	if t.Fate == Discarded {
+		return cmp.Or(b.recordFate(ctx, source, t), t.Err())
+	}
 	if err := partial[t.Target]; err != nil {
 		return err
 	}
@@ -119,7 +127,7 @@ func (b *Bridge) replay(ctx context.Context, sender *client.Sender, l *deadlette
 		return err
 	}
 	if t.Fate != Delivered && t.Fate != Duplicate {
-		return errors.New(t.Reason)
+		return t.Err()
 	}
 	t.Reason = "replayed"
 	b.journalLetter(ctx, source, l, t)

@@ -16,7 +16,8 @@ import (
 
 // DryRun converts a delivery as the pipe of a queue or topic would, and returns what that would hand to
 // its sink. It touches no system and no state, so the ids and tokens that it makes up lead nowhere. If
-// rules is not nil, it stands in for the queue's own. The error says why the message would not be sent.
+// rules is not nil, it stands in for the queue's own. The error says why the message would not be sent,
+// and wraps message.ErrDiscarded if a rule would discard it.
 func (b *Bridge) DryRun(way message.Crossing, d connectors.Delivery, rules foreignq.Rules) (connectors.Outgoing, error) {
 	t := b.current.Load()
 	found := cmp.Or(
@@ -49,7 +50,7 @@ func (b *Bridge) DryRun(way message.Crossing, d connectors.Delivery, rules forei
 	case convert.Expired:
 		return connectors.Outgoing{}, errors.New("it " + transfer.Reason)
 	default:
-		return connectors.Outgoing{}, errors.New(transfer.Reason)
+		return connectors.Outgoing{}, transfer.Err()
 	}
 }
 

@@ -67,4 +67,5 @@ const (
 	Expired   = convert.Expired
 	Duplicate = convert.Duplicate
 	Dropped   = convert.Dropped
+	Discarded = convert.Discarded
 )

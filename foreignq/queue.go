@@ -67,7 +67,7 @@ type Policy struct {
 // Rules convert a message on its way. A *mapping.Mapping is Rules.
 type Rules interface {
 	// Apply changes m, but never its body's bytes or its Arrival in place. An error
-	// parks the message. It is safe for concurrent use.
+	// parks the message, unless it wraps message.ErrDiscarded. It is safe for concurrent use.
 	Apply(m *message.Message, crossing message.Crossing) error
 
 	// String returns the rules for people to read, one a line.

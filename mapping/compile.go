@@ -108,6 +108,10 @@ func (d *ruleCompiler) compile() {
 		d.compileSet()
 	case verbDrop:
 		d.compileDrop()
+	case verbDiscard:
+		if d.When == "" {
+			d.refuse("", errors.New(`discard needs "when": without it, no message would arrive`))
+		}
 	case verbInclude:
 		d.compileInclude()
 	}
@@ -117,7 +121,7 @@ func (d *ruleCompiler) chooseVerb() {
 	r := d.rule
 	for _, key := range []struct{ verb, subject string }{
 		{verbCopy, d.Copy}, {verbMove, d.Move}, {verbSet, d.Set}, {verbDefault, d.Default},
-		{verbDrop, d.Drop}, {verbReject, d.Reject}, {verbInclude, d.Include},
+		{verbDrop, d.Drop}, {verbReject, d.Reject}, {verbDiscard, d.Discard}, {verbInclude, d.Include},
 	} {
 		switch {
 		case key.subject == "":
@@ -129,7 +133,7 @@ func (d *ruleCompiler) chooseVerb() {
 		}
 	}
 	if r.verb == "" {
-		d.refuse("", errors.New("a rule needs one of copy, move, set, default, drop, reject and include"))
+		d.refuse("", errors.New("a rule needs one of copy, move, set, default, drop, reject, discard and include"))
 	}
 }
 
@@ -217,8 +221,11 @@ func (d *ruleCompiler) target(key, name string) (field, bool) {
 func (d *ruleCompiler) compileCopy() {
 	r := d.rule
 	r.from, _ = d.field(r.verb, r.subject)
-	if r.verb == verbMove && r.from.place == inHeaders {
+	if r.verb == verbMove && (r.from.place == inHeaders || r.from.place == inBody) {
 		d.refuse(r.verb, r.from.checkChangeable())
+	}
+	if r.from.place == inBody {
+		r.from.name = bodyText // for Step.From
 	}
 	if d.To == "" {
 		d.refuse("", fmt.Errorf(`%s needs "to"`, r.verb))

@@ -26,6 +26,7 @@ type expression struct {
 	program       *vm.Program
 	inputs        []field
 	allHeaders    bool         // it uses headers as a whole
+	readsBody     bool         // it calls readBody
 	readsCrossing bool         // it depends on the queue or the systems
 	constant      bool         // it is the same for every message
 	kind          message.Kind // of its result; KindNull if that varies
@@ -54,6 +55,9 @@ func (e *expression) evaluate(p *execution) (any, error) {
 	if e.allHeaders {
 		m.variables[allHeaders] = operands(p.message.Headers)
 	}
+	if e.readsBody {
+		m.variables[openedBody] = p.openBody()
+	}
 	result, err := m.vm.Run(e.program, m.variables)
 	return result, plain(err)
 }
@@ -73,8 +77,15 @@ func (e *expression) test(p *execution) (bool, error) {
 // value returns false if the result is nil, or with an error.
 func (e *expression) value(p *execution) (message.Value, bool, error) {
 	result, err := e.evaluate(p)
-	if err != nil || result == nil {
+	if err != nil {
 		return message.Value{}, false, err
+	}
+	return resultValue(result)
+}
+
+func resultValue(result any) (message.Value, bool, error) {
+	if result == nil {
+		return message.Value{}, false, nil
 	}
 	if text, ok := result.(string); ok {
 		return message.String(text), true, nil

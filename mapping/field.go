@@ -23,6 +23,7 @@ const (
 	inArrival
 	inRoute
 	inFacts
+	inBody
 )
 
 // Facts about the crossing, which rules only read.
@@ -42,13 +43,17 @@ type field struct {
 	kind     message.Kind // KindNull if it can be of any kind
 	property message.Property
 	key      string // a header's own name, or the kind of system that a route is for
+	path     *path  // into the body as JSON; nil for the body as text
 }
 
-// vocabulary holds every field but the headers, by name.
+// vocabulary holds every field but the headers and the paths into the body, by name.
 type vocabulary map[string]field
 
 func newVocabulary(specs []message.FieldSpec) vocabulary {
-	v := vocabulary{factBodySize: {name: factBodySize, place: inFacts, kind: message.KindInt64}}
+	v := vocabulary{
+		factBodySize: {name: factBodySize, place: inFacts, kind: message.KindInt64},
+		bodyText:     {name: bodyText, place: inBody, kind: message.KindString},
+	}
 	for _, name := range []string{factQueue, factSource, factDestination, factSourceKind, factDestinationKind} {
 		v[name] = field{name: name, place: inFacts, kind: message.KindString}
 	}
@@ -78,10 +83,17 @@ func (v vocabulary) find(name string) (field, error) {
 	if f, ok := v[name]; ok {
 		return f, nil
 	}
+	if isPath(name) {
+		steps, err := parsePath(name)
+		return field{name: name, place: inBody, path: steps}, err
+	}
 	if key, ok := strings.CutPrefix(dotted(name), headersPrefix); ok && key != "" {
 		return field{name: headersPrefix + key, place: inHeaders, key: key}, nil
 	}
-	_, rest, _ := strings.Cut(name, ".")
+	group, rest, _ := strings.Cut(name, ".")
+	if group == bodyText {
+		return field{}, fmt.Errorf("unknown field %q; a part of the body is written %q", name, bodyJSON+"."+rest)
+	}
 	if rest == "" {
 		rest = name
 	}
@@ -105,7 +117,7 @@ func dotted(name string) string {
 // checkChangeable says why no rule may change f, if that is so.
 func (f *field) checkChangeable() error {
 	switch {
-	case f.place == inArrival, f.place == inFacts:
+	case f.place == inArrival, f.place == inFacts, f.place == inBody:
 		return fmt.Errorf("%s can only be read", f.name)
 	case f.place == inHeaders && strings.HasPrefix(f.key, message.HeaderPrefix):
 		return fmt.Errorf("headers that begin %s are the bridge's own, and can only be read", message.HeaderPrefix)

@@ -28,7 +28,7 @@ type Step struct {
 }
 
 // Apply runs the rules on msg, in order. After an error, which begins with the
-// rule's Origin, msg may be half converted.
+// rule's Origin, msg may be half converted. That of a discard wraps message.ErrDiscarded.
 func (m *Mapping) Apply(msg *message.Message, crossing message.Crossing) error {
 	return m.apply(&execution{message: msg, crossing: crossing})
 }
@@ -65,6 +65,9 @@ type execution struct {
 	crossing message.Crossing
 	tracing  bool
 	steps    []Step
+
+	arrivedAs string // the content type before the rules
+	body      *body  // nil until a rule reads it
 }
 
 func (p *execution) note(r *rule, from, to string) {
@@ -74,11 +77,11 @@ func (p *execution) note(r *rule, from, to string) {
 }
 
 func (m *Mapping) apply(p *execution) error {
-	arrivedAs := p.message.ContentType
+	p.arrivedAs = p.message.ContentType
 	if err := m.run(p); err != nil || m.charset == nil {
 		return err
 	}
-	return m.transcode(p, arrivedAs)
+	return m.transcode(p, p.arrivedAs)
 }
 
 func (m *Mapping) run(p *execution) error {
@@ -93,6 +96,9 @@ func (m *Mapping) run(p *execution) error {
 			}
 		case r.verb == verbReject:
 			return errors.New(r.origin + ": rejected: " + r.subject)
+		case r.verb == verbDiscard:
+			p.note(r, "", "")
+			return fmt.Errorf("%s: %w: %s", r.origin, message.ErrDiscarded, r.subject)
 		case r.verb == verbDrop:
 			r.drop(p)
 		default:
@@ -112,6 +118,7 @@ const (
 	verbDefault = "default"
 	verbDrop    = "drop"
 	verbReject  = "reject"
+	verbDiscard = "discard"
 	verbInclude = "include"
 )
 
@@ -175,6 +182,8 @@ func (r *rule) value(p *execution) (v message.Value, ok bool, err error) {
 		return *r.constant, true, nil
 	case r.expr != nil:
 		v, ok, err = r.expr.value(p)
+	case r.from.place == inBody:
+		v, ok, err = p.openBody().value(&r.from)
 	default:
 		v, ok = r.from.read(p)
 	}

@@ -2,7 +2,7 @@ package mapping
 
 import "github.com/qbridge/qbridge/message"
 
-// Rule is one rule as it is written. Exactly one of its first seven fields says
+// Rule is one rule as it is written. Exactly one of its first eight fields says
 // what it does. The tags are those of connectors.Settings.
 type Rule struct {
 	Copy    string `yaml:"copy" doc:"The field whose value is copied to the field named by 'to'."`
@@ -11,6 +11,7 @@ type Rule struct {
 	Default string `yaml:"default" doc:"The field that gets 'value', or the result of 'expr', if it is absent."`
 	Drop    string `yaml:"drop" doc:"The field to remove. In its name, * stands for any text and ? for one character."`
 	Reject  string `yaml:"reject" doc:"The reason with which the message is parked."`
+	Discard string `yaml:"discard" doc:"The reason with which the message is settled and not sent. It needs 'when'."`
 	Include string `yaml:"include" doc:"Another mapping, whose rules run here."`
 
 	To    string         `yaml:"to" doc:"The field that a copy or move writes."`

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,6 +25,11 @@ import (
 
 const (
 	allHeaders = "headers"
+
+	// No expression can name these itself.
+	openedBody = "$body"
+	readText   = "$text"
+	readJSON   = "$json"
 
 	maxExpressionBytes = 16 << 10
 	maxNodes           = 1000
@@ -59,14 +65,18 @@ func (c *compiler) expression(source string) (*expression, error) {
 	if err != nil {
 		return nil, plain(err)
 	}
-	b := binder{compiler: c, source: source, expression: &expression{constant: true}, variables: types.Map{}}
+	b := binder{compiler: c, source: source, expression: &expression{constant: true}, variables: types.Map{}, inBody: map[string]*field{}}
+	ast.Walk(&tree.Node, visitor(joinPath))
 	ast.Walk(&tree.Node, visitor(b.joinName))
 	ast.Walk(&tree.Node, visitor(b.checkCost))
 	ast.Walk(&tree.Node, visitor(b.bind))
 	if b.err != nil {
 		return nil, b.err
 	}
+	ast.Walk(&tree.Node, visitor(b.deferBody))
 	config.WithEnv(b.variables)
+	config.Functions[readText] = &builtin.Function{Name: readText, Func: readBody, Types: []reflect.Type{reflect.TypeFor[func(any, any) string]()}}
+	config.Functions[readJSON] = &builtin.Function{Name: readJSON, Func: readBody, Types: []reflect.Type{reflect.TypeFor[func(any, any) any]()}}
 	result, err := checker.Check(tree, config)
 	if err == nil {
 		err = optimizer.Optimize(&tree.Node, config)
@@ -88,6 +98,7 @@ type binder struct {
 	source     string
 	expression *expression
 	variables  types.Map
+	inBody     map[string]*field
 	loops      int
 	err        error // the first
 }
@@ -96,6 +107,48 @@ func (b *binder) fail(format string, args ...any) {
 	if b.err == nil {
 		b.err = fmt.Errorf(format, args...)
 	}
+}
+
+// joinPath makes one variable of json.items[0].sku, so that it is nil wherever the path ends.
+func joinPath(node *ast.Node) {
+	member, ok := (*node).(*ast.MemberNode)
+	if !ok || member.Method {
+		return
+	}
+	start, named := member.Node.(*ast.IdentifierNode)
+	if !named || !isPath(start.Value) {
+		return
+	}
+	switch step := member.Property.(type) {
+	case *ast.StringNode:
+		ast.Patch(node, &ast.IdentifierNode{Value: start.Value + "[" + strconv.Quote(step.Value) + "]"})
+	case *ast.IntegerNode:
+		ast.Patch(node, &ast.IdentifierNode{Value: start.Value + "[" + strconv.Itoa(step.Value) + "]"})
+	}
+}
+
+// deferBody turns each field of the body into a call, so that the body is read only
+// if the evaluation gets that far: content_type == "application/json" && json.paid.
+func (b *binder) deferBody(node *ast.Node) {
+	name, ok := (*node).(*ast.IdentifierNode)
+	if !ok || b.inBody[name.Value] == nil {
+		return
+	}
+	f, function := b.inBody[name.Value], readJSON
+	if f.path == nil {
+		function = readText
+	}
+	b.expression.readsBody, b.variables[openedBody] = true, types.Any
+	ast.Patch(node, &ast.CallNode{
+		Callee:    &ast.IdentifierNode{Value: function},
+		Arguments: []ast.Node{&ast.IdentifierNode{Value: openedBody}, &ast.ConstantNode{Value: f}},
+	})
+}
+
+func readBody(arguments ...any) (any, error) {
+	b, _ := arguments[0].(*body)
+	f, _ := arguments[1].(*field)
+	return b.read(f)
 }
 
 // joinName makes one variable of headers.tenant, or of nats.subject.
@@ -166,6 +219,10 @@ func (b *binder) bindName(name string) {
 		b.explainUnknown(name, err)
 		return
 	}
+	if f.place == inBody {
+		b.inBody[name] = &f
+		return
+	}
 	e.inputs, b.variables[name] = append(e.inputs, f), types.Any
 	e.readsCrossing = e.readsCrossing || f.place == inFacts && name != factBodySize
 	if zero := zeroOperand(f.kind); zero != nil {
@@ -177,6 +234,9 @@ func (b *binder) bindName(name string) {
 func (b *binder) explainUnknown(name string, err error) {
 	if strings.Contains(b.source, "-"+name) && strings.Contains(b.source, headersPrefix) {
 		b.fail(`unknown field %q; a header with a dash in its name is written headers["x-%s"]`, name, name)
+	}
+	if strings.Contains(b.source, "-"+name) && strings.Contains(b.source, bodyJSON+".") {
+		b.fail(`unknown field %q; a member with a dash in its name is written json["x-%s"]`, name, name)
 	}
 	b.fail("%w", err)
 }

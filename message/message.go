@@ -3,6 +3,7 @@
 package message
 
 import (
+	"errors"
 	"slices"
 	"time"
 )
@@ -81,6 +82,9 @@ func (m *Message) UserIsCarried() bool {
 
 // SetCarriedUser sets User to a name that anyone could have written, such as a header's.
 func (m *Message) SetCarriedUser(user string) { m.User, m.carriedUser = user, user }
+
+// ErrDiscarded is in the error of a rule that wants its message settled, and neither sent nor parked.
+var ErrDiscarded = errors.New("discarded")
 
 // Crossing is one step of a message from a system to another.
 type Crossing struct {

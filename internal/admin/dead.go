@@ -61,12 +61,13 @@ func (s *Server) deadLetter(r *http.Request) (any, error) {
 
 // deadOutcome sums up a replay or a drop, which may have done part of its work.
 type deadOutcome struct {
-	Done     int                  `json:"done"`
-	Skipped  int                  `json:"skipped"`
-	Failed   int                  `json:"failed"`
-	Failures []deadletters.Result `json:"failures,omitempty"` // the first few
-	Missing  []string             `json:"missing,omitempty"`
-	Error    string               `json:"error,omitempty"`
+	Done      int                  `json:"done"`
+	Discarded int                  `json:"discarded,omitempty"`
+	Skipped   int                  `json:"skipped"`
+	Failed    int                  `json:"failed"`
+	Failures  []deadletters.Result `json:"failures,omitempty"` // the first few
+	Missing   []string             `json:"missing,omitempty"`
+	Error     string               `json:"error,omitempty"`
 }
 
 func (s *Server) replay(r *http.Request) (any, error) { return s.actOnDead(r, deadletters.Replay) }
@@ -91,6 +92,9 @@ func (s *Server) actOnDead(r *http.Request, act deadletters.Action) (any, error)
 				result.Message = nil
 				outcome.Failures = append(outcome.Failures, result)
 			}
+		case deadletters.Discarded:
+			outcome.Discarded++
+			s.log.Info("dead letter discarded", "id", result.ID, "queue", result.Queue)
 		default:
 			outcome.Done++
 			s.log.Info("dead letter "+string(result.Fate), "id", result.ID, "queue", result.Queue)

@@ -133,7 +133,8 @@ func (a *app) deadReplayCommand() *cobra.Command {
 		Use:   "replay [ID...]",
 		Short: "Send dead letters on again",
 		Long: `Convert dead letters by today's catalog and rules, and send them to their homes.
-Each is removed once its home has confirmed it; one that fails again stays parked.`,
+Each is removed once its home has confirmed it; one that fails again stays parked.
+One that a discard rule now matches is removed, and not sent.`,
 		Example: "  qbridge dead replay --queue orders\n  qbridge dead replay --all --expired",
 	}, &chosen, func(job deadJob) ([]string, error) { return a.actOnDead(job, deadletters.Replay, deadletters.Replayed) })
 	cmd.Flags().BoolVar(&chosen.Expired, "expired", false, "also replay those whose time ran out, with no time limit")
@@ -164,6 +165,9 @@ func (a *app) actOnDead(job deadJob, act deadletters.Action, success deadletters
 	})
 	if !a.json {
 		a.printf("%s %s", success, count(tally[success], "dead letter"))
+	}
+	if n := tally[deadletters.Discarded]; n > 0 && !a.json {
+		a.printf("discarded %s, as the rules ask", count(n, "dead letter"))
 	}
 	if n := tally[deadletters.Skipped]; n > 0 {
 		a.notef("skipped %s whose time ran out; --expired replays those too", count(n, "dead letter"))

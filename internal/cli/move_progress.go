@@ -58,11 +58,15 @@ func drawBar(p migrate.Progress) string {
 func describeProgress(p migrate.Progress, elapsed time.Duration) string {
 	rate := float64(p.Settled) / elapsed.Seconds()
 	text := fmt.Sprintf("%d of %d", p.Settled, p.Settled+p.Left)
+	arrived, discarded := count(p.Settled-p.Undone-p.Discarded, "message"), ""
+	if p.Discarded > 0 {
+		discarded = fmt.Sprintf(", and rules discarded %d", p.Discarded)
+	}
 	switch {
 	case p.Done && p.Err() != nil:
-		return fmt.Sprintf("ended: %s arrived", count(p.Settled-p.Undone, "message"))
+		return fmt.Sprintf("ended: %s arrived%s", arrived, discarded)
 	case p.Done:
-		return fmt.Sprintf("done: %s arrived in %v", count(p.Settled-p.Undone, "message"), elapsed.Round(100*time.Millisecond))
+		return fmt.Sprintf("done: %s arrived in %v%s", arrived, elapsed.Round(100*time.Millisecond), discarded)
 	case p.Obstacle != "":
 		return text + ", waiting: " + p.Obstacle
 	case p.Settled == 0:

@@ -129,6 +129,7 @@ var countColumns = []countColumn{
 	{"EXPIRED", false, func(p bridge.PipeStatus) int64 { return p.Expired }},
 	{"DUPLICATES", true, func(p bridge.PipeStatus) int64 { return p.Duplicates }},
 	{"DROPPED", true, func(p bridge.PipeStatus) int64 { return p.Dropped }},
+	{"DISCARDED", true, func(p bridge.PipeStatus) int64 { return p.Discarded }},
 	{"RETURNED", true, func(p bridge.PipeStatus) int64 { return p.Returned }},
 	{"IN FLIGHT", false, func(p bridge.PipeStatus) int64 { return p.InFlight }},
 }

@@ -21,7 +21,8 @@ Examples are under "tests" in the configuration, or beside it in qbridge.test.ya
       from: legacy
       given: {headers: {tenant: acme, debug-sql: "1"}}
       want: {label: acme, headers: {debug-sql: null}}
-    - {name: no tenant, queue: orders, from: legacy, given: {}, want_error: no tenant}`,
+    - {name: no tenant, queue: orders, from: legacy, given: {}, want_error: no tenant}
+    - {name: a ping, queue: orders, from: legacy, given: {label: ping}, want_discard: a ping}`,
 		Example: `  qbridge test
   qbridge test examples/*.yaml`,
 		RunE: a.withEngine(a.runExamples),

@@ -38,6 +38,17 @@ func TestExamplesInAndBesideTheConfiguration(t *testing.T) {
 	execute(t, "test", "--json", only, "-c", config).want(t, exitSuccess, `{"name":"tenant","at":`, `"passed":true`)
 }
 
+func TestExamplesTellADiscardFromAFailure(t *testing.T) {
+	config := writeConfig(t, strings.Replace(rulesConfig, "    - {reject:", "    - {discard: a ping, when: json.ping}\n    - {reject:", 1)+`tests:
+  - {name: discarded, queue: orders, given: {body: '{"ping": true}'}, want_discard: a ping}
+  - {name: not parked, queue: orders, given: {body: '{"ping": true}'}, want_error: a ping}
+  - {name: parked, queue: orders, given: {body: ping}, want_discard: a ping}
+  - {name: delivered, queue: orders, given: {label: a, body: "{}"}, want_discard: a ping}
+`)
+	execute(t, "test", "-c", config).want(t, exitFailure, "ok    discarded", "- error: a ping\n      + error: none\n      - discard: none",
+		"the body is not JSON", "- discard: a ping\n      + discard: none", "1 passed, 3 failed")
+}
+
 func TestMistakesInExamplesAreAllReported(t *testing.T) {
 	execute(t, "test", "-c", writeConfig(t, rulesConfig)).want(t, exitUsage, "no examples")
 	execute(t, "test", "-c", writeConfig(t, rulesConfig+`tests:

@@ -85,7 +85,7 @@ func equation(a migrate.Account) string {
 	for _, rare := range []struct {
 		name string
 		n    int64
-	}{{"dropped", a.Dropped}, {"given back", a.Returned}, {"unaccounted for", a.Unaccounted}} {
+	}{{"dropped", a.Dropped}, {"discarded", a.Discarded}, {"given back", a.Returned}, {"unaccounted for", a.Unaccounted}} {
 		if rare.n > 0 {
 			text += fmt.Sprintf(" + %s %d", rare.name, rare.n)
 		}

@@ -10,7 +10,12 @@ import (
 )
 
 // A page's format is specified in docs/state.md and pinned by testdata.
-const pageVersion = 1
+const (
+	pageVersion = 1
+
+	// discardsVersion differs only in having that fate, which a release that reads version 1 would leave out of its counts.
+	discardsVersion = 2
+)
 
 func encodePage(page *bridge.JournalPage) []byte {
 	const usualEntrySize = 112
@@ -23,6 +28,9 @@ func encodePage(page *bridge.JournalPage) []byte {
 	}
 	for i := range page.Entries {
 		e := &page.Entries[i]
+		if e.Fate == bridge.Discarded {
+			b[0] = discardsVersion
+		}
 		b = append(binary.BigEndian.AppendUint64(b, e.Fingerprint), e.BodyHash[:]...)
 		b = binary.AppendUvarint(b, uint64(e.TakenAt.UnixMicro()))
 		b = binary.AppendUvarint(b, uint64(max(e.DoneAt.UnixMicro()-e.TakenAt.UnixMicro(), 0)))
@@ -43,8 +51,8 @@ func appendTexts(b []byte, texts ...string) []byte {
 
 func decodePage(data []byte) (*bridge.JournalPage, error) {
 	r := pageReader{rest: data}
-	if version := r.take(1)[0]; version != pageVersion && !r.short {
-		return nil, fmt.Errorf("it has version %d and this release reads version %d", version, pageVersion)
+	if version := r.take(1)[0]; version != pageVersion && version != discardsVersion && !r.short {
+		return nil, fmt.Errorf("it has version %d and this release reads up to version %d", version, discardsVersion)
 	}
 	page := &bridge.JournalPage{Queue: r.text(), From: r.text(), To: r.text(), Run: r.fixed()}
 	for n := r.number(); n > 0 && !r.short; n-- {

@@ -184,15 +184,25 @@ func TestAPauseReachesOtherInstances(t *testing.T) {
 }
 
 // The files in testdata are what a release has stored. They never change.
-func TestJournalPageVersion1(t *testing.T) {
-	text, err := os.ReadFile("testdata/page-1.hex")
+func TestJournalPageVersion1(t *testing.T) { checkStoredPage(t, "testdata/page-1.hex", samplePage) }
+
+func TestJournalPageVersion2(t *testing.T) {
+	page := samplePage
+	page.Entries = slices.Clone(page.Entries)
+	page.Entries[0].Fate, page.Entries[0].Reason = bridge.Discarded, "a ping"
+	checkStoredPage(t, "testdata/page-2.hex", page)
+}
+
+func checkStoredPage(t *testing.T, file string, want bridge.JournalPage) {
+	t.Helper()
+	text, err := os.ReadFile(file)
 	must(t, err)
 	stored, err := hex.DecodeString(strings.TrimSpace(string(text)))
 	must(t, err)
-	if written := encodePage(&samplePage); !bytes.Equal(written, stored) {
+	if written := encodePage(&want); !bytes.Equal(written, stored) {
 		t.Fatalf("wrote %x", written)
 	}
-	if page, err := decodePage(stored); err != nil || !reflect.DeepEqual(*page, samplePage) {
+	if page, err := decodePage(stored); err != nil || !reflect.DeepEqual(*page, want) {
 		t.Errorf("read %+v, %v", page, err)
 	}
 	for n := range stored {

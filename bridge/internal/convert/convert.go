@@ -90,7 +90,7 @@ func (c *Converter) convert(ctx context.Context, t *Transfer, now time.Time) err
 	}
 	if to.Policy.Rules != nil {
 		if err := to.Policy.Rules.Apply(m, c.Source.Crossing(to)); err != nil {
-			t.Park(err.Error())
+			t.stopByRule(err)
 			return nil
 		}
 	}

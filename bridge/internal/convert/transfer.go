@@ -2,6 +2,7 @@ package convert
 
 import (
 	"crypto/sha256"
+	"errors"
 	"strings"
 	"sync"
 	"time"
@@ -23,6 +24,7 @@ const (
 	Expired   Fate = "expired"
 	Duplicate Fate = "duplicate"
 	Dropped   Fate = "dropped"
+	Discarded Fate = "discarded"
 )
 
 // Transfer is one message on its way through a pipe. One goroutine at a time owns it.
@@ -96,7 +98,7 @@ func (t *Transfer) Recycle() {
 // IsPending reports whether t is still to be sent.
 func (t *Transfer) IsPending() bool { return t.Fate == Pending }
 
-// IsFinal reports whether t is at its destination, in the dead-letter queue, or dropped.
+// IsFinal reports whether t is at its destination, in the dead-letter queue, dropped or discarded.
 func (t *Transfer) IsFinal() bool { return t.Fate != Pending && !t.NeedsPark }
 
 // Park sends t to the dead-letter queue.
@@ -104,6 +106,23 @@ func (t *Transfer) Park(reason string) { t.fail(Parked, reason, true) }
 
 // Drop gives up on t.
 func (t *Transfer) Drop(reason string) { t.fail(Dropped, reason, false) }
+
+// stopByRule gives t the outcome that an error of its rules calls for.
+func (t *Transfer) stopByRule(err error) {
+	if errors.Is(err, message.ErrDiscarded) {
+		t.fail(Discarded, err.Error(), false)
+	} else {
+		t.Park(err.Error())
+	}
+}
+
+// Err returns the reason as an error, which wraps message.ErrDiscarded if a rule discarded the message.
+func (o *Outcome) Err() error {
+	if o.Fate == Discarded {
+		return connectors.Mark(message.ErrDiscarded, "%s", o.Reason)
+	}
+	return errors.New(o.Reason)
+}
 
 func (t *Transfer) fail(fate Fate, reason string, park bool) {
 	reason = oneLine(reason)

@@ -59,6 +59,7 @@ type Counts struct {
 	Expired    int64 `json:"expired"`    // whether parked or dropped
 	Duplicates int64 `json:"duplicates"` // the destination had them already
 	Dropped    int64 `json:"dropped"`    // as the queue's settings ask, or nobody was there to read them
+	Discarded  int64 `json:"discarded"`  // by a rule
 	Returned   int64 `json:"returned"`   // given back to the source, to be taken again
 }
 
@@ -74,12 +75,14 @@ func (c *Counts) add(fate convert.Fate, n int64) {
 		c.Duplicates += n
 	case convert.Dropped:
 		c.Dropped += n
+	case convert.Discarded:
+		c.Discarded += n
 	case convert.Pending:
 	}
 }
 
 func (c *Counts) open() int64 {
-	return c.Taken - c.Delivered - c.Parked - c.Expired - c.Duplicates - c.Dropped - c.Returned
+	return c.Taken - c.Delivered - c.Parked - c.Expired - c.Duplicates - c.Dropped - c.Discarded - c.Returned
 }
 
 // Histogram counts durations.
@@ -126,6 +129,6 @@ func (s *Status) addPartition(name string, p Status) {
 func (c *Counts) addAll(more Counts) {
 	*c = Counts{
 		c.Taken + more.Taken, c.Delivered + more.Delivered, c.Parked + more.Parked, c.Expired + more.Expired,
-		c.Duplicates + more.Duplicates, c.Dropped + more.Dropped, c.Returned + more.Returned,
+		c.Duplicates + more.Duplicates, c.Dropped + more.Dropped, c.Discarded + more.Discarded, c.Returned + more.Returned,
 	}
 }

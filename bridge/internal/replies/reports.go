@@ -77,7 +77,7 @@ func feedbackOn(t *convert.Transfer) string {
 	switch {
 	case t.Fate == convert.Expired:
 		return message.FeedbackExpiry
-	case t.Fate == convert.Parked, t.Fate == convert.Dropped:
+	case t.Fate == convert.Parked, t.Fate == convert.Dropped, t.Fate == convert.Discarded:
 		return message.FeedbackFailure
 	case t.Target == nil || t.Target.Traits.Volatile:
 		return "" // nothing confirmed it

@@ -94,6 +94,7 @@ func newSeries() []series {
 		{"expired", "whose time ran out, whether parked or dropped", func(c *bridge.Counts) int64 { return c.Expired }},
 		{"duplicate", "suppressed because the destination had them already", func(c *bridge.Counts) int64 { return c.Duplicates }},
 		{"dropped", "dropped as the queue's settings ask, or because nobody was there to read them", func(c *bridge.Counts) int64 { return c.Dropped }},
+		{"discarded", "settled without being sent, as a rule asks", func(c *bridge.Counts) int64 { return c.Discarded }},
 		{"returned", "given back to the source, to be taken again", func(c *bridge.Counts) int64 { return c.Returned }},
 	} {
 		all = append(all,

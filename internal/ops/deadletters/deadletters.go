@@ -11,6 +11,7 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/message"
 )
 
 // Selection chooses dead letters: those with the ids, those of a queue, or all.
@@ -40,10 +41,11 @@ type Fate string
 
 // The fates.
 const (
-	Replayed Fate = "replayed"
-	Dropped  Fate = "dropped"
-	Skipped  Fate = "skipped" // it has expired
-	Failed   Fate = "failed"  // it may still be parked
+	Replayed  Fate = "replayed"
+	Dropped   Fate = "dropped"
+	Discarded Fate = "discarded" // by a rule, in a replay
+	Skipped   Fate = "skipped"   // it has expired
+	Failed    Fate = "failed"    // it may still be parked
 )
 
 // Result is the fate of one dead letter.
@@ -124,9 +126,12 @@ func Replay(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result
 		return chosen
 	}
 	err = b.Replay(c.Context, choose, func(letter bridge.DeadLetter, err error) {
-		if err != nil {
+		switch {
+		case errors.Is(err, message.ErrDiscarded):
+			report(Result{DeadLetter: letter, Fate: Discarded})
+		case err != nil:
 			report(Result{letter, Failed, err.Error()})
-		} else {
+		default:
 			report(Result{DeadLetter: letter, Fate: Replayed})
 		}
 	})

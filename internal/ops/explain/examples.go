@@ -19,11 +19,12 @@ import (
 
 // Example is one entry under "tests".
 type Example struct {
-	pipe      *Pipe
-	name, at  string
-	given     *message.Message
-	want      message.Fields
-	wantError string
+	pipe     *Pipe
+	name, at string
+	given    *message.Message
+	want     message.Fields
+
+	wantError, wantDiscard string // parts of a reason
 }
 
 // ReadExamples reads the files at paths or, with none, what is in and beside the configuration.
@@ -81,7 +82,7 @@ func exampleNodes(path string) ([]*yaml.Node, error) {
 	return node.Content, nil
 }
 
-var exampleKeys = []string{"name", "queue", "from", "given", "want", "want_error"}
+var exampleKeys = []string{"name", "queue", "from", "given", "want", "want_error", "want_discard"}
 
 // readExample returns each mistake as a *sample.Error, joined.
 func (e *Explainer) readExample(node *yaml.Node) (example Example, err error) {
@@ -107,13 +108,16 @@ func (e *Explainer) readExample(node *yaml.Node) (example Example, err error) {
 			example.want, err = e.samples.Read(value)
 		case "want_error":
 			example.wantError = value.Value
+		case "want_discard":
+			example.wantDiscard = value.Value
 		default:
 			err = sample.Mistake(key, "unknown key %q in an example%s", key.Value, config.Hint(key.Value, exampleKeys))
 		}
 		mistakes = append(mistakes, err)
 	}
-	if errors.Join(mistakes...) == nil && (len(example.want) == 0) == (example.wantError == "") {
-		mistakes = append(mistakes, sample.Mistake(node, `an example needs either "want" or "want_error"`))
+	wants := []bool{len(example.want) > 0, example.wantError != "", example.wantDiscard != ""}
+	if first := slices.Index(wants, true); errors.Join(mistakes...) == nil && (first < 0 || slices.Contains(wants[first+1:], true)) {
+		mistakes = append(mistakes, sample.Mistake(node, `an example needs either "want", "want_error" or "want_discard"`))
 	}
 	if queueNode == nil {
 		return example, errors.Join(append(mistakes, sample.Mistake(node, `an example needs "queue"`))...)
@@ -147,16 +151,30 @@ func (e Example) Run() Result {
 	return Result{e.name, e.at, len(differences) == 0, differences}
 }
 
-func (e Example) differences() (found []Difference) {
-	const outcome, none, absent = "error", "none", "absent"
-	c := e.pipe.convert(e.given)
+func compareReason(outcome, want string, got error) []Difference {
+	const none = "none"
 	switch {
-	case c.stopped != nil && (e.wantError == "" || !strings.Contains(c.stopped.Error(), e.wantError)):
-		return []Difference{{outcome, cmp.Or(e.wantError, none), c.stopped.Error()}}
-	case c.stopped != nil:
+	case got == nil && want != "":
+		return []Difference{{outcome, want, none}}
+	case got != nil && (want == "" || !strings.Contains(got.Error(), want)):
+		return []Difference{{outcome, cmp.Or(want, none), got.Error()}}
+	default:
 		return nil
-	case e.wantError != "":
-		return []Difference{{outcome, e.wantError, none}}
+	}
+}
+
+func (e Example) differences() (found []Difference) {
+	const absent = "absent"
+	c := e.pipe.convert(e.given)
+	var failure, discard error
+	if errors.Is(c.stopped, message.ErrDiscarded) {
+		discard = c.stopped
+	} else {
+		failure = c.stopped
+	}
+	found = append(compareReason("error", e.wantError, failure), compareReason("discard", e.wantDiscard, discard)...)
+	if c.stopped != nil {
+		return found
 	}
 	names, wanted := e.want.ByName()
 	_, delivered := c.delivered().ByName()

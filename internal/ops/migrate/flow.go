@@ -74,8 +74,9 @@ func (f *flow) countPipe(now bridge.Counts) {
 	}
 	last := f.lastCounts
 	undelivered := max(now.Parked+now.Expired+now.Dropped-last.Parked-last.Expired-last.Dropped, 0)
-	out := undelivered + max(now.Delivered+now.Duplicates-last.Delivered-last.Duplicates, 0)
-	f.byPipe.add(traffic{out: out, repeats: out, undelivered: undelivered})
+	discarded := max(now.Discarded-last.Discarded, 0)
+	out := undelivered + discarded + max(now.Delivered+now.Duplicates-last.Delivered-last.Duplicates, 0)
+	f.byPipe.add(traffic{out: out, repeats: out, undelivered: undelivered, discarded: discarded})
 	f.lastCounts = now
 }
 

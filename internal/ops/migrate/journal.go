@@ -20,6 +20,7 @@ type Account struct {
 	Parked      int64 `json:"parked"`
 	Expired     int64 `json:"expired"`
 	Dropped     int64 `json:"dropped"`
+	Discarded   int64 `json:"discarded"`
 	InFlight    int64 `json:"in_flight"`
 	Returned    int64 `json:"returned"`    // back at the source, and not taken again yet
 	Unaccounted int64 `json:"unaccounted"` // with no fate, and not at the source either
@@ -31,6 +32,7 @@ func (a *Account) add(b Account) {
 	a.Parked += b.Parked
 	a.Expired += b.Expired
 	a.Dropped += b.Dropped
+	a.Discarded += b.Discarded
 	a.InFlight += b.InFlight
 	a.Returned += b.Returned
 	a.Unaccounted += b.Unaccounted
@@ -42,11 +44,13 @@ type traffic struct {
 	out         int64     // taken from there and settled
 	repeats     int64     // of out, those that may be redeliveries after a crash
 	undelivered int64     // of out, those that were parked, expired or dropped
+	discarded   int64     // of out, those that a rule discarded
 	first       time.Time // zero if it did nothing
 }
 
 func (t *traffic) add(u traffic) {
 	t.in, t.out, t.repeats, t.undelivered = t.in+u.in, t.out+u.out, t.repeats+u.repeats, t.undelivered+u.undelivered
+	t.discarded += u.discarded
 	t.first = earliest(t.first, u.first)
 }
 
@@ -85,11 +89,12 @@ type routeSummary struct {
 	maybeRewritten map[uint64]bool                // the fingerprints whose taking may be on record twice
 }
 
-// delivery is the first that the journal has of a message.
+// delivery is the first that the journal has of a message. A discard counts as one, since a crash repeats it in the same way.
 type delivery struct {
 	run       uint64
 	hasID     bool // so that another with its fingerprint is a copy
 	duplicate bool // the run that stored it has not said so yet
+	discarded bool
 }
 
 type arrival struct {
@@ -256,7 +261,9 @@ func (r *routeSummary) departure(entry *bridge.JournalEntry, run uint64) traffic
 	if earlier, ok := r.delivered[entry.Fingerprint]; ok && (earlier.run != run || entry.Fate == bridge.Duplicate) {
 		t.repeats = 1
 	}
-	if entry.Fate != bridge.Delivered && entry.Fate != bridge.Duplicate {
+	if entry.Fate == bridge.Discarded {
+		t.discarded = 1
+	} else if entry.Fate != bridge.Delivered && entry.Fate != bridge.Duplicate {
 		t.undelivered = 1
 	}
 	return t
@@ -267,7 +274,7 @@ func (r *routeSummary) count(entry *bridge.JournalEntry, run uint64) bool {
 	switch entry.Fate {
 	case bridge.Duplicate, bridge.Delivered:
 		switch first, before := r.delivered[entry.Fingerprint]; {
-		case !before:
+		case !before, first.discarded:
 			r.delivered[entry.Fingerprint] = delivery{run: run, hasID: entry.ID != "", duplicate: entry.Fate == bridge.Duplicate}
 		case entry.Fate == bridge.Duplicate:
 			r.Taken-- // it was delivered, and a crash kept it from being settled
@@ -286,6 +293,11 @@ func (r *routeSummary) count(entry *bridge.JournalEntry, run uint64) bool {
 		r.Expired++
 	case bridge.Dropped:
 		r.Dropped++
+	case bridge.Discarded:
+		r.Discarded++
+		if _, before := r.delivered[entry.Fingerprint]; !before {
+			r.delivered[entry.Fingerprint] = delivery{run: run, hasID: entry.ID != "", discarded: true}
+		}
 	}
 	return false
 }

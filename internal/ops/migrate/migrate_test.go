@@ -50,6 +50,14 @@ func TestAccounts(t *testing.T) {
 			pages: []*bridge.JournalPage{page("a", "b", 1, "xy", "xy", ok), page("a", "b", 2, "y", "y", again)},
 			want:  Account{Taken: 2, Delivered: 2},
 		},
+		"a discard whose page comes late": {
+			pages: []*bridge.JournalPage{withIDs(page("a", "b", 2, "x", "x", bridge.Discarded)), page("a", "b", 1, "x", "", ok)},
+			want:  Account{Taken: 1, Discarded: 1},
+		},
+		"discarded, and stored under other rules": {
+			pages: []*bridge.JournalPage{page("a", "b", 1, "x", "x", bridge.Discarded), page("a", "b", 2, "x", "x", again)},
+			want:  Account{Taken: 2, Discarded: 1, Delivered: 1},
+		},
 		"back at the source": {
 			pages: []*bridge.JournalPage{page("a", "b", 1, "xyz", "x", ok)}, waiting: 1,
 			want: Account{Taken: 3, Delivered: 1, Returned: 1, Unaccounted: 1},
@@ -118,6 +126,15 @@ func TestAccounts(t *testing.T) {
 		if got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
+	}
+}
+
+func TestADiscardThatACrashRepeatsMakesUpForNoLoss(t *testing.T) {
+	s := newSummary("b")
+	s.read(page("a", "b", 1, "xy", "xy", bridge.Discarded), 0)
+	s.read(page("a", "b", 2, "y", "y", bridge.Discarded), 0)
+	if got := s.total("a"); got.distinct() != 2 || got.undelivered != 0 || s.total("b").in != 0 {
+		t.Errorf("the stand-in has %+v, and the home %+v", got, s.total("b"))
 	}
 }
 

@@ -140,7 +140,7 @@ func (a *audit) countPipes(pipes map[route]bridge.PipeStatus) {
 		p := pipes[route{a.Queue, system, a.queue.Home}]
 		a.Routes = append(a.Routes, Account{
 			From: system, To: a.queue.Home, Taken: p.Taken - p.Returned, Delivered: p.Delivered + p.Duplicates,
-			Parked: p.Parked, Expired: p.Expired, Dropped: p.Dropped, InFlight: p.InFlight,
+			Parked: p.Parked, Expired: p.Expired, Dropped: p.Dropped, Discarded: p.Discarded, InFlight: p.InFlight,
 		})
 	}
 }

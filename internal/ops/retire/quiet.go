@@ -23,7 +23,7 @@ func watched(pipes []bridge.PipeStatus, system string, now time.Time) map[state.
 			seen.Last = wait.Latest(seen.Last, p.OldestInFlight)
 		}
 		// A bridge of an earlier release counts messages, and does not say when.
-		if p.State == bridge.Running && (p.Delivered+p.Parked+p.Expired+p.Dropped == 0 || !p.LastMessage.IsZero()) {
+		if p.State == bridge.Running && (p.Delivered+p.Parked+p.Expired+p.Dropped+p.Discarded == 0 || !p.LastMessage.IsZero()) {
 			seen.Since, seen.Until = p.Since, now
 		}
 		key := state.QuietKeyOf(p.Role, p.Queue)

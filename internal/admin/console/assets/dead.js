@@ -84,9 +84,10 @@ function agreed(action, letters) {
   return !letters[0].expired || confirm("Replay an expired message?", "Its time has run out. It will be sent with no time limit.", "Replay");
 }
 
-function report(action, { done, skipped, failed, failures, missing, error }) {
+function report(action, { done, discarded, skipped, failed, failures, missing, error }) {
   const sentences = [
     done > 0 && `${action === "drop" ? "Dropped" : "Replayed"} ${format.plural(done, "message")}.`,
+    discarded > 0 && `Discarded ${format.count(discarded)}, as the rules ask.`,
     skipped > 0 && `Skipped ${format.count(skipped)} that had expired.`,
     missing && `${format.count(missing.length)} not found.`,
     failed > 0 && `${format.count(failed)} still parked: ${failures[0].error}.`,

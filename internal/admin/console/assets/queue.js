@@ -32,9 +32,14 @@ function chart(rates) {
     html("small", { class: "axis" }, html("span", {}, `${format.duration(plotSpan())} ago`), html("span", {}, "now")));
 }
 
-const counts = { Taken: "taken", Delivered: "delivered", Parked: "parked", Expired: "expired", Duplicates: "duplicates", "In flight": "in_flight", Backlog: "backlog" };
+const allCounts = {
+  Taken: "taken", Delivered: "delivered", Parked: "parked", Expired: "expired", Duplicates: "duplicates", Discarded: "discarded",
+  "In flight": "in_flight", Backlog: "backlog",
+};
 
 function pipes(all) {
+  const counts = { ...allCounts };
+  if (!all.some((pipe) => pipe.discarded > 0)) delete counts.Discarded;
   const number = (tag, text) => html(tag, { class: "number" }, text);
   return html("div", { class: "scrolls" }, html("table", { id: "pipes" },
     html("thead", {}, html("tr", {},
