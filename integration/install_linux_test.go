@@ -139,7 +139,7 @@ func checkDebContents(f folder, deb string) {
 
 func checkUnit(f folder) {
 	unit := f.read("usr/lib/systemd/system/qbridge.service")
-	f.want(unit, "\nUser=qbridge\n", "\nStateDirectory=qbridge\n", "\nExecReload=", "\nRestartPreventExitStatus=2\n")
+	f.want(unit, "\nUser=qbridge\n", "\nStateDirectory=qbridge\n", "\nExecReload=", "\nRestartPreventExitStatus=2\n", "\nReadWritePaths=-/var/mqm\n")
 
 	// As shipped, the file must end the service with the exit code that prevents a restart.
 	out, err := f.try("usr/bin/qbridge", "check", "-c", "etc/qbridge/qbridge.yaml")

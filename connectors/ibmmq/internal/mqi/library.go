@@ -43,7 +43,7 @@ func Load(path string) (*Library, error) {
 	}
 	candidates := []string{path}
 	if path == "" {
-		candidates = usualPlaces()
+		candidates = usualPlaces(runtime.GOOS)
 	}
 	var cause error
 	for _, candidate := range candidates {
@@ -59,11 +59,11 @@ func Load(path string) (*Library, error) {
 		}
 	}
 	return nil, fmt.Errorf("IBM MQ's client library cannot be loaded: install the IBM MQ client "+
-		"(the redistributable client will do), and set library to its %s if it is not in the usual place: %w", libraryName(), cause)
+		"(the redistributable client will do), and set library to its %s if it is not in the usual place: %w", libraryName(runtime.GOOS), cause)
 }
 
-func libraryName() string {
-	switch runtime.GOOS {
+func libraryName(system string) string {
+	switch system {
 	case "windows":
 		return "mqm.dll"
 	case "darwin":
@@ -73,16 +73,22 @@ func libraryName() string {
 	}
 }
 
-func usualPlaces() []string {
-	root, directory := "/opt/mqm", "lib64"
-	if runtime.GOOS == "windows" {
+func usualPlaces(system string) []string {
+	name, root, directory := libraryName(system), "/opt/mqm", "lib64"
+	places := []string{name}
+	if system == "windows" {
 		root, directory = `C:\Program Files\IBM\MQ`, "bin64"
+		// setmqenv puts the client on PATH, which openLibrary does not search.
+		for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+			if filepath.IsAbs(dir) {
+				places = append(places, filepath.Join(dir, name))
+			}
+		}
 	}
-	places := []string{libraryName(), filepath.Join(root, directory, libraryName())}
 	if chosen := os.Getenv("MQ_INSTALLATION_PATH"); chosen != "" {
-		places = append([]string{filepath.Join(chosen, directory, libraryName())}, places...)
+		places = append([]string{filepath.Join(chosen, directory, name)}, places...)
 	}
-	return places
+	return append(places, filepath.Join(root, directory, name))
 }
 
 func bind(path string, handle uintptr) (*Library, error) {
