@@ -19,6 +19,7 @@ import (
 	"github.com/qbridge/qbridge/internal/testing/mqsim"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 	"github.com/qbridge/qbridge/internal/wire/mqmd"
+	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 // mqSite has the simulated queue manager "host", which reads XMITQ, and the NATS system "cloud". Its queues are
@@ -133,12 +134,29 @@ queues:
 		wantBack("RabbitMQ"+route, sent)
 	}
 
-	rabbit.Publish("plain", amqp.Publishing{Type: "Order", MessageId: "order-1", Timestamp: time.Now(), Body: []byte("bare")})
+	rabbit.Publish("plain", amqp.Publishing{Type: "Order", MessageId: "0f8fad5b-d9cb-469f-a165-70867728950e", Timestamp: time.Now(), Body: []byte("bare")})
 	if got := s.qm.Get("plain"); got.ApplIdentityData != "Order" || got.UserIdentifier != mqsim.User || len(got.Folders) > 0 {
 		t.Errorf("with the default context: %+v", got)
 	}
 	bridge.stop()
 	s.awaitEmpty("XMITQ", "TO.LEGACY", "TO.CLOUD", "qbridge.dead")
+}
+
+func TestIBMMQGetsABareBodyFromMSMQ(t *testing.T) {
+	t.Parallel()
+	_, windows := msmqPeer(t)
+	listen := testbroker.FreeAddr(t)
+	s := newMQSite(t, mqsim.Options{}, nil, `
+  windows: {kind: msmq, listen: %q, url: %q}
+queues:
+  orders: {home: host, foreign_in: [windows]}
+`, listen, windows.URL())
+	bridge := s.start()
+	id := windows.Send(msmqpeer.Message{To: msmqpeer.QueueURL(listen, "orders"), Label: "Order", Durable: true, Body: []byte("bare")})
+	if got := s.qm.Get("orders"); len(got.Folders) > 0 || string(got.Body) != "bare" || got.MsgID.String() != id.String() {
+		t.Errorf("%+v", got)
+	}
+	bridge.stop()
 }
 
 const mqBothWays = `
@@ -237,7 +255,7 @@ func TestIBMMQWaitsAndParks(t *testing.T) {
 	t.Parallel()
 	const queues = `
 queues:
-  into: {home: host, foreign_in: [cloud]}
+  into: {home: host, foreign_in: [cloud], addresses: {host: {context: identity}}}
   known: {home: cloud, foreign_in: [host]}
 `
 	s := newMQSite(t, mqsim.Options{}, nil, queues)
@@ -366,6 +384,15 @@ mappings:
 	want("ANSWERS", mqmd.TypeReply, 0, sent.MsgID, "answer")
 	sent = request("strict", "ANSWERS", mqsim.ReportCOA|mqsim.ReportException)
 	want("ANSWERS", mqmd.TypeReport, 65536, sent.MsgID, "")
+
+	jms := mqsim.Text("question")
+	jms.Report, jms.CorrelID, jms.ReplyToQ, jms.Persistence = mqsim.ReportPassCorrelID, mqmd.JMSID("ORDER-17"), "ANSWERS", 0
+	jms.Folders = []string{"<mcd><Msd>jms_text</Msd></mcd>", "<jms><Cid>ORDER-17</Cid></jms>"}
+	s.qm.Put("service", jms)
+	respond()
+	if got := s.qm.Get("ANSWERS"); got.Persistence != 0 || !strings.Contains(strings.Join(got.Folders, ""), "<Cid>ORDER-17</Cid>") {
+		t.Errorf("the reply to a JMS request that was not persistent: %+v", got)
+	}
 
 	s.qm.DefineQueue(mqsim.Queue{Name: "QM2", Transmission: true})
 	sent = request("service", "THEIRS@QM2", 0)

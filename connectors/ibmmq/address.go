@@ -27,14 +27,18 @@ const (
 type address struct {
 	Queue        string `yaml:"queue" doc:"The queue's name. The default is the catalog's."`
 	QueueManager string `yaml:"queue_manager" doc:"The remote queue manager: where to send, or what a transmission header must name."`
-	Context      string `yaml:"context" enum:"identity,all,none" doc:"The context fields that puts set. The default is identity."`
+	Context      string `yaml:"context" enum:"identity,all,none" doc:"The context fields that puts set. By default identity, if the login may set it or the message needs it."`
 	RFH2         *bool  `yaml:"rfh2" doc:"False never writes an MQRFH2, and true writes one for anything. By default one is written only for the application's own data."`
+	JMS          bool   `yaml:"jms" doc:"The readers use JMS: always write an MQRFH2 with the folders that JMS writes."`
 	Format       string `yaml:"format" doc:"The Format of messages that bring none of their own, such as MQSTR, or none for bytes."`
 	CCSID        int    `yaml:"ccsid" doc:"The CCSID of bodies whose content type names no character set. The default is 1208."`
 	Shared       bool   `yaml:"shared" doc:"Read the stand-in even while others do."`
 
 	settings *settings
 	role     role
+
+	// contextOptional lets a login that lacks +setid put the messages that set no context.
+	contextOptional bool
 }
 
 var contexts = map[string]mqi.Context{"identity": mqi.IdentityContext, "all": mqi.AllContext, "none": mqi.DefaultContext}
@@ -64,7 +68,12 @@ func (a *address) Resolve(name string) []connectors.Problem {
 	}
 	checkName(&ps, "queue", a.Queue, mqmd.NameWidth)
 	checkName(&ps, "queue_manager", a.QueueManager, mqmd.NameWidth)
-	a.Context = cmp.Or(a.Context, "identity")
+	if a.Context == "" {
+		a.Context, a.contextOptional = "identity", true
+	}
+	if a.JMS && a.RFH2 != nil && !*a.RFH2 {
+		ps.Add("jms", "JMS folders need an MQRFH2, which rfh2: false forbids")
+	}
 	if _, ok := contexts[a.Context]; !ok {
 		ps.Add("context", "%q is not identity, all or none", a.Context)
 	}
@@ -96,7 +105,7 @@ func (a *address) context() mqi.Context { return contexts[a.Context] }
 
 func (a *address) Traits() connectors.Traits {
 	var noStableID string
-	if a.role == roleStandIn && a.Context == "all" && (a.RFH2 == nil || !*a.RFH2) {
+	if a.role == roleStandIn && a.Context == "all" && !a.JMS && (a.RFH2 == nil || !*a.RFH2) {
 		noStableID = "context: all gives it its old put time, so set rfh2: true or another context"
 	}
 	return connectors.Traits{

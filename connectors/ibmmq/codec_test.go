@@ -124,7 +124,7 @@ func TestPreviewShowsWhatIsLostWithoutRFH2(t *testing.T) {
 	m.Label = "Order"
 	kept, err := connectors.PreviewOf(r.settings, connectors.Outgoing{To: r.home(address{Queue: "OUT"}), Message: m})
 	must(t, err)
-	if !slices.Contains(kept.Native, connectors.NativeField{From: "headers.x-ref", Name: "MQRFH2 usr.x-ref", Value: "7"}) ||
+	if !slices.Contains(kept.Native, connectors.NativeField{From: "headers.x-ref", Name: "MQRFH2 usr.x_ref", Value: "7"}) ||
 		!slices.Contains(kept.Native, connectors.NativeField{From: "label", Name: "ApplIdentityData", Value: "Order"}) ||
 		!slices.Equal(kept.Carried, []string{"headers.x-ref"}) {
 		t.Errorf("%+v", kept)
@@ -141,7 +141,7 @@ func TestNativeReadersSeePlainProperties(t *testing.T) {
 	m.Headers.Add("my key", message.Int32(-1))
 	m.Headers.Add("JMS_IBM_Report_COA", message.Int32(256))
 	got := r.deliver(address{}, m)
-	delete(got.Properties, message.HeaderExtension)
+	delete(got.Properties, "Qbridge_Extension")
 	if diff := cmp.Diff(map[string]string{"traceparent": "00-ab-cd-01", "my_key": "-1", "_JMS_IBM_Report_COA": "256"}, got.Properties); diff != "" {
 		t.Error(diff)
 	}
@@ -250,6 +250,7 @@ func FuzzDecode(f *testing.F) {
 	xqh := header.Transmission{RemoteQName: "Q", Descriptor: mqmd.New()}
 	xqh.Descriptor.Format = mqmd.FormatRFH2
 	f.Add(mqmd.FormatRFH2, rfh2)
+	f.Add(mqmd.FormatRFH2, (&header.RFH2{Folders: []string{"<mq_usr><a-b>1</a-b></mq_usr>", "<p content='properties'><g><a>1</a></g><g>2</g></p>"}}).Append(nil, mqmd.Layout{}))
 	f.Add(mqmd.FormatTransmission, append(xqh.Append(nil, mqmd.Layout{}), rfh2...))
 	f.Fuzz(func(t *testing.T, format string, data []byte) {
 		d := mqmd.New()

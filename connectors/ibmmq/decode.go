@@ -1,6 +1,7 @@
 package ibmmq
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -78,6 +79,17 @@ func (e *envelope) openProperties() error {
 	return err
 }
 
+// jmsCorrelation returns the JMS folder's correlation id. If that disagrees with the
+// descriptor, an application that knows no JMS has changed the descriptor, and there is none.
+func (e *envelope) jmsCorrelation() string {
+	for _, f := range e.folders {
+		if id := f.properties.Text("Cid"); f.name == "jms" && isJMSCorrelation(id) && (mqmd.JMSID(id) == e.CorrelID || mqmd.CorrelID(id) == e.CorrelID) {
+			return id
+		}
+	}
+	return ""
+}
+
 // decode turns what MQGET returned into a Delivery. Headers that cannot be read stay
 // in the body, so that the message is parked whole.
 func decode(from *address, d *mqmd.Descriptor, data []byte, now time.Time) connectors.Delivery {
@@ -88,7 +100,8 @@ func decode(from *address, d *mqmd.Descriptor, data []byte, now time.Time) conne
 	m.Arrival = message.Fields{
 		{Name: fieldQueue, Value: message.String(from.Queue)}, {Name: fieldBackoutCount, Value: message.Int32(e.BackoutCount)},
 	}
-	extension := readFolders(m, e.folders, &e.Descriptor)
+	m.CorrelationID = cmp.Or(e.jmsCorrelation(), m.CorrelationID)
+	extension := readFolders(m, e.folders)
 	delivery := connectors.Delivery{Message: m, Fault: fault}
 	if e.transmitted {
 		m.Arrival.Add(fieldRemoteQName, message.String(e.remoteQName))
@@ -96,10 +109,7 @@ func decode(from *address, d *mqmd.Descriptor, data []byte, now time.Time) conne
 		delivery.AddressedTo = []string{mqmd.JoinName(e.remoteQName, e.remoteQMgrName), e.remoteQName}
 	}
 	if m.ReplyTo != "" {
-		delivery.Answer, delivery.Reports = expectedAnswer(e.Report, &m.Properties), reportsOwed(e.Report, m.ReplyTo, e.transmitted)
-		if !m.Persistent && from.settings.remote(e.ReplyToQMgr) != "" {
-			delivery.Answer.Native.Add(fieldVolatileReply, message.Bool(true))
-		}
+		delivery.Answer, delivery.Reports = e.expectedAnswer(m.CorrelationID), reportsOwed(e.Report, m.ReplyTo, e.transmitted)
 	}
 	if _, stated := m.Headers.Get(message.HeaderFeedback); e.MsgType == mqmd.TypeReport && !stated {
 		m.Headers.Add(message.HeaderFeedback, message.String(feedbackText(e.Feedback)))

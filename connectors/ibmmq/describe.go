@@ -3,6 +3,7 @@ package ibmmq
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -23,11 +24,26 @@ func describe(to *address, out *connectors.Outgoing, now time.Time) mqmd.Descrip
 	if to.role == roleDead && d.IsSegment() {
 		d.Group = mqmd.NoGroup // its headers would not fit the other segments' offsets
 	}
+	if to.role != roleDead && d.Group == mqmd.NoGroup {
+		describeJMSGroup(&d, out.Message.Headers)
+	}
 	describeBody(&d, to, out.Message)
 	describeReport(&d, out)
 	askForReports(&d, out.Reports)
 	limitContext(&d, to, out, now)
 	return d
+}
+
+// describeJMSGroup shows a group to MQI readers too, as a JMS sender does.
+func describeJMSGroup(d *mqmd.Descriptor, headers message.Fields) {
+	const inGroup = 8
+	if d.GroupID = mqmd.JMSID(headers.Text(groupID)); d.GroupID == (mqmd.ID{}) {
+		return
+	}
+	d.MsgFlags = inGroup
+	if n, err := strconv.ParseInt(headers.Text(groupSequence), 10, 32); err == nil && n > 0 && n <= mqmd.MaxNumber {
+		d.MsgSeqNumber = int32(n)
+	}
 }
 
 // announcesHeader reports whether a Format would have the queue manager take the
@@ -113,6 +129,11 @@ func limitContext(d *mqmd.Descriptor, to *address, out *connectors.Outgoing, now
 		clearOrigin(d)
 		d.UserIdentifier, d.AccountingToken, d.ApplIdentityData = "", [32]byte{}, ""
 	}
+}
+
+// setsIdentity reports whether d's identity context says anything that MQ would not by itself.
+func setsIdentity(d *mqmd.Descriptor, to *address) bool {
+	return d.ApplIdentityData != "" || d.AccountingToken != [32]byte{} || d.UserIdentifier != mqmd.Fit(to.settings.ownUser(), mqmd.UserWidth)
 }
 
 func clearOrigin(d *mqmd.Descriptor) {

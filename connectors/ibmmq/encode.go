@@ -20,41 +20,60 @@ type draft struct {
 	message    *message.Message
 	descriptor mqmd.Descriptor // with the body's Content
 	packed     message.Packed
+	paths      propertyPaths
+	forJMS     bool
 	folders    []string // none if there is no MQRFH2
 }
 
 // newDraft fails only with ErrRejected.
 func newDraft(out *connectors.Outgoing, now time.Time) (_ *draft, err error) {
 	to := out.To.(*address)
+	forJMS := to.JMS
 	if to.role == roleReply {
-		out = withReplyPersistence(to, out)
+		reply := *out
+		reply.Message, forJMS = asCallerExpects(to, out.Message)
+		out = &reply
 	}
 	m := out.Message
 	if m.Route != "" && m.Route != to.Queue && to.role != roleDead {
 		return nil, connectors.Mark(connectors.ErrRejected, "the route %q is outside the address %s", m.Route, to)
 	}
-	d := &draft{to: to, message: m, descriptor: describe(to, out, now)}
-	if d.packed, err = message.Pack(m, d.shape(now)); err != nil {
+	d := &draft{to: to, message: m, descriptor: describe(to, out, now), paths: pathsOf(m.Native)}
+	d.addressJMS(forJMS)
+	if d.packed, err = message.Pack(d.message, d.shape(now)); err != nil {
 		return nil, connectors.Mark(connectors.ErrRejected, "%w", err)
 	}
 	if d.getsRFH2() {
-		d.folders = writeFolders(&d.packed, &d.descriptor, m.ExpiresAt)
+		d.folders = writeFolders(&d.packed, d.paths, &d.descriptor, m.ExpiresAt)
 	}
 	return d, nil
 }
 
-// withReplyPersistence keeps a persistent reply from a remote queue that may be temporary.
-// The put would succeed, and the far channel would then dead-letter the reply.
-func withReplyPersistence(to *address, out *connectors.Outgoing) *connectors.Outgoing {
-	_, volatile := out.Message.Native.Get(fieldVolatileReply)
-	if !volatile && (to.QueueManager == "" || !to.Traits().Temporary) {
-		return out
+// addressJMS gives the message a JMS class if its reader needs one, and gives a message that
+// has a class the CorrelId that a JMS sender would.
+func (d *draft) addressJMS(needsClass bool) {
+	_, classed := d.message.Native.Get(fieldMsd)
+	if !classed && !needsClass || d.descriptor.IsSegment() || d.to.RFH2 != nil && !*d.to.RFH2 {
+		return
 	}
-	reply, m := *out, out.Message.Clone()
-	m.Persistent = false
-	m.Native.Delete(fieldVolatileReply)
-	reply.Message = &m
-	return &reply
+	if !classed {
+		m := *d.message
+		m.Native = append(slices.Clip(m.Native), message.Field{Name: fieldMsd, Value: message.String(jmsClass(d.descriptor.Format))})
+		d.message = &m
+	}
+	d.forJMS, d.descriptor.CorrelID = true, mqmd.JMSID(d.message.CorrelationID)
+}
+
+// fitHeader is Shape.Header.
+func (d *draft) fitHeader(f message.Field) (message.Field, bool) {
+	if d.paths[f.Name] != "" {
+		value, held := header.FitValue(f.Value)
+		return message.Field{Name: f.Name, Value: value}, held
+	}
+	if d.forJMS && f.Value.Kind() == message.KindBytes {
+		f.Value = message.String(f.Value.Text()) // JMS can read bytes, but refuses to copy them to another message
+	}
+	return fitJMSOrUsr(f)
 }
 
 // shape says what will be read back, if an MQRFH2 is written.
@@ -88,7 +107,7 @@ func (d *draft) shape(now time.Time) *message.Shape {
 	return &message.Shape{
 		Properties: func(message.Properties) message.Properties { return back },
 		Stamped:    stamped,
-		Header:     fitHeader,
+		Header:     d.fitHeader,
 		Native:     func(f message.Field) bool { return sure.Holds(f) || foldersHold(f) },
 	}
 }

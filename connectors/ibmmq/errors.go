@@ -9,7 +9,7 @@ import (
 )
 
 // Reasons by what must happen next. Any other leaves the outcome unknown: back out,
-// disconnect and start again.
+// disconnect and start again, unless blameMessage shows that the message is at fault.
 var (
 	missingQueue = []mqi.Reason{
 		2001, mqi.NotValidForType, mqi.QueueDeleted, 2057, 2082, mqi.UnknownObjectName, 2086, 2087, 2091, 2092, 2184, 2189,

@@ -3,14 +3,15 @@ package ibmmq
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/ibmmq/internal/mqi"
 	"github.com/qbridge/qbridge/internal/testing/mqsim"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
-	"github.com/qbridge/qbridge/internal/wire/mqmd"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -123,27 +124,6 @@ func TestProbe(t *testing.T) {
 	wantError(t, connectors.Probe(r.ctx(), sink, out), "cannot connect")
 }
 
-func TestAReplyToARemoteTemporaryQueueIsNotPersistent(t *testing.T) {
-	t.Parallel()
-	s := validated(t, settings{QueueManager: "QM1"})
-	for _, c := range []struct {
-		queue, manager string
-		request, reply int32
-	}{{"AMQ.5F00AA", "QM2", 1, 0}, {"APP.5F00AA", "QM2", 0, 0}, {"ANSWERS", "QM2", 1, 1}, {"ANSWERS", "QM1", 0, 1}} {
-		request := mqmd.New()
-		request.ReplyToQ, request.ReplyToQMgr, request.Persistence = c.queue, c.manager, c.request
-		d := decode(s.ownAddress(roleStandIn, "IN"), &request, nil, time.Now())
-		to, err := s.ReplyAddress(d.Message.ReplyTo)
-		must(t, err)
-		reply := &message.Message{Properties: message.Properties{Persistent: true}, Native: d.Answer.Native}
-		put, err := newDraft(&connectors.Outgoing{To: to, Message: reply}, time.Now())
-		must(t, err)
-		if put.descriptor.Persistence != c.reply || len(put.folders) > 0 {
-			t.Errorf("%+v: the reply has the persistence %d and the folders %q", c, put.descriptor.Persistence, put.folders)
-		}
-	}
-}
-
 func TestInspectGivesTheLimitsOfALocalQueue(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
 	r.DefineQueue(mqsim.Queue{Name: "SMALL", MaxDepth: 50})
@@ -182,4 +162,102 @@ func TestAMessageThatWaitsForTheChannelsLimitGetsANewConnection(t *testing.T) {
 	})
 	must(t, errors.Join(r.send(batch[1:]...)...))
 	r.wantNumbers("IN", 1, 3)
+}
+
+func TestAMessageThatIsAlwaysRefusedIsParkedWhateverTheReason(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	for _, reason := range []int32{2063, 2195, 2374, 2999} {
+		r.Delete("OUT")
+		r.Define("OUT")
+		r.Refuse(func(data []byte) bool { return string(data) == "poison" }, reason)
+		out := r.home(address{Queue: "OUT"})
+		batch := slices.Insert(keyed(out, 1, 2), 1, connectors.Outgoing{To: out, Message: &message.Message{Body: []byte("poison")}})
+		results := r.send(batch...)
+		if !slices.EqualFunc(results, []error{nil, connectors.ErrRejected, nil}, errors.Is) || mqi.ReasonOf(results[1]) != mqi.Reason(reason) {
+			t.Fatalf("reason %d: %v", reason, results)
+		}
+		r.wantNumbers("OUT", 1, 2)
+		r.Delete("qbridge.state")
+		r.Define("qbridge.state")
+	}
+}
+
+func TestAQueueThatRefusesEverythingParksNothing(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	r.Refuse(func(data []byte) bool { return len(data) > 0 }, 2102)
+	if err := r.send(numbered(r.home(address{Queue: "OUT"}), 1, 1)...)[0]; err == nil || connectors.Refused(err) || r.Depth("OUT") != 0 {
+		t.Error(err, r.Depth("OUT"))
+	}
+}
+
+func TestAGetThatOnlyWarnsDeliversItsMessage(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	r.Put("IN", mqsim.Text("body"))
+	r.Fail(mqsim.Fault{Call: "MQGET", Reason: 2421, Warning: true})
+	if got := r.take(r.standIn("IN")); string(got.Message.Body) != "body" || r.Depth("IN") != 0 {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestASharedBatchIsGivenUpInAnOutage(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	r.Put("IN", mqsim.Text("1"))
+	opened := r.source(resolved(t, r.settings, connectors.UseStandIn, address{Queue: "IN", Shared: true}))
+	rechecker, ok := opened.(connectors.Rechecker)
+	if !ok || opened.(*source).unitLimit != longestUnit {
+		t.Fatal("a shared source has no limit on its unit of work")
+	}
+	must(t, rechecker.Recheck(r.ctx()))
+	opened.(*source).unitLimit = time.Millisecond
+	_, err := opened.Receive(r.ctx(), plenty)
+	must(t, err)
+	r.Get("IN") // as another reader
+	testbroker.Eventually(t, func() error {
+		if !connectors.Refused(rechecker.Recheck(r.ctx())) {
+			return errors.New("the bridge would still send its copy")
+		}
+		return nil
+	})
+}
+
+func TestTheScriptCoversEverythingThatTheBridgeUses(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	r.Delete("qbridge.dead")
+	for a, wants := range map[connectors.Address][]string{
+		r.own.Dead:                           {"MAXMSGL(104857600)", "PROFILE('SYSTEM.DEFAULT.MODEL.QUEUE') OBJTYPE(QUEUE) PRINCIPAL('bridge') AUTHADD(GET,PUT,DSP)"},
+		r.home(address{Queue: "ORDERS@QM2"}): {"PROFILE('QM2') OBJTYPE(QUEUE) PRINCIPAL('bridge') AUTHADD(PUT,INQ,SETID)", "AUTHADD(CONNECT,SETID)"},
+	} {
+		change, err := connectors.Provision(r.ctx(), r.system, a, connectors.ProvisionOptions{DryRun: true})
+		must(t, err)
+		for _, want := range wants {
+			if script := change.Script + change.Grants; !strings.Contains(script, want) {
+				t.Errorf("no %s in:\n%s", want, script)
+			}
+		}
+	}
+}
+
+func TestAnOrdinaryLoginPutsWhatNeedsNoContext(t *testing.T) {
+	r := newRig(t, mqsim.Options{})
+	r.Deny("OUT", mqsim.AuthoritySetID)
+	out := r.home(address{Queue: "OUT"})
+	info, err := connectors.Inspect(r.ctx(), r.system, out)
+	if err != nil || len(info.Warnings) != 1 || !strings.Contains(info.Warnings[0], "+setid") {
+		t.Error(info.Warnings, err)
+	}
+	opens := r.CallCount("MQOPEN")
+	must(t, errors.Join(r.send(numbered(out, 1, 20)...)...))
+	if opens = r.CallCount("MQOPEN") - opens; opens > 2 {
+		t.Errorf("%d opens: MQ logs each one that it denies", opens)
+	}
+	for _, needsContext := range []connectors.Outgoing{
+		{To: out, Message: withProperties(message.Properties{Label: "Order"})},
+		{To: out, Message: withProperties(message.Properties{User: "alice"}), TrustUser: true},
+		numbered(r.home(address{Queue: "OUT", Context: "identity"}), 1, 1)[0],
+	} {
+		if err := r.send(needsContext)[0]; !errors.Is(err, connectors.ErrDenied) || !strings.Contains(err.Error(), "+setid") {
+			t.Errorf("%+v: %v", needsContext.Message.Properties, err)
+		}
+	}
+	r.wantNumbers("OUT", 1, 20)
 }

@@ -15,10 +15,13 @@ import (
 // A jmsElement is an element of a JMS folder that is a header or a native field.
 type jmsElement struct{ folder, element, name string }
 
-const groupSequence = "JMSXGroupSeq"
+const (
+	groupID       = "JMSXGroupID"
+	groupSequence = "JMSXGroupSeq"
+)
 
 var (
-	jmsHeaders = []jmsElement{{"mcd", "Type", "JMSType"}, {"jms", "Gid", "JMSXGroupID"}, {"jms", "Seq", groupSequence}}
+	jmsHeaders = []jmsElement{{"mcd", "Type", "JMSType"}, {"jms", "Gid", groupID}, {"jms", "Seq", groupSequence}}
 	jmsFields  = []jmsElement{{"mcd", "Msd", fieldMsd}, {"mcd", "Set", fieldSet}, {"mcd", "Fmt", fieldFmt}, {"jms", "Dst", fieldDst}}
 )
 
@@ -30,14 +33,13 @@ func byName(elements []jmsElement, name string) (jmsElement, bool) {
 	return elements[i], true
 }
 
-// JMS applications cannot put a hyphen in a name, so they may spell the bridge's
-// headers with underscores.
+// A property's name has no hyphen, so the bridge's headers are spelled with underscores.
 const jmsHeaderPrefix = "Qbridge_"
 
 // isSystemFolder reports whether MQ would act on a folder, as on a publication's command.
 func isSystemFolder(name string) bool {
 	name = strings.ToLower(name)
-	return strings.HasPrefix(name, "mq") && name != "mq_usr" || slices.Contains([]string{"psc", "pscr", "usr", "jms", "mcd"}, name)
+	return strings.HasPrefix(name, "mq") && name != mqiFolder || slices.Contains([]string{"psc", "pscr", "usr", "jms", "mcd"}, name)
 }
 
 type folder struct {
@@ -52,6 +54,8 @@ func parseFolders(texts []string) (folders []folder, err error) {
 			if _, f.properties, err = header.ParseFolder(text); err != nil {
 				return nil, err
 			}
+		} else if holdsProperties(f.name, text) {
+			_, f.properties, _ = header.ParseFolder(text) // one that is malformed crosses as text
 		}
 		folders = append(folders, f)
 	}
@@ -60,14 +64,20 @@ func parseFolders(texts []string) (folders []folder, err error) {
 
 // readFolders adds to m what an MQRFH2 says, and returns the bridge's extension.
 // Where a JMS folder repeats the descriptor, as for expiry, the descriptor wins.
-func readFolders(m *message.Message, folders []folder, d *mqmd.Descriptor) (extension string) {
-	var own, system []message.Value
+func readFolders(m *message.Message, folders []folder) (extension string) {
+	var own, system, paths []message.Value
 	for _, f := range folders {
 		switch {
 		case f.name == "usr":
 			extension = cmp.Or(readUsr(m, f.properties), extension)
 		case f.name == "jms", f.name == "mcd":
-			readJMS(m, f.name, f.properties, d)
+			readJMS(m, f.name, f.properties)
+		case len(f.properties) > 0:
+			flat := flatten(f.name, f.properties)
+			for i, p := range flat {
+				paths, flat[i].Name = append(paths, message.String(p.Name)), headerAt(p.Name)
+			}
+			extension = cmp.Or(readUsr(m, flat), extension)
 		case isSystemFolder(f.name):
 			system = append(system, message.String(f.text))
 		default:
@@ -76,6 +86,9 @@ func readFolders(m *message.Message, folders []folder, d *mqmd.Descriptor) (exte
 	}
 	if len(own) > 0 {
 		m.Native.Add(fieldFolders, message.Array(own...))
+	}
+	if len(paths) > 0 {
+		m.Native.Add(fieldPropertyPaths, message.Array(paths...))
 	}
 	if len(system) > 0 {
 		m.Native.Add(fieldSystemFolders, message.Array(system...))
@@ -97,7 +110,7 @@ func readUsr(m *message.Message, properties message.Fields) (extension string) {
 	return extension
 }
 
-func readJMS(m *message.Message, folder string, properties message.Fields, d *mqmd.Descriptor) {
+func readJMS(m *message.Message, folder string, properties message.Fields) {
 	for _, e := range jmsHeaders {
 		if v, ok := properties.Get(e.element); ok && e.folder == folder {
 			m.Headers.Set(e.name, jmsValue(e.name, v))
@@ -110,10 +123,6 @@ func readJMS(m *message.Message, folder string, properties message.Fields, d *mq
 	}
 	if folder != "jms" {
 		return
-	}
-	// If they disagree, an application that knows no JMS has changed the descriptor.
-	if id := properties.Text("Cid"); isJMSCorrelation(id) && mqmd.CorrelID(id) == d.CorrelID {
-		m.CorrelationID = id
 	}
 	if ms, err := strconv.ParseInt(properties.Text("Tms"), 10, 64); err == nil && ms > 0 {
 		m.SentAt = time.UnixMilli(ms).UTC()
@@ -139,8 +148,8 @@ func isHexOf(text string, id mqmd.ID) bool {
 	return len(digits) == 2*len(id) && strings.EqualFold(digits, id.String())
 }
 
-// fitHeader is Shape.Header.
-func fitHeader(f message.Field) (message.Field, bool) {
+// fitJMSOrUsr returns a header as it reads back from the JMS folders or usr.
+func fitJMSOrUsr(f message.Field) (message.Field, bool) {
 	value, held := header.FitValue(f.Value)
 	if _, ok := byName(jmsHeaders, f.Name); ok {
 		value = jmsValue(f.Name, value)
@@ -151,13 +160,23 @@ func fitHeader(f message.Field) (message.Field, bool) {
 	if strings.EqualFold(name, "traceparent") || strings.EqualFold(name, "tracestate") {
 		name = strings.ToLower(name)
 	}
+	if strings.HasPrefix(f.Name, message.HeaderPrefix) {
+		name = strings.ReplaceAll(name, "_", "-")
+		named = named && name != message.HeaderExtension
+	}
 	return message.Field{Name: name, Value: value}, held && named && !strings.HasPrefix(name, jmsHeaderPrefix)
 }
+
+// usrName is the property that a fitted header is written as.
+func usrName(name string) string { return strings.ReplaceAll(name, "-", "_") }
 
 // foldersHold reports whether an MQRFH2 has a place for a native field.
 func foldersHold(f message.Field) bool {
 	if _, ok := byName(jmsFields, f.Name); ok {
 		return f.Value.Kind() == message.KindString && header.Printable(f.Value.Text())
+	}
+	if f.Name == fieldPropertyPaths {
+		return true // it only describes the headers
 	}
 	if f.Name != fieldFolders || f.Value.Kind() != message.KindArray || len(f.Value.Items()) == 0 {
 		return false
@@ -170,7 +189,7 @@ func foldersHold(f message.Field) bool {
 }
 
 // writeFolders is the reverse of readFolders.
-func writeFolders(p *message.Packed, d *mqmd.Descriptor, expiresAt time.Time) (folders []string) {
+func writeFolders(p *message.Packed, paths propertyPaths, d *mqmd.Descriptor, expiresAt time.Time) (folders []string) {
 	var mcd, jms, usr message.Fields
 	place := func(e jmsElement, v message.Value) {
 		if text := message.String(v.Text()); e.folder == "mcd" {
@@ -185,19 +204,24 @@ func writeFolders(p *message.Packed, d *mqmd.Descriptor, expiresAt time.Time) (f
 		}
 	}
 	for _, h := range p.Headers {
-		if e, ok := byName(jmsHeaders, h.Name); ok {
+		switch e, isJMS := byName(jmsHeaders, h.Name); {
+		case paths[h.Name] != "", impliedByDescriptor(h, d):
+		case isJMS:
 			place(e, h.Value)
-		} else if !impliedByDescriptor(h, d) {
-			usr = append(usr, h)
+		default:
+			usr.Add(usrName(h.Name), h.Value)
 		}
 	}
 	if p.Extension != "" {
-		usr.Add(message.HeaderExtension, message.String(p.Extension))
+		usr.Add(jmsHeaderPrefix+"Extension", message.String(p.Extension))
 	}
 	if _, classed := mcd.Get("Msd"); classed {
-		jms = append(jms, jmsTimes(p.SentAt, expiresAt, p.Persistent)...)
+		jms = append(jms, jmsDelivery(p.SentAt, p.Persistent)...)
 	} else if len(mcd) > 0 {
 		mcd = slices.Insert(mcd, 0, message.Field{Name: "Msd", Value: message.String(jmsClass(d.Format))})
+	}
+	if expiresAt.UnixMilli() > 0 {
+		jms.Add("Exp", jmsTime(expiresAt)) // JMS reads JMSExpiration from nowhere else
 	}
 	if isJMSCorrelation(p.CorrelationID) {
 		jms.Add("Cid", message.String(p.CorrelationID))
@@ -207,6 +231,7 @@ func writeFolders(p *message.Packed, d *mqmd.Descriptor, expiresAt time.Time) (f
 			folders = append(folders, header.Folder([]string{"mcd", "jms", "usr"}[i], properties))
 		}
 	}
+	folders = append(folders, paths.folders(p.Headers)...)
 	own, _ := p.Native.Get(fieldFolders)
 	for _, folder := range own.Items() {
 		folders = append(folders, folder.Text())
@@ -221,12 +246,12 @@ func jmsClass(format string) string {
 	return "jms_bytes"
 }
 
-// jmsTimes are what a JMS receiver takes from the folder rather than the descriptor.
-func jmsTimes(sentAt, expiresAt time.Time, persistent bool) (jms message.Fields) {
-	for i, at := range []time.Time{sentAt, expiresAt} {
-		if at.UnixMilli() > 0 {
-			jms.Add([]string{"Tms", "Exp"}[i], message.String(strconv.FormatInt(at.UnixMilli(), 10)))
-		}
+func jmsTime(t time.Time) message.Value { return message.String(strconv.FormatInt(t.UnixMilli(), 10)) }
+
+// jmsDelivery is what a JMS receiver takes from the folder rather than the descriptor.
+func jmsDelivery(sentAt time.Time, persistent bool) (jms message.Fields) {
+	if sentAt.UnixMilli() > 0 {
+		jms.Add("Tms", jmsTime(sentAt))
 	}
 	mode := "1"
 	if persistent {

@@ -6,7 +6,7 @@
 // same unit of work as the puts makes them exactly-once.
 //
 // What the message descriptor cannot hold travels in an MQRFH2. Old applications
-// cannot read one, so the bridge's bookkeeping and context fields never cause one.
+// cannot read one, so the bridge's bookkeeping, context fields and GUIDs never cause one.
 //
 // The tests run on a simulated queue manager; see docs/ibmmq.md.
 package ibmmq
@@ -27,11 +27,8 @@ const (
 	fieldDst           = mqmd.Prefix + "Dst"
 	fieldFolders       = mqmd.Prefix + "Folders"
 	fieldSystemFolders = mqmd.Prefix + "SystemFolders"
+	fieldPropertyPaths = mqmd.Prefix + "PropertyPaths"
 )
-
-// fieldVolatileReply is in the Answer to a request that was not persistent, and whose reply
-// queue is on another queue manager. It is stored with return addresses, and never put.
-const fieldVolatileReply = mqmd.Prefix + "VolatileReply"
 
 // Facts about a message's arrival.
 const (
@@ -46,6 +43,7 @@ func Kind() connectors.Kind {
 	fields := append(mqmd.Specs(),
 		message.FieldSpec{Name: fieldFolders, Kind: message.KindArray},
 		message.FieldSpec{Name: fieldSystemFolders, Kind: message.KindArray},
+		message.FieldSpec{Name: fieldPropertyPaths, Kind: message.KindArray},
 		message.FieldSpec{Name: fieldBackoutCount, Kind: message.KindInt32, Role: message.RoleArrival},
 	)
 	for _, name := range []string{fieldMsd, fieldSet, fieldFmt, fieldDst} {

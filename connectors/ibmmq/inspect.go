@@ -60,10 +60,21 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 			info.Unsettled = int64(held)
 		}
 	}
+	if a.contextOptional && a.role == roleHome && s.deniesIdentity(ctx, a) {
+		info.Warnings = append(info.Warnings, "a message with a label or a trusted user will wait: the login needs +setid on the queue "+
+			"and on the queue manager, or set context: none to drop those")
+	}
 	if found.volatile && a.role == roleStandIn {
 		info.Warnings = append(info.Warnings, "DEFPSIST is NO: messages that are put with the default persistence do not survive a restart of the queue manager")
 	}
 	return info, nil
+}
+
+func (s *system) deniesIdentity(ctx context.Context, a *address) bool {
+	_, err := query(ctx, s.pool, func(c *connection) (struct{}, error) {
+		return struct{}{}, putError(a, mqi.IdentityContext, c.try(a.name(), mqi.Output|mqi.OpenOptions(mqi.IdentityContext)))
+	})
+	return errors.Is(err, connectors.ErrDenied)
 }
 
 // tryUse returns what would keep the bridge from using the queue.

@@ -68,8 +68,9 @@ func (d *draft) descriptorFields() (fields []connectors.NativeField) {
 func (d *draft) folderFields() (fields []connectors.NativeField) {
 	from := map[string]string{"jms.Cid": "correlation_id", "jms.Tms": "sent_at", "jms.Exp": "expires_at", "jms.Dlv": "persistent"}
 	for _, h := range d.message.Headers {
-		if shown, ok := fitHeader(h); ok && (from["usr."+shown.Name] == "" || shown.Name == h.Name) {
-			from["usr."+shown.Name] = "headers." + h.Name
+		shown, ok := d.fitHeader(h)
+		if path := cmp.Or(d.paths[h.Name], "usr."+usrName(shown.Name)); ok && (from[path] == "" || shown.Name == h.Name) {
+			from[path] = "headers." + h.Name
 		}
 	}
 	for _, e := range jmsHeaders {
@@ -84,9 +85,8 @@ func (d *draft) folderFields() (fields []connectors.NativeField) {
 		if !isSystemFolder(name) {
 			own = fieldFolders
 		}
-		for _, p := range properties {
-			path := name + "." + p.Name
-			fields = append(fields, connectors.NativeField{From: cmp.Or(from[path], own), Name: "MQRFH2 " + path, Value: p.Value.Text()})
+		for _, p := range flatten(name, properties) {
+			fields = append(fields, connectors.NativeField{From: cmp.Or(from[p.Name], own), Name: "MQRFH2 " + p.Name, Value: p.Value.Text()})
 		}
 	}
 	return fields

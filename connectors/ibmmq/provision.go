@@ -84,10 +84,12 @@ func (s *script) define(a *address) (description string) {
 	switch {
 	case a == s.system.stateQueue:
 		s.definitions.WriteString("* Only exactly-once delivery needs this queue.\n")
-		s.local(a.Queue, "DEFPSIST(YES) SHARE "+roomy, toRead+",PUT")
+		s.local(a.Queue, "DEFPSIST(YES) SHARE "+roomy)
+		s.grant(a.Queue, toRead+",PUT")
 		return "state queue " + a.Queue
 	case a.role == roleTransmission:
-		s.local(a.Queue, "USAGE(XMITQ) NOTRIGGER DEFPSIST(YES) "+roomy, toRead)
+		s.local(a.Queue, "USAGE(XMITQ) NOTRIGGER DEFPSIST(YES) "+roomy)
+		s.grant(a.Queue, toRead)
 		if a.Queue == transmission[0] && a.Queue != bridge {
 			s.remote(bridge, " ", bridge, a.Queue)
 		}
@@ -100,30 +102,51 @@ func (s *script) define(a *address) (description string) {
 		return "remote queue definition " + a.Queue
 	case a.QueueManager != "":
 		fmt.Fprintf(&s.definitions, "* Define a route to queue manager %s, and queue %s there.\n", a.QueueManager, a.Queue)
+		if a.role == roleHome {
+			s.authorities.WriteString("* The next profile is the route's alias or transmission queue. In a cluster, use OBJTYPE(RQMNAME).\n")
+			s.grantPuts(a.QueueManager, a.context())
+		}
 		return "a route to queue manager " + a.QueueManager
 	case a.role == roleDead:
-		s.local(a.Queue, "DEFPSIST(YES) "+roomy, toRead+",PUT,SETALL")
+		s.definitions.WriteString("* A dead letter is longer than its original. Raise MAXMSGL on the\n* queue manager and the channel too.\n")
+		s.local(a.Queue, fmt.Sprintf("DEFPSIST(YES) %s MAXMSGL(%d)", roomy, mqi.MaxMessageLength))
+		s.grant(a.Queue, toRead+",PUT,SETALL")
 		s.grantOnManager("SETALL")
+		// No address stands for the model queue either.
+		s.authorities.WriteString("* Only qbridge request needs the model queue.\n")
+		s.grant(s.system.settings.ModelQueue, "GET,PUT,DSP")
 	case a.role == roleHome:
-		context := map[mqi.Context]string{mqi.IdentityContext: ",SETID", mqi.AllContext: ",SETALL"}[a.context()]
-		s.local(a.Queue, s.persistence+" "+roomy, toWrite+context)
-		if context != "" {
-			s.grantOnManager(context[1:])
-		}
+		s.local(a.Queue, s.persistence+" "+roomy)
+		s.grantPuts(a.Queue, a.context())
 	case a.role == roleReplies:
 		// The queue manager puts a report with the authority of the original's user, who is the bridge.
-		s.local(a.Queue, s.persistence+" "+roomy, toRead+",PUT,PASSID")
+		s.local(a.Queue, s.persistence+" "+roomy)
+		s.grant(a.Queue, toRead+",PUT,PASSID")
 		s.grantOnManager("PASSID")
 	default:
-		s.local(a.Queue, s.persistence+" "+roomy, toRead)
+		s.local(a.Queue, s.persistence+" "+roomy)
+		s.grant(a.Queue, toRead)
 	}
 	return "local queue " + a.Queue
 }
 
 // Definitions are broken with "+", because z/OS reads only 72 columns.
 
-func (s *script) local(name, attributes, rights string) {
+func (s *script) local(name, attributes string) {
 	fmt.Fprintf(&s.definitions, "DEFINE QLOCAL('%s') +\n  %s\n", name, attributes)
+}
+
+func (s *script) grantPuts(name string, context mqi.Context) {
+	right := map[mqi.Context]string{mqi.IdentityContext: "SETID", mqi.AllContext: "SETALL"}[context]
+	if right == "" {
+		s.grant(name, toWrite)
+		return
+	}
+	s.grant(name, toWrite+","+right)
+	s.grantOnManager(right)
+}
+
+func (s *script) grant(name, rights string) {
 	fmt.Fprintf(&s.authorities, "SET AUTHREC PROFILE('%s') OBJTYPE(QUEUE) PRINCIPAL('%s') AUTHADD(%s)\n", name, s.principal(), rights)
 }
 

@@ -53,19 +53,6 @@ func reportsOwed(report int32, to string, transmitted bool) *connectors.Reports 
 	return &owed
 }
 
-// expectedAnswer gives the ids that the sender's Report asks for.
-func expectedAnswer(report int32, sent *message.Properties) *connectors.Answer {
-	answer := &connectors.Answer{CorrelationID: sent.ID}
-	answer.Native.Add(mqmd.FieldMsgType, message.Int32(mqmd.TypeReply))
-	if report&passCorrelID != 0 {
-		answer.CorrelationID = sent.CorrelationID
-	}
-	if report&passMsgID != 0 {
-		answer.ID = sent.ID
-	}
-	return answer
-}
-
 // Values of Feedback, which are also reasons in a dead-letter header.
 const (
 	feedbackExpiration = 258

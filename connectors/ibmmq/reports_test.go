@@ -30,7 +30,7 @@ func TestBridgeOwesOnlyTheReportsThatMQDoesNotIssue(t *testing.T) {
 
 func TestAnswerFollowsThePassOptions(t *testing.T) {
 	r := newRig(t, mqsim.Options{})
-	reply := message.Fields{{Name: mqmd.FieldMsgType, Value: message.Int32(mqmd.TypeReply)}}
+	reply := message.Fields{{Name: mqmd.FieldMsgType, Value: message.Int32(mqmd.TypeReply)}, {Name: fieldReplyPersistent, Value: message.Bool(true)}}
 	for report, want := range map[int32]connectors.Answer{
 		0: {CorrelationID: "m", Native: reply},
 		mqsim.ReportPassCorrelID | mqsim.ReportPassMsgID: {CorrelationID: "c", ID: "m", Native: reply},

@@ -2,6 +2,7 @@ package ibmmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -27,6 +28,8 @@ type put struct {
 	key        string
 	waits      bool  // if it is too large
 	fault      error // why it could not be made ready
+
+	contextOptional bool // it loses nothing if MQ sets the context
 }
 
 func (s *sink) Probe(ctx context.Context, destination connectors.Address) error {
@@ -51,7 +54,7 @@ func (s *sink) probe(c *connection, to *address) error {
 
 func (c *connection) tryOutput(to *address) error {
 	needed := to.context()
-	if to.role == roleDead {
+	if to.role == roleDead || to.contextOptional {
 		needed = mqi.DefaultContext
 	}
 	return putError(to, needed, c.try(to.name(), mqi.Output|mqi.OpenOptions(needed)))
@@ -95,6 +98,7 @@ func (s *sink) prepare(out *connectors.Outgoing, now time.Time) put {
 	}
 	p := put{to: d.to, key: out.DedupKey, waits: out.WaitIfTooLarge}
 	p.descriptor, p.data = d.wire(now)
+	p.contextOptional = d.to.contextOptional && !setsIdentity(&p.descriptor, d.to)
 	switch {
 	case len(p.data) > mqi.MaxMessageLength:
 		p.fault = connectors.Mark(connectors.ErrTooLarge, "the message has %d bytes, and IBM MQ allows %d", len(p.data), mqi.MaxMessageLength)
@@ -138,6 +142,9 @@ func (w *writer) write(ctx context.Context, c *connection, puts []put) (connecto
 				continue
 			}
 		}
+		if failed, ok := errors.AsType[unexplained](err); ok && c.blameMessage(ctx, failed) {
+			continue
+		}
 		if err != nil {
 			copy(results[start:], connectors.Failed(len(puts)-start, err))
 			return results, err
@@ -172,7 +179,7 @@ func (w *writer) commitUnit(ctx context.Context, c *connection, puts []put) (res
 			w.onProgress()
 		}
 		if connectors.InDoubt(result) {
-			return nil, result
+			return nil, unexplained{result, &puts[i]}
 		}
 		w.outgrown = w.outgrown || puts[i].waits && slices.Contains(overChannelLimit, mqi.ReasonOf(result))
 		result = connectors.HoldTooLarge(puts[i].waits, result)
@@ -205,13 +212,26 @@ func (w *writer) putOnce(c *connection, p *put) error {
 }
 
 func (c *connection) put(p *put) error {
-	wanted := p.to.context()
-	if p.to.role != roleReply && p.to.role != roleDead {
-		return putError(p.to, wanted, c.use(opening{p.to.name(), mqi.Output | mqi.OpenOptions(wanted)}, func(q *mqi.Queue) error {
-			return q.Put(&p.descriptor, p.data, wanted)
+	if p.to.role == roleReply || p.to.role == roleDead {
+		return c.putOne(p)
+	}
+	putWith := func(context mqi.Context) error {
+		return putError(p.to, context, c.use(opening{p.to.name(), mqi.Output | mqi.OpenOptions(context)}, func(q *mqi.Queue) error {
+			return q.Put(&p.descriptor, p.data, context)
 		}))
 	}
-	// Nobody configures these addresses, so the put falls back to the context that they allow.
+	// MQ logs each open that it denies, so a queue that is open without context is not asked again.
+	if !p.contextOptional || c.queues[opening{p.to.name(), mqi.Output}] == nil {
+		if err := putWith(p.to.context()); !p.contextOptional || mqi.ReasonOf(err) != mqi.NotAuthorized {
+			return err
+		}
+	}
+	return putWith(mqi.DefaultContext)
+}
+
+// putOne is for addresses that nobody configures, so it falls back to the context that they allow.
+func (c *connection) putOne(p *put) error {
+	wanted := p.to.context()
 	for {
 		err := c.Put1(p.to.name(), &p.descriptor, p.data, wanted)
 		switch reason := mqi.ReasonOf(err); {

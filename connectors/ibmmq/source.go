@@ -32,7 +32,7 @@ type source struct {
 	from      *address
 	confirm   bool          // SourceOptions.ConfirmSettle
 	threshold int32         // the queue's BOTHRESH; 0 for none
-	unitLimit time.Duration // 0 where others could take the messages of a unit that is backed out
+	unitLimit time.Duration // 0 for none
 	closing   atomic.Bool
 
 	calling sync.Mutex // held through every use of the four below
@@ -51,6 +51,7 @@ type source struct {
 	held      []mqi.Selector // the batch's messages that are still on the queue
 	settled   int            // how many of those
 	backedOut bool           // no unit of work holds them; changed only with calling held too
+	claimLost bool           // they were backed out, and others can take them, or they cannot be found again
 }
 
 type fetched struct {
@@ -127,12 +128,12 @@ func (s *source) fetch(demand connectors.Demand) (deliveries []connectors.Delive
 			wait, size = 0, size+int64(d.Message.Size())
 		}
 	}
-	if s.unitLimit > 0 && allExact(held) {
+	if s.unitLimit > 0 {
 		s.overdue = time.AfterFunc(s.unitLimit, s.backOutOverdue)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.held, s.backedOut = held, false
+	s.held, s.backedOut, s.claimLost = held, false, false
 	return deliveries, nil
 }
 
@@ -149,13 +150,27 @@ func (s *source) nearThreshold(backouts int32) string {
 	return fmt.Sprintf("its BackoutCount is %d, and the queue's BOTHRESH is %d", backouts, s.threshold)
 }
 
-// backOutOverdue leaves the batch on the queue, which nobody else can read, until it is settled.
+// backOutOverdue leaves the batch on the queue until it is settled.
 func (s *source) backOutOverdue() {
 	s.calling.Lock()
 	defer s.calling.Unlock()
-	if s.overdue != nil {
-		_ = s.backOut() // a broken connection shows in Settle
+	if s.overdue == nil {
+		return
 	}
+	_ = s.backOut() // a broken connection shows in Settle
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.claimLost = s.from.Shared || !allExact(s.held)
+}
+
+// Recheck has the bridge drop its copy of a batch that it can no longer be sure to remove.
+func (s *source) Recheck(context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.claimLost && s.settled < len(s.held) {
+		return connectors.Mark(connectors.ErrBusy, "queue %s: the messages that waited for %v were given back to its readers", s.from, s.unitLimit)
+	}
+	return nil
 }
 
 // backOut is called with calling held.

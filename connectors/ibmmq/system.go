@@ -50,7 +50,7 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 		return nil, err
 	}
 	opened.confirm, opened.threshold = options.ConfirmSettle, threshold
-	if input == mqi.InputExclusive {
+	if !options.Application {
 		opened.unitLimit = longestUnit
 	}
 	s.mu.Lock()

@@ -181,6 +181,8 @@ func (s *session) putTo(h *handle, call frame) answer {
 		return answer{reason: putOptionsError}
 	case len(data) > int(s.maxLength):
 		return answer{reason: dataLengthError}
+	case s.qm.refuses != nil && s.qm.refuses(data):
+		return answer{reason: s.qm.refusal}
 	}
 	if bytes.IndexByte(md[32:40], 0) >= 0 {
 		d.Format = "" // MQ recognises no format that is padded with zero bytes

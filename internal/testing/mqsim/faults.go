@@ -23,6 +23,9 @@ type Fault struct {
 	// Performed lets the call do its work, and loses only its answer.
 	Performed bool
 
+	// Warning lets the call do its work and answer, with Reason as a warning.
+	Warning bool
+
 	fired chan struct{}
 }
 
@@ -33,6 +36,13 @@ func (qm *QueueManager) Fail(fault Fault) (fired <-chan struct{}) {
 	fault.fired = make(chan struct{})
 	qm.faults = append(qm.faults, &fault)
 	return fault.fired
+}
+
+// Refuse fails every put of data that matches, as an exit might. It replaces any earlier refusal.
+func (qm *QueueManager) Refuse(matches func(data []byte) bool, reason int32) {
+	qm.mu.Lock()
+	defer qm.mu.Unlock()
+	qm.refuses, qm.refusal = matches, reason
 }
 
 func (qm *QueueManager) dueFault(call string) *Fault {

@@ -57,6 +57,8 @@ type QueueManager struct {
 	stopped  bool
 	stall    chan struct{} // closed to resume; nil if calls are answered
 	faults   []*Fault
+	refuses  func(data []byte) bool // or nil
+	refusal  reason
 	calls    map[string]int
 	denied   map[string]Authority
 

@@ -137,6 +137,11 @@ func (s *session) answer(call frame) answer {
 	if fault == nil {
 		return s.perform(name, call)
 	}
+	if fault.Warning {
+		a := s.perform(name, call)
+		a.warning, a.reason = true, fault.Reason
+		return a
+	}
 	if fault.Performed {
 		s.perform(name, call)
 	}

@@ -11,8 +11,12 @@ import (
 type ID [24]byte
 
 // String returns the id as 48 hexadecimal digits. An id that is shorter printable
-// text, padded with zero bytes, is that text; so none is "".
+// text, padded with zero bytes, is that text; so none is "". One that holds a GUID is
+// spelled as that was.
 func (id ID) String() string {
+	if text, ok := id.asGUID(); ok {
+		return text
+	}
 	text := bytes.TrimRight(id[:], "\x00")
 	if len(text) < len(id) && !bytes.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return string(text)
@@ -20,9 +24,20 @@ func (id ID) String() string {
 	return hex.EncodeToString(id[:])
 }
 
-// CorrelID is the reverse of ID.String. As in JMS, the digits may follow "ID:",
-// and other text is cut to 24 bytes.
+// JMS returns the id as JMS shows bytes.
+func (id ID) JMS() string { return jmsPrefix + hex.EncodeToString(id[:]) }
+
+// CorrelID is the reverse of ID.String, and otherwise like JMSID.
 func CorrelID(text string) ID {
+	if id, ok := fromGUID(text); ok {
+		return id
+	}
+	return JMSID(text)
+}
+
+// JMSID returns the bytes that IBM's JMS client gives a correlation id or a group id:
+// 48 digits, which may follow "ID:", or else the text cut to 24 bytes.
+func JMSID(text string) ID {
 	id, ok := fromHex(text)
 	if !ok {
 		copy(id[:], text)
@@ -34,7 +49,10 @@ func CorrelID(text string) ID {
 // alike stay distinct.
 func MsgID(text string) ID {
 	if _, ok := fromHex(text); ok || len(text) <= len(ID{}) {
-		return CorrelID(text)
+		return JMSID(text)
+	}
+	if id, ok := fromGUID(text); ok {
+		return id
 	}
 	sum := sha256.Sum256([]byte(text))
 	return ID(sum[:len(ID{})])
@@ -42,7 +60,7 @@ func MsgID(text string) ID {
 
 func fromHex(text string) (ID, bool) {
 	var id ID
-	digits := strings.TrimPrefix(text, "ID:")
+	digits := strings.TrimPrefix(text, jmsPrefix)
 	if len(digits) != 2*len(id) {
 		return ID{}, false
 	}

@@ -131,6 +131,34 @@ func TestLongIDsStayDistinct(t *testing.T) {
 	}
 }
 
+// Messages on queues hold these bytes, so they must not change.
+func TestGUIDsFitAsBytes(t *testing.T) {
+	const guid, digits = "0f8fad5b-d9cb-469f-a165-70867728950e", "0f8fad5bd9cb469fa16570867728950e"
+	for text, flags := range map[string]string{
+		guid: "00", strings.ToUpper(guid): "01", digits: "02", "{" + guid + "}": "04", "urn:uuid:" + guid: "08", "ID:" + guid: "10", guid + `\258`: "20",
+	} {
+		want := "5142ff" + flags + digits + "00000000"
+		if flags == "20" {
+			want = want[:44] + "0102"
+		}
+		if id := MsgID(text); hex.EncodeToString(id[:]) != want || id.String() != text || CorrelID(text) != id {
+			t.Errorf("%s is %x, and reads as %s", text, id[:], id)
+		}
+	}
+	for _, text := range []string{"0F" + guid[2:], guid + `\01`, guid + `\4294967296`, guid + `\`, "(" + guid + ")"} {
+		if id := MsgID(text); strings.HasPrefix(string(id[:]), guidMark) {
+			t.Errorf("%s would come back as %s", text, id)
+		}
+	}
+	for flags := range 256 {
+		for _, last := range []byte{0, 1} {
+			if id := (ID{'Q', 'B', 0xFF, byte(flags), 0xAB, 23: last}); CorrelID(id.String()) != id {
+				t.Errorf("%x reads as %s, which is other bytes", id[:], id)
+			}
+		}
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	d := full()
 	f.Add(d.Append(nil, Layout{}, 2))

@@ -38,9 +38,16 @@ func FolderName(folder string) string {
 	return p.until(space + "/>")
 }
 
+// IsMarked reports whether a folder's start tag says that it holds properties.
+func IsMarked(folder string) bool {
+	p := parser{rest: strings.TrimLeft(folder, space)}
+	e, _, err := p.startTag()
+	return err == nil && e.marked
+}
+
 type element struct {
 	name, dataType, text string
-	null                 bool
+	null, marked         bool
 	children             message.Fields
 }
 
@@ -118,6 +125,8 @@ func (p *parser) startTag() (e element, closed bool, err error) {
 		switch attribute {
 		case "dt":
 			e.dataType = value
+		case "content":
+			e.marked = value == "properties"
 		case "xsi:nil":
 			e.null = value == "true" || value == "1"
 		}
@@ -174,10 +183,24 @@ func reference(text string) (r rune, size int) {
 
 var escaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 
-// Folder writes a folder. Its properties must be as FitName and FitValue return them.
+// Folder writes a folder. Its properties must have legal names, and be as FitValue returns
+// them or else tables of such.
 func Folder(name string, properties message.Fields) string {
-	b := append(append(append(make([]byte, 0, 256), '<'), name...), '>')
+	return string(appendGroup(make([]byte, 0, 256), name, "", properties))
+}
+
+// MarkedFolder is like Folder, for one that MQ would not otherwise take for properties.
+func MarkedFolder(name string, properties message.Fields) string {
+	return string(appendGroup(nil, name, " content='properties'", properties))
+}
+
+func appendGroup(b []byte, name, attributes string, properties message.Fields) []byte {
+	b = append(append(append(append(b, '<'), name...), attributes...), '>')
 	for _, p := range properties {
+		if p.Value.Kind() == message.KindTable {
+			b = appendGroup(b, p.Name, "", p.Value.Fields())
+			continue
+		}
 		b = append(append(b, '<'), p.Name...)
 		dataType, text := untyped(p.Value)
 		switch {
@@ -189,5 +212,5 @@ func Folder(name string, properties message.Fields) string {
 		b = append(append(b, '>'), escaper.Replace(text)...)
 		b = append(append(append(b, "</"...), p.Name...), '>')
 	}
-	return string(append(append(append(b, "</"...), name...), '>'))
+	return append(append(append(b, "</"...), name...), '>')
 }

@@ -54,17 +54,21 @@ func TestChainInEveryLayout(t *testing.T) {
 	}
 }
 
-func TestUTF16FolderFollowsTheHeadersByteOrder(t *testing.T) {
+func TestUTF16FolderFollowsItsMarkOrTheHeadersByteOrder(t *testing.T) {
 	const folder = "<usr><a>ё</a></usr> "
-	for set, layout := range map[*charset.Charset]mqmd.Layout{charset.UTF16LE: {}, charset.UTF16BE: {BigEndian: true}} {
-		text, _ := set.Encode([]byte(folder))
-		w := mqmd.Writer{Layout: layout, Data: []byte("RFH ")}
+	for _, c := range []struct {
+		set       *charset.Charset
+		bigEndian bool
+		mark      string
+	}{{charset.UTF16LE, false, ""}, {charset.UTF16BE, true, ""}, {charset.UTF16BE, false, "\uFEFF"}, {charset.UTF16BE, true, "\uFEFF"}} {
+		text, _ := c.set.Encode([]byte(c.mark + folder + c.mark))
+		w := mqmd.Writer{Layout: mqmd.Layout{BigEndian: c.bigEndian}, Data: []byte("RFH ")}
 		w.Int(2, int32(40+len(text)), 546, 1208)
 		w.Text("", 8)
 		w.Int(0, 1200, int32(len(text)))
 		w.Bytes(text)
 		if h, _, err := ParseRFH2(w.Data, 819); err != nil || !slices.Equal(h.Folders, []string{strings.TrimSpace(folder)}) {
-			t.Errorf("%s: %q, %v", set.Name(), h.Folders, err)
+			t.Errorf("%s: %q, %v", c.set.Name(), h.Folders, err)
 		}
 	}
 }
@@ -107,7 +111,7 @@ func TestFolderAsOthersWriteIt(t *testing.T) {
 
 func TestFitName(t *testing.T) {
 	for name, want := range map[string]string{
-		"x-ref": "x-ref", "my key": "my_key", "a.b:c": "a_b_c", "1st": "_1st", "JMS_IBM_Report_COA": "_JMS_IBM_Report_COA", "like": "_like", "": "",
+		"x-ref": "x_ref", "my key": "my_key", "a.b:c": "a_b_c", "1st": "_1st", "JMS_IBM_Report_COA": "_JMS_IBM_Report_COA", "like": "_like", "": "",
 	} {
 		if got, _ := FitName(name); got != want {
 			t.Errorf("%q becomes %q, want %q", name, got, want)

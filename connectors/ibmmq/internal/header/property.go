@@ -98,14 +98,15 @@ func Printable(text string) bool {
 var selectorWords = []string{"NULL", "TRUE", "FALSE", "NOT", "AND", "OR", "BETWEEN", "LIKE", "IN", "IS", "ESCAPE"}
 
 // FitName returns the nearest name that an application's property can have, or
-// false if there is none. Names that MQ or JMS reserve get an underscore in front.
+// false if there is none. It is a Java identifier, as selectors and the property calls
+// require. Names that MQ or JMS reserve get an underscore in front.
 func FitName(name string) (string, bool) {
 	const longest = 4095 - len("usr._")
 	if name == "" || len(name) > longest {
 		return "", false
 	}
 	name = strings.Map(func(r rune) rune {
-		if isLetter(r) || r >= '0' && r <= '9' || r == '-' {
+		if isLetter(r) || r >= '0' && r <= '9' {
 			return r
 		}
 		return '_'
@@ -116,6 +117,12 @@ func FitName(name string) (string, bool) {
 		name = "_" + name
 	}
 	return name, true
+}
+
+// IsElementName reports whether a folder, group or property outside usr can have a name.
+func IsElementName(name string) bool {
+	return name != "" && (isLetter(rune(name[0])) || name[0] == '_') &&
+		!strings.ContainsFunc(name, func(r rune) bool { return !isLetter(r) && (r < '0' || r > '9') && r != '_' && r != '-' })
 }
 
 func isLetter(r rune) bool { return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' }

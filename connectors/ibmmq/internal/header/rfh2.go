@@ -1,6 +1,7 @@
 package header
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 
@@ -50,17 +51,28 @@ func (h *RFH2) parseOne(data []byte) (rest []byte, err error) {
 		}
 		text := r.Bytes(size)
 		if set != nil {
-			if text, err = set.Decode(text); err != nil {
+			if text, err = asMarked(set, text).Decode(text); err != nil {
 				return nil, fmt.Errorf("folder %d of the MQRFH2: %w", len(h.Folders)+1, err)
 			}
 		}
 		folder, _, _ := strings.Cut(string(text), "\x00")
-		folder = strings.TrimRight(folder, " ")
+		folder = strings.TrimRight(strings.TrimPrefix(folder, byteOrderMark), " "+byteOrderMark)
 		if folder != "" {
 			h.Folders = append(h.Folders, folder)
 		}
 	}
 	return data[length:], nil
+}
+
+// IBM's Java class for the MQRFH2 writes UTF-16 big-endian whatever the header's order, with
+// this mark before each folder and before its padding.
+const byteOrderMark = "\uFEFF"
+
+func asMarked(stated *charset.Charset, text []byte) *charset.Charset {
+	if stated == charset.UTF16LE && bytes.HasPrefix(text, []byte{0xFE, 0xFF}) {
+		return charset.UTF16BE
+	}
+	return stated
 }
 
 // folderCharset returns nil for UTF-8, which is taken as it is.

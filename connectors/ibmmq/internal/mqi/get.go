@@ -75,7 +75,8 @@ func (q *Queue) Get(buffer *Buffer, mode Mode, selector Selector, wait time.Dura
 			buffer.room = make([]byte, length)
 			continue
 		}
-		if c.completion != completed || length < 0 || length > len(room) {
+		// After any other warning the message has been got, and would only come again with the same one.
+		if c.resultOrWarning("MQGET") != nil || Reason(c.reason) == truncationRefused || length < 0 || length > len(room) {
 			return Message{}, c.failure("MQGET")
 		}
 		d, err := mqmd.Parse(c.descriptor[:], 0)
