@@ -43,3 +43,27 @@ func TestAWaitingMoveMakesWayForTheNewConsumers(t *testing.T) {
 	c.mustRun("move", "orders", "--to", "legacy", "--wait")
 	wantNumbers(t, takeRabbitNumbers(t, c.rabbit, "orders", 2), 2, 3)
 }
+
+func TestVerifyCountsWhatNewConsumersTookWhileAMoveWaited(t *testing.T) {
+	t.Parallel()
+	c := newCutover(t, "\n  orders: {home: cloud}\n")
+	c.mustRun("provision")
+	c.start()
+	c.mustRun("move", "orders", "--to", "bare", "--provision")
+	sendNATSNumbers(t, c.js, "orders", 1, 20)
+	c.awaitDelivered(20, "orders")
+	old := c.rabbit.Channel()
+	_, err := old.Consume("orders", "", false, false, false, false, nil)
+	noError(t, err)
+
+	move := c.background("move", "orders", "--to", "cloud", "--wait")
+	move.awaitLog("waiting for the consumers of orders", 1)
+	sendNATSNumbers(t, c.js, "orders", 21, 30)
+	c.consume("orders", 10, 0)
+	noError(t, old.Close())
+	move.wait().want(0)
+	c.wantVerdicts(map[string]string{"orders": `ok: "found":20`})
+
+	noError(t, c.stream("orders").Purge(t.Context(), jetstream.WithPurgeKeep(17)))
+	c.wantVerdicts(map[string]string{"orders": `failed: "missing":3`})
+}

@@ -96,12 +96,13 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 		return refusal
 	}
 
-	resume, err := cutover.Vacate(ctx, env, a.pauseFrom)
-	defer func() {
-		if err := resume(); err != nil {
+	vacancy, err := cutover.Vacate(ctx, env, a.pauseFrom)
+	endVacancy := func(moved bool) {
+		if err := vacancy.End(ctx, moved); err != nil {
 			a.notef("qbridge: %v", err)
 		}
-	}()
+	}
+	defer endVacancy(false)
 	if err != nil {
 		return err
 	}
@@ -109,7 +110,7 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 	defer bar.end()
 	err = cutover.Run(ctx, env, migrate.Hooks{
 		Waiting:  func(what string) { a.notef("%s", what) },
-		Written:  func(edit *config.Edit) { a.putInForce(ctx, edit); _ = resume() }, // a failure is reported at the end
+		Written:  func(edit *config.Edit) { a.putInForce(ctx, edit); endVacancy(true) },
 		Progress: bar.show,
 	})
 	if errors.Is(err, config.ErrReadOnly) {
