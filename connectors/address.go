@@ -42,6 +42,10 @@ type Traits struct {
 	// Temporary: it goes away with the application that reads it.
 	Temporary bool
 
+	// Caller is set on a reply address that is made for one request. It is what all
+	// such addresses of one application have in common.
+	Caller string
+
 	// Optional: the bridge cannot create it, and runs without it while it is missing.
 	Optional bool
 

@@ -28,8 +28,18 @@ type DiscoveredExchange struct {
 	// Inexact says how it routes otherwise than Type and Bindings do, and what to do instead.
 	Inexact []string
 
+	// Broadcast is set where a topic should copy its events to other systems of this kind.
+	Broadcast *DiscoveredBroadcast
+
 	Notes   []string
 	Skipped string // why it belongs in no catalog, or ""
+}
+
+// DiscoveredBroadcast describes an exchange on which a framework sends requests to subscribers that come and go.
+type DiscoveredBroadcast struct {
+	Address message.Fields // as a topic
+	ReplyTo string         // a rule's expression for the reply address, which is to be mirrored
+	Notes   []string
 }
 
 // DiscoveredBinding is a queue that an exchange routes to.

@@ -105,7 +105,7 @@ type Delivery struct {
 	// most specific first.
 	AddressedTo []string
 
-	// Token is set on BridgeQueues.Replies if the return address held one.
+	// Token is set on BridgeQueues.Replies if the return address held one; see also Forwarder.
 	Token string
 
 	// Answer is set where the sender's system dictates the form of a reply.

@@ -102,7 +102,7 @@ func IsBridgeQueueName(bridge, name string) bool {
 		return ok && !more
 	case "dead":
 		return ok && (!more || strings.HasPrefix(rest, "dead.fallback-"))
-	case "holding", "topic":
+	case "holding", "topic", "return", "mirror":
 		return ok && more
 	default:
 		return ok && (word == "replies" || word == "local-replies" || strings.HasPrefix(strings.TrimPrefix(rest, "local-"), "replies-for-"))

@@ -46,18 +46,19 @@ type Topic struct {
 
 // Policy says how the messages of a queue or topic are carried.
 type Policy struct {
-	Rules        Rules
-	Delivery     Delivery
-	Window       int           // the most messages in flight; 0 sizes itself
-	Linger       time.Duration // how long to wait for a fuller batch
-	OnExpiry     Action        // Park or Drop
-	OnUnroutable Action        // by default Wait, or Park where the destination varies
-	OnTooLarge   Action        // Park or Wait
-	TrustUser    bool
-	NoReplies    bool // leave reply addresses untranslated
-	ReplyTTL     time.Duration
-	Journal      bool
-	Memory       bool // what the bridge creates need not be persistent
+	Rules         Rules
+	Delivery      Delivery
+	Window        int           // the most messages in flight; 0 sizes itself
+	Linger        time.Duration // how long to wait for a fuller batch
+	OnExpiry      Action        // Park or Drop
+	OnUnroutable  Action        // by default Wait, or Park where the destination varies
+	OnTooLarge    Action        // Park or Wait
+	TrustUser     bool
+	NoReplies     bool // leave reply addresses untranslated
+	MirrorReplies bool // give a reply queue a stand-in of the same name, where that can be
+	ReplyTTL      time.Duration
+	Journal       bool
+	Memory        bool // what the bridge creates need not be persistent
 
 	// Revision changes whenever anything about the queue or topic does, its rules
 	// included. A reload leaves alone the pipes whose Revision is set and unchanged.

@@ -168,6 +168,9 @@ func (e *estate) everyCallerAndResponder(t *testing.T) {
 				if request.body != "question" || request.label != "mapped" {
 					t.Fatalf("the request is %+v", request)
 				}
+				if asText := c.kind != "ibmmq" && c.kind != "msmq"; r.kind == "rabbitmq" && asText && (request.id != sent.id || request.correlation != sent.correlation) {
+					t.Errorf("the responder sees the ids %q and %q", request.id, request.correlation)
+				}
 				for _, body := range []string{"first", "second"} {
 					r.answer(t, e, request, body)
 					c.want(t, sent, r, body)
@@ -300,6 +303,10 @@ func (e *estate) forgedReturnAddresses(t *testing.T) {
 			if base := len(request.replyTo) - len(forged); kind == "nats" || kind == "core" || kind == "msmq" {
 				responder.send(t, altered(request.replyTo), note{correlation: request.correlation, body: "altered"})
 				responder.send(t, request.replyTo[:base]+forged, note{correlation: request.correlation, body: "forged"})
+			} else if kind == "rabbitmq" { // where an altered address is no queue, and only a forged x-death could claim it
+				for _, queue := range []string{altered(request.replyTo), victim.address} {
+					e.vhosts["far-rabbitmq"].Publish(repliesQueueOn(e.vhosts["far-rabbitmq"]), claimingToComeFrom(queue, forged))
+				}
 			} else {
 				responder.send(t, request.replyTo, note{correlation: altered(request.correlation), body: "altered"})
 				responder.send(t, request.replyTo, note{correlation: forged, id: victim.address, body: "forged"})
@@ -364,13 +371,14 @@ func (e *estate) requestCommand(t *testing.T) {
 	}
 }
 
+const forwardingQueues = " forwarding queues"
+
 // brokerObjects counts what requests might leave behind.
 func (e *estate) brokerObjects(t *testing.T) map[string]int {
 	counts := map[string]int{}
 	for system, vhost := range e.vhosts {
-		var queues []struct{ Name string }
-		vhost.API("GET", "queues/{vhost}?disable_stats=true", "", &queues)
-		counts[system+" queues"] = len(queues)
+		forwarding := len(queuesOn(vhost, forwardingPrefix))
+		counts[system+" queues"], counts[system+forwardingQueues] = len(queuesOn(vhost, ""))-forwarding, forwarding
 	}
 	for side, applications := range map[string]map[string]native{"near-": e.near, "far-": e.far} {
 		for _, kind := range []string{"nats", "core"} {
@@ -426,6 +434,7 @@ func (e *estate) concurrentCallers(t *testing.T) {
 		})
 	}
 	running.Wait()
+	before["far-rabbitmq"+forwardingQueues] += 2 * callerCount // each asks there twice, with the same ids
 	e.wantNoMoreObjects(t, before, "")
 }
 

@@ -121,6 +121,9 @@ func (a *address) Traits() connectors.Traits {
 		RoutesPerMessage: routing.HasWildcard(a.Subject),
 		Patterns:         []string{a.Subject},
 	}
+	if t.Temporary && strings.Count(a.Subject, ".") > 1 { // Request adds a word to its connection's inbox
+		t.Caller = a.Subject[:strings.LastIndexByte(a.Subject, '.')]
+	}
 	if !t.Volatile {
 		t.Spooled, t.Identifies, t.Deduplication = local, true, connectors.DeduplicatesByDefault
 		if a.mayBePlain() {

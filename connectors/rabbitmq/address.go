@@ -43,6 +43,8 @@ type address struct {
 	pattern     []string // the words of the routing keys that it covers, if they vary
 	reply       bool     // a caller chose it
 	own         bool     // only the bridge declares it
+	replies     bool     // forwarding queues lead to it
+	forwards    *forwarding
 	deadLetters *deadLetterQueues
 	subscribes  *topic
 }
@@ -134,7 +136,8 @@ func (a *address) Traits() connectors.Traits {
 	case a.Exchange != "":
 		traits.Patterns = []string{cmp.Or(a.RoutingKey, "#")}
 	default:
-		traits.Volatile, traits.Temporary = a.isDirectReply(), strings.HasPrefix(a.Queue, reservedPrefix)
+		_, split := splitReplyAddress(a.Queue) // as in amq.direct/key
+		traits.Volatile, traits.Temporary = a.isDirectReply(), strings.HasPrefix(a.Queue, reservedPrefix) && !split
 	}
 	return traits
 }
@@ -145,6 +148,7 @@ func (a *address) isDirectReply() bool { return strings.HasPrefix(a.Queue, direc
 type route struct {
 	exchange, key string
 	mandatory     bool // reaching no queue is a failure
+	reply         bool // a caller chose it
 }
 
 func (a *address) route(key string) (route, error) {
@@ -169,6 +173,8 @@ func (a *address) route(key string) (route, error) {
 type topic struct {
 	Exchange string   `yaml:"exchange" doc:"The exchange on which the events are published; by default the topic's name."`
 	Keys     []string `yaml:"keys" doc:"The binding keys of the events to carry; by default #, which is all."`
+	Type     string   `yaml:"type" enum:"topic,direct,fanout" doc:"The exchange's type. With it, the bridge creates the exchange whenever that is missing."`
+	Durable  *bool    `yaml:"durable" doc:"Whether an exchange that the bridge creates outlasts a restart; by default it does."`
 
 	patterns [][]string
 }

@@ -203,6 +203,8 @@ type converter struct {
 	key         string
 	redelivered bool
 
+	repliesOf string // the bridge, if this reads its replies
+
 	onStream bool
 	offset   message.Value // of the last delivery from a stream
 }
@@ -210,6 +212,10 @@ type converter struct {
 func (c *converter) delivery(content *wire.Content, received time.Time) connectors.Delivery {
 	n := native{headers: c.scratch[:0]}
 	fault := n.parse(content.Properties)
+	var token string
+	if c.repliesOf != "" {
+		token = n.unforward(c.repliesOf)
+	}
 	c.scratch = n.headers
 
 	m := &message.Message{Properties: n.Properties, Arrival: c.arrivalOf(content), Body: content.Body}
@@ -235,7 +241,7 @@ func (c *converter) delivery(content *wire.Content, received time.Time) connecto
 		}
 	}
 	message.Unpack(m, extension)
-	return connectors.Delivery{Message: m, Fault: fault, Route: content.Key}
+	return connectors.Delivery{Message: m, Fault: fault, Route: content.Key, Token: token}
 }
 
 func (c *converter) arrivalOf(content *wire.Content) message.Fields {

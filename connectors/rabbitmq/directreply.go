@@ -18,14 +18,30 @@ const callerTTL = time.Second
 // callers says which direct reply-to addresses still have their consumer. RabbitMQ
 // confirms a reply to one that has none, and discards it.
 type callers struct {
-	gone  map[string]bool
-	since time.Time
+	gone   map[string]bool
+	routes map[string]route // of the addresses with a slash
+	since  time.Time
+}
+
+// route remembers what replyRoute has found.
+func (c *callers) route(ctx context.Context, s *system, replyTo string, through route) (route, error) {
+	if r, known := c.routes[replyTo]; known {
+		return r, nil
+	}
+	r, err := s.replyRoute(ctx, replyTo, through)
+	if err == nil {
+		if c.routes == nil {
+			c.routes = map[string]route{}
+		}
+		c.routes[replyTo] = r
+	}
+	return r, err
 }
 
 // check looks up the batch's direct reply-to addresses, all at once.
 func (c *callers) check(ctx context.Context, s *system, batch []connectors.Outgoing, now time.Time) {
 	if now.Sub(c.since) > callerTTL {
-		c.gone, c.since = nil, now
+		c.gone, c.routes, c.since = nil, nil, now
 	}
 	var unknown []string
 	for i := range batch {

@@ -107,6 +107,8 @@ func (s *system) reasonToSkip(q *queueFacts) string {
 	switch {
 	case hasPrefix(s.env.Bridge+".") || q.Name == s.settings.DeadLetter:
 		return "the bridge's own"
+	case q.forwardsFor() != "":
+		return "a bridge's forwarding queue for replies"
 	case q.Exclusive:
 		return "exclusive to one connection"
 	case q.Name == "aliveness-test" || slices.ContainsFunc([]string{reservedPrefix, "federation: ", "mqtt-subscription-", "stomp-subscription-"}, hasPrefix):

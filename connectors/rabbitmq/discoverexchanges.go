@@ -56,12 +56,15 @@ func (s *system) discoverExchanges(all *definitions) (found []connectors.Discove
 		switch kind := t.exchangeTypes[e.Name]; {
 		case strings.HasPrefix(e.Name, "amq.rabbitmq.") || strings.HasPrefix(e.Name, "federation: "):
 			d.Skipped = "RabbitMQ or a plugin publishes there"
+		case isCeleryReplyExchange(e.Name):
+			d.Skipped = "Celery's workers answer its commands there"
 		case e.Internal:
 			d.Skipped = "internal, so their queues count as bound to the exchanges that feed them"
 		case !isRoutedByKey(kind):
 			d.Inexact = []string{"it is " + describeOddType(kind)}
 		default:
 			d = s.discoverExchange(t, e)
+			d.Broadcast = celeryCommands(e)
 		}
 		d.Reaches, d.Notes = t.reach(e.Name, nil).queues, append(d.Notes, shovels[e.Name]...)
 		found = append(found, d)

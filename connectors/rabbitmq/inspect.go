@@ -55,6 +55,9 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	began := time.Now()
 	state, err := s.lookUp(ctx, a.Queue)
 	answeredIn := time.Since(began)
+	if through, ok := splitReplyAddress(a.Queue); ok && a.reply && errors.Is(err, connectors.ErrNoQueue) {
+		return s.inspectSplit(ctx, through)
+	}
 	if err != nil {
 		return connectors.QueueInfo{}, err
 	}

@@ -28,9 +28,11 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 		}
 		removed = append(removed, what)
 	}
-	for i := range t.Queues {
-		if q := &t.Queues[i]; connectors.IsBridgeQueueName(s.env.Bridge, q.Name) {
-			remove("queue "+q.Name, func() error { return s.deleteIfIdle(ctx, q, t.boundTo[q.Name]) })
+	for _, forwarding := range [...]bool{true, false} { // the replies queue goes after those that lead to it
+		for i := range t.Queues {
+			if q := &t.Queues[i]; s.isOwn(q) && (q.forwardsFor() != "") == forwarding {
+				remove("queue "+q.Name, func() error { return s.deleteIfIdle(ctx, q, t.boundTo[q.Name]) })
+			}
 		}
 	}
 	for _, e := range t.Exchanges {

@@ -20,6 +20,9 @@ type step struct {
 }
 
 func (s *system) Provision(ctx context.Context, at connectors.Address, options connectors.ProvisionOptions) (connectors.Change, error) {
+	if a, ok := at.(*address); ok && a.forwards != nil {
+		return connectors.Change{}, s.provisionForwarding(ctx, a, options)
+	}
 	steps, queueMissing, err := s.plan(ctx, at, options)
 	if err != nil {
 		return connectors.Change{}, err
@@ -48,7 +51,7 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 
 func (s *system) plan(ctx context.Context, at connectors.Address, options connectors.ProvisionOptions) (steps []step, queueMissing bool, err error) {
 	if t, ok := at.(*topic); ok {
-		steps, err = s.planExchange(ctx, t.Exchange)
+		steps, err = s.planTopic(ctx, t)
 		return steps, false, err
 	}
 	a, err := queueAt(at)
@@ -102,14 +105,27 @@ func isMissing(lookUpErr error) (bool, error) {
 }
 
 func (s *system) planExchange(ctx context.Context, name string) ([]step, error) {
-	if missing, err := isMissing(s.lookUpExchange(ctx, name)); !missing {
+	return s.planTopic(ctx, &topic{Exchange: name})
+}
+
+func (s *system) planTopic(ctx context.Context, t *topic) ([]step, error) {
+	if missing, err := isMissing(s.lookUpExchange(ctx, t.Exchange)); !missing {
 		return nil, err
 	}
-	return []step{{"topic exchange " + name, func(ctx context.Context) error { return s.declareExchange(ctx, name) }}}, nil
+	return []step{s.exchangeStep(t)}, nil
+}
+
+func (s *system) exchangeStep(t *topic) step {
+	kind := cmp.Or(t.Type, amqp.ExchangeTopic)
+	return step{kind + " exchange " + t.Exchange, func(ctx context.Context) error {
+		return s.request(ctx, func(ch *amqp.Channel) error {
+			return ch.ExchangeDeclare(t.Exchange, kind, t.Durable == nil || *t.Durable, false, false, false, nil)
+		})
+	}}
 }
 
 // planSubscription binds every time, since a binding cannot be looked up. It leaves
-// the exchange to the applications, whose own declaration might not match a guess.
+// an exchange with no type to the applications, whose own declaration might not match a guess.
 func (s *system) planSubscription(ctx context.Context, a *address, steps []step, dryRun bool) ([]step, error) {
 	t := a.subscribes
 	err := s.lookUpExchange(ctx, t.Exchange)
@@ -120,10 +136,12 @@ func (s *system) planSubscription(ctx context.Context, a *address, steps []step,
 	if err != nil {
 		return nil, err
 	}
-	if missing && !dryRun {
+	isNew := len(steps) > 0
+	if missing && t.Type != "" {
+		steps = append(steps, s.exchangeStep(t))
+	} else if missing && !dryRun {
 		return nil, connectors.Mark(connectors.ErrNoQueue, "no exchange %q to subscribe to", t.Exchange)
 	}
-	isNew := len(steps) > 0
 	for _, key := range t.Keys {
 		bind := s.bindStep(a.Queue, t.Exchange, key)
 		if !isNew {
@@ -140,16 +158,11 @@ func (s *system) checkKeysCanMatch(ctx context.Context, t *topic) error {
 	if slices.ContainsFunc(t.patterns, func(words []string) bool { return !slices.ContainsFunc(words, isWildcard) }) {
 		return nil
 	}
-	if err := s.declareExchange(ctx, t.Exchange); err != nil && strings.HasSuffix(err.Error(), "but current is 'direct'") {
+	err := s.exchangeStep(t).create(ctx)
+	if t.Type == amqp.ExchangeDirect || err != nil && strings.HasSuffix(err.Error(), "but current is 'direct'") {
 		return connectors.Mark(errors.ErrUnsupported, "%q is a direct exchange, on which wildcards match nothing: list the topic's routing keys under keys", t.Exchange)
 	}
 	return nil
-}
-
-func (s *system) declareExchange(ctx context.Context, name string) error {
-	return s.request(ctx, func(ch *amqp.Channel) error {
-		return ch.ExchangeDeclare(name, amqp.ExchangeTopic, true, false, false, false, nil)
-	})
 }
 
 func (s *system) bindStep(queue, exchange, key string) step {

@@ -119,7 +119,7 @@ func (p *publisher) confirmed(tag uint64, multiple, stored bool) {
 	for i := range covered {
 		if m := &covered[i]; m.awaited() {
 			result := m.outcome(stored)
-			if !stored && m.exchange != "" {
+			if !stored && m.exchange != "" && !m.reply {
 				p.sink.noteRefused(m.route, result)
 			} else if m.returned && m.via.exchange != "" {
 				_ = p.sink.latch.Note(result)

@@ -70,7 +70,7 @@ func (*settings) NewAddress(use connectors.Use) connectors.Address {
 func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	return connectors.BridgeQueues{
 		Dead:            deadLetterAddress(cmp.Or(s.DeadLetter, names.Dead), names.Dead),
-		Replies:         &address{Queue: names.Replies, use: connectors.UseStandIn, own: true},
+		Replies:         &address{Queue: names.Replies, use: connectors.UseStandIn, own: true, replies: true},
 		ConnectorQueues: []connectors.Address{&address{Queue: names.Connector, use: connectors.UseStandIn, own: true}},
 		HoldingPrefix:   &address{Queue: names.HoldingPrefix},
 	}
@@ -86,7 +86,7 @@ func (*settings) ReplyAddress(replyTo string) (connectors.Address, error) {
 	return &address{Queue: replyTo, reply: true}, nil
 }
 
-// ReturnAddress cannot hold the token, since the default exchange needs a queue's exact name.
+// ReturnAddress cannot hold the token, since the default exchange needs a queue's exact name. See ForwardingQueue.
 func (*settings) ReturnAddress(replies connectors.Address, _ string) (string, bool) {
 	return replies.String(), false
 }

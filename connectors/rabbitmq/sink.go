@@ -225,6 +225,10 @@ func (s *sink) route(ctx context.Context, out *connectors.Outgoing) (route, erro
 		r.key, err = s.system.deadLetterQueue(ctx, a)
 	case s.callers.gone[a.Queue]:
 		err = connectors.Mark(connectors.ErrNoQueue, "the caller has gone: its direct reply-to address has no consumer")
+	case a.reply:
+		if through, ok := splitReplyAddress(a.Queue); ok {
+			return s.callers.route(ctx, s.system, a.Queue, through)
+		}
 	}
 	return r, err
 }

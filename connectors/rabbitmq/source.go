@@ -108,6 +108,9 @@ func (s *system) newSource(a *address, options connectors.SourceOptions) *source
 		receivable: make(chan struct{}, 1), changed: make(chan struct{}, 1), stopPreparing: func() {},
 	}
 	src.main = src.newReader(a.Queue)
+	if a.replies {
+		src.converter.repliesOf = s.env.Bridge
+	}
 	return src
 }
 

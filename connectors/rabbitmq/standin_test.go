@@ -170,7 +170,7 @@ func TestRecheckRestoresAStandInsBinding(t *testing.T) {
 		if key == "" {
 			must(t, s.Recheck(c.ctx))
 		}
-		must(t, c.declareExchange(c.ctx, "billing"))
+		must(t, c.exchangeStep(&topic{Exchange: "billing"}).create(c.ctx))
 		must(t, s.Recheck(c.ctx))
 		v.PublishTo("billing", queue.defaultKey(), amqp.Publishing{MessageId: "1", Body: []byte("1")})
 		c.expect(s, 1, 1, ample)

@@ -54,7 +54,7 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, since t
 	group.SetLimit(maxCalls / 2)
 	for i, q := range others {
 		found := &survey.Queues[i]
-		*found = connectors.SurveyedQueue{Name: q.Name, Own: connectors.IsBridgeQueueName(s.env.Bridge, q.Name), Feeds: routes.keysReachedFrom(q.Name)}
+		*found = connectors.SurveyedQueue{Name: q.Name, Own: s.isOwn(q), Feeds: routes.keysReachedFrom(q.Name)}
 		if c := counters[q.Name]; c != nil {
 			found.LastUsed = wait.Latest(sampled.arrivals(&c.Stats).Last, sampled.traffic(c.Stats.GetEmpty, c.Stats.Polling).Last)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin/view"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/config/edit"
 	"github.com/qbridge/qbridge/internal/ops/discover"
 )
 
@@ -35,7 +36,7 @@ A queue that has no consumer by design, because it delays messages or collects d
 What gets no entry at all, such as a temporary queue or another virtual host, is named on standard error.
 
 With --foreign-in it also prints an "exchanges:" section for RabbitMQ. An exchange that would not route exactly
-the same elsewhere is commented out, with what to do instead.
+the same elsewhere is commented out, with what to do instead. Celery's exchange for commands becomes a topic.
 
 It asks the broker (RabbitMQ through its management_url), or reads a file: RabbitMQ's exported
 definitions, or an MQSC dump.`,
@@ -94,9 +95,9 @@ func (a *app) summarizeExchanges(found discover.Result, system string) {
 	for _, sentence := range found.Unlisted {
 		a.notef("Note that %s", sentence)
 	}
-	if all := len(found.Exchanges) + found.KnownExchanges; all > 0 {
+	if all := len(found.Exchanges) + len(found.Topics) + found.KnownExchanges; all > 0 {
 		a.notef("Found %s on %s: %d written, %d commented out, %d in the catalog already.",
-			count(all, "exchange"), system, len(found.Exchanges)-leftOut, leftOut, found.KnownExchanges)
+			count(all, "exchange"), system, all-found.KnownExchanges-leftOut, leftOut, found.KnownExchanges)
 	}
 }
 
@@ -158,7 +159,8 @@ func (a *app) listQueues(in invocation, system string, o discoverOptions) (found
 
 func (a *app) printProposals(found discover.Result) error {
 	if a.json {
-		return errors.Join(printEachAs(a, found.Proposals, newProposalObject), printEachAs(a, found.Exchanges, newExchangeObject))
+		return errors.Join(printEachAs(a, found.Proposals, newProposalObject), printEachAs(a, found.Exchanges, newExchangeObject),
+			printEachAs(a, found.Topics, newTopicObject))
 	}
 	lines := []string{"queues:"}
 	for _, p := range found.Proposals {
@@ -178,8 +180,21 @@ func (a *app) printProposals(found discover.Result) error {
 		}
 		lines = append(lines, entryLines(entry, e.Notes, e.LeftOut)...)
 	}
-	_, err := fmt.Fprintln(a.Stdout, strings.Join(lines, "\n"))
+	_, err := fmt.Fprintln(a.Stdout, strings.Join(append(lines, topicLines(found.Topics)...), "\n"))
 	return err
+}
+
+func topicLines(proposals []discover.TopicProposal) []string {
+	if len(proposals) == 0 {
+		return nil
+	}
+	topics, mappings := []string{"topics:"}, []string{"mappings:"}
+	for _, t := range proposals {
+		entry := t.Entry.Lines(entryStep)
+		topics = append(topics, entryLines(entry, t.Notes, nil)...)
+		mappings = append(mappings, entryLines([]string{entry[0], strings.Repeat(" ", entryStep) + "- " + edit.FlowMap(t.Rule)}, nil, nil)...)
+	}
+	return append(topics, mappings...)
 }
 
 const entryStep = 2
@@ -214,6 +229,17 @@ func newExchangeObject(e discover.ExchangeProposal) exchangeObject {
 		bindings[b.Queue] = append([]string{}, b.Keys...)
 	}
 	return exchangeObject{e.Entry.Name, e.Entry.Type, e.Addresses, bindings, e.Notes, strings.Join(e.LeftOut, "; and ")}
+}
+
+type topicObject struct {
+	Topic     string            `json:"topic"`
+	Exchange  string            `json:"exchange"`
+	Addresses map[string]string `json:"addresses"`
+	Notes     []string          `json:"notes,omitempty"`
+}
+
+func newTopicObject(t discover.TopicProposal) topicObject {
+	return topicObject{t.Entry.Name, t.Entry.Name, t.Addresses, t.Notes}
 }
 
 type proposalObject struct {

@@ -6,6 +6,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
 	"github.com/qbridge/qbridge/mapping"
@@ -15,7 +16,7 @@ var defaultPolicy = policyKeys{
 	Delivery:   string(foreignq.AtLeastOnce),
 	OnExpiry:   string(foreignq.Park),
 	OnTooLarge: string(foreignq.Park),
-	Replies:    true,
+	Replies:    repliesTranslated,
 	ReplyTTL:   bridge.DefaultReplyTTL,
 	Storage:    "file",
 }
@@ -73,17 +74,18 @@ func (l *loader) readPolicy(s definitionCheck, keys policyKeys) (foreignq.Policy
 		s.fail("reply_ttl", `reply_ttl cannot be 0; "replies: false" leaves reply addresses untranslated`)
 	}
 	policy := foreignq.Policy{
-		Delivery:     foreignq.Delivery(keys.Delivery),
-		Window:       int(keys.Window),
-		Linger:       keys.Linger,
-		OnExpiry:     foreignq.Action(keys.OnExpiry),
-		OnUnroutable: foreignq.Action(keys.OnUnroutable),
-		OnTooLarge:   foreignq.Action(keys.OnTooLarge),
-		TrustUser:    keys.TrustUser,
-		NoReplies:    !keys.Replies,
-		ReplyTTL:     keys.ReplyTTL,
-		Journal:      keys.Journal,
-		Memory:       keys.Storage == "memory",
+		Delivery:      foreignq.Delivery(keys.Delivery),
+		Window:        int(keys.Window),
+		Linger:        keys.Linger,
+		OnExpiry:      foreignq.Action(keys.OnExpiry),
+		OnUnroutable:  foreignq.Action(keys.OnUnroutable),
+		OnTooLarge:    foreignq.Action(keys.OnTooLarge),
+		TrustUser:     keys.TrustUser,
+		NoReplies:     keys.Replies == repliesOff,
+		MirrorReplies: keys.Replies == repliesMirrored,
+		ReplyTTL:      keys.ReplyTTL,
+		Journal:       keys.Journal,
+		Memory:        keys.Storage == "memory",
 	}
 	m := l.rulesFor(s, keys)
 	if m != nil {
@@ -95,6 +97,19 @@ func (l *loader) readPolicy(s definitionCheck, keys policyKeys) (foreignq.Policy
 // policyRevision begins the revision of a queue or topic.
 func (l *loader) policyRevision(name string, keys policyKeys) revision {
 	return newRevision().text(name, fmt.Sprintf("%#v", keys), l.mappingRevisions[keys.Mapping])
+}
+
+// checkMirror refuses "replies: mirror" where no two of the places could have it.
+func (s definitionCheck) checkMirror(policy foreignq.Policy, places []place) {
+	able := 0
+	for _, p := range places {
+		if _, ok := p.system.settings.(connectors.Forwarder); ok {
+			able++
+		}
+	}
+	if policy.MirrorReplies && len(places) > 1 && able < 2 {
+		s.failHere("replies", `%s has "replies: mirror", which works only between two RabbitMQ systems`, s)
+	}
 }
 
 // checkGuarantee refuses exactly-once between two addresses where it cannot hold.

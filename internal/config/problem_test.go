@@ -55,6 +55,8 @@ var mistakes = []struct{ text, want string }{
 	{"queues: {q: {home: cloud, journal: maybe}}", `6:36: journal: "maybe" is neither true nor false`},
 	{"queues: {q: {home: cloud, on_expiry: wait}}", `6:38: on_expiry: "wait" is not a choice; the choices are park, drop`},
 	{"queues: {q: {home: cloud, reply_ttl: 0}}", `6:38: reply_ttl cannot be 0`},
+	{"queues: {q: {home: cloud, replies: mirorr}}", `6:36: replies: "mirorr" is not a choice; did you mean "mirror"?`},
+	{"queues: {q: {home: cloud, replies: mirror, foreign_in: [legacy]}}", `6:36: queue "q" has "replies: mirror", which works only between two RabbitMQ`},
 	{"queues: {q: {home: cloud, type: 12}}", `6:33: type: "12" is not a GUID`},
 	{"queues: {q: {home: cloud, charset: klingon}}", `6:36: unknown character set "klingon"`},
 	{"queues: {q: {home: cloud, mapping: ordres}}\nmappings: {orders: []}", `6:36: unknown mapping "ordres"; did you mean "orders"?`},

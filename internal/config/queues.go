@@ -100,6 +100,7 @@ func (l *loader) readQueue(def definition) {
 		q.ForeignIn, q.Addresses[standIn.system.name] = append(q.ForeignIn, standIn.system.name), standIn.address
 	}
 	s.checkDelivery(q.Delivery, home, standIns)
+	s.checkMirror(policy, append([]place{home}, standIns...))
 	l.failRules(rules.CheckRoutes(home.system.kind, home.traits().Patterns), s.String()+": ")
 
 	revision := l.policyRevision(q.Name, keys.Policy).text(q.Type, q.Label)

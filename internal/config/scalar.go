@@ -19,9 +19,10 @@ import (
 )
 
 var (
-	durationType = reflect.TypeFor[time.Duration]()
-	byteSizeType = reflect.TypeFor[connectors.ByteSize]()
-	pathType     = reflect.TypeFor[connectors.Path]()
+	durationType  = reflect.TypeFor[time.Duration]()
+	byteSizeType  = reflect.TypeFor[connectors.ByteSize]()
+	replyModeType = reflect.TypeFor[replyMode]()
+	pathType      = reflect.TypeFor[connectors.Path]()
 )
 
 // setScalar converts text to the type of target. An error completes a sentence that
@@ -72,6 +73,9 @@ var (
 )
 
 func (d *document) parseString(t reflect.Type, text string, enum []string) (string, error) {
+	if on, err := parseBool(strings.TrimSpace(text)); err == nil && t == replyModeType {
+		return strconv.FormatBool(on), nil
+	}
 	switch {
 	case len(enum) > 0:
 		return parseEnum(text, enum)

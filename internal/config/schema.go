@@ -139,6 +139,8 @@ func structSchema(t reflect.Type) *schema {
 			property = &schema{AllOf: []*schema{ref(f.shape)}} // draft 7 ignores a description beside $ref
 		case len(f.enum) > 0 && f.typ.Kind() == reflect.Slice:
 			property = oneOrList(enumSchema(f.enum))
+		case f.typ == replyModeType:
+			property = anyOf(&schema{Type: []string{"boolean"}}, enumSchema(f.enum))
 		case len(f.enum) > 0:
 			property = enumSchema(f.enum)
 		default:

@@ -96,11 +96,20 @@ type policyKeys struct {
 	OnUnroutable string        `yaml:"on_unroutable" enum:"wait,park,drop" doc:"What becomes of a message whose destination is missing. Default: wait, or park where the destination varies by message."`
 	OnTooLarge   string        `yaml:"on_too_large" enum:"park,wait" doc:"What becomes of a message that is over the destination's size limit. With wait, it holds up its queue until the limit is raised. Default: park."`
 	TrustUser    bool          `yaml:"trust_user" doc:"Lets the sender's user become the destination's authenticated identity. Default: false."`
-	Replies      bool          `yaml:"replies" doc:"Translates reply addresses. Default: true."`
+	Replies      replyMode     `yaml:"replies" enum:"true,false,mirror" doc:"Translates reply addresses. With mirror, a reply queue gets a stand-in of the same name on another RabbitMQ. Default: true."`
 	ReplyTTL     time.Duration `yaml:"reply_ttl" doc:"How long a translated reply address stays valid. Default: 24h."`
 	Journal      bool          `yaml:"journal" doc:"Records each message's fate, for trace and verify. Default: false."`
 	Storage      string        `yaml:"storage" enum:"file,memory" doc:"How the queues that the bridge creates keep their messages. Default: file."`
 }
+
+// replyMode is a boolean, or "mirror".
+type replyMode string
+
+const (
+	repliesTranslated replyMode = "true"
+	repliesOff        replyMode = "false"
+	repliesMirrored   replyMode = "mirror"
+)
 
 // guid is a GUID in lower case, without braces.
 type guid string

@@ -21,6 +21,7 @@ func (l *loader) readTopic(def definition) {
 
 	places := l.readTopicPlaces(s)
 	l.checkPublishers(s, keys)
+	s.checkMirror(policy, places)
 	for _, from := range places {
 		t.Addresses[from.system.name] = from.address
 		subscriber, ok := from.system.settings.(connectors.TopicSettings)

@@ -95,6 +95,18 @@ func (s *System) repliesQueue(word, suffix string) *OwnQueue {
 	return q
 }
 
+// NewOwnQueue does not create the queue yet.
+func (s *System) NewOwnQueue(address connectors.Address, options connectors.ProvisionOptions) *OwnQueue {
+	return &OwnQueue{system: s, Address: address, Options: options}
+}
+
+// Exists reports whether Ensure would return nil without asking the system.
+func (q *OwnQueue) Exists() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.lacking == nil && time.Since(q.checked) < ProvisionInterval
+}
+
 // RetryQueue returns the queue where replies from q wait while their callers' system is down.
 func (q *OwnQueue) RetryQueue(callers string) *OwnQueue {
 	return q.system.repliesQueue(retryWord(q.word, callers), q.suffix)

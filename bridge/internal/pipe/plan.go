@@ -25,6 +25,8 @@ type Env struct {
 	Leases  Leases      // may be nil
 	Journal journal.Log // may be nil
 
+	forwarders replies.Forwarders
+
 	StandInProvisioned func(ctx context.Context, queue, system string, created bool) // may be nil
 }
 
@@ -132,7 +134,10 @@ func (p *Plan) guarantee() foreignq.Delivery {
 
 // NewConverter returns a converter for a source, and the translator of replies that it uses.
 func (e *Env) NewConverter(source *convert.Source, keyPrefix string) (*convert.Converter, *replies.Translator) {
-	translator := replies.NewTranslator(source, e.System, e.Returns)
+	translator := replies.NewTranslator(source, e.System, e.Returns, &e.forwarders)
+	translator.InCatalog = func(system string, address connectors.Address) bool {
+		return e.Catalog().At(system, address.Key()) != nil
+	}
 	return &convert.Converter{
 		Source: source, Bridge: e.System(source.System).Env.Bridge, Replies: translator, Homes: e.Topology, KeyPrefix: keyPrefix,
 	}, translator

@@ -3,6 +3,7 @@ package replies
 import (
 	"context"
 	"encoding/hex"
+	"fmt"
 	"os"
 	"reflect"
 	"strings"
@@ -21,6 +22,22 @@ func (oneRecord) Append(context.Context, []byte, time.Duration) (uint64, error) 
 	return 0, os.ErrPermission
 }
 func (r oneRecord) Read(context.Context, uint64) ([]byte, error) { return r, nil }
+
+func TestAForwardedRequestsRecord(t *testing.T) {
+	want := &caller{
+		place: 0x0102_0000, system: "cloud", replyTo: "_INBOX.a.1", expires: goldenTime, id: "m", correlationID: "c", seenID: "m", seenCorrelationID: "c",
+		forwarder: forwarderName("legacy", "13"+strings.Repeat("ab", 23)), keys: []string{"m", "c"},
+	}
+	r := &record{position: 0x0102, secret: []byte("0123456789abcdef"), callers: []*caller{want}}
+	written := fmt.Sprintf("%x\n%x\n", r.encode(), answerKey(want.forwarder, "c"))
+	golden, err := os.ReadFile("testdata/return-address-1-forwarded.txt")
+	if err != nil || string(golden) != written {
+		t.Fatalf("wrote\n%s%v", written, err)
+	}
+	if read, err := decodeRecord(r.position, r.encode()); err != nil || !reflect.DeepEqual(read, r) {
+		t.Errorf("read %+v, %v", read, err)
+	}
+}
 
 func TestReturnAddressVersion1(t *testing.T) {
 	want := &caller{

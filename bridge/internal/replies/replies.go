@@ -25,6 +25,11 @@ type Translator struct {
 	// RetryQueue returns the queue where replies for a system wait just now, or nil.
 	RetryQueue func(callers string) connectors.Address
 
+	// InCatalog reports whether a queue of the catalog has an address on a system.
+	InCatalog func(system string, address connectors.Address) bool
+
+	forwarders *Forwarders
+
 	source  *convert.Source
 	from    *client.System
 	systems client.Systems
@@ -33,10 +38,12 @@ type Translator struct {
 }
 
 // NewTranslator leaves reply addresses alone if log is nil.
-func NewTranslator(source *convert.Source, systems client.Systems, log Log) *Translator {
+func NewTranslator(source *convert.Source, systems client.Systems, log Log, forwarders *Forwarders) *Translator {
 	from := systems(source.System)
 	return &Translator{
 		RetryQueue: func(string) connectors.Address { return nil },
+		InCatalog:  func(string, connectors.Address) bool { return false },
+		forwarders: forwarders,
 		source:     source, from: from, systems: systems,
 		store: store{log: log, timeout: from.Timeout}, known: map[*convert.Transfer]*caller{},
 	}
@@ -45,29 +52,51 @@ func NewTranslator(source *convert.Source, systems client.Systems, log Log) *Tra
 // Route sends a responder's answer, or its system's report, to the caller that its
 // token names. Nothing else in the message has a say in where it goes.
 func (tr *Translator) Route(ctx context.Context, t *convert.Transfer, now time.Time) error {
-	tokens := []string{t.Message.CorrelationID, t.Message.ID}
-	if t.In.Token != "" {
-		tokens = []string{t.In.Token}
+	who, token, err := tr.findCaller(ctx, t, now)
+	if err != nil {
+		return err
 	}
-	for _, token := range tokens {
-		who, _, err := tr.store.find(ctx, token, now)
-		if err != nil {
-			return err
-		}
-		if who == nil {
-			continue
-		}
-		if queue := tr.RetryQueue(who.system); queue != nil {
-			return tr.postpone(t, queue, token)
-		}
-		tr.address(t, who)
-		if !isReport(&t.Message) || who.replyTo == "" {
-			tr.store.noteAnswer(who)
-		}
-		return tr.correlate(ctx, t, who, now)
+	if who == nil {
+		t.Park("the return address was not issued by this bridge, was altered, or has expired")
+		return nil
 	}
-	t.Park("the return address was not issued by this bridge, was altered, or has expired")
-	return nil
+	if queue := tr.RetryQueue(who.system); queue != nil {
+		return tr.postpone(t, queue, token)
+	}
+	t.Message.Headers.Delete(headerToken)
+	tr.address(t, who)
+	if isMirrorToken(token) {
+		tr.passMirror(t)
+	}
+	if !isReport(&t.Message) || who.replyTo == "" {
+		tr.store.noteAnswer(who)
+	}
+	return tr.correlate(ctx, t, who, now)
+}
+
+// findCaller returns the sender of the request that a reply answers, or nil, and the token that says so.
+func (tr *Translator) findCaller(ctx context.Context, t *convert.Transfer, now time.Time) (who *caller, token string, err error) {
+	m := &t.Message
+	token = t.In.Token
+	if kept := m.Headers.Text(headerToken); isForwarderToken(kept) && (token == "" || isMirrorToken(token)) {
+		token = kept
+	}
+	switch {
+	case isForwarderToken(token):
+		who, err = tr.findForwarded(ctx, token, m, now)
+	case token != "":
+		who, _, err = tr.store.find(ctx, token, now)
+	}
+	// A reply that was sent straight to the replies queue may have headers that look like a mirror's.
+	if who != nil || err != nil || token != "" && !isMirrorToken(token) {
+		return who, token, err
+	}
+	for _, token = range [...]string{m.CorrelationID, m.ID} {
+		if who, _, err = tr.store.find(ctx, token, now); who != nil || err != nil {
+			break
+		}
+	}
+	return who, token, err
 }
 
 // postpone passes a reply on unchanged to a retry queue, as if its responder had sent it there.
@@ -80,6 +109,9 @@ func (tr *Translator) postpone(t *convert.Transfer, retryQueue connectors.Addres
 	t.Target = tr.from.Target(convert.RoleStandIn, tr.source.Name, address)
 	t.Message = t.In.Message.Clone()
 	t.Message.Route = ""
+	if isForwarderToken(token) {
+		t.Message.Headers.Set(headerToken, message.String(token))
+	}
 	t.Out = connectors.Outgoing{To: address, Message: &t.Message}
 	return nil
 }
@@ -105,23 +137,23 @@ func (tr *Translator) address(t *convert.Transfer, who *caller) {
 // correlate gives the reply the ids that it would have had with no bridge between.
 func (tr *Translator) correlate(ctx context.Context, t *convert.Transfer, who *caller, now time.Time) error {
 	m := &t.Message
-	inCorrelation, where, err := tr.store.find(ctx, m.CorrelationID, now)
+	inCorrelation, where, err := tr.store.tokenIn(ctx, m.CorrelationID, who, now)
 	if err != nil {
 		return err
 	}
-	passedID, _, err := tr.store.find(ctx, m.ID, now)
+	passedID, _, err := tr.store.tokenIn(ctx, m.ID, who, now)
 	if err != nil {
 		return err
 	}
-	echoesID := inCorrelation != nil && where == inID ||
+	echoesID := inCorrelation && where == inID ||
 		m.CorrelationID != "" && m.CorrelationID == who.seenID && m.CorrelationID != who.seenCorrelationID
 	switch {
 	case isReport(m), echoesID && !who.repliesByID:
 		m.CorrelationID = cmp.Or(who.id, who.correlationID)
-	case echoesID, inCorrelation != nil, m.CorrelationID == "", m.CorrelationID == who.seenCorrelationID:
+	case echoesID, inCorrelation, m.CorrelationID == "", m.CorrelationID == who.seenCorrelationID:
 		m.CorrelationID = cmp.Or(who.correlationID, who.id)
 	}
-	if passedID != nil {
+	if passedID {
 		m.ID = who.id
 	}
 	applyAnswer(m, &who.answer)

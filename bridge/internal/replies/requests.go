@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge/internal/client"
@@ -22,6 +23,12 @@ func (tr *Translator) Restore(ctx context.Context, t *convert.Transfer, now time
 	if m.ReplyTo == "" || tr.store.log == nil || t.Target.Policy.NoReplies {
 		return nil
 	}
+	if tr.source.Role != convert.RoleReplies {
+		m.Headers.Delete(headerMirrors) // frameworks copy headers from a reply to the next request
+	}
+	if token := tokenInText.FindString(m.ReplyTo); isForwarderToken(token) {
+		return tr.restoreForwarded(ctx, t, token, now)
+	}
 	for _, token := range []string{tokenInText.FindString(m.ReplyTo), m.CorrelationID, m.ID} {
 		if len(token) != 2*tokenSize || !tr.isReturnAddress(m.ReplyTo, token) {
 			continue
@@ -36,6 +43,21 @@ func (tr *Translator) Restore(ctx context.Context, t *convert.Transfer, now time
 		}
 	}
 	return nil
+}
+
+func (tr *Translator) restoreForwarded(ctx context.Context, t *convert.Transfer, token string, now time.Time) error {
+	m := &t.Message
+	found, err := tr.findForwarded(ctx, token, m, now)
+	if found == nil {
+		return err
+	}
+	first := *found
+	tr.known[t] = &first
+	err = tr.restoreIDs(ctx, m, found, now)
+	if len(first.keys) == 0 { // its ids were never changed
+		first.id, first.correlationID = m.ID, m.CorrelationID
+	}
+	return err
 }
 
 func (tr *Translator) isReturnAddress(replyTo, token string) bool {
@@ -59,11 +81,11 @@ func (tr *Translator) restoreIDs(ctx context.Context, m *message.Message, first 
 		field    *string
 		original string
 	}{{&m.ID, first.seenID}, {&m.CorrelationID, first.seenCorrelationID}} {
-		holder, _, err := tr.store.find(ctx, *id.field, now)
+		isToken, _, err := tr.store.tokenIn(ctx, *id.field, first, now)
 		if err != nil {
 			return err
 		}
-		if holder != nil {
+		if isToken {
 			*id.field = id.original
 		}
 	}
@@ -75,6 +97,14 @@ type request struct {
 	*convert.Transfer
 	caller  *caller
 	replies *client.OwnQueue
+	ttl     time.Duration
+
+	responder *client.System
+	from      connectors.Traits // of the caller's address
+	sameKind  bool              // the caller's system is of the responder's kind
+	mayMirror bool
+	inCatalog func(system string, address connectors.Address) bool
+	via       *forwarder // nil if it has none
 }
 
 // Issue replaces each reply address with one on the destination.
@@ -83,7 +113,7 @@ func (tr *Translator) Issue(ctx context.Context, transfers []*convert.Transfer, 
 		return nil
 	}
 	defer clear(tr.known)
-	var requests []request
+	var requests []*request
 	var callers []*caller
 	var keep time.Duration
 	for _, t := range transfers {
@@ -91,13 +121,13 @@ func (tr *Translator) Issue(ctx context.Context, transfers []*convert.Transfer, 
 		if who == nil {
 			continue
 		}
-		replies := tr.repliesQueue(t, who)
+		q := tr.newRequest(t, who)
 		var err error
-		if replies != nil && !tr.DryRun {
-			err = replies.Ensure(ctx)
+		if q != nil && !tr.DryRun {
+			err = q.replies.Ensure(ctx)
 		}
 		switch {
-		case replies == nil, connectors.NeedsOperator(err):
+		case q == nil, connectors.NeedsOperator(err):
 			// Left as it is, the address would name a queue of the sender's choice on another system.
 			t.Message.ReplyTo, t.Unanswerable = "", true
 			continue
@@ -105,19 +135,26 @@ func (tr *Translator) Issue(ctx context.Context, transfers []*convert.Transfer, 
 			t.NoteFailure(err)
 			return tr.systems(t.Target.System).Explain(err)
 		}
-		ttl := cmp.Or(t.Target.Policy.ReplyTTL, DefaultTTL)
-		who.expires, keep = now.Add(ttl), max(keep, ttl)
-		requests, callers = append(requests, request{t, who, replies}), append(callers, who)
+		who.expires, keep = now.Add(q.ttl), max(keep, q.ttl)
+		requests, callers = append(requests, q), append(callers, who)
 	}
 	if len(callers) == 0 {
 		return nil
+	}
+	if err := tr.forward(ctx, requests, now); err != nil {
+		return err
 	}
 	r, err := tr.store.write(ctx, callers, keep)
 	if err != nil {
 		return err
 	}
+	tr.forwarders.index.add(r, now)
 	for i, q := range requests {
-		q.useReturnAddress(tr.systems(q.Target.System).Settings, r, i)
+		if q.via != nil {
+			q.useForwarder(r, i)
+		} else {
+			q.useReturnAddress(r, i)
+		}
 	}
 	return nil
 }
@@ -144,6 +181,7 @@ func (tr *Translator) callerOf(t *convert.Transfer) *caller {
 		}
 	}
 	who.seenID, who.seenCorrelationID, who.repliesByID = m.ID, m.CorrelationID, to.Traits.RepliesByID
+	who.forwarder, who.keys = "", nil
 	if who.system == to.System {
 		m.ReplyTo, t.Out.Reports = who.replyTo, reports
 		return nil
@@ -151,24 +189,48 @@ func (tr *Translator) callerOf(t *convert.Transfer) *caller {
 	return who
 }
 
-// repliesQueue returns nil if no answer could get back to the caller.
-func (tr *Translator) repliesQueue(t *convert.Transfer, who *caller) *client.OwnQueue {
+// newRequest returns nil if no answer could get back to the caller.
+func (tr *Translator) newRequest(t *convert.Transfer, who *caller) *request {
 	origin, responder := tr.systems(who.system), tr.systems(t.Target.System)
 	if origin == nil {
 		return nil
 	}
-	if _, err := origin.ReplyAddress(cmp.Or(who.replyTo, who.reportsTo)); err != nil {
+	address, err := origin.ReplyAddress(cmp.Or(who.replyTo, who.reportsTo))
+	replies := responder.Replies
+	if origin.Local() {
+		replies = responder.LocalReplies
+	}
+	if err != nil || replies == nil {
 		return nil
 	}
-	if origin.Local() {
-		return responder.LocalReplies
+	policy, sameKind := t.Target.Policy, origin.Kind == responder.Kind
+	return &request{
+		Transfer: t, caller: who, replies: replies, ttl: cmp.Or(policy.ReplyTTL, DefaultTTL), responder: responder,
+		from: address.Traits(), sameKind: sameKind, mayMirror: sameKind && policy.MirrorReplies, inCatalog: tr.InCatalog,
 	}
-	return responder.Replies
 }
 
-func (q request) useReturnAddress(responder connectors.Settings, r *record, index int) {
+// useForwarder changes no id that the request has, unless another request there has it too. It fills
+// one that is missing where the responder might echo just that, and the caller could not do with none.
+func (q *request) useForwarder(r *record, index int) {
+	m, keys := &q.Message, q.caller.keys
+	if q.via.kind == mirror {
+		m.ReplyTo = q.caller.replyTo
+		return
+	}
+	m.ReplyTo = q.via.queue.Address.String()
+	taken := func(id string) bool { return id != "" && len(keys) > 0 && !slices.Contains(keys, id) }
+	if taken(m.ID) || m.ID == "" && !q.sameKind {
+		m.ID = r.token(index, inID)
+	}
+	if !q.Target.IsAnswer() && (taken(m.CorrelationID) || m.CorrelationID == "" && (!q.sameKind || len(keys) > 0)) {
+		m.CorrelationID = r.token(index, inCorrelationID)
+	}
+}
+
+func (q *request) useReturnAddress(r *record, index int) {
 	m := &q.Message
-	address, holdsToken := connectors.ReturnAddress(responder, q.replies.Address, r.token(index, inAddress))
+	address, holdsToken := connectors.ReturnAddress(q.responder.Settings, q.replies.Address, r.token(index, inAddress))
 	if !holdsToken {
 		// A responder gives back one of the two ids, and there is no telling which.
 		// A reply that can itself be answered keeps the one that its caller is waiting for.

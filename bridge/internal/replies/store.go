@@ -37,6 +37,9 @@ type caller struct {
 	seenID, seenCorrelationID string // as the responder gets them, unless tokens replace them
 	answer                    connectors.Answer
 	repliesByID               bool // see connectors.Traits
+
+	forwarder string   // see forwarderName; "" if the request was given no forwarding queue
+	keys      []string // the ids that tell it from other requests there; none if that queue serves one address
 }
 
 // A token names one caller in the Log and proves that the bridge issued it.
@@ -46,6 +49,8 @@ type caller struct {
 //	6 bytes   the record's position
 //	2 bytes   the caller's index in the record
 //	15 bytes  the start of SHA-256 over the record's secret and the 9 bytes above
+//
+// The token in the name of a forwarding queue is random after its first byte.
 //
 // A record is a version byte and then a message.Value: an array of the secret and
 // one array for each caller, in the order of caller.value.
@@ -63,6 +68,7 @@ const (
 	inAddress slot = iota
 	inID
 	inCorrelationID
+	inQueueName
 )
 
 // record is the callers of one batch, which share one write to the log.
@@ -104,6 +110,12 @@ func (c *caller) value() message.Value {
 	for _, text := range c.texts() {
 		items = append(items, message.String(*text))
 	}
+	if c.forwarder != "" {
+		items = append(items, message.String(c.forwarder))
+	}
+	for _, key := range c.keys {
+		items = append(items, message.String(key))
+	}
 	return message.Array(items...)
 }
 
@@ -127,6 +139,12 @@ func decodeRecord(position uint64, encoded []byte) (*record, error) {
 		for i, text := range texts {
 			*text = items[beforeTexts+i].Text()
 		}
+		if more := items[beforeTexts+len(texts):]; len(more) > 0 {
+			c.forwarder = more[0].Text()
+			for _, key := range more[1:] {
+				c.keys = append(c.keys, key.Text())
+			}
+		}
 		r.callers = append(r.callers, c)
 	}
 	return r, nil
@@ -137,6 +155,8 @@ type store struct {
 	log     Log
 	timeout time.Duration
 	recent  map[uint64]*record // replies tend to come in the order of their requests
+
+	searchedTo uint64 // where the last search that found its request ended
 }
 
 func (s *store) write(ctx context.Context, callers []*caller, keep time.Duration) (*record, error) {
@@ -162,19 +182,33 @@ func (s *store) find(ctx context.Context, text string, now time.Time) (*caller, 
 		return nil, 0, nil //nolint:nilerr // text that is no token is not a failure
 	}
 	place, where := binary.BigEndian.Uint64(token[1:]), slot(token[0]&0xf)
+	who, err := s.at(ctx, place, now, func(r *record, _ *caller) bool {
+		return subtle.ConstantTimeCompare([]byte(r.token(int(place&0xffff), where)), []byte(hex.EncodeToString(token))) == 1
+	})
+	return who, where, err
+}
+
+// at returns the caller at a place, if its return address is still valid and it passes the test.
+func (s *store) at(ctx context.Context, place uint64, now time.Time, test func(*record, *caller) bool) (*caller, error) {
 	position, index := place>>16, int(place&0xffff)
 	// A log that was lost starts again at its first position, so a recent record may be stale.
 	for _, fresh := range []bool{false, true} {
 		r, err := s.read(ctx, position, fresh)
 		if r == nil {
-			return nil, 0, err
+			return nil, err
 		}
-		if index < len(r.callers) && now.Before(r.callers[index].expires) &&
-			subtle.ConstantTimeCompare([]byte(r.token(index, where)), []byte(hex.EncodeToString(token))) == 1 {
-			return r.callers[index], where, nil
+		if index < len(r.callers) && now.Before(r.callers[index].expires) && test(r, r.callers[index]) {
+			return r.callers[index], nil
 		}
 	}
-	return nil, 0, nil
+	return nil, nil //nolint:nilnil // its replies are parked
+}
+
+// tokenIn finds a token among the ids of a message that belongs to who. A request that kept
+// its ids may have had another's token there, which is then its own id.
+func (s *store) tokenIn(ctx context.Context, id string, who *caller, now time.Time) (isToken bool, where slot, err error) {
+	holder, where, err := s.find(ctx, id, now)
+	return holder != nil && (who.forwarder == "" || holder.place == who.place), where, err
 }
 
 func (s *store) read(ctx context.Context, position uint64, fresh bool) (*record, error) {

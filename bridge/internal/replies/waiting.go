@@ -25,6 +25,18 @@ func (s *store) noteAnswer(who *caller) {
 	}
 }
 
+// answerKey stands in a note for the place of a request, where a forwarding queue
+// serves one address and the reply's record was not looked for. No place is that high.
+func answerKey(forwarder, echoed string) uint64 { return hashOf(forwarder, echoed) | 1<<63 }
+
+// answerKeys returns every key that a reply to the request may be noted by.
+func (c *caller) answerKeys() []uint64 {
+	if c.forwarder == "" || len(c.keys) > 0 {
+		return nil
+	}
+	return []uint64{answerKey(c.forwarder, c.seenID), answerKey(c.forwarder, c.seenCorrelationID)}
+}
+
 // Waiting is a reply address to which answers are owed.
 type Waiting struct {
 	ReplyTo  string
@@ -40,7 +52,7 @@ func WaitingOn(ctx context.Context, log Log, system string, now time.Time) ([]Wa
 	}
 	// A request that was sent again, or has crossed twice, has several return addresses and uses one.
 	type request struct{ replyTo, id, correlationID string }
-	open, copies := map[uint64]*caller{}, map[request][]uint64{}
+	open, copies, byKey := map[uint64]*caller{}, map[request][]uint64{}, map[uint64][]uint64{}
 	err := scanner.Scan(ctx, func(position uint64, data []byte) error {
 		r, err := decodeRecord(position, data)
 		if err != nil {
@@ -49,6 +61,9 @@ func WaitingOn(ctx context.Context, log Log, system string, now time.Time) ([]Wa
 		for _, who := range r.callers {
 			if who.system == system && now.Before(who.expires) {
 				open[who.place] = who
+				for _, key := range who.answerKeys() {
+					byKey[key] = append(byKey[key], who.place)
+				}
 				if same := (request{who.replyTo, who.id, who.correlationID}); who.id+who.correlationID != "" {
 					copies[same] = append(copies[same], who.place)
 				}
@@ -56,10 +71,13 @@ func WaitingOn(ctx context.Context, log Log, system string, now time.Time) ([]Wa
 		}
 		return nil
 	}, func(place uint64) {
+		for key := place; open[place] == nil && len(byKey[key]) > 0; {
+			place, byKey[key] = byKey[key][0], byKey[key][1:]
+		}
 		if who := open[place]; who != nil {
 			same := request{who.replyTo, who.id, who.correlationID}
 			for _, earlier := range append(copies[same], place) {
-				if earlier <= place {
+				if earlier <= place || who.answerKeys() != nil { // a key does not tell the copies apart
 					delete(open, earlier)
 				}
 			}

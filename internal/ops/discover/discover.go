@@ -30,6 +30,7 @@ type Result struct {
 	Skipped   []Skipped  // in the order in which they were met
 
 	Exchanges      []ExchangeProposal // only with ForeignIn
+	Topics         []TopicProposal    // likewise
 	KnownExchanges int
 	Unlisted       []string // sentences on the bindings that those lack in the catalog
 }

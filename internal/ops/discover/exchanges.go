@@ -32,11 +32,12 @@ func routers(file *config.File, systems []string) []string {
 func (p *proposer) proposeExchanges(found []connectors.DiscoveredExchange, result *Result) {
 	names := map[string]bool{}
 	for _, d := range found {
-		selected := len(p.Match) == 0 || slices.ContainsFunc(d.Reaches, p.matches)
+		selected := len(p.Match) == 0 || slices.ContainsFunc(d.Reaches, p.matches) || d.Broadcast != nil && p.matches(d.Name)
 		switch known := p.knownExchange(d); {
 		case !selected:
 		case d.Skipped != "":
 			result.skip(d.Skipped, d.Name, true)
+		case p.proposeTopic(d, result):
 		case known != nil:
 			result.KnownExchanges++
 			result.Unlisted = append(result.Unlisted, p.unlistedBindings(known, d)...)

@@ -97,10 +97,12 @@ func (p *proposer) propose(found []connectors.Discovered) []Proposal {
 	return proposals
 }
 
+func (p *proposer) nameIsTaken(name string) bool {
+	return p.names[name] || p.file.Catalog.Queue(name) != nil || p.file.Catalog.Topic(name) != nil
+}
+
 func (p *proposer) proposeOne(d connectors.Discovered) Proposal {
-	name := p.freeName(d.Name, func(name string) bool {
-		return p.names[name] || p.file.Catalog.Queue(name) != nil || p.file.Catalog.Topic(name) != nil
-	})
+	name := p.freeName(d.Name, p.nameIsTaken)
 	p.names[name] = true
 	next := Proposal{
 		Entry:     edit.Entry{Name: name, Home: p.home, ForeignIn: p.ForeignIn},

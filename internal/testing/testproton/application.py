@@ -9,20 +9,23 @@ import proton
 import proton.reactor
 from proton.utils import BlockingConnection
 
-FIELDS = """durable priority ttl id user_id address subject reply_to correlation_id content_type
-    content_encoding expiry_time creation_time group_id group_sequence reply_to_group_id body inferred""".split()
+FIELDS = [
+    "durable", "priority", "ttl", "id", "user_id", "address", "subject", "reply_to", "correlation_id",
+    "content_type", "content_encoding", "expiry_time", "creation_time", "group_id", "group_sequence",
+    "reply_to_group_id", "body", "inferred",
+]
 SECTIONS = ["instructions", "annotations", "properties"]
 
 
 def build(arguments):
-    return eval("Message(%s)" % arguments, {**vars(proton), "UUID": uuid.UUID})
+    return eval(f"Message({arguments})", {**vars(proton), "UUID": uuid.UUID})
 
 
 def typed(value):
     if isinstance(value, dict):
-        return "{%s}" % ", ".join("%s: %s" % (typed(k), typed(v)) for k, v in value.items())
+        return "{" + ", ".join(f"{typed(k)}: {typed(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
-        return "[%s]" % ", ".join(map(typed, value))
+        return "[" + ", ".join(map(typed, value)) + "]"
     return repr(bytes(value) if isinstance(value, memoryview) else value)
 
 
@@ -31,7 +34,7 @@ def describe(message):
     fields = {f: typed(getattr(message, f)) for f in FIELDS if getattr(message, f) != getattr(unset, f)}
     for section in SECTIONS:
         for key, value in (getattr(message, section) or {}).items():
-            fields["%s.%s" % (section, key)] = typed(value)
+            fields[f"{section}.{key}"] = typed(value)
     return fields
 
 
@@ -90,7 +93,7 @@ def main(command, url, address, *arguments):
         options = {"allowed_mechs": "PLAIN", "allow_insecure_mechs": True, "user": url.username, "password": url.password}
     if url.path.strip("/"):
         options["virtual_host"] = "vhost:" + unquote(url.path[1:])
-    connection = BlockingConnection("amqp://%s:%d" % (url.hostname, url.port), **options)
+    connection = BlockingConnection(f"amqp://{url.hostname}:{url.port}", **options)
     messages = {"send": send, "receive": receive, "request": request, "respond": respond}[command](connection, address, *arguments)
     connection.close()
     return messages

@@ -124,7 +124,7 @@ class Broker(Handler):
             link.open()
             link.close()
             return
-        given.address = "queue-temporary-%d" % next(self.numbers) if asked.dynamic else asked.address
+        given.address = f"queue-temporary-{next(self.numbers)}" if asked.dynamic else asked.address
         if given.address.startswith("locking"):
             link.rcv_settle_mode = link.remote_rcv_settle_mode
         link.open()

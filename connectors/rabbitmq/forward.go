@@ -1,0 +1,157 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/message"
+)
+
+// A forwarding queue has no consumer. Its messages expire at once, and RabbitMQ dead-letters them into
+// the replies queue with its name in x-death. So one pipe reads them all, whichever run created them.
+
+const (
+	returnWord = ".return." // BRIDGE.return.TOKEN
+	mirrorWord = ".mirror." // BRIDGE.mirror.EXCHANGE/KEY
+
+	argumentTTL           = "x-message-ttl"
+	argumentDeadLetterKey = "x-dead-letter-routing-key"
+
+	headerDeaths = "x-death"
+)
+
+var _ connectors.Forwarder = (*settings)(nil)
+
+// forwarding is what makes an address a forwarding queue.
+type forwarding struct {
+	to        string
+	temporary bool
+	borrowed  bool  // the name is a caller's, so an application's queue may have it too
+	bound     route // for the mirror of an exchange and a key
+}
+
+func (*settings) ForwardingQueue(f connectors.Forwarding) (connectors.Address, error) {
+	a := &address{Queue: f.Bridge + returnWord + f.Token, forwards: &forwarding{to: f.To.String(), temporary: f.Temporary}}
+	replyTo, isMirror := strings.CutPrefix(f.Token, connectors.MirrorToken)
+	switch through, split := splitReplyAddress(replyTo); {
+	case !isMirror:
+	case split && isCeleryReplyExchange(through.exchange):
+		a.Queue, a.forwards.bound, a.forwards.temporary = f.Bridge+mirrorWord+replyTo, through, true
+	case split: // a binding of the caller's choice would show it what others publish
+		return nil, fmt.Errorf("%q may name an exchange", replyTo)
+	case strings.HasPrefix(replyTo, f.Bridge+"."):
+		return nil, fmt.Errorf("%q begins with the bridge's name", replyTo)
+	default:
+		a.Queue, a.forwards.borrowed = replyTo, true
+	}
+	return a, checkQueueName(a.Queue)
+}
+
+// provisionForwarding leaves other products alone, since a reply that one did not forward would be lost in silence.
+func (s *system) provisionForwarding(ctx context.Context, a *address, options connectors.ProvisionOptions) error {
+	if release, err := s.release(ctx); release == 0 {
+		return cmp.Or(err, connectors.Mark(errors.ErrUnsupported, "the broker is not RabbitMQ"))
+	}
+	_, err := s.lookUp(ctx, a.Queue)
+	missing := errors.Is(err, connectors.ErrNoQueue)
+	if err != nil && !missing {
+		return err
+	}
+	if through := a.forwards.bound; through.exchange != "" {
+		if _, err := s.Provision(ctx, celeryReplyExchange(through.exchange), connectors.ProvisionOptions{}); err != nil {
+			return err
+		}
+	}
+	err = s.request(ctx, func(ch *amqp.Channel) (err error) {
+		if missing || a.forwards.borrowed { // RabbitMQ refuses it if another queue has the name
+			err = s.forwardingDeclaration(a, options).declare(ch)
+		}
+		if through := a.forwards.bound; err == nil && through.exchange != "" {
+			err = ch.QueueBind(a.Queue, through.key, through.exchange, false, nil)
+		}
+		return err
+	})
+	closed, ok := errors.AsType[*wire.ConnectionError](err)
+	if refusal(err) != 0 || ok && closed.Code != amqp.ConnectionForced {
+		return connectors.Mark(connectors.ErrNoQueue, "cannot create queue %s: %s", a.Queue, err.Error())
+	}
+	if err != nil || missing {
+		return err
+	}
+	return s.renewForwarding(ctx, a.Queue)
+}
+
+// renewForwarding asks for a message, since nothing else starts a quorum queue's x-expires anew. One that it gets goes back.
+func (s *system) renewForwarding(ctx context.Context, queue string) error {
+	g, err := openGetter(ctx, &s.reading, queue, 1)
+	if err != nil {
+		return err
+	}
+	_, _, err = g.next(ctx)
+	return cmp.Or(err, g.channel.Close(ctx))
+}
+
+// forwardingDeclaration is of a quorum queue, which alone keeps a message until the next queue has confirmed it.
+// Temporary callers get a classic queue, which is quicker, unless that could be lost with its node.
+func (s *system) forwardingDeclaration(a *address, options connectors.ProvisionOptions) declaration {
+	arguments := amqp.Table{
+		argumentType: classic, argumentTTL: 0, argumentExpires: options.ExpireUnused.Milliseconds(),
+		"x-dead-letter-exchange": "", argumentDeadLetterKey: a.forwards.to,
+	}
+	if !a.forwards.temporary || len(s.settings.URL) > 1 {
+		arguments[argumentType], arguments["x-dead-letter-strategy"], arguments["x-overflow"] = quorum, "at-least-once", "reject-publish"
+	}
+	return declaration{queue: a.Queue, arguments: arguments}
+}
+
+// forwardsFor returns the name of the bridge whose forwarding queue this is, or "".
+func (q *queueFacts) forwardsFor() string {
+	to, _ := q.Arguments.text(argumentDeadLetterKey)
+	bridge, rest, _ := strings.Cut(to, ".")
+	word, _, _ := strings.Cut(rest, ".")
+	if q.Arguments[argumentTTL] != 0.0 || word != "replies" && word != "local-replies" {
+		return ""
+	}
+	return bridge
+}
+
+func (s *system) isOwn(q *queueFacts) bool {
+	return connectors.IsBridgeQueueName(s.env.Bridge, q.Name) || q.forwardsFor() == s.env.Bridge
+}
+
+// unforward gives a reply the form in which its responder sent it, and returns its token. It leaves any other message alone.
+func (n *native) unforward(bridge string) (token string) {
+	header, _ := n.headers.Get(headerDeaths)
+	deaths := header.Items()
+	if len(deaths) == 0 {
+		return ""
+	}
+	latest := deaths[0].Fields()
+	queue := latest.Text("queue")
+	if latest.Text("reason") != "expired" {
+		return ""
+	}
+	n.expiration = latest.Text("original-expiration")
+	if len(deaths) == 1 {
+		n.headers.Delete(headerDeaths)
+	} else {
+		n.headers.Set(headerDeaths, message.Array(deaths[1:]...))
+	}
+	for _, prefix := range [...]string{"x-first-death-", "x-last-death-"} {
+		if n.headers.Text(prefix+"queue") == queue {
+			n.headers = slices.DeleteFunc(n.headers, func(f message.Field) bool { return strings.HasPrefix(f.Name, prefix) })
+		}
+	}
+	if token, ok := strings.CutPrefix(queue, bridge+returnWord); ok {
+		return token
+	}
+	return connectors.MirrorToken + strings.TrimPrefix(queue, bridge+mirrorWord)
+}
