@@ -150,9 +150,12 @@ func refusal(err error) int {
 
 // missingText matches how RabbitMQ and LavinMQ say that something does not exist. Any other
 // NOT_FOUND is for a queue that exists, with its messages, but is down.
-var missingText = regexp.MustCompile(`^NOT_FOUND - [Nn]o |' (doesn't exists?|not found)$`)
+var missingText = regexp.MustCompile(`^NOT_FOUND - [Nn]o |' (doesn't exists?|not found|not declared)$`)
 
 func classify(err error) error {
+	if isLowOnDisk(err) {
+		return connectors.Mark(connectors.ErrFull, "%w", err)
+	}
 	switch refusal(err) {
 	case amqp.NotFound:
 		if missingText.MatchString(err.Error()) {

@@ -18,15 +18,15 @@ func TestConformance(t *testing.T) {
 			v := newVHost(t)
 			connectortest.Run(t, func(t *testing.T) connectortest.Harness {
 				t.Parallel()
-				return harness(t, v, kind)
+				return harness(t, v.Addr, v.URL, kind)
 			})
 		})
 	}
 }
 
-func harness(t *testing.T, v *testbroker.VHost, kind string) connectortest.Harness {
-	proxy := testbroker.NewProxy(t, v.Addr)
-	url := proxy.URL(v.URL)
+func harness(t *testing.T, brokerAddr, brokerURL, kind string) connectortest.Harness {
+	proxy := testbroker.NewProxy(t, brokerAddr)
+	url := proxy.URL(brokerURL)
 	queue := func() connectors.Address { return resolved(t, &address{QueueType: kind, use: connectors.UseStandIn}) }
 	return connectortest.Harness{
 		Settings: validated(t, &settings{URL: urls(url)}),

@@ -31,7 +31,7 @@ func (s *system) openOnDemand(ctx context.Context, queue string) (connectors.Sou
 	if err != nil {
 		return nil, err
 	}
-	if kind != classic && kind != quorum {
+	if kind != classic && kind != quorum && !s.isLavinMQ(ctx) {
 		return nil, errNeedsConsumer
 	}
 	g, err := openGetter(ctx, &s.reading, queue, math.MaxInt)

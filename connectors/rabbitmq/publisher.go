@@ -118,6 +118,7 @@ func (p *publisher) confirmed(tag uint64, multiple, stored bool) {
 	}
 	for i := range covered {
 		if m := &covered[i]; m.awaited() {
+			m.returned = m.returned && stored // LavinMQ also returns what a full queue refuses
 			result := m.outcome(stored)
 			if !stored && m.exchange != "" && !m.reply {
 				p.sink.noteRefused(m.route, result)
@@ -187,6 +188,8 @@ func classifyClose(cause error, awaited []publication) error {
 		return classify(cause)
 	case code != amqp.PreconditionFailed || len(awaited) > 1:
 		return cause
+	case isLowOnDisk(cause):
+		return classify(cause)
 	case strings.Contains(cause.Error(), "user_id"):
 		return connectors.Mark(connectors.ErrDenied, "%w: trust_user needs a login with the impersonator tag", cause)
 	case strings.Contains(cause.Error(), "message size"):

@@ -17,6 +17,7 @@ const managementTimeout = 2 * time.Second
 type queueSettings struct {
 	kind       string // "" if the broker does not tell
 	autoDelete bool
+	unknown    bool // so it may be auto-delete
 	expires    time.Duration
 	limit      deliveryLimit
 	hidden     bool // the login may not declare the queue, even passively
@@ -30,8 +31,13 @@ func (s *system) readableSettings(ctx context.Context, a *address) (queueSetting
 		return q, err
 	}
 	release, err := s.release(ctx)
-	if err != nil || release == 0 {
+	switch {
+	case err != nil:
 		return q, err
+	case s.isLavinMQ(ctx):
+		return s.lavinSettings(ctx, a, q)
+	case release == 0:
+		return q, nil
 	}
 	facts, err := s.redeclare(ctx, a.Queue)
 	if err != nil && refusal(err) == 0 {

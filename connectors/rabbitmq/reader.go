@@ -44,7 +44,7 @@ type arrival struct {
 	wire.Content
 	at       time.Time
 	size     int
-	requeues int // how often a quorum queue has taken it back
+	requeues int // how often a queue that counts deliveries has taken it back
 	spilled  spilled
 }
 
@@ -93,7 +93,7 @@ func (r *reader) delivered(content wire.Content) {
 	var err error
 	if r != s.main {
 		err = a.unwrap()
-	} else if s.settings.kind == quorum {
+	} else if s.settings.kind == quorum || s.settings.limit > 0 {
 		a.requeues = requeuesOf(&content)
 	}
 	a.size = len(a.Body) + len(a.Properties)

@@ -1,7 +1,9 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"regexp"
 	"strconv"
 	"strings"
@@ -37,6 +39,9 @@ var inequivalentArgument = regexp.MustCompile(`(?s)inequivalent arg '([^']+)' fo
 // redeclare declares a queue again and again. Each refusal names one difference and the
 // queue's own value, which the next attempt uses.
 func (s *system) redeclare(ctx context.Context, queue string) (queueFacts, error) {
+	if release, err := s.release(ctx); release == 0 { // another product would ignore the guard, and name no difference
+		return queueFacts{}, cmp.Or(err, errors.ErrUnsupported)
+	}
 	// Only a stream compares this argument, and no queue can be created with this value. So
 	// one that has just been deleted is not made anew. A type is given, or the default would be assumed.
 	const guard, mostAttempts = "x-max-age", 24

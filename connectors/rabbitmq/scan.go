@@ -27,10 +27,13 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit visitor)
 	if kind == stream {
 		return s.scanStream(ctx, a.Queue, visit)
 	}
-	if kind != classic {
+	if kind != classic && !s.isLavinMQ(ctx) {
 		return notBrowsable(a.Queue)
 	}
 	state, err := s.lookUp(ctx, a.Queue)
+	if err == nil && kind != classic {
+		err = s.checkLavinBrowsable(ctx, a.Queue)
+	}
 	if err != nil {
 		return err
 	}

@@ -181,7 +181,7 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 		}
 		now = time.Now()
 	}
-	s.properties, err = encode(s.properties, out, now)
+	s.properties, err = encode(s.properties, withAcceptedExpiry(out, s.publisher.channel.Conn(), now), now)
 	if err != nil {
 		return err
 	}

@@ -132,7 +132,7 @@ func (s *source) open(ctx context.Context) (err error) {
 	}
 	switch {
 	case err != nil, s.holding != nil:
-	case s.settings.autoDelete:
+	case s.settings.autoDelete, s.settings.unknown && !s.options.Application:
 		err = s.main.startPolling(ctx)
 	default:
 		err = s.main.consume(ctx, 1)

@@ -103,6 +103,9 @@ func (c *Conn) Release() (major int) {
 	return major
 }
 
+// IsLavinMQ reports whether the broker is that product.
+func (c *Conn) IsLavinMQ() bool { return c.library.Properties["product"] == "LavinMQ" }
+
 // Err says why the connection has ended, or is nil.
 func (c *Conn) Err() error {
 	c.mu.Lock()
