@@ -22,6 +22,7 @@ type address struct {
 	read, written bool // what the bridge does with it
 	deadLetters   bool
 	replies       bool // the bridge's own, which may be meant to go with its instance
+	callers       bool // a reply address, which a message has named
 	traits        connectors.Traits
 	defaults      []string // the system's capabilities
 }
@@ -56,7 +57,10 @@ func (a *address) String() string { return a.Address }
 
 // Key takes the forms that brokers have for a queue's name as that name.
 func (a *address) Key() string {
-	name := strings.TrimPrefix(a.Address, "queue://")
+	name := strings.TrimPrefix(a.Address, prefixQueue)
+	if a.callers {
+		name = reachedBy(a.Address)
+	}
 	if escaped, ok := strings.CutPrefix(name, rabbitQueues); ok {
 		if plain, err := url.PathUnescape(escaped); err == nil {
 			name = plain
@@ -68,14 +72,27 @@ func (a *address) Key() string {
 	return name
 }
 
+// reachedBy returns the queue that ActiveMQ may find for a reply address, so that no other spelling
+// gets a caller into a queue that the bridge refuses it.
+func reachedBy(replyTo string) string {
+	name, _ := cutReplyPrefix(replyTo)
+	name, _, _ = strings.Cut(name, "?")
+	if _, queue, qualified := strings.Cut(name, "::"); qualified {
+		name = queue
+	}
+	return strings.TrimSpace(name)
+}
+
 func (a *address) Traits() connectors.Traits { return a.traits }
 
 // temporaryPrefixes begin the names that RabbitMQ and ActiveMQ give to queues that
 // last as long as their reader.
-var temporaryPrefixes = []string{"amq.dyn-", "amq.gen-", "amq.rabbitmq.reply-to", "temp-queue://", "temp-topic://"}
+var temporaryPrefixes = []string{"amq.dyn-", "amq.gen-", "amq.rabbitmq.reply-to", prefixTemporaryQueue, prefixTemporaryTopic}
 
 func (a *address) looksTemporary() bool {
-	return slices.ContainsFunc(temporaryPrefixes, func(prefix string) bool { return strings.HasPrefix(a.Key(), prefix) })
+	return slices.ContainsFunc(temporaryPrefixes, func(prefix string) bool {
+		return strings.HasPrefix(a.Address, prefix) || strings.HasPrefix(a.Key(), prefix)
+	})
 }
 
 // rabbitQueues begins RabbitMQ's address of a queue that exists.
@@ -84,6 +101,10 @@ const rabbitQueues = "/queues/"
 // on returns the address to attach to. RabbitMQ creates a queue when a link names it
 // plainly, so there a plain name is put in the form that creates nothing.
 func (a *address) on(c *connection) string {
+	if c.product == artemis && a.callers {
+		name, _ := cutReplyPrefix(a.Address)
+		return name
+	}
 	if c.product != rabbitMQ || strings.HasPrefix(a.Address, "/") {
 		return a.Address
 	}
@@ -97,6 +118,9 @@ func rabbitQueue(name string) string {
 // capabilitiesOn asks Artemis for a queue. By default it would create a multicast address,
 // which accepts messages and discards them. ADDRESS::QUEUE names a queue of either kind.
 func (a *address) capabilitiesOn(c *connection) []string {
+	if c.product == artemis && a.callers && (strings.HasPrefix(a.Address, prefixTopic) || strings.HasPrefix(a.Address, prefixTemporaryTopic)) {
+		return []string{"topic"}
+	}
 	if c.product == artemis && len(a.Capabilities) == 0 && !strings.Contains(a.Address, "::") {
 		return []string{"queue"}
 	}

@@ -25,6 +25,7 @@ const (
 	fieldCorrelationIDType = "amqp1.correlation_id_type"
 	fieldBodyForm          = "amqp1.body_form"
 	fieldDataSizes         = "amqp1.data_sizes" // of a body in several data sections
+	fieldMapTypes          = "amqp1.map_types"  // see mapbody.go
 	fieldDeliveryCount     = "amqp1.delivery_count"
 
 	// Each of these is followed by a key.

@@ -12,7 +12,8 @@ import (
 var stamped = map[string]bool{
 	"x-exchange": true, "x-routing-key": true, "x-stream-offset": true, // RabbitMQ
 	"x-delivery-count": true, "x-acquired-count": true, "x-opt-rabbitmq-received-time": true,
-	"x-opt-ingress-time":    true,                                        // Artemis
+	"x-opt-ingress-time": true, "x-opt-routing-type": true, // Artemis, which discards a message that is not of its queue's type
+	"x-opt-jms-dest": true, annotationReplyType: true, // JMS: the types of two addresses that do not travel
 	"x-opt-sequence-number": true, "x-opt-enqueue-sequence-number": true, // Service Bus
 	"x-opt-enqueued-time": true, "x-opt-locked-until": true, "x-opt-lock-token": true,
 	"x-opt-offset": true, "x-opt-message-state": true,
@@ -22,8 +23,11 @@ var stamped = map[string]bool{
 // ride in the extension.
 var commands = map[string]bool{
 	"x-cc": true, "x-delay": true, "x-opt-delivery-time": true, "x-opt-delivery-delay": true,
-	"x-opt-scheduled-enqueue-time": true,
+	"x-opt-scheduled-enqueue-time": true, "x-opt-delivery-repeat": true, "x-opt-delivery-period": true, "x-opt-delivery-cron": true,
 }
+
+// commandPrefix begins the annotations with which Artemis brokers mirror and federate each other.
+const commandPrefix = "x-opt-amq-"
 
 const (
 	// A key that is not a symbol is named by this and its encoding in hexadecimal.
@@ -66,7 +70,7 @@ func appendAnnotation(b []byte, name string, value message.Value) ([]byte, bool)
 		key, _ = hex.DecodeString(digits) // a mistake shows in the name below
 	}
 	it, ok := wholeItem(key)
-	if !ok || annotationName(it) != name || stamped[string(it.data)] || commands[string(it.data)] {
+	if !ok || annotationName(it) != name || stamped[string(it.data)] || commands[string(it.data)] || strings.HasPrefix(string(it.data), commandPrefix) {
 		return b, false
 	}
 	if simplified(value).Equal(value) {
@@ -86,8 +90,9 @@ func wholeItem(b []byte) (item, bool) {
 	return it, err == nil && len(rest) == 0 && it.wellFormed(message.MaxDepth)
 }
 
-func appendAnnotations(b []byte, section byte, prefix string, native message.Fields) []byte {
-	if len(native) == 0 {
+// appendAnnotations writes those of the native fields that have the prefix, and then the bridge's own.
+func appendAnnotations(b []byte, section byte, prefix string, native message.Fields, own ...message.Field) []byte {
+	if len(native)+len(own) == 0 {
 		return b
 	}
 	b, start := openSection(b, section, codeMap8)
@@ -98,5 +103,8 @@ func appendAnnotations(b []byte, section byte, prefix string, native message.Fie
 			count += 2
 		}
 	}
-	return closeSection(b, start, count)
+	for _, f := range own {
+		b = appendValue(appendSized(b, codeSymbol8, f.Name), f.Value)
+	}
+	return closeSection(b, start, count+2*len(own))
 }

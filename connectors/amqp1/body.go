@@ -2,6 +2,7 @@ package amqp1
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"unicode/utf8"
 
@@ -13,6 +14,7 @@ const (
 	formString  = "string"  // a value section; the body is its text
 	formBinary  = "binary"  // a value section; the body is its bytes
 	formNull    = "null"    // a value section, or no section at all; the body is empty
+	formMap     = "map"     // a value section; the body is a JSON object
 	formEncoded = "encoded" // any other value, or sequences; the body is the sections themselves
 )
 
@@ -65,11 +67,17 @@ func (r *bodyReader) form() string {
 func (r *bodyReader) finish(m *message.Message) {
 	m.Body = r.first.data
 	form := r.form()
-	if form != "" {
-		m.Native.Add(fieldBodyForm, message.String(form))
-	}
 	if form == formEncoded {
 		m.Body = r.raw[:r.size:r.size]
+		if text, types, ok := mapAsJSON(r.first); ok && r.kind == sectionValue {
+			form, m.Body, m.ContentType = formMap, text, cmp.Or(m.ContentType, jsonType)
+			if types != "" {
+				m.Native.Add(fieldMapTypes, message.String(types))
+			}
+		}
+	}
+	if form != "" {
+		m.Native.Add(fieldBodyForm, message.String(form))
 	}
 	if len(r.later) > 0 {
 		parts := append([][]byte{r.first.data}, r.later...)
@@ -130,7 +138,7 @@ func fitsSizes(body []byte, sizes message.Value) bool {
 }
 
 // appendBody writes all of the body's sections but for the bytes that end them,
-// which it returns, so that a body in one piece is not copied.
+// which it returns, so that a body in one piece is not copied. A map comes as its section.
 func appendBody(b, body []byte, native message.Fields) (_, last []byte) {
 	switch native.Text(fieldBodyForm) {
 	case formString:
@@ -139,7 +147,7 @@ func appendBody(b, body []byte, native message.Fields) (_, last []byte) {
 		return appendSize(appendDescriptor(b, sectionValue), codeBinary8, len(body)), body
 	case formNull:
 		return append(appendDescriptor(b, sectionValue), codeNull), nil
-	case formEncoded:
+	case formEncoded, formMap:
 		return b, body
 	}
 	if field, several := native.Get(fieldDataSizes); several {

@@ -19,6 +19,8 @@ const (
 	activeMQClassic
 )
 
+func (p product) isActiveMQ() bool { return p == artemis || p == activeMQClassic }
+
 // productOf reads the properties of a broker's open frame.
 func productOf(properties map[string]any) (p product, version string) {
 	name, _ := properties["product"].(string)

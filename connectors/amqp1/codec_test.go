@@ -30,7 +30,7 @@ func fromLibrary(t testing.TB, m *amqp.Message) connectors.Delivery {
 	t.Helper()
 	raw, err := m.MarshalBinary()
 	check(t, err)
-	d := decode(raw, noon)
+	d := otherProduct.decode(raw, noon)
 	check(t, d.Fault)
 	return d
 }
@@ -44,7 +44,7 @@ func toLibrary(t testing.TB, m *message.Message) *amqp.Message {
 
 func wire(t testing.TB, out connectors.Outgoing) []byte {
 	t.Helper()
-	d, err := newDraft(out)
+	d, err := otherProduct.newDraft(out)
 	check(t, err)
 	raw, err := verbatim(d.encode(noon)).MarshalBinary()
 	check(t, err)
@@ -244,13 +244,13 @@ var malformed = map[string]string{
 
 func TestMalformedMessagesAreKeptWhole(t *testing.T) {
 	for text, cause := range malformed {
-		d := decode(unhex(t, text), noon)
+		d := otherProduct.decode(unhex(t, text), noon)
 		wantError(t, d.Fault, nil, cause)
 		if !bytes.Equal(d.Message.Body, unhex(t, text)) {
 			t.Errorf("of %s, only %x is kept", text, d.Message.Body)
 		}
 	}
-	wantError(t, unseal(&amqp.Message{Format: 0x80013700, Data: [][]byte{{0}}}).Fault, nil, "format 0x80013700")
+	wantError(t, otherProduct.unseal(&amqp.Message{Format: 0x80013700, Data: [][]byte{{0}}}).Fault, nil, "format 0x80013700")
 }
 
 // Whatever can be read can be written, and is then read the same.
@@ -261,11 +261,12 @@ func FuzzDecode(f *testing.F) {
 	raw, err := everySection().MarshalBinary()
 	check(f, err)
 	f.Add(raw)
+	f.Add(unhex(f, "00 53 77 c1 16 06 a1 01 61 73 000000e9 a1 01 62 72 3dcccccd a1 01 63 51 f8"))
 	f.Add(append([]byte("\x00\xa3\x11amqp:amqp-value:*"), unhex(f, "00 53 01 e0 04 02 50 01 02")...))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		seal(append([]byte{0, 0, 0, 0, 2, 0, 0, 0}, raw...))
-		first := decode(raw, noon).Message
-		second := decode(wire(t, connectors.Outgoing{To: orders, Message: first}), noon)
+		first := otherProduct.decode(raw, noon).Message
+		second := otherProduct.decode(wire(t, connectors.Outgoing{To: orders, Message: first}), noon)
 		check(t, second.Fault)
 		second.Message.ReplyTo = first.ReplyTo // it is never carried, so it must be valid text
 		wantSameMessage(t, first, second.Message)
@@ -294,7 +295,7 @@ func BenchmarkEncode(b *testing.B) {
 	out := connectors.Outgoing{To: orders, Message: benchmarkMessage()}
 	b.ReportAllocs()
 	for b.Loop() {
-		d, err := newDraft(out)
+		d, err := otherProduct.newDraft(out)
 		if err != nil {
 			b.Fatal(err)
 		}
@@ -306,7 +307,7 @@ func BenchmarkDecode(b *testing.B) {
 	raw := wire(b, connectors.Outgoing{To: orders, Message: benchmarkMessage()})
 	b.ReportAllocs()
 	for b.Loop() {
-		if d := decode(raw, noon); d.Fault != nil {
+		if d := otherProduct.decode(raw, noon); d.Fault != nil {
 			b.Fatal(d.Fault)
 		}
 	}

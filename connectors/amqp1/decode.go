@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -14,8 +15,8 @@ import (
 var traceHeaders = [...]string{"traceparent", "tracestate"}
 
 // decode reads a message, which goes on sharing raw.
-func decode(raw []byte, now time.Time) connectors.Delivery {
-	d := decoder{m: &message.Message{}, now: now}
+func (p product) decode(raw []byte, now time.Time) connectors.Delivery {
+	d := decoder{m: &message.Message{}, now: now, product: p}
 	for rest := raw; len(rest) > 0; {
 		var err error
 		if rest, err = d.section(rest); err != nil {
@@ -24,10 +25,20 @@ func decode(raw []byte, now time.Time) connectors.Delivery {
 	}
 	d.body.finish(d.m)
 	d.liftUser()
+	if p == artemis {
+		d.m.Headers = slices.DeleteFunc(d.m.Headers, isArtemisStamp)
+	}
+	hadContentType := d.m.ContentType != ""
+	if d.m.ContentType == inferredText {
+		d.m.ContentType = ""
+	}
 	extension := d.m.Headers.Text(message.HeaderExtension)
 	d.m.Headers.Delete(message.HeaderExtension)
 	message.Unpack(d.m, extension)
 	d.liftTraceContext()
+	if p.isActiveMQ() {
+		d.readJMS(hadContentType)
+	}
 	return connectors.Delivery{Message: d.m, Answer: answerFor(d.m)}
 }
 
@@ -43,6 +54,9 @@ type decoder struct {
 	m    *message.Message
 	now  time.Time
 	body bodyReader
+
+	product   product
+	replyType int // an index of replyPrefixes
 }
 
 func (d *decoder) section(b []byte) (rest []byte, err error) {
@@ -65,6 +79,9 @@ func (d *decoder) section(b []byte) (rest []byte, err error) {
 		err = readAnnotations(&d.m.Native, prefixDeliveryAnnotations, value)
 	case kind == sectionAnnotations && isMap:
 		err = readAnnotations(&d.m.Native, prefixAnnotations, value)
+		if d.product == artemis {
+			d.replyType = replyTypeIn(value)
+		}
 	case kind == sectionFooter && isMap:
 		err = readAnnotations(&d.m.Native, prefixFooter, value)
 	default:

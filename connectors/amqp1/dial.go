@@ -40,6 +40,9 @@ type connection struct {
 	managementTurn chan struct{} // held by whoever uses management
 	management     *link         // nil until it is needed
 
+	transformer sync.Once // sets warnings
+	warnings    []string
+
 	sessions int // guarded by the pool
 }
 

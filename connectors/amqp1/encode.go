@@ -58,18 +58,23 @@ func (e encoded) size() int { return len(e[0]) + len(e[1]) + len(e[2]) }
 type draft struct {
 	message.Packed
 	*fitter
+	replyType int8 // for annotationReplyType, unless it is 0
 }
 
-func newDraft(out connectors.Outgoing) (draft, error) {
+func (p product) newDraft(out connectors.Outgoing) (draft, error) {
 	if route := out.Message.Route; route != "" && route != out.To.String() {
 		return draft{}, connectors.Mark(connectors.ErrRejected, "the route %q is outside the address %s", route, out.To)
 	}
-	f := newFitter(out)
+	f := newFitter(out, p)
 	packed, err := message.Pack(f.m, &message.Shape{Properties: f.properties, Header: f.header, Native: f.holds})
 	if err != nil {
 		return draft{}, connectors.Mark(connectors.ErrRejected, "%w", err)
 	}
-	return draft{packed, f}, nil
+	d := draft{Packed: packed, fitter: f}
+	if p.isActiveMQ() {
+		d.fitToJMS(out.To.(*address))
+	}
+	return d, nil
 }
 
 func (d *draft) encode(now time.Time) encoded {
@@ -78,10 +83,14 @@ func (d *draft) encode(now time.Time) encoded {
 	header, properties := d.headerSection(now), d.propertiesSection()
 	b = appendFields(b, sectionHeader, header[:])
 	b = appendAnnotations(b, sectionDeliveryAnnotations, prefixDeliveryAnnotations, d.Native)
-	b = appendAnnotations(b, sectionAnnotations, prefixAnnotations, d.Native)
+	b = appendAnnotations(b, sectionAnnotations, prefixAnnotations, d.Native, d.ownAnnotations()...)
 	b = appendFields(b, sectionProperties, properties[:])
 	b = d.appendApplicationProperties(b)
-	b, body := appendBody(b, d.m.Body, d.Native)
+	body := d.m.Body
+	if d.mapSection != nil {
+		body = d.mapSection
+	}
+	b, body = appendBody(b, body, d.Native)
 	return encoded{b, body, appendAnnotations(nil, sectionFooter, prefixFooter, d.Native)}
 }
 
@@ -105,7 +114,7 @@ func (d *draft) propertiesSection() (p [propertyFields]message.Value) {
 	if d.User != "" && !d.showUser {
 		p[propertyUserID] = message.Bytes([]byte(d.User))
 	}
-	if d.ContentType != "" {
+	if d.ContentType != "" && (d.mapSection == nil || d.ContentType != jsonType) { // a map is JSON only elsewhere
 		p[propertyContentType] = message.Symbol(d.ContentType)
 	}
 	if d.ContentEncoding != "" {
@@ -127,6 +136,13 @@ func appendFields(b []byte, section byte, values []message.Value) []byte {
 		b = appendValue(b, values[i])
 	}
 	return closeSection(b, start, len(values))
+}
+
+func (d *draft) ownAnnotations() (own message.Fields) {
+	if d.replyType != 0 {
+		own.Add(annotationReplyType, message.Int8(d.replyType))
+	}
+	return own
 }
 
 // ownHeaders are the application properties that the bridge adds.

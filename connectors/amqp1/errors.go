@@ -3,6 +3,7 @@ package amqp1
 import (
 	"errors"
 	"fmt"
+	"regexp"
 
 	"github.com/Azure/go-amqp"
 
@@ -36,6 +37,9 @@ var classes = map[amqp.ErrCond]error{
 	"failed":                            nil, // Artemis, for any exception
 }
 
+// classicMissing is what ActiveMQ Classic says, under no condition of its own, of a temporary queue that has gone.
+var classicMissing = regexp.MustCompile(`^(temp-(queue|topic)://\S+|The destination temp-\S+ does not exist\.?)$`)
+
 // refusalError is an error that the broker sent, without the library's decoration.
 type refusalError struct{ cause *amqp.Error }
 
@@ -56,6 +60,9 @@ func classify(err error, byMessage bool) error {
 		return err
 	}
 	class := classes[cause.Condition]
+	if class == nil && classicMissing.MatchString(cause.Description) {
+		class = connectors.ErrNoQueue
+	}
 	if endsConnection(err) && !errors.Is(class, connectors.ErrDenied) {
 		class = nil // any link may have caused it
 	}

@@ -51,6 +51,9 @@ func (p *pool) openSender(ctx context.Context, to *address) (*link, error) {
 }
 
 func (l *link) newSender(ctx context.Context, to *address) (*amqp.Sender, error) {
+	if to.callers && l.conn.product == activeMQClassic && strings.Contains(to.Address, ",") {
+		return nil, connectors.Mark(connectors.ErrDenied, "a reply address may not be a list of queues")
+	}
 	return l.session.NewSender(ctx, to.on(l.conn), &amqp.SenderOptions{TargetCapabilities: to.capabilitiesOn(l.conn)})
 }
 

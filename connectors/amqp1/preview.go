@@ -35,14 +35,15 @@ var (
 	}
 )
 
+// Preview does not connect, so it cannot show what is done only for ActiveMQ.
 func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
-	d, err := newDraft(out)
+	d, err := otherProduct.newDraft(out)
 	if err != nil {
 		return connectors.Preview{}, err
 	}
 	now := time.Now()
 	pieces := d.encode(now)
-	back := decode(bytes.Join(pieces[:], nil), now)
+	back := otherProduct.decode(bytes.Join(pieces[:], nil), now)
 	return connectors.Preview{Native: d.describe(now), Carried: message.Carried(d.Extension), Back: *back.Message}, back.Fault
 }
 

@@ -135,6 +135,7 @@ func (s *settings) ReplyAddress(replyTo string) (connectors.Address, error) {
 		return nil, err
 	}
 	reply := parsed.(*address)
+	reply.callers = true
 	reply.traits.Temporary = reply.looksTemporary()
 	return reply, nil
 }

@@ -19,12 +19,13 @@ const (
 
 // commandPrefixes begin the application properties that ActiveMQ acts on: to drop a
 // duplicate, delay a message, replace an earlier one, or route it.
-var commandPrefixes = [...]string{"_AMQ_", "AMQ_SCHEDULED_", "JMS_AMQP_"}
+var commandPrefixes = [...]string{"_AMQ_", "__AMQ_", "__HDR_", "AMQ_SCHEDULED_", "JMS_AMQP_"}
 
-// jmsFields are the application properties that ActiveMQ Classic takes for a message's own
+// jmsFields are the application properties that ActiveMQ takes for a message's own
 // fields. With JMSExpiration, for one, it would discard a message that it had accepted.
 var jmsFields = []string{
 	"JMSCorrelationID", "JMSDeliveryMode", "JMSExpiration", "JMSPriority", "JMSRedelivered", "JMSReplyTo", "JMSTimestamp", "JMSXDeliveryCount",
+	"JMSType", "JMSXGroupID", "JMSXGroupSeq", "JMSXUserID", "scheduledJobId",
 }
 
 // fitter decides what the sections can hold of one message.
@@ -33,13 +34,19 @@ type fitter struct {
 	showUser bool                     // in headerUser, rather than in user-id
 	native   map[string]message.Value // the message's native fields whose names do not repeat
 	encoded  map[string]message.Value // the bytes of the headers that are written as they came
+
+	product    product
+	mapSection []byte // nil unless the body is written as a map
 }
 
-func newFitter(out connectors.Outgoing) *fitter {
+func newFitter(out connectors.Outgoing, p product) *fitter {
 	m := out.Message
-	f := &fitter{m: m, showUser: m.User != "" && (!out.TrustUser || m.UserIsCarried())}
+	f := &fitter{m: m, product: p, showUser: m.User != "" && (!out.TrustUser || m.UserIsCarried())}
 	if len(m.Native) > 0 {
-		f.native = unique(m.Native)
+		if f.native = unique(m.Native); f.native[fieldBodyForm].Equal(message.String(formMap)) {
+			f.mapSection, f.m = withMapBody(m)
+			f.native = unique(f.m.Native)
+		}
 		f.encoded = f.encodedHeaders()
 	}
 	return f
@@ -72,6 +79,12 @@ func (f *fitter) properties(p message.Properties) message.Properties {
 	if f.showUser {
 		p.User = validText(p.User)
 	}
+	if f.product.isActiveMQ() {
+		p.ContentType = textualType(p.ContentType, f.m.Body)
+	}
+	if f.product == activeMQClassic {
+		p.Priority = min(p.Priority, 9)
+	}
 	p.App = ""
 	return p
 }
@@ -82,7 +95,12 @@ func (f *fitter) header(h message.Field) (message.Field, bool) {
 	if _, exact := f.encoded[h.Name]; exact {
 		return h, true
 	}
-	return message.Field{Name: f.headerName(h.Name), Value: simplified(h.Value)}, utf8.ValidString(h.Name)
+	shown := message.Field{Name: f.headerName(h.Name), Value: simplified(h.Value)}
+	if f.product.isActiveMQ() {
+		shown.Value = f.product.jmsValue(shown.Value)
+		return shown, h.Name != "" && utf8.ValidString(h.Name)
+	}
+	return shown, utf8.ValidString(h.Name)
 }
 
 func (f *fitter) headerName(name string) string {
@@ -119,6 +137,9 @@ func (f *fitter) encodedHeaders() map[string]message.Value {
 		if !present || !whole || it.simple() || name == message.HeaderExtension || f.headerName(name) != name || !utf8.ValidString(name) {
 			continue
 		}
+		if f.product == activeMQClassic || f.product == artemis && (it.isCompound() || it.described || name == "") {
+			continue
+		}
 		if value, err := it.value(message.MaxDepth); err == nil && value.Equal(header) {
 			exact[name] = encoding
 		}
@@ -137,10 +158,12 @@ func (f *fitter) holds(n message.Field) bool {
 	case fieldCorrelationIDType:
 		return hasType(f.m.CorrelationID, n.Value)
 	case fieldBodyForm:
-		return fitsForm(f.m.Body, n.Value)
+		return f.mapSection != nil || fitsForm(f.m.Body, n.Value)
+	case fieldMapTypes:
+		return f.mapSection != nil
 	case fieldDataSizes:
 		_, otherForm := f.native[fieldBodyForm]
-		return !otherForm && fitsSizes(f.m.Body, n.Value)
+		return !otherForm && !f.product.isActiveMQ() && fitsSizes(f.m.Body, n.Value) // ActiveMQ converts only one section
 	}
 	if name, ok := strings.CutPrefix(n.Name, prefixEncoded); ok {
 		_, exact := f.encoded[name]
@@ -154,7 +177,7 @@ func (f *fitter) holds(n message.Field) bool {
 	for _, prefix := range [...]string{prefixDeliveryAnnotations, prefixAnnotations, prefixFooter} {
 		if name, ok := strings.CutPrefix(n.Name, prefix); ok {
 			_, ok = appendAnnotation(nil, name, n.Value)
-			return ok
+			return ok && (f.product != activeMQClassic || n.Value.Kind() != message.KindTable && f.product.jmsValue(n.Value).Equal(n.Value))
 		}
 	}
 	return false

@@ -165,16 +165,16 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 }
 
 func (s *sink) prepare(ctx context.Context, out connectors.Outgoing, now time.Time) transfer {
-	d, err := newDraft(out)
-	if err != nil {
-		return transfer{err: err}
-	}
 	t := s.target(out.To.(*address))
 	if err := t.latch.Err(); err != nil {
 		return transfer{err: err}
 	}
 	if err := s.attach(ctx, t); err != nil {
 		return transfer{err: t.latch.Note(err)}
+	}
+	d, err := t.link.conn.product.newDraft(out)
+	if err != nil {
+		return transfer{err: err}
 	}
 	t.awaited.Add(1)
 	d.ReplyTo = s.replyTo(d.ReplyTo, t.link.conn)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -22,6 +24,7 @@ type source struct {
 	// Only Receive and Close use these.
 	batch []connectors.Delivery
 	last  history
+	taken int
 
 	mu        sync.Mutex
 	unsettled []*amqp.Message // oldest first
@@ -59,9 +62,14 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 // take adds a message to the batch, and returns its size.
 func (s *source) take(m *amqp.Message) int64 {
 	s.last = s.link.conn.product.historyOf(m)
-	d := unseal(m)
+	d := s.link.conn.product.unseal(m)
+	if s.from.replies && s.link.conn.product == activeMQClassic {
+		// Its own client shows a request's id with this before it, and a responder returns what it sees.
+		d.Message.CorrelationID = strings.TrimPrefix(d.Message.CorrelationID, "ID:")
+	}
 	d.NearLimit = s.limit.near(s.last.used)
 	s.batch = append(s.batch, d)
+	s.taken++
 	size := int64(d.Message.Size())
 	s.credit.received(size, s.last.locked)
 	s.mu.Lock()
@@ -111,12 +119,14 @@ func (s *source) Recheck(ctx context.Context) error {
 }
 
 // Close leaves it to the detach to give messages back on the brokers that it knows.
-// That costs no delivery on Artemis or RabbitMQ 4.3, and nothing is cheaper on the others.
+// That costs no delivery on ActiveMQ or RabbitMQ 4.3, and nothing is cheaper on the others.
 func (s *source) Close(ctx context.Context) error {
 	outstanding := s.credit.close()
 	switch product := s.link.conn.product; {
 	case product == rabbitMQ && (outstanding || len(s.unsettled) > 0):
 		s.takeRequeued(ctx)
+	case product == activeMQClassic && (len(s.unsettled) > 0 || s.link.receiver.Prefetched() != nil):
+		s.takeReturned(ctx)
 	case product == otherProduct && !outstanding: // with credit left, a released message would come straight back
 		_ = settleEach(ctx, s.unsettled, s.link.receiver.ReleaseMessage) // the detach gives back what this does not
 	}
@@ -137,6 +147,30 @@ func (s *source) takeRequeued(ctx context.Context) {
 			return
 		}
 		h = rabbitMQ.historyOf(m)
+	}
+}
+
+// takeReturned does the same for Classic, which does not say which messages have been returned before. They come
+// first, and are no more than a source takes, so it takes that many. That costs no delivery.
+func (s *source) takeReturned(ctx context.Context) {
+	const mostMessages, mostBytes, step = 10_000, 64 << 20, 64
+	if deadline, ok := ctx.Deadline(); ok { // a detach that comes too late would cost each a delivery
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	for n, size := 0, 0; s.taken+n < mostMessages && size < mostBytes; n++ {
+		if n%step == 0 {
+			_ = s.link.receiver.IssueCredit(step) // it fails only during a drain
+		}
+		m, _ := s.link.receiveUnlessEmpty(ctx, s.from)
+		if m == nil {
+			return
+		}
+		for _, part := range m.Data {
+			size += len(part)
+		}
+		m.Data = nil
 	}
 }
 

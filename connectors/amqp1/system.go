@@ -125,10 +125,14 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 			return info, err
 		}
 	}
-	if a.written {
-		return info, check(s.writers.openSender(ctx, a))
+	if !a.written {
+		return info, nil
 	}
-	return info, nil
+	l, err := s.writers.openSender(ctx, a)
+	if err == nil && !a.read {
+		info.Warnings = s.transformerWarnings(ctx, l.conn)
+	}
+	return info, check(l, err)
 }
 
 func (s *system) Close(ctx context.Context) error {
