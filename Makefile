@@ -21,6 +21,7 @@ MATRIX := 'rabbitmq -release 3.13.7' 'nats -release 2.10.29' 'nats -release 2.12
 
 # The packages that have tests for test-apps.
 APPS += ./connectors/amqp1
+APPS += ./integration
 APPS += ./connectors/ibmmq
 
 .PHONY: help build dist test test-rabbitmq3 test-matrix test-apps test-short soak fuzz lint fmt tools bench

@@ -12,10 +12,17 @@ import (
 
 func TestAMQP1QuorumStandInOutlastsRestartsAtAFullHome(t *testing.T) {
 	t.Parallel()
-	const total = 8
 	bus, _ := amqp1Bus(t, "qbridge.dead")
 	bus.Declare("orders", amqp.Table{"x-queue-type": "quorum"})
-	sendRabbitNumbers(bus, "orders", 1, total)
+	restartAtAFullHome(t, bus.URL, func(first, last int) { sendRabbitNumbers(bus, "orders", first, last) })
+}
+
+// restartAtAFullHome ends the bridge more often than any broker's default delivery limit, while it holds messages
+// of the stand-in "orders", to which send adds.
+func restartAtAFullHome(t *testing.T, url string, send func(first, last int)) {
+	t.Helper()
+	const total = 8
+	send(1, total)
 	cloud := testbroker.StartNATS(t)
 	_, js := cloud.Connect()
 	home := jetstream.StreamConfig{Name: "orders", Subjects: []string{"orders"}, MaxMsgs: 2, Discard: jetstream.DiscardNew}
@@ -28,7 +35,7 @@ systems:
   cloud: {kind: nats, url: %q}
 queues:
   orders: {home: cloud, foreign_in: [bus]}
-`, bus.URL, cloud.URL)
+`, url, cloud.URL)
 
 	for life := range 23 {
 		bridge := s.start()
@@ -43,7 +50,7 @@ queues:
 	home.MaxMsgs = -1
 	_, err = js.UpdateStream(t.Context(), home)
 	noError(t, err)
-	sendRabbitNumbers(bus, "orders", total+1, total+1)
+	send(total+1, total+1)
 	s.start()
 	var got []int
 	for !slices.Contains(got, total+1) {
