@@ -75,13 +75,19 @@ func (s *system) checkUnread(ctx context.Context, queue, kind string, prefetch i
 }
 
 // awaitUnread looks again for a while if a queue has consumers that may have left.
-func (s *system) awaitUnread(ctx context.Context, state amqp.Queue) (_ amqp.Queue, err error) {
+func (s *system) awaitUnread(ctx context.Context, state amqp.Queue) (amqp.Queue, error) {
 	dead := s.standIn(state.Name).deadConsumers()
-	for pause := lookUpAfter; err == nil && state.Consumers > dead && pause < leaveTime; pause *= 3 {
+	for pause := lookUpAfter; state.Consumers > dead && pause < leaveTime; pause *= 3 {
 		wait.Sleep(ctx, pause)
-		state, err = s.lookUp(ctx, state.Name)
+		later, err := s.lookUpPromptly(ctx, state.Name)
+		switch {
+		case err == nil:
+			state = later
+		case !errors.Is(err, errSlowCount):
+			return later, err
+		}
 	}
-	return state, err
+	return state, nil
 }
 
 func (s *system) busy(ctx context.Context, queue string) error {

@@ -158,6 +158,14 @@ func (s *source) drainHolding(ctx context.Context) error {
 	}
 }
 
+// holdingHasMore follows drainHolding. Deliveries that were still on their way when the queue looked empty are back in it.
+func (s *system) holdingHasMore(ctx context.Context, queue string) (bool, error) {
+	holding := s.holdingQueue(queue)
+	dead := s.standIn(holding).deadConsumers()
+	state, err := s.awaitUnread(ctx, amqp.Queue{Name: holding, Consumers: dead + 1})
+	return state.Messages > 0 || state.Consumers > dead, err
+}
+
 // canHold is false on an at-most-once pipe, since a crash during a move repeats messages.
 func (s *source) canHold() bool { return !s.options.ConfirmSettle && !s.holdingFailed }
 
@@ -266,8 +274,11 @@ func (s *system) restoreHeld(ctx context.Context, home *address) error {
 	if err != nil || state.Consumers > 0 {
 		return nil //nolint:nilerr // the home itself may be well, and the next probe looks again
 	}
-	if exists {
-		if err := s.emptyHolding(ctx, home.Queue); err != nil {
+	for more := exists; more; {
+		if err = s.emptyHolding(ctx, home.Queue); err == nil {
+			more, err = s.holdingHasMore(ctx, home.Queue)
+		}
+		if err != nil {
 			return fmt.Errorf("returning the messages of %q to %q: %w", s.holdingQueue(home.Queue), home.Queue, err)
 		}
 	}

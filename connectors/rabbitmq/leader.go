@@ -52,11 +52,8 @@ func (s *system) confirmLeader(ctx context.Context, state amqp.Queue, prefetch i
 	case err != nil:
 		return state, err
 	}
-	state, err = s.lookUp(ctx, queue)
-	if err != nil {
-		return state, err
-	}
-	return s.awaitUnread(ctx, state) // for the consumer that was tried
+	state.Consumers = max(state.Consumers, q.deadConsumers()+1) // the one that was tried, until a prompt answer says otherwise
+	return s.awaitUnread(ctx, state)
 }
 
 // observe is lookUpWithLeader for a caller that only looks at a stand-in or its holding queue. A consumer that was tried

@@ -109,14 +109,18 @@ func (s *source) prepare(ctx context.Context) error {
 	}
 }
 
-// resume goes back to the holding queue if a renewal has added to it, and else on to the source's own.
+// resume goes back to the holding queue if that has messages again, and else on to the source's own.
 func (s *source) resume(ctx context.Context) error {
 	release, err := acquire(ctx, s.standIn.opening)
 	if err != nil {
 		return err
 	}
 	defer release()
-	if s.standIn.renewed.Load() {
+	more, err := s.system.holdingHasMore(ctx, s.address.Queue)
+	if err != nil {
+		return err
+	}
+	if more || s.standIn.renewed.Load() {
 		s.standIn.renewed.Store(false)
 		if err := s.openHolding(ctx); err != nil || s.holding != nil {
 			return err
@@ -264,7 +268,7 @@ func (r *reader) fetch(ctx context.Context, enough func() bool) error {
 
 		// An answer can overtake the last deliveries, and messages that were counted can expire.
 		idle := time.Since(lastDelivery)
-		empty := emptyAnswers >= 2 && (fetched >= r.backlog || idle > emptyTimeout)
+		empty := emptyAnswers >= 2 && (fetched >= r.backlog || idle > fetchTimeout/2)
 		if done || err != nil || empty || emptyAnswers != 0 && idle > fetchTimeout {
 			return err
 		}
