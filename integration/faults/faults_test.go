@@ -163,6 +163,9 @@ func (r *run) checkRoutes() string {
 		}
 		allow := func(during spans, when string) {
 			before := len(d.reordered)
+			if i := slices.IndexFunc(d.reordered, during.contain); i >= 0 && !f.unordered {
+				r.t.Logf("%s: %s, its home stored %v", f.name, when, f.checker.around(d.reordered[i]))
+			}
 			if d.reordered = slices.DeleteFunc(d.reordered, during.contain); len(d.reordered) < before && !f.unordered {
 				reordered += fmt.Sprintf(", %d of them %s", before-len(d.reordered), when)
 			}

@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -199,8 +200,9 @@ func (s spans) contain(n int) bool {
 	return slices.ContainsFunc(s, func(span [2]int) bool { return span[0] <= n && n <= span[1] })
 }
 
-// noteWaiting adds to a list the numbers that wait at the source at any time until end is called.
+// noteWaiting adds to a list the numbers that wait at the source at any time until end is called, if it ever is.
 func (f *flow) noteWaiting(list *spans) (end func()) {
-	first := f.checker.highestArrived()
-	return func() { *list = append(*list, [2]int{first, len(f.producer.sent())}) }
+	i := len(*list)
+	*list = append(*list, [2]int{f.checker.highestArrived(), math.MaxInt})
+	return func() { (*list)[i][1] = len(f.producer.sent()) }
 }
