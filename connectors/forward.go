@@ -23,7 +23,4 @@ type Forwarding struct {
 	// Token is 48 hexadecimal digits, or asks for a mirror: a queue that takes what is sent
 	// to the reply address after MirrorToken, which is one from a system of the same kind.
 	Token string
-
-	// Temporary says that its callers would not outlast a crash of their own system.
-	Temporary bool
 }

@@ -32,19 +32,18 @@ var _ connectors.Forwarder = (*settings)(nil)
 
 // forwarding is what makes an address a forwarding queue.
 type forwarding struct {
-	to        string
-	temporary bool
-	borrowed  bool  // the name is a caller's, so an application's queue may have it too
-	bound     route // for the mirror of an exchange and a key
+	to       string
+	borrowed bool  // the name is a caller's, so an application's queue may have it too
+	bound    route // for the mirror of an exchange and a key
 }
 
 func (*settings) ForwardingQueue(f connectors.Forwarding) (connectors.Address, error) {
-	a := &address{Queue: f.Bridge + returnWord + f.Token, forwards: &forwarding{to: f.To.String(), temporary: f.Temporary}}
+	a := &address{Queue: f.Bridge + returnWord + f.Token, forwards: &forwarding{to: f.To.String()}}
 	replyTo, isMirror := strings.CutPrefix(f.Token, connectors.MirrorToken)
 	switch through, split := splitReplyAddress(replyTo); {
 	case !isMirror:
 	case split && isCeleryReplyExchange(through.exchange):
-		a.Queue, a.forwards.bound, a.forwards.temporary = f.Bridge+mirrorWord+replyTo, through, true
+		a.Queue, a.forwards.bound = f.Bridge+mirrorWord+replyTo, through
 	case split: // a binding of the caller's choice would show it what others publish
 		return nil, fmt.Errorf("%q may name an exchange", replyTo)
 	case strings.HasPrefix(replyTo, f.Bridge+"."):
@@ -72,7 +71,7 @@ func (s *system) provisionForwarding(ctx context.Context, a *address, options co
 	}
 	err = s.request(ctx, func(ch *amqp.Channel) (err error) {
 		if missing || a.forwards.borrowed { // RabbitMQ refuses it if another queue has the name
-			err = s.forwardingDeclaration(a, options).declare(ch)
+			err = a.forwardingDeclaration(options).declare(ch)
 		}
 		if through := a.forwards.bound; err == nil && through.exchange != "" {
 			err = ch.QueueBind(a.Queue, through.key, through.exchange, false, nil)
@@ -100,16 +99,12 @@ func (s *system) renewForwarding(ctx context.Context, queue string) error {
 }
 
 // forwardingDeclaration is of a quorum queue, which alone keeps a message until the next queue has confirmed it.
-// Temporary callers get a classic queue, which is quicker, unless that could be lost with its node.
-func (s *system) forwardingDeclaration(a *address, options connectors.ProvisionOptions) declaration {
-	arguments := amqp.Table{
-		argumentType: classic, argumentTTL: 0, argumentExpires: options.ExpireUnused.Milliseconds(),
+func (a *address) forwardingDeclaration(options connectors.ProvisionOptions) declaration {
+	return declaration{queue: a.Queue, arguments: amqp.Table{
+		argumentType: quorum, argumentTTL: 0, argumentExpires: options.ExpireUnused.Milliseconds(),
 		"x-dead-letter-exchange": "", argumentDeadLetterKey: a.forwards.to,
-	}
-	if !a.forwards.temporary || len(s.settings.URL) > 1 {
-		arguments[argumentType], arguments["x-dead-letter-strategy"], arguments["x-overflow"] = quorum, "at-least-once", "reject-publish"
-	}
-	return declaration{queue: a.Queue, arguments: arguments}
+		"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish",
+	}}
 }
 
 // forwardsFor returns the name of the bridge whose forwarding queue this is, or "".

@@ -49,8 +49,6 @@ type forwarderKey struct {
 	owner   string // the caller, or the catalog's queue for a shared one
 	form    string // all else that the replies need
 	repeat  int
-
-	temporary bool
 }
 
 type forwarderKind uint8
@@ -220,7 +218,7 @@ func (fs *Forwarders) obtain(key forwarderKey, q *request, now time.Time) *forwa
 		token = newForwarderToken()
 	}
 	settings, _ := on.Settings.(connectors.Forwarder)
-	address, err := settings.ForwardingQueue(connectors.Forwarding{Bridge: on.Env.Bridge, To: key.replies.Address, Token: token, Temporary: key.temporary})
+	address, err := settings.ForwardingQueue(connectors.Forwarding{Bridge: on.Env.Bridge, To: key.replies.Address, Token: token})
 	if err == nil && key.kind == mirror && q.inCatalog(on.Name, address) {
 		err = fmt.Errorf("%s is the address of a queue of the catalog", address)
 	}
@@ -275,7 +273,7 @@ func newForwarderToken() string {
 // forwarderKeys returns the key of the caller's own queue, and of the one that it could share.
 func (q *request) forwarderKeys() (own, common forwarderKey) {
 	who := q.caller
-	common = forwarderKey{replies: q.replies, origin: who.system, ttl: q.ttl, temporary: q.from.Temporary || q.from.Volatile}
+	common = forwarderKey{replies: q.replies, origin: who.system, ttl: q.ttl}
 	own = common
 	common.kind, common.owner = shared, q.Target.Name
 	own.owner = cmp.Or(q.from.Caller, who.replyTo)
