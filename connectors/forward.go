@@ -1,6 +1,6 @@
 package connectors
 
-// MirrorToken, followed by a caller's reply address, is the Delivery.Token of a reply that came through its mirror.
+// MirrorToken begins the Delivery.Token of a reply that came through a mirror. The caller's reply address follows it.
 const MirrorToken = "mirror:"
 
 // MaxForwardedID is the most bytes of an id that a responder on a Forwarder's system is sure to see.

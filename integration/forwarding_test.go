@@ -299,4 +299,7 @@ func TestAReplyAddressThatNamesAnExchange(t *testing.T) {
 		wantAnswer(t, p.fresh, queue, "c1", "last")
 	}
 	testbroker.Eventually(t, func() error { return p.haveDeadLetters(len(undeliverable)) })
+
+	p.call(amqp.Publishing{CorrelationId: "unanswered", ReplyTo: "amq.direct/waiting"})
+	p.run("retire", "fresh", "--quiet-for", "0", "--dry-run").want(1, "amq.direct/waiting")
 }

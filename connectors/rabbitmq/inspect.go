@@ -16,7 +16,13 @@ import (
 )
 
 func (s *system) Inspect(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
-	return s.inspect(ctx, at, false)
+	info, err := s.inspect(ctx, at, false)
+	if a, ok := at.(*address); ok && a.reply && errors.Is(err, connectors.ErrNoQueue) {
+		if through, split := splitReplyAddress(a.Queue); split {
+			return s.inspectSplit(ctx, through)
+		}
+	}
+	return info, err
 }
 
 func (s *system) Examine(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
@@ -55,9 +61,6 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	began := time.Now()
 	state, err := s.lookUp(ctx, a.Queue)
 	answeredIn := time.Since(began)
-	if through, ok := splitReplyAddress(a.Queue); ok && a.reply && errors.Is(err, connectors.ErrNoQueue) {
-		return s.inspectSplit(ctx, through)
-	}
 	if err != nil {
 		return connectors.QueueInfo{}, err
 	}
