@@ -122,7 +122,7 @@ tests:
 
 func TestExplainShowsWhatThePipeDoesBesideTheRules(t *testing.T) {
 	config := writeConfig(t, rulesConfig+`tests:
-  - {name: a request, queue: refunds, given: {id: mine, reply_to: answers}, want: {id: mine}}
+  - {name: a request, queue: refunds, given: {id: mine, reply_to: answers}, want: {id: mine, correlation_id: null}}
 `)
 	sample := writeBeside(t, config, "sample.yaml", "{id: mine, reply_to: answers, headers: {Qbridge-Report: arrival}}")
 	o := execute(t, "explain", "refunds", sample, "--json", "-c", config)
@@ -135,13 +135,14 @@ func TestExplainShowsWhatThePipeDoesBesideTheRules(t *testing.T) {
 		fates[row.Field] = row.Fate
 	}
 	for field, want := range map[string]string{
-		"id": "translated", "headers.Qbridge-Report": "removed", "headers.Qbridge-Hops": "added", "headers.Qbridge-Id": "added",
+		"id": "native", "reply_to": "translated",
+		"headers.Qbridge-Report": "removed", "headers.Qbridge-Hops": "added", "headers.Qbridge-Id": "added",
 	} {
 		if fates[field] != want {
 			t.Errorf("the fate of %s is %q, want %s", field, fates[field], want)
 		}
 	}
-	execute(t, "test", "-c", config).want(t, exitFailure, `- id: "mine"`)
+	execute(t, "test", "-c", config).want(t, exitFailure, `+ correlation_id: "12`) // a token fills the missing id
 }
 
 func TestExplainReadsWhatOtherProgramsWrite(t *testing.T) {
