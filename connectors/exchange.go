@@ -18,6 +18,9 @@ type Exchange struct {
 	Type     ExchangeType
 	Address  Address
 	Bindings []Binding
+
+	// InCatalog reports whether the catalog has a queue at an Address's Key, bound or not. Nil knows none.
+	InCatalog func(key string) bool
 }
 
 // Binding gives a queue one copy of each event that matches any of the keys.

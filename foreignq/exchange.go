@@ -68,6 +68,7 @@ func (c *Catalog) Exchange(name string) *Exchange { return c.exchangeSet[name] }
 // Routing returns what one of its systems is to do for an exchange of the catalog.
 func (c *Catalog) Routing(e *Exchange, system string) connectors.Exchange {
 	routing := connectors.Exchange{Name: e.knownAs(), Type: e.Type, Address: e.Addresses[system]}
+	routing.InCatalog = func(key string) bool { return c.At(system, key) != nil }
 	for _, b := range e.Bindings {
 		routing.Bindings = append(routing.Bindings, connectors.Binding{Queue: b.Queue, Address: c.Queue(b.Queue).Addresses[system], Keys: b.Keys})
 	}

@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -74,4 +75,34 @@ exchanges:
 	s.run("receive", "audit", "--count", "6").want(0, "Qbridge-Routing-Key")
 	s.run("check", "--connect").want(1, `exchange events (events on old) differs from the file: audit is not bound for ["#"]`)
 	s.run("provision").want(0, "old: created binding of audit to events for #")
+}
+
+func TestAQueueThatLeavesTheCatalogKeepsItsEvents(t *testing.T) {
+	t.Parallel()
+	server := testbroker.StartNATS(t)
+	_, js := server.Connect()
+	const text = `
+systems: {cloud: {kind: nats, url: %q}}
+queues: {billing: {home: cloud}, audit: {home: cloud}, search: {home: cloud}}
+exchanges: {events: {type: topic, bindings: {billing: "#", audit: "#"%s}}}
+`
+	s := newSite(t, text, server.URL, `, search: "#"`)
+	s.mustRun("provision")
+	s.configure(text, server.URL, "")
+	s.mustRun("queue", "remove", "billing")
+	if r := s.run("provision").want(0, "without search"); strings.Contains(r.stdout, "billing") {
+		t.Fatalf("provision says:\n%s", r.stdout)
+	}
+	s.run("check", "--connect").want(0, "it also routes to billing, which is outside the catalog")
+	_, err := js.Publish(t.Context(), "events.order.paid", nil)
+	noError(t, err)
+	stream, err := js.Stream(t.Context(), "billing")
+	noError(t, err)
+	testbroker.Eventually(t, func() error {
+		_, err := stream.GetLastMsgForSubject(t.Context(), "events.order.paid")
+		return err
+	})
+
+	noError(t, js.DeleteStream(t.Context(), "billing"))
+	s.run("provision").want(0, "without billing")
 }

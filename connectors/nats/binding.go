@@ -215,7 +215,12 @@ func (r *router) unlisted() []string {
 	return slices.Sorted(maps.Keys(feeds))
 }
 
+func (r *router) inCatalog(queue string) bool {
+	return r.exchange.InCatalog != nil && r.exchange.InCatalog(queue)
+}
+
 // removeUnlisted undoes the bindings that this bridge has made and no longer has, unless events are on their way.
+// A queue that has left the catalog may still have consumers, so it stays bound for as long as its stream exists.
 func (r *router) removeUnlisted(ctx context.Context, dryRun bool) (removed []string, _ error) {
 	for _, queue := range r.unlisted() {
 		feed := r.feeds[queue]
@@ -227,7 +232,7 @@ func (r *router) removeUnlisted(ctx context.Context, dryRun bool) (removed []str
 			return removed, err
 		}
 		streams = slices.DeleteFunc(streams, func(stream *jetstream.StreamInfo) bool { return !hasSource(&stream.Config, feed) })
-		if len(streams) > 0 && !r.hasCaughtUp(ctx, feed) {
+		if len(streams) > 0 && (!r.inCatalog(queue) || !r.hasCaughtUp(ctx, feed)) {
 			continue
 		}
 		if !dryRun {

@@ -47,9 +47,11 @@ func (s *system) ReviewExchange(ctx context.Context, exchange connectors.Exchang
 		}
 	}
 	for _, queue := range r.unlisted() {
-		found = append(found, connectors.Drift{Description: fmt.Sprintf(
-			"it also routes to %s, which the file does not bind: add that, or 'qbridge provision' with the name %s removes it",
-			queue, r.feeds[queue].Config.Metadata[metadataBridge])})
+		format := "it also routes to %s, which is outside the catalog: add and bind it, or delete its stream and run 'qbridge provision' with the name %s"
+		if r.inCatalog(queue) {
+			format = "it also routes to %s, which the file does not bind: add that, or 'qbridge provision' with the name %s removes it"
+		}
+		found = append(found, connectors.Drift{Description: fmt.Sprintf(format, queue, r.feeds[queue].Config.Metadata[metadataBridge])})
 	}
 	waiting, err := r.findWaiting(ctx, bound)
 	return append(found, waiting...), err

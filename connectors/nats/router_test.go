@@ -21,6 +21,7 @@ import (
 // exchange is named events. Each binding is a queue's subject and its keys, with spaces between.
 func (b *bench) exchange(t connectors.ExchangeType, bindings ...string) connectors.Exchange {
 	e := connectors.Exchange{Name: "shop-events", Type: t, Address: b.settings.NewExchangeAddress(t)}
+	e.InCatalog = func(string) bool { return true }
 	if found := e.Address.Resolve("events"); len(found) > 0 {
 		b.Fatal(found)
 	}
