@@ -78,6 +78,9 @@ type SurveyedQueue struct {
 
 	LastUsed time.Time // it was written or read then, or later; zero if not known
 	Feeds    []string  // the Keys of the queues that its messages reach by themselves, as when they expire
+
+	// RecordedSince is set if the broker's records of its use do not reach back as far as was asked.
+	RecordedSince time.Time
 }
 
 // Client is an application's connection.

@@ -310,6 +310,26 @@ func TestStatisticsThatStandStillProveNoQuiet(t *testing.T) {
 	wantNeeds(s.run("retire", "legacy", "--json"), need{"orders", "statistics have stood still"}, need{"", "who has published"})
 }
 
+// The management API is the real one, but for an exchange of a plugin that the broker lacks, and a listing that fails.
+func TestRetireCountsWhatRabbitMQDoesNotShow(t *testing.T) {
+	t.Parallel()
+	v, server := testbroker.NewVHost(t), testbroker.StartNATS(t)
+	api := serveHTTP(t, func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case strings.HasPrefix(r.URL.Path, "/api/exchanges/"):
+			fmt.Fprint(w, `[{"name": "later", "type": "x-delayed-message"}]`)
+		case strings.HasSuffix(r.URL.Path, "/channels"):
+			w.WriteHeader(http.StatusInternalServerError)
+		default:
+			http.Redirect(w, r, v.ManagementURL+r.RequestURI, http.StatusFound)
+		}
+	})
+	s := newSite(t, twoBrokers, v.URL, api, server.URL)
+	v.Declare("nightly", nil)
+	wantNeeds(s.run("retire", "legacy", "--quiet-for", "3650d", "--json"),
+		need{"", `the exchange "later" may hold delayed messages`}, need{"", "who has published"}, need{"nightly", "records of its use go back only to"})
+}
+
 func TestRetireNATS(t *testing.T) {
 	t.Parallel()
 	old, far := testbroker.StartNATS(t), testbroker.StartNATS(t)

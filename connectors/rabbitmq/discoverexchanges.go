@@ -14,6 +14,9 @@ import (
 
 const insteadOfAlternate = `bind the queue that collects what is unroutable with "#", or give up those events`
 
+// delayedExchange is the type of a plugin's exchange, which holds each message until its time has come.
+const delayedExchange = "x-delayed-message"
+
 // builtInTypes are the exchanges that every virtual host has, and a definitions file leaves out.
 var builtInTypes = map[string]string{
 	"amq.direct": amqp.ExchangeDirect, "amq.topic": amqp.ExchangeTopic, "amq.fanout": amqp.ExchangeFanout,
@@ -27,7 +30,7 @@ func describeOddType(kind string) string {
 		return "an exchange that the definitions do not declare: export them again"
 	case amqp.ExchangeHeaders:
 		return "a headers exchange, which has no form elsewhere: have its producers put those values into the routing key of a topic exchange"
-	case "x-delayed-message":
+	case delayedExchange:
 		return "a plugin's exchange that delays messages, which has no form elsewhere: have its producers publish when the time has come, or its consumers ask for a later delivery"
 	default:
 		return fmt.Sprintf("an exchange of the plugin type %q, which has no form elsewhere: have its producers choose the queue, through a direct exchange", kind)

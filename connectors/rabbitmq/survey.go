@@ -55,8 +55,13 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, since t
 	for i, q := range others {
 		found := &survey.Queues[i]
 		*found = connectors.SurveyedQueue{Name: q.Name, Own: s.isOwn(q), Feeds: routes.keysReachedFrom(q.Name)}
+		var used connectors.Traffic
 		if c := counters[q.Name]; c != nil {
-			found.LastUsed = wait.Latest(sampled.arrivals(&c.Stats).Last, sampled.traffic(c.Stats.GetEmpty, c.Stats.Polling).Last)
+			used = either(sampled.arrivals(&c.Stats), sampled.traffic(c.Stats.GetEmpty, c.Stats.Polling))
+		}
+		found.LastUsed = used.Last
+		if recorded := wait.Latest(used.QuietSince, t.restarted); recorded.After(since.Add(sampled.step)) { // samples are no finer
+			found.RecordedSince = recorded
 		}
 		group.Go(func() error {
 			found.Info, found.Err = s.countWhole(ctx, q, held[q.Name])
@@ -65,8 +70,22 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, since t
 	}
 	_ = group.Wait() // each queue has its own error
 	survey.Queues = slices.DeleteFunc(survey.Queues, func(q connectors.SurveyedQueue) bool { return errors.Is(q.Err, connectors.ErrNoQueue) })
-	survey.Clients, survey.Notes = s.clients(ctx, sampled), s.notesOnBroker(ctx, t)
+	survey.Unseen, survey.Notes = t.delayedMessages(), s.notesOnBroker(ctx, t)
+	if survey.Clients, err = s.clients(ctx, sampled); err != nil {
+		survey.NoHistory = cmp.Or(survey.NoHistory, fmt.Sprintf("its connections cannot be listed, so run this again (%v)", err))
+	}
 	return survey, nil
+}
+
+// delayedMessages names the exchanges that can hold messages, which then are in no queue's count.
+func (t *topology) delayedMessages() (unseen []string) {
+	for _, e := range t.Exchanges {
+		if e.Type == delayedExchange {
+			unseen = append(unseen, fmt.Sprintf(
+				"the exchange %q may hold delayed messages, which no queue counts: move its producers, wait for their longest delay, and delete it", e.Name))
+		}
+	}
+	return unseen
 }
 
 // othersThan fails if the API lacks a queue that AMQP has, since it then describes some other broker.
@@ -126,7 +145,7 @@ func (d *deadLetterRoutes) keysReachedFrom(queue string) (keys []string) {
 }
 
 // clients are those that the login may see. At its default rates_mode, RabbitMQ does not record where a channel publishes.
-func (s *system) clients(ctx context.Context, sampled sampling) (clients []connectors.Client) {
+func (s *system) clients(ctx context.Context, sampled sampling) (clients []connectors.Client, _ error) {
 	var connections []struct {
 		Name  string `json:"name"`
 		Given string `json:"user_provided_name"`
@@ -134,8 +153,8 @@ func (s *system) clients(ctx context.Context, sampled sampling) (clients []conne
 		Host  string `json:"peer_host"`
 	}
 	// With statistics turned off, these fail or tell little.
-	_ = s.get(ctx, "vhosts", "connections", "columns=name,user_provided_name,user,peer_host", &connections)
-	channels, _ := sampled.read(func(query string) (all []counted, err error) {
+	connectionsErr := s.get(ctx, "vhosts", "connections", "columns=name,user_provided_name,user,peer_host", &connections)
+	channels, channelsErr := sampled.read(func(query string) (all []counted, err error) {
 		err = s.get(ctx, "vhosts", "channels", strings.TrimSuffix("columns=name,connection_details,"+statsColumns+"&"+query, "&"), &all)
 		return all, err
 	})
@@ -150,7 +169,7 @@ func (s *system) clients(ctx context.Context, sampled sampling) (clients []conne
 			clients = append(clients, connectors.Client{Name: name, Published: published[c.Name]})
 		}
 	}
-	return clients
+	return clients, cmp.Or(connectionsErr, channelsErr)
 }
 
 func (s *system) notesOnBroker(ctx context.Context, t *topology) (notes []string) {

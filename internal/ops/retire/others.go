@@ -71,6 +71,9 @@ func (c *check) checkOther(q *connectors.SurveyedQueue) {
 		c.need(q.Name, "it does not tell how many messages it holds on %s: %s", c.system, cmp.Or(q.Info.Advice, "delete it if it is not needed"))
 	case q.LastUsed.After(c.cutoff) && !q.Own:
 		c.need(q.Name, "it is on %s outside the catalog, and was in use within %s: %s, or run this again after that much quiet", c.system, span(c.quietFor), adopt)
+	case !q.RecordedSince.IsZero() && c.quietFor > 0 && !q.Own:
+		c.need(q.Name, "it is on %s outside the catalog, and the broker's records of its use go back only to %s: delete it if nothing uses it, or lower --quiet-for",
+			c.system, clock(q.RecordedSince))
 	}
 }
 
