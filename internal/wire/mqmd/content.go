@@ -64,7 +64,7 @@ func ContentOf(contentType string) (c Content, namesCharset bool) {
 		c.CCSID = int32(set.CCSID())
 	default:
 		digits, isIBM := strings.CutPrefix(strings.ToLower(name), "ibm")
-		ccsid, err := strconv.ParseUint(digits, 10, 16)
+		ccsid, err := strconv.ParseUint(digits, 10, 31)
 		if !isIBM || err != nil || ccsid == 0 {
 			return c, true // as bytes, which no queue manager converts wrongly
 		}

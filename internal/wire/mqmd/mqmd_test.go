@@ -164,6 +164,8 @@ func FuzzParse(f *testing.F) {
 	f.Add(d.Append(nil, Layout{}, 2))
 	f.Add(d.Append(nil, Layout{BigEndian: true, Charset: charset.IBM500}, 1))
 	f.Add((&Extension{d.Content, d.Group}).Append(nil, Layout{}))
+	d.Format, d.CCSID = FormatString, 1<<20
+	f.Add(d.Append(nil, Layout{}, 2))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if e, err := ParseExtension(data); err == nil {
 			if again, err := ParseExtension(e.Append(nil, Layout{})); err != nil || again.Group != e.Group {
