@@ -2,6 +2,7 @@ package faults
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -48,7 +49,7 @@ func newRig(t *testing.T) *rig {
 		}
 		in := newInstance(t, binary, name, fmt.Sprintf(
 			"name: %s\nconfirm_timeout: %v\ndrain_timeout: %[2]v\nstate: {dir: %q, journal_max_bytes: 1GiB%s}\n%s",
-			bridge, confirmTimeout, t.TempDir(), state, systems))
+			bridge, confirmTimeout, filepath.Join(t.ArtifactDir(), name+"-state"), state, systems))
 		in.managementURL = r.rabbit.Nodes[0].ManagementURL
 		in.write("queues.yaml", catalog(0, func(r route) bool { return r.bridge == bridge && r.name != moving }))
 		r.bridges[bridge] = append(r.bridges[bridge], in)
