@@ -136,9 +136,6 @@ func (s *system) renewQuorum(ctx context.Context, queue *renewal, hasMessages bo
 	if err := r.fetch(ctx, func() bool { return len(r.waiting) > 0 && r.hasAllRequeued() }); err != nil {
 		return err
 	}
-	if err := r.sortWaiting(ctx); err != nil {
-		return err
-	}
 	if r.fetched() == 0 {
 		return nil
 	}

@@ -209,6 +209,9 @@ func (s *source) moveToHolding(ctx context.Context) error {
 	if err := r.stopFetching(ctx); err != nil {
 		return err
 	}
+	if err := r.sortWaiting(ctx); err != nil { // a requeued message may have come while the holding queue was made
+		return err
+	}
 	// The move is finished even after a stop, which would leave a batch in both queues.
 	sending, stopSending := context.WithCancelCause(s.system.alive)
 	defer stopSending(nil)

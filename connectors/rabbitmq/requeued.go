@@ -242,9 +242,9 @@ func (r *reader) sortWaiting(ctx context.Context) error {
 	r.source.mu.Lock()
 	defer r.source.mu.Unlock()
 	slices.SortStableFunc(r.waiting, oldestFirst)
-	byTag, first := slices.Clone(r.unsettled), r.unsettled[0].tag
+	byTag := slices.SortedFunc(slices.Values(r.unsettled), func(a, b unsettled) int { return cmp.Compare(a.tag, b.tag) })
 	for i := range r.waiting {
-		r.unsettled[i] = byTag[r.waiting[i].Tag-first]
+		r.unsettled[i] = byTag[r.waiting[i].Tag-byTag[0].tag]
 	}
 	r.reordered = r.lastTag
 	return nil
