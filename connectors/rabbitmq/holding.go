@@ -226,7 +226,7 @@ func (s *source) moveToHolding(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		left -= moved
+		left, s.moved = left-moved, s.moved+moved
 	}
 	return r.channel.Call(ctx, roundTrip)
 }

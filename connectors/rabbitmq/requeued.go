@@ -61,6 +61,13 @@ func (l deliveryLimit) hurryAt() int {
 	return max(l.moveAt()+1, min(l.assumed(), defaultDeliveryLimit)/2)
 }
 
+// stride is how many are then fetched before a move. Each loses a delivery if the reader dies first,
+// so it falls to a quarter with each requeue, and is 1 for the last five.
+func (l deliveryLimit) stride(requeues int) int {
+	const last, mostSteps = 5, 5
+	return 1 << (2 * min(max(l.assumed()-requeues-last, 0), mostSteps))
+}
+
 // warning is Delivery.NearLimit.
 func (l deliveryLimit) warning(requeues int) string {
 	if limit := int(l); limit >= 0 && requeues >= limit-max(1, limit/4) {
@@ -164,15 +171,7 @@ func (s *source) sortOrMove(ctx context.Context) (moved bool, err error) {
 	if requeues >= limit.hurryAt() {
 		s.ensureHolding(ctx, false)
 	}
-	hurry := requeues >= limit.hurryAt() && s.canHold()
-	if hurry {
-		s.system.env.Log.Warn("restarts have used half of a delivery limit, so messages are made safe even if that changes their order",
-			"queue", s.address.Queue)
-	}
-	err = r.fetch(ctx, func() bool {
-		return r.hasAllRequeued() || hurry && (len(r.waiting) >= maxStride || r.bytes >= growthBytes)
-	})
-	if err != nil {
+	if err := s.fetchRequeued(ctx, limit); err != nil {
 		return false, err
 	}
 	if err := r.sortWaiting(ctx); err != nil {
@@ -193,6 +192,27 @@ func (s *source) sortOrMove(ctx context.Context) (moved bool, err error) {
 		return true, err
 	}
 	return true, s.resumeMain(ctx)
+}
+
+// fetchRequeued fetches all requeued messages, or fewer once any of them shows that readers do not live that long.
+// What this reader has moved already shows that it has time for more.
+func (s *source) fetchRequeued(ctx context.Context, limit deliveryLimit) error {
+	r := s.main
+	most, seen, hurried := 0, 0, false
+	err := r.fetch(ctx, func() bool {
+		for ; seen < len(r.waiting); seen++ {
+			most = max(most, r.waiting[seen].requeues)
+		}
+		stride := min(max(limit.stride(most), growthFactor*s.moved), maxStride)
+		hurried = !r.hasAllRequeued() && most >= limit.hurryAt() && s.canHold() && (seen >= stride || r.bytes >= growthBytes)
+		return hurried || r.hasAllRequeued()
+	})
+	if hurried && !s.warnedOfOrder {
+		s.warnedOfOrder = true
+		s.system.env.Log.Warn("restarts have used half of a delivery limit, so messages are made safe even if that changes their order",
+			"queue", s.address.Queue)
+	}
+	return err
 }
 
 // refreshLimit asks for the queue's policy only when it matters.

@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -153,6 +154,33 @@ func TestAReaderAfterManyShortLivesFetchesLittleBeforeItDelivers(t *testing.T) {
 		t.Errorf("only %d messages were left in the queue", left)
 	}
 	c.expect(s, 2, total, ample)
+}
+
+// All that a reader has fetched lose a delivery if it dies before it has moved them.
+func TestMessagesNearTheLimitAreMovedBeforeMoreAreFetched(t *testing.T) {
+	t.Parallel()
+	const total = 200
+	for name, rotation := range map[string][]int{"at the head": nil, "behind a newer one": {total + 1, total}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := newVHost(t)
+			c, queue := standInOn(t, v, amqp.Table{argumentType: quorum})
+			c.send(numbered(queue, 1, total+1, 10)...)
+			fetchAndHangUp(t, v, queue.Queue, append(slices.Repeat([]int{total}, 16), rotation...)...)
+			s := c.source(queue)
+			seen := map[string]bool{c.hold(s, 1, one)[0].Message.ID: true}
+			if left := v.Inspect(queue.Queue).Messages; left < total-10 {
+				t.Errorf("only %d messages were left in the queue", left)
+			}
+			for range total {
+				must(t, s.Settle(c.ctx, 1))
+				seen[c.hold(s, 1, one)[0].Message.ID] = true
+			}
+			if len(seen) != total+1 {
+				t.Errorf("%d different messages came", len(seen))
+			}
+		})
+	}
 }
 
 func TestHeldMessagesAreUnchanged(t *testing.T) {

@@ -27,7 +27,11 @@ type source struct {
 
 	stopPreparing context.CancelFunc
 	preparing     sync.WaitGroup
-	holdingFailed bool // belongs to prepare
+
+	// These belong to prepare.
+	holdingFailed bool
+	warnedOfOrder bool
+	moved         int // to the holding queue
 
 	// These belong to the goroutine that receives.
 	converter converter
