@@ -50,6 +50,25 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 		}
 	})
 
+	t.Run("an ack that the broker repeats settles no later message", func(t *testing.T) {
+		const held, total = 8, 12
+		c, queue := standInOn(t, node.VHost, arguments)
+		c.send(numbered(queue, 1, total, 0)...)
+		s := c.source(queue)
+		c.hold(s, held, connectors.Demand{Bytes: 1 << 20, Window: held, WindowBytes: 64 << 20})
+		if s.main.channel.Conn().Release() < 4 {
+			t.Skip("each consumer has a tag of its own")
+		}
+		repeat := node.RepeatSettlement(queue.Queue, held)
+		_, err := s.take(one) // so that the acks are sent while the consumer is cancelled
+		must(t, err)
+		must(t, s.Settle(c.ctx, held))
+		c.hold(s, 1, one)
+		repeat()
+		must(t, s.Close(c.ctx))
+		c.expect(c.source(queue), held+1, total, ample)
+	})
+
 	t.Run("consumer timeout", func(t *testing.T) {
 		const total = 20
 		node.Eval("application:set_env(rabbit, consumer_timeout, 1000), application:set_env(rabbit, channel_tick_interval, 100)")

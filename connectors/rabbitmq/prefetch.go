@@ -73,10 +73,12 @@ func (r *reader) overfull() bool {
 	return r.consumer.prefetch > 0 && r.consumer.unacked > r.consumer.prefetch && r.resumesConsumer()
 }
 
-// nextConsumer makes later deliveries count as those of a new consumer.
+// nextConsumer makes later deliveries count as those of a new consumer. It keeps the tag only if there are messages
+// to inherit. Otherwise the queue has forgotten the old consumer and numbers deliveries from 0 again, so that an ack
+// which the broker repeats after a change of leader would settle messages that nobody has confirmed.
 func (r *reader) nextConsumer(prefetch int) (old, next consumer) {
 	old = r.consumer
-	if old.generation > 0 && r.resumesConsumer() {
+	if old.unacked > 0 && r.resumesConsumer() {
 		r.consumer.prefetch = prefetch
 		return old, r.consumer
 	}
@@ -239,8 +241,8 @@ func (r *reader) resumeConsumer(ctx context.Context, prefetch int) {
 			return err
 		}
 		s.mu.Lock()
-		_, next := r.nextConsumer(prefetch)
 		err := r.writeAcks()
+		_, next := r.nextConsumer(prefetch)
 		s.mu.Unlock()
 		return cmp.Or(err, next.subscribe(ch, r.queue))
 	})

@@ -113,6 +113,18 @@ func (n *RabbitNode) StallLeader(queue string, d time.Duration) {
 	n.Eval(withQueue(queue, fmt.Sprintf(`ok = sys:suspend(Name), timer:apply_after(%d, sys, resume, [Name]), ok`, d.Milliseconds())))
 }
 
+// RepeatSettlement returns a function that settles the first n messages of the present consumer of a quorum queue in "/"
+// by its tag. A channel sends such a command again when a change of leader has lost the answer.
+func (n *RabbitNode) RepeatSettlement(queue string, messages int) (repeat func()) {
+	n.t.Helper()
+	n.Eval(withQueue(queue, `[C] = rabbit_amqqueue:consumers(Q), persistent_term:put(Name, {element(2, C), element(1, C)})`))
+	return func() {
+		n.t.Helper()
+		n.Eval(withQueue(queue, fmt.Sprintf(
+			`{ok, _, _} = ra:process_command({Name, node()}, rabbit_fifo:make_settle(persistent_term:get(Name), lists:seq(0, %d))), ok`, messages-1)))
+	}
+}
+
 // HasLeader reports whether any running node's member of a quorum queue in "/" is its leader.
 func (n *RabbitNode) HasLeader(queue string) bool {
 	n.t.Helper()
