@@ -24,7 +24,7 @@ import (
 // publishEvent and routingKey are the migration guide's.
 
 func publishEvent(ctx context.Context, js jetstream.JetStream, exchange, key, id string, body []byte) error {
-	_, err := js.Publish(ctx, exchange+"."+key, body, jetstream.WithMsgID(id)) // safe to repeat with the same id
+	_, err := js.Publish(ctx, exchange+"."+key, body, jetstream.WithMsgID(exchange+"/"+id)) // safe to repeat with the same id
 	return err
 }
 
