@@ -16,6 +16,8 @@ import (
 
 // broker is a system in memory that fails on cue. It is its own Settings.
 type broker struct {
+	uuids bool // see connectors.Traits.TokensAsUUIDs
+
 	tokenInAddress bool // like NATS; otherwise like RabbitMQ
 	appendOnly     bool // like Kafka, for dead letters
 
@@ -157,7 +159,8 @@ func (*broker) Close(context.Context) error                  { return nil }
 
 func (b *broker) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	return connectors.BridgeQueues{
-		Dead: &address{names.Dead, connectors.Traits{AppendOnly: b.appendOnly}}, Replies: &address{name: names.Replies},
+		Dead:            &address{names.Dead, connectors.Traits{AppendOnly: b.appendOnly}},
+		Replies:         &address{names.Replies, connectors.Traits{TokensAsUUIDs: b.uuids}},
 		ConnectorQueues: []connectors.Address{&address{name: names.Connector}},
 	}
 }

@@ -111,6 +111,66 @@ func TestAnAlteredOrExpiredReturnAddressReachesNothing(t *testing.T) {
 	})
 }
 
+// askByUUID returns the request as a responder on Artemis gets it.
+func (r *rig) askByUUID(m message.Message) message.Message {
+	r.Helper()
+	asked := r.ask(m)
+	if asked.ID = r.b.queues["orders"].last.TokenAsUUID; len(asked.ID) != 36 {
+		r.Fatalf("the token's UUID is %q", asked.ID)
+	}
+	return asked
+}
+
+func TestATokenAsAUUIDFindsItsCaller(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.queues["me"], r.a.queues["back"], r.b.uuids = &queue{}, &queue{}, true
+		r.addQueue("back", "a", "b")
+		r.start()
+		sent := request("i", "c", "me")
+		asked := r.askByUUID(sent)
+		r.start()
+		for returned, want := range map[string]string{asked.ID: "i", asked.CorrelationID: "c"} {
+			r.answer(asked.ReplyTo, returned)
+			if got := r.only(r.a, "me").CorrelationID; got != want {
+				t.Errorf("for %s the caller got %q, want %q", returned, got, want)
+			}
+		}
+		for _, asked.CorrelationID = range []string{asked.CorrelationID, ""} {
+			r.b.put("back", asked)
+			r.settle()
+			if got := r.only(r.a, "back"); got.ID != sent.ID || got.ReplyTo != sent.ReplyTo {
+				t.Errorf("the request came back as %+v", got.Properties)
+			}
+		}
+	})
+}
+
+func TestAnAlteredMisplacedOrExpiredUUIDReachesNothing(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.queues["me"], r.orders.ReplyTTL, r.b.uuids = &queue{}, time.Hour, true
+		r.start()
+		id := r.askByUUID(request("i", "c", "me")).ID
+		for i := range id {
+			altered := []byte(id)
+			if altered[i] = '1'; id[i] == '1' {
+				altered[i] = '2'
+			}
+			r.answer(repliesQueue, string(altered))
+		}
+		r.b.do(func() { r.b.uuids = false })
+		r.start()
+		r.answer(repliesQueue, id)
+		r.b.do(func() { r.b.uuids = true })
+		r.start()
+		r.pass(time.Hour)
+		r.answer(repliesQueue, id)
+		r.wantBodies(r.a, "me")
+		if parked := len(r.deadLetters()); parked != len(id)+2 {
+			t.Errorf("%d were parked, want %d", parked, len(id)+2)
+		}
+	})
+}
+
 func TestAReplyWhoseCallerHasGoneBlocksNothing(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.a.queues["me"] = &queue{}

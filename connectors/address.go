@@ -95,6 +95,10 @@ type Traits struct {
 	// RepliesByID: responders there usually answer with the request's id as the
 	// correlation id, even if the request has a correlation id.
 	RepliesByID bool
+
+	// TokensAsUUIDs is set on BridgeQueues.Replies if the system's Sink may use Outgoing.TokenAsUUID.
+	// That form has a shorter proof, so the bridge honours it on no other system.
+	TokensAsUUIDs bool
 }
 
 // Deduplication is a destination's ability to store a resent message only once.

@@ -111,6 +111,10 @@ type Outgoing struct {
 	// TrustUser lets Message.User become the authenticated identity.
 	TrustUser bool
 
+	// TokenAsUUID, if set, is a shorter form of the token in Message.ID. A Sink writes it as the id
+	// where responders could not return the token, and a Source gives it back as the same text.
+	TokenAsUUID string
+
 	// Reports asks the system to report on the message itself: on its receipt by
 	// a consumer, and on its expiry in the queue. Reports.To is a return address.
 	// A Sink asks for no other report, whatever the message's native fields say.

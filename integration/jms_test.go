@@ -92,17 +92,8 @@ func (e jmsEstate) testAll(t *testing.T) {
 	t.Run("JSON becomes a map", e.jsonBecomesAMap)
 	t.Run("JMS asks", e.jmsAsks)
 	t.Run("JMS answers", func(t *testing.T) { e.jmsAnswers(t, "answer") })
+	t.Run("JMS answers by id", func(t *testing.T) { e.jmsAnswers(t, "answer by id") })
 	noError(t, e.site.haveDeadLetters(0))
-	t.Run("JMS answers by id", func(t *testing.T) {
-		if e.client != "core" {
-			e.jmsAnswers(t, "answer by id")
-			return
-		}
-		// Artemis gives this client an id of its own making, so the answer names no caller. It must not vanish.
-		e.sendNATS(t, "to-jms", nats.Header{"Reply-To": {nats.NewInbox()}}, []byte("lamp?"))
-		e.begin(t, jmsCommand{Action: "answer by id", Queue: "to-jms", Message: jmsMessage{Kind: "text"}})()
-		testbroker.Eventually(t, func() error { return e.site.haveDeadLetters(1) })
-	})
 	if out := e.site.mustRun("check", "--connect"); e.client == "openwire" && strings.Contains(out.stdout+out.stderr, testbroker.ConvertToJMS) {
 		t.Errorf("a broker that converts is warned of:\n%s%s", out.stdout, out.stderr)
 	}

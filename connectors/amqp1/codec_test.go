@@ -250,7 +250,7 @@ func TestMalformedMessagesAreKeptWhole(t *testing.T) {
 			t.Errorf("of %s, only %x is kept", text, d.Message.Body)
 		}
 	}
-	wantError(t, otherProduct.unseal(&amqp.Message{Format: 0x80013700, Data: [][]byte{{0}}}).Fault, nil, "format 0x80013700")
+	wantError(t, otherProduct.unseal(&amqp.Message{Format: 0x80013700, Data: [][]byte{{0}}}, "").Fault, nil, "format 0x80013700")
 }
 
 // Whatever can be read can be written, and is then read the same.

@@ -16,6 +16,11 @@ var traceHeaders = [...]string{"traceparent", "tracestate"}
 
 // decode reads a message, which goes on sharing raw.
 func (p product) decode(raw []byte, now time.Time) connectors.Delivery {
+	return p.decodeFor("", raw, now)
+}
+
+// decodeFor is decode for the named bridge, whose own requests may come back to it.
+func (p product) decodeFor(bridge string, raw []byte, now time.Time) connectors.Delivery {
 	d := decoder{m: &message.Message{}, now: now, product: p}
 	for rest := raw; len(rest) > 0; {
 		var err error
@@ -27,6 +32,9 @@ func (p product) decode(raw []byte, now time.Time) connectors.Delivery {
 	d.liftUser()
 	if p == artemis {
 		d.m.Headers = slices.DeleteFunc(d.m.Headers, isArtemisStamp)
+		if isRepliesQueue(d.m.ReplyTo, bridge) {
+			forgetUUIDType(d.m, fieldMessageIDType)
+		}
 	}
 	hadContentType := d.m.ContentType != ""
 	if d.m.ContentType == inferredText {

@@ -106,6 +106,9 @@ func (d *draft) headerSection(now time.Time) (h [headerFields]message.Value) {
 
 func (d *draft) propertiesSection() (p [propertyFields]message.Value) {
 	p[propertyMessageID] = typedID(d.ID, d.Native.Text(fieldMessageIDType))
+	if d.uuid != "" {
+		p[propertyMessageID] = typedID(d.uuid, idUUID)
+	}
 	p[propertyCorrelationID] = typedID(d.CorrelationID, d.Native.Text(fieldCorrelationIDType))
 	p[propertySubject] = d.Property(message.PropertyLabel)
 	p[propertyReplyTo] = d.Property(message.PropertyReplyTo)

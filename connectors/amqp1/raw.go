@@ -87,7 +87,7 @@ func seal(frame []byte) []byte {
 }
 
 // unseal decodes a message that came through a sealingConn, and takes its bytes from it.
-func (p product) unseal(m *amqp.Message) connectors.Delivery {
+func (p product) unseal(m *amqp.Message, bridge string) connectors.Delivery {
 	raw := m.GetData()
 	if len(m.Data) > 1 {
 		raw = bytes.Join(m.Data, nil)
@@ -96,7 +96,7 @@ func (p product) unseal(m *amqp.Message) connectors.Delivery {
 	if m.Format != 0 {
 		return undecodable(raw, fmt.Errorf("it has the vendor's format 0x%x", m.Format))
 	}
-	return p.decode(raw, time.Now())
+	return p.decodeFor(bridge, raw, time.Now())
 }
 
 // verbatim returns a message that the library writes as exactly these bytes.

@@ -120,7 +120,7 @@ func (s *scanner) fetch(ctx context.Context) error {
 	if m != nil {
 		s.credit--
 		s.nearLimit = s.nearLimit || s.limit.near(s.link.conn.product.historyOf(m).used) != ""
-		d := s.link.conn.product.unseal(m)
+		d := s.link.conn.product.unseal(m, "")
 		s.ahead = append(s.ahead, scanned{m, d})
 		s.bytes += d.Message.Size()
 	}

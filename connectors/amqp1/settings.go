@@ -120,11 +120,12 @@ func (s *settings) NewAddress(use connectors.Use) connectors.Address {
 
 func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
 	optional := connectors.Traits{Optional: true}
+	replies := connectors.Traits{Optional: true, TokensAsUUIDs: true}
 	dead := cmp.Or(s.DeadLetter, names.Dead)
 	capabilities := slices.DeleteFunc(slices.Clone(s.Capabilities), func(c string) bool { return c == "topic" }) // a topic stores nothing
 	return connectors.BridgeQueues{
 		Dead:            &address{Address: dead, Capabilities: capabilities, read: true, written: true, deadLetters: true},
-		Replies:         &address{Address: names.Replies, Capabilities: capabilities, read: true, replies: true, traits: optional},
+		Replies:         &address{Address: names.Replies, Capabilities: capabilities, read: true, replies: true, traits: replies},
 		ConnectorQueues: []connectors.Address{&address{Address: names.Connector, Capabilities: capabilities, read: true, traits: optional}},
 	}
 }

@@ -37,11 +37,15 @@ type fitter struct {
 
 	product    product
 	mapSection []byte // nil unless the body is written as a map
+	uuid       string // if set, it is written in the place of the id
 }
 
 func newFitter(out connectors.Outgoing, p product) *fitter {
 	m := out.Message
 	f := &fitter{m: m, product: p, showUser: m.User != "" && (!out.TrustUser || m.UserIsCarried())}
+	if p == artemis {
+		f.uuid = out.TokenAsUUID // for any other type of id, its own client sees one that the broker makes up
+	}
 	if len(m.Native) > 0 {
 		if f.native = unique(m.Native); f.native[fieldBodyForm].Equal(message.String(formMap)) {
 			f.mapSection, f.m = withMapBody(m)
@@ -154,7 +158,7 @@ func (f *fitter) holds(n message.Field) bool {
 	}
 	switch n.Name {
 	case fieldMessageIDType:
-		return hasType(f.m.ID, n.Value)
+		return f.uuid == "" && hasType(f.m.ID, n.Value)
 	case fieldCorrelationIDType:
 		return hasType(f.m.CorrelationID, n.Value)
 	case fieldBodyForm:

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 type source struct {
 	link    *link
 	from    *address
+	bridge  string
 	limit   deliveryLimit
 	confirm bool // SourceOptions.ConfirmSettle
 	credit  credit
@@ -62,10 +62,9 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 // take adds a message to the batch, and returns its size.
 func (s *source) take(m *amqp.Message) int64 {
 	s.last = s.link.conn.product.historyOf(m)
-	d := s.link.conn.product.unseal(m)
-	if s.from.replies && s.link.conn.product == activeMQClassic {
-		// Its own client shows a request's id with this before it, and a responder returns what it sees.
-		d.Message.CorrelationID = strings.TrimPrefix(d.Message.CorrelationID, "ID:")
+	d := s.link.conn.product.unseal(m, s.bridge)
+	if s.from.replies {
+		s.link.conn.product.readReply(&d)
 	}
 	d.NearLimit = s.limit.near(s.last.used)
 	s.batch = append(s.batch, d)

@@ -41,7 +41,7 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 	}
 	opened := newSource(l, from)
 	opened.limit, opened.confirm, opened.sole = facts.limit(l.conn.product), options.ConfirmSettle, sole
-	opened.credit.onDemand = options.OnDemand
+	opened.bridge, opened.credit.onDemand = s.bridge, options.OnDemand
 	return opened, nil
 }
 

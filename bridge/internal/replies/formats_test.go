@@ -68,3 +68,20 @@ func TestReturnAddressVersion1(t *testing.T) {
 		}
 	}
 }
+
+func TestATokenAsAUUID(t *testing.T) {
+	want := &caller{place: 0x0102_0001, system: "host", expires: goldenTime}
+	r := &record{position: 0x0102, secret: []byte("0123456789abcdef"), callers: []*caller{{system: "other"}, want}}
+	golden, err := os.ReadFile("testdata/return-address-1-uuid.txt")
+	if err != nil || string(golden) != r.uuid(1)+"\n" {
+		t.Fatalf("wrote %s, %v", r.uuid(1), err)
+	}
+	book := store{log: oneRecord(r.encode()), timeout: time.Minute, uuids: true}
+	got, where, err := book.find(t.Context(), r.uuid(1), goldenTime.Add(-time.Second))
+	if err != nil || where != inID || got == nil || got.place != want.place {
+		t.Errorf("found %+v in slot %d, %v", got, where, err)
+	}
+	if far := (&record{position: 1 << 40}); far.uuid(0) != "" || r.uuid(256) != "" {
+		t.Error("a place that does not fit was cut short")
+	}
+}

@@ -40,12 +40,13 @@ type Translator struct {
 // NewTranslator leaves reply addresses alone if log is nil.
 func NewTranslator(source *convert.Source, systems client.Systems, log Log, forwarders *Forwarders) *Translator {
 	from := systems(source.System)
+	uuids := from.Replies != nil && from.Replies.Address.Traits().TokensAsUUIDs
 	return &Translator{
 		RetryQueue: func(string) connectors.Address { return nil },
 		InCatalog:  func(string, connectors.Address) bool { return false },
 		forwarders: forwarders,
 		source:     source, from: from, systems: systems,
-		store: store{log: log, timeout: from.Timeout}, known: map[*convert.Transfer]*caller{},
+		store: store{log: log, timeout: from.Timeout, uuids: uuids}, known: map[*convert.Transfer]*caller{},
 	}
 }
 

@@ -30,7 +30,8 @@ func (tr *Translator) Restore(ctx context.Context, t *convert.Transfer, now time
 		return tr.restoreForwarded(ctx, t, token, now)
 	}
 	for _, token := range []string{tokenInText.FindString(m.ReplyTo), m.CorrelationID, m.ID} {
-		if len(token) != 2*tokenSize || !tr.isReturnAddress(m.ReplyTo, token) {
+		_, isUUID := tr.store.uuidPlace(token)
+		if len(token) != 2*tokenSize && !isUUID || !tr.isReturnAddress(m.ReplyTo, token) {
 			continue
 		}
 		first, _, err := tr.store.find(ctx, token, now)
@@ -235,6 +236,9 @@ func (q *request) useReturnAddress(r *record, index int) {
 		// A responder gives back one of the two ids, and there is no telling which.
 		// A reply that can itself be answered keeps the one that its caller is waiting for.
 		m.ID = r.token(index, inID)
+		if q.replies.Address.Traits().TokensAsUUIDs {
+			q.Out.TokenAsUUID = r.uuid(index)
+		}
 		if !q.Target.IsAnswer() {
 			m.CorrelationID = r.token(index, inCorrelationID)
 		}

@@ -81,12 +81,16 @@ type record struct {
 func placeOf(position uint64, index int) uint64 { return position<<16 | uint64(index) }
 
 func (r *record) token(index int, where slot) string {
-	var token [tokenSize]byte
+	token := r.tokenBytes(index, where)
+	return hex.EncodeToString(token[:])
+}
+
+func (r *record) tokenBytes(index int, where slot) (token [tokenSize]byte) {
 	binary.BigEndian.PutUint64(token[1:], placeOf(r.position, index))
 	token[0] = returnsVersion<<4 | byte(where)
 	proof := sha256.Sum256(append(r.secret[:len(r.secret):len(r.secret)], token[:tokenClaim]...))
 	copy(token[tokenClaim:], proof[:])
-	return hex.EncodeToString(token[:])
+	return token
 }
 
 func (r *record) encode() []byte {
@@ -154,6 +158,7 @@ func decodeRecord(position uint64, encoded []byte) (*record, error) {
 type store struct {
 	log     Log
 	timeout time.Duration
+	uuids   bool               // see connectors.Traits.TokensAsUUIDs
 	recent  map[uint64]*record // replies tend to come in the order of their requests
 
 	searchedTo uint64 // where the last search that found its request ended
@@ -174,6 +179,10 @@ func (s *store) write(ctx context.Context, callers []*caller, keep time.Duration
 
 // find returns nil if text is not a token that this bridge issued and still honours.
 func (s *store) find(ctx context.Context, text string, now time.Time) (*caller, slot, error) {
+	if place, ok := s.uuidPlace(text); ok && s.log != nil {
+		who, err := s.findUUID(ctx, text, place, now)
+		return who, inID, err
+	}
 	if s.log == nil || len(text) != 2*tokenSize {
 		return nil, 0, nil
 	}
@@ -207,6 +216,9 @@ func (s *store) at(ctx context.Context, place uint64, now time.Time, test func(*
 // tokenIn finds a token among the ids of a message that belongs to who. A request that kept
 // its ids may have had another's token there, which is then its own id.
 func (s *store) tokenIn(ctx context.Context, id string, who *caller, now time.Time) (isToken bool, where slot, err error) {
+	if place, ok := s.uuidPlace(id); ok && place != who.place {
+		return false, 0, nil // a responder's own id is often a UUID, and must not cost a read
+	}
 	holder, where, err := s.find(ctx, id, now)
 	return holder != nil && (who.forwarder == "" || holder.place == who.place), where, err
 }
