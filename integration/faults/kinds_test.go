@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -233,10 +234,8 @@ func (r *rig) killRabbitNode(f fault, node *testbroker.RabbitNode) (restart func
 		r.t.Errorf("%v: the node was dead already", f)
 	}
 	var afterwards []func()
-	for _, flow := range r.flows {
-		if flow.quorum && flow.from == rabbit {
-			afterwards = append(afterwards, flow.releaseAbandoned, flow.noteWaiting(&flow.elections))
-		}
+	for _, flow := range r.fromQuorumQueues() {
+		afterwards = append(afterwards, flow.releaseAbandoned, flow.noteWaiting(&flow.elections))
 	}
 	node.Kill()
 	r.countersLost = true
@@ -248,12 +247,18 @@ func (r *rig) killRabbitNode(f fault, node *testbroker.RabbitNode) (restart func
 	}
 }
 
+func (r *rig) fromQuorumQueues() []*flow {
+	return slices.DeleteFunc(slices.Clone(r.flows), func(f *flow) bool { return !f.quorum || f.from != rabbit })
+}
+
+func (f *flow) hasAbandoned() bool { return f.rig.rabbit.Live().HasAbandonedConsumer(f.name) }
+
 // releaseAbandoned does what docs/rabbitmq.md tells an operator to do if a node died in the moment in which a consumer
 // on it was cancelled. The queue keeps that consumer's messages until it has a new leader.
 func (f *flow) releaseAbandoned() {
-	if node := f.rig.rabbit.Live(); node.HasAbandonedConsumer(f.name) {
+	if f.hasAbandoned() {
 		f.rig.t.Logf("%s: RabbitMQ keeps messages for a cancelled consumer of the dead node, so its leader is restarted", f.name)
-		node.StopLeader(f.name)()
+		f.rig.rabbit.Live().StopLeader(f.name)()
 	}
 }
 
@@ -261,6 +266,10 @@ func (f *flow) releaseAbandoned() {
 func (r *rig) loseRabbitNode(f fault) func() {
 	restart := r.killRabbitNode(f, r.readingNode)
 	r.awaitFlow()
+	if f.forGood && slices.ContainsFunc(r.fromQuorumQueues(), (*flow).hasAbandoned) {
+		r.t.Log("RabbitMQ keeps messages for a cancelled consumer of the dead node, so that is removed from the cluster")
+		r.rabbit.Forget(r.readingNode)
+	}
 	return restart
 }
 

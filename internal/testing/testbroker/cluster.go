@@ -56,6 +56,12 @@ func (c *RabbitCluster) Live() *RabbitNode {
 	return c.Nodes[i]
 }
 
+// Forget removes a dead node from the cluster.
+func (c *RabbitCluster) Forget(dead *RabbitNode) {
+	c.t.Helper()
+	c.Live().Ctl("forget_cluster_node", dead.nodeName)
+}
+
 // Leader waits until a quorum queue has a running leader, and returns it.
 func (c *RabbitCluster) Leader(queue string) *RabbitNode {
 	c.t.Helper()
