@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -298,8 +299,23 @@ func TestTwoBridgesWithNoSharedState(t *testing.T) {
 	first.proxy.Mute()
 	for _, queue := range fourQueues {
 		f.sendIdentified(queue, 101, 200)
-		storedOn(t, f.far, queue, 101)
 	}
+	// A pipe that was just probing its idle home gets no answer to that either, and so sends nothing.
+	testbroker.Eventually(t, func() error {
+		unconfirmed := 0
+		for _, queue := range fourQueues {
+			waits := func(p pipeStatus) bool { return p.Queue == queue && p.State == "waiting" }
+			if len(storedOn(t, f.far, queue, 100)) > 100 {
+				unconfirmed++
+			} else if !slices.ContainsFunc(first.pipes(), waits) {
+				return fmt.Errorf("%s has stored nothing since the answers were dropped", queue)
+			}
+		}
+		if unconfirmed == 0 {
+			return errors.New("no queue has a message that is stored and unconfirmed")
+		}
+		return nil
+	})
 	first.bridge.kill()
 	for _, queue := range fourQueues {
 		f.wantArrived(second, queue, 200)
