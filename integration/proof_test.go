@@ -179,10 +179,15 @@ func TestVerifyTellsConsumedFromVanishedOnRabbitMQ(t *testing.T) {
 				}
 				c.awaitDelivered(100, queue)
 			}
-			if first := takeRabbitNumbers(t, c.rabbit, "urgent", 50); first[0] != 1 || first[49] != 99 {
-				t.Fatalf("the consumer took %v", first)
+			consumer := c.rabbit.Channel() // stays open, since RabbitMQ may lose a closing channel's acknowledgments or its counts
+			for i := range 50 {
+				d, _, err := consumer.Get("urgent", false)
+				noError(t, err)
+				if want := strconv.Itoa(2*i + 1); string(d.Body) != want {
+					t.Fatalf("the consumer took %q, want %s", d.Body, want)
+				}
+				noError(t, d.Ack(false))
 			}
-			consumer := c.rabbit.Channel() // stays open, since a quorum queue may lose a closing channel's acknowledgments
 			for range 40 {
 				d, _, err := consumer.Get("quorum", false)
 				noError(t, err)
