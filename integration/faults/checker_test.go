@@ -173,6 +173,19 @@ func (c *checker) result(confirmed []bool) damage {
 	return d
 }
 
+// reversed lists the numbers whose first copy came straight after the next higher number.
+func (c *checker) reversed(numbers []int) (found spans) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	copies, _ := c.copies()
+	for _, n := range numbers {
+		if i := slices.IndexFunc(copies, func(s sighting) bool { return int(s.number) == n }); i > 0 && int(copies[i-1].number) == n+1 {
+			found = append(found, [2]int{n, n})
+		}
+	}
+	return found
+}
+
 // around lists the copies near a number's first, with the times at which a stream stored them.
 func (c *checker) around(n int) (listing []string) {
 	c.mu.Lock()

@@ -176,6 +176,9 @@ func (r *run) checkRoutes() string {
 		if f.from == rabbit {
 			allow(f.elections, "at a change of the source's leader")
 		}
+		if f.from == rabbit && f.lostLeader && !f.unordered { // a member that was stopped can miss deliveries for a while after
+			allow(f.checker.reversed(d.reordered), "reversed after a change of the source's leader")
+		}
 		if f.purged {
 			if len(d.lost) == 0 {
 				r.t.Errorf("%s: the checker did not notice the purge", f.name)
