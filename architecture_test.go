@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"internal/text", "internal/routing", "internal/wait"},
 	{"internal/wire"},
 	{"connectors", "mapping"},
-	{"foreignq"},
+	{"foreignq", "internal/spill"},
 	{"bridge", "connectors/amqp1", "connectors/ibmmq", "connectors/msmq", "connectors/nats", "connectors/rabbitmq"},
 	{"internal/config", "internal/state", "internal/kinds"},
 	{"internal/ops"},

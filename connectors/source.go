@@ -38,9 +38,15 @@ type Rechecker interface {
 	// Recheck fails if the Source should no longer be read: another consumer has joined, or
 	// a binding is gone and cannot be restored. The bridge then finishes what is in flight,
 	// closes the Source, and provisions and opens it anew. It calls Recheck every ten
-	// seconds on every pipe, beside Receive and Settle, so the call must cost little. It
-	// ignores an error that is InDoubt, since Receive reports a lost connection.
+	// seconds, or less often if the pipe is one of thousands that are idle. That is beside Receive and
+	// Settle, and must cost little. It ignores an error that is InDoubt, since Receive reports a lost connection.
 	Recheck(ctx context.Context) error
+}
+
+// Redeliverer is a Source that can tell what it costs to give a message back.
+type Redeliverer interface {
+	// RedeliversFreely reports that no delivery limit applies, so that the pipe needs no slow start.
+	RedeliversFreely() bool
 }
 
 // Demand bounds a Receive. Whatever it says of bytes, one message is allowed.
@@ -51,8 +57,9 @@ type Demand struct {
 
 	// The most that the Source should hold in all, counting what is unsettled and
 	// what it has fetched ahead, since each such message spends a delivery if the pipe
-	// stops. Window starts at 1 and multiplies as the destination confirms. It falls back
-	// when the destination refuses or slows down. Otherwise both change slowly.
+	// stops. Window starts at 1, except for a Redeliverer, and multiplies as the destination confirms.
+	// It falls back when the destination refuses or slows down. Otherwise both change slowly.
+	// WindowBytes reserves nothing: every idle pipe is offered the same bytes. See Budget.
 	Window      int
 	WindowBytes int64
 }
@@ -76,6 +83,9 @@ type SourceOptions struct {
 	// OnDropped, if set, is told from any goroutine of messages that the Source lost
 	// before Receive could return them.
 	OnDropped func(messages int64)
+
+	// Budget is set for a pipe. BudgetOf reads it.
+	Budget Budget
 }
 
 // Delivery is a message as a Source read it, after message.Unpack.
@@ -96,6 +106,9 @@ type Delivery struct {
 	// at the first attempt, the bridge parks it with that reason, along with any unsettled
 	// message before it.
 	NearLimit string
+
+	// Reserved is the room in the Budget that the Source held for the message, and now passes on.
+	Reserved int64
 
 	// Route is the routing key or subject that the message was sent with.
 	Route string
