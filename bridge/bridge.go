@@ -18,6 +18,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/pipe"
+	"github.com/qbridge/qbridge/bridge/internal/spans"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 )
@@ -52,6 +53,7 @@ func New(config Config, services Services) (*Bridge, error) {
 	b.env = pipe.Env{
 		Topology: &b.current, Log: cmp.Or(services.Log, slog.New(slog.DiscardHandler)),
 		Returns: services.Returns, Leases: services.Leases, Journal: services.Journal, StandInProvisioned: services.StandInProvisioned,
+		Spans: spans.NewRecorder(services.Tracing),
 	}
 	t, err := b.newTopology(config, &topology{})
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/pipe"
 	"github.com/qbridge/qbridge/bridge/internal/replies"
@@ -87,6 +89,9 @@ type Services struct {
 
 	// Without Journal, no queue keeps one.
 	Journal Journal
+
+	// With Tracing, each crossing is a span in its message's trace.
+	Tracing trace.TracerProvider
 
 	// StandInProvisioned is told when a journaled queue's pipe has found its stand-in, or had to create it.
 	StandInProvisioned func(ctx context.Context, queue, system string, created bool)

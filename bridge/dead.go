@@ -114,6 +114,7 @@ func (b *Bridge) replay(ctx context.Context, sender *client.Sender, l *deadlette
 		return err
 	}
 	if t.Fate == Discarded {
+		b.env.Spans.Record(source, []*convert.Transfer{t})
 		return cmp.Or(b.recordFate(ctx, source, t), t.Err())
 	}
 	if err := partial[t.Target]; err != nil {
@@ -130,6 +131,7 @@ func (b *Bridge) replay(ctx context.Context, sender *client.Sender, l *deadlette
 		return t.Err()
 	}
 	t.Reason = "replayed"
+	b.env.Spans.Record(source, []*convert.Transfer{t})
 	b.journalLetter(ctx, source, l, t)
 	return nil
 }

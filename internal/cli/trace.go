@@ -13,10 +13,10 @@ func (a *app) traceCommand() *cobra.Command {
 	var queue string
 	cmd := &cobra.Command{
 		Use:   "trace ID",
-		Short: "Find a message in the journal, by its id or correlation id",
-		Long: `Shows each crossing of the messages that have this id or correlation id, on queues and topics with journal: true.
-A binary id is given in hexadecimal. It exits 1 if there is none.`,
-		Example:           "  qbridge trace order-1042\n  qbridge trace order-1042 --queue orders --json",
+		Short: "Find a message in the journal, by its id, correlation id or trace id",
+		Long: `Shows each crossing of the messages that have this id, correlation id or W3C trace id, on queues and topics with
+journal: true. A binary id is given in hexadecimal. It exits 1 if there is none.`,
+		Example:           "  qbridge trace order-1042\n  qbridge trace order-1042 --queue orders --json\n  qbridge trace 4bf92f3577b34da6a3ce929d0e0e4736",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(_ *cobra.Command, args []string) error {

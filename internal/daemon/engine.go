@@ -7,6 +7,7 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors/nats"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/daemon/tracing"
 	"github.com/qbridge/qbridge/internal/state"
 )
 
@@ -14,9 +15,11 @@ import (
 type Engine struct {
 	*bridge.Bridge
 	State *state.State
+
+	spans *tracing.Exporter
 }
 
-// Open touches no system and no file.
+// Open touches no system and writes no file.
 func Open(file *config.File, log *slog.Logger) (*Engine, error) {
 	options := state.Options{
 		Bridge: file.Name, Instance: file.Instance, Dir: file.State.Dir, Log: log,
@@ -30,18 +33,26 @@ func Open(file *config.File, log *slog.Logger) (*Engine, error) {
 		options.Shared, options.SharedName = shared, name
 	}
 	st := state.New(options)
-	b, err := bridge.New(bridgeConfig(file), st.Services())
+	spans, err := tracing.Open(file.Name, file.Instance, log)
 	if err != nil {
+		log.Warn("no spans are exported", "error", err)
+	}
+	services := st.Services()
+	services.Tracing = spans.Provider()
+	b, err := bridge.New(bridgeConfig(file), services)
+	if err != nil {
+		spans.Close()
 		st.Close()
 		return nil, err
 	}
-	return &Engine{b, st}, nil
+	return &Engine{b, st, spans}, nil
 }
 
 // Close stops the bridge, and then the state.
 func (e *Engine) Close() {
 	e.Stop()
 	e.State.Close()
+	e.spans.Close()
 }
 
 func bridgeConfig(file *config.File) bridge.Config {

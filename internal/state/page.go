@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
@@ -15,7 +16,12 @@ const (
 
 	// discardsVersion differs only in having that fate, which a release that reads version 1 would leave out of its counts.
 	discardsVersion = 2
+
+	// tracesVersion ends each entry with a trace id, as a text of 16 bytes or none. Only a page that has one is written so.
+	tracesVersion = 3
 )
+
+var noTrace [16]byte
 
 func encodePage(page *bridge.JournalPage) []byte {
 	const usualEntrySize = 112
@@ -26,15 +32,23 @@ func encodePage(page *bridge.JournalPage) []byte {
 	for _, fingerprint := range page.Taken {
 		b = binary.BigEndian.AppendUint64(b, fingerprint)
 	}
+	if slices.ContainsFunc(page.Entries, func(e bridge.JournalEntry) bool { return e.TraceID != noTrace }) {
+		b[0] = tracesVersion
+	}
 	for i := range page.Entries {
 		e := &page.Entries[i]
 		if e.Fate == bridge.Discarded {
-			b[0] = discardsVersion
+			b[0] = max(b[0], discardsVersion)
 		}
 		b = append(binary.BigEndian.AppendUint64(b, e.Fingerprint), e.BodyHash[:]...)
 		b = binary.AppendUvarint(b, uint64(e.TakenAt.UnixMicro()))
 		b = binary.AppendUvarint(b, uint64(max(e.DoneAt.UnixMicro()-e.TakenAt.UnixMicro(), 0)))
 		b = appendTexts(b, e.ID, e.CorrelationID, string(e.Fate), e.Reason)
+		if e.TraceID != noTrace {
+			b = appendTexts(b, string(e.TraceID[:]))
+		} else if b[0] == tracesVersion {
+			b = appendTexts(b, "")
+		}
 	}
 	return b
 }
@@ -51,8 +65,9 @@ func appendTexts(b []byte, texts ...string) []byte {
 
 func decodePage(data []byte) (*bridge.JournalPage, error) {
 	r := pageReader{rest: data}
-	if version := r.take(1)[0]; version != pageVersion && version != discardsVersion && !r.short {
-		return nil, fmt.Errorf("it has version %d and this release reads up to version %d", version, discardsVersion)
+	version := r.take(1)[0]
+	if (version < pageVersion || version > tracesVersion) && !r.short {
+		return nil, fmt.Errorf("it has version %d and this release reads up to version %d", version, tracesVersion)
 	}
 	page := &bridge.JournalPage{Queue: r.text(), From: r.text(), To: r.text(), Run: r.fixed()}
 	for n := r.number(); n > 0 && !r.short; n-- {
@@ -64,6 +79,9 @@ func decodePage(data []byte) (*bridge.JournalPage, error) {
 		e.TakenAt = time.UnixMicro(int64(r.number())).UTC()
 		e.DoneAt = e.TakenAt.Add(time.Duration(r.number()) * time.Microsecond)
 		e.ID, e.CorrelationID, e.Fate, e.Reason = r.text(), r.text(), bridge.Fate(r.text()), r.text()
+		if version == tracesVersion {
+			copy(e.TraceID[:], r.text())
+		}
 		page.Entries = append(page.Entries, e)
 	}
 	if r.short {

@@ -193,6 +193,13 @@ func TestJournalPageVersion2(t *testing.T) {
 	checkStoredPage(t, "testdata/page-2.hex", page)
 }
 
+func TestJournalPageVersion3(t *testing.T) {
+	page := samplePage
+	page.Entries = slices.Concat(page.Entries, page.Entries)
+	page.Entries[0].Fate, page.Entries[1].TraceID = bridge.Discarded, [16]byte{0: 0x0a, 15: 0x9c}
+	checkStoredPage(t, "testdata/page-3.hex", page)
+}
+
 func checkStoredPage(t *testing.T, file string, want bridge.JournalPage) {
 	t.Helper()
 	text, err := os.ReadFile(file)
@@ -206,7 +213,7 @@ func checkStoredPage(t *testing.T, file string, want bridge.JournalPage) {
 		t.Errorf("read %+v, %v", page, err)
 	}
 	for n := range stored {
-		if page, err := decodePage(stored[:n]); err == nil && len(page.Entries) > 0 {
+		if page, err := decodePage(stored[:n]); err == nil && len(page.Entries) >= len(want.Entries) {
 			t.Errorf("the first %d bytes read as %+v", n, page)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"time"
 	"unicode"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/text/clip"
 	"github.com/qbridge/qbridge/message"
@@ -43,6 +45,8 @@ type Transfer struct {
 	MayHaveArrived bool // an attempt ended in doubt
 
 	Settled, Reported, Journaled bool
+
+	TraceID trace.TraceID // of its span, once it has one
 
 	// These are set only for a journal.
 	Fingerprint uint64

@@ -13,6 +13,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/bridge/internal/spans"
 )
 
 // Log stores pages.
@@ -43,13 +44,14 @@ type Entry struct {
 	TakenAt, DoneAt   time.Time
 	Fate              convert.Fate
 	Reason            string
+	TraceID           [16]byte // of W3C Trace Context; zeros if it has none
 }
 
 // These keep a page well within the 1 MB that a NATS server takes by default.
 const (
 	maxTaken      = 16 << 10
 	maxEntryBytes = 512 << 10
-	bareEntry     = 80
+	bareEntry     = 100
 )
 
 // Writer fills the pages of one opening of a source. A nil Writer keeps no journal.
@@ -185,7 +187,7 @@ func entryFor(t *convert.Transfer, now time.Time) Entry {
 	original, sent := t.In.Message, t.Message.Body
 	entry := Entry{
 		Fingerprint: t.Fingerprint, ID: original.ID, CorrelationID: original.CorrelationID,
-		BodyHash: t.BodyHash, TakenAt: t.TakenAt, DoneAt: now, Fate: t.Fate, Reason: t.Reason,
+		BodyHash: t.BodyHash, TakenAt: t.TakenAt, DoneAt: now, Fate: t.Fate, Reason: t.Reason, TraceID: spans.TraceID(t),
 	}
 	if len(sent) != len(original.Body) || len(sent) > 0 && &sent[0] != &original.Body[0] {
 		entry.BodyHash = sha256.Sum256(sent)

@@ -291,6 +291,7 @@ func (s *session) finishOldest(recycle bool) error {
 	final := convert.Leading(decided, (*convert.Transfer).IsFinal)
 	failure = client.FirstError(failure, s.report(final))
 	done := convert.Leading(final, func(t *convert.Transfer) bool { return t.Reported })
+	s.pipe.env.Spans.Record(&s.Source, done)
 	if err := s.journal.Record(s.settling, done); err != nil || len(done) == 0 {
 		return client.FirstError(failure, err)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/bridge/internal/journal"
 	"github.com/qbridge/qbridge/bridge/internal/replies"
+	"github.com/qbridge/qbridge/bridge/internal/spans"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 )
@@ -21,9 +22,10 @@ type Env struct {
 	Topology
 	Log     *slog.Logger
 	Budget  Budget
-	Returns replies.Log // may be nil
-	Leases  Leases      // may be nil
-	Journal journal.Log // may be nil
+	Returns replies.Log     // may be nil
+	Leases  Leases          // may be nil
+	Journal journal.Log     // may be nil
+	Spans   *spans.Recorder // may be nil
 
 	forwarders replies.Forwarders
 

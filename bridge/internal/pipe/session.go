@@ -207,6 +207,7 @@ func (s *session) rescue(ctx context.Context) {
 	for _, t := range convert.Filter(stranded, func(t *convert.Transfer) bool { return t.NeedsPark }) {
 		t.Drop(t.Reason)
 	}
+	s.pipe.env.Spans.Record(&s.Source, stranded)
 	if err := s.journal.Record(ctx, stranded); err != nil {
 		s.pipe.log.Warn("the journal lacks the last messages", "error", err)
 	}
