@@ -118,6 +118,9 @@ type Counters struct {
 	// that is made anew has a new key.
 	Deliveries map[string]int64 `json:"deliveries,omitempty"`
 
+	// Log is set where offsets take the place of Received and Acknowledged, which are Unknown.
+	Log *Log `json:"log,omitempty"`
+
 	// CountsRefused: Received includes what the queue has refused because it was full, as it can be.
 	CountsRefused bool `json:"-"`
 

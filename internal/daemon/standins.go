@@ -122,7 +122,7 @@ func (d *Daemon) lookAt(ctx context.Context, pipe *bridge.PipeStatus) (sighting,
 		info = connectors.QueueInfo{}
 	case err != nil:
 		return sighting{}, err
-	case info.Ready == connectors.Unknown, info.Offsets != nil: // offsets show a loss by themselves
+	case info.Ready == connectors.Unknown, info.Offsets != nil, info.Log() != nil: // offsets show a loss by themselves
 		return sighting{}, errNoCount
 	}
 	seen := sighting{missing: missing, consumed: info.Consumers > 0 || info.Shared, ready: info.Ready, pipe: activityOf(pipe)}

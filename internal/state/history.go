@@ -15,7 +15,7 @@ import (
 
 // Period is a stretch of a queue's life, and what the brokers said at its start. A move
 // begins one when it switches, and another when its backlog has left the stand-ins. Verify
-// begins one when it has proved all that went before.
+// begins one when it has proved all that went before, and the bridge to record the offsets of a log.
 type Period struct {
 	Began    time.Time                       `json:"began"`
 	Position uint64                          `json:"position"` // of the last journal page before it
@@ -25,6 +25,9 @@ type Period struct {
 	Verified bool             `json:"verified,omitempty"`
 	Moving   bool             `json:"moving,omitempty"`
 	Backlog  map[string]int64 `json:"backlog,omitempty"` // by stand-in, until the move has seen all of it leave
+
+	// HandOver: the bridge was the reader of Home until the period began.
+	HandOver bool `json:"hand_over,omitempty"`
 
 	// Received counts by system what the receive command took, since its consumer leaves no count behind.
 	Received map[string]int64 `json:"received,omitempty"`

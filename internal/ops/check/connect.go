@@ -101,6 +101,8 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Findin
 		report(Error, "could not be checked: %v", err)
 	case err != nil:
 		report(Error, "cannot be used: %v", err)
+	case p.Role == bridge.RoleStandIn && info.Consumers > 0 && info.Log() != nil:
+		report(Warning, "has %s in group %q: the bridge waits for them to leave", text.Count(info.Consumers, "consumer"), info.Log().Group)
 	case p.Role == bridge.RoleStandIn && info.Consumers > 0 && info.Offsets == nil:
 		who := text.Count(info.Consumers, "consumer")
 		if len(info.ConsumerNames) > 0 {

@@ -53,6 +53,7 @@ func check(ctx context.Context, systems *bridge.Bridge, moves []*Move) {
 			m.checkBehaviour(home)
 			m.checkGuarantee()
 		}
+		m.checkSeeding(ctx, systems.System(m.To))
 		switch {
 		case !m.after.Journal:
 			m.note("it says journal: false, so verify will prove nothing")
@@ -141,7 +142,9 @@ func (m *Move) checkOldHome(ctx context.Context, system connectors.System) {
 	if info.Limits == nil || info.Limits.Unseen != "" {
 		m.noteUnseen("the old home on "+m.From, info)
 	}
-	if info.Offsets != nil {
+	if log := info.Log(); log != nil {
+		m.checkOldLog(log)
+	} else if info.Offsets != nil {
 		m.noteOffsets(info.Offsets)
 	} else if info.Counters == nil {
 		m.note("%s", withAdvice(m.From+" does not count what it receives, so new messages can hide a purge during the move", info.Advice))

@@ -27,6 +27,10 @@ func weighAll(ctx context.Context, checks []*placeCheck) {
 		if c.isHome {
 			c.examine(ctx)
 		}
+		if c.info.Log() != nil {
+			c.finding, c.done = c.weighLog(ctx, c.audit.history), true
+			return
+		}
 		c.compare(ctx, c.audit.history)
 		c.done = c.info.Counters == nil
 		if c.done {
@@ -74,7 +78,7 @@ func (c *placeCheck) step(ctx context.Context) {
 
 func sameCounts(a, b *connectors.Counters) bool {
 	return a != nil && b != nil && a.Received == b.Received && a.Held == b.Held && a.Acknowledged == b.Acknowledged &&
-		maps.Equal(a.Deliveries, b.Deliveries)
+		maps.Equal(a.Deliveries, b.Deliveries) && samePositions(a.Log, b.Log)
 }
 
 // hasOtherHolders reports whether a stand-in may keep messages for a consumer besides the pipe's. Where there are

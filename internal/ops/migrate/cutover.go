@@ -88,6 +88,7 @@ func (c *Cutover) Run(ctx context.Context, env Env, hooks Hooks) error {
 		}
 		check(ctx, env.Bridge, c.Moves) // a policy may have given them limits
 	}
+	each(c.Moves, func(m *Move) { m.seed(ctx, env.Bridge.System(m.To), false) })
 	bookmark(ctx, env, c.Moves)
 	if err := c.awaitConsumers(ctx, env, hooks.Waiting); err != nil {
 		return err

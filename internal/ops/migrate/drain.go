@@ -107,7 +107,12 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 	}
 	if old, ok := infos[q.From]; ok && q.From != q.To && old.Consumers == 0 && old.Ready != connectors.Unknown && old.Offsets == nil {
 		q.period.Backlog[q.From] = old.Ready + max(old.Unsettled, 0)
+		if old.Log() != nil {
+			q.period.Backlog[q.From] = 0 // its offsets tell, though not each holds a message
+		}
 	}
+	home := infos[q.To]
+	q.period.HandOver = slices.Contains(q.before.ForeignIn, q.To) && home.Log() != nil && home.Log().Members == 0
 	if q.From == q.To && position != noJournal {
 		periods, _ := d.State.History(ctx, q.Queue) // without it, what is left is counted afresh
 		if n := len(periods); n > 0 && periods[n-1].Moving && periods[n-1].Home == q.To {
@@ -123,6 +128,9 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 		}
 		f.backlog, f.counted = q.period.Backlog[from]
 		f.known, f.waiting = f.backlog, f.backlog
+		if c := q.period.Counters[from]; c != nil && c.Log != nil {
+			f.log, f.waiting = c.Log, c.Log.Waiting()
+		}
 		if c := q.period.Counters[from]; f.counted && c != nil && c.Acknowledged == connectors.Unknown && c.Received != connectors.Unknown && c.Held == f.backlog {
 			f.start = c
 		}
@@ -183,6 +191,9 @@ func (d *drain) poll(ctx context.Context) Progress {
 			info: r.info, err: cmp.Or(r.err, journalErr), pipe: pipes[r.route], watched: d.watched,
 			journaled: d.queues[r.queue].total(r.from), at: time.Now(),
 		})
+		if log := r.info.Log(); log != nil && r.done {
+			d.checkPassed(ctx, r.flow, log, pipes[r.route].InFlight)
+		}
 	}
 	if d.State.Exists() || !d.watched { // a running bridge should be the one to create the store, and serve it
 		d.save(ctx, nil)

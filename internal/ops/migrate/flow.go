@@ -24,6 +24,7 @@ type flow struct {
 	limits  *connectors.Limits
 	start   *connectors.Counters // if they are exact, and the backlog was counted with them
 	offsets *connectors.Offsets  // at the switch, if it has any
+	log     *connectors.Log      // likewise
 	oldest  time.Time            // nothing in the backlog is older; zero if not known
 
 	counted           bool  // known is a number that the bridge must settle
@@ -95,13 +96,16 @@ func (f *flow) observe(o observation) {
 		f.obstacle = cmp.Or(o.pipe.Reason, string(o.pipe.State))
 	}
 	switch missing := errors.Is(o.err, connectors.ErrNoQueue); {
-	case missing && f.offsets != nil:
+	case missing && (f.offsets != nil || f.log != nil):
 		f.done, f.doubt = true, "the stand-in on "+f.from+" was deleted"
 		return
 	case missing:
 		o.info = connectors.QueueInfo{}
 	case o.err != nil:
 		f.obstacle = o.err.Error()
+		return
+	case o.info.Log() != nil:
+		f.followLog(o.info.Log())
 		return
 	case o.info.Offsets != nil:
 		f.followOffsets(o.info)

@@ -98,8 +98,9 @@ type delivery struct {
 }
 
 type arrival struct {
-	id   string
-	hash [sha256.Size]byte
+	id     string
+	hash   [sha256.Size]byte
+	period int
 }
 
 func newSummary(home string) *summary {
@@ -139,7 +140,7 @@ func (s *summary) read(page *bridge.JournalPage, period int) (in, out int64) {
 		}
 		to.add(traffic{in: 1, first: entry.DoneAt})
 		if page.To == s.home {
-			s.arrivals = append(s.arrivals, arrival{entry.ID, entry.BodyHash})
+			s.arrivals = append(s.arrivals, arrival{entry.ID, entry.BodyHash, period})
 		}
 	}
 	s.addTraffic(systemPeriod{page.From, period}, from)

@@ -86,6 +86,7 @@ func (v *Vacancy) beginPeriods(ctx context.Context, readAt func(*Move) string) {
 			return
 		}
 		next := state.Period{Began: time.Now().UTC(), Position: position, Home: readAt(m), Counters: map[string]*connectors.Counters{m.To: info.Counters}}
+		next.HandOver = next.Home == m.To && info.Log() != nil && info.Log().Members == 0
 		ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 		defer cancel()
 		_ = v.env.State.UpdateHistory(ctx, m.Queue, func(periods []state.Period) []state.Period { // the move does not depend on it

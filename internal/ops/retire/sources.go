@@ -84,6 +84,9 @@ func (s *source) problem() string {
 		return fmt.Sprintf("%s holds %s that a reader has taken and not acknowledged: let it finish, or stop it", s, text.Count(s.Unsettled, "message"))
 	case s.held() > 0:
 		return fmt.Sprintf("%s holds %s: let the bridge carry them, and see 'qbridge status' if it does not", s, text.Count(s.held(), "message"))
+	case s.Log() != nil && s.Log().Lost() > 0:
+		return fmt.Sprintf("retention removed up to %d from %s before the bridge had read them: check that against its producers' records, "+
+			"then give its address on_gap: skip", s.Log().Lost(), s)
 	case s.Offsets != nil && s.Offsets.Unreadable > 0:
 		return fmt.Sprintf("%s has %s that the bridge could not read, where compressed messages may be: "+
 			"check that against its producers' records, then take %s out of its foreign_in and delete the stream", s, text.Count(s.Offsets.Unreadable, "offset"), s.System)

@@ -1,0 +1,104 @@
+package connectors
+
+import "context"
+
+// Log describes a queue whose partitions keep their records after they are read. Its reader has one position in
+// each, which passes between the applications and the bridge at a move. Not every offset need hold a message, so
+// QueueInfo.Ready is the most that can be waiting.
+//
+// The state store keeps it, so the JSON names are part of its format.
+type Log struct {
+	ID         string         `json:"id"`                // another if the queue is made anew
+	Group      string         `json:"group,omitempty"`   // the applications' name as readers; "" if the address gives none
+	Members    int            `json:"members,omitempty"` // how many of them are reading
+	Partitions []LogPartition `json:"partitions"`        // by number
+
+	// Compacted: a record may go as soon as a later one has its key. Only Examine tells.
+	Compacted bool `json:"-"`
+
+	// SkipsGaps: the bridge reads on where retention has removed unread records.
+	SkipsGaps bool `json:"-"`
+}
+
+// LogPartition holds the offsets from First up to End.
+type LogPartition struct {
+	First int64 `json:"first"`
+	Next  int64 `json:"next"` // the reader's position, or Unknown if it has none
+	End   int64 `json:"end"`
+
+	// Stable is where the oldest open transaction begins, or else End. Only Examine tells.
+	Stable int64 `json:"-"`
+}
+
+// Partition returns an empty one for a number that the log does not have yet.
+func (l *Log) Partition(n int) LogPartition {
+	if n < len(l.Partitions) {
+		return l.Partitions[n]
+	}
+	return LogPartition{}
+}
+
+// Waiting counts the offsets that are still to be read.
+func (l *Log) Waiting() (n int64) {
+	for _, p := range l.Partitions {
+		n += max(p.End-p.Position(), 0)
+	}
+	return n
+}
+
+// Lost counts the offsets that retention has removed ahead of the reader.
+func (l *Log) Lost() (n int64) {
+	for _, p := range l.Partitions {
+		n += p.Lost()
+	}
+	return n
+}
+
+// Position is the first offset that is still there and unread.
+func (p LogPartition) Position() int64 { return max(p.Next, p.First) }
+
+// Lost counts the offsets that retention has removed ahead of the reader.
+func (p LogPartition) Lost() int64 {
+	if p.Next == Unknown {
+		return 0
+	}
+	return max(p.First-p.Next, 0)
+}
+
+// Log returns nil unless the queue is one.
+func (i *QueueInfo) Log() *Log {
+	if i.Counters == nil {
+		return nil
+	}
+	return i.Counters.Log
+}
+
+// Span is the offsets of one partition from From, up to but not including To.
+type Span struct{ From, To int64 }
+
+// LogReader is a System whose queues are logs.
+type LogReader interface {
+	// ReadLog visits the messages in a span of each partition, and moves no position. It waits for
+	// a transaction that is open there, and fails if retention removes part of a span meanwhile.
+	ReadLog(ctx context.Context, address Address, spans []Span, visit func(partition int, offset int64, d Delivery)) error
+}
+
+// Seeder is a System on which a consumer that starts late would pass over what has arrived before.
+type Seeder interface {
+	// Seed gives the home's applications a position wherever they lack one, and moves none that they have.
+	Seed(ctx context.Context, home Address, dryRun bool) (Seeding, error)
+}
+
+// Seeding has sentences about what Seed did or would do. Either may be "".
+type Seeding struct {
+	Note string
+	Risk string // how consumers may still miss or repeat messages, which needs the operator's consent
+}
+
+// Seed does nothing, unless the system is a Seeder.
+func Seed(ctx context.Context, system System, home Address, dryRun bool) (Seeding, error) {
+	if s, ok := system.(Seeder); ok {
+		return s.Seed(ctx, home, dryRun)
+	}
+	return Seeding{}, nil
+}

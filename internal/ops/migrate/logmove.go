@@ -1,0 +1,84 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops"
+)
+
+// checkSeeding says where the new home's consumers will begin.
+func (m *Move) checkSeeding(ctx context.Context, system connectors.System) {
+	seeding := m.seed(ctx, system, true)
+	if seeding.Note != "" {
+		m.note("on %s, %s", m.To, seeding.Note)
+	}
+	if seeding.Risk != "" && m.From != m.To {
+		m.Changes = append(m.Changes, seeding.Risk)
+	}
+}
+
+// seed comes before any of the backlog can reach the new home. It notes a failure in Errors.
+func (m *Move) seed(ctx context.Context, system connectors.System, dryRun bool) connectors.Seeding {
+	if len(m.Errors) > 0 {
+		return connectors.Seeding{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+	defer cancel()
+	seeding, err := connectors.Seed(ctx, system, m.after.Addresses[m.To], dryRun)
+	if err != nil {
+		m.Errors = append(m.Errors, fmt.Sprintf("consumers on %s could miss the backlog: %v", m.To, err))
+	}
+	return seeding
+}
+
+// checkOldLog refuses an old home on which the bridge would only wait.
+func (m *Move) checkOldLog(log *connectors.Log) {
+	switch lost := log.Lost(); {
+	case lost > 0 && log.Members == 0 && !log.SkipsGaps:
+		m.Errors = append(m.Errors, fmt.Sprintf("retention on %s has removed up to %d that its consumers had not read: to go on without them, give its address on_gap: skip", m.From, lost))
+	case log.Group != "":
+		m.note("on %s, the bridge will go on from the offsets of group %q, and keep them right for the way back", m.From, log.Group)
+	}
+}
+
+// followLog ends a flow once each partition is read up to what was its end at the switch.
+func (f *flow) followLog(now *connectors.Log) {
+	if f.log == nil {
+		f.log = now
+	}
+	if now.ID != f.log.ID {
+		f.done, f.doubt = true, "the stand-in on "+f.from+" was made anew"
+		return
+	}
+	f.waiting = 0
+	for n, p := range now.Partitions {
+		if p.Lost() == 0 || now.SkipsGaps { // or else its pipe waits for an operator
+			f.waiting += max(min(f.log.Partition(n).End, p.End)-p.Position(), 0)
+		}
+	}
+	if f.waiting == 0 {
+		f.done, f.vanished = true, now.Lost()
+	}
+}
+
+// checkPassed takes a flow that has just ended, and demands that it was the bridge that moved the position.
+func (d *drain) checkPassed(ctx context.Context, f *flow, now *connectors.Log, inFlight int64) {
+	if !f.counted || f.doubt != "" || f.vanished > 0 || !d.queues[f.queue].after.Journal || d.position == noJournal {
+		return
+	}
+	taken := f.settled().out
+	if f.journaled.out == 0 {
+		taken += inFlight
+	}
+	passed, err := logAt{d.Bridge.System(f.from), f.address, now}.passed(ctx, positions(f.log), now, taken)
+	switch {
+	case err != nil:
+		f.doubt = fmt.Sprintf("the stand-in on %s cannot be read: %v", f.from, err)
+	case passed.messages > taken:
+		f.endShort(passed.messages - taken)
+	case passed.most() > taken:
+		f.doubt = fmt.Sprintf(removedUntaken, passed.most()-taken, "the stand-in on "+f.from)
+	}
+}
