@@ -20,7 +20,7 @@ var layers = [][]string{
 	{"internal/wire"},
 	{"connectors", "mapping"},
 	{"foreignq", "internal/spill"},
-	{"bridge", "connectors/amqp1", "connectors/ibmmq", "connectors/msmq", "connectors/nats", "connectors/rabbitmq"},
+	{"bridge", "connectors/amqp1", "connectors/ibmmq", "connectors/kafka", "connectors/msmq", "connectors/nats", "connectors/rabbitmq"},
 	{"internal/config", "internal/state", "internal/kinds"},
 	{"internal/ops"},
 	{"internal/admin"},

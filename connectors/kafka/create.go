@@ -1,0 +1,90 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/text"
+	"github.com/qbridge/qbridge/internal/wait"
+)
+
+// topicPlan is a topic that the bridge would create.
+type topicPlan struct {
+	name                 string
+	partitions, replicas int
+	config               topicConfig
+}
+
+func (p *topicPlan) String() string {
+	return fmt.Sprintf("topic %s with %s and %s", p.name, text.Count(p.partitions, "partition"), text.Count(p.replicas, "replica"))
+}
+
+// planTopic chooses the settings that the address leaves open. Messages are kept for retention, unless that is 0.
+func (s *system) planTopic(ctx context.Context, a *address, retention time.Duration) (*topicPlan, error) {
+	const safeReplicas = 3
+	plan := &topicPlan{name: a.Topic, partitions: cmp.Or(a.Partitions, 1), replicas: a.Replicas, config: topicConfig{"cleanup.policy": "delete"}}
+	if plan.replicas == 0 {
+		client, err := s.control()
+		if err != nil {
+			return nil, err
+		}
+		cluster, err := kadm.NewClient(client).BrokerMetadata(ctx)
+		if err != nil {
+			return nil, s.explain(err, subject{verb: "create", topic: a.Topic})
+		}
+		plan.replicas = min(len(cluster.Brokers), safeReplicas)
+	}
+	plan.config["min.insync.replicas"] = strconv.Itoa(min(max(plan.replicas-1, 1), safeReplicas-1))
+	switch {
+	case a.role == roleDead:
+		plan.config["retention.ms"] = "-1"
+	case a.role == roleLedger:
+		maps.Copy(plan.config, ledgerConfig)
+	case retention > 0:
+		plan.config["retention.ms"] = strconv.FormatInt(retention.Milliseconds(), 10)
+	}
+	return plan, nil
+}
+
+// ledgerConfig keeps each pipe's last keys for ever, and little else, since a sink reads a whole partition.
+var ledgerConfig = topicConfig{"cleanup.policy": "compact", "segment.bytes": "4194304", "delete.retention.ms": "600000"}
+
+// createTopic returns once every partition has a leader. It reports false if someone else was first.
+func (s *system) createTopic(ctx context.Context, plan *topicPlan) (t *topic, created bool, _ error) {
+	client, err := s.control()
+	if err != nil {
+		return nil, false, err
+	}
+	config := map[string]*string{}
+	for name, value := range plan.config {
+		config[name] = &value
+	}
+	answer, err := kadm.NewClient(client).CreateTopic(ctx, int32(plan.partitions), int16(plan.replicas), config, plan.name)
+	switch {
+	case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
+	case isAny(err, kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed):
+		return nil, false, connectors.Mark(connectors.ErrNoQueue, "topic %s does not exist, and the login may not create it", plan.name)
+	case answer.Err != nil && !kerr.IsRetriable(answer.Err):
+		return nil, false, connectors.Mark(connectors.ErrNoQueue, "cannot create %v: %s", plan, cmp.Or(answer.ErrMessage, answer.Err.Error()))
+	default:
+		return nil, false, s.explain(err, subject{verb: "create", topic: plan.name})
+	}
+	created = err == nil
+	for failures := 0; ; failures++ {
+		if t, err = s.topic(ctx, plan.name, 0); err == nil {
+			_, err = s.edges(ctx, t, logEnd, t.all()...)
+		}
+		if !isAny(err, connectors.ErrNoQueue, connectors.ErrUnavailable) || !wait.Sleep(ctx, backOff(failures)) {
+			return t, created, err
+		}
+	}
+}

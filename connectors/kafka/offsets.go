@@ -1,0 +1,144 @@
+package kafka
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	noEpoch     = -1
+	markVersion = 1
+)
+
+// position is where a consumer group stands in a partition.
+type position struct {
+	offset int64 // of the next record to read
+	epoch  int32 // the leader epoch of the record before it, or noEpoch
+	mark   mark
+}
+
+// mark is the metadata of an offset that the bridge commits. It is zero where an application committed last.
+type mark struct {
+	Version int    `json:"qbridge"`
+	Topic   string `json:"topic"`          // its id
+	Lost    int64  `json:"lost,omitempty"` // offsets that on_gap: skip has passed over, in all
+
+	// While a bridge reads the partition, these say which, and when it last said so.
+	Instance string `json:"instance,omitempty"`
+	Reader   string `json:"reader,omitempty"` // differs for each Source
+	At       int64  `json:"at,omitempty"`     // Unix time
+}
+
+func (m mark) encode(t *topic) string {
+	m.Version, m.Topic = markVersion, t.id.String()
+	text, _ := json.Marshal(m) // it has only text and numbers
+	return string(text)
+}
+
+func decodeMark(text string) (m mark) {
+	if json.Unmarshal([]byte(text), &m) != nil || m.Version != markVersion {
+		return mark{}
+	}
+	return m
+}
+
+// isOfAnother reports whether the offset belongs to an earlier topic of the same name.
+func (m mark) isOfAnother(t *topic) bool { return m.Version != 0 && m.Topic != t.id.String() }
+
+// positions returns a group's committed offsets in those of the partitions that have one.
+// It fails with ErrUnavailable while an application's transaction may still change them.
+func (s *system) positions(ctx context.Context, group string, t *topic, partitions ...int32) (map[int32]position, error) {
+	client, err := s.control()
+	if err != nil {
+		return nil, err
+	}
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.RequireStable = true
+	asked := kmsg.NewOffsetFetchRequestGroup()
+	asked.Group, asked.Topics = group, []kmsg.OffsetFetchRequestGroupTopic{{Topic: t.name, TopicID: t.id, Partitions: partitions}}
+	request.Groups = append(request.Groups, asked)
+	about := subject{verb: "read the offsets of", topic: t.name, group: group}
+	response, err := request.RequestWith(ctx, client)
+	if err != nil {
+		return nil, s.explain(err, about)
+	}
+	if len(response.Groups) != 1 {
+		return nil, errIncomplete
+	}
+	if err := kerr.ErrorForCode(response.Groups[0].ErrorCode); err != nil {
+		return nil, s.explain(err, about)
+	}
+	found := map[int32]position{}
+	for _, answer := range response.Groups[0].Topics {
+		for _, p := range answer.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return nil, s.explain(err, about)
+			}
+			at := position{offset: p.Offset, epoch: p.LeaderEpoch}
+			if p.Metadata != nil {
+				at.mark = decodeMark(*p.Metadata)
+			}
+			if p.Offset >= 0 {
+				found[p.Partition] = at
+			}
+		}
+	}
+	return found, nil
+}
+
+// commit stores offsets from outside the group, so it fails with ErrBusy while the group has members.
+// Kafka stores whatever it is given: the caller makes sure that no offset goes backwards.
+func (s *system) commit(ctx context.Context, group string, t *topic, positions map[int32]position) error {
+	client, err := s.control()
+	if err != nil || len(positions) == 0 {
+		return err
+	}
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.Topics = group, []kmsg.OffsetCommitRequestTopic{{Topic: t.name, TopicID: t.id}}
+	for partition, at := range positions {
+		p := kmsg.NewOffsetCommitRequestTopicPartition()
+		p.Partition, p.Offset, p.LeaderEpoch, p.Metadata = partition, at.offset, at.epoch, new(at.mark.encode(t))
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions, p)
+	}
+	about := subject{verb: "read", topic: t.name, group: group}
+	response, err := request.RequestWith(ctx, client)
+	if err != nil {
+		return s.explain(err, about)
+	}
+	answered := 0
+	for _, answer := range response.Topics {
+		for _, p := range answer.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return s.explain(err, about)
+			}
+			answered++
+		}
+	}
+	if answered != len(positions) {
+		return errIncomplete
+	}
+	return nil
+}
+
+// seed commits an edge of every partition, if the group has no offset in the topic at all. It reports whether it did.
+func (s *system) seed(ctx context.Context, group string, t *topic, which edge) (bool, error) {
+	all := t.all()
+	s.seeding.Lock()
+	defer s.seeding.Unlock()
+	if found, err := s.positions(ctx, group, t, all...); err != nil || len(found) > 0 {
+		return false, err
+	}
+	offsets, err := s.edges(ctx, t, which, all...)
+	if err != nil {
+		return false, err
+	}
+	positions := map[int32]position{}
+	for partition, offset := range offsets {
+		positions[partition] = position{offset: offset, epoch: noEpoch}
+	}
+	err = s.commit(ctx, group, t, positions)
+	return err == nil, err
+}

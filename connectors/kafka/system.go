@@ -1,0 +1,81 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/qbridge/qbridge/connectors"
+)
+
+var errClosed = errors.New("the connection to Kafka is closed")
+
+type system struct {
+	connectors.Base
+	settings *settings
+	env      connectors.Env
+	life     context.Context // ends with Close
+	end      context.CancelFunc
+	topics   topicCache
+	seeding  sync.Mutex // keeps the partitions of one topic from each seeding it
+
+	mu      sync.Mutex
+	clients map[string]*kgo.Client // by purpose
+}
+
+func (s *settings) Open(env connectors.Env) connectors.System {
+	if env.Log == nil {
+		env.Log = slog.New(slog.DiscardHandler)
+	}
+	sys := &system{settings: s, env: env, clients: map[string]*kgo.Client{}}
+	sys.life, sys.end = context.WithCancel(context.Background())
+	return sys
+}
+
+// client returns the shared client for a purpose. A broker answers the requests of a connection
+// one at a time, so those that may wait have clients of their own.
+func (s *system) client(purpose string) (*kgo.Client, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.life.Err() != nil {
+		return nil, errClosed
+	}
+	if client := s.clients[purpose]; client != nil {
+		return client, nil
+	}
+	client, err := s.newClient(purpose)
+	if err == nil {
+		s.clients[purpose] = client
+	}
+	return client, err
+}
+
+// control returns the client for metadata, offsets and administration.
+func (s *system) control() (*kgo.Client, error) { return s.client("control") }
+
+func (s *system) Close(context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.end()
+	for _, client := range s.clients {
+		client.Close()
+	}
+	clear(s.clients)
+	return nil
+}
+
+func (s *system) Partitions(ctx context.Context, queue connectors.Address) ([]connectors.Address, error) {
+	a := addressOf(queue)
+	t, err := s.topic(ctx, a.Topic, 0)
+	if err != nil {
+		return nil, err
+	}
+	partitions := make([]connectors.Address, len(t.partitions))
+	for i := range partitions {
+		partitions[i] = a.onePartition(int32(i))
+	}
+	return partitions, nil
+}
