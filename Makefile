@@ -4,8 +4,8 @@ RUN ?= .
 SEED ?= 1
 FUZZTIME ?= 2m
 
-# Starts one throwaway RabbitMQ for all the test packages, installing it first if need be.
-WITH_RABBITMQ := go run ./internal/testing/testbroker/with --
+# Starts one throwaway RabbitMQ and one Kafka for all the test packages, installing them first if need be.
+WITH_BROKERS := go run ./internal/testing/testbroker/with --
 
 # The settings of a release. Each other set would compile every dependency once more.
 export CGO_ENABLED := 0
@@ -36,7 +36,7 @@ dist: ## Build the release packages in dist/, or only TARGETS="linux-amd64 linux
 	packaging/dist $(TARGETS)
 
 test: tools ## Run every test, on real brokers, with the race detector
-	$(WITH_RABBITMQ) $(RACE_TEST) -timeout 15m -run '$(RUN)' $(PKG)
+	$(WITH_BROKERS) $(RACE_TEST) -timeout 15m -run '$(RUN)' $(PKG)
 
 test-rabbitmq3: ## Run the RabbitMQ connector's tests on RabbitMQ 3.10
 	$(RACE_TEST) -timeout 5m -run '$(RUN)' ./connectors/rabbitmq -release 3.10.8
@@ -46,8 +46,8 @@ test-matrix: ## Run the conformance suite on older brokers, through a leaf node,
 		echo "== $$run"; go test -count 1 -timeout 15m -parallel 4 -run Conformance ./connectors/$$run || failed=1; \
 	done; go test -count 1 -run TestOlder ./connectors/nats -older || failed=1; exit $$failed
 
-test-apps: ## Run the tests with other people's brokers and frameworks; needs Java, Maven, Python and npm
-	$(WITH_RABBITMQ) go test -count 1 -p 1 -parallel 4 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestApp,$(RUN))' $(APPS) -apps
+test-apps: tools ## Run the tests with other people's brokers and frameworks; needs Python and npm
+	$(WITH_BROKERS) go test -count 1 -p 1 -parallel 4 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestApp,$(RUN))' $(APPS) -apps
 
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)

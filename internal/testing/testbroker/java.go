@@ -11,6 +11,9 @@ import (
 // quickJVM has a short-lived JVM start soon and stay small.
 const quickJVM = "-Xmx384M -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
+// retryWhenBusy has Maven 3.8 ask again after a repository's 5xx, as later ones do by themselves.
+const retryWhenBusy = "-Dmaven.wagon.http.serviceUnavailableRetryStrategy.class=standard"
+
 // Java compiles one source file against Maven artifacts, and returns the command that runs its class. The class is in
 // no package, and is named after the file. An artifact is GROUP:NAME:VERSION, and brings its dependencies.
 func Java(t TB, source string, artifacts ...string) []string {
@@ -46,7 +49,13 @@ func classPath(t TB, artifacts []string) string {
 	}
 	pom := "<project><modelVersion>4.0.0</modelVersion><groupId>qbridge</groupId><artifactId>test</artifactId><version>0</version>" +
 		"<dependencies>" + dependencies.String() + "</dependencies></project>"
-	dir := Cached(t, "jars-"+digest(artifacts...), func(dir string) error {
+	return jarsOf(t, "jars-"+digest(artifacts...), pom)
+}
+
+// jarsOf returns the class path of a project's dependencies, which it keeps in the user's cache under the name.
+func jarsOf(t TB, name, pom string) string {
+	t.Helper()
+	dir := Cached(t, name, func(dir string) error {
 		if err := os.WriteFile(filepath.Join(dir, "pom.xml"), []byte(pom), 0o600); err != nil {
 			return err
 		}
@@ -63,7 +72,7 @@ func maven(dir string, args ...string) error {
 	}
 	defer unlock()
 	_, err = run(dir, append([]string{"env", "MAVEN_OPTS=" + quickJVM + " " + os.Getenv("MAVEN_OPTS"),
-		"mvn", "--batch-mode", "--quiet", "-DoutputDirectory=" + dir}, args...)...)
+		"mvn", "--batch-mode", "--quiet", retryWhenBusy, "-DoutputDirectory=" + dir}, args...)...)
 	return err
 }
 

@@ -65,7 +65,7 @@ func newRabbitNode(t TB, node erlangNode, options RabbitOptions) *RabbitNode {
 
 func skipIfShort(t TB) {
 	if test, ok := t.(testing.TB); ok && testing.Short() {
-		test.Skip("needs RabbitMQ")
+		test.Skip("needs a broker that is not written in Go")
 	}
 }
 

@@ -71,14 +71,19 @@ func sharedNode(release Release) (endpoints, error) {
 			managementAddr: u.Query().Get("management"), user: u.User.Username(), password: password,
 		}, nil
 	}
-	var node endpoints
+	return outliveTests(func(owner TB) endpoints { return StartRabbitMQ(owner, RabbitOptions{Release: release}).endpoints })
+}
+
+// outliveTests starts what lasts as long as this process.
+func outliveTests[T any](start func(owner TB) T) (T, error) {
+	var started T
 	owner := &processScope{Scope: &lifetime, done: make(chan error)}
 	go func() {
-		node = StartRabbitMQ(owner, RabbitOptions{Release: release}).endpoints
+		started = start(owner)
 		close(owner.done)
 	}()
 	err := <-owner.done
-	return node, err
+	return started, err
 }
 
 // lifetime is never closed. It keeps the shared nodes' ports and pipes from being collected.

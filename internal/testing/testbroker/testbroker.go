@@ -1,7 +1,7 @@
 // Package testbroker starts real, throwaway brokers on loopback for tests and benchmarks.
 //
 // Everything it starts ends with the test, or with the process however that dies. A broker that cannot be had fails
-// the test; only -short skips the tests that need RabbitMQ.
+// the test; only -short skips the tests that need RabbitMQ or Kafka.
 package testbroker
 
 import (

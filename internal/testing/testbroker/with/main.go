@@ -1,8 +1,8 @@
-// Command with runs a command beside one throwaway RabbitMQ, which every test process under it then shares:
+// Command with runs a command beside one throwaway RabbitMQ and one Kafka, which every test process under it then shares:
 //
 //	go run ./internal/testing/testbroker/with -- go test ./...
 //
-// It starts nothing if the environment already names a node.
+// It does not start a node that the environment already names.
 package main
 
 import (
@@ -26,7 +26,9 @@ func main() {
 	var scope testbroker.Scope
 	cmd := exec.Command(flag.Arg(0), flag.Args()[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.Env = append(os.Environ(), testbroker.Share(&scope, testbroker.Release(*release)))
+	kafka := make(chan string)
+	go func() { kafka <- testbroker.ShareKafka(&scope) }()
+	cmd.Env = append(os.Environ(), testbroker.Share(&scope, testbroker.Release(*release)), <-kafka)
 	err := cmd.Run()
 	scope.Close()
 

@@ -1,0 +1,19 @@
+<!-- The release of Apache Kafka that the tests run. Its SLF4J is 1.7, so the logger is too. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>qbridge</groupId>
+  <artifactId>kafka</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>4.4.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
