@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -90,6 +91,24 @@ func TestAZeroFromAQuorumQueueNeedsALeader(t *testing.T) {
 			t.Errorf("got %+v", info)
 		}
 	}
+}
+
+func TestRabbitMQCountsWhatAClosedSinkSent(t *testing.T) {
+	t.Parallel()
+	node := testbroker.StartRabbitMQ(t, testbroker.RabbitOptions{})
+	node.HastenMetricsGC()
+	c := open(t, &settings{URL: urls(node.URL), ManagementURL: connectors.URL(node.ManagementURL)})
+	queue, s := c.queue(classic), c.sink()
+	must(t, errors.Join(c.try(s, numbered(queue, 1, 10, 0)...)...))
+	must(t, errors.Join(c.try(s, numbered(queue, 11, 500, 0)...)...)) // on another channel, as a flood
+	must(t, s.Close(c.ctx))
+	testbroker.Eventually(t, func() error {
+		info, err := connectors.Inspect(c.ctx, c, queue)
+		if err != nil || info.Counters == nil || info.Counters.Received != 500 {
+			return fmt.Errorf("got %+v and %w, want 500 received", info.Counters, err)
+		}
+		return nil
+	})
 }
 
 func TestAConsumerIsNamedByItsConnection(t *testing.T) {

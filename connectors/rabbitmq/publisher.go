@@ -7,6 +7,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"strings"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -28,6 +29,8 @@ type publisher struct {
 	lastConfirmed uint64        // the tag before that of pending[0]
 	bytes         int
 	ended         error
+	lastStored    time.Time
+	released      bool // the sink no longer uses it
 }
 
 // publication is a message that was published and is not yet confirmed.
@@ -53,7 +56,7 @@ func (m *publication) published() (exchange, key string) {
 
 func openPublisher(ctx context.Context, s *sink, on *pool) (*publisher, error) {
 	p := &publisher{sink: s, pool: on, idle: make(chan struct{}, 1)}
-	ch, err := on.channel(ctx, wire.Handler{Returned: p.returned, Confirmed: p.confirmed, Blocked: s.setBlocked, Ended: p.end})
+	ch, err := on.channel(ctx, wire.Handler{Returned: p.returned, Confirmed: p.confirmed, Blocked: p.setBlocked, Ended: p.end})
 	if err != nil {
 		return nil, err
 	}
@@ -73,6 +76,8 @@ func (p *publisher) publish(m publication, properties []byte) error {
 		return p.sink.broken
 	case p.ended != nil:
 		return p.ended
+	case p.released:
+		return wire.ErrClosed
 	}
 	exchange, key := m.published()
 	err := p.channel.Publish(&wire.Publication{Exchange: exchange, Key: key, Mandatory: m.mandatory, Properties: properties, Body: m.body})
@@ -112,6 +117,7 @@ func (p *publisher) confirmed(tag uint64, multiple, stored bool) {
 	if tag <= p.lastConfirmed || tag-p.lastConfirmed > uint64(len(p.pending)) {
 		return
 	}
+	p.lastStored = time.Now()
 	covered := p.pending[:tag-p.lastConfirmed]
 	if !multiple {
 		covered = covered[len(covered)-1:]
@@ -172,8 +178,32 @@ func (p *publisher) end(cause error) {
 	p.sink.mu.Unlock()
 	signal(p.idle)
 	if !errors.Is(cause, wire.ErrClosed) {
-		p.sink.setBlocked("")
+		p.setBlocked("")
 	}
+}
+
+func (p *publisher) setBlocked(reason string) {
+	p.sink.mu.Lock()
+	released := p.released
+	p.sink.mu.Unlock()
+	if !released {
+		p.sink.setBlocked(reason)
+	}
+}
+
+// closeOnceCounted closes an idle channel in the background, and reports false if there is no reason to wait.
+// Every two minutes RabbitMQ discards the uncollected statistics of closed channels, and verify needs them.
+func (p *publisher) closeOnceCounted() bool {
+	system := p.sink.system
+	p.sink.mu.Lock()
+	defer p.sink.mu.Unlock()
+	left := 2*statsLag - time.Since(p.lastStored)
+	if left <= 0 || len(p.pending) > 0 || p.ended != nil || system.settings.ManagementURL == "" || system.channelLimit.reached.Load() {
+		return false
+	}
+	p.released = true
+	time.AfterFunc(left, func() { _ = p.channel.Close(system.alive) })
+	return true
 }
 
 // classifyClose gives a class to the end of a channel, if its cause applies to every message in flight.

@@ -106,7 +106,7 @@ func (s *sink) prepare(ctx context.Context, batch []connectors.Outgoing) error {
 	s.mu.Lock()
 	broken, idle, ended := s.broken, true, false
 	if p != nil {
-		messages, bytes, idle, ended = messages+len(p.pending), bytes+p.bytes, len(p.pending) == 0, p.ended != nil
+		messages, bytes, idle, ended = messages+len(p.pending), bytes+p.bytes, len(p.pending) == 0, p.ended != nil || p.released
 	}
 	s.mu.Unlock()
 	if broken != nil {
@@ -131,7 +131,9 @@ func (s *sink) reopen(ctx context.Context, on *pool) error {
 		if err := s.drain(ctx); err != nil {
 			return err
 		}
-		_ = old.channel.Close(ctx) // all its messages are confirmed
+		if !old.closeOnceCounted() {
+			_ = old.channel.Close(ctx) // all its messages are confirmed
+		}
 	}
 	p, err := openPublisher(ctx, s, on)
 	if err == nil {
@@ -290,7 +292,7 @@ func (s *sink) setBlocked(reason string) {
 
 func (s *sink) Close(ctx context.Context) error {
 	p := s.publisher
-	if p == nil {
+	if p == nil || p.closeOnceCounted() {
 		return nil
 	}
 	s.mu.Lock()

@@ -54,6 +54,13 @@ func (n *RabbitNode) Eval(expressions string) string {
 	return value
 }
 
+// HastenMetricsGC has the node discard the uncollected statistics of closed channels five times a second. By default
+// it does so every two minutes, which a test would meet only now and then.
+func (n *RabbitNode) HastenMetricsGC() {
+	n.t.Helper()
+	n.Eval("sys:replace_state(rabbit_core_metrics_gc, fun({state, Timer, _}) -> {state, Timer, 200} end), rabbit_core_metrics_gc ! start_gc")
+}
+
 func (n *RabbitNode) eval(expressions string) (string, error) {
 	cmd := exec.Command(filepath.Join(n.erlang, "bin/erl_call"),
 		"-address", loopback(n.distPort), "-c", n.cookie, "-h", uniqueName("call"), "-e")
