@@ -95,6 +95,16 @@ type applications struct {
 	vhosts map[string]*testbroker.VHost
 	js     jetstream.JetStream
 	quiet  sync.RWMutex // held to keep the producers from sending
+
+	// Connections that are no longer used. RabbitMQ may discard the last counts of one that closes, and verify needs them.
+	unused chan *amqp.Connection
+}
+
+// disconnect closes the unused connections.
+func (a *applications) disconnect() {
+	for len(a.unused) > 0 {
+		_ = (<-a.unused).Close()
+	}
 }
 
 func (a *applications) failOn(err error, doing string) bool {
@@ -122,7 +132,7 @@ func (a *applications) produce(p *producer) (stop func()) {
 	ctx, cancel := context.WithCancel(a.t.Context())
 	var sending sync.WaitGroup
 	sending.Go(func() {
-		defer p.hangUp()
+		defer a.leaveRabbit(p)
 		for ctx.Err() == nil {
 			for key, queues := range p.routes {
 				time.Sleep(25 * time.Millisecond)
@@ -144,7 +154,7 @@ func (a *applications) send(p *producer, key string, queues []string) (err error
 	defer cancel()
 	id := fmt.Sprintf("%s-%s-%s-%d", p.collection, p.exchange, key, p.sent.Load())
 	if p.onNATS.Load() {
-		p.hangUp()
+		a.leaveRabbit(p)
 		err = a.sendOnNATS(ctx, p, key, id)
 	} else {
 		err = a.sendOnRabbit(ctx, p, key, id)
@@ -233,9 +243,9 @@ func (p *producer) dial(v *testbroker.VHost) (err error) {
 	return errors.Join(err, p.ch.Confirm(false))
 }
 
-func (p *producer) hangUp() {
+func (a *applications) leaveRabbit(p *producer) {
 	if p.conn != nil {
-		_ = p.conn.Close()
+		a.unused <- p.conn
 		p.conn = nil
 	}
 }
@@ -296,7 +306,7 @@ func (a *applications) consumeOnRabbit(s *service) (stop func()) {
 	return func() {
 		a.failOn(ch.Cancel("service", false), "cancel")
 		working.Wait()
-		a.failOn(errors.Join(ch.Close(), conn.Close()), "disconnect")
+		a.unused <- conn
 	}
 }
 

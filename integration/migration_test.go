@@ -135,6 +135,7 @@ func TestTheMigrationGuideMoves200Queues(t *testing.T) {
 	senders.during(t, 500*time.Millisecond, func() {
 		s.shell(steps.move)
 		s.shell(steps.wayBack)
+		vhost.AwaitStatistics() // or the restart may cost those of the way back, and verify would rightly be in doubt
 		bridge.restart()
 		s.mustRun("move", "shop/work00*", "--to", "legacy")
 		s.mustRun("move", "shop/work00*", "--to", "cloud")

@@ -216,12 +216,55 @@ func TestVerifyTellsConsumedFromVanishedOnRabbitMQ(t *testing.T) {
 	}
 }
 
+// countedApp keeps its channel open, since RabbitMQ may discard the last counts of one that closes.
+type countedApp struct {
+	t     *testing.T
+	ch    *amqp.Channel
+	queue string
+}
+
+func newCountedApp(t *testing.T, v *testbroker.VHost, queue string) countedApp {
+	t.Helper()
+	ch := v.Channel()
+	noError(t, ch.Confirm(false))
+	return countedApp{t, ch, queue}
+}
+
+func (a countedApp) send(first, last int) {
+	a.t.Helper()
+	var confirmations []*amqp.DeferredConfirmation
+	for _, n := range numbersFrom(first, last) {
+		c, err := a.ch.PublishWithDeferredConfirm("", a.queue, true, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: []byte(strconv.Itoa(n))})
+		noError(a.t, err)
+		confirmations = append(confirmations, c)
+	}
+	for _, c := range confirmations {
+		if !c.Wait() {
+			a.t.Fatal("RabbitMQ refused a message")
+		}
+	}
+}
+
+func (a countedApp) take(n int) {
+	a.t.Helper()
+	for i := range n {
+		d, found, err := a.ch.Get(a.queue, false)
+		if !found {
+			a.t.Fatalf("only %d of %d messages were there: %v", i, n, err)
+		}
+		noError(a.t, d.Ack(false))
+	}
+	_, err := a.ch.QueueDeclarePassive(a.queue, true, false, false, false, nil) // answered after the last ack
+	noError(a.t, err)
+}
+
 func TestThereAndBackWithConsumersIsProved(t *testing.T) {
 	t.Parallel()
 	c := newCutover(t, "\n  orders: {home: legacy}\n")
 	c.rabbit.Declare("orders", nil)
-	sendRabbitNumbers(c.rabbit, "orders", 1, 300)
-	c.rabbit.Take("orders", 50)
+	app := newCountedApp(t, c.rabbit, "orders")
+	app.send(1, 300)
+	app.take(50)
 	bridge := c.start()
 	c.mustRun("move", "orders", "--to", "cloud", "--provision").want(0, "done: 250 messages")
 	c.consume("orders", 100, 0)
@@ -230,8 +273,8 @@ func TestThereAndBackWithConsumersIsProved(t *testing.T) {
 	bridge.kill()
 	bridge.restart()
 	c.mustRun("move", "orders", "--to", "legacy", "--wait").want(0, "done: 150 messages")
-	sendRabbitNumbers(c.rabbit, "orders", 301, 310)
-	c.rabbit.Take("orders", 100)
+	app.send(301, 310)
+	app.take(100)
 	consumer := c.rabbit.Channel()
 	noError(t, consumer.Qos(5, 0, false))
 	_, err := consumer.Consume("orders", "", false, false, false, false, nil)

@@ -108,8 +108,9 @@ func TestAWholeEstateLeavesRabbitMQ(t *testing.T) {
 	_, js := server.Connect()
 	apps := &applications{
 		ledger: &ledger{owed: map[entry]string{}, handled: map[entry][]string{}, rejected: map[entry]bool{}},
-		t:      t, vhosts: map[string]*testbroker.VHost{"shop": shop, "depot": depot}, js: js,
+		t:      t, vhosts: map[string]*testbroker.VHost{"shop": shop, "depot": depot}, js: js, unused: make(chan *amqp.Connection, 100),
 	}
+	t.Cleanup(apps.disconnect)
 	c := &company{site: newSite(t, "%s", guide(t, "yaml")[0]), apps: apps, services: []*service{
 		{queue: "shop/orders", exchange: "commands", instances: 3},
 		{queue: "shop/urgent", exchange: "commands"},
@@ -153,6 +154,7 @@ func TestAWholeEstateLeavesRabbitMQ(t *testing.T) {
 	c.moveProducers(false, events)
 
 	back, forward, _ := strings.Cut(strings.ReplaceAll(steps.wayBack, "shop/orders", "shop/orders shop/shipping"), "\n")
+	node.AvoidMetricsGC() // or the bridge's last acks may go uncounted, which verify cannot tell from a loss
 	c.follow(back)
 	c.moveProducers(true, events, commands)
 	c.follow(forward)
@@ -164,6 +166,7 @@ func TestAWholeEstateLeavesRabbitMQ(t *testing.T) {
 		testbroker.Eventually(t, apps.balance)
 		c.mustRun("verify", "*")
 	}()
+	apps.disconnect()
 	for _, system := range []string{"legacy", "warehouse"} {
 		_, command, _ := strings.Cut(strings.NewReplacer("legacy", system, "24h", "2s").Replace(steps.retire), "\n") // after the dry run
 		c.eventually(strings.Fields(command)[1:]...)

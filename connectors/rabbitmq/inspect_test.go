@@ -103,7 +103,7 @@ func TestRabbitMQCountsWhatAClosedSinkSent(t *testing.T) {
 	must(t, errors.Join(c.try(s, numbered(queue, 11, 500, 0)...)...)) // on another channel, as a flood
 	must(t, s.Close(c.ctx))
 	testbroker.Eventually(t, func() error {
-		info, err := connectors.Inspect(c.ctx, c, queue)
+		info, err := connectors.Examine(c.ctx, c, queue)
 		if err != nil || info.Counters == nil || info.Counters.Received != 500 {
 			return fmt.Errorf("got %+v and %w, want 500 received", info.Counters, err)
 		}

@@ -147,7 +147,7 @@ func (p *place) gone(h *history) int64 {
 }
 
 func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
-	const causes = "purged, expired, pushed out by a limit, or taken by a consumer that has been deleted or whose last counts a crash has lost"
+	const causes = "purged, expired, pushed out by a limit, or taken by a consumer that has been deleted or whose last counts the broker has lost"
 	switch missing := max(gone-b.consumed, min(b.vanished, p.unseen)); {
 	case gone > b.consumed:
 		var example string

@@ -61,6 +61,17 @@ func (n *RabbitNode) HastenMetricsGC() {
 	n.Eval("sys:replace_state(rabbit_core_metrics_gc, fun({state, Timer, _}) -> {state, Timer, 200} end), rabbit_core_metrics_gc ! start_gc")
 }
 
+// AvoidMetricsGC waits until the node will keep the statistics of closed channels for the next half minute.
+func (n *RabbitNode) AvoidMetricsGC() {
+	n.t.Helper()
+	Eventually(n.t, func() error {
+		if n.Eval("{state, Timer, _} = sys:get_state(rabbit_core_metrics_gc), Left = erlang:read_timer(Timer), is_integer(Left) and (Left > 30000)") != "true" {
+			return errors.New("it is due soon")
+		}
+		return nil
+	})
+}
+
 func (n *RabbitNode) eval(expressions string) (string, error) {
 	cmd := exec.Command(filepath.Join(n.erlang, "bin/erl_call"),
 		"-address", loopback(n.distPort), "-c", n.cookie, "-h", uniqueName("call"), "-e")

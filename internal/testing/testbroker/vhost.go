@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -95,6 +96,23 @@ func (v *VHost) Version() string {
 	conn := v.dial()
 	defer hangUp(conn)
 	return fmt.Sprint(conn.Properties["version"])
+}
+
+// AwaitStatistics returns once the management plugin has collected the count of every message published so far.
+func (v *VHost) AwaitStatistics() {
+	v.t.Helper()
+	other := v.newVHost(v.t)
+	other.Declare("marker", nil)
+	must(v.t, other.Channel().Publish("", "marker", false, false, amqp.Publishing{}), "publish a marker")
+	Eventually(v.t, func() error {
+		var queue struct {
+			Stats struct{ Publish int } `json:"message_stats"`
+		}
+		if other.API(http.MethodGet, "queues/{vhost}/marker", "", &queue); queue.Stats.Publish == 0 {
+			return errors.New("RabbitMQ has not counted the marker")
+		}
+		return nil
+	})
 }
 
 // NewUser adds a user whose rights here are the three regular expressions, and returns a URL that logs in as it.
