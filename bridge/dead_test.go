@@ -1,6 +1,7 @@
 package bridge_test
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"strings"
@@ -211,6 +212,22 @@ func TestLettersAreRemovedFromAQueueThatIsAppendOnly(t *testing.T) {
 			r.wantBodies(r.b, "orders", "1", big)
 			r.wantParked("never accept")
 		}
+	})
+}
+
+func TestAnInterruptedReplayFromAQueueThatIsAppendOnlyRepeatsNothing(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.appendOnly = true
+		r.b.onSend = func(connectors.Outgoing) error { return connectors.ErrRejected }
+		r.a.put("orders", text("1"), text("2"))
+		r.start()
+		r.settle()
+		r.b.do(func() { r.b.onSend = nil })
+		ctx, interrupt := context.WithCancel(r.Context())
+		defer interrupt()
+		_ = r.Replay(ctx, func(bridge.DeadLetter) bool { return ctx.Err() == nil }, func(bridge.DeadLetter, error) { interrupt() })
+		r.replayAll()
+		r.wantBodies(r.b, "orders", "1", "2")
 	})
 }
 

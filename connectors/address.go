@@ -82,6 +82,9 @@ type Traits struct {
 	// Deduplication says whether, as a destination, it honours Outgoing.DedupKey.
 	Deduplication Deduplication
 
+	// OnceIf, if set, says what applications must do to see a deduplicated message only once.
+	OnceIf string
+
 	// AppendOnly: no single message can be removed from it. In such a dead-letter queue,
 	// the bridge removes a letter by adding a tombstone with the same Qbridge-Dead-Id.
 	AppendOnly bool

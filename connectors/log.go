@@ -18,6 +18,9 @@ type Log struct {
 
 	// SkipsGaps: the bridge reads on where retention has removed unread records.
 	SkipsGaps bool `json:"-"`
+
+	// Unreadable, if set, says why the bridge would not know where to begin.
+	Unreadable string `json:"-"`
 }
 
 // LogPartition holds the offsets from First up to End.
@@ -25,6 +28,9 @@ type LogPartition struct {
 	First int64 `json:"first"`
 	Next  int64 `json:"next"` // the reader's position, or Unknown if it has none
 	End   int64 `json:"end"`
+
+	// Skipped counts the offsets that the bridge has passed over because retention had removed them.
+	Skipped int64 `json:"skipped,omitempty"`
 
 	// Stable is where the oldest open transaction begins, or else End. Only Examine tells.
 	Stable int64 `json:"-"`
@@ -54,6 +60,14 @@ func (l *Log) Lost() (n int64) {
 	return n
 }
 
+// Skipped adds up that of the partitions.
+func (l *Log) Skipped() (n int64) {
+	for _, p := range l.Partitions {
+		n += p.Skipped
+	}
+	return n
+}
+
 // Position is the first offset that is still there and unread.
 func (p LogPartition) Position() int64 { return max(p.Next, p.First) }
 
@@ -78,8 +92,8 @@ type Span struct{ From, To int64 }
 
 // LogReader is a System whose queues are logs.
 type LogReader interface {
-	// ReadLog visits the messages in a span of each partition, and moves no position. It waits for
-	// a transaction that is open there, and fails if retention removes part of a span meanwhile.
+	// ReadLog visits the messages in a span of each partition, and moves no position. It fails if
+	// a transaction is open within a span, or retention removes part of one meanwhile.
 	ReadLog(ctx context.Context, address Address, spans []Span, visit func(partition int, offset int64, d Delivery)) error
 }
 
@@ -89,10 +103,10 @@ type Seeder interface {
 	Seed(ctx context.Context, home Address, dryRun bool) (Seeding, error)
 }
 
-// Seeding has sentences about what Seed did or would do. Either may be "".
+// Seeding has sentences about what Seed did or would do.
 type Seeding struct {
-	Note string
-	Risk string // how consumers may still miss or repeat messages, which needs the operator's consent
+	Note  string
+	Risks []string // how consumers may still miss messages, which needs the operator's consent
 }
 
 // Seed does nothing, unless the system is a Seeder.

@@ -57,7 +57,8 @@ type Scanner interface {
 	// Scan visits the messages that are in a queue now, oldest first. It leaves them
 	// there, in order and with no delivery limit used up, except those that visit
 	// removes. Where a queue does not allow that, the error is errors.ErrUnsupported.
-	// BridgeQueues.Dead always allows it. Nothing is removed from an AppendOnly address.
+	// BridgeQueues.Dead always allows it. From an AppendOnly address, at most the dead
+	// letters before the first that is kept are removed.
 	Scan(ctx context.Context, address Address, visit func(Delivery) (Verdict, error)) error
 }
 

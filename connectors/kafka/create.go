@@ -41,7 +41,11 @@ func (s *system) planTopic(ctx context.Context, a *address, retention time.Durat
 		if err != nil {
 			return nil, s.explain(err, subject{verb: "create", topic: a.Topic})
 		}
-		plan.replicas = min(len(cluster.Brokers), safeReplicas)
+		// A broker that is down is not listed, and can be given a replica all the same.
+		plan.replicas = safeReplicas
+		for plan.replicas > len(cluster.Brokers) && s.tryPlan(ctx, plan) != nil {
+			plan.replicas--
+		}
 	}
 	plan.config["min.insync.replicas"] = strconv.Itoa(min(max(plan.replicas-1, 1), safeReplicas-1))
 	switch {
@@ -60,25 +64,10 @@ var ledgerConfig = topicConfig{"cleanup.policy": "compact", "segment.bytes": "41
 
 // createTopic returns once every partition has a leader. It reports false if someone else was first.
 func (s *system) createTopic(ctx context.Context, plan *topicPlan) (t *topic, created bool, _ error) {
-	client, err := s.control()
-	if err != nil {
+	err := s.askToCreate(ctx, plan, (*kadm.Client).CreateTopics)
+	if created = err == nil; !created && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return nil, false, err
 	}
-	config := map[string]*string{}
-	for name, value := range plan.config {
-		config[name] = &value
-	}
-	answer, err := kadm.NewClient(client).CreateTopic(ctx, int32(plan.partitions), int16(plan.replicas), config, plan.name)
-	switch {
-	case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
-	case isAny(err, kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed):
-		return nil, false, connectors.Mark(connectors.ErrNoQueue, "topic %s does not exist, and the login may not create it", plan.name)
-	case answer.Err != nil && !kerr.IsRetriable(answer.Err):
-		return nil, false, connectors.Mark(connectors.ErrNoQueue, "cannot create %v: %s", plan, cmp.Or(answer.ErrMessage, answer.Err.Error()))
-	default:
-		return nil, false, s.explain(err, subject{verb: "create", topic: plan.name})
-	}
-	created = err == nil
 	for failures := 0; ; failures++ {
 		if t, err = s.topic(ctx, plan.name, 0); err == nil {
 			_, err = s.edges(ctx, t, logEnd, t.all()...)
@@ -86,5 +75,40 @@ func (s *system) createTopic(ctx context.Context, plan *topicPlan) (t *topic, cr
 		if !isAny(err, connectors.ErrNoQueue, connectors.ErrUnavailable) || !wait.Sleep(ctx, backOff(failures)) {
 			return t, created, err
 		}
+	}
+}
+
+// tryPlan returns the error that createTopic would.
+func (s *system) tryPlan(ctx context.Context, plan *topicPlan) error {
+	if err := s.askToCreate(ctx, plan, (*kadm.Client).ValidateCreateTopics); !errors.Is(err, kerr.TopicAlreadyExists) {
+		return err
+	}
+	return nil
+}
+
+var errMayNotCreate = connectors.Mark(connectors.ErrNoQueue, "the login may not create it")
+
+type createRequest func(*kadm.Client, context.Context, int32, int16, map[string]*string, ...string) (kadm.CreateTopicResponses, error)
+
+func (s *system) askToCreate(ctx context.Context, plan *topicPlan, request createRequest) error {
+	admin, err := s.admin()
+	if err != nil {
+		return err
+	}
+	config := map[string]*string{}
+	for name, value := range plan.config {
+		config[name] = &value
+	}
+	answers, err := request(admin, ctx, int32(plan.partitions), int16(plan.replicas), config, plan.name)
+	answer := answers[plan.name]
+	switch err = cmp.Or(err, answer.Err); {
+	case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
+		return err
+	case isAny(err, kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed):
+		return fmt.Errorf("topic %s does not exist, and %w", plan.name, errMayNotCreate)
+	case answer.Err != nil && !kerr.IsRetriable(answer.Err):
+		return connectors.Mark(connectors.ErrNoQueue, "cannot create %v: %s", plan, cmp.Or(answer.ErrMessage, answer.Err.Error()))
+	default:
+		return s.explain(err, subject{verb: "create", topic: plan.name})
 	}
 }

@@ -20,6 +20,7 @@ type system struct {
 	life     context.Context // ends with Close
 	end      context.CancelFunc
 	topics   topicCache
+	groups   applicationCache
 	seeding  sync.Mutex // keeps the partitions of one topic from each seeding it
 
 	mu      sync.Mutex

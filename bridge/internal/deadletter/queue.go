@@ -1,6 +1,7 @@
 package deadletter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -16,6 +17,9 @@ import (
 // orphanAge is how long the parts of a letter may take to be written. Older parts with no
 // first part were left by a crash.
 const orphanAge = 30 * time.Second
+
+// tombstoneBatch is the most letters that a crash can leave replayed and not removed, where the queue is append-only.
+const tombstoneBatch = 32
 
 // Queue is the dead-letter queue of one system. It is safe for concurrent use.
 type Queue struct {
@@ -85,7 +89,17 @@ func (s *scan) run(ctx context.Context) error {
 			return err
 		}
 	}
-	err := s.each(ctx, s.read)
+	var failure error
+	err := s.each(ctx, func(id string, d *connectors.Delivery) connectors.Verdict {
+		verdict := s.read(id, d)
+		if s.appendOnly() && len(s.leftovers) >= tombstoneBatch {
+			if failure, s.leftovers = s.writeTombstones(ctx, s.leftovers), nil; failure != nil {
+				return connectors.Stop
+			}
+		}
+		return verdict
+	})
+	err = cmp.Or(err, failure)
 	for _, first := range s.early {
 		if !s.stopped && err == nil {
 			s.showJoined(first.Message.Headers.Text(headerID), first)
@@ -99,7 +113,10 @@ func (s *scan) run(ctx context.Context) error {
 
 func (s *scan) read(id string, d *connectors.Delivery) connectors.Verdict {
 	n, count := position(d.Message.Headers)
-	if n == 0 || s.tombstones[id] {
+	if s.tombstones[id] {
+		return connectors.Remove // the system may be able to cut off the oldest
+	}
+	if n == 0 {
 		return connectors.Keep
 	}
 	if n > 1 {
@@ -185,9 +202,11 @@ func (q *Queue) removeAll(ctx context.Context, ids []string) error {
 	})
 }
 
+// writeTombstones outlasts ctx, since the letters may have been replayed already.
 func (q *Queue) writeTombstones(ctx context.Context, ids []string) error {
+	ctx = context.WithoutCancel(ctx)
 	sender := client.NewOneOffSender(ctx, func(string) *client.System { return q.system })
-	defer sender.Close(context.WithoutCancel(ctx))
+	defer sender.Close(ctx)
 	tombstones := make([]*convert.Transfer, len(ids))
 	for i, id := range ids {
 		l := Letter{Summary: Summary{ID: id, At: time.Now()}, bridge: q.system.Env.Bridge}

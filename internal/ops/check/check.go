@@ -127,6 +127,9 @@ func review(file *config.File, pipes []Pipe) (found []Finding) {
 				"%s from %s is exactly once by message id: of two messages with one id only the first arrives, and one with no id may arrive twice",
 				p.Queue, p.From))
 		}
+		if condition := p.destination.Traits().OnceIf; condition != "" && p.Guarantee == foreignq.ExactlyOnce {
+			found = append(found, newFinding(Note, at, "%s from %s to %s is exactly once only if %s", p.Queue, p.From, p.To, condition))
+		}
 		if p.source.PushOnly && !pushOnly[p.From] {
 			pushOnly[p.From] = true
 			found = append(found, newFinding(Note, file.Systems[p.From].Position,

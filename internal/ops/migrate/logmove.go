@@ -14,8 +14,8 @@ func (m *Move) checkSeeding(ctx context.Context, system connectors.System) {
 	if seeding.Note != "" {
 		m.note("on %s, %s", m.To, seeding.Note)
 	}
-	if seeding.Risk != "" && m.From != m.To {
-		m.Changes = append(m.Changes, seeding.Risk)
+	if m.From != m.To {
+		m.Changes = append(m.Changes, seeding.Risks...)
 	}
 }
 
@@ -36,6 +36,8 @@ func (m *Move) seed(ctx context.Context, system connectors.System, dryRun bool) 
 // checkOldLog refuses an old home on which the bridge would only wait.
 func (m *Move) checkOldLog(log *connectors.Log) {
 	switch lost := log.Lost(); {
+	case log.Unreadable != "" && len(m.Consumers) == 0:
+		m.Errors = append(m.Errors, fmt.Sprintf("on %s, %s", m.From, log.Unreadable))
 	case lost > 0 && log.Members == 0 && !log.SkipsGaps:
 		m.Errors = append(m.Errors, fmt.Sprintf("retention on %s has removed up to %d that its consumers had not read: to go on without them, give its address on_gap: skip", m.From, lost))
 	case log.Group != "":
@@ -55,11 +57,11 @@ func (f *flow) followLog(now *connectors.Log) {
 	f.waiting = 0
 	for n, p := range now.Partitions {
 		if p.Lost() == 0 || now.SkipsGaps { // or else its pipe waits for an operator
-			f.waiting += max(min(f.log.Partition(n).End, p.End)-p.Position(), 0)
+			f.waiting += max(min(f.log.Partition(n).End, p.End)-positions(now)(n), 0)
 		}
 	}
 	if f.waiting == 0 {
-		f.done, f.vanished = true, now.Lost()
+		f.done, f.vanished = true, now.Lost()+max(now.Skipped()-f.log.Skipped(), 0)
 	}
 }
 

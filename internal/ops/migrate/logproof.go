@@ -164,12 +164,19 @@ func (a *logAudit) beyondRetention(absent []arrival) (missing int64) {
 // jumps ahead and leaves no trace, so its position counts only as it was before the removal.
 func (a *logAudit) weighRetention() finding {
 	now := a.log.now
-	if lost := now.Lost(); lost > 0 && !a.isHome {
-		return finding{problem: fmt.Sprintf("retention removed up to %d from %s before the bridge had read them", lost, a.place)}
-	} else if lost > 0 && now.Group != "" {
-		return finding{missing: min(lost, a.removed), problem: fmt.Sprintf("retention removed up to %d from %s before group %q had read them", lost, a.place, now.Group)}
+	unread := now.Skipped() // by the bridge
+	for _, r := range a.unproved() {
+		unread = max(unread, r.Skipped())
 	}
-	if a.isHome && a.removed == 0 && a.h.covers(a.proved) || !a.isHome && a.h.total(a.name).in == 0 {
+	if !a.isHome {
+		unread += now.Lost()
+	}
+	switch lost := now.Lost(); {
+	case unread > 0:
+		return finding{problem: fmt.Sprintf("retention removed up to %d from %s before the bridge had read them", unread, a.place)}
+	case lost > 0 && now.Group != "":
+		return finding{missing: min(lost, a.removed), problem: fmt.Sprintf("retention removed up to %d from %s before group %q had read them", lost, a.place, now.Group)}
+	case a.isHome && a.removed == 0 && a.h.covers(a.proved), !a.isHome && a.h.total(a.name).in == 0:
 		return finding{}
 	}
 	readings := append(a.unproved(), logReading{now, len(a.h.periods)})
@@ -253,10 +260,7 @@ func (a *logAudit) weighPassage(ctx context.Context, since int, from offsetIn, u
 		taken.add(a.h.traffic[systemPeriod{a.name, i}])
 		taken.out += a.h.periods[i].Received[a.name]
 	}
-	switch covered := a.h.covers(since); {
-	case !covered && a.log.now.SkipsGaps:
-		return finding{doubt: fmt.Sprintf("%s says on_gap: skip, and the journal no longer shows whether it has skipped: verify more often, or raise the journal's limits", a.place)}
-	case !covered:
+	if !a.h.covers(since) {
 		return finding{note: fmt.Sprintf("the journal no longer reaches back far enough to show it, had someone moved the offsets of %s ahead", a.place)}
 	}
 	passed, err := a.log.passed(ctx, from, until, taken.distinct())

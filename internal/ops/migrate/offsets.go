@@ -29,12 +29,15 @@ func (m *Move) noteOffsets(offsets *connectors.Offsets) {
 func bookmark(ctx context.Context, env Env, moves []*Move) {
 	each(moves, func(m *Move) {
 		offsets := m.oldHome.Offsets
-		if offsets == nil || !offsets.FromEnd && !env.State.Exists() { // the bridge will begin at the same place
+		switch {
+		case m.oldHome.Log() != nil: // its broker keeps the place
+		case offsets == nil || !offsets.FromEnd && !env.State.Exists(): // the bridge will begin at the same place
 			return
-		}
-		if _, watched := env.Pipes(ctx); !env.mayUseState(watched) {
-			m.Errors = append(m.Errors, fmt.Sprintf("cannot record where to begin on %s, since the state belongs to another user: run move as that user", m.From))
-			return
+		default:
+			if _, watched := env.Pipes(ctx); !env.mayUseState(watched) {
+				m.Errors = append(m.Errors, fmt.Sprintf("cannot record where to begin on %s, since the state belongs to another user: run move as that user", m.From))
+				return
+			}
 		}
 		ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 		defer cancel()
