@@ -16,6 +16,7 @@ const (
 	maxQueueName    = 124
 	forbiddenInName = `\/;+,"?#%`
 	tokenDigits     = 48
+	publicPrefix    = `.\`
 
 	// A sink posts one message at a time, so a larger window would only take longer to confirm.
 	postWindow   = 128
@@ -36,9 +37,13 @@ const (
 )
 
 type address struct {
-	Queue         string `yaml:"queue" doc:"The private queue's name."`
+	Queue         string `yaml:"queue" doc:"The private queue's name, or .\\NAME for a public queue."`
 	Transactional bool   `yaml:"transactional" doc:"The queue on Windows is transactional, so messages go to it as a stream. A stand-in takes both sorts."`
 	MQMD          *bool  `yaml:"mqmd" doc:"Whether the extension property gets an MQMD; by default, only for messages with IBM MQ's fields."`
+
+	Extension extensionFormat `yaml:"extension" enum:"qbridge,nservicebus,rebus,none" doc:"What the extension property holds; qbridge by default."`
+	BodyTypes bodyTypes       `yaml:"body_types" enum:"dotnet,com" doc:"Whose body types are written for bytes and text; dotnet by default."`
+	Confirm   confirmation    `yaml:"confirm" enum:"receipt,post" doc:"What confirms a post to a queue that is not transactional; by default a receipt, where listen lets one come."`
 
 	settings *settings
 	role     role
@@ -57,8 +62,18 @@ func (s *settings) NewAddress(use connectors.Use) connectors.Address {
 func (a *address) Resolve(name string) []connectors.Problem {
 	var found connectors.Problems
 	a.Queue = trimPrivate(cmp.Or(a.Queue, name))
-	if a.Queue != a.settings.LegalName(a.Queue) {
+	bare := strings.TrimPrefix(a.Queue, publicPrefix)
+	if bare != a.settings.LegalName(bare) {
 		found.Add("queue", "%q is no name for a private MSMQ queue, which has 1 to %d characters and none of %s", a.Queue, maxQueueName, forbiddenInName)
+	}
+	if a.role != roleHome {
+		a.Queue = bare // the listener takes a name as public or private
+	}
+	if a.MQMD != nil && *a.MQMD && cmp.Or(a.Extension, formatBridge) != formatBridge {
+		found.Add("mqmd", "an MQMD goes in the extension property, which extension: %s keeps it out of", a.Extension)
+	}
+	if a.Confirm != "" && a.Confirm != confirmByPost && a.role == roleHome && a.settings.remote != nil && !a.getsReceipts() {
+		found.Add("confirm", "receipts need listen on this system, at an address that Windows can reach")
 	}
 	switch s := a.settings; {
 	case a.role == roleTopic:
@@ -88,6 +103,9 @@ func (a *address) locate() {
 	switch s := a.settings; {
 	case a.role == roleHome:
 		a.url = queueURL(s.remote, a.Queue)
+		if name, public := strings.CutPrefix(a.Queue, publicPrefix); public && s.remote != nil {
+			a.url = s.remote.String() + "/" + name
+		}
 		a.postTo = a.url
 	case a.served() && s.advertised != nil:
 		a.url, a.Transactional = queueURL(s.advertised, a.Queue), false

@@ -149,7 +149,7 @@ func refusal(status int, answer string) error {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
 		return connectors.Mark(connectors.ErrDenied, "%s: check the login, the client certificate and IIS's rules", answer)
 	case http.StatusRequestEntityTooLarge:
-		return connectors.Mark(connectors.ErrTooLarge, "%s: the message is too large", answer)
+		return connectors.Mark(connectors.ErrTooLarge, "%s: the message is too large for IIS, whose uploadReadAheadSize also counts if it asks for client certificates", answer)
 	case http.StatusServiceUnavailable:
 		return connectors.Mark(connectors.ErrUnavailable, "%s: its web server or its queue manager is not running", answer)
 	case http.StatusInternalServerError, http.StatusTooManyRequests:

@@ -43,7 +43,7 @@ func TestNativePropertiesAreMappedAndComeBack(t *testing.T) {
 		Journal: true, DeadLetter: true, Trace: true, Correlation: windowsID.Bytes(), AppSpecific: 42, BodyType: bodyWideString,
 		HashAlgorithm: hashSHA1, Body: []byte("h\x00i\x00"), Extension: []byte("<ArrayOfHeaderInfo/>"),
 	}
-	m := decode(native, noon).Message
+	m := decode(native, dialect{}, noon).Message
 	const id = `01020304-0506-0708-090a-0b0c0d0e0f10\7`
 	want := message.Properties{
 		ID: id, CorrelationID: id, Label: "Order", ContentType: "text/plain; charset=utf-16le", ReplyTo: native.ResponseQueue,
@@ -54,7 +54,7 @@ func TestNativePropertiesAreMappedAndComeBack(t *testing.T) {
 	}
 	m.Headers.Add("tenant", message.Int32(5))
 	back := written(t, new(settings), address{}, m)
-	if again := decode(back, noon).Message; again.ID != id || again.Headers.Text("tenant") != "5" {
+	if again := decode(back, dialect{}, noon).Message; again.ID != id || again.Headers.Text("tenant") != "5" {
 		t.Errorf("beside an application's own extension, the bridge's gave %+v", again)
 	}
 	back.ID, back.Note = native.ID, ""
@@ -78,7 +78,7 @@ func TestTimers(t *testing.T) {
 		{reachBy: noon.Add(-time.Minute), expiresAt: noon.Add(time.Hour), want: noon.Add(time.Hour)}, // the sender has checked it, by its own clock
 		{reachBy: noon.Add(time.Minute), expiresAt: noon.Add(time.Hour), want: noon.Add(time.Hour)},
 	} {
-		if got := decode(&srmp.Message{ReachBy: c.reachBy, ExpiresAt: c.expiresAt}, noon).Message.ExpiresAt; !got.Equal(c.want) {
+		if got := decode(&srmp.Message{ReachBy: c.reachBy, ExpiresAt: c.expiresAt}, dialect{}, noon).Message.ExpiresAt; !got.Equal(c.want) {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}
@@ -95,19 +95,19 @@ func TestALongLabelIsCutBetweenCharacters(t *testing.T) {
 	m := text("")
 	m.Label = strings.Repeat("😀", 200) + "a"
 	w := written(t, new(settings), address{}, m)
-	if w.Label != strings.Repeat("😀", 124) || decode(w, noon).Message.Label != m.Label {
+	if w.Label != strings.Repeat("😀", 124) || decode(w, dialect{}, noon).Message.Label != m.Label {
 		t.Errorf("got %q", w.Label)
 	}
 	w.Label = "edited"
-	if got := decode(w, noon).Message.Label; got != "edited" {
+	if got := decode(w, dialect{}, noon).Message.Label; got != "edited" {
 		t.Errorf("an application's change gave %q", got)
 	}
 }
 
 func TestATranscodedBodyLosesItsOldBodyType(t *testing.T) {
-	m := decode(&srmp.Message{BodyType: bodyWideString}, noon).Message
+	m := decode(&srmp.Message{BodyType: bodyWideString, Body: []byte("hi")}, dialect{}, noon).Message
 	m.ContentType = "text/plain; charset=utf-8"
-	if w := written(t, new(settings), address{}, m); w.BodyType != bodyUnset {
+	if w := written(t, new(settings), address{}, m); w.BodyType != bodyANSIString {
 		t.Errorf("UTF-8 has the body type %d", w.BodyType)
 	}
 }
@@ -115,7 +115,7 @@ func TestATranscodedBodyLosesItsOldBodyType(t *testing.T) {
 func TestNoClassIsWrittenThatWindowsWouldDrop(t *testing.T) {
 	m := text("")
 	m.Native.Add(fieldClass, message.Uint16(0x8004))
-	if w := written(t, new(settings), address{}, m); w.Class != srmp.ClassNormal || decode(w, noon).Message.Native.Text(fieldClass) != "32772" {
+	if w := written(t, new(settings), address{}, m); w.Class != srmp.ClassNormal || decode(w, dialect{}, noon).Message.Native.Text(fieldClass) != "32772" {
 		t.Errorf("got %+v", w)
 	}
 }
@@ -140,14 +140,14 @@ func TestAnApplicationSetsMQFieldsInEitherLayout(t *testing.T) {
 		"guid-first":   slices.Concat(mqmdeBytes, size(72), mde, mqmdBytes, size(364), md),
 		"length-first": slices.Concat(size(384), mqmdBytes, md, size(92), mqmdeBytes, mde),
 	} {
-		m := decode(&srmp.Message{ID: windowsID, Label: "Label", Durable: true, Extension: property}, noon).Message
+		m := decode(&srmp.Message{ID: windowsID, Label: "Label", Durable: true, Extension: property}, dialect{}, noon).Message
 		_, opaque := m.Native.Get(fieldExtension)
 		if m.ID != "order-7" || m.Label != "From MQMD" || !m.Persistent || m.ReplyTo != "ANSWERS" || opaque ||
 			m.Native.Text("ibmmq.ApplOriginData") != "ORIG" || m.Native.Text("ibmmq.Feedback") != "275" || m.Native.Text("ibmmq.MsgSeqNumber") != "3" {
 			t.Errorf("%s: got %+v", name, m)
 		}
 		cut := property[:len(property)-1]
-		if v, _ := decode(&srmp.Message{Extension: cut}, noon).Message.Native.Get(fieldExtension); !bytes.Equal(v.Bytes(), cut) {
+		if v, _ := decode(&srmp.Message{Extension: cut}, dialect{}, noon).Message.Native.Get(fieldExtension); !bytes.Equal(v.Bytes(), cut) {
 			t.Errorf("%s: a property that fits no layout became %v", name, v)
 		}
 	}
@@ -171,13 +171,13 @@ func TestAnApplicationReadsAndChangesMQFields(t *testing.T) {
 	}
 	copy(md[48:], "order-8")
 	copy(md[320:], "EDIT")
-	back := decode(w, noon).Message
+	back := decode(w, dialect{}, noon).Message
 	if back.ID != "order-8" || back.Label != m.Label || back.Native.Text("ibmmq.ApplOriginData") != "EDIT" || back.Headers.Text("tenant") != "5" {
 		t.Errorf("got %+v", back)
 	}
 
 	w = written(t, new(settings), address{MQMD: new(false)}, m)
-	if bytes.Contains(w.Extension, mqmdBytes) || decode(w, noon).Message.Native.Text("ibmmq.ApplOriginData") != "ORIG" {
+	if bytes.Contains(w.Extension, mqmdBytes) || decode(w, dialect{}, noon).Message.Native.Text("ibmmq.ApplOriginData") != "ORIG" {
 		t.Errorf("with mqmd: false, got %q", w.Extension)
 	}
 	if w = written(t, new(settings), address{MQMD: new(true)}, text("")); !bytes.HasPrefix(w.Extension, mqmdBytes) {
@@ -188,8 +188,8 @@ func TestAnApplicationReadsAndChangesMQFields(t *testing.T) {
 func TestAnMQMDDoesNotMakeACarriedUserTrusted(t *testing.T) {
 	m := text("")
 	m.User = "root"
-	carried := decode(written(t, new(settings), address{}, m), noon).Message
-	if back := decode(written(t, new(settings), address{MQMD: new(true)}, carried), noon).Message; back.User != "root" || !back.UserIsCarried() {
+	carried := decode(written(t, new(settings), address{}, m), dialect{}, noon).Message
+	if back := decode(written(t, new(settings), address{MQMD: new(true)}, carried), dialect{}, noon).Message; back.User != "root" || !back.UserIsCarried() {
 		t.Errorf("got %+v", back)
 	}
 }
@@ -200,8 +200,8 @@ func FuzzExtensionProperty(f *testing.F) {
 	f.Add(guidFirst.append(guidFirst.appendDescriptor(nil, &d), guidBridge, []byte("1.AAAAAAA")))
 	f.Add(lengthFirst.append(lengthFirst.appendDescriptor(nil, &d), [16]byte{1}, []byte("own")))
 	f.Fuzz(func(t *testing.T, property []byte) {
-		first := decode(&srmp.Message{ID: windowsID, SentAt: noon, Extension: property}, noon).Message
-		second := decode(written(t, new(settings), address{}, first), noon).Message
+		first := decode(&srmp.Message{ID: windowsID, SentAt: noon, Extension: property}, dialect{}, noon).Message
+		second := decode(written(t, new(settings), address{}, first), dialect{}, noon).Message
 		for _, field := range first.Native {
 			if !slices.ContainsFunc(second.Native, func(f message.Field) bool { return f.Name == field.Name && f.Value.Equal(field.Value) }) {
 				t.Errorf("%v is lost from %v", field, second.Native)
@@ -237,6 +237,20 @@ func BenchmarkDecode(b *testing.B) {
 	w := written(b, new(settings), address{}, benchmarkMessage())
 	b.ReportAllocs()
 	for b.Loop() {
-		decode(w, noon)
+		decode(w, dialect{}, noon)
+	}
+}
+
+func TestWhicheverOfLabelAndApplIdentityDataWasChangedStands(t *testing.T) {
+	m := text("body")
+	m.Label = "Order"
+	w := written(t, new(settings), address{MQMD: new(true)}, m)
+	w.Label = "Invoice"
+	if got := decode(w, dialect{}, noon).Message; got.Label != "Invoice" || len(got.Native) > 0 {
+		t.Errorf("a new label gave %+v", got)
+	}
+	w.Label, w.Extension = "Order", bytes.Replace(w.Extension, []byte("Order"), []byte("Quote"), 1)
+	if got := decode(w, dialect{}, noon).Message.Label; got != "Quote" {
+		t.Errorf("new ApplIdentityData gave %q", got)
 	}
 }

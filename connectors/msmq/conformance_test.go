@@ -62,6 +62,7 @@ func resolved(t testing.TB, s *settings, use connectors.Use, keys address) *addr
 	t.Helper()
 	a := s.NewAddress(use).(*address)
 	a.Queue, a.Transactional, a.MQMD = keys.Queue, keys.Transactional, keys.MQMD
+	a.Extension, a.BodyTypes, a.Confirm = keys.Extension, keys.BodyTypes, keys.Confirm
 	if found := a.Resolve(""); len(found) > 0 {
 		t.Fatal(found)
 	}

@@ -2,91 +2,89 @@ package msmq
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/msmq/internal/mqmsg"
 	"github.com/qbridge/qbridge/internal/wire/mqmd"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 	"github.com/qbridge/qbridge/message"
 )
 
-// decode converts a message that reached the bridge at the given time.
-func decode(w *srmp.Message, arrived time.Time) connectors.Delivery {
-	m, extension := readPlain(w, arrived)
-	message.Unpack(m, extension)
+// readMessage converts a message that reached the bridge at the given time, by either transport.
+func readMessage(w *mqmsg.Message, in dialect, arrived time.Time) connectors.Delivery {
+	parts := in.extension.read(w.Extension)
+	m := readPlain(w, &parts, in.bodyTypes, arrived)
+	message.Unpack(m, cmp.Or(w.Note, parts.bridge))
 	m.Arrival = arrivalOf(w)
-	d := connectors.Delivery{Message: m, Identity: identityOf(w), Reports: reportsOf(w)}
-	if !w.IsReceipt() {
-		d.Answer = &connectors.Answer{CorrelationID: w.ID.String()}
+	d := connectors.Delivery{Message: m}
+	if w.ID != srmp.Anonymous {
+		d.Identity = w.ID.String()
+	}
+	if w.IsAcknowledgment() {
+		return d
+	}
+	d.Answer, d.Reports = &connectors.Answer{CorrelationID: w.ID.String()}, reportsOf(w)
+	if parts.framework != nil {
+		d.Answer.Native = parts.framework.expectedAnswer(m)
 	}
 	return d
 }
 
-// identityOf returns "" for a message whose sender gave it no identity.
-func identityOf(w *srmp.Message) string {
-	switch {
-	case w.Stream != nil:
-		return w.Stream.ID.String() + "/" + destinationOf(w) + "/" + message.Uint32(w.Stream.Current).Text()
-	case w.ID != srmp.Anonymous:
-		return w.ID.String()
-	default:
-		return ""
-	}
-}
-
-// destinationOf tells one sender's streams apart. It has a stream for each URL that it
-// sends to, even where two lead to one queue, and they may have the same number.
-func destinationOf(w *srmp.Message) string { return digest(strings.ToLower(w.To), 8) }
-
-// readPlain returns what a message says without the bridge's extension, and that extension.
-func readPlain(w *srmp.Message, now time.Time) (m *message.Message, extension string) {
-	m = &message.Message{Body: w.Body, Properties: message.Properties{
+// readPlain returns what a message says without the bridge's extension.
+func readPlain(w *mqmsg.Message, parts *extensionParts, types bodyTypes, now time.Time) *message.Message {
+	m := &message.Message{Body: w.Body, Properties: message.Properties{
 		CorrelationID: neutralCorrelation(w.Correlation), Label: w.Label, ContentType: contentTypeOf(w.BodyType),
-		ExpiresAt: w.ExpiresAt, SentAt: w.SentAt, Persistent: w.Durable || w.Stream != nil,
+		ExpiresAt: w.ExpiresAt, SentAt: w.SentAt, Persistent: w.Recoverable || w.Transactional,
 	}}
 	if w.ID != srmp.Anonymous {
 		m.ID = w.ID.String()
 	}
-	if w.Stream == nil { // MSMQ gives every transactional message the priority 0
+	if !w.Transactional { // MSMQ gives every transactional message the priority 0
 		m.Priority, m.HasPriority = neutralPriority(w.Priority), true
 	}
-	feedback := feedbackOf(w)
-	if receipt := cmp.Or(w.DeliveryReceipt, w.CommitmentReceipt); receipt != nil {
+	feedback := feedbackOf(w.Class)
+	if w.IsAcknowledgment() {
 		m.Headers.Add(message.HeaderFeedback, message.String(feedback))
-		m.CorrelationID = neutralCorrelation(receipt.For.Bytes())
 	} else {
 		m.ReplyTo = w.ResponseQueue
 	}
-	parts := readExtension(w.Extension)
 	addIf := func(set bool, name string, v message.Value) {
 		if set {
 			m.Native.Add(name, v)
 		}
 	}
 	addIf(w.AppSpecific != 0, fieldAppSpecific, message.Uint32(w.AppSpecific))
-	addIf(w.BodyType != bodyTypeOf(m.ContentType), fieldBodyType, message.Uint32(w.BodyType))
+	addIf(w.BodyType != types.of(m.ContentType, m.Body), fieldBodyType, message.Uint32(w.BodyType))
 	addIf(w.Class != classOf(feedback), fieldClass, message.Uint16(uint16(w.Class)))
 	addIf(len(parts.opaque) > 0, fieldExtension, message.Bytes(parts.opaque))
 	addIf(w.Journal, fieldJournal, message.Bool(true))
 	addIf(w.DeadLetter, fieldDeadLetter, message.Bool(true))
 	addIf(w.Trace, fieldTrace, message.Bool(true))
-	if parts.descriptor != nil {
-		applyDescriptor(m, parts.descriptor, now)
+	switch {
+	case parts.framework != nil:
+		parts.framework.apply(m, parts.headers)
+	case parts.descriptor != nil:
+		if named := parts.descriptor.ContentType(); w.BodyType != bodyUnset && types.of(named, m.Body) == w.BodyType {
+			m.ContentType = named // it agrees with the body type, and names the character set too
+		}
+		applyDescriptor(m, parts, now)
 	}
-	return m, cmp.Or(w.Note, parts.bridge)
+	return m
 }
 
 // applyDescriptor lets what an MQMD sets override the message's MSMQ properties.
 // It neither weakens persistence nor replaces a response queue, a time limit or a body type.
-func applyDescriptor(m *message.Message, d *mqmd.Descriptor, now time.Time) {
+func applyDescriptor(m *message.Message, parts *extensionParts, now time.Time) {
+	d := parts.descriptor
 	m.ReplyTo = cmp.Or(m.ReplyTo, mqmd.JoinName(d.ReplyToQ, d.ReplyToQMgr))
 	d.ReplyToQ = m.ReplyTo // which decides the MsgType that goes without saying
 	p := d.Properties(now)
 	m.ID, m.CorrelationID = cmp.Or(p.ID, m.ID), cmp.Or(p.CorrelationID, m.CorrelationID)
 	m.ContentType, m.User, m.App = cmp.Or(m.ContentType, p.ContentType), p.User, p.App
 	m.Persistent = m.Persistent || p.Persistent
-	if p.Label != "" && p.Label != mqmd.Fit(m.Label, mqmd.IdentityWidth) {
+	// ApplIdentityData that is still as the bridge wrote it leaves the label to the application.
+	if p.Label != "" && p.Label != parts.writtenIdentity && p.Label != mqmd.Fit(m.Label, mqmd.IdentityWidth) {
 		m.Label = p.Label
 	}
 	if p.HasPriority {
@@ -101,13 +99,13 @@ func applyDescriptor(m *message.Message, d *mqmd.Descriptor, now time.Time) {
 	m.Native = append(m.Native, d.Native()...)
 }
 
-func arrivalOf(w *srmp.Message) message.Fields {
+func arrivalOf(w *mqmsg.Message) message.Fields {
 	arrival := append(make(message.Fields, 0, 5),
 		message.Field{Name: fieldID, Value: message.String(w.ID.String())},
-		message.Field{Name: fieldDestination, Value: message.String(w.To)},
-		message.Field{Name: fieldTransactional, Value: message.Bool(w.Stream != nil)})
-	if admin := cmp.Or(w.Requests.DeliveryTo, w.Requests.CommitmentTo); admin != "" {
-		arrival.Add(fieldAdminQueue, message.String(admin))
+		message.Field{Name: fieldDestination, Value: message.String(w.Destination)},
+		message.Field{Name: fieldTransactional, Value: message.Bool(w.Transactional)})
+	if w.AdminQueue != "" {
+		arrival.Add(fieldAdminQueue, message.String(w.AdminQueue))
 	}
 	if !w.ReachBy.IsZero() {
 		arrival.Add(fieldReachQueueBy, message.Timestamp(w.ReachBy))
@@ -115,29 +113,22 @@ func arrivalOf(w *srmp.Message) message.Fields {
 	return arrival
 }
 
-func reportsOf(w *srmp.Message) *connectors.Reports {
-	asked := w.Requests
-	if !asked.Positive && !asked.Negative {
-		asked.CommitmentTo = ""
-	}
-	if w.IsReceipt() || asked.DeliveryTo == "" && asked.CommitmentTo == "" {
+func reportsOf(w *mqmsg.Message) *connectors.Reports {
+	if w.AdminQueue == "" || w.Acknowledge == 0 {
 		return nil
 	}
-	reports := &connectors.Reports{To: cmp.Or(asked.DeliveryTo, asked.CommitmentTo)}
-	if asked.DeliveryTo != "" {
-		reports.Arrival = connectors.WithoutBody
+	detail := func(asked mqmsg.Acknowledge) connectors.Detail {
+		if w.Acknowledge&asked == 0 {
+			return connectors.NoReport
+		}
+		return connectors.WithoutBody
 	}
-	if asked.CommitmentTo == "" {
-		return reports
+	negative := detail(mqmsg.NegativeArrival | mqmsg.NegativeReceive)
+	reports := &connectors.Reports{
+		To: w.AdminQueue, Arrival: detail(mqmsg.PositiveArrival), Received: detail(mqmsg.PositiveReceive), Failure: negative, Expiry: negative,
 	}
-	if asked.CommitmentTo != reports.To {
-		reports.To += commitmentMark + asked.CommitmentTo
-	}
-	if asked.Positive {
-		reports.Received = connectors.WithoutBody
-	}
-	if asked.Negative {
-		reports.Failure, reports.Expiry = connectors.WithoutBody, connectors.WithoutBody
+	if w.CommitmentQueue != "" {
+		reports.To += commitmentMark + w.CommitmentQueue
 	}
 	return reports
 }

@@ -9,63 +9,98 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/msmq/internal/mqmsg"
 	"github.com/qbridge/qbridge/internal/wire/mqmd"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 	"github.com/qbridge/qbridge/message"
 )
 
-const (
-	// envelopeRoom is more than an envelope and the parts' headers take.
-	envelopeRoom = 4096
+// envelopeRoom is more than either transport adds to a message's body and extension.
+const envelopeRoom = 4096
 
-	hashSHA1 = 32772 // what Windows names on an unsigned message
-)
-
-// placeholderID stands for the id that a message gets when it is posted.
+// placeholderID stands for the id that a message gets when it is sent.
 var placeholderID = srmp.ID{Source: uuid.Max, Number: 1}
 
-// encode returns the native form of a message, but for its id and its place in a
-// stream, and the text of the bridge's extension, which that form holds.
-func encode(out *connectors.Outgoing, now time.Time) (w *srmp.Message, extension string, err error) {
-	to, m := out.To.(*address), out.Message
-	if m.Route != "" && !strings.EqualFold(m.Route, to.Queue) {
-		return nil, "", connectors.Mark(connectors.ErrRejected, "the route %.100q is outside the MSMQ queue %s", m.Route, to.Queue)
+// writeMessage returns the MSMQ form of a message, but for its id and destination, and the text of the
+// bridge's extension if that form holds it. hasNote says whether the transport carries a Note.
+func writeMessage(out *connectors.Outgoing, now time.Time, hasNote bool) (w *mqmsg.Message, carried string, err error) {
+	to := out.To.(*address)
+	if route := out.Message.Route; route != "" && !strings.EqualFold(route, to.Queue) {
+		return nil, "", connectors.Mark(connectors.ErrRejected, "the route %.100q is outside the MSMQ queue %s", route, to.Queue)
 	}
-	w = writePlain(out, now)
+	m, format := asCallerExpects(out.Message, cmp.Or(to.Extension, formatBridge))
+	w = writePlain(out, m, now)
 	own, hasOwn := m.Native.Get(fieldExtension)
-	hasOwn = hasOwn && own.Kind() == message.KindBytes
-	stamped := message.PropertyID | message.PropertySentAt
-	switch {
-	case hasOwn:
+	switch framework := format.framework(); {
+	case hasOwn && own.Kind() == message.KindBytes:
 		w.Extension = own.Bytes()
-	case wantsDescriptor(to, m) && !w.IsReceipt():
-		w.Extension = to.settings.ExtensionLayout.appendDescriptor(nil, describe(m, now))
-		if m.ID != "" {
-			stamped &^= message.PropertyID // the application can change MsgId
-		}
+		carried, err = writeNote(w, m, to, now)
+	case format == formatNone, w.IsAcknowledgment() && (hasNote || framework != nil): // Windows posts receipts with no attachment
+		carried, err = writeNote(w, m, to, now)
+	case framework != nil:
+		carried, err = framework.write(w, m, to.BodyTypes, now)
+	default:
+		carried, err = writeFields(w, m, to, now)
 	}
-
-	// The shape is whatever reading gives back, so the two directions cannot drift apart.
-	plain, _ := readPlain(w, now)
-	packed, err := message.Pack(m, &message.Shape{
-		Properties: func(message.Properties) message.Properties { return plain.Properties },
-		Stamped:    stamped,
-		Header:     func(f message.Field) (message.Field, bool) { return f, holds(plain.Headers, f) },
-		Native:     func(f message.Field) bool { return holds(plain.Native, f) },
-	})
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, "", connectors.Mark(connectors.ErrRejected, "%w", err)
-	case hasOwn || w.IsReceipt():
-		// An application's own extension must stay as it is, and Windows writes receipts with no attachment.
-		w.Note = packed.Extension
-	case packed.Extension != "":
-		w.Extension = to.settings.ExtensionLayout.append(w.Extension, guidBridge, []byte(packed.Extension))
+	}
+	if !hasNote && w.Note != "" {
+		w.Note, carried = "", ""
 	}
 	if size := len(w.Body) + len(w.Extension) + len(w.Note) + len(w.ResponseQueue) + envelopeRoom; size > srmp.MaxSize {
 		return nil, "", connectors.Mark(connectors.ErrTooLarge, "the message takes %d bytes with its properties, and MSMQ's limit is %d", size, srmp.MaxSize)
 	}
-	return w, packed.Extension, nil
+	return w, carried, nil
+}
+
+// writeNote leaves the extension property as it is.
+func writeNote(w *mqmsg.Message, m *message.Message, to *address, now time.Time) (carried string, err error) {
+	parts := readFields(w.Extension)
+	packed, err := message.Pack(m, shapeOf(readPlain(w, &parts, to.BodyTypes, now)))
+	w.Note = packed.Extension
+	return w.Note, err
+}
+
+// writeFields puts an MQMD and the bridge's extension in the extension property, if the message needs either.
+func writeFields(w *mqmsg.Message, m *message.Message, to *address, now time.Time) (carried string, err error) {
+	fields := to.settings.ExtensionLayout
+	if wantsDescriptor(to, m) && !w.IsAcknowledgment() {
+		w.Extension = fields.appendDescriptor(nil, describe(m, now))
+	}
+	parts := readFields(w.Extension)
+	shape := shapeOf(readPlain(w, &parts, to.BodyTypes, now))
+	if parts.descriptor != nil && m.ID != "" {
+		shape.Stamped &^= message.PropertyID // the application can change MsgId
+	}
+	packed, err := message.Pack(m, shape)
+	switch {
+	case packed.Extension == "":
+	case parts.descriptor == nil && !slices.ContainsFunc(message.Carried(packed.Extension), isMessagesOwn):
+		w.Note = packed.Extension
+	default:
+		w.Extension = fields.append(w.Extension, guidBridge, []byte(packed.Extension))
+	}
+	if d := parts.descriptor; d != nil && d.ApplIdentityData != "" {
+		w.Extension = fields.append(w.Extension, guidIdentity, []byte(d.ApplIdentityData))
+	}
+	return packed.Extension, err
+}
+
+// isMessagesOwn is false for what is not worth an extension property, which some applications take for
+// poison: the bridge's own bookkeeping, and that a message which is now on disk did not ask to be.
+func isMessagesOwn(carried string) bool {
+	return carried != "headers."+message.HeaderHops && carried != "headers."+message.HeaderID && carried != message.PropertyPersistent.String()
+}
+
+// shapeOf takes the shape from what reading gives back, so the two directions cannot drift apart.
+func shapeOf(plain *message.Message) *message.Shape {
+	return &message.Shape{
+		Properties: func(message.Properties) message.Properties { return plain.Properties },
+		Stamped:    message.PropertyID | message.PropertySentAt,
+		Header:     func(f message.Field) (message.Field, bool) { return f, holds(plain.Headers, f) },
+		Native:     func(f message.Field) bool { return holds(plain.Native, f) },
+	}
 }
 
 func holds(fields message.Fields, f message.Field) bool {
@@ -73,16 +108,17 @@ func holds(fields message.Fields, f message.Field) bool {
 	return ok && v.Equal(f.Value)
 }
 
-func writePlain(out *connectors.Outgoing, now time.Time) *srmp.Message {
-	to, m := out.To.(*address), out.Message
+// writePlain writes all but the extension. m stands for out.Message.
+func writePlain(out *connectors.Outgoing, m *message.Message, now time.Time) *mqmsg.Message {
+	to := out.To.(*address)
 	isSet := func(name string) bool { return holds(m.Native, message.Field{Name: name, Value: message.Bool(true)}) }
 	appSpecific, _ := m.Native.Get(fieldAppSpecific)
-	w := &srmp.Message{
-		To: to.url, ID: placeholderID, Label: nativeLabel(m.Label), ResponseQueue: nativeResponseQueue(m.ReplyTo),
-		SentAt: nativeTime(cmp.Or(m.SentAt, now)), Durable: m.Persistent, Priority: srmp.DefaultPriority,
+	w := &mqmsg.Message{
+		ID: placeholderID, Label: nativeLabel(m.Label), ResponseQueue: formatNameOf(m.ReplyTo),
+		SentAt: nativeTime(cmp.Or(m.SentAt, now)), Recoverable: m.Persistent, Priority: srmp.DefaultPriority,
 		Journal: isSet(fieldJournal), DeadLetter: isSet(fieldDeadLetter), Trace: isSet(fieldTrace),
 		Correlation: nativeCorrelation(m.CorrelationID), AppSpecific: uint32(appSpecific.Uint()),
-		BodyType: chooseBodyType(m), HashAlgorithm: hashSHA1, Body: m.Body,
+		BodyType: to.BodyTypes.choose(m), Body: m.Body,
 	}
 	if m.HasPriority {
 		w.Priority = nativePriority(m.Priority)
@@ -92,13 +128,17 @@ func writePlain(out *connectors.Outgoing, now time.Time) *srmp.Message {
 		w.ReachBy = w.ExpiresAt
 	}
 	if to.Transactional {
-		w.Stream, w.Durable, w.Priority = new(srmp.Stream), true, 0
-	} else if class := chooseClass(m); class != srmp.ClassNormal {
-		acknowledge(w, out, class, now)
+		w.Transactional, w.Recoverable, w.Priority = true, true, 0
+	} else if w.Class = chooseClass(m); w.IsAcknowledgment() {
+		w.ResponseQueue = ""
+		if original := out.ReportOf; original != nil {
+			w.Label = cmp.Or(w.Label, nativeLabel(original.Label))
+			w.ResponseQueue = formatNameOf(original.Arrival.Text(fieldDestination))
+		}
 		return w
 	}
 	if r := out.Reports; r != nil {
-		w.Requests = requestsOf(r)
+		w.AdminQueue, w.Acknowledge = r.To, acknowledgmentsOf(r)
 	}
 	return w
 }
@@ -108,39 +148,29 @@ func nativeTime(t time.Time) time.Time {
 	return time.Unix(min(max(t.Unix(), 0), srmp.Never.Unix()-1), 0).UTC()
 }
 
-func nativeResponseQueue(replyTo string) string {
-	text := srmp.TrimFormatName(replyTo)
-	if _, err := srmp.ParseQueueURL(text); err == nil {
-		return text
+// formatNameOf returns "" for another system's address, for which Windows would refuse the message.
+func formatNameOf(replyTo string) string {
+	if _, err := srmp.ParseQueueURL(replyTo); err == nil {
+		return "DIRECT=" + srmp.TrimFormatName(replyTo)
 	}
-	if kind, _, _ := strings.Cut(strings.ToUpper(strings.TrimPrefix(replyTo, "MSMQ:")), "="); kind == "DIRECT" || kind == "PUBLIC" || kind == "PRIVATE" {
-		return "MSMQ:" + strings.TrimPrefix(replyTo, "MSMQ:")
+	name := strings.TrimPrefix(replyTo, "MSMQ:")
+	if kind, _, _ := strings.Cut(strings.ToUpper(name), "="); kind == "DIRECT" || kind == "PUBLIC" || kind == "PRIVATE" {
+		return name
 	}
-	return "" // another system's address, for which Windows would refuse the message
+	return ""
 }
 
-func acknowledge(w *srmp.Message, out *connectors.Outgoing, class srmp.Class, now time.Time) {
-	w.Acknowledge(srmp.IDFromBytes(w.Correlation), class, now)
-	w.ResponseQueue, w.HashAlgorithm = "", 0
-	if original := out.ReportOf; original != nil {
-		w.Label = cmp.Or(w.Label, nativeLabel(original.Label))
-		w.ResponseQueue = original.Arrival.Text(fieldDestination)
-	}
-	if w.CommitmentReceipt != nil {
-		w.To = cmp.Or(out.To.(*address).commitmentsTo, w.To)
-	}
-}
-
-func requestsOf(r *connectors.Reports) (requests srmp.ReceiptRequests) {
+func acknowledgmentsOf(r *connectors.Reports) (asked mqmsg.Acknowledge) {
 	if r.Arrival != connectors.NoReport {
-		requests.DeliveryTo = r.To
+		asked |= mqmsg.PositiveArrival
 	}
-	requests.Positive = r.Received != connectors.NoReport
-	requests.Negative = r.Failure != connectors.NoReport || r.Expiry != connectors.NoReport
-	if requests.Positive || requests.Negative {
-		requests.CommitmentTo = r.To
+	if r.Received != connectors.NoReport {
+		asked |= mqmsg.PositiveReceive
 	}
-	return requests
+	if r.Failure != connectors.NoReport || r.Expiry != connectors.NoReport {
+		asked |= mqmsg.NegativeArrival | mqmsg.NegativeReceive
+	}
+	return asked
 }
 
 func wantsDescriptor(to *address, m *message.Message) bool {
@@ -152,7 +182,7 @@ func wantsDescriptor(to *address, m *message.Message) bool {
 
 func describe(m *message.Message, now time.Time) *mqmd.Descriptor {
 	p := m.Properties
-	p.ReplyTo = nativeResponseQueue(p.ReplyTo)
+	p.ReplyTo = formatNameOf(p.ReplyTo)
 	if m.UserIsCarried() {
 		p.User = "" // an MQMD's user can be trusted, and a carried one must never be
 	}

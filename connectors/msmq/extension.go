@@ -8,6 +8,7 @@ import (
 
 	"github.com/qbridge/qbridge/internal/wire/mqmd"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
+	"github.com/qbridge/qbridge/message"
 )
 
 // MSMQ's extension property is opaque bytes. Microsoft's MSMQ-MQSeries Bridge made
@@ -25,6 +26,9 @@ var (
 	guidMQMD   = windowsGUID("595b4981-8fbe-11d0-864d-00a024ede0af")
 	guidMQMDE  = windowsGUID("18ae68f5-989b-11d3-8df9-0000f81aea1f")
 	guidBridge = windowsGUID("9b0c6e52-4f1d-4b7a-a3d8-71627269646f")
+
+	// guidIdentity has the MQMD's ApplIdentityData as the bridge wrote it, to tell whether that or the label has changed since.
+	guidIdentity = windowsGUID("9b0c6e53-4f1d-4b7a-a3d8-71627269646f")
 )
 
 func windowsGUID(text string) [16]byte { return srmp.WindowsOrder(uuid.MustParse(text)) }
@@ -60,7 +64,7 @@ func (l layout) append(property []byte, guid [16]byte, data []byte) []byte {
 }
 
 // appendDescriptor writes a version 1 MQMD, and an MQMDE for a message in a group.
-// With the bridge's own field after them, the GUIDs are in ascending order.
+// With the bridge's own fields after them, the GUIDs are in ascending order.
 func (l layout) appendDescriptor(property []byte, d *mqmd.Descriptor) []byte {
 	if d.Group != mqmd.NoGroup {
 		rest := mqmd.Extension{Content: d.Content, Group: d.Group}
@@ -71,12 +75,17 @@ func (l layout) appendDescriptor(property []byte, d *mqmd.Descriptor) []byte {
 
 // extensionParts is what an extension property holds.
 type extensionParts struct {
-	bridge     string           // the text for message.Unpack
-	descriptor *mqmd.Descriptor // nil if there is none
-	opaque     []byte           // the property without the bridge's field, if it holds anything else besides
+	bridge string // the text for message.Unpack
+	opaque []byte // the property without the bridge's fields, if it holds anything else besides
+
+	descriptor      *mqmd.Descriptor // nil if there is none
+	writtenIdentity string
+
+	framework *framework // nil unless the property holds its headers
+	headers   message.Fields
 }
 
-func readExtension(property []byte) (parts extensionParts) {
+func readFields(property []byte) (parts extensionParts) {
 	l := guidFirst
 	fields, ok := l.split(property)
 	if !ok {
@@ -87,10 +96,15 @@ func readExtension(property []byte) (parts extensionParts) {
 		return extensionParts{opaque: property}
 	}
 	fields = slices.DeleteFunc(fields, func(f extensionField) bool {
-		if f.guid == guidBridge {
+		switch f.guid {
+		case guidBridge:
 			parts.bridge = string(f.data)
+		case guidIdentity:
+			parts.writtenIdentity = string(f.data)
+		default:
+			return false
 		}
-		return f.guid == guidBridge
+		return true
 	})
 	understood := 0
 	if d, err := mqmd.Parse(dataOf(fields, guidMQMD), 0); err == nil {

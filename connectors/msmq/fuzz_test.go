@@ -15,7 +15,7 @@ func FuzzSpooledRequest(f *testing.F) {
 	a.ContentType, a.entity = (&srmp.Message{To: "http://h/q", ID: windowsID, Label: "Order", Body: []byte("body")}).Marshal()
 	f.Add(a.marshal())
 	f.Fuzz(func(t *testing.T, record []byte) {
-		d, _, w := unspool(connectors.Delivery{Message: text(string(record))})
+		d, _, w := unspool(connectors.Delivery{Message: text(string(record))}, dialect{})
 		if w == nil && (d.Fault == nil || !bytes.Equal(d.Message.Body, record)) {
 			t.Errorf("got the fault %v and the body %q", d.Fault, d.Message.Body)
 		}

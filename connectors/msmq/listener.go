@@ -234,6 +234,9 @@ func (s *system) accept(ctx context.Context, a *arrival, m *srmp.Message) error 
 	queue, token := s.route(to.Name)
 	a.Token = token
 	switch {
+	case m.DeliveryReceipt != nil && (token != "" || strings.EqualFold(to.Name, receiptQueue)): // only a sink asks for these
+		s.awaited.take(m.DeliveryReceipt.For)
+		return nil
 	case queue == nil && isTemporary(to.Name):
 		return s.acceptTemporary(ctx, to.Name, a, m)
 	case queue == nil:

@@ -3,13 +3,11 @@ package msmq
 import (
 	"bytes"
 	"crypto/sha256"
-	"mime"
 	"strings"
 	"unicode/utf16"
 
 	"github.com/google/uuid"
 
-	"github.com/qbridge/qbridge/internal/text/charset"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 	"github.com/qbridge/qbridge/message"
 )
@@ -23,54 +21,6 @@ func nativePriority(neutral uint8) uint8 {
 
 func neutralPriority(native uint8) uint8 {
 	return (native*maxNeutralPriority + srmp.MaxPriority/2) / srmp.MaxPriority
-}
-
-// Body types, which are COM's variant types.
-const (
-	bodyUnset      = 0
-	bodyBSTR       = 8
-	bodyANSIString = 30
-	bodyWideString = 31
-	bodyByteArray  = 0x2011
-)
-
-func contentTypeOf(bodyType uint32) string {
-	switch bodyType {
-	case bodyBSTR, bodyWideString:
-		return "text/plain; charset=utf-16le"
-	case bodyANSIString:
-		return "text/plain"
-	case bodyByteArray:
-		return "application/octet-stream"
-	default:
-		return ""
-	}
-}
-
-func bodyTypeOf(contentType string) uint32 {
-	switch contentType {
-	case "text/plain":
-		return bodyANSIString
-	case "application/octet-stream":
-		return bodyByteArray
-	}
-	if strings.Contains(contentType, ";") {
-		_, parameters, _ := mime.ParseMediaType(contentType) // what cannot be read names no character set
-		if set, _ := charset.ByName(parameters["charset"]); set == charset.UTF16LE {
-			return bodyBSTR
-		}
-	}
-	return bodyUnset
-}
-
-// chooseBodyType prefers msmq.body_type, unless the body has since been given another type.
-func chooseBodyType(m *message.Message) uint32 {
-	if v, ok := m.Native.Get(fieldBodyType); ok && v.Kind() == message.KindUint32 {
-		if implied := contentTypeOf(uint32(v.Uint())); implied == "" || m.ContentType == "" || implied == m.ContentType {
-			return uint32(v.Uint())
-		}
-	}
-	return bodyTypeOf(m.ContentType)
 }
 
 // bridgeMark ends every GUID that the bridge makes up, so that it knows one again
@@ -141,19 +91,19 @@ func classOf(feedback string) srmp.Class {
 	}
 }
 
-// feedbackOf returns "" for a message that is no acknowledgment.
-func feedbackOf(w *srmp.Message) string {
+// feedbackOf returns "" for a class that is no acknowledgment's.
+func feedbackOf(class srmp.Class) string {
 	switch {
-	case w.DeliveryReceipt != nil:
+	case class == srmp.ClassReachedQueue:
 		return message.FeedbackArrival
-	case w.CommitmentReceipt == nil:
-		return ""
-	case !w.CommitmentReceipt.Negative:
+	case class == srmp.ClassReceived:
 		return message.FeedbackReceived
-	case w.Class == srmp.ClassReceiveTimeout, w.Class == srmp.ClassReachQueueTimeout, w.Class == srmp.ClassTimeoutAtSender:
+	case class == srmp.ClassReceiveTimeout, class == srmp.ClassReachQueueTimeout, class == srmp.ClassTimeoutAtSender:
 		return message.FeedbackExpiry
-	default:
+	case class.Negative():
 		return message.FeedbackFailure
+	default:
+		return ""
 	}
 }
 

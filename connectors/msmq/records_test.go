@@ -47,7 +47,7 @@ func TestSpooledRequestsKeepTheirFormat(t *testing.T) {
 	m.Headers.Add(message.HeaderFeedback, message.String(message.FeedbackArrival)) // a receipt has no random boundary
 	a := &arrival{At: noon, Token: strings.Repeat("0a", 24), ReceiptsTo: "http://win/msmq/private$/order_queue$"}
 	a.ContentType, a.entity = written(t, new(settings), address{}, m).Marshal()
-	d, _, _ := unspool(connectors.Delivery{Message: text(string(golden(t, "arrival-1", a.marshal())))})
+	d, _, _ := unspool(connectors.Delivery{Message: text(string(golden(t, "arrival-1", a.marshal())))}, dialect{})
 	if d.Fault != nil || d.Message.ID != "order-7" || d.Message.Label != "Order" || d.Token != a.Token {
 		t.Errorf("got %+v, %+v", d, d.Message)
 	}
@@ -61,14 +61,14 @@ func TestTheExtensionPropertyKeepsItsFormat(t *testing.T) {
 	m.Headers.Add("tenant", message.Int32(5))
 	w := written(t, new(settings), address{}, m)
 	w.Extension = golden(t, "extension-1", w.Extension)
-	if got, _ := decode(w, noon).Message.Headers.Get("tenant"); !got.Equal(message.Int32(5)) {
+	if got, _ := decode(w, dialect{}, noon).Message.Headers.Get("tenant"); !got.Equal(message.Int32(5)) {
 		t.Errorf("got %v", got)
 	}
 }
 
 func TestARecordThatCannotBeReadIsNamedAndKept(t *testing.T) {
 	for data, want := range map[string]string{`{"version":2}` + "\nx": "version 2", "\x00\x01": "damaged"} {
-		d, _, _ := unspool(connectors.Delivery{Message: text(data)})
+		d, _, _ := unspool(connectors.Delivery{Message: text(data)}, dialect{})
 		if d.Fault == nil || !strings.Contains(d.Fault.Error(), want) || string(d.Message.Body) != data {
 			t.Errorf("got %v and %q", d.Fault, d.Message.Body)
 		}

@@ -125,6 +125,9 @@ func (k *sink) park(ctx context.Context, p *transfer, out *connectors.Outgoing) 
 // manager, it takes a message for a stand-in even while the bridge is not running.
 func (k *sink) deliver(ctx context.Context, p *transfer) error {
 	m, target := p.message, p.to.postTo
+	if p.to.getsReceipts() && !m.IsReceipt() {
+		return k.postForReceipt(ctx, p.to, m)
+	}
 	if m.CommitmentReceipt != nil && p.to.commitmentsTo != "" {
 		target = p.to.commitmentsTo
 	}

@@ -261,7 +261,7 @@ func TestReportsAreNativeAcknowledgments(t *testing.T) {
 		if ack.Class != want.class || ack.Correlation != id.Bytes() || ack.IsReceipt() && (ack.Label != "Order" || len(ack.Extension) > 0) {
 			t.Errorf("%s: got %+v", feedback, ack)
 		}
-		if back := decode(&ack, ack.SentAt); back.Message.Headers.Text(message.HeaderFeedback) != feedback || back.Reports != nil {
+		if back := decode(&ack, dialect{}, ack.SentAt); back.Message.Headers.Text(message.HeaderFeedback) != feedback || back.Reports != nil {
 			t.Errorf("%s reads back as %+v", feedback, back.Message)
 		}
 	}

@@ -54,7 +54,7 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range batch {
-		d, a, w := unspool(batch[i])
+		d, a, w := unspool(batch[i], s.queue.readsAs())
 		batch[i] = d
 		s.received++
 		if w == nil || w.Stream == nil {
@@ -103,7 +103,7 @@ func (s *source) take(n int) (leaving []streamedMessage) {
 }
 
 // unspool converts a spooled request. It also returns its parts, unless they cannot be read.
-func unspool(spooled connectors.Delivery) (d connectors.Delivery, a *arrival, w *srmp.Message) {
+func unspool(spooled connectors.Delivery, in dialect) (d connectors.Delivery, a *arrival, w *srmp.Message) {
 	if spooled.Fault != nil {
 		return spooled, nil, nil
 	}
@@ -112,7 +112,7 @@ func unspool(spooled connectors.Delivery) (d connectors.Delivery, a *arrival, w 
 		spooled.Fault = fmt.Errorf("read from the spool: %w", err)
 		return spooled, nil, nil
 	}
-	d = decode(w, a.At)
+	d = decode(w, in, a.At)
 	d.Identity, d.Token = cmp.Or(d.Identity, spooled.Identity), a.Token
 	if d.Token != "" && isMadeUp(d.Message.CorrelationID) {
 		d.Message.CorrelationID = "" // the bridge fills in the one that the caller expects

@@ -33,6 +33,7 @@ type system struct {
 	receipts *receiptSender
 	incoming incomingStreams
 	outgoing outgoingStreams
+	awaited  awaitedReceipts
 	reading  *semaphore.Weighted // bytes of requests in memory
 	history  history
 	warnings warnings
@@ -58,6 +59,7 @@ func (s *settings) Open(env connectors.Env) connectors.System {
 		admitted: map[string]*address{}, spools: map[string]*spool{}, silenceLimit: silenceLimit,
 	}
 	sys.ctx, sys.cancel = context.WithCancel(context.Background())
+	sys.awaited.firstPause = firstRepostPause
 	sys.receipts = &receiptSender{system: sys, hosts: map[string]*hostReceipts{}}
 	sys.outgoing = outgoingStreams{store: env.Store, byKey: map[string]*outgoingStream{}, bySource: map[uuid.UUID]*outgoingStream{}}
 	return sys
@@ -117,9 +119,14 @@ func creationScript(a *address) string {
 	if a.Transactional {
 		transactional = " -Transactional"
 	}
-	name := strings.NewReplacer("'", "''", "‘", "‘‘", "’", "’’", "‚", "‚‚", "‛", "‛‛").Replace(a.Queue) // PowerShell's single quotes
-	return fmt.Sprintf("New-MsmqQueue -QueueType Private -Name '%s'%s | Set-MsmqQueueAcl -UserName 'ANONYMOUS LOGON','Everyone' -Allow WriteMessage\n",
-		name, transactional)
+	queue, public := strings.CutPrefix(a.Queue, publicPrefix)
+	queueType := "Private"
+	if public {
+		queueType = "Public"
+	}
+	name := strings.NewReplacer("'", "''", "‘", "‘‘", "’", "’’", "‚", "‚‚", "‛", "‛‛").Replace(queue) // PowerShell's single quotes
+	return fmt.Sprintf("New-MsmqQueue -QueueType %s -Name '%s'%s | Set-MsmqQueueAcl -UserName 'ANONYMOUS LOGON','Everyone' -Allow WriteMessage\n",
+		queueType, name, transactional)
 }
 
 func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
@@ -144,8 +151,9 @@ func (s *system) describe(ctx context.Context, a *address, describeSpool describ
 	info := connectors.QueueInfo{
 		Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown, Advice: "count the queue's messages on Windows",
 	}
-	if !a.Transactional {
-		info.Warnings = []string{"MSMQ answers 200 even when it drops a message for lack of permission or quota; only a transactional queue confirms storage"}
+	if !a.Transactional && !a.getsReceipts() {
+		info.Warnings = []string{"MSMQ answers 200 even when it drops a message for lack of permission or quota; " +
+			"to prove that it has a message, it needs confirm: receipt and a listen that Windows can reach"}
 	}
 	return info, s.client.probe(ctx, a.postTo)
 }
@@ -165,7 +173,7 @@ func (s *system) Scan(ctx context.Context, queue connectors.Address, visit func(
 	}
 	return connectors.Scan(ctx, sp.system, sp.address, func(d connectors.Delivery) (connectors.Verdict, error) {
 		if a.served() {
-			d, _, _ = unspool(d)
+			d, _, _ = unspool(d, a.readsAs())
 		}
 		return visit(d)
 	})

@@ -84,7 +84,7 @@ func (t *temporarySource) Receive(ctx context.Context, _ connectors.Demand) ([]c
 				return nil, err
 			}
 			t.taken[first] = true
-			d, _, _ := unspool(connectors.Delivery{Message: &message.Message{Body: r.Arrival}})
+			d, _, _ := unspool(connectors.Delivery{Message: &message.Message{Body: r.Arrival}}, replyDialect)
 			return []connectors.Delivery{d}, nil
 		}
 		if !wait.Sleep(ctx, temporaryPoll) {

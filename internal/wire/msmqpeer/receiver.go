@@ -75,6 +75,9 @@ func (p *Peer) accept(m *Message) (status int) {
 		return http.StatusOK
 	}
 	p.seen[m.ID] = true
+	if takeOne(&p.faults.dropped) {
+		return http.StatusOK
+	}
 	q.messages = append(q.messages, kept)
 	if m.Requests.DeliveryTo != "" {
 		p.acknowledge(m, m.Requests.DeliveryTo, srmp.ClassReachedQueue)

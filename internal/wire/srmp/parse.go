@@ -3,6 +3,7 @@ package srmp
 import (
 	"bytes"
 	"cmp"
+	"crypto/x509"
 	"encoding/base64"
 	"encoding/xml"
 	"errors"
@@ -47,25 +48,32 @@ func Parse(contentType string, entity []byte) (*Message, error) {
 			return nil, fmt.Errorf("multipart entity: %w", err)
 		}
 	}
-	m, err := parseEnvelope(parts[0].data)
+	p := parser{m: Message{Priority: DefaultPriority, ID: Anonymous}}
+	m, err := p.envelope(parts[0].data)
 	if err != nil {
 		return nil, fmt.Errorf("envelope: %w", err)
 	}
-	m.attach(parts[1:])
+	m.attach(parts[1:], p.signed)
 	return m, nil
 }
 
-func (m *Message) attach(parts []part) {
+func (m *Message) attach(parts []part, signed bool) {
 	for _, p := range parts {
 		switch name, _, _ := strings.Cut(p.id, "@"); {
 		case name == "extension" && m.Extension == nil:
 			m.Extension = p.data
 		case (name == "body" || name == "") && m.Body == nil:
 			m.Body = p.data
-		case name != "certificate":
+		case name == "certificate", signed && isCertificate(p.data): // the specification does not name that part
+		default:
 			m.UnknownPart = cmp.Or(p.id, "body")
 		}
 	}
+}
+
+func isCertificate(data []byte) bool {
+	_, err := x509.ParseCertificate(data)
+	return err == nil
 }
 
 // A parser walks an envelope once, and stores each element of the header as it closes.
@@ -81,10 +89,10 @@ type parser struct {
 	source      uuid.UUID
 	hasMSMQ     bool
 	hasPrevious bool
+	signed      bool
 }
 
-func parseEnvelope(envelope []byte) (*Message, error) {
-	p := parser{m: Message{Priority: DefaultPriority, ID: Anonymous}}
+func (p *parser) envelope(envelope []byte) (*Message, error) {
 	// A sender deletes a message that cannot be parsed, and no label is worth that.
 	decoder := xml.NewDecoder(bytes.NewReader(bytes.Map(XMLRune, bytes.TrimPrefix(envelope, []byte("\uFEFF")))))
 	for {
@@ -132,6 +140,7 @@ func (p *parser) open(name xml.Name) error {
 		p.header = name == xml.Name{Space: spaceSOAP, Local: "Header"}
 	case !p.header, p.depth == 3 && (name.Space == "" || entrySpaces[name.Local] != name.Space):
 		p.ignored = p.depth
+		p.signed = p.signed || p.header && name.Local == "Signature"
 	default:
 		p.starts = append(p.starts, len(p.path))
 		if p.depth == 3 {
@@ -200,7 +209,8 @@ func (p *parser) finish() (*Message, error) {
 		m.Priority, m.Unreadable = DefaultPriority, cmp.Or(m.Unreadable, fmt.Sprintf("the priority is above %d", MaxPriority))
 	}
 	if !p.hasMSMQ {
-		m.ID = Anonymous
+		// By the specification, expiresAt is the time to reach the queue. Only MSMQ, which has TTrq for that, means more by it.
+		m.ID, m.ReachBy, m.ExpiresAt = Anonymous, m.ExpiresAt, time.Time{}
 	} else if p.source != uuid.Nil && m.ID != Anonymous {
 		m.ID.Source = p.source
 	}

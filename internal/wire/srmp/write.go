@@ -3,9 +3,9 @@ package srmp
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/xml"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -183,9 +183,12 @@ func (w writer) raw(pieces ...string) {
 	}
 }
 
+// escaper leaves quotes alone: an element's text may hold them, and no example shows Windows reading them escaped.
+var escaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "\t", "&#x9;", "\n", "&#xA;", "\r", "&#xD;")
+
 func (w writer) text(name, value string) {
 	w.raw("<", name, ">")
-	_ = xml.EscapeText(w.Buffer, []byte(value)) // writing to a buffer cannot fail
+	_, _ = escaper.WriteString(w.Buffer, strings.Map(XMLRune, value)) // writing to a buffer cannot fail
 	w.raw("</", name, ">")
 }
 
