@@ -95,6 +95,7 @@ func TestInstallFromPackages(t *testing.T) {
 		f.want(f.read("licenses/github.com/nats-io/nats-server/v2/LICENSE"), "Apache License")
 		f.run("ls", "LICENSE", "README.md", "docs/install.md", "configs/sidecar.yaml",
 			"completions/_qbridge", "completions/qbridge.fish", "completions/qbridge.ps1")
+		checkLinks(f, ".")
 		if f.isStatic("qbridge") {
 			t.Error("a static binary cannot load IBM's client")
 		}
@@ -114,8 +115,25 @@ func TestInstallFromPackages(t *testing.T) {
 		f.run("dpkg-deb", "--raw-extract", dist.path(deb), "root")
 		f.dir = f.path("root")
 		checkDebContents(f, dist.path(deb))
+		checkLinks(f, "usr/share/doc/qbridge")
 		checkUnit(f)
 	})
+}
+
+// checkLinks follows each relative link of the manual in a package.
+func checkLinks(f folder, manual string) {
+	link, checked := regexp.MustCompile(`\]\(([^):#]+)[#)]`), 0
+	for page := range strings.FieldsSeq(f.run("find", manual, "-name", "*.md", "-not", "-path", "*/licenses/*")) {
+		for _, match := range link.FindAllStringSubmatch(f.read(page), -1) {
+			checked++
+			if _, err := os.Stat(f.path(filepath.Join(filepath.Dir(page), match[1]))); err != nil {
+				f.t.Errorf("%s has a dead link: %v", page, err)
+			}
+		}
+	}
+	if checked == 0 {
+		f.t.Error("no link was checked")
+	}
 }
 
 func checkDebContents(f folder, deb string) {
