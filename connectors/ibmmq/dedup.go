@@ -38,6 +38,7 @@ const (
 	headWait = time.Second
 
 	// A record is this line, a line with its number, and a line for each key.
+	// Its CorrelId is qbridge.<pipe>.head or qbridge.<pipe>.page. Pages are kept for two windows.
 	recordFormat = "qbridge-state 1"
 )
 

@@ -8,6 +8,9 @@
 // What the message descriptor cannot hold travels in an MQRFH2. Old applications
 // cannot read one, so the bridge's bookkeeping, context fields and GUIDs never cause one.
 //
+// It calls the MQI itself, since IBM's mq-golang-jms20 cannot set identity context or
+// address a remote queue manager, and needs IBM's SDK to compile.
+//
 // The tests run on a simulated queue manager; see docs/ibmmq.md.
 package ibmmq
 

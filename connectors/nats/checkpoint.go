@@ -13,7 +13,7 @@ import (
 const checkpointVersion = 1
 
 // checkpoint says where to go on reading a stream that keeps its history, should its
-// consumer be missing. It is stored in Env.Store, and docs/state.md specifies it.
+// consumer be missing. It is stored in Env.Store, as JSON.
 type checkpoint struct {
 	Version int `json:"version"`
 

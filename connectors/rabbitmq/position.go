@@ -20,7 +20,8 @@ const (
 )
 
 // streamPosition says what the bridge has yet to carry from a stream: Returned, and all from Next on. It is
-// stored in Env.SharedStore, and docs/state.md specifies it. Copies share Returned, so that never changes in place.
+// stored in Env.SharedStore, as JSON. Copies share Returned, so that never changes in place.
+// A message's own offset rides in its extension, as rabbitmq.offset.<Stream>.
 type streamPosition struct {
 	Version int    `json:"version"`
 	Stream  string `json:"stream"` // random, and another for a stream that is made anew

@@ -1,7 +1,3 @@
-// Package faults proves that the built binary loses nothing while it, its brokers and its connections fail.
-//
-// A seed fixes the faults, their order and their length, but not how the processes interleave. With -artifacts, go
-// test keeps the bridges' configurations, logs and local state.
 package faults
 
 import (

@@ -81,8 +81,17 @@ func sortOf(f field) string {
 }
 
 func TestTheManualListsEverySetting(t *testing.T) {
-	path := filepath.Join(repository, "docs", "configuration.md")
-	manual, tables := readText(t, path), referenceTables()
+	tables := referenceTables()
+	rules := map[string][]field{"rule": tables["rule"]}
+	delete(tables, "rule")
+	checkTables(t, "configuration.md", tables)
+	checkTables(t, "rules.md", rules)
+}
+
+func checkTables(t *testing.T, page string, tables map[string][]field) {
+	t.Helper()
+	path := filepath.Join(repository, "docs", page)
+	manual := readText(t, path)
 	escape := strings.NewReplacer("|", `\|`, "*", `\*`, "<", "&lt;")
 	want := manual
 	for name, fields := range tables {

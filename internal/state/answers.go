@@ -12,7 +12,8 @@ import (
 )
 
 // A list of answers shares the stream of return addresses, whose records begin with a lower byte.
-// The format is specified in docs/state.md and pinned by testdata.
+// It is answersVersion and then 8 bytes, big-endian, for each caller that has had a reply: its
+// position and index as in its token, or the key that package replies has for it. testdata pins it.
 const (
 	answersVersion = 0x81
 	answerSize     = 8

@@ -33,7 +33,7 @@ type Period struct {
 	Received map[string]int64 `json:"received,omitempty"`
 }
 
-// A history's format is specified in docs/state.md and pinned by testdata.
+// A history is stored as the JSON of storedHistory, which testdata pins.
 const historyVersion = 1
 
 type storedHistory struct {

@@ -10,7 +10,13 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 )
 
-// A page's format is specified in docs/state.md and pinned by testdata.
+// A page is stored as follows, which testdata pins. Numbers are unsigned varints unless a size is
+// given, and then big-endian. A text has its length in front, and is cut at 1,024 bytes.
+//
+//	head    the version, in 1 byte; queue, source and destination; the run, in 8 bytes
+//	taken   a count, and so many fingerprints of 8 bytes
+//	fates   to the end: fingerprint; the body's SHA-256; the time taken and the time spent,
+//	        in microseconds; id, correlation id, fate and reason
 const (
 	pageVersion = 1
 

@@ -31,7 +31,8 @@ func QuietKeyOf(role bridge.Role, queue string) QuietKey {
 	return QuietKey(hex.EncodeToString(sum[:8]))
 }
 
-// The format is specified in docs/state.md and pinned by testdata.
+// A system's record is the JSON of storedQuiet, which testdata pins. It is written every minute and at a
+// stop. Each source has the times of Quiet, in Unix milliseconds, or 0 for one that is not known.
 const quietVersion = 1
 
 type storedQuiet struct {

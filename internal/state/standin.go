@@ -41,7 +41,7 @@ func (s *StandIn) AddBacklog(b Backlog) {
 	}
 }
 
-// The format is specified in docs/state.md and pinned by testdata.
+// A record is the JSON of storedStandIn, which testdata pins.
 const standInVersion = 1
 
 type storedStandIn struct {

@@ -2,8 +2,15 @@
 // paused queues, leases, and the connectors' own records and spools.
 //
 // It lives in JetStream: embedded in a directory, or on a NATS system that several
-// instances share. Nothing is opened until something needs it. docs/state.md
-// describes the layout.
+// instances share. Nothing is opened until something needs it. An embedded store syncs
+// each write, and a shared one has three replicas on a cluster. For a bridge named NAME:
+//
+//	stream NAME_returns      return addresses, and lists of those that were answered
+//	stream NAME_journal      pages, with a subject for each queue
+//	bucket NAME_state        version (of this layout; a later one is refused), paused, owners,
+//	                         members.*, history.*, standin.*, quiet.*, and the connectors' records.*
+//	NAME.state.spool.>       the connectors' spools, always in the directory
+//	file NAME.quiet.SYSTEM   in place of the keys quiet.*, where the store is embedded
 package state
 
 import (

@@ -1,5 +1,5 @@
-// Package deadletter parks messages that cannot be delivered, and reads them back. docs/state.md
-// specifies the formats, and testdata pins them.
+// Package deadletter parks messages that cannot be delivered, and reads them back. letter.go and
+// parts.go specify the formats, and testdata pins them.
 package deadletter
 
 import (
@@ -79,15 +79,15 @@ const (
 	headerVersion     = prefix + "Version"
 	headerID          = prefix + "Id"
 	headerBridge      = prefix + "Bridge"
-	headerVia         = prefix + "Via"
+	headerVia         = prefix + "Via" // how to replay it: a convert.Role
 	headerTo          = prefix + "To"
-	headerRoute       = prefix + "Route"
-	headerToken       = prefix + "Token"
-	headerAddressedTo = prefix + "Addressed-To"
+	headerRoute       = prefix + "Route"        // its routing key
+	headerToken       = prefix + "Token"        // a reply's return token
+	headerAddressedTo = prefix + "Addressed-To" // what a transmission header named
 	headerExpiresAt   = prefix + "Expires-At"
 	headerExpired     = prefix + "Expired"
 	headerTransient   = prefix + "Transient"
-	arrivalPrefix     = prefix + "Arrival-"
+	arrivalPrefix     = prefix + "Arrival-" // the fields of its last hop, which rules may read on a replay
 )
 
 func isDeadHeader(f message.Field) bool { return strings.HasPrefix(f.Name, prefix) }

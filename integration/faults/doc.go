@@ -1,0 +1,22 @@
+// Package faults proves that the built binary loses nothing while it, its brokers and its connections fail.
+//
+// It runs between three RabbitMQ nodes, three NATS servers and a single one, each behind toxiproxy. The brokers
+// have their default settings, so a quorum queue discards a message after 20 deliveries. The bridges have no
+// management_url, and 2 s for confirm_timeout and drain_timeout. The routes named "shared" belong to two
+// instances that keep their state on the NATS cluster. make test runs every kind of fault, with 20,000 messages.
+//
+//   - Producers send each number once, and count it only if their broker confirms it.
+//   - Consumers drain the homes throughout, and share no code with the bridge. They tell their own
+//     redeliveries from the bridge's duplicates by sequence numbers and the redelivered flag.
+//   - Faults overlap, and each must be seen to happen. The last two kill a NATS server and a RabbitMQ node for good.
+//   - A message that was parked near its delivery limit is replayed, and must arrive. Any other dead letter fails.
+//   - Order must hold, except for messages that waited during a case that docs/guarantees.md excepts. Where
+//     RabbitMQ keeps messages for a dead node's consumer, the test releases them as an operator would.
+//   - verify must never say ok of a route that has lost a message. It is asked before any RabbitMQ node dies,
+//     after two homes were purged, and at the end. It must say ok of the others, unless a broker's own counts
+//     are lost or wrong.
+//   - One process lives through the second half, and may gain 12 goroutines, 3 descriptors and 8 MiB of heap.
+//
+// A seed fixes the faults, their order and their length, but not how the processes interleave. With -artifacts, go
+// test keeps the bridges' configurations, logs and local state.
+package faults
