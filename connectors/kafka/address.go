@@ -141,8 +141,11 @@ func (a *address) Traits() connectors.Traits {
 
 // group returns the consumer group that holds the address's offsets.
 func (a *address) group(bridge string) string {
-	return cmp.Or(a.subscription, a.Group, bridge+".reader")
+	return cmp.Or(a.subscription, a.Group, ownGroup(bridge, a.Topic))
 }
+
+// ownGroup differs for each topic, since a member of a group, such as the receive command, locks all of its offsets.
+func ownGroup(bridge, topic string) string { return bridge + ".reader." + topic }
 
 // onePartition returns the address of one of a's partitions.
 func (a *address) onePartition(partition int32) *address {

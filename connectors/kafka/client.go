@@ -72,7 +72,7 @@ func backOff(failures int) time.Duration {
 func (s *settings) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	dialer := &net.Dialer{Timeout: dialTimeout}
 	if s.TLS == nil {
-		return dialer.DialContext(ctx, network, address)
+		return dialer.DialContext(ctx, network, cmp.Or(s.proxy, address))
 	}
 	config, err := s.TLS.Client()
 	if err != nil {

@@ -218,5 +218,5 @@ func (s *system) explainListing(err error, what string) error {
 }
 
 func (s *system) isOwnGroup(name string) bool {
-	return name == new(address).group(s.env.Bridge) || connectors.IsBridgeQueueName(s.env.Bridge, name)
+	return strings.HasPrefix(name, ownGroup(s.env.Bridge, "")) || connectors.IsBridgeQueueName(s.env.Bridge, name)
 }

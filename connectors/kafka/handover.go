@@ -58,7 +58,7 @@ func (s *system) seedGroup(ctx context.Context, a *address, t *topic, dryRun boo
 // seeds returns an offset for each partition in which the group has none, and how many records lie after those.
 func (s *system) seeds(ctx context.Context, a *address, t *topic) (seeds map[int32]position, waiting int64, _ error) {
 	// While the topic was a stand-in whose address named no group, the bridge read it in its own.
-	own, err := s.log(ctx, t, new(address).group(s.env.Bridge), t.all()...)
+	own, err := s.log(ctx, t, ownGroup(s.env.Bridge, t.name), t.all()...)
 	if err != nil {
 		return nil, 0, err
 	}

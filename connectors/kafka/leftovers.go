@@ -19,7 +19,7 @@ func (s *system) isOwnTopic(name string) bool {
 
 // holdsNoMessages is true of the ledger, and of a topic that a killed request command has left.
 func (s *system) holdsNoMessages(name string) bool {
-	return name == s.env.Bridge+".state.keys" || strings.HasPrefix(name, s.env.Bridge+temporaryInfix)
+	return name == s.ledgerAddress().Topic || strings.HasPrefix(name, s.env.Bridge+temporaryInfix)
 }
 
 // leftIn counts what is still to be dealt with in one of the bridge's own topics.
@@ -27,7 +27,7 @@ func (s *system) leftIn(ctx context.Context, name string) (int64, error) {
 	if s.holdsNoMessages(name) {
 		return 0, nil
 	}
-	return s.unread(ctx, name, new(address).group(s.env.Bridge))
+	return s.unread(ctx, name, ownGroup(s.env.Bridge, name))
 }
 
 func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []string, _ error) {
@@ -100,5 +100,9 @@ func (s *system) Unsubscribe(ctx context.Context, subscription connectors.Addres
 	if err != nil {
 		return err
 	}
-	return s.deleteGroup(ctx, admin, addressOf(subscription).subscription)
+	a := addressOf(subscription)
+	if err := s.deleteGroup(ctx, admin, a.subscription); err != nil {
+		return err
+	}
+	return s.deleteCopies(ctx, a)
 }

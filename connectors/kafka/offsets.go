@@ -28,13 +28,19 @@ type mark struct {
 
 	// While a bridge reads the partition, these say which, and when it last said so.
 	Instance string `json:"instance,omitempty"`
+	Owner    string `json:"owner,omitempty"`  // the same for all instances that share their state
 	Reader   string `json:"reader,omitempty"` // differs for each Source
 	At       int64  `json:"at,omitempty"`     // Unix time
 }
 
-func (m mark) encode(t *topic) string {
+// of returns the mark as it is stored for a topic.
+func (m mark) of(t *topic) mark {
 	m.Version, m.Topic = markVersion, t.id.String()
-	text, _ := json.Marshal(m) // it has only text and numbers
+	return m
+}
+
+func (m mark) encode(t *topic) string {
+	text, _ := json.Marshal(m.of(t)) // it has only text and numbers
 	return string(text)
 }
 

@@ -50,6 +50,9 @@ func (s *system) provisionSubscription(ctx context.Context, a *address, t *topic
 	if err != nil || len(positions) > 0 {
 		return connectors.Change{}, err
 	}
+	if copied, err := s.copyKeys(ctx, a); err != nil || len(copied) > 0 {
+		return connectors.Change{}, err // it has been read before, and must not begin anew at the end
+	}
 	if !dryRun {
 		from := stableEnd
 		if a.Start == startAll {

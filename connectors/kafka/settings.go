@@ -33,6 +33,8 @@ type settings struct {
 	TokenFile        connectors.Path `yaml:"token_file" doc:"A file that holds the token for oauthbearer, read at each login."`
 	TLS              *connectors.TLS `yaml:"tls" doc:"Turns on TLS. An empty map trusts the host's own authorities."`
 	Compression      string          `yaml:"compression" enum:"none,gzip,snappy,lz4,zstd" doc:"How the bridge compresses the batches that it writes. The default is none."`
+
+	proxy string // for tests, where every connection goes
 }
 
 func (s *settings) Validate() []connectors.Problem {

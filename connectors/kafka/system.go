@@ -14,7 +14,6 @@ import (
 var errClosed = errors.New("the connection to Kafka is closed")
 
 type system struct {
-	connectors.Base
 	settings *settings
 	env      connectors.Env
 	life     context.Context // ends with Close
@@ -22,6 +21,8 @@ type system struct {
 	topics   topicCache
 	groups   applicationCache
 	seeding  sync.Mutex // keeps the partitions of one topic from each seeding it
+	fetchers fetchers
+	ousted   sync.Map // has the copyKey of each partition that another reader took from this process
 
 	mu      sync.Mutex
 	clients map[string]*kgo.Client // by purpose

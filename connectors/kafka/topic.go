@@ -20,6 +20,7 @@ type topic struct {
 	name       string
 	id         topicID
 	partitions []kmsg.MetadataResponseTopicPartition // by number
+	operations int32                                 // a bit for each kmsg.ACLOperation that the login may do
 	seen       time.Time
 }
 
@@ -30,6 +31,11 @@ type topicID [16]byte
 func (id topicID) String() string { return string(id.appendTo(nil)) }
 
 func (id topicID) appendTo(b []byte) []byte { return base64.RawURLEncoding.AppendEncode(b, id[:]) }
+
+// forbids reports false if the broker does not tell what the login may do.
+func (t *topic) forbids(operation kmsg.ACLOperation) bool {
+	return t.operations&(1<<kmsg.ACLOperationDescribe) != 0 && t.operations&(1<<operation) == 0
+}
 
 // leader returns the broker that leads a partition.
 func (t *topic) leader(partition int32) (int32, error) {
@@ -109,6 +115,7 @@ func (s *system) askForTopic(ctx context.Context, name string) (*topic, error) {
 	}
 	request, asked := kmsg.NewPtrMetadataRequest(), time.Now()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	request.IncludeTopicAuthorizedOperations = true
 	response, err := request.RequestWith(ctx, client)
 	if err != nil {
 		return nil, err
@@ -126,7 +133,7 @@ func (s *system) askForTopic(ctx context.Context, name string) (*topic, error) {
 	partitions := slices.SortedFunc(slices.Values(found.Partitions), func(a, b kmsg.MetadataResponseTopicPartition) int {
 		return int(a.Partition - b.Partition)
 	})
-	return &topic{name: name, id: found.TopicID, partitions: partitions, seen: asked}, nil
+	return &topic{name: name, id: found.TopicID, partitions: partitions, operations: found.AuthorizedOperations, seen: asked}, nil
 }
 
 // edge names an offset of a partition.

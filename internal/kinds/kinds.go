@@ -4,6 +4,7 @@ package kinds
 import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/amqp1"
+	"github.com/qbridge/qbridge/connectors/kafka"
 	"github.com/qbridge/qbridge/connectors/msmq"
 	"github.com/qbridge/qbridge/connectors/nats"
 	"github.com/qbridge/qbridge/connectors/rabbitmq"
@@ -14,6 +15,7 @@ func All() []connectors.Kind {
 	all := []connectors.Kind{
 		rabbitmq.Kind(),
 		nats.Kind(),
+		kafka.Kind(),
 		amqp1.Kind(),
 		msmq.Kind(),
 	}

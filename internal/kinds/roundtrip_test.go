@@ -206,7 +206,7 @@ func TestOrdinaryMessagesCrossWithNoExtension(t *testing.T) {
 		m.Headers.Add(fmt.Sprint("x-header-", i), message.String(value))
 	}
 	// These have a native place for every property.
-	complete := []string{"rabbitmq", "nats"}
+	complete := []string{"rabbitmq", "nats", "kafka"}
 	for _, c := range codecs(t) {
 		if carried := c.preview(t, m).Carried; slices.Contains(complete, c.Name) && len(carried) > 0 {
 			t.Errorf("%s carries %v in the extension", c.Name, carried)
