@@ -37,7 +37,7 @@ func decode(r *kgo.Record, id topicID, role role) connectors.Delivery {
 	}
 	readReplyTo(m)
 	message.Unpack(m, extension)
-	if m.SentAt.IsZero() && r.Timestamp.UnixMilli() > 0 {
+	if _, unreadable := m.Headers.Get(headerSentAt); m.SentAt.IsZero() && !unreadable && r.Timestamp.UnixMilli() > 0 {
 		m.SentAt = r.Timestamp.UTC()
 	}
 	return d

@@ -11,6 +11,7 @@ import (
 
 const (
 	headerReplyTo = "Reply-To"
+	headerSentAt  = "Sent-At"
 
 	// inertPrefix goes before the name of a header that would be taken for something else.
 	inertPrefix = "Header-"
@@ -20,7 +21,7 @@ const (
 var headerOf = map[message.Property]string{
 	message.PropertyID: "Message-Id", message.PropertyCorrelationID: "Correlation-Id", message.PropertyLabel: "Label",
 	message.PropertyContentType: "Content-Type", message.PropertyContentEncoding: "Content-Encoding",
-	message.PropertyPriority: "Priority", message.PropertyExpiresAt: "Expires-At", message.PropertySentAt: "Sent-At",
+	message.PropertyPriority: "Priority", message.PropertyExpiresAt: "Expires-At", message.PropertySentAt: headerSentAt,
 	message.PropertyUser: "User-Id", message.PropertyApp: "App-Id",
 }
 
