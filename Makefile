@@ -23,8 +23,12 @@ MATRIX := 'rabbitmq -release 3.13.7' 'nats -release 2.10.29' 'nats -release 2.12
 APPS += ./connectors/amqp1
 APPS += ./integration
 APPS += ./connectors/ibmmq
+APPS += ./connectors/msmq
 
-.PHONY: help build dist test test-rabbitmq3 test-matrix test-apps test-short soak fuzz lint fmt tools bench
+# The packages that have tests for test-windows.
+WINDOWS += ./internal/testing/testwine ./internal/daemon/winservice ./integration
+
+.PHONY: help build dist test test-rabbitmq3 test-matrix test-apps test-windows test-short soak fuzz lint fmt tools bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -48,6 +52,10 @@ test-matrix: ## Run the conformance suite on older brokers, through a leaf node,
 
 test-apps: tools ## Run the tests with other people's brokers and frameworks; needs Python and npm
 	$(WITH_BROKERS) go test -count 1 -p 1 -parallel 4 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestApp,$(RUN))' $(APPS) -apps
+
+test-windows: ## Run the Windows program and its tests under Wine, installing that from Debian
+	@.ci/tools windows
+	$(WITH_RABBITMQ) go test -count 1 -p 1 -parallel 2 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestWindows,$(RUN))' $(WINDOWS) -wine
 
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)

@@ -37,6 +37,7 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 		a.demoCommand(),
 		a.initCommand(),
 		a.schemaCommand(),
+		a.serviceCommand(),
 	)
 
 	group("Try rules",
@@ -51,6 +52,7 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 		a.statusCommand(),
 		a.pauseCommand(),
 		a.resumeCommand(),
+		a.reloadCommand(),
 		a.deadCommand(),
 	)
 

@@ -19,6 +19,7 @@ func (a *app) screen() (s screen, ok bool) {
 	if !ok || !a.onTerminal() {
 		return screen{}, false
 	}
+	allowEscapes(file)
 	s.width, s.height, _ = term.GetSize(int(file.Fd())) // zero on failure
 	return s, true
 }

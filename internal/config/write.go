@@ -41,7 +41,7 @@ func (e *Edit) Write() error {
 		drafts[i] = draft
 	}
 	for i, c := range e.changes {
-		if err := os.Rename(drafts[i], realPath(c.before.path)); err != nil {
+		if err := replaceFile(drafts[i], realPath(c.before.path)); err != nil {
 			return explainWrite(c.before.path, err)
 		}
 		syncDirectory(filepath.Dir(drafts[i]))

@@ -37,3 +37,5 @@ func copyOwner(draft *os.File, of fs.FileInfo) error {
 	}
 	return nil
 }
+
+func replaceFile(draft, path string) error { return os.Rename(draft, path) }

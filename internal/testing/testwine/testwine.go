@@ -39,8 +39,9 @@ func Need(t testing.TB) {
 // A Computer is a Windows of one test's own: a drive C:, a registry and a service manager. Drive Z: is this machine's
 // root, and the network is this machine's.
 type Computer struct {
-	t      testing.TB
-	prefix string
+	t       testing.TB
+	prefix  string
+	logFile string
 }
 
 // Start boots a computer, which is stopped with all its programs when the test ends. It calls Need.
@@ -53,11 +54,12 @@ func Start(t testing.TB) *Computer {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	c := &Computer{t, filepath.Join(dir, "prefix")}
+	c := &Computer{t: t, prefix: filepath.Join(dir, "prefix")}
 	mustRun(t, exec.Command("cp", "--archive", "--link", original, c.prefix))
 	// Wine would write the registry through a link.
 	registry, _ := filepath.Glob(filepath.Join(original, "*.reg"))
 	mustRun(t, exec.Command("cp", slices.Concat([]string{"--remove-destination"}, registry, []string{c.prefix})...))
+	c.InstallDLL("bcryptprimitives.dll", Source(t, "internal/testing/testwine/testdata/bcryptprimitives.c"), "-Wl,--image-base=0x180000000")
 	t.Cleanup(c.boot())
 	return c
 }
@@ -67,9 +69,9 @@ func pristinePrefix(t testing.TB) string {
 	t.Helper()
 	version := strings.Fields(mustRun(t, exec.Command(loader, "--version")))[0]
 	return testbroker.Cached(t, version+"-prefix-1", func(dir string) error {
-		c := &Computer{t, dir}
-		defer c.boot()()
-		c.InstallDLL("bcryptprimitives.dll", Source(t, "internal/testing/testwine/testdata/bcryptprimitives.c"))
+		c := &Computer{t: t, prefix: dir}
+		stop := c.boot() // the first boot fills the prefix
+		stop()
 		return nil
 	})
 }
@@ -78,19 +80,19 @@ func pristinePrefix(t testing.TB) string {
 // first program's pipes open.
 func (c *Computer) boot() (stop func()) {
 	c.t.Helper()
-	logFile := filepath.Join(c.t.TempDir(), "wine.log")
-	running := testbroker.StartProgram(c.t, logFile, "env", "WINEPREFIX="+c.prefix, server, "--foreground", "--persistent")
+	c.logFile = filepath.Join(c.t.TempDir(), "wine.log")
+	running := testbroker.StartProgram(c.t, c.logFile, "env", "WINEPREFIX="+c.prefix, server, "--foreground", "--persistent")
 	running.Await(func() error { return c.command(server, "--kill=0").Run() }) // signal 0 only asks
-	log, err := os.OpenFile(logFile, os.O_WRONLY|os.O_APPEND, 0)
+	log, err := os.OpenFile(c.logFile, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		c.t.Fatal(err)
 	}
 	defer func() { _ = log.Close() }()
 	first := c.Command("cmd", "/c", "exit")
 	first.Stdout, first.Stderr = log, log
+	first.Env = append(first.Env, "WINEDEBUG=-all,+eventlog")
 	if err := first.Run(); err != nil {
-		said, _ := os.ReadFile(logFile)
-		c.t.Fatalf("boot Wine: %v\n%s", err, said)
+		c.t.Fatalf("boot Wine: %v\n%s", err, c.EventLog())
 	}
 	return func() { _ = c.command(server, "--kill").Run() } // this prefix's server alone, and its programs
 }
@@ -114,6 +116,13 @@ func (c *Computer) command(program string, args ...string) *exec.Cmd {
 func (c *Computer) Run(program string, args ...string) string {
 	c.t.Helper()
 	return mustRun(c.t, c.Command(program, args...))
+}
+
+// EventLog returns what services have reported. Wine keeps no log, but prints each event as a line: "err:eventlog:",
+// "warn:eventlog:" or "trace:eventlog:", and the start of its text as a C string.
+func (c *Computer) EventLog() string {
+	text, _ := os.ReadFile(c.logFile) // boot has made it
+	return string(text)
 }
 
 // DriveC returns where a file of drive C: is on this machine.

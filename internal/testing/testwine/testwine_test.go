@@ -1,6 +1,7 @@
 package testwine
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -19,7 +20,8 @@ func TestGuest(t *testing.T) {
 	if runtime.GOOS != "windows" {
 		t.Skip("TestWindowsRunsATestBinary runs this")
 	}
-	if _, err := os.Stat(filepath.Join(os.Getenv("SystemRoot"), "system32", "bcryptprimitives.dll")); err != nil {
+	dir := t.TempDir()
+	if err := errors.Join(os.WriteFile(filepath.Join(dir, "file"), nil, 0o600), os.RemoveAll(dir)); err != nil {
 		t.Fatal(err)
 	}
 	t.Log(os.Getenv("GREETING"), "from", runtime.GOOS)

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/ops"
+)
+
+func (a *app) reloadCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "reload",
+		Short: "Have the running bridge read its configuration again",
+		Long: `Check the configuration, and return once the running bridge has put it in force.
+It does what SIGHUP does, on any operating system, and fails if the bridge keeps the old one.`,
+		Example: "  qbridge reload",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			file, err := a.load()
+			if err != nil {
+				return err
+			}
+			err = admin.NewClient(file).Reload(cmd.Context())
+			switch {
+			case errors.Is(err, ops.ErrNoBridge) && file.HTTP.Listen == "":
+				return fmt.Errorf("%w\nA bridge that runs still reloads by itself when its files change", err)
+			case err != nil:
+				return err
+			case a.json:
+				return a.printJSON(struct {
+					Reloaded bool `json:"reloaded"`
+				}{true})
+			}
+			a.printf("reloaded %s", file.Path)
+			return nil
+		},
+	}
+}
