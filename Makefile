@@ -54,7 +54,7 @@ test-apps: tools ## Run the tests with other people's brokers and frameworks; ne
 	$(WITH_BROKERS) go test -count 1 -p 1 -parallel 4 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestApp,$(RUN))' $(APPS) -apps
 
 test-windows: ## Run the Windows program and its tests under Wine, installing that from Debian
-	@.ci/tools windows
+	@.ci/windows-tools
 	$(WITH_RABBITMQ) go test -count 1 -p 1 -parallel 2 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestWindows,$(RUN))' $(WINDOWS) -wine
 
 test-short: ## Run the tests that need nothing installed

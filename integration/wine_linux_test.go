@@ -2,12 +2,16 @@ package integration
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
-	"math"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 	"github.com/qbridge/qbridge/internal/testing/testwine"
@@ -75,16 +79,27 @@ func (s *wineSite) awaitEvent(level, fragment string, n int) {
 func TestWindowsService(t *testing.T) {
 	testwine.Need(t)
 	t.Parallel()
-	_, peer := msmqPeer(t)
-	peer.CreateTransactionalQueue("ledger")
+	posted, answer := make(chan struct{}, 1), make(chan struct{})
+	home := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		select {
+		case posted <- struct{}{}:
+			<-answer
+		default:
+			t.Error("a message was posted again")
+		}
+	}))
+	t.Cleanup(home.Close)
+	letAnswer := sync.OnceFunc(func() { close(answer) })
+	t.Cleanup(letAnswer)
 	v := testbroker.NewVHost(t)
 	s := newWineSite(t, `
-drain_timeout: 2m
+drain_timeout: 3m
+confirm_timeout: 3m
 systems:
-  windows: {kind: msmq, listen: %q, url: %q, resend_after: 200ms}
+  windows: {kind: msmq, url: %q}
   rabbit: {kind: rabbitmq, url: %q}
 queues:
-  ledger: {home: windows, foreign_in: [rabbit], addresses: {windows: {transactional: true}}}`, testbroker.FreeAddr(t), peer.URL(), v.URL)
+  ledger: {home: windows, foreign_in: [rabbit]}`, home.URL, v.URL)
 	good := s.readFile("qbridge.yaml")
 
 	s.qbridge("service", "uninstall").want(1, "no service named qbridge")
@@ -108,16 +123,21 @@ queues:
 	s.awaitEvent("trace", "configuration reloaded", 1)
 
 	// The service stays until what it has in flight is confirmed.
-	peer.LoseReceipts(math.MaxInt)
 	sendRabbitNumbers(v, "ledger", 1, 1)
-	s.awaitState("ledger", "waiting", "no stream receipt")
+	testbroker.Eventually(t, func() error {
+		if len(posted) == 0 {
+			return errors.New("nothing has been posted")
+		}
+		return nil
+	})
 	s.exec("sc", "stop", "qbridge")
 	s.awaitService("STOP_PENDING")
-	peer.LoseReceipts(0)
+	time.Sleep(2 * time.Second) // longer than a pipe that does not drain would stay
+	letAnswer()
 	s.awaitService("STOPPED", "WIN32_EXIT_CODE : 0")
 	s.awaitEvent("trace", "bridge stopped", 1)
-	if left, stored := v.Inspect("ledger").Messages, len(peer.Peek("ledger")); left != 0 || stored != 1 {
-		t.Errorf("after the drain, the source has %d messages and the home %d", left, stored)
+	if left := v.Inspect("ledger").Messages; left != 0 {
+		t.Errorf("after the drain, the source has %d messages", left)
 	}
 
 	s.exec("net", "start", "qbridge").want(0)
