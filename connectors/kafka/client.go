@@ -40,7 +40,7 @@ func (s *system) newClient(purpose string, more ...kgo.Opt) (*kgo.Client, error)
 		kgo.ClientID(fmt.Sprintf("%s %s (%s)", s.env.Bridge, s.env.Instance, purpose)),
 		kgo.Dialer(s.settings.dial),
 		kgo.MaxVersions(protocolVersions()),
-		kgo.RetryTimeout(retryTime),
+		kgo.RetryTimeoutFn(retryTimeFor),
 		kgo.RetryBackoffFn(backOff),
 		kgo.MetadataMinAge(100 * time.Millisecond),
 		kgo.BrokerMaxReadBytes(maxResponse),
@@ -50,6 +50,14 @@ func (s *system) newClient(purpose string, more ...kgo.Opt) (*kgo.Client, error)
 		options = append(options, kgo.SASL(mechanism))
 	}
 	return kgo.NewClient(append(options, more...)...)
+}
+
+// retryTimeFor is short for metadata, which any broker can give: if none does, the cluster is out of reach.
+func retryTimeFor(request int16) time.Duration {
+	if request == kmsg.Metadata.Int16() {
+		return time.Second
+	}
+	return retryTime
 }
 
 // protocolVersions keeps to the transaction protocol that every broker has, in which the client

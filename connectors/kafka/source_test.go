@@ -1,0 +1,370 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/connectortest"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+)
+
+func (b *bench) fromStart() *address { return b.address(address{Start: startAll}) }
+func (b *bench) ownGroup() string    { return ownGroup(b.env.Bridge, b.topic) }
+
+func (b *bench) recheck(source connectors.Source) error {
+	return source.(connectors.Rechecker).Recheck(b.ctx)
+}
+
+// deleteBefore does what retention would.
+func (b *bench) deleteBefore(offset int64) {
+	b.t.Helper()
+	var offsets kadm.Offsets
+	offsets.AddOffset(b.topic, 0, offset, -1)
+	b.check(must(b.Admin.DeleteRecords(b.ctx, offsets)).Error())
+}
+
+func TestOnlyWhatIsSettledIsCommitted(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, numbered(1, 100)...)
+	source := b.open(b.fromStart())
+	before := b.hold(source, numbered(1, 100)...)
+	b.check(source.Settle(b.ctx, 30))
+	b.awaitOffset(b.ownGroup(), 0, 30)
+	b.check(b.recheck(source))
+	b.check(b.system.Close(b.ctx)) // as in a crash
+
+	b = b.restarted()
+	if again := b.hold(b.open(b.fromStart()), numbered(31, 100)...); again[0].Identity != before[30].Identity {
+		t.Errorf("a record had the identity %q, and then %q", before[30].Identity, again[0].Identity)
+	}
+}
+
+func TestCommitsTrailByOneWindowAtMost(t *testing.T) {
+	const window = 10
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, numbered(1, 200)...)
+	source := b.open(b.fromStart())
+	for settled := 0; settled < 200; {
+		batch := must(source.Receive(b.ctx, connectors.Demand{Messages: 6, Bytes: 1 << 20, Window: window, WindowBytes: 1 << 20}))
+		b.check(source.Settle(b.ctx, len(batch)))
+		settled += len(batch)
+		if offset := b.offset(b.ownGroup(), 0); offset < int64(settled-window) || offset > int64(settled) {
+			t.Fatalf("with %d settled, the offset is %d", settled, offset)
+		}
+	}
+}
+
+func TestNoOffsetIsGuessed(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "1", "2", "3")
+	b.wantNoSource(b.address(address{}), connectors.ErrUnreadable, b.topic, "group", "start: all")
+
+	group := b.Name("workers")
+	b.wantNoSource(b.address(address{Group: group}), connectors.ErrUnreadable, group, "no offsets")
+	b.setOffset(group, 0, 1)
+	source := b.open(b.address(address{Group: group, Start: startNew}))
+	b.take(source, "2")
+	b.check(source.Close(b.ctx))
+	if offset := b.offset(group, 0); offset != 2 {
+		t.Errorf("the application would go on from offset %d, want 2", offset)
+	}
+
+	b.setOffset(group, 0, 10)
+	b.wantNoSource(b.address(address{Group: group}), connectors.ErrUnreadable, "offset 10", "ends at 3")
+}
+
+func TestStartNewHoldsForAllPartitionsAtOnceAndNotForLaterOnes(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 2)
+	b.produce(0, "old")
+	b.produce(1, "old")
+	a := b.address(address{Start: startNew})
+	first, whole := b.open(a.onePartition(0)), b.open(b.address(address{Group: b.Name("whole"), Start: startNew}))
+	b.produce(0, "new")
+	b.produce(1, "new")
+	b.take(first, "new")
+	b.take(b.open(a.onePartition(1)), "new")
+
+	b.check(must(b.Admin.UpdatePartitions(b.ctx, 3, b.topic)).Error())
+	testbroker.Eventually(t, func() error {
+		if partitions, err := b.system.Partitions(b.ctx, a); len(partitions) != 3 {
+			return errors.Join(errors.New("the new partition does not show"), err)
+		}
+		return nil
+	})
+	b.check(b.Client(kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(b.ctx, b.records(2, "added")...).FirstErr())
+	b.take(b.open(a.onePartition(2)), "added")
+	b.wantError(b.recheck(whole), errMorePartitions)
+}
+
+func TestAMemberThatJoinsStopsTheBridge(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "1", "2", "3")
+	a := b.address(address{Group: b.Name("workers"), Start: startAll})
+	source := b.open(a)
+	b.take(source, "1")
+	b.hold(source, "2", "3")
+	b.awaitOffset(a.Group, 0, 1)
+
+	application := b.Client(kgo.ConsumerGroup(a.Group), kgo.ConsumeTopics(b.topic), kgo.DisableAutoCommit())
+	if got := application.PollRecords(b.ctx, 1).Records(); len(got) != 1 || string(got[0].Value) != "2" {
+		t.Fatalf("the application began with %v, want the first that the bridge had not settled", got)
+	}
+	b.wantError(b.recheck(source), connectors.ErrBusy, a.Group, "has members")
+	_, err := source.Receive(b.ctx, ample)
+	b.wantError(err, connectors.ErrBusy)
+	b.wantNoSource(a, connectors.ErrBusy, "has members")
+}
+
+func TestAGroupThatHasMovedOnIsNeverRewound(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, numbered(1, 10)...)
+	a := b.address(address{Group: b.Name("workers"), Start: startAll})
+	source := b.open(a)
+	b.hold(source, "1", "2")
+	b.setOffset(a.Group, 0, 8)
+	b.check(source.Settle(b.ctx, 2))
+	b.wantError(source.Close(b.ctx), connectors.ErrBusy, "someone else")
+	b.take(b.restarted().open(a), "9", "10")
+}
+
+func TestAFrozenOwnerCommitsNothing(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, numbered(1, 10)...)
+	frozen := b.open(b.fromStart())
+	b.hold(frozen, "1", "2")
+
+	b.env.Instance = "two"
+	successor := b.restarted().open(b.fromStart())
+	b.take(successor, numbered(1, 7)...)
+	b.check(b.recheck(successor))
+	b.check(frozen.Settle(b.ctx, 2))
+	b.wantError(frozen.Close(b.ctx), connectors.ErrBusy)
+	if offset := b.offset(b.ownGroup(), 0); offset != 7 {
+		t.Errorf("the offset is %d, want the successor's 7", offset)
+	}
+	b.check(b.recheck(successor))
+}
+
+func TestBridgesThatShareNoStateDoNotBothRead(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "1", "2")
+	source := b.open(b.fromStart())
+	b.take(source, "1")
+
+	b.env.SharedStore = &connectortest.MemoryStore{}
+	other := b.restarted()
+	other.wantNoSource(b.fromStart(), connectors.ErrBusy, `instance "one"`)
+	b.check(source.Close(b.ctx))
+	other.take(other.open(b.fromStart()), "2")
+}
+
+func TestRetentionThatOvertakesTheBridge(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 2)
+	b.produce(0, "1", "2", "3")
+	source := b.open(b.fromStart().onePartition(0))
+	b.hold(source, "1", "2", "3")
+	source.(connectors.Spiller).Spill() // so that it fetches nothing meanwhile
+	b.produce(0, numbered(4, 10)...)
+	b.deleteBefore(8)
+	b.produce(1, "other")
+	b.take(b.open(b.fromStart().onePartition(1)), "other") // so the fetch that was under way has ended
+
+	// What is in flight is gone from Kafka, so the source must last until that is settled.
+	brief, cancel := context.WithTimeout(b.ctx, 2*longestPoll)
+	defer cancel()
+	if _, err := source.Receive(brief, ample); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("with messages in flight, Receive returned the error %v", err)
+	}
+	b.check(source.Settle(b.ctx, 3))
+	_, err := source.Receive(b.ctx, ample)
+	b.wantError(err, connectors.ErrUnreadable)
+	b.check(source.Close(b.ctx))
+	b.wantNoSource(b.fromStart().onePartition(0), connectors.ErrUnreadable, "lost 5 records", "offsets 3 to 7", "on_gap: skip")
+
+	var dropped int64
+	source, err = b.tryOpen(b.address(address{OnGap: gapSkip}).onePartition(0), connectors.SourceOptions{OnDropped: func(n int64) { dropped += n }})
+	b.check(err)
+	b.take(source, "9", "10")
+	b.check(source.Close(b.ctx))
+	at := must(b.system.positions(b.ctx, b.ownGroup(), must(b.system.topic(b.ctx, b.topic, 0)), 0))[0]
+	if dropped != 5 || at.mark.Lost != 5 {
+		t.Errorf("it told of %d dropped records, and stored %d, want 5", dropped, at.mark.Lost)
+	}
+}
+
+func TestATopicThatIsMadeAnew(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "same")
+	source := b.open(b.fromStart())
+	old := b.take(source, "same")[0]
+	b.awaitOffset(b.ownGroup(), 0, 1)
+	must(b.Admin.DeleteTopic(b.ctx, b.topic))
+	_, err := source.Receive(b.ctx, ample)
+	b.wantError(err, connectors.ErrNoQueue, b.topic)
+	_ = source.Close(b.ctx) // there is nowhere to commit
+
+	b.Kafka = b.For(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "same", "other")
+	b.wantNoSource(b.fromStart(), connectors.ErrUnreadable, "made anew", "on_gap: skip")
+	if fresh := b.take(b.open(b.address(address{OnGap: gapSkip})), "same", "other")[0]; fresh.Identity == old.Identity {
+		t.Errorf("two records have the identity %q", old.Identity)
+	}
+}
+
+func TestOffsetsThatKafkaHasForgotten(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	own, theirs := b.address(address{Start: startNew}), b.address(address{Group: b.Name("workers"), Start: startNew})
+	subscription := addressOf(b.settings.Subscription(own, b.Name("subscription")))
+	for i, a := range []*address{own, theirs, subscription} {
+		source := b.open(a)
+		b.produce(0, fmt.Sprint("read ", i))
+		b.take(source, fmt.Sprint("read ", i))
+		b.check(source.Close(b.ctx))
+		must(b.Admin.DeleteGroup(b.ctx, a.group(b.env.Bridge)))
+	}
+	b.produce(0, "unread")
+	b.take(b.open(own), "read 1", "read 2", "unread")
+	b.wantNoSource(theirs, connectors.ErrUnreadable, theirs.Group, "last stood at 2")
+	must(b.system.Provision(b.ctx, subscription, connectors.ProvisionOptions{}))
+	b.take(b.open(subscription), "unread")
+}
+
+func TestWhatWasSettledDuringAnOutageDoesNotComeAgain(t *testing.T) {
+	b, proxy := newBench(t).proxied()
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "1", "2", "3")
+	source := b.open(b.fromStart())
+	b.hold(source, "1", "2", "3")
+	proxy.Down()
+	b.check(source.Settle(b.ctx, 3))
+	_, err := source.Receive(b.ctx, ample)
+	b.wantError(err, nil, "cannot reach Kafka")
+	if source.Close(b.ctx) == nil {
+		t.Fatal("Close succeeded with no broker")
+	}
+	proxy.Up()
+	b.produce(0, "4")
+	b.take(b.restarted().open(b.fromStart()), "4")
+}
+
+func TestOnlyCommittedRecordsAreReadAndMarkersLeaveNoLag(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	producer := b.Client(kgo.TransactionalID(b.Name("application")))
+	begin := func(bodies ...string) {
+		b.check(producer.BeginTransaction())
+		b.check(producer.ProduceSync(b.ctx, b.records(0, bodies...)...).FirstErr())
+	}
+	for i, commit := range []kgo.TransactionEndTry{kgo.TryAbort, kgo.TryCommit, kgo.TryAbort, kgo.TryCommit} {
+		begin(fmt.Sprint(i, "a"), fmt.Sprint(i, "b"))
+		b.check(producer.EndTransaction(b.ctx, commit))
+	}
+	begin("open")
+	source := b.open(b.fromStart())
+	b.take(source, "1a", "1b", "3a", "3b")
+	b.check(producer.EndTransaction(b.ctx, kgo.TryAbort))
+
+	idle, cancel := context.WithCancel(b.ctx)
+	var receiving sync.WaitGroup
+	defer receiving.Wait()
+	defer cancel()
+	receiving.Go(func() {
+		if got, err := source.Receive(idle, ample); !errors.Is(err, context.Canceled) {
+			t.Errorf("Receive returned %d messages and the error %v", len(got), err)
+		}
+	})
+	b.awaitOffset(b.ownGroup(), 0, 14)
+}
+
+// smallBudget has room for one batch of the test's, besides one that has to wait.
+type smallBudget struct {
+	mu   sync.Mutex
+	held int64
+}
+
+func (b *smallBudget) change(bytes, limit int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.held+bytes > limit {
+		return false
+	}
+	b.held += bytes
+	return true
+}
+
+func (b *smallBudget) TryReserve(bytes int64) bool { return b.change(bytes, 150<<10) }
+func (b *smallBudget) Release(bytes int64)         { b.change(-bytes, 1<<40) }
+func (*smallBudget) Standing() int64               { return 4 << 10 }
+
+func (b *smallBudget) Reserve(_ context.Context, bytes int64) error {
+	b.change(bytes, 1<<40)
+	return nil
+}
+
+func TestAPartitionThatWaitsHoldsLittleAndStopsNoOther(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 2)
+	var bodies []string
+	for n := range 30 {
+		bodies = append(bodies, fmt.Sprint(n, strings.Repeat(".", 100<<10)))
+		b.Produce(append(b.records(0, bodies[n]), b.records(1, bodies[n])...)...)
+	}
+	budgets, sources := [2]*smallBudget{{}, {}}, [2]connectors.Source{}
+	for i := range sources {
+		sources[i] = must(b.tryOpen(b.fromStart().onePartition(int32(i)), connectors.SourceOptions{Budget: budgets[i]}))
+	}
+	b.hold(sources[0], bodies[0])
+	b.take(sources[1], bodies...)
+
+	waiting := sources[0].(*source)
+	waiting.mu.Lock()
+	ahead := waiting.queued
+	waiting.mu.Unlock()
+	if ahead > 150<<10 {
+		t.Errorf("the partition that waits has fetched %d bytes ahead", ahead)
+	}
+	waiting.Spill()
+	if !budgets[0].change(0, 0) {
+		t.Error("Spill left room reserved")
+	}
+	b.hold(waiting, bodies[1:]...)
+	for i, source := range sources {
+		b.check(source.Close(b.ctx))
+		if budgets[i].held != 0 {
+			t.Errorf("partition %d left %d bytes reserved", i, budgets[i].held)
+		}
+	}
+}
+
+func TestSubscriptionsToOneTopicGoAtTheirOwnPace(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "before")
+	subscribe := func(start string) connectors.Source {
+		return b.open(b.settings.Subscription(b.address(address{Start: start}), b.Name("subscription")))
+	}
+	late, early := subscribe(""), subscribe(startAll)
+	b.produce(0, "after")
+	b.take(late, "after")
+	b.take(early, "before", "after")
+}
