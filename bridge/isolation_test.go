@@ -197,3 +197,14 @@ func TestPartitionsFlowIndependently(t *testing.T) {
 		r.wantState(bridge.Running, "")
 	})
 }
+
+func TestAQueueWhosePartitionsRunElsewhereStandsBy(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.queues["orders"].partitions = []string{"p0", "p1"}
+		r.a.queues["p0"], r.a.queues["p1"] = &queue{}, &queue{}
+		r.services.Leases = make(turns)
+		r.start()
+		r.settle()
+		r.wantState(bridge.Standby, "owned by two")
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -134,12 +135,18 @@ func (p *Pipe) Status() []Status {
 	own := p.meter.snapshot()
 	own.Queue, own.From, own.To, own.Role, own.Source, own.Guarantee = p.Name, p.System, p.To(), p.Role, p.Address, p.guarantee()
 	all := []Status{own}
+	var partitions []Status
 	for _, child := range p.childPipes() {
 		if p.Role == convert.RoleReplies {
 			all = append(all, child.Status()...)
 		} else {
-			all[0].addPartition(child.partition, child.meter.snapshot())
+			partitions = append(partitions, child.meter.snapshot())
+			all[0].addPartition(child.partition, partitions[len(partitions)-1])
 		}
+	}
+	ownsSome := slices.ContainsFunc(partitions, func(s Status) bool { return s.State != Standby })
+	if len(partitions) > 0 && !ownsSome && own.State == Running {
+		all[0].State, all[0].Since, all[0].Reason = Standby, partitions[0].Since, partitions[0].Reason
 	}
 	return all
 }

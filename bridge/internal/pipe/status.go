@@ -2,6 +2,7 @@ package pipe
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge/internal/convert"
@@ -122,7 +123,10 @@ func (s *Status) addPartition(name string, p Status) {
 		s.LastMessage = p.LastMessage
 	}
 	if s.State == Running && p.State == Waiting {
-		s.State, s.Since, s.Reason, s.Advice = Waiting, p.Since, "partition "+name+": "+p.Reason, p.Advice
+		s.State, s.Since, s.Reason, s.Advice = Waiting, p.Since, p.Reason, p.Advice
+		if !strings.Contains(p.Reason, "partition ") {
+			s.Reason = "partition " + name + ": " + p.Reason
+		}
 	}
 }
 
