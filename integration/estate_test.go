@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,7 +13,7 @@ import (
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
-// estateKinds are the five kinds of system, and NATS again with plain subjects in the place of streams.
+// estateKinds are five kinds of system, and NATS again with plain subjects in the place of streams.
 var estateKinds = []string{"rabbitmq", "nats", "core", "ibmmq", "amqp1", "msmq"}
 
 // estate is one bridge between two systems of each kind: senders are on near-KIND, and consumers on far-KIND. The queue
@@ -21,6 +22,7 @@ var estateKinds = []string{"rabbitmq", "nats", "core", "ibmmq", "amqp1", "msmq"}
 // Its rules reject the label "refuse", make "late" expire, and turn any other label into "mapped".
 type estate struct {
 	*site
+	kinds     []string
 	bridge    *process
 	near, far map[string]native
 	homes     map[string]mailbox
@@ -36,22 +38,24 @@ mappings:
     - {set: label, value: mapped}
 `
 
-// newEstate adds the given queues to the catalog. The test creates their homes, and then calls launch.
-func newEstate(t *testing.T, moreQueues string) *estate {
+// newEstate adds the given queues to the catalog. The test creates their homes, and then calls launch. The kind "kafka"
+// is there only on request, since it takes two nodes of its own.
+func newEstate(t *testing.T, moreQueues string, moreKinds ...string) *estate {
 	e := &estate{near: map[string]native{}, far: map[string]native{}, homes: map[string]mailbox{}, vhosts: map[string]*testbroker.VHost{}}
+	e.kinds = slices.Concat(estateKinds, moreKinds)
 	var systems, queues strings.Builder
-	for _, kind := range estateKinds {
+	for _, kind := range e.kinds {
 		var near, far string
 		e.near[kind], near = e.startSystem(t, "near", kind)
 		e.far[kind], far = e.startSystem(t, "far", kind)
 		fmt.Fprintf(&systems, "  near-%s: %s\n  far-%[1]s: %[3]s\n", kind, near, far)
 	}
-	for _, kind := range estateKinds {
+	for _, kind := range e.kinds {
 		name, addresses := "on."+kind, "addresses: {near-core: {core: true}}"
 		if kind == "core" {
 			addresses = "addresses: {near-core: {core: true}, far-core: {core: true}}, delivery: at-most-once"
 		}
-		fmt.Fprintf(&queues, "  %s: {home: far-%s, foreign_in: [near-%s], mapping: estate, %s}\n", name, kind, strings.Join(estateKinds, ", near-"), addresses)
+		fmt.Fprintf(&queues, "  %s: {home: far-%s, foreign_in: [near-%s], mapping: estate, %s}\n", name, kind, strings.Join(e.kinds, ", near-"), addresses)
 		e.homes[kind] = e.far[kind].durable(t, name)
 		e.vhosts["near-rabbitmq"].Declare(name, nil)
 		e.vhosts["near-amqp1"].Declare(name, nil)
@@ -81,6 +85,9 @@ func (e *estate) startSystem(t *testing.T, side, kind string) (_ native, yaml st
 		server := testbroker.StartNATS(t)
 		_, js := server.Connect()
 		return natsNative{js: js, plain: kind == "core"}, fmt.Sprintf("{kind: nats, url: %q}", server.URL)
+	case "kafka":
+		node := testbroker.StartKafka(t, testbroker.KafkaOptions{})
+		return kafkaNative{Kafka: node.Kafka}, fmt.Sprintf("{kind: kafka, brokers: [%q]}", node.Addr)
 	case "ibmmq":
 		qm := mqsim.Start(t, mqsim.Options{Name: strings.ToUpper(side)})
 		qm.DefineOwn("qbridge", "one")

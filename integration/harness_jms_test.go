@@ -1,8 +1,6 @@
 package integration
 
 import (
-	"encoding/json"
-	"os/exec"
 	"testing"
 
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
@@ -29,10 +27,8 @@ type jmsCommand struct {
 
 // jmsApplication drives testdata/JMSApplication.java, one command at a time.
 type jmsApplication struct {
-	client   string
-	commands *json.Encoder
-	results  *json.Decoder
-	log      sharedText
+	client string
+	*javaProgram
 }
 
 func startJMSApplication(t *testing.T, client, url string) *jmsApplication {
@@ -42,29 +38,13 @@ func startJMSApplication(t *testing.T, client, url string) *jmsApplication {
 		"org.apache.activemq:artemis-jakarta-client:"+testbroker.ArtemisRelease,
 		"org.apache.activemq:activemq-client:"+testbroker.ClassicRelease,
 		"com.fasterxml.jackson.core:jackson-databind:2.22.4")
-	cmd := exec.CommandContext(t.Context(), argv[0], append(argv[1:], client, url)...)
-	in, err := cmd.StdinPipe()
-	noError(t, err)
-	out, err := cmd.StdoutPipe()
-	noError(t, err)
-	app := &jmsApplication{client: client, commands: json.NewEncoder(in), results: json.NewDecoder(out)}
-	cmd.Stderr, cmd.SysProcAttr = &app.log, dieWithParent()
-	noError(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // the context has killed it
-	return app
+	return &jmsApplication{client, startJavaProgram(t, append(argv, client, url)...)}
 }
 
 // begin gives a command, and returns a function that waits for its result.
 func (a *jmsApplication) begin(t *testing.T, command jmsCommand) (result func() jmsMessage) {
 	t.Helper()
-	noError(t, a.commands.Encode(command))
-	return func() (m jmsMessage) {
-		t.Helper()
-		if err := a.results.Decode(&m); err != nil {
-			t.Fatalf("the JMS application failed to %s: %v\n%s", command.Action, err, a.log.String())
-		}
-		return m
-	}
+	return tell[jmsMessage](t, a.javaProgram, command)
 }
 
 func (a *jmsApplication) send(t *testing.T, queue string, m jmsMessage) {

@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"sync"
@@ -22,6 +23,7 @@ type callerStyle struct {
 	open       func(*testing.T, *estate) (native, mailbox) // nil: a durable queue
 	mqOptions  int32
 	temporary  bool
+	spring     bool // its correlation id is part of its reply address
 }
 
 var callerStyles = []callerStyle{
@@ -50,6 +52,11 @@ var callerStyles = []callerStyle{
 		return e.near["amqp1"], nativeAs[amqp1Native](e.near["amqp1"]).dynamic(t)
 	}},
 	{kind: "msmq", name: "response queue"},
+	{kind: "kafka", name: "Reply-To"},
+	{kind: "kafka", name: "Spring's headers", spring: true, open: func(t *testing.T, e *estate) (native, mailbox) {
+		application := kafkaNative{nativeAs[kafkaNative](e.near["kafka"]).Kafka, true}
+		return application, application.durable(t, fmt.Sprint("answers", e.names.Add(1)))
+	}},
 }
 
 // responderStyle is one way to answer.
@@ -70,6 +77,7 @@ var responderStyles = []responderStyle{
 	{"amqp1", "returns message-id", "id"},
 	{"msmq", "returns the id", "client"},
 	{"msmq", "echoes the correlation", "correlation"},
+	{"kafka", "echoes kafka_correlationId", "client"},
 }
 
 func (r responderStyle) answer(t *testing.T, e *estate, request note, body string) {
@@ -105,7 +113,7 @@ func (c caller) ask(t *testing.T, queue, body string) note {
 func (c caller) want(t *testing.T, sent note, from responderStyle, body string) {
 	t.Helper()
 	want := sent.correlation
-	if c.mqOptions&mqsim.ReportPassCorrelID == 0 && (c.kind == "ibmmq" || c.kind == "msmq" || from.gives == "id") {
+	if c.mqOptions&mqsim.ReportPassCorrelID == 0 && !c.spring && (c.kind == "ibmmq" || c.kind == "msmq" || from.gives == "id") {
 		want = sent.id
 	}
 	got := c.next(t)
@@ -127,10 +135,10 @@ func TestReplies(t *testing.T) {
 	e := newEstate(t, `
   untranslated: {home: far-rabbitmq, foreign_in: [near-rabbitmq], replies: false}
   brief: {home: far-rabbitmq, foreign_in: [near-rabbitmq], reply_ttl: 1ns}
-  commands: {home: far-nats, foreign_in: [near-rabbitmq, near-nats, near-ibmmq, near-amqp1, near-msmq]}
+  commands: {home: far-nats, foreign_in: [near-rabbitmq, near-nats, near-ibmmq, near-amqp1, near-msmq, near-kafka]}
   ask.ibmmq: {home: far-ibmmq, foreign_in: [near-rabbitmq]}
   ask.amqp1: {home: far-amqp1, foreign_in: [near-rabbitmq]}
-`)
+`, "kafka")
 	nativeAs[mqNative](e.far["ibmmq"]).qm.Define("ask.ibmmq")
 	e.vhosts["far-amqp1"].Declare("ask.amqp1", nil)
 	for _, queue := range []string{"untranslated", "brief"} {
@@ -168,7 +176,7 @@ func (e *estate) everyCallerAndResponder(t *testing.T) {
 				if request.body != "question" || request.label != "mapped" {
 					t.Fatalf("the request is %+v", request)
 				}
-				if asText := c.kind != "ibmmq" && c.kind != "msmq"; r.kind == "rabbitmq" && asText && (request.id != sent.id || request.correlation != sent.correlation) {
+				if asText := c.kind != "ibmmq" && c.kind != "msmq" && !c.spring; r.kind == "rabbitmq" && asText && (request.id != sent.id || request.correlation != sent.correlation) {
 					t.Errorf("the responder sees the ids %q and %q", request.id, request.correlation)
 				}
 				for _, body := range []string{"first", "second"} {
@@ -210,12 +218,16 @@ func (e *estate) repliesThatAskInTurn(t *testing.T) {
 			request := e.homes["rabbitmq"].next(t)
 			responder.send(t, request.replyTo, note{id: "r1", correlation: request.correlation, replyTo: own.address, body: "answer"})
 			c.want(t, sent, echoingRabbit, "answer")
-			if c.mqOptions != 0 {
-				return // both ids are the caller's, which leaves no room for a token
+			if c.mqOptions != 0 || c.spring {
+				return // the ids are the caller's, which leaves no room for a token
 			}
 			responder.send(t, request.replyTo, note{id: "r2", correlation: request.correlation, replyTo: own.address, body: "which?"})
 			question := c.next(t)
-			c.application.send(t, question.replyTo, note{correlation: question.id, body: "that one"})
+			if c.kind == "kafka" {
+				question.respond("that one")
+			} else {
+				c.application.send(t, question.replyTo, note{correlation: question.id, body: "that one"})
+			}
 			if got := own.next(t); got.body != "that one" {
 				t.Errorf("the responder got %+v", got)
 			}
@@ -294,7 +306,7 @@ func altered(token string) string {
 func (e *estate) forgedReturnAddresses(t *testing.T) {
 	victim := e.newCaller(t, callerStyles[0])
 	steering := map[string]string{"Qbridge-Queue": "on.rabbitmq", "Qbridge-Report-To": victim.address, "Qbridge-Dead-To": victim.address}
-	for _, kind := range estateKinds {
+	for _, kind := range e.kinds {
 		t.Run(kind, func(t *testing.T) {
 			c, wantFates := e.newCaller(t, callerStyles[0]), e.watchFates(t, "far-"+kind, "replies")
 			sent := c.ask(t, "on."+kind, "question")
@@ -307,6 +319,10 @@ func (e *estate) forgedReturnAddresses(t *testing.T) {
 				for _, queue := range []string{altered(request.replyTo), victim.address} {
 					e.vhosts["far-rabbitmq"].Publish(repliesQueueOn(e.vhosts["far-rabbitmq"]), claimingToComeFrom(queue, forged))
 				}
+			} else if kind == "kafka" {
+				for _, token := range []string{altered(request.headers["kafka_correlationId"]), forged} {
+					responder.send(t, request.replyTo, note{headers: map[string]string{"kafka_correlationId": token}, body: "forged"})
+				}
 			} else {
 				responder.send(t, request.replyTo, note{correlation: altered(request.correlation), body: "altered"})
 				responder.send(t, request.replyTo, note{correlation: forged, id: victim.address, body: "forged"})
@@ -315,7 +331,10 @@ func (e *estate) forgedReturnAddresses(t *testing.T) {
 
 			reply := note{correlation: request.correlation, body: "genuine"}
 			if kind != "ibmmq" { // whose properties cannot have such names
-				reply.headers = steering
+				reply.headers = maps.Clone(steering)
+			}
+			if kind == "kafka" {
+				reply.headers["kafka_correlationId"] = request.headers["kafka_correlationId"]
 			}
 			responder.send(t, request.replyTo, reply)
 			c.want(t, sent, echoingRabbit, "genuine")
@@ -354,7 +373,7 @@ func (e *estate) requestCommand(t *testing.T) {
 	s := *e.site
 	s.t = t
 	responder := s.background("receive", "commands", "--reply", "9.99", "-n", "0", "--json")
-	kinds := []string{"rabbitmq", "nats", "ibmmq", "amqp1", "msmq"}
+	kinds := []string{"rabbitmq", "nats", "ibmmq", "amqp1", "msmq", "kafka"}
 	before := e.brokerObjects(t)
 	for _, kind := range kinds {
 		s.run("request", "commands", "--on", "near-"+kind, "--timeout", "2m", kind).want(0, "9.99")
@@ -387,6 +406,9 @@ func (e *estate) brokerObjects(t *testing.T) map[string]int {
 			counts[side+kind+" streams"], counts[side+kind+" consumers"] = account.Streams, account.Consumers
 		}
 		counts[side+"ibmmq queues"] = nativeAs[mqNative](applications["ibmmq"]).qm.Queues()
+		topics, err := nativeAs[kafkaNative](applications["kafka"]).Admin.ListTopics(t.Context())
+		noError(t, err)
+		counts[side+"kafka topics"] = len(topics)
 	}
 	return counts
 }

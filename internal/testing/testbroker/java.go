@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -18,17 +19,32 @@ const retryWhenBusy = "-Dmaven.wagon.http.serviceUnavailableRetryStrategy.class=
 // no package, and is named after the file. An artifact is GROUP:NAME:VERSION, and brings its dependencies.
 func Java(t TB, source string, artifacts ...string) []string {
 	t.Helper()
+	return compile(t, source, classPath(t, artifacts))
+}
+
+// KafkaJava is Java against the jars of the broker, among which are its client and Jackson.
+func KafkaJava(t TB, source string) []string {
+	t.Helper()
+	return compile(t, source, kafkaJars(t))
+}
+
+func compile(t TB, source, jars string) []string {
+	t.Helper()
 	source, err := filepath.Abs(source)
 	must(t, err, "find a Java source file")
 	text, err := os.ReadFile(source)
 	must(t, err, "read a Java source file")
 
-	jars := classPath(t, artifacts)
 	classes := Cached(t, "classes-"+digest(jars, string(text)), func(dir string) error {
 		_, err := run(dir, "javac", "-J-XX:TieredStopAtLevel=1", "-proc:none", "-parameters", "-encoding", "UTF-8", "-cp", jars, "-d", dir, source)
 		return err
 	})
 	return javaCommand(classes+string(os.PathListSeparator)+jars, strings.TrimSuffix(filepath.Base(source), ".java"))
+}
+
+// AtFullSpeed takes from a command of Java's the options that make it start soon, and run slowly.
+func AtFullSpeed(command []string) []string {
+	return slices.DeleteFunc(command, func(word string) bool { return slices.Contains(strings.Fields(quickJVM), word) })
 }
 
 func javaCommand(classPath, class string) []string {

@@ -2,6 +2,7 @@ package testbroker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // kafkaVariable can name a node that is already running, as HOST:PORT. It must need no login.
@@ -109,6 +111,20 @@ func (k *Kafka) CreateTopic(topic string, partitions int, settings ...string) {
 	_, err := k.Admin.CreateTopic(ctx, int32(partitions), k.replicas, configs, topic)
 	must(k.t, err, "create the topic "+topic)
 	k.offsets(topic, k.Admin.ListEndOffsets)
+}
+
+// DeleteTopic deletes a topic, and waits until the broker no longer lists it.
+func (k *Kafka) DeleteTopic(topic string) {
+	k.t.Helper()
+	eventuallyKafka(k.t, func(ctx context.Context) error {
+		// The client would remember the list.
+		listed, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, k.producer)
+		if err != nil || !slices.ContainsFunc(listed.Topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic == topic }) {
+			return err
+		}
+		_, err = k.Admin.DeleteTopic(ctx, topic)
+		return errors.Join(fmt.Errorf("the topic %s is still there", topic), err)
+	})
 }
 
 // Produce writes each record to the topic and the partition that it names, and waits for the acknowledgements.

@@ -22,6 +22,11 @@ const (
 //go:embed testdata/kafka/pom.xml
 var kafkaPOM string
 
+func kafkaJars(t TB) string {
+	t.Helper()
+	return jarsOf(t, "kafka-"+digest(kafkaPOM), kafkaPOM)
+}
+
 // KafkaOptions shapes private nodes. The zero value leaves the broker at its defaults.
 type KafkaOptions struct {
 	Config  []string // further lines for server.properties
@@ -71,7 +76,7 @@ func startKafkaNodes(t TB, count int, options KafkaOptions) []*KafkaNode {
 		jvm = strings.Fields("-Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35")
 	}
 	java := slices.Concat([]string{"java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.showDateTime=true"},
-		jvm, options.jvm, []string{"-cp", jarsOf(t, "kafka-"+digest(kafkaPOM), kafkaPOM)})
+		jvm, options.jvm, []string{"-cp", kafkaJars(t)})
 
 	var nodes []*KafkaNode
 	var brokers, controllers, voters []string
