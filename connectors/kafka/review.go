@@ -83,6 +83,6 @@ func (r *remarks) offsets(a *address, log *connectors.Log) {
 		r.add(log.Lost() > 0, "retention has deleted up to %s that the bridge had not read", text.Count(log.Lost(), "record"))
 	} else if a.Group != "" {
 		r.add(log.Lost() > 0, "retention has deleted up to %s that group %s had not read", text.Count(log.Lost(), "record"), a.Group)
-		r.add(log.Members == 0 && !isPlaced(log), "group %s has no offset there, so a consumer that starts later may pass over what waits: 'qbridge move' to this system sets one", a.Group)
+		r.add(log.Members == 0 && !isPlaced(log), "group %s has no offset there until 'qbridge move' to this system sets one, and without it a consumer may pass over what waits", a.Group)
 	}
 }
