@@ -105,14 +105,7 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 			delete(q.period.Counters, system)
 		}
 	}
-	if old, ok := infos[q.From]; ok && q.From != q.To && old.Consumers == 0 && old.Ready != connectors.Unknown && old.Offsets == nil {
-		q.period.Backlog[q.From] = old.Ready + max(old.Unsettled, 0)
-		if old.Log() != nil {
-			q.period.Backlog[q.From] = 0 // its offsets tell, though not each holds a message
-		}
-	}
-	home := infos[q.To]
-	q.period.HandOver = slices.Contains(q.before.ForeignIn, q.To) && home.Log() != nil && home.Log().Members == 0
+	q.noteHomes(infos)
 	if q.From == q.To && position != noJournal {
 		periods, _ := d.State.History(ctx, q.Queue) // without it, what is left is counted afresh
 		if n := len(periods); n > 0 && periods[n-1].Moving && periods[n-1].Home == q.To {
@@ -142,6 +135,18 @@ func (d *drain) begin(ctx context.Context, q *movingQueue, position uint64, pipe
 		f.lastCounts, f.done = pipes[f.route].Counts, f.address.Traits().Volatile
 		q.flows = append(q.flows, f)
 	}
+}
+
+// noteHomes records in the period how both homes stand at the switch.
+func (q *movingQueue) noteHomes(infos map[string]connectors.QueueInfo) {
+	if old, ok := infos[q.From]; ok && q.From != q.To && old.Consumers == 0 && old.Ready != connectors.Unknown && old.Offsets == nil {
+		q.period.Backlog[q.From] = old.Ready + max(old.Unsettled, 0)
+		if old.Log() != nil {
+			q.period.Backlog[q.From] = 0 // its offsets tell, though not each holds a message
+		}
+	}
+	home := infos[q.To]
+	q.period.HandOver = slices.Contains(q.before.ForeignIn, q.To) && home.Log() != nil && home.Log().Members == 0
 }
 
 // newPeriod reads the counters of each of a queue's systems that answers.

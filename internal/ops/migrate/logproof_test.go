@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
@@ -117,5 +118,26 @@ func TestALogIsWeighedByItsOffsets(t *testing.T) {
 				t.Errorf("it found %d and says %+v, want %d, the problem %q and the doubt %q", p.found, got, c.found, c.problem, c.doubt)
 			}
 		})
+	}
+}
+
+func TestTheBridgeRecordsALogOnlyWhereThatAddsEvidence(t *testing.T) {
+	read := func(ago time.Duration, next int64) state.Period {
+		return state.Period{Began: time.Now().Add(-ago), Counters: map[string]*connectors.Counters{"log": {Log: logWith(0, next, 9)}}}
+	}
+	for name, c := range map[string]struct {
+		periods      []state.Period
+		isHome, want bool
+	}{
+		"a stand-in, at first":          {nil, false, true},
+		"a stand-in, later":             {[]state.Period{read(2*time.Hour, 1)}, false, false},
+		"a home that has moved on":      {[]state.Period{read(2*time.Hour, 1), {}}, true, true},
+		"a home that stands still":      {[]state.Period{read(2*time.Hour, 5)}, true, false},
+		"a home that was just read":     {[]state.Period{read(2*time.Hour, 1), read(time.Minute, 2)}, true, false},
+		"a home in the midst of a move": {[]state.Period{read(2*time.Hour, 1), {Moving: true}}, true, false},
+	} {
+		if got := needsReading(c.periods, "log", c.isHome, logWith(0, 5, 9), time.Hour); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
 	}
 }

@@ -31,16 +31,8 @@ func (e Env) RecordLog(ctx context.Context, q *foreignq.Queue, system string) (a
 		again = min(max(info.Limits.MaxAge/4, often), rarely)
 	}
 	err = e.State.UpdateHistory(ctx, q.Name, func(periods []state.Period) []state.Period {
-		if len(periods) > 0 && periods[len(periods)-1].Moving { // a move may still be following its period
+		if !needsReading(periods, system, isHome, now, again/2) {
 			return periods
-		}
-		for _, p := range slices.Backward(periods) {
-			if c := p.Counters[system]; c != nil && c.Log != nil {
-				if !isHome || time.Since(p.Began) < again/2 || samePositions(c.Log, now) {
-					return periods
-				}
-				break
-			}
 		}
 		return append(periods, state.Period{
 			Began: time.Now().UTC(), Position: position, Home: q.Home, Counters: map[string]*connectors.Counters{system: info.Counters},
@@ -50,6 +42,19 @@ func (e Env) RecordLog(ctx context.Context, q *foreignq.Queue, system string) (a
 		return soon
 	}
 	return again
+}
+
+// needsReading takes how far apart a home's readings must be.
+func needsReading(periods []state.Period, system string, isHome bool, now *connectors.Log, apart time.Duration) bool {
+	if len(periods) > 0 && periods[len(periods)-1].Moving { // a move may still be following its period
+		return false
+	}
+	for _, p := range slices.Backward(periods) {
+		if c := p.Counters[system]; c != nil && c.Log != nil {
+			return isHome && time.Since(p.Began) >= apart && !samePositions(c.Log, now)
+		}
+	}
+	return true
 }
 
 func samePositions(a, b *connectors.Log) bool {
