@@ -208,3 +208,29 @@ func TestAQueueWhosePartitionsRunElsewhereStandsBy(t *testing.T) {
 		r.wantState(bridge.Standby, "owned by two")
 	})
 }
+
+func TestCountsOutlastAReloadAndAPartitionThatIsGone(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.a.queues["orders"].partitions = []string{"p0", "p1"}
+		r.a.queues["p0"], r.a.queues["p1"] = &queue{}, &queue{}
+		r.a.put("p0", text("1"))
+		r.a.put("p1", text("2"))
+		r.start()
+		r.settle()
+		r.orders.Revision = "2"
+		r.must(r.Update(r.Context(), r.configure()))
+		r.a.put("p1", text("3"))
+		r.settle()
+		r.wantCounts(bridge.Counts{Taken: 3, Delivered: 3})
+
+		r.a.do(func() {
+			r.a.queues["orders"].partitions = []string{"p0"}
+			delete(r.a.queues, "p1")
+		})
+		r.SetPaused(r.Context(), []string{"orders"})
+		r.SetPaused(r.Context(), nil)
+		r.pass(time.Minute)
+		r.wantState(bridge.Running, "")
+		r.wantCounts(bridge.Counts{Taken: 3, Delivered: 3})
+	})
+}

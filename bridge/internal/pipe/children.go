@@ -2,7 +2,9 @@ package pipe
 
 import (
 	"context"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/wait"
@@ -15,7 +17,8 @@ func (r *run) startChild(plan Plan) (child *Pipe) {
 	if i := slices.IndexFunc(r.children, func(c *Pipe) bool { return c.ID() == plan.ID() }); i >= 0 {
 		child = r.children[i]
 	} else {
-		child = New(r.env, plan, nil)
+		child = New(r.env, plan, r.former[plan.ID()])
+		delete(r.former, plan.ID())
 		r.children = append(r.children, child)
 	}
 	if r.ctx.Err() == nil {
@@ -28,6 +31,37 @@ func (p *Pipe) childPipes() []*Pipe {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Clone(p.children)
+}
+
+// dropChildrenBut stops the pipes of partitions that are gone, as when a queue is made anew with fewer.
+func (r *run) dropChildrenBut(partitions []connectors.Address) {
+	children := r.childPipes()
+	if len(children) == len(partitions) {
+		return
+	}
+	for _, child := range children {
+		if slices.ContainsFunc(partitions, func(a connectors.Address) bool { return a.Key() == child.partition }) {
+			continue
+		}
+		child.Stop(time.Now().Add(r.env.DrainTimeout()))
+		r.mu.Lock()
+		r.children = slices.DeleteFunc(r.children, func(c *Pipe) bool { return c == child })
+		r.former[child.ID()] = child
+		r.mu.Unlock()
+	}
+}
+
+// partitionPipes returns, by their IDs, the pipes of all partitions that have counts.
+func (p *Pipe) partitionPipes() map[string]*Pipe {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := maps.Clone(p.former)
+	for _, child := range p.children {
+		if child.partition != "" {
+			all[child.ID()] = child
+		}
+	}
+	return all
 }
 
 // splitting gives each partition of the source a pipe and a lease of its own, and keeps looking for new ones.
@@ -59,6 +93,7 @@ func (r *run) splitting() phase {
 			plan.Address, plan.partition, plan.lease = address, address.Key(), r.Name+"#"+address.Key()
 			r.startChild(plan)
 		}
+		r.dropChildrenBut(partitions)
 		r.meter.enter(Running, nil)
 		r.tried()
 	}

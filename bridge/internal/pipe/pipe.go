@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -30,6 +31,7 @@ type Pipe struct {
 	mu       sync.Mutex
 	run      *run // nil unless it is started
 	children []*Pipe
+	former   map[string]*Pipe // by ID: the pipes of partitions that no longer run here, whose counts go on
 }
 
 // New returns a pipe that is not started. It goes on from the counts of its predecessor, which may be nil.
@@ -42,9 +44,9 @@ func New(env *Env, plan Plan, predecessor *Pipe) *Pipe {
 		p.log = p.log.With("partition", plan.partition)
 	}
 	if predecessor != nil {
-		p.meter = predecessor.meter
+		p.meter, p.former = predecessor.meter, predecessor.partitionPipes()
 	} else {
-		p.meter = newMeter(p.log)
+		p.meter, p.former = newMeter(p.log), map[string]*Pipe{}
 	}
 	sender := plan.From.Env.Bridge + "\x00" + plan.ID()
 	if plan.Traits.Local {
@@ -135,8 +137,16 @@ func (p *Pipe) Status() []Status {
 	own := p.meter.snapshot()
 	own.Queue, own.From, own.To, own.Role, own.Source, own.Guarantee = p.Name, p.System, p.To(), p.Role, p.Address, p.guarantee()
 	all := []Status{own}
+	p.mu.Lock()
+	children, former := slices.Clone(p.children), slices.Collect(maps.Values(p.former))
+	p.mu.Unlock()
+	for _, child := range former {
+		past := child.meter.snapshot()
+		past.State = Standby
+		all[0].addPartition(child.partition, past)
+	}
 	var partitions []Status
-	for _, child := range p.childPipes() {
+	for _, child := range children {
 		if p.Role == convert.RoleReplies {
 			all = append(all, child.Status()...)
 		} else {
