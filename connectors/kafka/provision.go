@@ -46,23 +46,29 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 
 // provisionSubscription keeps events from now on, even if the pipe cannot open yet.
 func (s *system) provisionSubscription(ctx context.Context, a *address, t *topic, dryRun bool) (connectors.Change, error) {
-	positions, err := s.positions(ctx, a.subscription, t, t.all()...)
-	if err != nil || len(positions) > 0 {
+	if placed, err := s.placeReader(ctx, a, t, dryRun); err != nil || !placed {
 		return connectors.Change{}, err
 	}
-	if copied, err := s.copyKeys(ctx, a); err != nil || len(copied) > 0 {
-		return connectors.Change{}, err // it has been read before, and must not begin anew at the end
-	}
-	if !dryRun {
-		from := stableEnd
-		if a.Start == startAll {
-			from = logStart
-		}
-		if _, err := s.seed(ctx, a.subscription, t, from); err != nil {
-			return connectors.Change{}, err
-		}
-	}
 	return connectors.Change{Description: fmt.Sprintf("consumer group %s on topic %s", a.subscription, a.Topic)}, nil
+}
+
+// placeReader commits the offsets that the address's start stands for, and reports whether it had none.
+func (s *system) placeReader(ctx context.Context, a *address, t *topic, dryRun bool) (bool, error) {
+	group := a.group(s.env.Bridge)
+	if positions, err := s.positions(ctx, group, t, t.all()...); err != nil || len(positions) > 0 {
+		return false, err
+	}
+	if copied, err := s.copyKeys(ctx, a); err != nil || len(copied) > 0 {
+		return false, err // it has been read before, and must not begin anew at the end
+	}
+	switch {
+	case dryRun:
+		return true, nil
+	case a.Start == startAll:
+		return s.seed(ctx, group, t, logStart)
+	default:
+		return s.seed(ctx, group, t, stableEnd)
+	}
 }
 
 // seedNewTopic leaves the offsets which show later that all of the topic is to be read. The

@@ -29,13 +29,15 @@ type source struct {
 	current    *chunk
 	records    []*kgo.Record // what is left of current's batch
 	batchEnd   position
+	decoded    int64 // room in the budget for what the batch has grown by
+	willGrow   int64 // the part of needs that is for that
 	deliveries []connectors.Delivery
 	taken      []step
 
 	mu     sync.Mutex
 	queue  []*chunk
 	queued int64 // bytes in queue
-	needs  int64 // the size of a chunk for which there was no room
+	needs  int64 // bytes for which there was no room, and for which Receive waits
 	ahead  int64 // the most that one fetch should bring; 0 while nothing is wanted
 	steps  []step
 	ended  error // why no more is fetched; Receive returns it once all is settled
@@ -178,18 +180,61 @@ func (s *source) nextRecord() bool {
 		s.records = nil
 		if s.current != nil {
 			s.pass(s.batchEnd.offset, s.batchEnd.epoch, false)
+			s.releaseDecoded()
 		}
 		if (s.current == nil || len(s.current.data) == 0) && !s.nextChunk() {
 			return false
 		}
-		var err error
-		if s.records, s.batchEnd, err = s.current.next(s.topic, s.current.cursor.partition, readCommitted); err != nil {
-			s.Spill()
-			s.end(err)
+		if !s.decodeBatch() {
 			return false
 		}
 	}
 	return true
+}
+
+// decodeBatch reports false if the next batch is damaged, or has grown to more than there is room for.
+func (s *source) decodeBatch() bool {
+	c, before := s.current.cursor, len(s.current.data)
+	var err error
+	if s.records, s.batchEnd, err = s.current.next(s.topic, c.partition, readCommitted); err != nil {
+		s.Spill()
+		s.end(err)
+		return false
+	}
+	size := int64(before - len(s.current.data))
+	growth := footprint(s.records) - size
+	switch {
+	case growth <= s.decoded, growth <= s.budget.Standing():
+	case s.budget.TryReserve(growth - s.decoded):
+		s.decoded = growth
+	default:
+		s.Spill()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.needs, s.willGrow, c.refused = size+growth, growth, true
+		return false
+	}
+	return true
+}
+
+// footprint estimates the memory that decoded records take.
+func footprint(records []*kgo.Record) int64 {
+	const perRecord, perHeader = 200, 48
+	size := len(records) * perRecord
+	for _, r := range records {
+		size += len(r.Key) + len(r.Value)
+		for i := range r.Headers {
+			size += perHeader + len(r.Headers[i].Key) + len(r.Headers[i].Value)
+		}
+	}
+	return int64(size)
+}
+
+func (s *source) releaseDecoded() {
+	if s.decoded > 0 {
+		s.budget.Release(s.decoded)
+		s.decoded = 0
+	}
 }
 
 func (s *source) nextChunk() bool {
@@ -215,7 +260,8 @@ func (s *source) reserve(ctx context.Context, bytes int64) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.needs = 0
+	s.decoded, bytes = s.decoded+s.willGrow, bytes-s.willGrow
+	s.needs, s.willGrow = 0, 0
 	for _, c := range s.cursors {
 		if c.refused {
 			c.reserved, c.refused, bytes = c.reserved+bytes, false, 0
@@ -227,6 +273,7 @@ func (s *source) reserve(ctx context.Context, bytes int64) error {
 
 // Spill forgets what was fetched ahead, since Kafka still has it.
 func (s *source) Spill() {
+	s.releaseDecoded()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.current != nil {

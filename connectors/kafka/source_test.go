@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -354,6 +355,38 @@ func TestAPartitionThatWaitsHoldsLittleAndStopsNoOther(t *testing.T) {
 			t.Errorf("partition %d left %d bytes reserved", i, budgets[i].held)
 		}
 	}
+}
+
+func TestACompressedBatchCountsAtItsFullSize(t *testing.T) {
+	b := newBench(t)
+	b.settings.Compression = "zstd"
+	b.CreateTopic(b.topic, 1)
+	bodies := slices.Repeat([]string{strings.Repeat(".", 10_000)}, 90)
+	sink, budget := b.sink(connectors.SinkOptions{}), &smallBudget{}
+	b.store(sink, b.outgoing(bodies...))
+	b.store(sink, b.outgoing(bodies...))
+	source := must(b.tryOpen(b.fromStart(), connectors.SourceOptions{Budget: budget}))
+	for range 2 {
+		b.take(source, bodies[0])
+		if budget.change(0, 800_000) || !budget.change(0, 1_200_000) {
+			t.Fatal("the source has not reserved about the size of one batch")
+		}
+		b.take(source, bodies[1:]...)
+	}
+	b.check(source.Close(b.ctx))
+	if budget.held != 0 {
+		t.Errorf("it left %d bytes reserved", budget.held)
+	}
+}
+
+func TestStartNewCountsFromBeforeTheDestinationIsReady(t *testing.T) {
+	b := newBench(t)
+	b.awaitCoordinators()
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "old")
+	partitions := must(b.system.Partitions(b.ctx, b.address(address{Start: startNew})))
+	b.produce(0, "meanwhile", "new")
+	b.take(b.open(partitions[0]), "meanwhile", "new")
 }
 
 func TestSubscriptionsToOneTopicGoAtTheirOwnPace(t *testing.T) {

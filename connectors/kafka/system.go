@@ -75,6 +75,12 @@ func (s *system) Partitions(ctx context.Context, queue connectors.Address) ([]co
 	if err != nil {
 		return nil, err
 	}
+	// What is new counts from now, and not from when the destination first lets a source open. Members leave their own offsets.
+	if a.Start == startNew {
+		if _, err := s.placeReader(ctx, a, t, false); err != nil && !errors.Is(err, connectors.ErrBusy) {
+			return nil, err
+		}
+	}
 	partitions := make([]connectors.Address, len(t.partitions))
 	for i := range partitions {
 		partitions[i] = a.onePartition(int32(i))
