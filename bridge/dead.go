@@ -33,11 +33,15 @@ func (b *Bridge) DeadLetters(ctx context.Context, visit func(DeadLetter) DeadAct
 
 // DeadLettersOn is DeadLetters for one system.
 func (b *Bridge) DeadLettersOn(ctx context.Context, name string, visit func(DeadLetter) DeadAction) error {
+	return b.scanDeadOn(ctx, name, b.journalingDrops(ctx, visit))
+}
+
+func (b *Bridge) scanDeadOn(ctx context.Context, name string, visit func(*deadletter.Letter) DeadAction) error {
 	s := b.current.Load().systems[name]
 	if s == nil {
 		return fmt.Errorf("there is no system %q", name)
 	}
-	_, err := s.deadLetters.Scan(ctx, b.journalingDrops(ctx, visit))
+	_, err := s.deadLetters.Scan(ctx, visit)
 	return err
 }
 
@@ -85,9 +89,23 @@ func (b *Bridge) scanDead(ctx context.Context, visit func(*deadletter.Letter) De
 // whose time has run out goes with no time limit. It tells done of each; one with an
 // error stays parked, unless that wraps message.ErrDiscarded: a rule has discarded it.
 func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done func(DeadLetter, error)) error {
-	sender, partial := client.NewOneOffSender(ctx, b.current.System), map[*convert.Target]error{}
+	sender := client.NewOneOffSender(ctx, b.current.System)
 	defer sender.Close(context.WithoutCancel(ctx))
-	return b.scanDead(ctx, func(l *deadletter.Letter) DeadAction {
+	return b.scanDead(ctx, b.replaying(ctx, sender, choose, done))
+}
+
+// ReplayOn is Replay for one system.
+func (b *Bridge) ReplayOn(ctx context.Context, name string, choose func(DeadLetter) bool, done func(DeadLetter, error)) error {
+	sender := client.NewOneOffSender(ctx, b.current.System)
+	defer sender.Close(context.WithoutCancel(ctx))
+	return b.scanDeadOn(ctx, name, b.replaying(ctx, sender, choose, done))
+}
+
+func (b *Bridge) replaying(
+	ctx context.Context, sender *client.Sender, choose func(DeadLetter) bool, done func(DeadLetter, error),
+) func(*deadletter.Letter) DeadAction {
+	partial := map[*convert.Target]error{}
+	return func(l *deadletter.Letter) DeadAction {
 		if !choose(l.Summary) {
 			return DeadKeep
 		}
@@ -97,7 +115,7 @@ func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done 
 			return DeadKeep
 		}
 		return DeadDrop
-	})
+	}
 }
 
 // replay sends one letter. It notes in partial each target where a subscriber refuses, and sends

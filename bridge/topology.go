@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,9 @@ type system struct {
 	*client.System
 	revision    string
 	deadLetters *deadletter.Queue
+
+	borrowed atomic.Pointer[connectors.System] // what Env.Spool has lent it
+	routing  sync.Map                          // by an exchange's Key, why it may not route, or ""
 }
 
 func (b *Bridge) newTopology(config Config, old *topology) (*topology, error) {
@@ -69,9 +73,14 @@ func (b *Bridge) newTopology(config Config, old *topology) (*topology, error) {
 func (b *Bridge) newSystem(config *Config, name string) *system {
 	declared, shared := config.Systems[name], b.services.Leases != nil
 	env := connectors.Env{Bridge: config.Name, Instance: config.Instance, System: name, Log: b.env.Log.With("system", name), Replaceable: shared}
+	s := &system{revision: declared.Revision}
 	if spool := b.services.Spool; spool != nil {
 		env.Spool = func(ctx context.Context, queue string) (connectors.System, connectors.Address, error) {
-			return spool(ctx, name, queue)
+			lent, address, err := spool(ctx, name, queue)
+			if err == nil {
+				s.borrowed.Store(&lent)
+			}
+			return lent, address, err
 		}
 	}
 	if b.services.Store != nil {
@@ -84,8 +93,23 @@ func (b *Bridge) newSystem(config *Config, name string) *system {
 	for _, q := range config.Catalog.Queues() {
 		options.ReplyTTL = max(options.ReplyTTL, q.ReplyTTL)
 	}
-	s := client.New(options)
-	return &system{s, declared.Revision, deadletter.NewQueue(s)}
+	s.System = client.New(options)
+	s.deadLetters = deadletter.NewQueue(s.System)
+	return s
+}
+
+// Spool returns what stores a system's messages on this process's disk, or nil.
+func (b *Bridge) Spool(name string) connectors.Spooler {
+	s := b.current.Load().systems[name]
+	if s == nil {
+		return nil
+	}
+	store := s.Connector
+	if borrowed := s.borrowed.Load(); borrowed != nil {
+		store = *borrowed
+	}
+	spool, _ := store.(connectors.Spooler)
+	return spool
 }
 
 func (c *Config) validate() error {

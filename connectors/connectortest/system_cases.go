@@ -92,6 +92,9 @@ func inspect(f *fixture) {
 			if info.Ready != ready && info.Ready != connectors.Unknown || info.Unsettled > 0 || info.Consumers > 0 {
 				return fmt.Errorf("got %+v, want %d ready, and none unsettled or consuming", info, ready)
 			}
+			if info, err = connectors.Count(ctx, f.system, queue); err != nil || info.Ready != ready && info.Ready != connectors.Unknown {
+				return errors.Join(fmt.Errorf("counted %+v, want %d ready", info, ready), err)
+			}
 			return nil
 		})
 	}

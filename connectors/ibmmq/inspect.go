@@ -46,6 +46,34 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 	if err != nil {
 		return connectors.QueueInfo{}, err
 	}
+	info := s.countsOf(a, found)
+	if a.contextOptional && a.role == roleHome && s.deniesIdentity(ctx, a) {
+		info.Warnings = append(info.Warnings, "a message with a label or a trusted user will wait: the login needs +setid on the queue "+
+			"and on the queue manager, or set context: none to drop those")
+	}
+	if found.volatile && a.role == roleStandIn {
+		info.Warnings = append(info.Warnings, "DEFPSIST is NO: messages that are put with the default persistence do not survive a restart of the queue manager")
+	}
+	return info, nil
+}
+
+// Count opens the queue only to inquire, so it turns away no application that wants the queue to itself.
+func (s *system) Count(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
+	a := queue.(*address)
+	if a.QueueManager != "" {
+		return s.countsOf(a, unknownAttributes), nil
+	}
+	found, err := query(ctx, s.pool, func(c *connection) (attributes, error) {
+		found, err := inquire(c.Conn, a)
+		if errors.Is(err, connectors.ErrDenied) {
+			err = nil
+		}
+		return found, err
+	})
+	return s.countsOf(a, found), err
+}
+
+func (s *system) countsOf(a *address, found attributes) connectors.QueueInfo {
 	// MQ's depth leaves out what open units of work have got, and nothing counts those.
 	info := connectors.QueueInfo{Ready: int64(found.depth), Unsettled: connectors.Unknown, Consumers: connectors.Unknown, Shared: a.Shared}
 	if found.depth >= 0 {
@@ -60,14 +88,7 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 			info.Unsettled = int64(held)
 		}
 	}
-	if a.contextOptional && a.role == roleHome && s.deniesIdentity(ctx, a) {
-		info.Warnings = append(info.Warnings, "a message with a label or a trusted user will wait: the login needs +setid on the queue "+
-			"and on the queue manager, or set context: none to drop those")
-	}
-	if found.volatile && a.role == roleStandIn {
-		info.Warnings = append(info.Warnings, "DEFPSIST is NO: messages that are put with the default persistence do not survive a restart of the queue manager")
-	}
-	return info, nil
+	return info
 }
 
 func (s *system) deniesIdentity(ctx context.Context, a *address) bool {

@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/nats/internal/embedded"
 )
 
@@ -39,6 +42,24 @@ func (s embeddedSystem) Listen(ctx context.Context) error {
 		return fmt.Errorf("embedded.listen: %w", err)
 	}
 	return nil
+}
+
+func (s embeddedSystem) SpoolUsage(ctx context.Context) (connectors.SpoolUsage, error) {
+	server, err := s.embeddedServer(ctx)
+	if err != nil {
+		return connectors.SpoolUsage{}, err
+	}
+	var account jetstream.AccountInfo
+	l, err := s.link(ctx, readConn)
+	if err == nil {
+		err = l.call(ctx, "INFO", nil, &account)
+	}
+	usage := connectors.SpoolUsage{Bytes: int64(max(account.Store, account.Memory)), Limit: server.Capacity(), Full: server.Full()}
+	if err != nil && usage.Full { // a full disk has stopped the server
+		return connectors.SpoolUsage{Full: true}, nil
+	}
+	usage.Full = usage.Full || usage.Limit > 0 && usage.Bytes >= usage.Limit
+	return usage, err
 }
 
 func (s *settings) admits(given embedded.Login) bool {

@@ -36,6 +36,10 @@ type system struct {
 	parkingIn cache[string]
 	nodeDown  cache[bool]
 
+	// For Count.
+	countedTypes cache[string]
+	hasFallbacks cache[bool]
+
 	mu           sync.Mutex
 	standIns     map[string]*standIn // by queue
 	stopRenewing context.CancelFunc

@@ -59,6 +59,7 @@ type directory struct {
 	overdrafts int
 	fault      error
 	faultAt    time.Time
+	refusedAt  time.Time // when the server last refused a message; zero once it has room again
 }
 
 func newDirectory(options Options) *directory {
@@ -133,7 +134,7 @@ func (d *directory) start() error {
 		return err
 	}
 	d.server = s
-	log := &logger{log: d.Log.With("dir", d.Dir), onFault: func(err error) { go d.halt(s, err) }}
+	log := &logger{log: d.Log.With("dir", d.Dir), onFault: func(err error) { go d.halt(s, err) }, onRefusal: func() { go d.noteRefusal(s) }}
 	s.SetLogger(log, false, false)
 	s.Start()
 	if err := log.fatal(); err != nil {
@@ -230,7 +231,7 @@ func (d *directory) stop() (err error) {
 		err = d.removeContact()
 		d.server.Shutdown()
 		d.server.WaitForShutdown()
-		d.server = nil
+		d.server, d.refusedAt = nil, time.Time{}
 	}
 	return errors.Join(err, d.lock.Unlock())
 }

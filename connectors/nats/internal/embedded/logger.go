@@ -10,8 +10,9 @@ import (
 
 // logger takes the server's log, which is also its only way to report a failure.
 type logger struct {
-	log     *slog.Logger
-	onFault func(error) // a disk error has left the server unable to store
+	log       *slog.Logger
+	onFault   func(error) // a disk error has left the server unable to store
+	onRefusal func()      // it has refused a message at its limit
 
 	mu      sync.Mutex
 	failure error
@@ -29,6 +30,9 @@ func (l *logger) Warnf(format string, args ...any) {
 		l.warning = text
 		l.mu.Unlock()
 	}
+	if isAtLimit(text) {
+		l.onRefusal()
+	}
 	if strings.Contains(text, "corrupt") {
 		l.log.Warn("the embedded server found a damaged file", "detail", text)
 		return
@@ -43,6 +47,8 @@ func (l *logger) Errorf(format string, args ...any) {
 		l.onFault(errors.New("no space left: " + text))
 	case strings.Contains(strings.ToLower(text), "critical write error"), diskIsFull(text):
 		l.onFault(errors.New(text))
+	case isAtLimit(text):
+		l.onRefusal()
 	default:
 		l.log.Debug("embedded server", "detail", text)
 	}
@@ -67,6 +73,10 @@ func (l *logger) lastWarning() string {
 		return ""
 	}
 	return " (" + l.warning + ")"
+}
+
+func isAtLimit(text string) bool {
+	return strings.HasPrefix(text, "JetStream ") && strings.Contains(text, " limits exceeded for ")
 }
 
 // diskIsFull goes by the words, because the server flattens its errors to text.
