@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/qbridge/qbridge/bridge"
-	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/message"
 )
@@ -19,6 +18,9 @@ type Selection struct {
 	IDs   []string `json:"ids,omitempty"`
 	Queue string   `json:"queue,omitempty"`
 	All   bool     `json:"all,omitempty"`
+
+	// System narrows the choice to those that are parked there, so that no other system is asked.
+	System string `json:"system,omitempty"`
 
 	// Expired lets Replay send those whose time has run out.
 	Expired bool `json:"expired,omitempty"`
@@ -55,128 +57,133 @@ type Result struct {
 	Error string `json:"error,omitempty"`
 }
 
-// scan applies a selection to one pass over the dead letters, and gives up on a system that falls silent.
+// scan applies a selection to one system's dead letters, and gives up if that falls silent.
 type scan struct {
 	*ops.Watchdog
-	queue string
-	found map[string]bool // by the selection's ids
+	system string
+	queue  string
+	found  map[string]bool // by the selection's ids, over all systems
+
+	chose   bool // some letter here
+	stopped bool // so that no other system is read
 }
 
-func (s Selection) newScan(ctx context.Context) scan {
-	c := scan{ops.NewWatchdog(ctx), s.Queue, map[string]bool{}}
-	for _, id := range s.IDs {
-		c.found[id] = false
-	}
-	return c
-}
-
-func (c scan) choose(letter bridge.DeadLetter) bool {
+func (c *scan) choose(letter bridge.DeadLetter) bool {
 	c.Reset()
-	if c.queue != "" && letter.Queue != c.queue {
+	_, named := c.found[letter.ID]
+	if c.queue != "" && letter.Queue != c.queue || !named && len(c.found) > 0 {
 		return false
 	}
-	if _, named := c.found[letter.ID]; named {
+	if c.chose = true; named {
 		c.found[letter.ID] = true
-		return true
 	}
-	return len(c.found) == 0
+	return true
 }
 
-func (c scan) missing() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.found)), func(id string) bool { return c.found[id] })
+// eachSystem returns the ids that it did not find, and an error for the systems that it could not read.
+// Once all the ids are found, the systems that had none of them do not matter.
+func (s Selection) eachSystem(ctx context.Context, b *bridge.Bridge, work func(*scan) error) (missing []string, err error) {
+	found := map[string]bool{}
+	for _, id := range s.IDs {
+		found[id] = false
+	}
+	missing = slices.Sorted(maps.Keys(found))
+	var failures, ofChosen []error
+	for _, place := range b.Places() {
+		if place.Role != bridge.RoleDead || s.System != "" && place.System != s.System {
+			continue
+		}
+		c := &scan{Watchdog: ops.NewWatchdog(ctx), system: place.System, queue: s.Queue, found: found}
+		if err := c.Explain(work(c)); err != nil {
+			err = fmt.Errorf("dead letters on %s: %w", c.system, err)
+			if failures = append(failures, err); c.chose {
+				ofChosen = append(ofChosen, err)
+			}
+		}
+		c.Stop()
+		missing = slices.DeleteFunc(missing, func(id string) bool { return found[id] })
+		if len(s.IDs) > 0 && len(missing) == 0 {
+			return nil, errors.Join(ofChosen...)
+		}
+		if c.stopped {
+			break
+		}
+	}
+	return missing, errors.Join(failures...)
 }
 
 // Visit shows the chosen dead letters to visit until it returns false. Like Replay and Drop, it returns the ids that it
 // did not find, and an error for the systems that it could not read.
 func Visit(ctx context.Context, b *bridge.Bridge, s Selection, visit func(bridge.DeadLetter) bool) (missing []string, err error) {
-	c := s.newScan(ctx)
-	defer c.Stop()
 	shownOn := map[string]string{} // two systems may name one broker, and so share a dead-letter queue
-	err = b.DeadLetters(c.Context, func(letter bridge.DeadLetter) bridge.DeadAction {
-		chosen := c.choose(letter)
-		if system, shown := shownOn[letter.ID]; !chosen || shown && system != letter.System {
+	return s.eachSystem(ctx, b, func(c *scan) error {
+		return b.DeadLettersOn(c.Context, c.system, func(letter bridge.DeadLetter) bridge.DeadAction {
+			chosen := c.choose(letter)
+			if system, shown := shownOn[letter.ID]; !chosen || shown && system != letter.System {
+				return bridge.DeadKeep
+			}
+			shownOn[letter.ID] = letter.System
+			c.Pause()
+			defer c.Reset()
+			if c.stopped = !visit(letter); c.stopped {
+				return bridge.DeadStop
+			}
 			return bridge.DeadKeep
-		}
-		shownOn[letter.ID] = letter.System
-		c.Pause()
-		defer c.Reset()
-		if !visit(letter) {
-			return bridge.DeadStop
-		}
-		return bridge.DeadKeep
+		})
 	})
-	return c.missing(), c.Explain(err)
 }
 
 // Replay sends the chosen dead letters on, and tells done of each.
 func Replay(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result)) (missing []string, err error) {
-	c := s.newScan(ctx)
-	defer c.Stop()
-	report := func(result Result) {
-		c.Pause()
-		defer c.Reset()
-		done(result)
-	}
-	choose := func(letter bridge.DeadLetter) bool {
-		chosen := c.choose(letter)
-		if chosen && letter.Expired && !s.Expired {
-			report(Result{DeadLetter: letter, Fate: Skipped})
-			return false
+	return s.eachSystem(ctx, b, func(c *scan) error {
+		report := func(result Result) {
+			c.Pause()
+			defer c.Reset()
+			done(result)
 		}
-		return chosen
-	}
-	err = b.Replay(c.Context, choose, func(letter bridge.DeadLetter, err error) {
-		switch {
-		case errors.Is(err, message.ErrDiscarded):
-			report(Result{DeadLetter: letter, Fate: Discarded})
-		case err != nil:
-			report(Result{letter, Failed, err.Error()})
-		default:
-			report(Result{DeadLetter: letter, Fate: Replayed})
+		choose := func(letter bridge.DeadLetter) bool {
+			chosen := c.choose(letter)
+			if chosen && letter.Expired && !s.Expired {
+				report(Result{DeadLetter: letter, Fate: Skipped})
+				return false
+			}
+			return chosen
 		}
+		return b.ReplayOn(c.Context, c.system, choose, func(letter bridge.DeadLetter, err error) {
+			switch {
+			case errors.Is(err, message.ErrDiscarded):
+				report(Result{DeadLetter: letter, Fate: Discarded})
+			case err != nil:
+				report(Result{letter, Failed, err.Error()})
+			default:
+				report(Result{DeadLetter: letter, Fate: Replayed})
+			}
+		})
 	})
-	return c.missing(), c.Explain(err)
 }
 
 // Drop removes the chosen dead letters for good, and tells done of each once its system has confirmed the removals.
 func Drop(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result)) (missing []string, err error) {
-	c := s.newScan(ctx)
-	defer c.Stop()
-	var failures []error
-	for _, place := range b.Places() {
-		if place.Role != bridge.RoleDead {
-			continue
+	return s.eachSystem(ctx, b, func(c *scan) error {
+		var chosen []bridge.DeadLetter
+		err := b.DeadLettersOn(c.Context, c.system, func(letter bridge.DeadLetter) bridge.DeadAction {
+			if !c.choose(letter) {
+				return bridge.DeadKeep
+			}
+			letter.Message = nil
+			chosen = append(chosen, letter)
+			return bridge.DeadDrop
+		})
+		c.Pause()
+		for _, letter := range chosen {
+			if err != nil {
+				done(Result{letter, Failed, "its removal was not confirmed"})
+			} else {
+				done(Result{DeadLetter: letter, Fate: Dropped})
+			}
 		}
-		if _, ok := b.System(place.System).(connectors.Scanner); ok {
-			failures = append(failures, c.dropOn(b, place.System, done))
-		}
-	}
-	return c.missing(), c.Explain(errors.Join(failures...))
-}
-
-func (c scan) dropOn(b *bridge.Bridge, system string, done func(Result)) error {
-	var chosen []bridge.DeadLetter
-	err := b.DeadLettersOn(c.Context, system, func(letter bridge.DeadLetter) bridge.DeadAction {
-		if !c.choose(letter) {
-			return bridge.DeadKeep
-		}
-		letter.Message = nil
-		chosen = append(chosen, letter)
-		return bridge.DeadDrop
+		return err
 	})
-	c.Pause()
-	defer c.Reset()
-	for _, letter := range chosen {
-		if err != nil {
-			done(Result{letter, Failed, "its removal was not confirmed"})
-		} else {
-			done(Result{DeadLetter: letter, Fate: Dropped})
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("dead letters on %s: %w", system, err)
-	}
-	return nil
 }
 
 // AnyOf reports whether a dead letter of the queue was found.
