@@ -48,6 +48,53 @@ groups:
           summary: "The backlog of {{ $labels.queue }} on {{ $labels.from }} has grown for 15 minutes"
           description: "Messages arrive faster than they leave, or the queue is paused."
 
+      - alert: QbridgeHomeUnread
+        expr: qbridge_home_messages > 0 and qbridge_home_consumers == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages of {{ $labels.queue }} have waited on {{ $labels.system }} for 10 minutes, with no consumer"
+          description: "The bridge has delivered them. Start the application that reads the queue there."
+
+      - alert: QbridgeDeadLetters
+        expr: qbridge_dead_letters > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.queue }} has had dead letters on {{ $labels.system }} for an hour"
+          description: "qbridge dead list gives the reasons. This ends once they are replayed or dropped."
+
+      - alert: QbridgeSpoolFilling
+        expr: qbridge_spool_bytes / qbridge_spool_limit_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spool of {{ $labels.system }} on {{ $labels.instance }} is over 80% full"
+          description: "Once it is full, publishers are refused. qbridge status says why its messages wait."
+
+      - alert: QbridgeSpoolFull
+        expr: qbridge_spool_full == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The spool of {{ $labels.system }} on {{ $labels.instance }} is full, and refuses publishers"
+          description: "Let its pipes run, or give it more room."
+
+      - alert: QbridgeSystemDown
+        expr: qbridge_system_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.system }} has not answered for 5 minutes"
+          description: "Its backlogs are unknown meanwhile, so no other alert sees them."
+
+      - alert: QbridgeExchangeNotRouting
+        expr: qbridge_exchange_routing == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Exchange {{ $labels.exchange }} may not route on {{ $labels.system }} as the configuration says"
+          description: "Events that are published there may miss their queues. qbridge status gives the reason."
+
       - alert: QbridgeReloadFailed
         expr: qbridge_config_last_reload_successful == 0
         for: 5m

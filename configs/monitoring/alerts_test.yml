@@ -72,3 +72,43 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 8m
         exp_samples: [{labels: '{alertname="QbridgeReloadFailed", instance="bad"}', value: 1}]
+
+  - name: a home alerts only with messages and no consumer, and dead letters only while they stay
+    interval: 1m
+    input_series:
+      - {series: 'qbridge_home_messages{queue="unread"}', values: 409x70}
+      - {series: 'qbridge_home_consumers{queue="unread"}', values: 0x70}
+      - {series: 'qbridge_home_messages{queue="busy"}', values: 409x70}
+      - {series: 'qbridge_home_consumers{queue="busy"}', values: 2x70}
+      - {series: 'qbridge_home_messages{queue="empty"}', values: 0x70}
+      - {series: 'qbridge_home_consumers{queue="empty"}', values: 0x70}
+      - {series: 'qbridge_dead_letters{queue="left"}', values: 4x70}
+      - {series: 'qbridge_dead_letters{queue="replayed"}', values: 4x30 0x40}
+    promql_expr_test:
+      - expr: count by (alertname, queue) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="QbridgeHomeUnread", queue="unread"}', value: 1}
+          - {labels: '{alertname="QbridgeDeadLetters", queue="left"}', value: 1}
+
+  - name: a spool alerts before it is full, and a system or an exchange once it stays broken
+    interval: 1m
+    input_series:
+      - {series: 'qbridge_spool_bytes{system="filling"}', values: 90x10}
+      - {series: 'qbridge_spool_limit_bytes{system="filling"}', values: 100x10}
+      - {series: 'qbridge_spool_full{system="filling"}', values: 0x10}
+      - {series: 'qbridge_spool_bytes{system="roomy"}', values: 50x10}
+      - {series: 'qbridge_spool_limit_bytes{system="roomy"}', values: 100x10}
+      - {series: 'qbridge_spool_full{system="full"}', values: 0x7 1x3}
+      - {series: 'qbridge_system_up{system="down"}', values: 1 0x9}
+      - {series: 'qbridge_system_up{system="blip"}', values: 1x6 0x3}
+      - {series: 'qbridge_exchange_routing{system="unbound"}', values: 1 0x9}
+      - {series: 'qbridge_exchange_routing{system="bound"}', values: 0 1x9}
+    promql_expr_test:
+      - expr: count by (alertname, system) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="QbridgeSpoolFilling", system="filling"}', value: 1}
+          - {labels: '{alertname="QbridgeSpoolFull", system="full"}', value: 1}
+          - {labels: '{alertname="QbridgeSystemDown", system="down"}', value: 1}
+          - {labels: '{alertname="QbridgeExchangeNotRouting", system="unbound"}', value: 1}

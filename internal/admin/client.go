@@ -28,15 +28,27 @@ func NewClient(file *config.File) *Client { return &Client{file} }
 
 // Status returns the pipes of the chosen queues, or all.
 func (c *Client) Status(ctx context.Context, chosen Queues) (Status, error) {
+	var status Status
+	err := c.askStatus(ctx, url.Values{"queue": chosen.Names, "collection": {chosen.Collection}}, &status, &status.Name)
+	return status, err
+}
+
+// Flows is Status with what the brokers hold, and may take a few seconds.
+func (c *Client) Flows(ctx context.Context, chosen Queues) (Flows, error) {
+	var flows Flows
+	err := c.askStatus(ctx, url.Values{"queue": chosen.Names, "collection": {chosen.Collection}, "counts": {""}}, &flows, &flows.Name)
+	return flows, err
+}
+
+// askStatus takes where in the answer the bridge's name will be.
+func (c *Client) askStatus(ctx context.Context, query url.Values, answer any, name *string) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	query := url.Values{"queue": chosen.Names, "collection": {chosen.Collection}}
-	var status Status
-	err := c.call(ctx, http.MethodGet, "status?"+query.Encode(), anyone, nil, &status)
-	if err == nil && status.Name != c.file.Name {
-		err = fmt.Errorf("%w at %s under the name %q: that one is %q", ops.ErrNoBridge, c.address(), c.file.Name, status.Name)
+	err := c.call(ctx, http.MethodGet, "status?"+query.Encode(), anyone, nil, answer)
+	if err == nil && *name != c.file.Name {
+		err = fmt.Errorf("%w at %s under the name %q: that one is %q", ops.ErrNoBridge, c.address(), c.file.Name, *name)
 	}
-	return status, err
+	return err
 }
 
 // Pipes returns the pipes of one queue.

@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"cmp"
 	"net/http"
+	"strconv"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/admin/view"
@@ -42,11 +44,33 @@ func (s *Server) deadLetters(r *http.Request) (any, error) {
 	return list, nil
 }
 
+// searchDead pages through the dead letters, newest first. Given the "listing" of an earlier answer, it
+// reads no broker, and its pages do not shift as more are parked.
+func (s *Server) searchDead(r *http.Request) (any, error) {
+	query := r.URL.Query()
+	limit, err := limitOf(r, usualListed, mostListed)
+	if err != nil {
+		return nil, err
+	}
+	offset, err := strconv.Atoi(cmp.Or(query.Get("offset"), "0"))
+	if err != nil || offset < 0 {
+		return nil, failure(http.StatusBadRequest, "offset must be a whole number, from 0")
+	}
+	listing := s.listings.Get(r.Context(), s.host.Bridge(), query.Get("listing"), query.Get("queue"))
+	return listing.Search(query.Get("q"), offset, limit), nil
+}
+
+// letterDetail adds what JSON alone cannot show.
+type letterDetail struct {
+	view.DeadLetter
+	Reading view.Reading `json:"reading"`
+}
+
 func (s *Server) deadLetter(r *http.Request) (any, error) {
-	var found *view.DeadLetter
-	chosen := deadletters.Selection{IDs: []string{r.PathValue("id")}}
+	var found *letterDetail
+	chosen := deadletters.Selection{IDs: []string{r.PathValue("id")}, System: r.URL.Query().Get("system")}
 	_, err := deadletters.Visit(r.Context(), s.host.Bridge(), chosen, func(letter bridge.DeadLetter) bool {
-		found = new(view.NewDeadLetter(letter, mostShown))
+		found = &letterDetail{view.NewDeadLetter(letter, mostShown), view.NewReading(letter.Message, mostShown)}
 		return false
 	})
 	switch {
@@ -81,8 +105,13 @@ func (s *Server) actOnDead(r *http.Request, act deadletters.Action) (any, error)
 	if err := chosen.Validate(); err != nil {
 		return nil, failure(http.StatusBadRequest, `%v: give "ids", "queue" or "all"`, err)
 	}
+	if _, known := s.host.File().Systems[chosen.System]; chosen.System != "" && !known {
+		return nil, failure(http.StatusNotFound, "%v", unknown("system", chosen.System, s.host.File().SystemNames()))
+	}
+	defer s.monitor.RecountDeadLetters()
 	var outcome deadOutcome
 	outcome.Missing, err = act(r.Context(), s.host.Bridge(), chosen, func(result deadletters.Result) {
+		s.listings.Note(result)
 		switch result.Fate {
 		case deadletters.Skipped:
 			outcome.Skipped++

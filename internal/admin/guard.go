@@ -28,7 +28,7 @@ func (s *Server) admit(r *http.Request, needs access) error {
 	}
 	token := string(s.host.Token())
 	switch {
-	case token != "" && hasBearerToken(r, token):
+	case s.hasToken(r):
 		return nil
 	case needs == tokenHolder && token == "":
 		return failure(http.StatusUnauthorized, "the bridge could not store a token: set http.token in its configuration")
@@ -60,10 +60,11 @@ func (s *Server) guardOnLoopback(next http.Handler) http.Handler {
 	})
 }
 
-func hasBearerToken(r *http.Request, token string) bool {
+func (s *Server) hasToken(r *http.Request) bool {
+	token := string(s.host.Token())
 	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	a, b := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(token)) // hides the length too
-	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(a[:], b[:]) == 1
+	return token != "" && strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(a[:], b[:]) == 1
 }
 
 func isOwnName(host, listen string) bool {

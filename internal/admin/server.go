@@ -17,6 +17,9 @@ import (
 	"github.com/qbridge/qbridge/internal/admin/console"
 	"github.com/qbridge/qbridge/internal/admin/metrics"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops/deadletters"
+	"github.com/qbridge/qbridge/internal/ops/monitor"
+	"github.com/qbridge/qbridge/internal/ops/progress"
 )
 
 const (
@@ -30,10 +33,7 @@ const (
 
 // Host is the running process that a Server speaks for. Its methods are safe for concurrent use.
 type Host interface {
-	Bridge() *bridge.Bridge
-
-	// File is the configuration in force.
-	File() *config.File
+	progress.Host
 
 	// Token is "" if there is none, which shuts the routes that need it.
 	Token() connectors.Secret
@@ -55,7 +55,9 @@ type Server struct {
 	listen string // as configured
 	log    *slog.Logger
 
-	sampler *metrics.Sampler
+	monitor  *monitor.Monitor
+	progress *progress.Tracker
+	listings deadletters.Listings
 
 	server   *http.Server
 	listener net.Listener
@@ -76,7 +78,8 @@ func Listen(settings config.HTTP, host Host, log *slog.Logger) (*Server, error) 
 		listener = tls.NewListener(listener, secure)
 	}
 	s := &Server{host: host, listen: settings.Listen, log: log, listener: listener, served: make(chan struct{})}
-	s.sampler = metrics.NewSampler(host.Bridge())
+	s.monitor = monitor.New(host.Bridge())
+	s.progress = progress.New(host, s.monitor)
 	s.server = &http.Server{
 		Handler:        withSafeHeaders(s.routes()),
 		MaxHeaderBytes: maxHeaderBytes,
@@ -98,7 +101,8 @@ func (s *Server) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", s.readiness)
-	mux.Handle("GET /metrics", s.guardOnLoopback(metrics.Handler(s.sampler, s.host.ReloadError, s.log)))
+	sources := metrics.Sources{Look: s.monitor.Look, Exchanges: s.host.Bridge().Exchanges, ReloadError: s.host.ReloadError}
+	mux.Handle("GET /metrics", s.guardOnLoopback(metrics.Handler(sources, s.log)))
 	console.Register(mux)
 
 	mux.Handle("GET /api/v1/status", s.api(anyone, s.status))
@@ -106,7 +110,12 @@ func (s *Server) routes() *http.ServeMux {
 	mux.Handle("GET /api/v1/token", s.api(tokenHolder, s.tokenAccepted))
 	mux.Handle("GET /api/v1/queues", s.api(anyone, s.queues))
 	mux.Handle("GET /api/v1/queues/{name...}", s.api(tokenHolder, s.queue))
+	mux.Handle("GET /api/v1/exchanges/{name...}", s.api(anyone, s.exchange))
+	mux.Handle("GET /api/v1/migration", s.api(anyone, s.migration))
+	mux.Handle("POST /api/v1/migration/verify", s.api(tokenHolder, s.verify))
+	mux.Handle("POST /api/v1/migration/check", s.api(tokenHolder, s.checkRetirement))
 	mux.Handle("GET /api/v1/dead", s.api(tokenHolder, s.deadLetters))
+	mux.Handle("GET /api/v1/dead/search", s.api(tokenHolder, s.searchDead))
 	mux.Handle("GET /api/v1/dead/{id}", s.api(tokenHolder, s.deadLetter))
 	mux.Handle("POST /api/v1/dead/replay", s.api(tokenHolder, s.replay))
 	mux.Handle("POST /api/v1/dead/drop", s.api(tokenHolder, s.drop))
@@ -119,8 +128,11 @@ func (s *Server) routes() *http.ServeMux {
 // Addr is the host and port that the server listens on.
 func (s *Server) Addr() string { return s.listener.Addr().String() }
 
-// LeaveBrokers ends the sampling of backlogs, so that a scrape opens no connection to a system that is closing.
-func (s *Server) LeaveBrokers() { s.sampler.Close() }
+// LeaveBrokers ends all counting and checking, so that a scrape opens no connection to a system that is closing.
+func (s *Server) LeaveBrokers() {
+	s.monitor.Close()
+	s.progress.Close()
+}
 
 // Close gives the requests in progress a moment to finish.
 func (s *Server) Close() {

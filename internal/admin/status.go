@@ -11,6 +11,7 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/admin/view"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops/monitor"
 )
 
 // Status describes a running bridge.
@@ -38,15 +39,22 @@ func (s *Server) describe(file *config.File) Status {
 	return status
 }
 
+// status asks no broker, unless the request has "counts".
 func (s *Server) status(r *http.Request) (any, error) {
-	file := s.host.File()
-	status := s.describe(file)
-	status.Pipes = s.host.Bridge().Status()
-	if chosen := (Queues{Names: r.URL.Query()["queue"], Collection: r.URL.Query().Get("collection")}); !chosen.Empty() {
-		names, err := chosen.Resolve(file.Catalog)
-		if err != nil {
+	file, query := s.host.File(), r.URL.Query()
+	chosen := Queues{Names: query["queue"], Collection: query.Get("collection")}
+	var names []string
+	if !chosen.Empty() {
+		var err error
+		if names, err = chosen.Resolve(file.Catalog); err != nil {
 			return nil, failure(http.StatusNotFound, "%v", err)
 		}
+	}
+	if query.Has("counts") {
+		return s.look(r.Context(), monitor.Patience, names), nil
+	}
+	status := s.describe(file)
+	if status.Pipes = s.host.Bridge().Status(); names != nil {
 		status.Pipes = pipesOf(status.Pipes, names)
 	}
 	return status, nil
@@ -139,6 +147,7 @@ type queueDetail struct {
 	Delivery foreignq.Delivery   `json:"delivery"` // as asked; each pipe has its real guarantee
 	Rules    []string            `json:"rules"`
 	Pipes    []bridge.PipeStatus `json:"pipes"`
+	Bindings []binding           `json:"bindings,omitempty"`
 }
 
 func (s *Server) queue(r *http.Request) (any, error) {
@@ -147,7 +156,7 @@ func (s *Server) queue(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, failure(http.StatusNotFound, "%v", err)
 	}
-	detail := queueDetail{Rules: []string{}, Pipes: pipesOf(s.host.Bridge().Status(), names)}
+	detail := queueDetail{Rules: []string{}, Pipes: pipesOf(s.host.Bridge().Status(), names), Bindings: bindingsOf(catalog, name)}
 	var policy foreignq.Policy
 	if queue := catalog.Queue(name); queue != nil {
 		detail.Queue, policy = view.NewQueue(queue), queue.Policy

@@ -6,14 +6,15 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/ops/monitor"
 )
 
 func TestStatusGivesEachReasonOnce(t *testing.T) {
-	status := admin.Status{Pipes: []bridge.PipeStatus{{Queue: "qbridge.connector", From: "legacy", State: bridge.Running}}}
+	status := admin.Flows{Pipes: []monitor.Pipe{{PipeStatus: bridge.PipeStatus{Queue: "qbridge.connector", From: "legacy", State: bridge.Running}}}}
 	for _, queue := range []string{"a", "b", "c", "d", "e"} {
-		status.Pipes = append(status.Pipes, bridge.PipeStatus{
+		status.Pipes = append(status.Pipes, monitor.Pipe{PipeStatus: bridge.PipeStatus{
 			Queue: queue, From: "legacy", To: "cloud", State: bridge.Waiting, Reason: "down\x1b[2J", Advice: "start it",
-		})
+		}})
 	}
 	var out strings.Builder
 	if err := writeStatus(&out, status, false); err != nil {
@@ -30,7 +31,7 @@ func TestStatusGivesEachReasonOnce(t *testing.T) {
 
 func TestStatusSaysThatNothingIsBridged(t *testing.T) {
 	var out strings.Builder
-	idle := admin.Status{Pipes: []bridge.PipeStatus{{Queue: "qbridge.connector", From: "legacy", State: bridge.Running}}}
+	idle := admin.Flows{Pipes: []monitor.Pipe{{PipeStatus: bridge.PipeStatus{Queue: "qbridge.connector", From: "legacy", State: bridge.Running}}}}
 	if err := writeStatus(&out, idle, false); err != nil || strings.Contains(out.String(), "QUEUE") || !strings.Contains(out.String(), "foreign_in") {
 		t.Errorf("got %q, %v", &out, err)
 	}

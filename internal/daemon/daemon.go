@@ -14,6 +14,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/state"
 )
 
 // pollInterval is how often the daemon looks at its files.
@@ -144,6 +145,14 @@ func (d *Daemon) HTTPAddr() string {
 
 // Bridge implements admin.Host.
 func (d *Daemon) Bridge() *bridge.Bridge { return d.engine.Bridge }
+
+// State implements admin.Host.
+func (d *Daemon) State() *state.State { return d.engine.State }
+
+// OpenIdle implements admin.Host.
+func (d *Daemon) OpenIdle(file *config.File) (*bridge.Bridge, error) {
+	return bridge.New(bridgeConfig(file), d.engine.State.Services())
+}
 
 // File implements admin.Host.
 func (d *Daemon) File() *config.File { return d.inForce.Load().file }

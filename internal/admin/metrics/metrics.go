@@ -1,4 +1,4 @@
-// Package metrics describes a running bridge to Prometheus, and samples the backlog at its sources.
+// Package metrics describes a running bridge to Prometheus.
 package metrics
 
 import (
@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/internal/ops/monitor"
 )
 
 const (
@@ -23,19 +24,26 @@ const (
 	maxScrapes = 4
 )
 
-// Handler serves /metrics. reloadError says why the configuration on disk is not the one in force.
-func Handler(sampler *Sampler, reloadError func() error, log *slog.Logger) http.Handler {
+// Sources are what a scrape reads.
+type Sources struct {
+	Look        func(context.Context, monitor.Query) monitor.Snapshot
+	Exchanges   func() []bridge.ExchangeStatus
+	ReloadError func() error // why the configuration on disk is not the one in force
+}
+
+// Handler serves /metrics.
+func Handler(sources Sources, log *slog.Logger) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(collectors.WithGoCollectorRuntimeMetrics(
 			collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile(`^/gc/heap/live:bytes`)},
 		)),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		pipeCollector{sampler},
+		collector{sources},
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "qbridge_config_last_reload_successful",
 			Help: "0 while the configuration on disk has a mistake, and an older one is in force.",
-		}, func() float64 { return oneIf(reloadError() == nil) }),
+		}, func() float64 { return oneIf(sources.ReloadError() == nil) }),
 	)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		MaxRequestsInFlight: maxScrapes,
@@ -48,18 +56,18 @@ func Handler(sampler *Sampler, reloadError func() error, log *slog.Logger) http.
 type series struct {
 	desc  *prometheus.Desc
 	kind  prometheus.ValueType
-	value func(*Pipe) float64
+	value func(*monitor.Pipe) float64
 }
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("qbridge_"+name, help, append([]string{"queue", "from", "to"}, labels...), nil)
 }
 
-func counter(name, help string, value func(*Pipe) int64) series {
-	return series{describe(name, help), prometheus.CounterValue, func(p *Pipe) float64 { return float64(value(p)) }}
+func counter(name, help string, value func(*monitor.Pipe) int64) series {
+	return series{describe(name, help), prometheus.CounterValue, func(p *monitor.Pipe) float64 { return float64(value(p)) }}
 }
 
-func gauge(name, help string, value func(*Pipe) float64) series {
+func gauge(name, help string, value func(*monitor.Pipe) float64) series {
 	return series{describe(name, help), prometheus.GaugeValue, value}
 }
 
@@ -75,14 +83,14 @@ var (
 
 func newSeries() []series {
 	all := []series{
-		gauge("in_flight_messages", "Messages taken and not yet settled.", func(p *Pipe) float64 { return float64(p.InFlight) }),
+		gauge("in_flight_messages", "Messages taken and not yet settled.", func(p *monitor.Pipe) float64 { return float64(p.InFlight) }),
 		gauge("oldest_message_age_seconds", "How long the oldest message has waited. A lower bound where the broker does not tell.",
-			func(p *Pipe) float64 { return p.OldestAge }),
-		counter("reconnects_total", "Times the pipe opened its source or destination again.", func(p *Pipe) int64 { return p.Reconnects }),
+			func(p *monitor.Pipe) float64 { return p.OldestAge }),
+		counter("reconnects_total", "Times the pipe opened its source or destination again.", func(p *monitor.Pipe) int64 { return p.Reconnects }),
 		counter("unidentified_messages_total", "Messages of an exactly-once queue that had no id, and so went at least once.",
-			func(p *Pipe) int64 { return p.Unidentified }),
+			func(p *monitor.Pipe) int64 { return p.Unidentified }),
 		counter("unanswerable_messages_total", "Messages that went on without their reply address, or lost their report.",
-			func(p *Pipe) int64 { return p.Unanswerable }),
+			func(p *monitor.Pipe) int64 { return p.Unanswerable }),
 	}
 	for _, fate := range []struct {
 		name, help string
@@ -98,18 +106,18 @@ func newSeries() []series {
 		{"returned", "given back to the source, to be taken again", func(c *bridge.Counts) int64 { return c.Returned }},
 	} {
 		all = append(all,
-			counter(fate.name+"_messages_total", "Messages "+fate.help+".", func(p *Pipe) int64 { return fate.count(&p.Counts) }),
-			counter(fate.name+"_bytes_total", "Body bytes of messages "+fate.help+".", func(p *Pipe) int64 { return fate.count(&p.Bytes) }),
+			counter(fate.name+"_messages_total", "Messages "+fate.help+".", func(p *monitor.Pipe) int64 { return fate.count(&p.Counts) }),
+			counter(fate.name+"_bytes_total", "Body bytes of messages "+fate.help+".", func(p *monitor.Pipe) int64 { return fate.count(&p.Bytes) }),
 		)
 	}
 	return all
 }
 
-// pipeCollector reads the pipes' own counts at each scrape, so it adds no work to carrying a message.
-type pipeCollector struct{ sampler *Sampler }
+// collector reads the pipes' own counts at each scrape, so it adds no work to carrying a message.
+type collector struct{ Sources }
 
-func (pipeCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{infoDesc, stateDesc, backlogDesc, latencyDesc} {
+func (collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range append([]*prometheus.Desc{infoDesc, stateDesc, backlogDesc, latencyDesc}, brokerDescs...) {
 		out <- desc
 	}
 	for _, s := range allSeries {
@@ -117,30 +125,42 @@ func (pipeCollector) Describe(out chan<- *prometheus.Desc) {
 	}
 }
 
-func (c pipeCollector) Collect(out chan<- prometheus.Metric) {
+func (c collector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	for _, p := range c.sampler.Pipes(ctx) {
-		emit := func(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
-			metric, err := prometheus.NewConstMetric(desc, kind, value, append([]string{p.Queue, p.From, p.To}, labels...)...)
-			if err == nil { // else a name is not UTF-8
-				out <- metric
-			}
-		}
-		for _, s := range allSeries {
-			emit(s.desc, s.kind, s.value(&p))
-		}
-		emit(infoDesc, prometheus.GaugeValue, 1, string(p.Role), string(p.Guarantee))
-		for _, state := range states {
-			emit(stateDesc, prometheus.GaugeValue, oneIf(p.State == state), string(state))
-		}
-		if p.Backlog != nil {
-			emit(backlogDesc, prometheus.GaugeValue, float64(*p.Backlog))
-		}
-		count, buckets := cumulative(p.Latency)
-		if latency, err := prometheus.NewConstHistogram(latencyDesc, count, p.Latency.Sum.Seconds(), buckets, p.Queue, p.From, p.To); err == nil {
-			out <- latency
-		}
+	shot := c.Look(ctx, monitor.Query{})
+	for i := range shot.Pipes {
+		scrape(out).pipe(&shot.Pipes[i])
+	}
+	scrape(out).brokers(&shot, c.Exchanges())
+}
+
+type scrape chan<- prometheus.Metric
+
+func (out scrape) add(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
+	if metric, err := prometheus.NewConstMetric(desc, kind, value, labels...); err == nil { // else a name is not UTF-8
+		out <- metric
+	}
+}
+
+func (out scrape) gauge(desc *prometheus.Desc, value float64, labels ...string) {
+	out.add(desc, prometheus.GaugeValue, value, labels...)
+}
+
+func (out scrape) pipe(p *monitor.Pipe) {
+	for _, s := range allSeries {
+		out.add(s.desc, s.kind, s.value(p), p.Queue, p.From, p.To)
+	}
+	out.gauge(infoDesc, 1, p.Queue, p.From, p.To, string(p.Role), string(p.Guarantee))
+	for _, state := range states {
+		out.gauge(stateDesc, oneIf(p.State == state), p.Queue, p.From, p.To, string(state))
+	}
+	if p.Backlog != nil {
+		out.gauge(backlogDesc, float64(*p.Backlog), p.Queue, p.From, p.To)
+	}
+	count, buckets := cumulative(p.Latency)
+	if latency, err := prometheus.NewConstHistogram(latencyDesc, count, p.Latency.Sum.Seconds(), buckets, p.Queue, p.From, p.To); err == nil {
+		out <- latency
 	}
 }
 

@@ -24,6 +24,7 @@ type audit struct {
 
 // Verify returns a report for each queue. Where a broker's counters lag, it waits for them.
 func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
+	began := time.Now()
 	reports, audits := make([]*Report, len(queues)), make([]*audit, len(queues))
 	for i, q := range queues {
 		reports[i] = &Report{Queue: q.Name, Routes: []Account{}, Waiting: map[string]int64{}}
@@ -66,6 +67,7 @@ func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
 	}
 	if spanErr == nil && e.State.Exists() && e.mayUseState(watched) {
 		each(audits, func(a *audit) { a.recordProof(ctx, e, position) })
+		e.recordVerdicts(ctx, audits, began)
 	}
 	return reports
 }

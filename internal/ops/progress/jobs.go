@@ -1,0 +1,104 @@
+package progress
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
+	"github.com/qbridge/qbridge/internal/ops/retire"
+)
+
+// ErrBusy says that the same work is under way, or that the bridge is stopping.
+var ErrBusy = errors.New("the last one has not finished")
+
+// Audit is a run of verify.
+type Audit struct {
+	Queues  int    `json:"queues"`
+	Done    int    `json:"done"`
+	Running bool   `json:"running,omitempty"`
+	Error   string `json:"error,omitempty"`
+}
+
+func (t *Tracker) pipes(ctx context.Context) ([]bridge.PipeStatus, bool) {
+	if pipes, answered := t.host.State().PeerPipes(ctx); answered {
+		return pipes, true
+	}
+	return t.host.Bridge().Status(), true
+}
+
+// StartVerify does in the background what the verify command does. The verdicts go into later reports.
+func (t *Tracker) StartVerify(queues []*foreignq.Queue) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.alive.Err() != nil || t.audit != nil && t.audit.Running {
+		return ErrBusy
+	}
+	b, err := t.host.OpenIdle(t.host.File())
+	if err != nil {
+		return err
+	}
+	audit := &Audit{Queues: len(queues), Running: true}
+	t.audit = audit
+	t.jobs.Go(func() {
+		err := t.verify(migrate.Env{Bridge: b, State: t.host.State(), Pipes: t.pipes}, queues, audit)
+		b.Stop()
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if audit.Running = false; err != nil {
+			audit.Error = err.Error()
+		}
+	})
+	return nil
+}
+
+// verify takes a batch at a time, since it holds their journals in the memory of a process that carries messages.
+func (t *Tracker) verify(env migrate.Env, queues []*foreignq.Queue, audit *Audit) error {
+	const batchSize = 100
+	opening, cancel := context.WithTimeout(t.alive, ops.Timeout)
+	defer cancel()
+	if err := env.State.Open(opening); err != nil { // where the verdicts go
+		return err
+	}
+	for batch := range slices.Chunk(queues, batchSize) {
+		if env.Verify(t.alive, batch); t.alive.Err() != nil {
+			return t.alive.Err()
+		}
+		t.mu.Lock()
+		audit.Done += len(batch)
+		t.mu.Unlock()
+	}
+	return nil
+}
+
+// StartCheck does in the background what retire does before it changes anything.
+func (t *Tracker) StartCheck(system string, quietFor time.Duration) error {
+	const mostNeeds = 200
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.alive.Err() != nil || t.checks[system].Running {
+		return ErrBusy
+	}
+	check := Check{At: time.Now(), Running: true, QuietFor: quietFor.Seconds(), file: t.host.File()}
+	file := check.file.WithRetired(system)
+	b, err := t.host.OpenIdle(file)
+	if err != nil {
+		return err
+	}
+	t.checks[system] = check
+	t.jobs.Go(func() {
+		found := retire.Env{File: file, Bridge: b, State: t.host.State(), Pipes: t.pipes}.CheckSystem(t.alive, system, quietFor)
+		b.Stop()
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.alive.Err() == nil {
+			check.Running, check.Count, check.Needs, check.Notes = false, len(found.Needs), found.Needs[:min(len(found.Needs), mostNeeds)], found.Notes
+			t.checks[system] = check
+		}
+	})
+	return nil
+}
