@@ -38,6 +38,8 @@ func TestTheDemoLeadsToTheConsoleWithoutPrintingItsToken(t *testing.T) {
 	b.awaitText(".picture", "shop", "cloud", "windows", "MSMQ", "/s")
 	b.awaitTrue(`document.querySelector("#queues .spark polygon") && !location.href.includes("token")`)
 	b.screenshot("overview")
+	b.wantFitOnPhone()
+	b.onPhone(func() { b.awaitText(".systems", "shop", "cloud", "windows", "/s") })
 
 	background := `getComputedStyle(document.documentElement).backgroundColor`
 	before := inBrowser(b, chromedp.Evaluate[string](background))
@@ -49,15 +51,21 @@ func TestTheDemoLeadsToTheConsoleWithoutPrintingItsToken(t *testing.T) {
 	b.awaitText(".facts", "home on NATS", "stand-in on MSMQ")
 	b.awaitText("#pipes", "shop → cloud", "exactly-once")
 	b.screenshot("queue")
+	b.wantFitOnPhone()
 	b.activate(`.figures a`)
-	b.awaitText("main", "Dead letters of orders", "no tenant")
+	b.awaitText("main", "Dead letters of orders", "no tenant", "Body")
+	b.wantFitOnPhone()
 	demo.stop()
 	b.awaitText(".alarm", "The bridge does not answer")
 }
 
 func TestConsolePausesOnlyWithTheTokenAndExplainsAnOutage(t *testing.T) {
 	t.Parallel()
-	s := newTwoNATS(t, "queues:\n  shop/orders: {home: far, foreign_in: [near]}\n")
+	s := newTwoNATS(t, `queues:
+  shop/orders: {home: far, foreign_in: [near]}
+  idle: {home: far, foreign_in: [near]}
+  back: {home: near, foreign_in: [far]}
+`)
 	s.provisionAndStart()
 	s.call(apiCall{route: "GET /api/v1/token"}, http.StatusUnauthorized)
 	s.call(apiCall{route: "GET /api/v1/flows", headers: map[string]string{"Host": "rebound.example"}}, http.StatusForbidden)
@@ -81,11 +89,17 @@ func TestConsolePausesOnlyWithTheTokenAndExplainsAnOutage(t *testing.T) {
 
 	s.farServer.Stop()
 	b.activate(`[aria-label="Resume shop/orders"]`)
-	b.awaitText("h1", "1 queue is waiting")
+	b.awaitText("h1", "3 queues are waiting")
+	b.awaitText("#backlog", "≥ 42", "At least")
+	b.awaitText(".system.down", "far", "does not answer")
+	b.awaitTrue(`document.querySelectorAll(".system.down").length === 1`)
+	b.awaitText(`[data-key="idle"]`, "waiting")
 	b.awaitText(".obstacles", "check that far is up")
 	b.screenshot("outage")
 	s.farServer.Start()
 	s.awaitSettled("shop/orders", 42, 0)
+	b.awaitText(".obstacles", "shop/orders has 42 unread messages on far, and no consumer")
+	b.awaitTrue(`!document.querySelector(".system.down")`)
 
 	b.activate(`[data-key="shop/orders"] a`)
 	b.awaitText(".facts", "shop.orders")
@@ -127,6 +141,7 @@ mappings:
 	b.awaitText("#lock", "Lock")
 
 	b.activate(`nav a[href="#/dead"]`)
+	b.activate("#letters li:nth-child(3) button")
 	b.awaitText("#body", markup+"\n"+`\x1b[31m\u202e`)
 	b.awaitText(".facts", "<i>name</i>", markup, `one\r\ntwo`, "4611686018427387905")
 	b.awaitText(".reason", "<b>not wanted</b>")
@@ -147,7 +162,7 @@ mappings:
 	noError(t, s.haveDeadLetters(3))
 	b.activate("#letter-actions .drop")
 	b.activate("#confirmed")
-	b.awaitText("main", "2 parked")
+	b.awaitText("#total", "2")
 
 	s.configure(config, v.URL, server.URL, "worse")
 	bridge.awaitLog("configuration reloaded", 1)
@@ -191,6 +206,20 @@ func TestConsoleWithAThousandQueues(t *testing.T) {
 
 	b.activate(".pager button:last-child")
 	b.awaitText(".pager", "51–100 of 1,0")
+	b.choose("#collection-filter", "team3")
+	b.choose("#system-filter", "north")
+	b.choose("#state-filter", "waiting")
+	inBrowser(b, chromedp.Reload())
+	b.awaitText(".pager", "1–50 of 5")
+	b.awaitTrue(`[...document.querySelectorAll("#queues tbody tr")].every(row => /^team3.*north.*waiting/s.test(row.innerText))`)
+
+	b.follow("#/migration?from=east")
+	b.awaitText("#how-far", "200 of 400 queues moved", "200 unknown")
+	b.awaitText("#needs", "east does not answer")
+	b.awaitTrue(`document.querySelectorAll("#moves tbody tr").length === 50`)
+
+	b.follow("#/")
+	b.awaitText(".pager", "1–50 of 1,0")
 	b.press("/")
 	b.awaitTrue(`document.activeElement.id === "search"`)
 	b.press("queue777")

@@ -115,10 +115,65 @@ func (b *browser) awaitText(selector string, fragments ...string) {
 	})
 }
 
-// screenshot saves the page in the directory QBRIDGE_TEST_SCREENSHOTS, if that is set.
+type point struct{ X, Y float64 }
+
+// centre waits for an element, and brings it into sight.
+func (b *browser) centre(selector string) point {
+	b.t.Helper()
+	b.awaitTrue(fmt.Sprintf("document.querySelector(%q)", selector))
+	return inBrowser(b, chromedp.Evaluate[point](fmt.Sprintf(`(e => (e.scrollIntoView({block: "nearest"}),
+		(r => ({X: r.x + r.width / 2, Y: r.y + r.height / 2}))(e.getBoundingClientRect())))(document.querySelector(%q))`, selector)))
+}
+
+// click takes 2 for the second click of a double-click.
+func (b *browser) click(at point, count int) {
+	b.t.Helper()
+	inBrowser(b, chromedp.MouseClickXY(at.X, at.Y, chromedp.ClickCount(count)))
+}
+
+// choose picks an option of a select element.
+func (b *browser) choose(selector, value string) {
+	b.t.Helper()
+	b.awaitTrue(fmt.Sprintf(`(e => e && (e.value = %q, e.value === %[1]q) && e.dispatchEvent(new Event("change")))(document.querySelector(%q))`, value, selector))
+}
+
+// follow goes to a fragment of the open page, as a link does.
+func (b *browser) follow(fragment string) {
+	b.t.Helper()
+	b.awaitTrue(fmt.Sprintf("(location.hash = %q, true)", fragment))
+}
+
+// onPhone runs look with a narrow screen.
+func (b *browser) onPhone(look func()) {
+	b.t.Helper()
+	inBrowser(b, chromedp.EmulateViewport(375, 740))
+	look()
+	inBrowser(b, chromedp.EmulateViewport(1200, 800))
+}
+
+// wantFitOnPhone demands that nothing but a message's body needs scrolling sideways, or is cut off.
+func (b *browser) wantFitOnPhone() {
+	b.t.Helper()
+	b.onPhone(func() {
+		b.t.Helper()
+		b.awaitTrue(`innerWidth === 375 && [...document.querySelectorAll("#bar *, main :not(#body *)")]
+			.every(e => (r => r.width === 0 || r.left >= 0 && r.right <= innerWidth)(e.getBoundingClientRect()))`)
+	})
+}
+
+// screenshot saves the page, wide and narrow, light and dark, in the directory QBRIDGE_TEST_SCREENSHOTS if that is set.
 func (b *browser) screenshot(name string) {
 	b.t.Helper()
-	if dir := os.Getenv("QBRIDGE_TEST_SCREENSHOTS"); dir != "" {
-		noError(b.t, os.WriteFile(filepath.Join(dir, name+".png"), inBrowser(b, chromedp.FullScreenshot(100)), 0o600))
+	dir := os.Getenv("QBRIDGE_TEST_SCREENSHOTS")
+	if dir == "" {
+		return
 	}
+	save := func(size string) {
+		for _, theme := range []string{"dark", "light"} {
+			b.awaitTrue(fmt.Sprintf(`(localStorage.setItem("qbridge-theme", %q), dispatchEvent(new Event("redraw")))`, theme))
+			noError(b.t, os.WriteFile(filepath.Join(dir, name+"-"+size+"-"+theme+".png"), inBrowser(b, chromedp.FullScreenshot(100)), 0o600))
+		}
+	}
+	b.onPhone(func() { save("phone") })
+	save("wide")
 }

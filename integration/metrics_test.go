@@ -134,8 +134,17 @@ func TestAlertsDashboardAndManualMatchARealScrape(t *testing.T) {
 		t.Skip("needs promtool")
 	}
 	t.Parallel()
-	s := newTwoNATS(t, ordersToFar)
-	s.provisionAndStart()
+	s := newSite(t, `
+systems:
+  near: {kind: nats, embedded: {dir: spool, max_bytes: 1MiB}}
+  far: {kind: nats, url: %q}
+%sexchanges:
+  events: {type: fanout, bindings: {orders: []}}
+`, testbroker.StartNATS(t).URL, ordersToFar)
+	s.mustRun("provision")
+	s.start()
+	s.awaitMetric("qbridge_dead_letters", exactly(0), `queue="orders"`)
+	s.awaitMetric("qbridge_home_messages", exactly(0), `queue="orders"`)
 	s.awaitMetric("qbridge_backlog_messages", exactly(0), `queue="orders"`)
 	actual := s.scrape()
 	promtool(t, string(actual), "check", "metrics")

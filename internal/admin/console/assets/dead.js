@@ -1,86 +1,131 @@
-// The dead letters. Listing them reads every dead-letter queue, so this page loads only when asked.
+// The dead letters. Listing them reads every dead-letter queue, so this page keeps to one listing until it is asked for another.
 
-import { post, Resource, unlocked } from "./api.js";
-import { confirm, notify } from "./dialogs.js";
+import { change, deadLink, link, parameter, queueLink } from "./address.js";
+import { get, unlocked } from "./api.js";
+import { confirm, notify, submit } from "./dialogs.js";
 import { html, redraw } from "./dom.js";
 import * as format from "./format.js";
+import { pageIndex, pager, pageSize, searchBox } from "./listing.js";
 import { messageView } from "./message.js";
-import { card, deadLink, empty, facts, locked, pending, queueLink } from "./parts.js";
+import { card, empty, facts, locked, pending } from "./parts.js";
+import { Resource } from "./resource.js";
 
-const mostListed = 200;
+const mostAtOnce = 10_000;
 
-export function deadPage(parameters) {
-  const queue = parameters.get("queue");
-  let list, opened, busy = false;
+/** A rule's reason begins with its place in the file, which is the same in every row. */
+const ownWords = (reason) => reason.replace(/^.*?:\d+: (rejected: )?/, "") || reason;
 
-  async function act(action, letters) {
-    if (busy || !(await agreed(action, letters))) return;
+export function deadPage() {
+  const queue = parameter("queue");
+  let list, listing, opened, busy = false;
+
+  const search = (offset, limit) => link("dead/search", { queue, q: parameter("q"), listing, offset, limit });
+
+  function refresh() {
+    list = listing = opened = undefined;
+    redraw();
+  }
+
+  /** Holds off other actions while work runs. */
+  const exclusively = (work) => async () => {
+    if (busy) return;
     busy = true;
     redraw();
-    const request = { ids: letters.map((letter) => letter.id), expired: letters.length === 1 };
-    await post(`dead/${action}`, request).then((outcome) => report(action, outcome), (error) => notify(error.message, true));
-    await list?.load();
+    await work().catch((error) => notify(error.message, true));
     busy = false;
     redraw();
+  };
+
+  async function actOnOne(action, letter) {
+    const outcome = (await agreed(action, [letter])) && (await submit(`dead/${action}`, { ids: [letter.id], system: letter.system, expired: true }));
+    if (!outcome) return;
+    report(action, outcome);
+    await list?.load();
   }
 
-  const button = (label, action, letters) =>
-    html("button", { class: action, onclick: () => act(action, letters), "aria-disabled": busy && "true" }, label);
-
-  function open(letter) {
-    opened = { id: letter.id, detail: new Resource(`dead/${encodeURIComponent(letter.id)}`), drawMessage: messageView() };
+  /** Names each letter, so that none is touched that was parked after the listing. */
+  async function actOnAll(action) {
+    const found = await get(search(0, mostAtOnce));
+    if (found.listing !== listing) return refresh(), notify("That list had expired, so here is a new one. Nothing was changed.", true);
+    const letters = found.dead_letters.filter((letter) => !letter.result);
+    const outcome = letters.length > 0 && (await agreed(action, letters, true)) && (await submit(`dead/${action}`, { ids: letters.map((letter) => letter.id) }));
+    if (!outcome) return;
+    report(action, outcome);
+    refresh();
   }
+
+  const button = (label, action, work) => html("button", { class: action, onclick: exclusively(work), "aria-disabled": busy && "true" }, label);
 
   function entry(letter) {
-    return html("li", { "data-key": letter.id },
-      html("button", { "aria-current": letter.id === opened.id && "true", onclick: () => (open(letter), redraw()) },
-        html("b", {}, format.line(letter.queue)), html("small", {}, format.moment(letter.at)), html("span", {}, format.line(letter.reason))));
+    return html("li", { "data-key": letter.id, class: letter.result && "gone" },
+      html("button", { "aria-current": letter.id === opened.id && "true", onclick: () => change({ id: letter.id, page: parameter("page") }) },
+        html("b", {}, format.line(letter.label || letter.message_id || letter.queue)),
+        html("small", {}, letter.result ?? format.moment(letter.at)),
+        html("span", {}, format.line(ownWords(letter.reason))),
+        html("small", { class: "ids" }, [letter.queue, letter.label && letter.message_id, letter.id].filter(Boolean).map(format.line).join(" · "))));
   }
 
   function letterCard(letter) {
     const { detail, drawMessage } = opened;
-    return card("Message", html("div", { id: "letter-actions", class: "actions", "data-key": letter.id }, button("Replay", "replay", [letter]), button("Drop", "drop", [letter])),
-      html("p", { class: "reason" }, format.line(letter.reason)),
+    if (!letter.result) detail.at(link(`dead/${encodeURIComponent(letter.id)}`, { system: letter.system }));
+    const actions = letter.result
+      ? html("span", { class: "badge running" }, letter.result)
+      : [button("Replay", "replay", () => actOnOne("replay", letter)), button("Drop", "drop", () => actOnOne("drop", letter))];
+    return card("Message", html("div", { id: "letter-actions", class: "actions", "data-key": letter.id }, actions),
+      html("p", { class: "reason" }, format.line(detail.value?.reason.slice(0, 2000) ?? letter.reason)),
       facts([
         ["Queue", letter.queue && html("a", { href: queueLink(letter.queue) }, format.line(letter.queue))],
         ["Parked", `${format.moment(letter.at)}, on ${letter.system}`],
         ["Dead letter", html("code", {}, format.line(letter.id))],
       ]),
-      detail.value ? drawMessage(detail.value.message) : pending(detail));
+      detail.value ? drawMessage(detail.value) : !letter.result && pending(detail));
+  }
+
+  function listCard({ dead_letters: letters, offset, total, gone = 0, omitted }) {
+    const left = total - gone, all = total > mostAtOnce ? "newest" : parameter("q") ? "these" : "all";
+    return card("Parked", [
+      html("span", { id: "total", class: "faint" }, format.count(left), omitted > 0 && `, and ${format.count(omitted)} older`),
+      html("div", { id: "list-actions", class: "actions" }, button(`Replay ${all}`, "replay", () => actOnAll("replay")), button(`Drop ${all}`, "drop", () => actOnAll("drop"))),
+    ], html("ul", { id: "letters", "data-key": `${listing} ${offset}` }, letters.map(entry)), pager(offset, letters.length, total));
   }
 
   function content() {
     if (!unlocked()) {
-      list = opened = undefined;
+      list = listing = opened = undefined;
       return html("section", { class: "card" }, locked("Dead letters"));
     }
-    list ??= new Resource(`dead?${new URLSearchParams({ queue: queue ?? "", limit: mostListed })}`);
-    if (!list.value) return html("section", { class: "card" }, pending(list));
-    const { dead_letters: letters, more, error } = list.value;
+    list ??= new Resource();
+    listing = list.value?.listing ?? listing;
+    // Until the first answer names the listing, every request would read the brokers anew.
+    const path = listing ? search(pageIndex() * pageSize, pageSize) : list.path ?? search(pageIndex() * pageSize, pageSize);
+    if (!list.at(path).value) return html("section", { class: "card" }, pending(list));
+    const { dead_letters: letters, error } = list.value;
     const unread = error && html("p", { class: "alarm" }, `Not every system could be read: ${format.line(error)}`);
-    if (letters.length === 0) return [unread, html("section", { class: "card" }, empty(error ? "None on the other systems." : "Nothing is parked."))];
-    const chosen = letters.find((letter) => letter.id === opened?.id) ?? letters[0];
-    if (chosen.id !== opened?.id) open(chosen);
-    return [unread, html("div", { class: "pair letters" },
-      card(`${more ? "The first " : ""}${format.count(letters.length)} parked`,
-        html("div", { id: "list-actions", class: "actions" }, button("Replay these", "replay", letters), button("Drop these", "drop", letters)),
-        html("ul", { id: "letters" }, letters.map(entry))),
-      letterCard(chosen))];
+    if (letters.length === 0) {
+      return [unread, html("section", { class: "card" }, empty(parameter("q") ? "No dead letter matches." : error ? "None on the other systems." : "Nothing is parked."))];
+    }
+    const chosen = letters.find((letter) => letter.id === parameter("id")) ?? letters.find((letter) => letter.id === opened?.id) ?? letters[0];
+    if (chosen.id !== opened?.id) opened = { id: chosen.id, detail: new Resource(), drawMessage: messageView() };
+    return [unread, html("div", { class: "pair letters" }, listCard(list.value), letterCard(chosen))];
   }
 
-  return () => [
-    html("div", { class: "title" },
-      html("h1", {}, queue ? `Dead letters of ${format.line(queue)}` : "Dead letters"),
-      queue && html("a", { href: deadLink({}) }, "Show all"),
-      unlocked() && html("button", { class: "push", onclick: () => list.load() }, "Refresh")),
-    content(),
-  ];
+  return () => {
+    const drawn = content();
+    return [
+      html("div", { class: "title" },
+        html("h1", {}, queue ? `Dead letters of ${format.line(queue)}` : "Dead letters"),
+        queue && html("a", { href: deadLink() }, "Show all"),
+        list?.value && html("span", { class: "faint" }, `newest first, as of ${format.moment(list.value.listed_at)}`),
+        unlocked() && html("div", { class: "filters" }, searchBox("Search by id, label or reason"), html("button", { id: "refresh", onclick: refresh }, "Refresh"))),
+      drawn,
+    ];
+  };
 }
 
-function agreed(action, letters) {
+function agreed(action, letters, inBulk = false) {
   const these = letters.length === 1 ? "this dead letter" : `these ${format.count(letters.length)} dead letters`;
   if (action === "drop") return confirm(`Drop ${these}?`, "A dropped message is gone for good.", "Drop");
-  if (letters.length > 1) return confirm(`Replay ${these}?`, "They are converted by today's rules and sent on. Expired ones stay parked.", "Replay");
+  if (inBulk) return confirm(`Replay ${these}?`, "They are converted by today's rules and sent on. Expired ones stay parked.", "Replay");
   return !letters[0].expired || confirm("Replay an expired message?", "Its time has run out. It will be sent with no time limit.", "Replay");
 }
 

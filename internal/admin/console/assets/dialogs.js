@@ -1,6 +1,6 @@
 // What interrupts the operator: the token, a confirmation, and the outcome of an action.
 
-import { unlock, unlocked } from "./api.js";
+import { post, unlock, unlocked } from "./api.js";
 import { line } from "./format.js";
 
 const byID = (id) => document.getElementById(id);
@@ -15,10 +15,10 @@ function ask(dialog) {
 }
 
 /** Resolves to whether the console has the token, after asking for it if need be. */
-export async function requireToken() {
+export async function requireToken(why = "") {
   if (unlocked()) return true;
   const dialog = byID("unlock"), input = byID("token"), error = byID("unlock-error");
-  error.textContent = "";
+  error.textContent = why;
   dialog.querySelector("form").onsubmit = async (event) => {
     event.preventDefault();
     try {
@@ -32,6 +32,17 @@ export async function requireToken() {
   const accepted = await ask(dialog);
   input.value = "";
   return accepted;
+}
+
+/** Posts, after asking for the token if need be. It resolves to the answer, or to nothing once it has said why there is none. */
+export async function submit(path, body) {
+  for (let why = ""; await requireToken(why); why = "The bridge's token has changed.") {
+    try {
+      return await post(path, body);
+    } catch (error) {
+      if (error.status !== 401) return notify(error.message, true);
+    }
+  }
 }
 
 export function confirm(title, consequence, verb) {

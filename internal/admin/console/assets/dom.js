@@ -1,6 +1,6 @@
 // Builds and updates the page. A string only ever becomes a text node or an attribute's value.
 
-const events = ["onclick", "oninput"];
+const events = ["onclick", "oninput", "onchange"];
 
 /** html("a", {href}, "text") makes an element. Attributes and children that are false, null or undefined are left out. */
 export const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
@@ -23,7 +23,7 @@ function fill(element, attributes, children) {
 export function render(parent, ...children) {
   const focused = document.activeElement;
   patchChildren(parent, html("div", {}, children));
-  if (focused !== document.activeElement) (focused.isConnected ? focused : parent).focus({ preventScroll: true });
+  if (focused !== document.activeElement) (focused?.isConnected ? focused : parent).focus({ preventScroll: true });
 }
 
 // A node with a data-key is reused only for that key, so a focused button never comes to mean another queue.
@@ -49,7 +49,10 @@ function patch(node, next) {
   for (const name of node.getAttributeNames()) if (!next.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of next.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   for (const name of events) node[name] = next[name];
+  const chosen = next.nodeName === "SELECT" && next.value;
   patchChildren(node, next);
+  if (chosen !== false && node.value !== chosen) node.value = chosen;
+  if (node.nodeName === "INPUT" && node !== document.activeElement) node.value = node.defaultValue;
   return node;
 }
 

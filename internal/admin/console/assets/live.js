@@ -6,8 +6,8 @@ import { redraw } from "./dom.js";
 const keptRates = 120;
 const smoothingSeconds = 5;
 
-/** The latest that is known. bridge is the last answer, and error says why there is no newer one. */
-export const live = { bridge: null, error: null, times: [], queues: [], links: [], whole: null };
+/** The latest that is known. bridge is the last answer, and error says why there is no newer one. answers counts them. */
+export const live = { bridge: null, error: null, answers: 0, times: [], queues: [], links: [], whole: null };
 
 let histories = new Map(); // of each pipe: its last count, and its rates at the last of live.times
 let timer;
@@ -19,7 +19,7 @@ export async function poll() {
   const turn = ++latest;
   const { bridge, error } = await getFlows().then((bridge) => ({ bridge }), (error) => ({ error }));
   if (turn !== latest) return;
-  if (!document.hidden) timer = setTimeout(poll, Math.max(1000, 3 * (live.bridge?.pipes.length ?? 0)));
+  if (!document.hidden) timer = setTimeout(poll, Math.max(1000, 3 * (bridge?.pipes.length ?? 0)));
   live.error = error;
   if (bridge) absorb(bridge);
   redraw();
@@ -32,6 +32,7 @@ function absorb(bridge) {
   const elapsed = now - live.times.at(-1);
   live.times = [...live.times.slice(-keptRates), now];
   live.bridge = bridge;
+  live.answers++;
 
   const earlier = histories;
   histories = new Map();
@@ -40,6 +41,9 @@ function absorb(bridge) {
     const before = earlier.get(key);
     const rate = before && elapsed > 0 ? Math.max(pipe.delivered - before.delivered, 0) / elapsed : 0; // a restart counts anew
     pipe.rates = before ? [...before.rates.slice(1 - keptRates), rate] : [];
+    pipe.failures = failuresInARow(pipe, before);
+    pipe.stirred = before && pipe.taken > before.taken;
+    if (pipe.state === "running" && rate === 0) stallIfDown(pipe, bridge);
     histories.set(key, pipe);
   }
 
@@ -47,28 +51,54 @@ function absorb(bridge) {
   live.queues = [...byQueue].map(([name, pipes]) => ({ name, own: pipes.length > 0 && pipes.every(isOwn), ...flowOf(pipes) }));
   const byLink = Map.groupBy(bridge.pipes.filter((pipe) => pipe.to), (pipe) => JSON.stringify([pipe.from, pipe.to]));
   live.links = [...byLink.values()].map((pipes) => ({ from: pipes[0].from, to: pipes[0].to, ...flowOf(pipes) }));
-  live.whole = flowOf(bridge.pipes);
+  live.whole = { ...flowOf(bridge.pipes), deadLetters: total(Object.values(bridge.health).map((system) => system.dead_letters)) };
+}
+
+const failed = (pipe) => pipe.parked + pipe.expired;
+
+/** Counts what has been parked or has expired since the pipe last delivered a message, or someone saw to its dead letters. */
+function failuresInARow(pipe, before = { delivered: 0, parked: 0, expired: 0, failures: 0, dead_letters: pipe.parked }) {
+  const mended = pipe.delivered !== before.delivered || pipe.dead_letters === 0 || pipe.dead_letters < before.dead_letters;
+  return mended ? 0 : before.failures + Math.max(failed(pipe) - failed(before), 0);
+}
+
+/** An idle pipe takes some seconds to notice by itself. */
+function stallIfDown(pipe, bridge) {
+  const down = [pipe.to, !pipe.spool && pipe.from].find((system) => bridge.health[system]?.unreachable);
+  if (down) Object.assign(pipe, { state: "waiting", since: bridge.time, reason: `${down}: ${bridge.health[down].unreachable}`, advice: `check that ${down} is up and can be reached` });
+}
+
+const stateOf = (pipe) => (pipe.state === "running" && pipe.failures >= (pipe.delivered === 0 ? 1 : 3) ? "parking" : pipe.state);
+
+/** Adds up counts, of which some may be unknown. Its n is null if all are. */
+export function total(counts) {
+  const known = counts.filter((n) => n != null);
+  return { n: known.length > 0 ? known.reduce((a, b) => a + b) : null, unknown: counts.length - known.length };
 }
 
 /** From the most in need of attention to the least. */
-export const states = ["waiting", "paused", "running", "standby", "no pipe"];
+export const states = ["waiting", "parking", "paused", "running", "standby", "no pipe"];
 
 export function flowOf(pipes) {
   const sum = (value) => pipes.reduce((total, pipe) => total + value(pipe), 0);
   const length = Math.max(0, ...pipes.map((pipe) => pipe.rates.length));
   const rates = Array.from({ length }, (_, i) => sum((pipe) => pipe.rates.at(i - length) ?? 0));
   const oldest = pipes.reduce((a, b) => ((b.oldest_age_seconds ?? 0) > (a.oldest_age_seconds ?? 0) ? b : a), {});
+  const counted = pipes.filter((pipe) => pipe.state !== "standby" && (!isOwn(pipe) || pipe.backlog != null || pipe.state === "waiting"));
+  const homes = [...new Map(pipes.filter((pipe) => pipe.role === "stand-in").map((pipe) => [pipe.queue, pipe])).values()];
   return {
     pipes,
-    state: states.find((state) => pipes.some((pipe) => pipe.state === state)) ?? "no pipe",
+    state: states.find((state) => pipes.some((pipe) => stateOf(pipe) === state)) ?? "no pipe",
     rates,
     rate: recent(rates),
-    backlog: pipes.some((pipe) => pipe.backlog != null) ? sum((pipe) => pipe.backlog ?? 0) : null,
+    backlog: total(counted.map((pipe) => pipe.backlog)),
     oldest: oldest.oldest_age_seconds ?? 0,
     oldestExact: oldest.oldest_age_exact,
     delivered: sum((pipe) => pipe.delivered),
-    parked: sum((pipe) => pipe.parked),
-    expired: sum((pipe) => pipe.expired),
+    atHome: total(homes.map((pipe) => pipe.at_home)),
+    consumers: total(homes.map((pipe) => pipe.consumers)),
+    unread: homes.filter((pipe) => pipe.at_home > 0 && pipe.consumers === 0),
+    deadLetters: total(pipes.map((pipe) => pipe.dead_letters)),
   };
 }
 

@@ -1,35 +1,52 @@
 // Chooses the page from the URL's fragment, and draws what is around it.
 //
-// A page is a function of the fragment's parameters. It returns a function that draws the page from the present state.
+// A page is a function that is called when the page is opened. It returns a function that draws it from the present state.
 
+import { path } from "./address.js";
 import { lock, unlock, unlocked } from "./api.js";
+import { verdict } from "./concerns.js";
 import { deadPage } from "./dead.js";
 import { notify, requireToken } from "./dialogs.js";
 import { html, redraw, render } from "./dom.js";
+import { exchangePage } from "./exchange.js";
 import * as format from "./format.js";
 import { live, poll } from "./live.js";
-import { overview, verdict } from "./overview.js";
+import { migrationPage } from "./migration.js";
+import { overview } from "./overview.js";
 import { empty } from "./parts.js";
+import { watchWhile } from "./pointer.js";
 import { queuePage } from "./queue.js";
 
-const pages = new Map([["#/queue", queuePage], ["#/dead", deadPage]]);
+const pages = new Map([["#/queue", queuePage], ["#/exchange", exchangePage], ["#/migration", migrationPage], ["#/dead", deadPage]]);
 const themeKey = "qbridge-theme";
 const main = document.getElementById("page");
 
 let page, drawPage;
 
-function openPage() {
-  const [path, query] = location.hash.split("?");
-  page = pages.get(path) ?? overview;
-  drawPage = page(new URLSearchParams(query));
+/** Takes the fragment that the tab had before, to which a link with a token leads back. */
+function followURL(earlier = "") {
+  const token = location.hash.match(/^#token=(.+)/)?.[1];
+  if (token) history.replaceState(null, "", earlier || "#/"); // out of the address bar
+  page = pages.get(path()) ?? overview;
+  drawPage = page();
   redraw();
+  if (token) useToken(token);
 }
 
-async function followURL() {
-  const token = location.hash.match(/^#token=(.+)/)?.[1];
-  if (token) history.replaceState(null, "", "#/"); // out of the address bar
-  openPage();
-  if (token) await unlock(decodeURIComponent(token)).catch(() => notify("The bridge did not accept the token in that link.", true));
+/** A link may or may not have escaped its token. While the bridge does not answer, it keeps trying. */
+async function useToken(written) {
+  const spellings = new Set([written]);
+  try {
+    spellings.add(decodeURIComponent(written));
+  } catch {
+    // It has a percent sign of its own.
+  }
+  for (const token of spellings) {
+    const error = await unlock(token).catch((error) => error);
+    if (!error) return poll();
+    if (!error.status) return setTimeout(useToken, 1000, written);
+  }
+  notify("The bridge did not accept the token in that link.", true);
 }
 
 const isDark = () => (localStorage.getItem(themeKey) ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
@@ -43,10 +60,11 @@ function bar() {
   const tab = (title, href, current) => html("a", { href, "aria-current": current && "page" }, title);
   return html("div", {},
     html("span", { class: "brand" }, html("img", { src: "console/icon.svg", alt: "" }), "qbridge"),
-    html("nav", {}, tab("Queues", "#/", page !== deadPage), tab("Dead letters", "#/dead", page === deadPage)),
+    html("nav", {},
+      tab("Queues", "#/", page !== deadPage && page !== migrationPage), tab("Migration", "#/migration", page === migrationPage), tab("Dead letters", "#/dead", page === deadPage)),
     html("span", { class: "faint push instance" }, live.bridge && `${live.bridge.name} on ${live.bridge.instance}`),
     html("button", { id: "theme", onclick: toggleTheme }, isDark() ? "Light" : "Dark"),
-    html("button", { id: "lock", onclick: unlocked() ? lock : requireToken }, unlocked() ? "Lock" : "Unlock"));
+    html("button", { id: "lock", onclick: () => (unlocked() ? lock() : requireToken()) }, unlocked() ? "Lock" : "Unlock"));
 }
 
 function alarms() {
@@ -67,9 +85,9 @@ function draw() {
   render(main, alarms(), live.bridge ? drawPage() : !live.error && empty("Loading…"));
 }
 
-addEventListener("redraw", draw);
-addEventListener("hashchange", () => {
-  followURL();
+addEventListener("redraw", () => watchWhile(draw));
+addEventListener("hashchange", (event) => {
+  followURL(new URL(event.oldURL).hash);
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
 });
@@ -81,5 +99,5 @@ addEventListener("keydown", (event) => {
 });
 document.addEventListener("visibilitychange", () => document.hidden || poll());
 
-await followURL();
+followURL();
 poll();

@@ -1,29 +1,13 @@
 // The first page: whether messages flow, between which systems, and on which queues.
 
+import { concerns, verdict } from "./concerns.js";
 import { html } from "./dom.js";
+import { exchanges } from "./exchange.js";
 import * as format from "./format.js";
 import { live } from "./live.js";
-import { figures, obstacles } from "./parts.js";
+import { figures } from "./parts.js";
 import { picture } from "./picture.js";
-import { listed, table } from "./table.js";
-
-/** Sums the bridge up, as a mood and a sentence. */
-export function verdict() {
-  const queues = live.queues.filter(listed);
-  const named = (state) => {
-    const all = queues.filter((queue) => queue.state === state);
-    const n = all.filter((queue) => !queue.own).length;
-    if (n === 0) return all.length > 0 && `The bridge's own queues are ${state}`;
-    return `${format.plural(n, "queue")} ${n === 1 ? "is" : "are"} ${state}`;
-  };
-  if (live.error) return ["failed", "No word from the bridge"];
-  if (!live.bridge.ready) return ["paused", "The bridge is starting or stopping"];
-  if (named("waiting")) return ["waiting", named("waiting")];
-  if (named("paused")) return ["paused", named("paused")];
-  if (live.whole.rate > 0) return ["running", "Messages are flowing"];
-  if (!queues.some((queue) => queue.state === "running")) return ["standby", named("standby") ? "Standing by" : "Nothing to bridge"];
-  return ["running", live.whole.rate == null || live.whole.backlog > 0 ? "Running" : "Running, and all quiet"];
-}
+import { table } from "./table.js";
 
 export function overview() {
   return () => {
@@ -33,9 +17,10 @@ export function overview() {
       html("div", { class: "title" },
         html("h1", { class: `verdict ${mood}`, "aria-live": "polite" }, sentence),
         html("span", { class: "faint" }, `${format.plural(queues, "queue")} on ${format.plural(Object.keys(live.bridge.systems).length, "system")}`)),
-      obstacles(live.bridge.pipes),
+      concerns(live.queues, true),
       html("section", { class: "card", "aria-label": "Flows" }, figures(live.whole), picture()),
       table(),
+      exchanges(),
     ];
   };
 }

@@ -1,15 +1,17 @@
 // Pieces that several pages share.
 
-import { post } from "./api.js";
-import { notify, requireToken } from "./dialogs.js";
+import { deadLink } from "./address.js";
+import { notify, requireToken, submit } from "./dialogs.js";
 import { html, redraw, svg } from "./dom.js";
 import * as format from "./format.js";
 import { live, poll } from "./live.js";
 
-export const queueLink = (name) => `#/queue?${new URLSearchParams({ name })}`;
-export const deadLink = (parameters) => `#/dead?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value))}`;
+const moods = { parking: "waiting", "not moved": "standby", draining: "paused", "in use": "waiting", unknown: "failed", drained: "running" };
 
-export const badge = (state) => html("span", { class: `badge ${state}` }, state);
+/** The class that gives a state its colour. */
+export const moodOf = (state) => moods[state] ?? state;
+
+export const badge = (state) => html("span", { class: `badge ${moodOf(state)}` }, state);
 
 export const card = (title, tools, ...content) =>
   html("section", { class: "card", "data-key": title }, html("header", {}, html("h2", {}, title), tools), content);
@@ -17,7 +19,7 @@ export const card = (title, tools, ...content) =>
 export const empty = (...content) => html("p", { class: "empty" }, content);
 
 export const locked = (what) =>
-  empty(`${what} need the bridge's token. `, html("button", { onclick: requireToken }, "Unlock"));
+  empty(`${what} need the bridge's token. `, html("button", { onclick: () => requireToken() }, "Unlock"));
 
 /** Draws a Resource that has not arrived. */
 export const pending = ({ error }) => empty(error ? html("span", { class: "bad" }, format.line(error.message)) : "Loading…");
@@ -26,17 +28,29 @@ export const pending = ({ error }) => empty(error ? html("span", { class: "bad" 
 export const facts = (pairs) =>
   html("dl", { class: "facts" }, pairs.filter(([, value]) => value).map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
 
+/** A bar of parts, each a mood and an amount. */
+export function meter(parts, whole) {
+  let x = 0;
+  return svg("svg", { class: "meter", viewBox: "0 0 100 1", preserveAspectRatio: "none", "aria-hidden": "true" },
+    parts.filter(([, amount]) => amount > 0).map(([mood, amount]) => {
+      const width = (100 * amount) / whole;
+      x += width;
+      return svg("rect", { class: mood, x: x - width, width, height: 1 });
+    }));
+}
+
 export function figures(flow, queue) {
-  const figure = (name, value, remark) =>
-    html("div", { class: "figure" }, html("span", {}, name), html("strong", {}, value), html("small", {}, remark));
+  const figure = (id, name, value, remark, warns) =>
+    html("div", { id, class: warns ? "figure waiting" : "figure" }, html("span", {}, name), html("strong", {}, value), html("small", {}, remark));
+  const doubt = ({ n, unknown }) => (n == null || (n === 0 && unknown > 0) ? "not known" : unknown > 0 && `At least: ${format.count(unknown)} not counted`);
+  const { backlog, atHome, consumers, unread, deadLetters } = flow;
+  const readers = queue ? consumers.n != null && format.plural(consumers.n, "consumer") : unread.length > 0 && `${format.have(unread.length, "home")} no consumer`;
   return html("div", { class: "figures" },
-    figure("Delivering", format.rate(flow.rate), `${format.count(flow.delivered)} since the start`),
-    figure("Backlog", format.count(flow.backlog), flow.backlog == null ? "not known" : "at the sources"),
-    figure("Oldest message", format.age(flow), flow.oldest >= 1 ? "is still waiting" : flow.backlog == null ? "not known" : "none is held up"),
-    figure("Parked", format.count(flow.parked), [
-      flow.expired > 0 && `${format.count(flow.expired)} expired · `,
-      html("a", { href: deadLink({ queue }) }, "see dead letters"),
-    ]));
+    figure("rate", "Delivering", format.rate(flow.rate), `${format.count(flow.delivered)} since the start`),
+    figure("backlog", "Backlog", format.atLeast(backlog), doubt(backlog) || "at the sources"),
+    figure("oldest", "Oldest message", format.age(flow), flow.oldest >= 1 ? "is still waiting" : doubt(backlog) ? "not known" : "none is held up"),
+    figure("unread", queue ? "Unread at the home" : "Unread at the homes", format.atLeast(atHome), readers || doubt(atHome) || "for their consumers", unread.length > 0),
+    figure("dead", "Dead letters", format.atLeast(deadLetters), html("a", { href: deadLink(queue) }, deadLetters.unknown > 0 ? "not all are counted" : "parked now"), deadLetters.n > 0));
 }
 
 /** The seconds that a plot covers. It fills from the right, and then shows ever more. */
@@ -54,32 +68,16 @@ export function plot(rates, className) {
     !still && rates.length > 1 && [svg("polygon", { points: `${points[0][0]},100 ${points.join(" ")} 100,100` }), svg("polyline", { points: points.join(" ") })]);
 }
 
-/** Lists why pipes wait, with the pipes that share a remedy as one entry. */
-export function obstacles(pipes) {
-  const mostShown = 4;
-  const groups = [...Map.groupBy(pipes.filter((pipe) => pipe.state === "waiting"), (pipe) => pipe.advice ?? pipe.reason).values()];
-  return groups.length > 0 && html("ul", { class: "obstacles", "data-key": "obstacles" },
-    groups.slice(0, mostShown).map(([pipe, ...others]) =>
-      html("li", {},
-        html("div", {},
-          html("a", { href: queueLink(pipe.queue) }, pipe.queue),
-          others.length > 0 && ` and ${format.plural(others.length, "more pipe")}`,
-          html("span", { class: "faint" }, ` · for ${format.duration(live.times.at(-1) - Date.parse(pipe.since) / 1000)}`)),
-        html("code", {}, format.line(pipe.reason ?? "")),
-        pipe.advice && html("div", {}, html("b", {}, "To fix it: "), pipe.advice))),
-    groups.length > mostShown && html("li", {}, `And ${format.plural(groups.length - mostShown, "other cause")}.`));
-}
-
 const changing = new Set();
 
 export function pauseButton({ name, own, pipes }) {
   if (own || pipes.length === 0) return false;
   const [verb, done] = pipes.some((pipe) => pipe.state === "paused") ? ["Resume", "Resumed"] : ["Pause", "Paused"];
   async function onclick() {
-    if (changing.has(name) || !(await requireToken())) return;
+    if (changing.has(name)) return;
     changing.add(name);
     redraw();
-    await post(verb.toLowerCase(), { queues: [name] }).then(() => notify(`${done} ${name}.`), (error) => notify(error.message, true));
+    if (await submit(verb.toLowerCase(), { queues: [name] })) notify(`${done} ${name}.`);
     await poll();
     changing.delete(name);
     redraw();
@@ -87,6 +85,6 @@ export function pauseButton({ name, own, pipes }) {
   return html("button", { onclick, "aria-label": `${verb} ${name}`, "aria-disabled": changing.has(name) && "true" }, verb);
 }
 
-const kindNames = { rabbitmq: "RabbitMQ", nats: "NATS", ibmmq: "IBM MQ", amqp1: "AMQP 1.0", msmq: "MSMQ" };
+const kindNames = { rabbitmq: "RabbitMQ", nats: "NATS", ibmmq: "IBM MQ", amqp1: "AMQP 1.0", msmq: "MSMQ", kafka: "Kafka" };
 
 export const kindOf = (system) => kindNames[live.bridge.systems[system]] ?? live.bridge.systems[system];

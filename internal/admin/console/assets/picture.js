@@ -3,7 +3,7 @@
 import { html, svg } from "./dom.js";
 import * as format from "./format.js";
 import { live } from "./live.js";
-import { kindOf } from "./parts.js";
+import { kindOf, meter } from "./parts.js";
 
 const box = { width: 156, height: 56 };
 const leastWidth = 1080;
@@ -26,9 +26,29 @@ export function picture() {
   const port = (link) => Math.sign(reach(link)) * (box.width / 2 - 22) * (1 - (Math.abs(reach(link)) - 1) / names.length);
   const arches = links.map((link) => arch(link, centre(link.from) + port(link), centre(link.to) - port(link), lanes.get(link)));
 
-  return html("div", { class: "picture" },
+  return [html("div", { class: "picture" },
     svg("svg", { viewBox: `0 ${-room(1)} ${width} ${room(1) + room(-1)}`, role: "img", "aria-label": describe(links) },
-      arches.map(({ curve }) => curve), arches.map(({ label }) => label), names.map((name) => system(name, centre(name)))));
+      arches.map(({ curve }) => curve), arches.map(({ label }) => label), names.map((name) => system(name, centre(name))))),
+  list(names, links), spools(names)];
+}
+
+const isDown = (name) => Boolean(live.bridge.health[name]?.unreachable);
+const moodOf = (link) => (link.state === "waiting" ? "waiting" : link.rate > 0 ? "flowing" : link.state === "parking" ? "waiting" : "idle");
+
+/** Stands in for the picture on a narrow screen. */
+function list(names, links) {
+  return html("ul", { class: "systems" }, names.map((name) =>
+    html("li", {},
+      html("div", {}, html("b", {}, name), html("small", { class: isDown(name) && "bad" }, isDown(name) ? "does not answer" : kindOf(name))),
+      html("div", {}, links.filter((link) => link.from === name).map((link) => html("div", { class: `link ${moodOf(link)}` }, `→ ${link.to}: ${summary(link)}`))))));
+}
+
+function spools(names) {
+  const all = names.map((name) => ({ name, ...live.bridge.health[name]?.spool })).filter(({ limit }) => limit > 0);
+  return all.length > 0 && html("ul", { class: "spools" }, all.map(({ name, bytes, limit, full }) =>
+    html("li", {},
+      html("small", {}, `Spool of ${name}: ${format.bytes(bytes)} of ${format.bytes(limit)}`, full && html("b", { class: "bad" }, ", full")),
+      meter([[full ? "failed" : bytes > 0.8 * limit ? "waiting" : "running", bytes]], limit))));
 }
 
 /** Puts the best connected systems in the middle, which keeps the arches short. */
@@ -57,6 +77,7 @@ function summary(link) {
   const waiting = link.pipes.filter((pipe) => pipe.state === "waiting").length;
   if (waiting > 0) return waiting === link.pipes.length ? "waiting" : `${format.plural(waiting, "pipe")} waiting`;
   if (link.rate > 0) return format.rate(link.rate);
+  if (link.state === "parking") return "parking";
   return link.pipes.some((pipe) => pipe.state === "running") ? "idle" : link.state;
 }
 
@@ -69,7 +90,7 @@ function arch(link, x1, x2, lane) {
   const apex = edge + side * rise(lane);
   const corner = -side * 30;
   const d = `M${x1},${edge} V${apex - side * 30} Q${x1},${apex} ${x1 + corner},${apex} H${x2 - corner} Q${x2},${apex} ${x2},${apex - side * 30} V${tip}`;
-  const mood = link.state === "waiting" ? "waiting" : link.rate > 0 ? "flowing" : "idle";
+  const mood = moodOf(link);
   const text = summary(link), labelWidth = 24 + 7.4 * text.length;
   return {
     curve: svg("g", { class: `link ${mood}` },
@@ -84,9 +105,9 @@ function arch(link, x1, x2, lane) {
 }
 
 function system(name, x) {
-  return svg("g", { class: "system", transform: `translate(${x} 0)` },
+  return svg("g", { class: isDown(name) ? "system down" : "system", transform: `translate(${x} 0)` },
     svg("title", {}, name),
     svg("rect", { x: -box.width / 2, y: -box.height / 2, ...box, rx: 10 }),
     svg("text", { class: "name", y: -3 }, name.length > 16 ? `${name.slice(0, 15)}…` : name),
-    svg("text", { class: "kind", y: 15 }, kindOf(name)));
+    svg("text", { class: "kind", y: 15 }, isDown(name) ? "does not answer" : kindOf(name)));
 }

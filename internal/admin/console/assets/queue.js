@@ -1,22 +1,24 @@
 // One queue or topic: its traffic, its pipes, its addresses and its rules.
 
-import { Resource, unlocked } from "./api.js";
+import { exchangeLink, parameter } from "./address.js";
+import { unlocked } from "./api.js";
+import { concerns } from "./concerns.js";
 import { html } from "./dom.js";
 import * as format from "./format.js";
 import { flowOf, live } from "./live.js";
-import { badge, card, empty, facts, figures, kindOf, locked, obstacles, pauseButton, pending, plot, plotSpan } from "./parts.js";
+import { badge, card, empty, facts, figures, kindOf, locked, pauseButton, pending, plot, plotSpan } from "./parts.js";
+import { Resource } from "./resource.js";
 
-export function queuePage(parameters) {
-  const name = parameters.get("name");
-  let detail;
+export function queuePage() {
+  const name = parameter("name"), resource = new Resource({ follow: true });
   return () => {
     const queue = live.queues.find((queue) => queue.name === name);
-    if (!queue) return empty(`The bridge has no queue named “${format.line(name ?? "")}”.`);
-    detail = unlocked() && !queue.own && (detail || new Resource(`queues/${encodeURIComponent(name)}`));
+    if (!queue) return empty(`The bridge has no queue named “${format.line(name)}”.`);
+    const detail = unlocked() && !queue.own && resource.at(`queues/${encodeURIComponent(name)}`);
     return [
       html("div", { class: "title" }, html("h1", {}, name), badge(queue.state), html("span", { class: "push" }, pauseButton(queue))),
-      obstacles(queue.pipes),
-      html("section", { class: "card", "aria-label": "Traffic" }, figures(queue, !queue.own && name), chart(queue.rates)),
+      concerns([queue]),
+      html("section", { class: "card", "aria-label": "Traffic" }, figures(queue, name), chart(queue.rates)),
       card("Pipes", false, queue.pipes.length > 0 ? pipes(queue.pipes) : empty("It is foreign in no system, so it has no pipe of its own.")),
       !queue.own && html("div", { class: "pair" }, card("Addresses", false, guarded(detail, "Addresses", addresses)), card("Rules", false, guarded(detail, "Rules", rules))),
     ];
@@ -40,23 +42,25 @@ const allCounts = {
 function pipes(all) {
   const counts = { ...allCounts };
   if (!all.some((pipe) => pipe.discarded > 0)) delete counts.Discarded;
-  const number = (tag, text) => html(tag, { class: "number" }, text);
+  const number = (tag, text, title) => html(tag, { class: "number", "data-title": title }, text);
   return html("div", { class: "scrolls" }, html("table", { id: "pipes" },
     html("thead", {}, html("tr", {},
       ["Route", "State", "Guarantee"].map((title) => html("th", {}, title)), ["Rate", ...Object.keys(counts)].map((title) => number("th", title)))),
     html("tbody", {}, all.map((pipe) => html("tr", {},
       html("th", { scope: "row" }, `${pipe.from} → ${pipe.to || "any"}`),
       html("td", {}, badge(pipe.state), pipe.state === "standby" && pipe.reason && html("small", {}, ` ${format.line(pipe.reason)}`)),
-      html("td", {}, pipe.guarantee),
-      number("td", format.rate(flowOf([pipe]).rate)),
-      Object.values(counts).map((field) => number("td", format.count(pipe[field]))))))));
+      html("td", { "data-title": "Guarantee" }, pipe.guarantee),
+      number("td", format.rate(flowOf([pipe]).rate), "Rate"),
+      Object.entries(counts).map(([title, field]) => number("td", format.count(pipe[field]), title)))))));
 }
 
-function addresses({ home, foreign_in: foreignIn, addresses, delivery, type, label }) {
+function addresses({ home, foreign_in: foreignIn, addresses, bindings = [], delivery, type, label }) {
   const role = (system) => (!home ? "topic" : system === home ? "home" : "stand-in");
   return facts([
     ...(home ? [home, ...foreignIn] : Object.keys(addresses)).map((system) =>
       [system, [html("code", {}, addresses[system]), html("small", {}, `${role(system)} on ${kindOf(system)}`)]]),
+    ...bindings.map(({ exchange, keys }) =>
+      ["Bound to", [html("a", { href: exchangeLink(exchange) }, exchange), html("small", {}, keys ? format.line(keys.join(", ")) : "every event")]]),
     ["Delivery", [delivery, html("small", {}, "as asked; each pipe shows what holds")]],
     ["Type", type],
     ["Label", label],
