@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"strings"
@@ -76,6 +77,8 @@ func backOff(failures int) time.Duration {
 	return min(10*time.Millisecond<<min(failures, 7), time.Second)
 }
 
+var errNoTLS = errors.New("cannot start TLS")
+
 // dial reads the certificates anew for each connection.
 func (s *settings) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	dialer := &net.Dialer{Timeout: dialTimeout}
@@ -90,7 +93,10 @@ func (s *settings) dial(ctx context.Context, network, address string) (net.Conn,
 	config.ServerName = cmp.Or(config.ServerName, host)
 	conn, err := (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, network, address)
 	if failed, ok := errors.AsType[*net.OpError](err); err != nil && (!ok || failed.Op != "dial") {
-		return nil, fmt.Errorf("TLS with %s: %w", address, err)
+		if errors.Is(err, io.EOF) {
+			err = errors.New("the broker closed the connection, as it does if its listener has no TLS")
+		}
+		return nil, fmt.Errorf("%w with %s: %w", errNoTLS, address, err)
 	}
 	return conn, err
 }

@@ -2,6 +2,8 @@ package kafka
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -42,6 +44,25 @@ func TestMistakesInSettings(t *testing.T) {
 	if got := valid(t, &settings{Brokers: []string{"a", "[::1]", "b:1"}}).Brokers; !slices.Equal(got, []string{"a:9092", "[::1]:9092", "b:1"}) {
 		t.Errorf("the brokers are %v", got)
 	}
+}
+
+func TestATokenFileAsEditorsSaveIt(t *testing.T) {
+	s := settings{TokenFile: connectors.Path(filepath.Join(t.TempDir(), "token"))}
+	for saved, want := range map[string]string{"a.b": "a.b", " a.b\r\n\n": "a.b", "\xef\xbb\xbfa.b\n": "a.b", "\xff\xfea\x00.\x00b\x00": "a.b", "\n": ""} {
+		if err := os.WriteFile(string(s.TokenFile), []byte(saved), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := s.readToken(t.Context()); got.Token != want || (err != nil) != (want == "") {
+			t.Errorf("%q is read as %q, with the error %v", saved, got.Token, err)
+		}
+	}
+}
+
+func TestTLSToAPlainListenerSaysSo(t *testing.T) {
+	b := newBench(t)
+	b.settings.TLS = &connectors.TLS{}
+	_, err := b.system.topic(b.ctx, b.topic, 0)
+	b.wantError(err, nil, "cannot start TLS with "+b.Brokers[0])
 }
 
 func TestMistakesInAddresses(t *testing.T) {

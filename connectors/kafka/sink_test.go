@@ -238,6 +238,7 @@ func (b *bench) stopBeforeCommit(s connectors.Sink, bodies ...string) {
 	var digests []digest
 	for _, out := range withKeys(b.outgoing(bodies...)) {
 		it := &item{record: must(encode(&out, new([]header)))}
+		it.key = some("any") // for a compacted topic
 		it.size = it.contentSize()
 		d, _ := digestOf(out.DedupKey)
 		records.items, digests = append(records.items, it), append(digests, d)
@@ -309,6 +310,35 @@ func TestTwoWindowsOfKeysAreKeptWhenTheSlotsComeRound(t *testing.T) {
 	if len(slots) != leastSlots {
 		t.Errorf("compaction would leave %d records, want %d", len(slots), leastSlots)
 	}
+}
+
+func TestKeysAndRecordsOutlastCompaction(t *testing.T) {
+	b := newBench(t)
+	b.awaitCoordinators()
+	eager, ledger := []string{"cleanup.policy=compact", "segment.ms=1", "min.cleanable.dirty.ratio=0", "delete.retention.ms=1"}, b.system.ledgerAddress().Topic
+	b.CreateTopic(b.topic, 1, eager...)
+	b.CreateTopic(ledger, ledgerPartitions, eager...)
+	bodies := numbered(1, 6)
+	for _, body := range bodies {
+		sink, batch := b.sink(connectors.SinkOptions{}), withKeys(b.outgoing(body))
+		batch[0].Message.Native.Add(fieldKey, message.String("the same"))
+		b.store(sink, batch)
+		b.stopBeforeCommit(sink, "aborted")
+		b.check(sink.Close(b.ctx))
+	}
+	testbroker.Eventually(t, func() error {
+		time.Sleep(time.Second) // the cleaner looks every 15 s, and reading costs more than other checks
+		if pages, records := len(b.Records(ledger)), len(b.Records(b.topic)); pages != 1 || records != 1 {
+			return fmt.Errorf("%d pages and %d records are left", pages, records)
+		}
+		return nil
+	})
+	b.take(b.open(b.fromStart()), "6")
+	results := b.send(b.sink(connectors.SinkOptions{}), withKeys(b.outgoing(append(bodies, "aborted")...)))
+	for _, err := range results[:len(bodies)] {
+		b.wantError(err, connectors.ErrDuplicate)
+	}
+	b.wantError(results[len(bodies)], connectors.ErrRejected) // it is sent again, though with no key that is in vain
 }
 
 func TestOneKeyTwiceInABatchIsStoredOnce(t *testing.T) {
