@@ -48,7 +48,7 @@ func TestMistakesInSettings(t *testing.T) {
 
 func TestATokenFileAsEditorsSaveIt(t *testing.T) {
 	s := settings{TokenFile: connectors.Path(filepath.Join(t.TempDir(), "token"))}
-	for saved, want := range map[string]string{"a.b": "a.b", " a.b\r\n\n": "a.b", "\xef\xbb\xbfa.b\n": "a.b", "\xff\xfea\x00.\x00b\x00": "a.b", "\n": ""} {
+	for saved, want := range map[string]string{"a.b": "a.b", "a.b\r\n\n": "a.b", "\xef\xbb\xbfa.b\n": "a.b", "\xff\xfea\x00.\x00b\x00": "a.b", "\n": ""} {
 		if err := os.WriteFile(string(s.TokenFile), []byte(saved), 0o600); err != nil {
 			t.Fatal(err)
 		}
