@@ -120,12 +120,12 @@ func scanQueue(f *fixture) {
 	if _, err := f.scan(queue, nil); errors.Is(err, errors.ErrUnsupported) {
 		f.t.Skipf("needs Scan of any queue: %v", err)
 	}
-	scan(f, queue)
-	f.reader(queue).expectOnly("3", "5", "6")
+	left := scan(f, queue)
+	f.reader(queue).expectOnly(left...)
 }
 
-// scan leaves 3, 5 and 6 in the queue.
-func scan(f *fixture, queue connectors.Address) {
+// scan returns what it leaves in the queue, which is everything if that is AppendOnly.
+func scan(f *fixture, queue connectors.Address) (left []string) {
 	expect := func(what string, verdicts map[string]connectors.Verdict, want ...string) {
 		f.t.Helper()
 		visited, err := f.scan(queue, verdicts)
@@ -151,7 +151,12 @@ func scan(f *fixture, queue connectors.Address) {
 	if !errors.Is(err, refusal) {
 		f.t.Errorf("Scan returned %v, want the visitor's error", err)
 	}
-	expect("a last scan", nil, "3", "5", "6")
+	left = []string{"3", "5", "6"}
+	if queue.Traits().AppendOnly {
+		left = numbers(1, 6)
+	}
+	expect("a last scan", nil, left...)
+	return left
 }
 
 // scan gives each message the verdict for its body.
