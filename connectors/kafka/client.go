@@ -43,6 +43,7 @@ func (s *system) newClient(purpose string, more ...kgo.Opt) (*kgo.Client, error)
 		kgo.MaxVersions(protocolVersions()),
 		kgo.RetryTimeoutFn(retryTimeFor),
 		kgo.RetryBackoffFn(backOff),
+		kgo.AlwaysRetryEOF(), // or one dead broker behind a proxy fails requests that the others could answer
 		kgo.MetadataMinAge(100 * time.Millisecond),
 		kgo.BrokerMaxReadBytes(maxResponse),
 		kgo.DisableClientMetrics(),

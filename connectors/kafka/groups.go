@@ -186,7 +186,10 @@ func (s *system) askForApplications(ctx context.Context) (all applications, _ er
 	if len(listed) == 0 {
 		return all, nil
 	}
-	offsets := admin.FetchManyOffsets(ctx, listed.Groups()...)
+	offsets, err := fetchOffsets(ctx, admin, listed.Groups())
+	if err != nil {
+		return all, err
+	}
 	for _, g := range listed.Sorted() {
 		members, err := describeGroup(ctx, admin, g)
 		a := application{g.Group, strings.EqualFold(g.GroupType, shareGroup), members, offsets[g.Group].Fetched}
@@ -203,6 +206,20 @@ func (s *system) askForApplications(ctx context.Context) (all applications, _ er
 		}
 	}
 	return all, nil
+}
+
+// fetchOffsets asks again for a group with offsets in a topic that the client could not name. That topic
+// has just been deleted, or else a failure would hide that the group reads it.
+func fetchOffsets(ctx context.Context, admin *kadm.Client, groups []string) (kadm.FetchOffsetsResponses, error) {
+	const attempts = 4
+	all := kadm.FetchOffsetsResponses{}
+	for range attempts {
+		maps.Copy(all, admin.FetchManyOffsets(ctx, groups...))
+		if groups = slices.DeleteFunc(groups, func(group string) bool { return len(all[group].Fetched[""]) == 0 }); len(groups) == 0 {
+			return all, nil
+		}
+	}
+	return nil, kerr.UnknownTopicID
 }
 
 // explainListing is explain for a request that concerns no one topic.

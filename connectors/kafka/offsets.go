@@ -3,9 +3,12 @@ package kafka
 import (
 	"context"
 	"encoding/json"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/qbridge/qbridge/connectors"
 )
 
 const (
@@ -80,7 +83,12 @@ func (s *system) positions(ctx context.Context, group string, t *topic, partitio
 	found := map[int32]position{}
 	for _, answer := range response.Groups[0].Topics {
 		for _, p := range answer.Partitions {
-			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+			// The client also says UnknownTopicID if it has failed to look up the name for an answer's topic id.
+			switch err := kerr.ErrorForCode(p.ErrorCode); {
+			case errors.Is(err, kerr.UnknownTopicID) && p.Offset >= 0:
+			case errors.Is(err, kerr.UnknownTopicID):
+				return nil, s.confirmGone(ctx, t)
+			case err != nil:
 				return nil, s.explain(err, about)
 			}
 			at := position{offset: p.Offset, epoch: p.LeaderEpoch}
@@ -93,6 +101,18 @@ func (s *system) positions(ctx context.Context, group string, t *topic, partitio
 		}
 	}
 	return found, nil
+}
+
+// confirmGone returns ErrNoQueue only if the cluster's metadata no longer has the topic.
+func (s *system) confirmGone(ctx context.Context, t *topic) error {
+	switch now, err := s.topic(ctx, t.name, 0); {
+	case err != nil:
+		return err
+	case now.id != t.id:
+		return connectors.Mark(connectors.ErrNoQueue, "topic %s was deleted and made anew", t.name)
+	default:
+		return connectors.Mark(connectors.ErrUnavailable, "cannot read the offsets of topic %s just now", t.name)
+	}
 }
 
 // commit stores offsets from outside the group, so it fails with ErrBusy while the group has members.
