@@ -1,12 +1,15 @@
 package integration
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/chromedp/chromedp"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 func TestTheConsoleFollowsAMigrationToItsEnd(t *testing.T) {
@@ -29,6 +32,7 @@ exchanges:
 	application := c.rabbit.Channel()
 	_, err = application.Consume("billing.refunds", "", false, false, false, false, nil)
 	noError(t, err)
+	toOrders, toInvoices := newCountedApp(t, c.rabbit, "shop.orders"), newCountedApp(t, c.rabbit, "shop.invoices")
 	const orders, invoices, refunds = `#moves [data-key="shop/orders"]`, `#moves [data-key="shop/invoices"]`, `#moves [data-key="billing/refunds"]`
 
 	b := c.console("#/")
@@ -44,21 +48,22 @@ exchanges:
 	// A queue's page follows its move.
 	b.follow("#/queue?name=shop/invoices")
 	b.awaitText(".facts", "home on RabbitMQ", "Bound to", "order.*")
-	sendRabbitNumbers(c.rabbit, "shop.invoices", 1, 5)
+	toInvoices.send(1, 5)
 	c.mustRun("move", "shop/invoices", "--to", "cloud")
 	b.awaitText(".facts", "home on NATS")
 
 	// The new home of the orders has room for a quarter of them.
-	sendRabbitNumbers(c.rabbit, "shop.orders", 1, 200)
+	toOrders.send(1, 200)
 	move := c.background("move", "shop/orders", "--to", "cloud")
 	b.follow("#/migration")
 	b.awaitText(orders, "draining", "25%", "150 waiting", "50 unread, no consumer", "its backlog")
-	b.awaitText(invoices, "drained", "no producer since the move", "min of quiet")
+	b.awaitText(invoices, "drained", "nothing since the move", "min of quiet")
 	b.awaitText("#how-far", "2 of 3 queues moved", "150 messages to drain")
 	b.awaitText(`#collections [data-key="shop"]`, "2 of 2", "150")
 	b.awaitText("#needs", "1 queue still at home on legacy", "1 queue with messages waiting on legacy")
 	c.run("verify", "shop/orders").want(1, "failed")
-	b.awaitText(orders, "failed", " ago", "in flight")
+	b.awaitText(orders, "failed", " ago")
+	b.awaitTrue(`/waiting|in flight/.test(document.querySelector('` + orders + ` [data-title="Verify"] small').textContent)`)
 	b.screenshot("migration")
 	b.wantFitOnPhone()
 	if open := c.call(apiCall{route: "GET /api/v1/migration"}, http.StatusOK); !strings.Contains(open, `"failed"`) || strings.Contains(open, `"reasons"`) {
@@ -76,8 +81,8 @@ exchanges:
 	_, err = c.js.UpdateStream(t.Context(), home)
 	noError(t, err)
 	move.wait().want(0)
-	b.awaitText(orders, "drained", "was failed", "messages have crossed since")
-	sendRabbitNumbers(c.rabbit, "shop.invoices", 6, 6)
+	b.awaitText(orders, "drained", "failed")
+	toInvoices.send(6, 6)
 	b.awaitText(invoices, "in use", "last message")
 	move = c.background("move", "billing/refunds", "--to", "cloud", "--force")
 	b.awaitText(refunds, "in use", "its consumers")
@@ -102,7 +107,7 @@ exchanges:
 	b.screenshot("proved")
 
 	// One more message takes back both answers, and the verdicts outlast the bridge.
-	sendRabbitNumbers(c.rabbit, "shop.orders", 201, 201)
+	toOrders.send(201, 201)
 	b.awaitText("#can-go", "Not proved")
 	b.awaitText(orders, "was ok", "messages have crossed since")
 	bridge.stop()
@@ -120,5 +125,31 @@ exchanges:
 	}
 	for _, route := range []string{"POST /api/v1/migration/check", "POST /api/v1/migration/verify", "GET /api/v1/dead/search"} {
 		c.call(apiCall{route: route, body: "{}"}, http.StatusUnauthorized)
+	}
+}
+
+func TestEveryInstanceReportsTheWholeMigration(t *testing.T) {
+	t.Parallel()
+	const shared = "state: {system: far}\ninstance: %s\nqueues:\n  a: {home: far, foreign_in: [near]}\n  b: {home: far, foreign_in: [near]}\n"
+	first := newTwoNATS(t, fmt.Sprintf(shared, "first"))
+	second := *first
+	second.site = newSite(t, "")
+	second.reconfigure(fmt.Sprintf(shared, "second"))
+	first.provisionAndStart()
+	second.start()
+	sendNATSNumbers(t, first.near, "a", 1, 1)
+	for _, s := range []*site{first.site, second.site} {
+		testbroker.Eventually(t, func() error {
+			report := callJSON[struct {
+				Queues     []struct{ State string }
+				Retirement struct {
+					CanGo string `json:"can_go"`
+				}
+			}](s, "GET /api/v1/migration?from=near", "")
+			if got := fmt.Sprint(report); got != "{[{in use} {drained}] {no}}" {
+				return fmt.Errorf("the report is %s", got)
+			}
+			return nil
+		})
 	}
 }

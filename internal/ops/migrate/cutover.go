@@ -102,7 +102,9 @@ func (c *Cutover) Run(ctx context.Context, env Env, hooks Hooks) error {
 	describe(ctx, env.Bridge, slices.DeleteFunc(slices.Clone(c.Moves), func(m *Move) bool { return !m.adoption.Updates || len(m.adoption.Keys) == 0 }))
 	hooks.Written(c.Edit)
 	describe(ctx, env.Bridge, c.Moves)
-	d.recordMoves(ctx)
+	record := d.moveRecorder()
+	record(ctx)
+	defer record(ctx)
 	return c.follow(ctx, d, hooks.Progress)
 }
 

@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -21,24 +22,29 @@ func recordProgress[T any](ctx context.Context, st *state.State, items []T, chan
 	})
 }
 
-// recordMoves comes once the bridge has the new homes, and before the first poll.
-func (d *drain) recordMoves(ctx context.Context) {
-	var moved []*movingQueue
+// moveRecorder comes before the first poll. Its result records the moves once, at the first call that finds
+// a store: a running bridge should be the one to create that, and a queue with no journal needs none.
+func (d *drain) moveRecorder() func(context.Context) {
+	moves, journaled := map[string]*state.Move{}, false
 	for _, q := range d.queues {
-		// A running bridge should be the one to create the store, and a queue with no journal needs none.
-		if q.From != q.To && q.period.Position != noJournal && (d.State.Exists() || !d.watched && q.after.Journal) && d.mayUseState(d.watched) {
-			moved = append(moved, q)
+		if q.From == q.To || q.period.Position == noJournal {
+			continue
 		}
-	}
-	recordProgress(ctx, d.State, moved, func(q *movingQueue) (string, func(*state.Progress)) {
-		move := &state.Move{From: q.From, To: q.To, At: q.period.Began}
+		moves[q.Queue], journaled = &state.Move{From: q.From, To: q.To, At: q.period.Began}, journaled || q.after.Journal
 		for _, f := range q.flows {
 			if f.from == q.From && f.counted {
-				move.Backlog = new(f.waiting)
+				moves[q.Queue].Backlog = new(f.waiting)
 			}
 		}
-		return q.Queue, func(p *state.Progress) { p.Move = move }
-	})
+	}
+	return func(ctx context.Context) {
+		if (d.State.Exists() || !d.watched && journaled) && d.mayUseState(d.watched) {
+			recordProgress(ctx, d.State, slices.Collect(maps.Keys(moves)), func(queue string) (string, func(*state.Progress)) {
+				return queue, func(p *state.Progress) { p.Move = moves[queue] }
+			})
+			clear(moves)
+		}
+	}
 }
 
 func (e Env) recordVerdicts(ctx context.Context, audits []*audit, began time.Time) {

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"context"
 	"maps"
 	"time"
 
@@ -101,8 +102,10 @@ func (c *census) isDue(length int64, parked map[string]int64, parking bool) bool
 }
 
 func (m *Monitor) takeCensus(s *system, length int64, parked map[string]int64) {
-	watch, letters := ops.NewWatchdog(m.alive), map[string]int64{}
+	const grace = time.Second // a scan that is cut short may leave copies of the letters that it was publishing again
+	watch, letters := ops.NewWatchdog(context.WithoutCancel(m.alive)), map[string]int64{}
 	defer watch.Stop()
+	defer context.AfterFunc(m.alive, func() { time.AfterFunc(grace, watch.Stop) })()
 	var read, bytes int64
 	tooMany := func() bool { return read > mostLetters || bytes > mostBytes }
 	err := m.bridge.DeadLettersOn(watch.Context, s.name, func(letter bridge.DeadLetter) bridge.DeadAction {

@@ -56,11 +56,9 @@ function absorb(bridge) {
 
 const failed = (pipe) => pipe.parked + pipe.expired;
 
-/** Counts what has been parked or has expired since the pipe last delivered a message, or someone saw to its dead letters. */
-function failuresInARow(pipe, before = { delivered: 0, parked: 0, expired: 0, failures: 0, dead_letters: pipe.parked }) {
-  const mended = pipe.delivered !== before.delivered || pipe.dead_letters === 0 || pipe.dead_letters < before.dead_letters;
-  return mended ? 0 : before.failures + Math.max(failed(pipe) - failed(before), 0);
-}
+/** Counts what has been parked or has expired since the pipe last delivered a message. */
+const failuresInARow = (pipe, before = { delivered: 0, parked: 0, expired: 0, failures: 0 }) =>
+  pipe.delivered === before.delivered ? Math.max(before.failures + failed(pipe) - failed(before), 0) : 0;
 
 /** An idle pipe takes some seconds to notice by itself. */
 function stallIfDown(pipe, bridge) {
@@ -68,7 +66,10 @@ function stallIfDown(pipe, bridge) {
   if (down) Object.assign(pipe, { state: "waiting", since: bridge.time, reason: `${down}: ${bridge.health[down].unreachable}`, advice: `check that ${down} is up and can be reached` });
 }
 
-const stateOf = (pipe) => (pipe.state === "running" && pipe.failures >= (pipe.delivered === 0 ? 1 : 3) ? "parking" : pipe.state);
+/** A pipe no longer counts as parking once someone has begun to replay or drop those letters. */
+const isParking = ({ failures, delivered, dead_letters: dead = failures }) => failures >= (delivered === 0 ? 1 : 3) && dead >= failures;
+
+const stateOf = (pipe) => (pipe.state === "running" && isParking(pipe) ? "parking" : pipe.state);
 
 /** Adds up counts, of which some may be unknown. Its n is null if all are. */
 export function total(counts) {

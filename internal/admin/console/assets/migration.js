@@ -29,7 +29,7 @@ function sum(queues) {
     all: queues.length,
     moved: queues.filter(hasMoved).length,
     proved: queues.filter((queue) => hasMoved(queue) && isProved(queue)).length,
-    failed: queues.filter((queue) => queue.verdict?.verdict === "failed" && !queue.verdict.outdated).length,
+    failed: queues.filter((queue) => queue.verdict?.verdict === "failed").length,
     count: (stage) => byStage.get(stage)?.length ?? 0,
     backlog: draining.reduce((n, old) => n + old.backlog, 0),
     secondsLeft: draining.every((old) => old.seconds_left) && Math.max(0, ...draining.map((old) => old.seconds_left)),
@@ -58,7 +58,7 @@ export function migrationPage() {
     const producers =
       old.backlog == null ? faint("cannot be counted")
       : state === "draining" ? `${format.count(old.backlog)} waiting`
-      : old.only_backlog ? "no producer since the move"
+      : old.only_backlog ? "nothing since the move"
       : old.last_message && (state === "in use" || !old.quiet_since) ? `last message ${ago(old.last_message)}`
       : old.quiet_since ? `quiet for ${format.between(old.quiet_since, report.time)}`
       : faint("producers not known");
@@ -72,9 +72,9 @@ export function migrationPage() {
 
   function proof({ verdict }) {
     if (!verdict) return faint("not verified");
-    const mood = verdict.outdated ? "standby" : { ok: "running", failed: "failed" }[verdict.verdict] ?? "waiting";
+    const mood = { ok: verdict.outdated ? "standby" : "running", failed: "failed" }[verdict.verdict] ?? "waiting"; // time disproves no failure
     return two([html("span", { class: `badge ${mood}` }, verdict.outdated ? `was ${verdict.verdict}` : verdict.verdict), faint(ago(verdict.at))],
-      verdict.outdated ?? (verdict.reasons && format.line(verdict.reasons.join("; "))));
+      format.line([verdict.outdated, ...(verdict.reasons ?? [])].filter(Boolean).join("; ")));
   }
 
   function waitsFor({ name, state, dead_letters: dead, stand_in: old }) {
