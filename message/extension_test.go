@@ -82,6 +82,7 @@ func TestTheSpecificationsExampleIsReal(t *testing.T) {
 	if !found {
 		t.Fatalf("the page lacks %s", extension)
 	}
+	listing, _, _ = strings.Cut(listing, "\n## ")
 	var listed []byte
 	for line := range strings.Lines(listing) {
 		if digits, ok := strings.CutPrefix(line, "| `"); ok {
