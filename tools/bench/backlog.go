@@ -117,7 +117,8 @@ type reading struct {
 	cpu, brokerCPU time.Duration
 }
 
-// drain measures from the first arrival, so that no start-up counts, until the source is empty.
+// drain measures from the first arrival, so that no start-up counts, until the source is empty. Kafka's readers
+// commit by a timer, so from there it measures until the last arrival.
 func (r *rig) drain(c *contender) {
 	l := r.newLane(c.on)
 	defer l.remove()
@@ -142,7 +143,7 @@ func (r *rig) drain(c *contender) {
 		if last = read(); first.at.IsZero() || first.arrived == 0 && last.arrived < c.backlog.count {
 			first = last
 		}
-		return last.arrived >= c.backlog.count && l.from.depth(l.source) == 0
+		return last.arrived >= c.backlog.count && (isKafka(l.from) || l.from.depth(l.source) == 0)
 	})
 	moved := float64(max(last.arrived-first.arrived, 1))
 	c.rate.add(moved / max(last.at.Sub(first.at), time.Microsecond).Seconds())
@@ -151,10 +152,12 @@ func (r *rig) drain(c *contender) {
 		c.cpu.add(microseconds(last.cpu-first.cpu) / moved)
 		c.peak.add(p.peakMiB())
 	}
+	r.await(c.name+" to settle the backlog", func() bool { return l.from.depth(l.source) == 0 })
 	stop()
 	r.note("%s, %s: %.0f msg/s, %.1f µs, %.1f µs in brokers, %.0f MiB", c.on, c.name, c.rate, c.cpu, c.brokerCPU, c.peak)
 
-	if left, stored := l.from.depth(l.source), l.to.depth(l.destination); left > 0 || stored != c.backlog.count {
+	// A topic's depth counts markers too, but there the audit sees every record.
+	if left, stored := l.from.depth(l.source), l.to.depth(l.destination); left > 0 || stored != c.backlog.count && !isKafka(l.to) {
 		r.Fatalf("%s, %s: of %d messages, %d arrived and %d are at the source", c.on, c.name, c.backlog.count, stored, left)
 	}
 	arrivals := newAudit(c.backlog, !c.unordered)

@@ -23,6 +23,7 @@ func TestEveryScenarioRuns(t *testing.T) {
 	}
 	built := newBench(t, tiny, nil)
 	built.newVHost = testbroker.NewVHost
+	built.startKafka = func(t testbroker.TB) (*testbroker.Kafka, int) { return testbroker.SharedKafka(t), 0 }
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()

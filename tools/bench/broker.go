@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,7 +19,8 @@ import (
 // broker is a native application's view of a broker.
 type broker interface {
 	title() string
-	kind() string
+	settings() string // of its system, as YAML
+	address(queue string) string
 	url() string
 	pid() int
 
@@ -27,7 +31,10 @@ type broker interface {
 	// send does not wait for a confirmation. It keeps no reference to the body.
 	send(queue string, p parcel) error
 	consume(queue string, handle func(parcel)) (stop func())
-	// openInbox returns a temporary reply address.
+}
+
+// inboxes is a broker with temporary reply addresses.
+type inboxes interface {
 	openInbox(handle func(parcel)) string
 }
 
@@ -66,6 +73,9 @@ func (r *rig) distant(b broker, roundTrip time.Duration) broker {
 }
 
 func (d distant) url() string { return d.proxied }
+func (d distant) settings() string {
+	return strings.Replace(d.broker.settings(), d.broker.url(), d.proxied, 1)
+}
 
 type rabbitMQ struct {
 	rig              *rig
@@ -98,10 +108,11 @@ func (b *rabbitMQ) channel(conn *amqp.Connection) *amqp.Channel {
 	return channel
 }
 
-func (*rabbitMQ) title() string { return "RabbitMQ" }
-func (*rabbitMQ) kind() string  { return "rabbitmq" }
-func (b *rabbitMQ) url() string { return b.vhost.URL }
-func (b *rabbitMQ) pid() int    { return b.rig.rabbitPID }
+func (*rabbitMQ) title() string               { return "RabbitMQ" }
+func (b *rabbitMQ) settings() string          { return fmt.Sprintf("{kind: rabbitmq, url: %q}", b.url()) }
+func (*rabbitMQ) address(queue string) string { return queue }
+func (b *rabbitMQ) url() string               { return b.vhost.URL }
+func (b *rabbitMQ) pid() int                  { return b.rig.rabbitPID }
 
 func (b *rabbitMQ) create(queue string) {
 	_, err := b.control.QueueDeclare(queue, true, false, false, false, nil)
@@ -132,7 +143,8 @@ func (b *rabbitMQ) consume(queue string, handle func(parcel)) (stop func()) {
 	go func() {
 		for d := range deliveries {
 			intact := hasUsualHeaders(func(name, value string) bool { return d.Headers[name] == value })
-			handle(parcel{d.MessageId, d.CorrelationId, d.ReplyTo, d.Body, intact})
+			id, _ := d.Headers[camelHeaderID].(string)
+			handle(parcel{cmp.Or(id, d.MessageId), d.CorrelationId, d.ReplyTo, d.Body, intact})
 		}
 	}()
 	return func() { _ = channel.Close() }
@@ -168,10 +180,11 @@ func (r *rig) newJetStream(config ...string) *jetStream {
 	return b
 }
 
-func (*jetStream) title() string { return "JetStream" }
-func (*jetStream) kind() string  { return "nats" }
-func (b *jetStream) url() string { return b.server.URL }
-func (b *jetStream) pid() int    { return b.server.PID() }
+func (*jetStream) title() string               { return "JetStream" }
+func (b *jetStream) settings() string          { return fmt.Sprintf("{kind: nats, url: %q}", b.url()) }
+func (*jetStream) address(queue string) string { return queue }
+func (b *jetStream) url() string               { return b.server.URL }
+func (b *jetStream) pid() int                  { return b.server.PID() }
 
 // create makes the stream that "qbridge provision" would.
 func (b *jetStream) create(queue string) {

@@ -64,7 +64,7 @@ func checkTime(r *rig) {
 		for n := range lanes {
 			lanes[n] = lane{r.bothWays()[n%2], r.unique("in"), r.unique("out")}
 		}
-		files[i] = r.writeFile(catalog("off", "mapping: five", lanes...))
+		files[i] = r.writeFile(r.catalog("off", "mapping: five", lanes...))
 	}
 	r.interleave(len(counts), func(i int) {
 		started := time.Now()

@@ -29,6 +29,8 @@ var scenarios = []scenario{
 	{"shovel", betweenQueues, true},
 	{"streams", betweenStreams, true},
 	{"sync", intoSyncingServer, true},
+	{"kafka-rabbitmq", kafkaAndRabbitMQ, true},
+	{"kafka-jetstream", kafkaAndJetStream, true},
 	{"latency", latency, false},
 	{"flood", flood, false},
 	{"window-1", againstOneAtATime, true},
@@ -49,6 +51,7 @@ type options struct {
 	qbridge  string
 	baseline string
 	bento    string
+	camel    bool
 	plot     string
 	verbose  bool
 }
@@ -67,6 +70,7 @@ func main() {
 	flag.DurationVar(&o.span, "span", time.Second, "how long a latency measurement lasts")
 	flag.StringVar(&o.qbridge, "qbridge", "", "a `binary` to measure (default: build this tree's)")
 	flag.StringVar(&o.baseline, "baseline", "", "an earlier `binary` that takes turns with it, to show what a change costs")
+	flag.BoolVar(&o.camel, "camel", true, "race Apache Camel between Kafka and RabbitMQ")
 	flag.StringVar(&o.plot, "plot", "", "the SVG `file` for the curve of window and linger")
 	flag.BoolVar(&o.verbose, "v", false, "log each measurement")
 	flag.Parse()
@@ -92,6 +96,10 @@ func main() {
 	b := newBench(&scope, o, os.Stdout)
 	node := testbroker.StartRabbitMQ(&scope, testbroker.RabbitOptions{Plugins: []string{"rabbitmq_shovel"}, Schedulers: runtime.NumCPU()})
 	b.newVHost, b.rabbitPID, b.hasShovel = node.NewVHost, node.PID(), true
+	b.startKafka = func(t testbroker.TB) (*testbroker.Kafka, int) {
+		node := testbroker.StartKafka(t, testbroker.KafkaOptions{FullJVM: true})
+		return node.Kafka, node.PID()
+	}
 	fmt.Printf("%s\n", describeMachine(node.Version()))
 	b.run(scenario{name: "warm-up", run: warmUp})
 	for _, s := range scenarios {

@@ -58,7 +58,7 @@ func (r *rig) newCalls(l lane) *calls {
 	c := &calls{rig: r, lane: l, callers: make([]caller, callers), troubles: make(chan error, 1)}
 	for i := range c.callers {
 		answers := make(chan parcel, 1)
-		c.callers[i] = caller{l.from.openInbox(func(p parcel) { answers <- p }), answers}
+		c.callers[i] = caller{l.from.(inboxes).openInbox(func(p parcel) { answers <- p }), answers}
 	}
 	c.stopAnswering = l.to.consume(l.destination, func(p parcel) {
 		if err := l.to.send(p.replyTo, parcel{id: "answer", correlation: p.correlation, body: slices.Concat(answerPrefix, p.body)[:usualSize]}); err != nil {

@@ -26,6 +26,8 @@ type bench struct {
 	newVHost  func(testbroker.TB) *testbroker.VHost
 	rabbitPID int // 0 if the node is not the benchmark's own
 	hasShovel bool
+
+	startKafka func(testbroker.TB) (k *testbroker.Kafka, pid int) // the pid is 0 if the node is not the benchmark's own
 }
 
 func newBench(t testbroker.TB, o options, out io.Writer) *bench {
@@ -65,6 +67,7 @@ type rig struct {
 	testbroker.Scope
 	rabbit *rabbitMQ
 	nats   *jetStream
+	prefix string // of the bridge's name and the queues', where a broker has no virtual hosts
 }
 
 func (b *bench) run(s scenario) {
@@ -91,7 +94,7 @@ func (r *rig) note(format string, args ...any) {
 
 func (r *rig) unique(prefix string) string {
 	r.serial++
-	return fmt.Sprint(prefix, r.serial)
+	return fmt.Sprint(r.prefix, prefix, r.serial)
 }
 
 func (r *rig) writeFile(text string) string {

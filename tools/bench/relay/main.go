@@ -3,8 +3,8 @@
 //	relay FROM-URL FROM-QUEUE TO-URL TO-QUEUE
 //
 // It keeps a window of 1,024 in flight, coalesces writes, and settles only what the destination has confirmed,
-// cumulatively where the source allows. Between streams it deduplicates. It copies the id and text headers, and has no
-// mapping, retries, dead letters or metrics.
+// cumulatively where the source allows. From a stream or a topic into a stream it deduplicates.
+// It copies the id and text headers, and has no mapping, retries, dead letters or metrics.
 package main
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/qbridge/qbridge/tools/bench/coalesce"
 )
@@ -29,15 +30,16 @@ const (
 	headerID = "Message-Id"
 )
 
-// delivery is a message from either broker.
+// delivery is a message from one of the brokers.
 type delivery struct {
 	queued *amqp.Delivery
 	stored jetstream.Msg
+	logged *kgo.Record
 }
 
 var (
 	inFlight  = make(chan delivery, window)
-	confirmed = make(chan struct{}, 2*window) // both brokers confirm in order
+	confirmed = make(chan struct{}, 2*window) // all the brokers confirm in order
 )
 
 func main() {
@@ -45,13 +47,10 @@ func main() {
 		log.Fatal("usage: relay FROM-URL FROM-QUEUE TO-URL TO-QUEUE")
 	}
 	debug.SetGCPercent(400)
-	read, open := readRabbitMQ, openRabbitMQ
-	if strings.HasPrefix(os.Args[1], "nats:") {
-		read = readNATS
-	}
-	if strings.HasPrefix(os.Args[3], "nats:") {
-		open = openNATS
-	}
+	from, _, _ := strings.Cut(os.Args[1], ":")
+	to, _, _ := strings.Cut(os.Args[3], ":")
+	read := map[string]func(url, queue string, forward func(delivery)){"amqp": readRabbitMQ, "nats": readNATS, "kafka": readKafka}[from]
+	open := map[string]func(url, queue string) func(delivery) error{"amqp": openRabbitMQ, "nats": openNATS, "kafka": openKafka}[to]
 	publish := open(os.Args[3], os.Args[4])
 	go read(os.Args[1], os.Args[2], func(d delivery) {
 		inFlight <- d
@@ -66,6 +65,8 @@ func settle() {
 		switch d := <-inFlight; {
 		case d.stored != nil:
 			check(d.stored.Ack()) // a work queue takes no cumulative acknowledgment
+		case d.logged != nil:
+			settledOffset.Store(d.logged.Offset + 1)
 		case owed >= ackEvery || len(inFlight) == 0:
 			check(d.queued.Ack(true))
 			owed = 0
@@ -101,9 +102,20 @@ func openRabbitMQ(url, queue string) func(delivery) error {
 	headers := amqp.Table{}
 	return func(d delivery) error {
 		p := amqp.Publishing{DeliveryMode: amqp.Persistent}
-		if d.queued != nil {
+		switch {
+		case d.queued != nil:
 			p.MessageId, p.Headers, p.Body = d.queued.MessageId, d.queued.Headers, d.queued.Body
-		} else {
+		case d.logged != nil:
+			clear(headers)
+			for _, h := range d.logged.Headers {
+				if h.Key == headerID {
+					p.MessageId = string(h.Value)
+				} else {
+					headers[h.Key] = string(h.Value)
+				}
+			}
+			p.Headers, p.Body = headers, d.logged.Value
+		default:
 			clear(headers)
 			for name, values := range d.stored.Headers() {
 				if name == headerID {
@@ -131,10 +143,18 @@ func openNATS(url, subject string) func(delivery) error {
 	headers := nats.Header{}
 	return func(d delivery) error {
 		m := nats.Msg{Subject: subject, Reply: inbox}
-		if d.stored != nil {
+		switch {
+		case d.stored != nil:
 			m.Header, m.Data = d.stored.Headers(), d.stored.Data()
 			m.Header.Set(jetstream.MsgIDHeader, strconv.FormatUint(must(d.stored.Metadata()).Sequence.Stream, 10))
-		} else {
+		case d.logged != nil:
+			clear(headers)
+			headers.Set(jetstream.MsgIDHeader, strconv.FormatInt(d.logged.Offset, 10))
+			for _, h := range d.logged.Headers {
+				headers.Set(h.Key, string(h.Value))
+			}
+			m.Header, m.Data = headers, d.logged.Value
+		default:
 			clear(headers)
 			headers.Set(headerID, d.queued.MessageId)
 			for name, value := range d.queued.Headers {
