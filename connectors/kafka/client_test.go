@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -33,7 +34,7 @@ func (b *bench) relay(refuses func(key kmsg.Key, request []byte) bool) string {
 			if _, err := io.ReadFull(client, request); err != nil || refuses(kmsg.Key(binary.BigEndian.Uint16(request)), request) {
 				return
 			}
-			_, _ = broker.Write(append(size, request...)) // a failure shows as a missing answer
+			_, _ = broker.Write(slices.Concat(size, request)) // a failure shows as a missing answer
 		}
 	}
 	go func() {

@@ -44,7 +44,7 @@ func (r *rig) tunedBento(l lane) (*process, func()) {
 		return fmt.Sprintf(form, strings.TrimPrefix(b.url(), "kafka://"), queue)
 	}
 	config := r.writeFile("input:\n  " + section(bentoInputs[l.from.title()], l.from, l.source) +
-		"\noutput:\n  " + section(bentoOutputs[l.route.String()], l.to, l.destination) + bentoQuiet)
+		"\noutput:\n  " + section(bentoOutputs[l.String()], l.to, l.destination) + bentoQuiet)
 	p := r.start([]string{"GOGC=400"}, r.bento, "-c", config)
 	return p, p.stop
 }
