@@ -22,7 +22,7 @@ import (
 // inbox, or its reply must have certain ids. Those are found again by the id that the reply echoes, so
 // no two of them with the same id get the same queue. Callers that ask once and go share such a queue.
 const (
-	maxForwarders = 2000 // on one system, and as many mirrors
+	maxForwarders = 2000 // on one system, and as many shared ones and mirrors
 	maxNewcomers  = 16   // callers that have a queue of their own after a single request
 	maxRepeats    = 8    // queues of one caller, and so the live requests that can have the same id
 )
@@ -33,9 +33,9 @@ type Forwarders struct {
 
 	mu      sync.Mutex
 	open    map[forwarderKey]*forwarder
-	all     []*forwarder // also those that get no more requests, until their systems delete them
-	seen    recent[struct{}]
-	claims  recent[claim]
+	all     []*forwarder         // also those that get no more requests, until their systems delete them
+	seen    recent[uint64]       // by caller: its first request
+	claims  recent[uint64]       // by queue and id: the request that it stands for, even once that has expired
 	refused map[string]time.Time // by system: until when it is not asked for another
 	warned  map[string]time.Time
 }
@@ -60,6 +60,9 @@ const (
 	mirror
 )
 
+// pool is the same for the kinds that share a limit.
+func (k forwarderKind) pool() forwarderKind { return max(k, byID) }
+
 type forwarder struct {
 	kind   forwarderKind
 	system string
@@ -74,12 +77,6 @@ type forwarder struct {
 
 // forwarderName is how records name a queue. A mirror's token is unique only on its system.
 func forwarderName(system, token string) string { return system + "\x00" + token }
-
-// claim says which request an id stands for, on one queue.
-type claim struct {
-	request uint64
-	expires int64
-}
 
 // choose gives a request its forwarding queue, if it can have one.
 func (fs *Forwarders) choose(q *request, now time.Time) {
@@ -120,12 +117,7 @@ func (fs *Forwarders) forwarderFor(q *request, now time.Time) *forwarder {
 		return nil // tokens take no id's place
 	}
 	if !fs.deservesOwn(own, q, now) {
-		if q.ids() == nil {
-			return nil
-		}
-		if f := fs.claim(common, q, now, false); f != nil {
-			return f
-		}
+		return fs.claim(common, q, now, !q.Target.IsAnswer())
 	}
 	if own.kind == byAddress {
 		if f := fs.obtain(own, q, now); f != nil {
@@ -146,11 +138,11 @@ func (fs *Forwarders) deservesOwn(key forwarderKey, q *request, now time.Time) b
 		return true
 	}
 	who := hashOf(q.responder.Name, key.origin, key.owner)
-	if _, again := fs.seen.get(who); again {
+	if first, known := fs.seen.get(who); known && first != q.identity() {
 		return true
 	}
-	fs.seen.put(who, struct{}{})
-	return fs.count(q.responder.Name, now, func(f *forwarder) bool { return f.kind <= byID && f.requests == 1 }) < maxNewcomers
+	fs.seen.put(who, q.identity())
+	return fs.count(q.responder.Name, now, func(f *forwarder) bool { return f.kind.pool() == byID && f.requests == 1 }) < maxNewcomers
 }
 
 // claim returns a queue if the request's ids are free there. With partly, one free id is enough.
@@ -163,11 +155,10 @@ func (fs *Forwarders) claim(key forwarderKey, q *request, now time.Time, partly 
 	if f == nil {
 		return nil
 	}
-	who := q.caller
-	mine := claim{hashOf(who.replyTo, who.reportsTo, who.id, who.correlationID, who.seenID, who.seenCorrelationID), who.expires.UnixNano()}
+	mine := q.identity()
 	free := slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
 		other, taken := fs.claims.get(hashOf(f.name, id))
-		return taken && other.request != mine.request && other.expires > now.UnixNano()
+		return taken && other != mine
 	})
 	if len(free) == 0 || len(free) < len(ids) && !partly {
 		return nil
@@ -177,7 +168,7 @@ func (fs *Forwarders) claim(key forwarderKey, q *request, now time.Time, partly 
 			maps.DeleteFunc(fs.open, func(key forwarderKey, _ *forwarder) bool { return key.kind == shared })
 		}
 	}
-	who.keys = free
+	q.caller.keys = free
 	return f
 }
 
@@ -209,7 +200,7 @@ func (fs *Forwarders) obtain(key forwarderKey, q *request, now time.Time) *forwa
 		return f
 	}
 	on := q.responder
-	if key.kind != shared && fs.count(on.Name, now, func(f *forwarder) bool { return (f.kind == mirror) == (key.kind == mirror) }) >= maxForwarders {
+	if fs.count(on.Name, now, func(f *forwarder) bool { return f.kind.pool() == key.kind.pool() }) >= maxForwarders {
 		fs.warn(on, key.kind, fmt.Errorf("it has %d already: a shorter reply_ttl frees them sooner", maxForwarders), now)
 		return nil
 	}
@@ -285,6 +276,15 @@ func (q *request) forwarderKeys() (own, common forwarderKey) {
 		own.form = string(form)
 	}
 	return own, common
+}
+
+// identity stays the same when a request is sent again.
+func (q *request) identity() uint64 {
+	who := q.caller
+	if q.ids() == nil {
+		return uint64(q.TakenAt.UnixNano())
+	}
+	return hashOf(who.replyTo, who.reportsTo, who.id, who.correlationID, who.seenID, who.seenCorrelationID)
 }
 
 // ids returns those that the responder is to see, or nil.
