@@ -121,6 +121,7 @@ func (f *flow) observe(o observation) {
 		}
 	}
 	f.measure(o, settledBefore)
+	f.estimate(o, settledBefore)
 	f.decide(o, idleFor)
 }
 
@@ -130,13 +131,18 @@ func (f *flow) writeOff(n int64) {
 	f.known, f.backlog, f.ahead = max(f.known-n, 0), max(f.backlog-n, 0), 0
 }
 
+// estimate adds no count to one that was read later, since a message that moved on meanwhile would be in both.
+func (f *flow) estimate(o observation, settledBefore int64) {
+	total := max(f.known, settledBefore+max(o.info.Ready, 0), f.byPipe.out+o.pipe.InFlight)
+	if f.ahead > 0 && f.inOrder() {
+		total = min(total, f.ahead)
+	}
+	f.waiting = max(total-f.settled().out, 0)
+}
+
 // decide takes for how long the pipe has taken nothing since the last observation.
 func (f *flow) decide(o observation, idleFor time.Duration) {
 	ready, held, settled := o.info.Ready, o.info.Unsettled, f.settled()
-	f.waiting = max(max(ready, 0)+max(held, o.pipe.InFlight), f.known-settled.out)
-	if f.ahead > 0 && f.inOrder() {
-		f.waiting = max(min(f.waiting, f.ahead-settled.out), 0)
-	}
 	drained := ready <= 0 && o.pipe.InFlight == 0 && (held == 0 || held == connectors.Unknown && o.pipe.State == bridge.Running)
 	if drained {
 		f.idle += idleFor
