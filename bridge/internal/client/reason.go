@@ -57,9 +57,12 @@ var adviceByClass = map[connectors.Class]string{
 	connectors.ClassRejected:    "raise the limit on %s, or remove the message by hand",
 }
 
-// Blocked explains a system's announcement that it takes no messages.
+// Blocked explains a system's announcement that it takes no messages. Only the connector knows the cause.
 func (s *System) Blocked(reason string) *WaitReason {
-	return &WaitReason{Text: fmt.Sprintf("blocked by %s: %s", s.Name, reason), Advice: "free memory or disk on " + s.Name}
+	return &WaitReason{
+		Text:   fmt.Sprintf("blocked by %s: %s", s.Name, reason),
+		Advice: fmt.Sprintf("mend on %s what the reason names, and the pipe goes on by itself", s.Name),
+	}
 }
 
 // StateError explains a failure of the state store.
