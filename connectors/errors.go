@@ -41,6 +41,10 @@ var (
 	// its address and its own settings stand.
 	ErrUnreadable = errors.New("the queue cannot be read at this address")
 
+	// ErrReturned is a Delivery.Fault on a connector queue: the system had confirmed the message, and has since
+	// given up on it. It becomes a dead letter of the queue that it was AddressedTo.
+	ErrReturned = errors.New("the message came back undelivered")
+
 	// ErrDuplicate is a success: a message with this DedupKey is stored already.
 	ErrDuplicate = errors.New("already stored")
 )

@@ -35,6 +35,16 @@ func (c *Converter) routeByName(t *Transfer) error {
 	return nil
 }
 
+// attributeReturned makes a message that came back a dead letter of its queue, even a paused one.
+func (c *Converter) attributeReturned(t *Transfer) {
+	if c.Source.Role != RoleConnectorQueue || !errors.Is(t.In.Fault, connectors.ErrReturned) {
+		return
+	}
+	if q, err := namedQueue(c.Homes.Catalog(), c.Source.System, &t.In); err == nil {
+		t.Target, _ = c.Homes.Home(q.Name)
+	}
+}
+
 // namedQueue finds only queues that are foreign, or at home, in the system.
 func namedQueue(catalog *foreignq.Catalog, system string, d *connectors.Delivery) (*foreignq.Queue, error) {
 	for _, key := range d.AddressedTo {

@@ -146,6 +146,7 @@ func (c *Converter) route(ctx context.Context, t *Transfer, now time.Time) error
 	switch from := c.Source; {
 	case t.In.Fault != nil:
 		t.Park(t.In.Fault.Error())
+		c.attributeReturned(t)
 	case len(t.Message.Body) > message.MaxSize:
 		t.Park(fmt.Sprintf("the body has %d bytes, and the limit is %d", len(t.Message.Body), message.MaxSize))
 	case from.Role == RoleReplies:
