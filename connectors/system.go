@@ -90,6 +90,7 @@ type Discoverer interface {
 type Discovered struct {
 	Name        string
 	Address     message.Fields // the keys of its address; nil if Name says it all
+	Type, Label string         // for the catalog's keys of those names, where the system has such things
 	Notes       []string       // what will not carry over to another system
 	NotConsumed string         // as in QueueInfo
 	Behaviour   Behaviour      // likewise

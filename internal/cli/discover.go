@@ -250,5 +250,6 @@ type proposalObject struct {
 
 func newProposalObject(p discover.Proposal) proposalObject {
 	at := view.Queue{Queue: p.Entry.Name, Home: p.Entry.Home, ForeignIn: append([]string{}, p.Entry.ForeignIn...), Addresses: p.Addresses}
+	at.Type, at.Label = p.Type, p.Label
 	return proposalObject{at, p.Notes, p.LeftOut}
 }

@@ -46,6 +46,8 @@ type Skipped struct {
 type Proposal struct {
 	Entry     edit.Entry
 	Addresses map[string]string // by system, as applications write them
+	Type      string
+	Label     string
 	Notes     []string
 	LeftOut   string // why it is commented out, or ""
 }

@@ -21,6 +21,7 @@ type proposer struct {
 	Options
 
 	names     map[string]bool
+	described map[foreignq.Query]bool
 	addresses map[systemKey]bool
 	numbers   map[systemKey]int // the last that was added to each name
 	used      map[string]*systemSubjects
@@ -35,8 +36,8 @@ func newProposer(file *config.File, home string, o Options) *proposer {
 	p := &proposer{
 		file: file, home: home, Options: o,
 		names: map[string]bool{}, addresses: map[systemKey]bool{}, numbers: map[systemKey]int{}, used: map[string]*systemSubjects{},
-		room:   config.MaxQueues - len(catalog.Queues()) - len(catalog.Topics()) - len(catalog.Exchanges()),
-		queues: map[string]*foreignq.Queue{}, exchanges: map[systemKey]*foreignq.Exchange{},
+		room:      config.MaxQueues - len(catalog.Queues()) - len(catalog.Topics()) - len(catalog.Exchanges()),
+		described: map[foreignq.Query]bool{}, queues: map[string]*foreignq.Queue{}, exchanges: map[systemKey]*foreignq.Exchange{},
 	}
 	for _, e := range catalog.Exchanges() {
 		for system, address := range e.Addresses {
@@ -108,6 +109,7 @@ func (p *proposer) proposeOne(d connectors.Discovered) Proposal {
 		Entry:     edit.Entry{Name: name, Home: p.home, ForeignIn: p.ForeignIn},
 		Addresses: map[string]string{}, Notes: d.Notes, LeftOut: d.NotConsumed,
 	}
+	p.describe(&next, d)
 	if err := p.placeHome(&next, d); err != nil {
 		next.LeftOut = cmp.Or(next.LeftOut, err.Error())
 	}
@@ -117,6 +119,22 @@ func (p *proposer) proposeOne(d connectors.Discovered) Proposal {
 		}
 	}
 	return next
+}
+
+// describe gives the entry the queue's type and label. In a catalog, no two queues that have a type may agree in both.
+func (p *proposer) describe(next *Proposal, d connectors.Discovered) {
+	query := foreignq.Query{Type: d.Type, Label: d.Label}
+	switch {
+	case d.Type == "":
+	case p.described[query] || slices.ContainsFunc(p.file.Catalog.Locate(query), func(q *foreignq.Queue) bool { return q.Label == d.Label }):
+		next.Notes = append(next.Notes, fmt.Sprintf("another queue has its type, %s, and its label: give it a label of its own before you add that type", d.Type))
+	default:
+		p.described[query], next.Type = true, d.Type
+		next.Entry.Settings.Add("type", message.String(d.Type))
+	}
+	if next.Label = d.Label; d.Label != "" {
+		next.Entry.Settings.Add("label", message.String(d.Label))
+	}
 }
 
 // catalogName returns the nearest name that a queue can have outside any collection.
