@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/qbridge/qbridge/internal/cli/escapes"
 )
 
 // screen is a terminal's size in characters, or zero if it does not tell.
@@ -19,7 +21,7 @@ func (a *app) screen() (s screen, ok bool) {
 	if !ok || !a.onTerminal() {
 		return screen{}, false
 	}
-	allowEscapes(file)
+	escapes.Allow(file)
 	s.width, s.height, _ = term.GetSize(int(file.Fd())) // zero on failure
 	return s, true
 }

@@ -1,4 +1,4 @@
-package cli
+package escapes
 
 import (
 	"os"
@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// allowEscapes has a console act on escape sequences, which the older one otherwise prints as they are.
-func allowEscapes(console *os.File) {
+// Allow has a console act on escape sequences, which the older one otherwise prints as they are.
+func Allow(console *os.File) {
 	var mode uint32
 	if handle := windows.Handle(console.Fd()); windows.GetConsoleMode(handle, &mode) == nil {
 		_ = windows.SetConsoleMode(handle, mode|windows.ENABLE_VIRTUAL_TERMINAL_PROCESSING) // the oldest cannot
