@@ -39,6 +39,9 @@ type Traits struct {
 	// Volatile: it stores nothing, so what nobody is reading is lost.
 	Volatile bool
 
+	// AlwaysPersistent: a message that was sent to it as transient may be read back as persistent.
+	AlwaysPersistent bool
+
 	// Temporary: it goes away with the application that reads it.
 	Temporary bool
 

@@ -106,13 +106,14 @@ func fidelity(f *fixture) {
 		f.send(batch[i : i+1]) // one at a time, since a queue may order by priority
 		d := r.take(1)[0]
 		f.t.Run(all[i].name, func(t *testing.T) {
-			sent := &originals[i]
-			wantSame(t, "received", d.Message, sent, 0)
+			sent, want := &originals[i], originals[i]
+			want.Persistent = want.Persistent || queue.Traits().AlwaysPersistent && d.Message.Persistent
+			wantSame(t, "received", d.Message, &want, 0)
 			preview, err := connectors.PreviewOf(f.Settings, batch[i])
 			if err != nil {
 				t.Fatalf("Preview: %v", err)
 			}
-			wantSame(t, "previewed", &preview.Back, sent, 0)
+			wantSame(t, "previewed", &preview.Back, &want, 0)
 			wantSame(t, "received, against the preview,", d.Message, &preview.Back, unforeseen&absent(sent))
 			if sent.Label != "" && len(preview.Native) == 0 {
 				t.Error("Preview shows no native field")

@@ -34,21 +34,28 @@ const (
 	roleReplies
 	roleDead // in the spool alone
 	roleTopic
+
+	roleReturned // these two are the native transport's
+	roleState
 )
 
 type address struct {
-	Queue         string `yaml:"queue" doc:"The private queue's name, or .\\NAME for a public queue."`
-	Transactional bool   `yaml:"transactional" doc:"The queue on Windows is transactional, so messages go to it as a stream. A stand-in takes both sorts."`
+	Queue         string `yaml:"queue" doc:"The private queue's name, or .\\NAME for a public queue. The native transport also takes any path name or format name."`
+	Transactional bool   `yaml:"transactional" doc:"The queue on Windows is transactional, so that messages can reach it exactly once."`
 	MQMD          *bool  `yaml:"mqmd" doc:"Whether the extension property gets an MQMD; by default, only for messages with IBM MQ's fields."`
 
 	Extension extensionFormat `yaml:"extension" enum:"qbridge,nservicebus,rebus,none" doc:"What the extension property holds; qbridge by default."`
 	BodyTypes bodyTypes       `yaml:"body_types" enum:"dotnet,com" doc:"Whose body types are written for bytes and text; dotnet by default."`
 	Confirm   confirmation    `yaml:"confirm" enum:"receipt,post" doc:"What confirms a post to a queue that is not transactional; by default a receipt, where listen lets one come."`
 
+	Shared               bool  `yaml:"shared" doc:"The native transport reads this transactional queue even while applications do."`
+	TransactionalReplies *bool `yaml:"transactional_replies" doc:"With the native transport, whether this queue's consumers send their replies in a transaction; by default, if it is transactional."`
+
 	settings *settings
 	role     role
-	url      string // as applications write it
-	postTo   string // where a sink posts; "" if it writes to the spool instead
+	name     queueName // with the native transport
+	url      string    // as applications write it
+	postTo   string    // where a sink posts; "" if it writes to the spool instead
 
 	// commitmentsTo replaces url for commitment receipts, if their sender named a queue of their own.
 	commitmentsTo string
@@ -61,6 +68,15 @@ func (s *settings) NewAddress(use connectors.Use) connectors.Address {
 
 func (a *address) Resolve(name string) []connectors.Problem {
 	var found connectors.Problems
+	if a.MQMD != nil && *a.MQMD && cmp.Or(a.Extension, formatBridge) != formatBridge {
+		found.Add("mqmd", "an MQMD goes in the extension property, which extension: %s keeps it out of", a.Extension)
+	}
+	if a.settings.native() {
+		return append(found, a.resolveNative(name)...)
+	}
+	if a.Shared || a.TransactionalReplies != nil {
+		found.Add("", "shared and transactional_replies are for transport: native")
+	}
 	a.Queue = trimPrivate(cmp.Or(a.Queue, name))
 	bare := strings.TrimPrefix(a.Queue, publicPrefix)
 	if bare != a.settings.LegalName(bare) {
@@ -68,9 +84,6 @@ func (a *address) Resolve(name string) []connectors.Problem {
 	}
 	if a.role != roleHome {
 		a.Queue = bare // the listener takes a name as public or private
-	}
-	if a.MQMD != nil && *a.MQMD && cmp.Or(a.Extension, formatBridge) != formatBridge {
-		found.Add("mqmd", "an MQMD goes in the extension property, which extension: %s keeps it out of", a.Extension)
 	}
 	if a.Confirm != "" && a.Confirm != confirmByPost && a.role == roleHome && a.settings.remote != nil && !a.getsReceipts() {
 		found.Add("confirm", "receipts need listen on this system, at an address that Windows can reach")
@@ -120,6 +133,9 @@ func (a *address) served() bool {
 func (a *address) spooled() bool { return a.served() || a.role == roleDead }
 
 func (a *address) String() string {
+	if a.settings.native() {
+		return a.name.String()
+	}
 	if a.url == "" {
 		return a.Queue
 	}
@@ -127,6 +143,9 @@ func (a *address) String() string {
 }
 
 func (a *address) Key() string {
+	if a.settings.native() {
+		return a.nativeKey()
+	}
 	if a.role == roleCaller {
 		return strings.ToLower(a.url)
 	}
@@ -134,6 +153,9 @@ func (a *address) Key() string {
 }
 
 func (a *address) Traits() connectors.Traits {
+	if a.settings.native() {
+		return a.nativeTraits()
+	}
 	traits := connectors.Traits{
 		Local: a.spooled(), Spooled: a.served(), Identifies: a.spooled(),
 		PushOnly:       a.role == roleHome || a.role == roleStandIn,
@@ -165,6 +187,9 @@ func (*settings) LegalName(name string) string {
 }
 
 func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.BridgeQueues {
+	if s.native() {
+		return s.nativeBridgeQueues(names)
+	}
 	own := connectors.BridgeQueues{Dead: s.local(names.Dead, roleDead)}
 	if s.Listen != "" {
 		if room := maxQueueName - len(".") - tokenDigits; len(names.Replies) > room {
@@ -182,8 +207,11 @@ func (s *settings) local(name string, r role) *address {
 	return a
 }
 
-// ReturnAddress puts the token in the queue's name, which is all that a responder is sure to keep.
+// ReturnAddress puts the token in the queue's name, which is all that a responder is sure to keep. A queue on Windows has only one name.
 func (s *settings) ReturnAddress(replies connectors.Address, token string) (replyTo string, holdsToken bool) {
+	if s.native() {
+		return replies.(*address).name.forOthers(), false
+	}
 	return replies.(*address).url + "." + token, true
 }
 
@@ -200,6 +228,9 @@ func cutToken(name string) (queue, token string, found bool) {
 const commitmentMark = " commitments="
 
 func (s *settings) ReplyAddress(replyTo string) (connectors.Address, error) {
+	if s.native() {
+		return s.nativeReplyAddress(replyTo)
+	}
 	first, second, two := strings.Cut(replyTo, commitmentMark)
 	a, err := s.callerAddress(first)
 	if err != nil {

@@ -10,7 +10,7 @@ type dialect struct {
 var replyDialect = dialect{extension: formatAny}
 
 func (a *address) readsAs() dialect {
-	if a.role == roleReplies {
+	if a.role == roleReplies || a.role == roleReturned {
 		return replyDialect
 	}
 	return dialect{a.Extension, a.BodyTypes}

@@ -115,7 +115,7 @@ func writePlain(out *connectors.Outgoing, m *message.Message, now time.Time) *mq
 	appSpecific, _ := m.Native.Get(fieldAppSpecific)
 	w := &mqmsg.Message{
 		ID: placeholderID, Label: nativeLabel(m.Label), ResponseQueue: formatNameOf(m.ReplyTo),
-		SentAt: nativeTime(cmp.Or(m.SentAt, now)), Recoverable: m.Persistent, Priority: srmp.DefaultPriority,
+		SentAt: nativeTime(cmp.Or(m.SentAt, now)), Recoverable: m.Persistent || to.settings.native(), Priority: srmp.DefaultPriority,
 		Journal: isSet(fieldJournal), DeadLetter: isSet(fieldDeadLetter), Trace: isSet(fieldTrace),
 		Correlation: nativeCorrelation(m.CorrelationID), AppSpecific: uint32(appSpecific.Uint()),
 		BodyType: to.BodyTypes.choose(m), Body: m.Body,

@@ -1,11 +1,13 @@
-// Package msmq connects the bridge to Microsoft Message Queuing over SRMP, its
-// HTTP transport.
+// Package msmq connects the bridge to Microsoft Message Queuing, by either of two transports that share one
+// mapping of properties.
 //
-// SRMP only pushes. To take messages the bridge is the computer that senders post
-// to, and answers 200 once a message is on disk in a local spool. To deliver them
-// it posts to a real queue: an ordinary one confirms with 200, which MSMQ also
-// answers for some messages that it drops, and a transactional one with a stream
-// receipt. A queue that exists on Windows cannot be read.
+// The native transport, in the files named so, calls the queue manager of the Windows computer that the bridge
+// runs on. It removes a message only when that is settled, and confirms a send once Windows has it on disk in
+// such a way that it comes back if it cannot be delivered.
+//
+// The other speaks SRMP, MSMQ's protocol over HTTP, which only pushes. To take messages the bridge is the computer
+// that senders post to, and answers 200 once a message is on disk in a local spool. To deliver them it posts to a
+// real queue, and waits for a receipt where one can come. A queue that exists on Windows cannot be read that way.
 package msmq
 
 import (

@@ -11,8 +11,11 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
+func (s *settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
 	now := time.Now()
+	if s.native() {
+		return previewNative(&out, now)
+	}
 	w, carried, err := encode(&out, now)
 	if err != nil {
 		return connectors.Preview{}, err

@@ -10,10 +10,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/msmq/internal/mqmsg"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 
-// Everything that the connector stores is in this file, and pinned by testdata.
+// Every record that the connector stores is in this file, and pinned by testdata.
 const recordVersion = 1
 
 // Prefixes of the keys in Env.Store.
@@ -21,6 +22,7 @@ const (
 	keyIncoming  = "in/"        // then the sender's GUID, a digest of the URL that it posts to, and the queue
 	keyOutgoing  = "out/"       // then the pipe and the queue's URL
 	keyTemporary = "temporary/" // then the queue, and for a reply "/" and its place
+	keyRequest   = "request/"   // then the day since 1970, and MSMQ's id of the message
 )
 
 type versioned struct {
@@ -75,6 +77,32 @@ type outgoingRecord struct {
 
 	Pending map[string]uint32 `json:"pending,omitempty"` // the numbers of unconfirmed messages, by Outgoing.DedupKey
 	Stored  []string          `json:"stored,omitempty"`  // the keys of confirmed ones, oldest first
+}
+
+// A requestRecord says where the answers to a message belong.
+type requestRecord struct {
+	versioned
+	Token       string            `json:"token,omitempty"`
+	ReportsTo   string            `json:"reports_to,omitempty"`
+	Acknowledge mqmsg.Acknowledge `json:"acknowledge,omitempty"` // what its sender asked for
+}
+
+// A ledgerRecord is the body of a message in the state queue.
+type ledgerRecord struct {
+	versioned
+	Keys []string `json:"keys"` // oldest first
+}
+
+// A copyRecord has what a copy of a message cannot hold in its own properties.
+type copyRecord struct {
+	versioned
+	To          string     `json:"to"`
+	Class       srmp.Class `json:"class,omitempty"`   // why it was not delivered
+	Partial     bool       `json:"partial,omitempty"` // it was made from a negative acknowledgment
+	Correlation []byte     `json:"correlation"`
+	Priority    uint8      `json:"priority"`
+	ExpiresAt   time.Time  `json:"expires_at,omitzero"`
+	Journal     bool       `json:"journal,omitempty"`
 }
 
 func marshalRecord(r record) []byte {

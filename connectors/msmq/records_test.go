@@ -33,6 +33,8 @@ func TestStateRecordsKeepTheirFormat(t *testing.T) {
 			Pending: map[string]uint32{strings.Repeat("b", 40): 3}, Stored: []string{strings.Repeat("a", 40)},
 		},
 		"temporary-1": &temporaryRecord{expiring{Until: noon}, []byte("request")},
+		"request-1":   &requestRecord{Token: "00000000-0100-1000-8000-0123456789ab", ReportsTo: `DIRECT=OS:win\private$\qbridge.replies`, Acknowledge: 10},
+		"ledger-1":    &ledgerRecord{Keys: []string{strings.Repeat("a", 40), strings.Repeat("b", 40)}},
 	} {
 		got := reflect.New(reflect.TypeOf(want).Elem()).Interface().(record)
 		if err := unmarshalRecord(golden(t, name, marshalRecord(want)), got); err != nil || !reflect.DeepEqual(got, want) {

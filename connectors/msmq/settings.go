@@ -7,15 +7,24 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/connectors/msmq/internal/mqrt"
 )
 
+type transport string
+
+const nativeTransport transport = "native"
+
 type settings struct {
+	Transport        transport     `yaml:"transport" enum:"native,http" doc:"With native the bridge runs on Windows and calls its MSMQ; listen or url implies http."`
+	TimeToReachQueue time.Duration `yaml:"time_to_reach_queue" doc:"With the native transport, how long Windows tries to reach another computer before a message becomes a dead letter; 96h by default."`
+
 	Listen          string          `yaml:"listen" doc:"The host:port that MSMQ senders post to; with no host, loopback."`
 	Advertise       string          `yaml:"advertise" doc:"The URL by which Windows reaches the listener, for replies and receipts."`
 	AllowedNetworks []string        `yaml:"allowed_networks" doc:"The addresses and CIDR networks that may post to the listener; by default, any."`
@@ -34,13 +43,64 @@ type settings struct {
 	networks   []netip.Prefix
 }
 
+func (s *settings) native() bool { return s != nil && s.Transport == nativeTransport }
+
+func (s *settings) Open(env connectors.Env) connectors.System {
+	if s.native() {
+		return s.openNative(env)
+	}
+	return s.openHTTP(env)
+}
+
 func (s *settings) Validate() []connectors.Problem {
+	var found connectors.Problems
+	if s.native() {
+		found = s.validateNative()
+	} else {
+		found = s.validateHTTP()
+	}
+	for _, host := range s.ReceiptHosts {
+		if u, err := url.Parse("//" + host); err != nil || u.Host != host || u.Hostname() == "" || strings.Contains(host, "*") {
+			found.Add("receipt_hosts", "%q must be a host or host:port, with no scheme, path or wildcard", connectors.URL(host))
+		}
+	}
+	s.ExtensionLayout = cmp.Or(s.ExtensionLayout, guidFirst)
+	return found
+}
+
+func (s *settings) validateNative() (found connectors.Problems) {
+	if !mqrt.Supported {
+		found.Add("transport", "transport: native calls MSMQ on the bridge's own computer, so it needs 64-bit Windows, and this is %s/%s: "+
+			"run the bridge on the MSMQ computer, or use transport: http", runtime.GOOS, runtime.GOARCH)
+	}
+	for _, key := range []struct {
+		name string
+		set  bool
+	}{
+		{"listen", s.Listen != ""}, {"advertise", s.Advertise != ""}, {"allowed_networks", s.AllowedNetworks != nil}, {"url", s.URL != ""},
+		{"tls", s.TLS != nil}, {"post_tls", s.PostTLS != nil}, {"resend_after", s.ResendAfter != 0},
+		{"user", s.User != ""}, {"password", s.Password != ""}, {"password_file", s.PasswordFile != ""},
+	} {
+		if key.set {
+			found.Add(key.name, "%s is for transport: http; the native transport uses this computer's MSMQ, as the account that the bridge runs under", key.name)
+		}
+	}
+	if s.TimeToReachQueue = cmp.Or(s.TimeToReachQueue, 96*time.Hour); s.TimeToReachQueue < time.Second {
+		found.Add("time_to_reach_queue", "time_to_reach_queue must be at least 1s")
+	}
+	return found
+}
+
+func (s *settings) validateHTTP() connectors.Problems {
 	found := connectors.Problems(slices.Concat(s.Problems(), s.TLS.Problems()))
+	if s.TimeToReachQueue != 0 {
+		found.Add("time_to_reach_queue", "time_to_reach_queue is for transport: native")
+	}
 	for _, p := range s.PostTLS.Problems() {
 		found.Add("post_tls", "%s", p.Message)
 	}
 	if s.Listen == "" && s.URL == "" {
-		found.Add("", "an MSMQ system needs listen (to take messages), url (to deliver them), or both")
+		found.Add("", "an MSMQ system needs listen (to take messages over HTTP), url (to deliver them), or on Windows transport: native")
 	}
 	if s.URL != "" {
 		s.remote = parseDirectory(string(s.URL))
@@ -62,16 +122,10 @@ func (s *settings) Validate() []connectors.Problem {
 		}
 		s.networks = append(s.networks, network)
 	}
-	for _, host := range s.ReceiptHosts {
-		if u, err := url.Parse("//" + host); err != nil || u.Host != host || u.Hostname() == "" || strings.Contains(host, "*") {
-			found.Add("receipt_hosts", "%q must be a host or host:port, with no scheme, path or wildcard", connectors.URL(host))
-		}
-	}
 	s.ResendAfter = cmp.Or(s.ResendAfter, 3*time.Second)
 	if s.ResendAfter < 0 {
 		found.Add("resend_after", "resend_after cannot be negative")
 	}
-	s.ExtensionLayout = cmp.Or(s.ExtensionLayout, guidFirst)
 	return found
 }
 

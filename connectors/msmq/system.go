@@ -53,7 +53,7 @@ type system struct {
 	receiptsAt *url.URL // the directory of whichever listener is open
 }
 
-func (s *settings) Open(env connectors.Env) connectors.System {
+func (s *settings) openHTTP(env connectors.Env) *system {
 	sys := &system{
 		settings: s, env: env, client: newClient(s), guid: marked(uuid.New()), reading: semaphore.NewWeighted(maxBytesBeingRead),
 		admitted: map[string]*address{}, spools: map[string]*spool{}, silenceLimit: silenceLimit,
@@ -124,9 +124,13 @@ func creationScript(a *address) string {
 	if public {
 		queueType = "Public"
 	}
-	name := strings.NewReplacer("'", "''", "‘", "‘‘", "’", "’’", "‚", "‚‚", "‛", "‛‛").Replace(queue) // PowerShell's single quotes
-	return fmt.Sprintf("New-MsmqQueue -QueueType %s -Name '%s'%s | Set-MsmqQueueAcl -UserName 'ANONYMOUS LOGON','Everyone' -Allow WriteMessage\n",
-		queueType, name, transactional)
+	return fmt.Sprintf("New-MsmqQueue -QueueType %s -Name %s%s | Set-MsmqQueueAcl -UserName 'ANONYMOUS LOGON','Everyone' -Allow WriteMessage\n",
+		queueType, quoted(queue), transactional)
+}
+
+// quoted puts text in PowerShell's single quotes.
+func quoted(text string) string {
+	return "'" + strings.NewReplacer("'", "''", "‘", "‘‘", "’", "’’", "‚", "‚‚", "‛", "‛‛").Replace(text) + "'"
 }
 
 func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
