@@ -55,9 +55,14 @@ func (s *site) background(args ...string) *process {
 func (p *process) launch() {
 	t := p.site.t
 	t.Helper()
-	cmd := exec.Command(binaryPath(t), p.args...)
+	var cmd *exec.Cmd
+	if p.site.command != nil {
+		cmd = p.site.command(p.args...)
+	} else {
+		cmd = exec.Command(binaryPath(t), p.args...)
+	}
 	cmd.Dir = p.site.dir
-	cmd.Env = slices.Concat(os.Environ(), []string{"QBRIDGE_STATE_DIR="}, p.site.env)
+	cmd.Env = slices.Concat(cmd.Environ(), []string{"QBRIDGE_STATE_DIR="}, p.site.env)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(p.stdin), &p.stdout, &p.stderr
 	cmd.SysProcAttr = dieWithParent()
 	noError(t, cmd.Start())

@@ -82,6 +82,9 @@ type site struct {
 	dir  string
 	http string   // host:port of the bridge's HTTP server
 	env  []string // added to the environment of each command
+
+	// command, if set, makes a command of another qbridge than the one that binaryPath returns.
+	command func(args ...string) *exec.Cmd
 }
 
 // newSite makes a site with the given configuration; see configure.

@@ -7,17 +7,24 @@
  * of a request is the verb and its integers; that of an answer is the completion
  * code, the reason and one result.
  */
+#ifdef _WIN32
+#include <ws2tcpip.h>
+#include <afunix.h>
+#define close closesocket
+#define SHUT_RDWR SD_BOTH
+#else
 #include <arpa/inet.h>
-#include <errno.h>
 #include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+#endif
+#include <errno.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
 #ifndef MSG_NOSIGNAL
 #define MSG_NOSIGNAL 0
@@ -112,7 +119,7 @@ static int dial(const void *address, socklen_t size) {
 	int on = 1, fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM, 0);
 	if (fd < 0) return -1;
 	if (connect(fd, address, size) != 0) return close(fd), -1;
-	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, (const char *)&on, sizeof on);
 	return fd;
 }
 
@@ -158,7 +165,9 @@ void MQCONNX(char *name, char *options, MQLONG *handle, MQLONG *cc, MQLONG *rc) 
 	MQLONG verb[] = {CONNX};
 	part in[PARTS] = {WHOLE(verb), {name, 48}, cno(options)};
 	*handle = -1;
+#ifndef _WIN32
 	if (!getenv("MQS_NO_SYNC_SIGNAL_HANDLING")) return fail(2012, cc, rc); /* IBM's handlers would crash a Go program */
+#endif
 	if (!in[CNO].size) return fail(2139, cc, rc);
 	MQLONG version = long_at(options, 4);
 	char *cd = version >= 2 ? pointer_at(options, 16) : NULL;
