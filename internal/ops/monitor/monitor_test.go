@@ -72,7 +72,10 @@ func (s fakeSystem) Inspect(ctx context.Context, a connectors.Address) (connecto
 	}
 	count(1)
 	defer count(-1)
-	return s.b.inspect(ctx, a.Key())
+	s.b.mu.Lock()
+	inspect := s.b.inspect
+	s.b.mu.Unlock()
+	return inspect(ctx, a.Key())
 }
 
 func (b *fakeBridge) questions() int {
@@ -82,6 +85,8 @@ func (b *fakeBridge) questions() int {
 }
 
 func (b *fakeBridge) answer(info connectors.QueueInfo, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	b.inspect = func(context.Context, string) (connectors.QueueInfo, error) {
 		time.Sleep(time.Millisecond)
 		return info, err
