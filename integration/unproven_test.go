@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -140,6 +141,19 @@ func TestVerifySeesASecondConsumerBeforeThePipeDoes(t *testing.T) {
 			<-held
 			c.wantVerdicts(map[string]string{"orders": "unproven: how many messages they hold"})
 		})
+	}
+}
+
+func TestVerifyDoesNotTakeThePrefetchedForVanished(t *testing.T) {
+	t.Parallel()
+	c := newCutover(t, "\n  orders: {home: bare, addresses: {cloud: {max_messages: 50}}}\n")
+	c.rabbit.Declare("orders", nil)
+	sendRabbitNumbers(c.rabbit, "orders", 1, 200)
+	c.start()
+	c.background("move", "orders", "--to", "cloud", "--provision").awaitOutput("waiting: ")
+	c.awaitPipe("orders", func(p pipeStatus) bool { return p.State == "waiting" && p.InFlight > 0 })
+	if out := c.run("verify", "orders").want(1, "in flight").stdout; strings.Contains(out, "vanished") {
+		t.Errorf("verify says:\n%s", out)
 	}
 }
 

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -31,7 +32,9 @@ func (w watchedStandIn) addPage(position uint64, in, out int64) {
 // checkStandIn demands that what a move or a bridge counted in a stand-in is in the journal, or still there.
 func (a *audit) checkStandIn(system string, inFlight int64) {
 	left := a.Waiting[system] + inFlight
-	if system == a.queue.Home || a.Waiting[system] == connectors.Unknown {
+	// A pipe with messages in flight may have prefetched more, which some brokers do not count.
+	prefetched := inFlight > 0 && slices.ContainsFunc(a.places, func(p *place) bool { return p.name == system && p.info.Unsettled == connectors.Unknown })
+	if system == a.queue.Home || a.Waiting[system] == connectors.Unknown || prefetched {
 		left = connectors.Unknown
 	}
 	problems := len(a.Problems)
