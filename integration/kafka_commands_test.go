@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -156,6 +157,16 @@ queues:
 	audit.take(3)
 	wantNeeds(s.run(retire...), need{"", "in group audit subscribes to orders"})
 	audit.Close()
+
+	share := func(offset int64) { // as the members of a share group leave it
+		testbroker.Eventually(t, func() error {
+			answers, err := node.Admin.AlterShareGroupOffsets(t.Context(), "sharers", s.eachPartition([]int64{offset}))
+			return cmp.Or(err, answers.Error())
+		})
+	}
+	share(1)
+	wantNeeds(s.run(retire...), need{"", "group sharers has not read up to 4 records"})
+	share(5)
 	wantNeeds(s.run("retire", "log", "--json"), need{"orders", "had a message"})
 
 	s.run("retire", "log", "--quiet-for", "0").want(0, "topic qbridge.dead", "topic qbridge.connector", "consumer group qbridge.reader.qbridge.connector")

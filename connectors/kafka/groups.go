@@ -193,7 +193,9 @@ func (s *system) askForApplications(ctx context.Context) (all applications, _ er
 	for _, g := range listed.Sorted() {
 		members, err := describeGroup(ctx, admin, g)
 		a := application{g.Group, strings.EqualFold(g.GroupType, shareGroup), members, offsets[g.Group].Fetched}
-		if err == nil && !a.shared {
+		if err == nil && a.shared {
+			a.offsets, err = shareOffsets(ctx, admin, g.Group)
+		} else if err == nil {
 			err = offsets[g.Group].Err
 		}
 		switch {
@@ -220,6 +222,18 @@ func fetchOffsets(ctx context.Context, admin *kadm.Client, groups []string) (kad
 		}
 	}
 	return nil, kerr.UnknownTopicID
+}
+
+// shareOffsets returns the oldest offset that a share group has not finished with in each of its partitions.
+func shareOffsets(ctx context.Context, admin *kadm.Client, group string) (kadm.OffsetResponses, error) {
+	described, err := admin.DescribeShareGroupOffsets(ctx, group)
+	offsets := kadm.OffsetResponses{}
+	for _, partitions := range described[group].Offsets {
+		for _, p := range partitions {
+			offsets.Add(kadm.OffsetResponse{Offset: kadm.Offset{Topic: p.Topic, Partition: p.Partition, At: p.StartOffset}, Err: p.Err})
+		}
+	}
+	return offsets, cmp.Or(err, described[group].Err)
 }
 
 // explainListing is explain for a request that concerns no one topic.

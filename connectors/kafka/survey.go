@@ -89,24 +89,42 @@ func (s *system) unfinished(ctx context.Context, a *address, readers []applicati
 		if app.group == a.Group || len(app.readers(a.Topic)) > 0 {
 			continue
 		}
-		unread, err := s.unread(ctx, a.Topic, app.group)
+		unread, err := s.unreadBy(ctx, a.Topic, app)
 		r.add(err != nil, "group %s may not have finished topic %s: %v", app.group, a.Topic, err)
 		r.add(unread > 0, "group %s has not read up to %s of topic %s: let it finish, or delete the group", app.group, text.Count(unread, "record"), a.Topic)
 	}
 	return r
 }
 
-// unread counts all that a topic holds if the group is "".
-func (s *system) unread(ctx context.Context, name, group string) (int64, error) {
-	t, err := s.topic(ctx, name, 0)
+// unreadBy counts all of a partition in which the application's offset is not known.
+func (s *system) unreadBy(ctx context.Context, name string, app application) (int64, error) {
+	log, err := s.wholeLog(ctx, name, "")
 	if err != nil {
 		return 0, err
 	}
-	log, err := s.log(ctx, t, group, t.all()...)
+	for n := range log.Partitions {
+		if at, found := app.offsets.Lookup(name, int32(n)); found && at.Err == nil {
+			log.Partitions[n].Next = at.At
+		}
+	}
+	return log.Waiting(), nil
+}
+
+// unread counts all that a topic holds if the group is "".
+func (s *system) unread(ctx context.Context, name, group string) (int64, error) {
+	log, err := s.wholeLog(ctx, name, group)
 	if err != nil {
 		return 0, err
 	}
 	return log.Waiting(), nil
+}
+
+func (s *system) wholeLog(ctx context.Context, name, group string) (*connectors.Log, error) {
+	t, err := s.topic(ctx, name, 0)
+	if err != nil {
+		return nil, err
+	}
+	return s.log(ctx, t, group, t.all()...)
 }
 
 // surveyTopic counts a topic's history too, since an application may count on reading it again.
