@@ -25,7 +25,7 @@ func (b *behaviour) Compare(next connectors.QueueInfo) (changes, notes []string)
 	case b.group == "" && others != "":
 		changes = append(changes, fmt.Sprintf("its address names no group, so what %s consumed will move too: name the one whose work is moving", others))
 	case b.group == "":
-		notes = append(notes, "its address names no group, so all that the bridge has not carried before will move, consumed or not, unless start: new passes over it")
+		notes = append(notes, "its address names no group, so all that the bridge has not carried before will move, consumed or not; start: new passes over it only if the bridge has no offset there yet")
 	case others != "":
 		changes = append(changes, fmt.Sprintf("it is also read by %s, which will not get what is sent to the new home: list it under topics to serve them all", others))
 	}

@@ -122,16 +122,23 @@ func (s *source) commit(ctx context.Context, claim bool) error {
 // checkClaim keeps a source that was frozen, or whose group has been moved, from putting an old offset over a newer.
 func (s *source) checkClaim(ctx context.Context) error {
 	found, err := s.system.positions(ctx, s.group, s.topic, s.topic.numbers(s.address)...)
-	for partition, at := range found {
-		if at.mark.Reader == s.reader {
+	for _, c := range s.cursors {
+		at, committed := found[c.partition]
+		if !committed || at.mark.Reader == s.reader || c.isLate(at) {
 			continue
 		}
 		if !s.system.env.Replaceable { // no lease will keep the two from taking it from each other for ever
-			s.system.ousted.Store(copyKey(s.group, s.topic, partition), true)
+			s.system.ousted.Store(copyKey(s.group, s.topic, c.partition), true)
 		}
-		return connectors.Mark(connectors.ErrBusy, "someone else has set the offset of group %s in %s", s.group, s.topic.describe(partition))
+		return connectors.Mark(connectors.ErrBusy, "someone else has set the offset of group %s in %s", s.group, s.topic.describe(c.partition))
 	}
 	return err
+}
+
+// isLate recognises the commit of an earlier reader that froze after it had checked its claim. Kafka cannot refuse
+// that, so it is overwritten. A successor begins at this reader's offset, and an operator's reset has no mark.
+func (c *cursor) isLate(at position) bool {
+	return at.mark.Version != 0 && !at.mark.isOfAnother(c.source.topic) && at.offset < c.committed
 }
 
 func (s *source) commitSettled(ctx context.Context, claim bool) error {

@@ -57,12 +57,11 @@ func (s *system) seedGroup(ctx context.Context, a *address, t *topic, dryRun boo
 
 // seeds returns an offset for each partition in which the group has none, and how many records lie after those.
 func (s *system) seeds(ctx context.Context, a *address, t *topic) (seeds map[int32]position, waiting int64, _ error) {
-	// While the topic was a stand-in whose address named no group, the bridge read it in its own.
-	own, err := s.log(ctx, t, ownGroup(s.env.Bridge, t.name), t.all()...)
-	if err != nil {
+	log, err := s.log(ctx, t, a.Group, t.all()...)
+	if err != nil || !slices.ContainsFunc(log.Partitions, func(p connectors.LogPartition) bool { return !hasPosition(p) }) {
 		return nil, 0, err
 	}
-	log, err := s.log(ctx, t, a.Group, t.all()...)
+	former, err := s.formerPositions(ctx, a, t)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -71,8 +70,8 @@ func (s *system) seeds(ctx context.Context, a *address, t *topic) (seeds map[int
 		if hasPosition(p) {
 			continue
 		}
-		offset := max(own.Partitions[n].Next, p.First)
-		if a.Start == startNew && !isPlaced(own) && !isPlaced(log) {
+		offset := min(max(former[int32(n)].offset, p.First), p.End)
+		if a.Start == startNew && len(former) == 0 && !isPlaced(log) {
 			offset = p.End
 		}
 		seeds[int32(n)], waiting = position{offset: offset, epoch: noEpoch}, waiting+p.End-offset
@@ -88,7 +87,7 @@ func (s *system) Bookmark(ctx context.Context, standIn connectors.Address) error
 	}
 	t, err := s.topic(ctx, a.Topic, 0)
 	if err == nil {
-		_, err = s.seed(ctx, a.group(s.env.Bridge), t, stableEnd)
+		_, err = s.seed(ctx, a, t, stableEnd)
 	}
 	if errors.Is(err, connectors.ErrBusy) {
 		return nil // they will leave their own offsets

@@ -70,7 +70,7 @@ func (s *system) inspect(ctx context.Context, a *address, t *topic) (connectors.
 	}
 	var log *connectors.Log
 	if err == nil {
-		log, err = s.log(ctx, t, group, t.numbers(a)...)
+		log, err = s.readerLog(ctx, a, t)
 	}
 	switch {
 	case a.isHome() && errors.Is(err, connectors.ErrDenied): // sending needs no right on the group

@@ -149,21 +149,42 @@ func (s *system) commit(ctx context.Context, group string, t *topic, positions m
 	return nil
 }
 
-// seed commits an edge of every partition, if the group has no offset in the topic at all. It reports whether it did.
-func (s *system) seed(ctx context.Context, group string, t *topic, which edge) (bool, error) {
-	all := t.all()
+// checkVacant comes before offsets are read that will be committed again. A member commits as it leaves,
+// and Kafka would then accept the older offsets. If the members cannot be listed, a commit still tells of them.
+func (s *system) checkVacant(ctx context.Context, a *address) error {
+	if a.Group == "" {
+		return nil
+	}
+	if members, _ := s.members(ctx, a.Group, a.Topic); len(members) > 0 {
+		return s.explain(kerr.UnknownMemberID, subject{topic: a.Topic, group: a.Group})
+	}
+	return nil
+}
+
+// seed gives the address's group offsets if it has none in the topic at all: the bridge's
+// former positions, or else an edge of every partition. It reports whether it did.
+func (s *system) seed(ctx context.Context, a *address, t *topic, which edge) (bool, error) {
+	group, all := a.group(s.env.Bridge), t.all()
 	s.seeding.Lock()
 	defer s.seeding.Unlock()
+	if err := s.checkVacant(ctx, a); err != nil {
+		return false, err
+	}
 	if found, err := s.positions(ctx, group, t, all...); err != nil || len(found) > 0 {
 		return false, err
 	}
-	offsets, err := s.edges(ctx, t, which, all...)
+	positions, err := s.formerPositions(ctx, a, t)
 	if err != nil {
 		return false, err
 	}
-	positions := map[int32]position{}
-	for partition, offset := range offsets {
-		positions[partition] = position{offset: offset, epoch: noEpoch}
+	if len(positions) == 0 {
+		offsets, err := s.edges(ctx, t, which, all...)
+		if err != nil {
+			return false, err
+		}
+		for partition, offset := range offsets {
+			positions[partition] = position{offset: offset, epoch: noEpoch}
+		}
 	}
 	err = s.commit(ctx, group, t, positions)
 	return err == nil, err

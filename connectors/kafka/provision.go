@@ -54,8 +54,7 @@ func (s *system) provisionSubscription(ctx context.Context, a *address, t *topic
 
 // placeReader commits the offsets that the address's start stands for, and reports whether it had none.
 func (s *system) placeReader(ctx context.Context, a *address, t *topic, dryRun bool) (bool, error) {
-	group := a.group(s.env.Bridge)
-	if positions, err := s.positions(ctx, group, t, t.all()...); err != nil || len(positions) > 0 {
+	if positions, err := s.positions(ctx, a.group(s.env.Bridge), t, t.all()...); err != nil || len(positions) > 0 {
 		return false, err
 	}
 	if copied, err := s.copyKeys(ctx, a); err != nil || len(copied) > 0 {
@@ -65,9 +64,9 @@ func (s *system) placeReader(ctx context.Context, a *address, t *topic, dryRun b
 	case dryRun:
 		return true, nil
 	case a.Start == startAll:
-		return s.seed(ctx, group, t, logStart)
+		return s.seed(ctx, a, t, logStart)
 	default:
-		return s.seed(ctx, group, t, stableEnd)
+		return s.seed(ctx, a, t, stableEnd)
 	}
 }
 
@@ -75,7 +74,7 @@ func (s *system) placeReader(ctx context.Context, a *address, t *topic, dryRun b
 // group's coordinator may not know of the topic yet, or may itself be starting.
 func (s *system) seedNewTopic(ctx context.Context, a *address, t *topic) error {
 	for failures := 0; ; failures++ {
-		_, err := s.seed(ctx, a.group(s.env.Bridge), t, logStart)
+		_, err := s.seed(ctx, a, t, logStart)
 		if a.isHome() && isAny(err, connectors.ErrBusy, connectors.ErrDenied) {
 			return nil // sending does not need them, and move and check say that they are missing
 		}

@@ -18,7 +18,7 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(con
 	if err != nil {
 		return err
 	}
-	log, err := s.log(ctx, t, s.reader(a), t.numbers(a)...)
+	log, err := s.readerLog(ctx, a, t)
 	if err != nil {
 		return err
 	}

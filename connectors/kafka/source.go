@@ -69,6 +69,9 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 	if options.Application {
 		return s.joinGroup(a, t)
 	}
+	if err := s.checkVacant(ctx, a); err != nil {
+		return nil, err
+	}
 	src := &source{
 		system: s, address: a, topic: t, group: a.group(s.env.Bridge),
 		confirm: options.ConfirmSettle, budget: connectors.BudgetOf(options), news: make(chan struct{}, 1),

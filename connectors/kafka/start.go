@@ -101,10 +101,14 @@ func (s *start) afterExpiry() (position, error) {
 // first is for a partition in which neither Kafka nor the state has an offset.
 func (s *start) first(ctx context.Context) (position, error) {
 	if s.address.Start == startAll {
+		former, err := s.formerPositions(ctx, s.address, s.topic)
+		if at, found := former[s.partition]; found || err != nil {
+			return at, err
+		}
 		return s.oldest(ctx)
 	}
 	if s.address.Start == startNew {
-		if _, err := s.seed(ctx, s.group, s.topic, stableEnd); err != nil {
+		if _, err := s.seed(ctx, s.address, s.topic, stableEnd); err != nil {
 			return position{}, err
 		}
 	}
