@@ -88,6 +88,9 @@ type Traits struct {
 	// OnceIf, if set, says what applications must do to see a deduplicated message only once.
 	OnceIf string
 
+	// NoBodyIf, if set, names a native field. Where that is true, a message is stored without its body.
+	NoBodyIf string
+
 	// AppendOnly: no single message can be removed from it. In such a dead-letter queue,
 	// the bridge removes a letter by adding a tombstone with the same Qbridge-Dead-Id.
 	AppendOnly bool

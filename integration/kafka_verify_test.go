@@ -39,6 +39,22 @@ func TestVerifyTellsConsumedFromExpiredOnKafka(t *testing.T) {
 	}
 }
 
+func TestVerifyFindsAMessageThatARuleMadeATombstone(t *testing.T) {
+	s := newNATSTopicSite(t, `{home: log, foreign_in: [legacy], journal: true, mapping: deleting, addresses: {log: {topic: TOPIC, group: GROUP}}}
+mappings: {deleting: [{set: kafka.tombstone, value: true, when: 'body == "2"'}]}`)
+	s.mustRun("provision")
+	s.send(1, 3)
+	s.start()
+	s.awaitSettled("orders", 3, 0)
+	if r := s.kafka.Read(s.topic, 3)[1]; r.Value != nil {
+		t.Fatalf("the second record has the value %q", r.Value)
+	}
+	s.mustRun("move", "orders", "--to", "log")
+	if v := s.verify(0, "orders"); v.Home.Found != 3 {
+		t.Errorf("verify says %+v", v)
+	}
+}
+
 func TestVerifyNoticesATopicThatWasMadeAnew(t *testing.T) {
 	s := movedToKafka(t)
 	_, err := s.kafka.Admin.DeleteTopic(t.Context(), s.topic)

@@ -128,7 +128,7 @@ func (a *address) Key() string {
 }
 
 func (a *address) Traits() connectors.Traits {
-	traits := connectors.Traits{Identifies: true, Deduplication: connectors.DeduplicatesOnRequest, AppendOnly: true}
+	traits := connectors.Traits{Identifies: true, Deduplication: connectors.DeduplicatesOnRequest, AppendOnly: true, NoBodyIf: fieldTombstone}
 	traits.OnceIf = "its consumers set isolation.level=read_committed, which is not the Java client's default"
 	if a.role == roleCaller {
 		traits.Temporary = strings.Contains(a.Topic, temporaryInfix)

@@ -94,6 +94,11 @@ func (c *Converter) convert(ctx context.Context, t *Transfer, now time.Time) err
 			return nil
 		}
 	}
+	if field := to.Traits.NoBodyIf; field != "" { // the journal and the checksums must have what is stored
+		if v, _ := m.Native.Get(field); v.Kind() == message.KindBool && v.Bool() {
+			m.Body = nil
+		}
+	}
 	if !m.ExpiresAt.IsZero() && !m.ExpiresAt.After(now) {
 		t.fail(Expired, "expired at "+m.ExpiresAt.UTC().Format(time.RFC3339), to.Policy.OnExpiry != foreignq.Drop)
 		return nil
