@@ -16,7 +16,7 @@ const module = "github.com/qbridge/qbridge"
 // layers is the picture in docs/architecture.md, from the bottom up. A folder stands for all below it that are not listed.
 var layers = [][]string{
 	{"message"},
-	{"internal/text", "internal/routing", "internal/wait"},
+	{"internal/text", "internal/routing", "internal/wait", "internal/cgroup"},
 	{"internal/wire"},
 	{"connectors", "mapping"},
 	{"foreignq", "internal/spill"},

@@ -20,10 +20,9 @@ const maxRules = 1000
 // Every name gets a Mapping, but none may be applied if there are problems.
 func Compile(rules map[string][]Rule, scope Scope) (map[string]*Mapping, []Problem) {
 	c := compiler{
-		written:  rules,
+		written:  maps.Clone(rules),
 		names:    slices.Sorted(maps.Keys(rules)),
-		fields:   newVocabulary(scope.Fields),
-		systems:  scope.Systems,
+		language: &language{newVocabulary(scope.Fields), scope.Systems},
 		compiled: make(map[string]*Mapping, len(rules)),
 	}
 	for _, name := range c.names {
@@ -32,14 +31,20 @@ func Compile(rules map[string][]Rule, scope Scope) (map[string]*Mapping, []Probl
 	return c.compiled, c.problems
 }
 
+// language is what rules may name. It does not change.
+type language struct {
+	fields  vocabulary
+	systems []string
+}
+
 type compiler struct {
-	written  map[string][]Rule
-	names    []string
-	fields   vocabulary
-	systems  []string
-	compiled map[string]*Mapping
-	open     []string // the mappings being compiled, each included by the one before
-	problems []Problem
+	*language
+	expressions int // so far
+	written     map[string][]Rule
+	names       []string
+	compiled    map[string]*Mapping
+	open        []string // the mappings being compiled, each included by the one before
+	problems    []Problem
 }
 
 func (c *compiler) mapping(name string) *Mapping {
@@ -68,6 +73,7 @@ func (c *compiler) mapping(name string) *Mapping {
 		m.rules, m.size = append(m.rules, d.rule), size
 	}
 	c.open, c.compiled[name] = c.open[:len(c.open)-1], m
+	c.written[name] = nil // so that a large file is not in memory twice
 	return m
 }
 

@@ -31,6 +31,16 @@ type expression struct {
 	constant      bool         // it is the same for every message
 	kind          message.Kind // of its result; KindNull if that varies
 	machines      sync.Pool
+
+	// These are set if the program was not kept.
+	source   string
+	language *language
+	compiled sync.Once
+}
+
+func (e *expression) compileAgain() {
+	again, _ := e.language.compileExpression(e.source) // it has passed once
+	e.program = again.program
 }
 
 type machine struct {
@@ -39,6 +49,9 @@ type machine struct {
 }
 
 func (e *expression) evaluate(p *execution) (any, error) {
+	if e.language != nil {
+		e.compiled.Do(e.compileAgain)
+	}
 	m, ok := e.machines.Get().(*machine)
 	if !ok {
 		m = &machine{vm: vm.VM{MemoryBudget: memoryBudget}, variables: map[string]any{}}

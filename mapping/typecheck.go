@@ -34,6 +34,8 @@ const (
 	maxExpressionBytes = 16 << 10
 	maxNodes           = 1000
 	maxLoops           = 3
+
+	keptPrograms = 1000
 )
 
 // forbiddenFunctions are the functions that read files, or whose work the memory budget does
@@ -55,7 +57,16 @@ func (c *compiler) condition(source string) (*expression, error) {
 	return e, nil
 }
 
+// expression keeps only the first programs, since each takes some KiB. The others are compiled again when first used.
 func (c *compiler) expression(source string) (*expression, error) {
+	e, err := c.compileExpression(source)
+	if c.expressions++; err == nil && c.expressions > keptPrograms {
+		e.program, e.source, e.language = nil, source, c.language
+	}
+	return e, err
+}
+
+func (c *language) compileExpression(source string) (*expression, error) {
 	if len(source) > maxExpressionBytes {
 		return nil, fmt.Errorf("an expression may have %d bytes at most", maxExpressionBytes)
 	}
@@ -65,7 +76,7 @@ func (c *compiler) expression(source string) (*expression, error) {
 	if err != nil {
 		return nil, plain(err)
 	}
-	b := binder{compiler: c, source: source, expression: &expression{constant: true}, variables: types.Map{}, inBody: map[string]*field{}}
+	b := binder{language: c, source: source, expression: &expression{constant: true}, variables: types.Map{}, inBody: map[string]*field{}}
 	ast.Walk(&tree.Node, visitor(joinPath))
 	ast.Walk(&tree.Node, visitor(b.joinName))
 	ast.Walk(&tree.Node, visitor(b.checkCost))
@@ -94,7 +105,7 @@ func (v visitor) Visit(node *ast.Node) { v(node) }
 
 // binder ties the names in one expression to fields.
 type binder struct {
-	*compiler
+	*language
 	source     string
 	expression *expression
 	variables  types.Map

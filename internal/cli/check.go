@@ -8,8 +8,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/daemon"
 	"github.com/qbridge/qbridge/internal/ops/check"
 )
+
+// checkHeap is enough for the largest file, whose garbage would otherwise double it.
+const checkHeap = 300 << 20
 
 func (a *app) checkCommand() *cobra.Command {
 	var connect bool
@@ -31,6 +35,7 @@ messages. That changes nothing on any broker, and exits 1 if some pipe could not
   qbridge check --connect -c /etc/qbridge/qbridge.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			daemon.LimitHeap(checkHeap)
 			err := run(cmd, args)
 			if problems, ok := errors.AsType[config.Problems](err); ok && a.json {
 				for _, p := range problems {

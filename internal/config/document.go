@@ -23,6 +23,8 @@ type document struct {
 	written *yaml.Node // as in the file; nil if that is empty
 	root    *yaml.Node // flattened
 
+	deferred map[*yaml.Node]excerpt // by the empty node in its place; see parseDeferring
+
 	secrets []*yaml.Node // passwords, tokens, and URLs with a login
 
 	unreadable bool // parts are missing, so that further complaints would mislead
@@ -85,7 +87,27 @@ func (d *document) parse() (problem *Problem) {
 		return &Problem{d.at(nil), fmt.Sprintf("a configuration may hold at most %d MiB, included files and all", maxBytes>>20)}
 	}
 	d.text = text.Decode(d.data)
-	d.written, problem = parse(d.path, d.text)
+	if d.readOnly {
+		d.data = nil
+	}
+	room := MaxQueues - d.entries
+	if start, found := overfullStart(d.text, room); found {
+		root, _ := parse(d.path, start) // the whole text shows any mistake
+		if excess, _ := excessEntry(root, room); excess != nil {
+			d.entries = MaxQueues + 1
+			return &Problem{d.at(excess), tooManyQueues}
+		}
+	}
+	if d.readOnly && len(d.text) > largeFile {
+		d.written = d.parseDeferring()
+	}
+	if d.written == nil {
+		d.written, problem = parse(d.path, d.text)
+	}
+	excess, entries := excessEntry(d.written, room)
+	if d.entries += entries; excess != nil {
+		return &Problem{d.at(excess), tooManyQueues}
+	}
 	return problem
 }
 

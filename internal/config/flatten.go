@@ -2,12 +2,13 @@ package config
 
 import (
 	"go.yaml.in/yaml/v3"
+	"slices"
 
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
-// flattener copies a tree without its aliases, merge keys and duplicate keys. What
-// an alias names is shared rather than copied, but counts against maxCopied each
+// flattener gives a tree without its aliases, merge keys and duplicate keys, and copies only
+// what differs. What an alias names is shared too, but counts against maxCopied each
 // time, because whoever walks the result visits it each time.
 type flattener struct {
 	*document
@@ -38,9 +39,11 @@ func (f flattener) visit(node *yaml.Node) weighed {
 			result.weight += flat.weight
 		}
 		if node.Kind == yaml.MappingNode {
-			copied.Content = f.merge(&copied)
+			copied.Content = f.merge(copied.Content)
 		}
-		result.node = &copied
+		if !slices.Equal(copied.Content, node.Content) {
+			result.node = new(copied)
+		}
 	}
 	if node.Anchor != "" {
 		f.anchors[node] = result
@@ -64,7 +67,8 @@ func (f flattener) follow(alias *yaml.Node) weighed {
 }
 
 // merge returns a map's own entries, then those that it takes from others with "<<".
-func (f flattener) merge(node *yaml.Node) []*yaml.Node {
+func (f flattener) merge(entries []*yaml.Node) []*yaml.Node {
+	node := &yaml.Node{Kind: yaml.MappingNode, Content: entries}
 	var sources []*yaml.Node
 	content := make([]*yaml.Node, 0, len(node.Content))
 	seen := make(map[string]*yaml.Node, len(node.Content)/2)

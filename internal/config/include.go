@@ -19,7 +19,7 @@ func (l *loader) include(main *document) {
 	seen := map[string]bool{realPath(main.path): true}
 	for _, item := range yamlnode.Items(yamlnode.Child(main.root, "include")) {
 		for _, path := range l.matches(main, item) {
-			if seen[realPath(path)] || l.bytes > maxBytes {
+			if seen[realPath(path)] || l.bytes > maxBytes || l.entries > MaxQueues {
 				continue
 			}
 			seen[realPath(path)] = true

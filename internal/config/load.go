@@ -17,7 +17,7 @@ import (
 // Load reads the file at path and those that it includes. The error is Problems,
 // unless path itself cannot be read.
 func Load(path string, kinds []connectors.Kind) (*File, error) {
-	l, err := load(path, kinds, nil)
+	l, err := loadWith(report{readOnly: true}, path, kinds, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -53,8 +53,12 @@ func (d definition) name() string { return d.key.Value }
 
 // load returns an error only if the main file cannot be read.
 func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loader, error) {
+	return loadWith(report{}, path, kinds, overlay)
+}
+
+func loadWith(r report, path string, kinds []connectors.Kind, overlay map[string][]byte) (*loader, error) {
 	l := &loader{
-		kinds: kinds, overlay: overlay,
+		report: r, kinds: kinds, overlay: overlay,
 		file: &File{
 			Path: path, Systems: map[string]System{}, Catalog: &foreignq.Catalog{},
 			positions: map[string]Position{}, exchangePositions: map[string]Position{}, own: map[string]ownQueues{},
@@ -176,7 +180,7 @@ func (l *loader) readCatalog() {
 	exchanges := l.definitions("exchanges", "exchange")
 	if all := slices.Concat(queues, topics, exchanges); len(all) > MaxQueues {
 		excess := all[MaxQueues]
-		excess.failf(excess.key, "a catalog may hold at most %d queues and topics, exchanges included, and this one has %d", MaxQueues, len(all))
+		excess.failf(excess.key, "%s", tooManyQueues)
 		return
 	}
 	for _, name := range l.systemNames {

@@ -49,7 +49,10 @@ type report struct {
 
 	references []Reference
 
-	bytes, copied int
+	// readOnly: no file will be edited, so what has been read need not be kept.
+	readOnly bool
+
+	bytes, copied, entries int
 }
 
 func (r *report) add(p Problem) {

@@ -12,11 +12,15 @@ import (
 func (l *loader) readMappings() {
 	rules := map[string][]mapping.Rule{}
 	for _, def := range l.definitions("mappings", "mapping") {
-		nodes := yamlnode.Items(def.value)
+		whole := def.whole()
+		nodes := yamlnode.Items(whole.value)
 		list := make([]mapping.Rule, len(nodes))
 		for i, node := range nodes {
 			def.decode(node, &list[i], "a rule")
 			list[i].Origin = fmt.Sprintf("%s:%d", def.path, node.Line)
+		}
+		if def.isFaulty(whole.value) {
+			def = whole
 		}
 		rules[def.name()], l.rules[def.name()] = list, def
 	}
@@ -34,7 +38,8 @@ func (l *loader) readMappings() {
 
 func (l *loader) failRules(problems []mapping.Problem, prefix string) {
 	for _, p := range problems {
-		def := l.rules[p.Mapping]
+		def := l.rules[p.Mapping].whole()
+		l.rules[p.Mapping] = def
 		if rule := yamlnode.Items(def.value)[p.Rule]; !def.isFaulty(rule) {
 			def.failKey(rule, rule, p.Key, prefix+p.Message)
 		}

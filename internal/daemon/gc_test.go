@@ -9,8 +9,14 @@ func TestHeapGoal(t *testing.T) {
 		12 * MiB:  {23 * MiB, 24 * MiB},
 		100 * MiB: {150 * MiB, 151 * MiB},
 	} {
-		if goal := live + (live+roots)*int64(gcPercent(live, roots))/100; goal < want.least || goal > want.most {
+		if goal := live + (live+roots)*int64(gcPercent(live, roots, live))/100; goal < want.least || goal > want.most {
 			t.Errorf("with %d MiB alive, the heap may reach %d MiB", live/MiB, goal/MiB)
 		}
+	}
+}
+
+func TestAHeapOfBodiesGrowsByAFifth(t *testing.T) {
+	if got := gcPercent(100<<20, 1<<20, 5<<20); got != 20 {
+		t.Errorf("it grows by %d percent", got)
 	}
 }
