@@ -18,8 +18,11 @@ import (
 type broker struct {
 	uuids bool // see connectors.Traits.TokensAsUUIDs
 
-	tokenInAddress bool // like NATS; otherwise like RabbitMQ
-	appendOnly     bool // like Kafka, for dead letters
+	tokenInAddress   bool // like NATS; otherwise like RabbitMQ
+	appendOnly       bool // like Kafka, for dead letters
+	reserves         bool // its sources ask the budget before they deliver
+	noDeliveryLimits bool // and they say so
+	scansBatches     bool
 
 	mu       sync.Mutex
 	changed  chan struct{}
@@ -47,6 +50,7 @@ type queue struct {
 	limit    int
 	keys     map[string]bool
 	opens    int
+	rechecks int
 	settles  int
 	peak     int
 	patterns []string // if it is a subscription
@@ -257,14 +261,33 @@ func (b *broker) Scan(_ context.Context, a connectors.Address, visit func(connec
 	return nil
 }
 
+// ScanBatches shows all at once, where the test asks for that.
+func (b *broker) ScanBatches(ctx context.Context, a connectors.Address, visit connectors.BatchVisitor) error {
+	if !b.scansBatches {
+		return b.Scan(ctx, a, visit.One)
+	}
+	var held []connectors.Delivery
+	if err := b.with(a, func(q *queue) error { held = slices.Clone(q.held); return nil }); err != nil {
+		return err
+	}
+	verdicts := make([]connectors.Verdict, len(held))
+	err := visit(held, verdicts)
+	return errors.Join(err, b.Scan(ctx, a, func(connectors.Delivery) (verdict connectors.Verdict, _ error) {
+		verdict, verdicts = verdicts[0], verdicts[1:]
+		return verdict, nil
+	}))
+}
+
 type source struct {
 	broker  *broker
 	address connectors.Address
 	demand  connectors.Demand
+	budget  connectors.Budget
+	granted bool // room for the next message
 }
 
-func (b *broker) OpenSource(_ context.Context, a connectors.Address, _ connectors.SourceOptions) (connectors.Source, error) {
-	s := &source{broker: b, address: a}
+func (b *broker) OpenSource(_ context.Context, a connectors.Address, options connectors.SourceOptions) (connectors.Source, error) {
+	s := &source{broker: b, address: a, budget: connectors.BudgetOf(options)}
 	return s, b.with(a, func(q *queue) error {
 		if q.reader != nil || q.intruder {
 			return connectors.Mark(connectors.ErrBusy, "%s has a consumer", a)
@@ -290,8 +313,11 @@ func (q *queue) prefetch() {
 	}
 }
 
+func (s *source) RedeliversFreely() bool { return s.broker.noDeliveryLimits }
+
 func (s *source) Recheck(context.Context) error {
 	return s.broker.with(s.address, func(q *queue) error {
+		q.rechecks++
 		if q.intruder {
 			return connectors.Mark(connectors.ErrBusy, "%s has a consumer", s.address)
 		}
@@ -307,8 +333,17 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) (batch [
 			s.demand = demand
 			q.prefetch()
 		}
+		var lacking int64
 		for bytes := int64(0); err == nil && q.taken < q.fetched && len(batch) < demand.Messages && bytes < demand.Bytes; q.taken++ {
 			d := q.held[q.taken]
+			if s.broker.reserves {
+				d.Reserved = int64(d.Message.Size()) + 100 // as on a wire
+				if !s.granted && !s.budget.TryReserve(d.Reserved) {
+					lacking = d.Reserved
+					break
+				}
+				s.granted = false
+			}
 			if returns := q.returns[d.Identity]; q.deliveryLimit > 0 && returns >= q.deliveryLimit*3/4 {
 				d.NearLimit = fmt.Sprintf("it has used %d of its %d deliveries", returns, q.deliveryLimit)
 			}
@@ -321,6 +356,13 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) (batch [
 		s.broker.mu.Unlock()
 		if err != nil || batch != nil {
 			return batch, err
+		}
+		if lacking > 0 {
+			if err := s.budget.Reserve(ctx, lacking); err != nil {
+				return nil, err
+			}
+			s.granted = true
+			continue
 		}
 		select {
 		case <-changed:

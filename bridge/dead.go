@@ -1,18 +1,15 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/bridge/internal/journal"
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/message"
 )
 
 // DeadAction is what to do with a dead letter. The values combine.
@@ -36,7 +33,7 @@ func (b *Bridge) DeadLettersOn(ctx context.Context, name string, visit func(Dead
 	return b.scanDeadOn(ctx, name, b.journalingDrops(ctx, visit))
 }
 
-func (b *Bridge) scanDeadOn(ctx context.Context, name string, visit func(*deadletter.Letter) DeadAction) error {
+func (b *Bridge) scanDeadOn(ctx context.Context, name string, visit deadletter.Visitor) error {
 	s := b.current.Load().systems[name]
 	if s == nil {
 		return fmt.Errorf("there is no system %q", name)
@@ -46,8 +43,8 @@ func (b *Bridge) scanDeadOn(ctx context.Context, name string, visit func(*deadle
 }
 
 // journalingDrops lets an audit tell a dead letter that was dropped from one that was lost.
-func (b *Bridge) journalingDrops(ctx context.Context, visit func(DeadLetter) DeadAction) func(*deadletter.Letter) DeadAction {
-	return func(l *deadletter.Letter) DeadAction {
+func (b *Bridge) journalingDrops(ctx context.Context, visit func(DeadLetter) DeadAction) deadletter.Visitor {
+	return deadletter.OneByOne(func(l *deadletter.Letter) DeadAction {
 		action := visit(l.Summary)
 		if action&DeadDrop == 0 || l.Via != RoleStandIn {
 			return action
@@ -55,22 +52,18 @@ func (b *Bridge) journalingDrops(ctx context.Context, visit func(DeadLetter) Dea
 		now := time.Now()
 		t := convert.NewTransfer(l.Delivery(now), now)
 		t.Target, t.Message, t.Fate, t.Reason = b.current.Load().homes[l.Queue], *l.Message, Dropped, "its dead letter was dropped"
-		b.journalLetter(ctx, &convert.Source{Endpoint: convert.Endpoint{System: l.System}, Target: t.Target}, l, t)
+		if err := b.recordFates(ctx, &convert.Source{Endpoint: convert.Endpoint{System: l.System}, Target: t.Target}, t); err != nil {
+			b.env.Log.Warn("a dead letter's fate is missing from the journal", "id", l.ID, "error", err)
+		}
 		return action
-	}
+	})
 }
 
-func (b *Bridge) journalLetter(ctx context.Context, source *convert.Source, l *deadletter.Letter, t *convert.Transfer) {
-	if err := b.recordFate(ctx, source, t); err != nil {
-		b.env.Log.Warn("a dead letter's fate is missing from the journal", "id", l.ID, "error", err)
-	}
+func (b *Bridge) recordFates(ctx context.Context, source *convert.Source, transfers ...*convert.Transfer) error {
+	return journal.NewWriter(b.env.Journal, source, b.current.Load().config.ConfirmTimeout).RecordFates(ctx, transfers)
 }
 
-func (b *Bridge) recordFate(ctx context.Context, source *convert.Source, t *convert.Transfer) error {
-	return journal.NewWriter(b.env.Journal, source, b.current.Load().config.ConfirmTimeout).RecordFates(ctx, []*convert.Transfer{t})
-}
-
-func (b *Bridge) scanDead(ctx context.Context, visit func(*deadletter.Letter) DeadAction) error {
+func (b *Bridge) scanDead(ctx context.Context, visit deadletter.Visitor) error {
 	var failures []error
 	for _, s := range b.current.Load().sortedSystems() {
 		stopped, err := s.deadLetters.Scan(ctx, visit)
@@ -89,69 +82,16 @@ func (b *Bridge) scanDead(ctx context.Context, visit func(*deadletter.Letter) De
 // whose time has run out goes with no time limit. It tells done of each; one with an
 // error stays parked, unless that wraps message.ErrDiscarded: a rule has discarded it.
 func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done func(DeadLetter, error)) error {
-	sender := client.NewOneOffSender(ctx, b.current.System)
-	defer sender.Close(context.WithoutCancel(ctx))
-	return b.scanDead(ctx, b.replaying(ctx, sender, choose, done))
+	r := b.newReplay(ctx, choose, done)
+	defer r.close()
+	return b.scanDead(ctx, r.visit)
 }
 
 // ReplayOn is Replay for one system.
 func (b *Bridge) ReplayOn(ctx context.Context, name string, choose func(DeadLetter) bool, done func(DeadLetter, error)) error {
-	sender := client.NewOneOffSender(ctx, b.current.System)
-	defer sender.Close(context.WithoutCancel(ctx))
-	return b.scanDeadOn(ctx, name, b.replaying(ctx, sender, choose, done))
-}
-
-func (b *Bridge) replaying(
-	ctx context.Context, sender *client.Sender, choose func(DeadLetter) bool, done func(DeadLetter, error),
-) func(*deadletter.Letter) DeadAction {
-	partial := map[*convert.Target]error{}
-	return func(l *deadletter.Letter) DeadAction {
-		if !choose(l.Summary) {
-			return DeadKeep
-		}
-		err := b.replay(ctx, sender, l, partial)
-		done(l.Summary, err)
-		if err != nil && !errors.Is(err, message.ErrDiscarded) {
-			return DeadKeep
-		}
-		return DeadDrop
-	}
-}
-
-// replay sends one letter. It notes in partial each target where a subscriber refuses, and sends
-// no more there, since each attempt would give the other subscribers a copy.
-func (b *Bridge) replay(ctx context.Context, sender *client.Sender, l *deadletter.Letter, partial map[*convert.Target]error) error {
-	source, err := b.current.Load().sourceOf(l)
-	if err != nil {
-		return err
-	}
-	now := time.Now()
-	t := convert.NewTransfer(l.Delivery(now), now)
-	converter, _ := b.env.NewConverter(source, "")
-	if err := converter.Convert(ctx, []*convert.Transfer{t}, now); err != nil {
-		return err
-	}
-	if t.Fate == Discarded {
-		b.env.Spans.Record(source, []*convert.Transfer{t})
-		return cmp.Or(b.recordFate(ctx, source, t), t.Err())
-	}
-	if err := partial[t.Target]; err != nil {
-		return err
-	}
-	err = sender.Deliver(t)
-	if errors.Is(err, connectors.ErrPartial) {
-		partial[t.Target] = err
-	}
-	if err != nil {
-		return err
-	}
-	if t.Fate != Delivered && t.Fate != Duplicate {
-		return t.Err()
-	}
-	t.Reason = "replayed"
-	b.env.Spans.Record(source, []*convert.Transfer{t})
-	b.journalLetter(ctx, source, l, t)
-	return nil
+	r := b.newReplay(ctx, choose, done)
+	defer r.close()
+	return b.scanDeadOn(ctx, name, r.visit)
 }
 
 // sourceOf returns the way that a dead letter would travel today.

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/routing"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // JetStream's error codes that the client library has no name for.
@@ -324,18 +327,33 @@ func (l *link) deleteConsumer(ctx context.Context, stream, name string) error {
 	return err
 }
 
-func (l *link) remove(ctx context.Context, name string, sequence uint64) error {
+// removalGrace lets an interrupted replay remove the letters that it has sent.
+const removalGrace = 5 * time.Second
+
+func (l *link) remove(ctx context.Context, name string, sequences ...uint64) error {
+	if len(sequences) == 0 {
+		return nil
+	}
+	ctx, cancel := wait.Grace(ctx, removalGrace)
+	defer cancel()
 	stream, err := l.handle(ctx, name)
 	if err != nil {
 		return err
 	}
-	_, err = api(ctx, l, "STREAM.MSG.DELETE."+name, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, stream.DeleteMsg(ctx, sequence)
-	})
-	if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
-		if m, getErr := l.get(ctx, name, sequence, ""); m == nil && getErr == nil {
-			return nil // someone else was first
-		}
+	var group errgroup.Group
+	group.SetLimit(concurrentRequests / 2) // pipes need turns too
+	for _, sequence := range sequences {
+		group.Go(func() error {
+			_, err := api(ctx, l, "STREAM.MSG.DELETE."+name, func(ctx context.Context) (struct{}, error) {
+				return struct{}{}, stream.DeleteMsg(ctx, sequence)
+			})
+			if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
+				if m, getErr := l.get(ctx, name, sequence, ""); m == nil && getErr == nil {
+					return nil // someone else was first
+				}
+			}
+			return err
+		})
 	}
-	return err
+	return group.Wait()
 }

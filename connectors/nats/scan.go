@@ -10,30 +10,40 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// Scan reads the stream by sequence number, which no consumer notices. Dead letters under
-// the former subject come first.
+// A batch of dead letters has at most so many, and stops at the one that reaches so many bytes.
+const scanMessages, scanBytes = 256, 4 << 20
+
 func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(connectors.Delivery) (connectors.Verdict, error)) error {
-	a := addressOf(at)
+	return s.scanAll(ctx, addressOf(at), 1, connectors.OneByOne(visit))
+}
+
+func (s *system) ScanBatches(ctx context.Context, at connectors.Address, visit connectors.BatchVisitor) error {
+	return s.scanAll(ctx, addressOf(at), scanMessages, visit)
+}
+
+// scanAll reads the stream by sequence number, which no consumer notices. Dead letters under
+// the former subject come first.
+func (s *system) scanAll(ctx context.Context, a *address, most int, visit connectors.BatchVisitor) error {
 	if a.role != roleDead || a.former == nil {
-		return s.scan(ctx, a, visit)
+		return s.scan(ctx, a, most, visit)
 	}
 	stopped := false
-	formerErr := s.scan(ctx, a.former, func(d connectors.Delivery) (connectors.Verdict, error) {
-		verdict, err := visit(d)
-		stopped = err != nil || verdict&connectors.Stop != 0
-		return verdict, err
+	formerErr := s.scan(ctx, a.former, most, func(batch []connectors.Delivery, verdicts []connectors.Verdict) error {
+		err := visit(batch, verdicts)
+		stopped = err != nil || connectors.Stops(verdicts)
+		return err
 	})
 	if stopped || formerErr != nil && !errors.Is(formerErr, connectors.ErrNoQueue) {
 		return formerErr
 	}
-	err := s.scan(ctx, a, visit)
+	err := s.scan(ctx, a, most, visit)
 	if errors.Is(err, connectors.ErrNoQueue) {
 		return formerErr
 	}
 	return err
 }
 
-func (s *system) scan(ctx context.Context, a *address, visit func(connectors.Delivery) (connectors.Verdict, error)) error {
+func (s *system) scan(ctx context.Context, a *address, most int, visit connectors.BatchVisitor) error {
 	if a.isPlain() {
 		return connectors.Mark(errors.ErrUnsupported, "%s is a core subject, which stores nothing", a.Subject)
 	}
@@ -49,41 +59,71 @@ func (s *system) scan(ctx context.Context, a *address, visit func(connectors.Del
 	if err != nil {
 		return err
 	}
-	name, next := stream.Config.Name, firstUnsettled(stream, c)
-	ahead := readAhead{link: l, stream: name, filter: filterIn(&stream.Config, a), last: stream.State.LastSeq, most: 1}
-	if a.role != roleDead { // a dead letter is acted on, and another process may have replayed it meanwhile
-		largest := max(min(uint64(l.conn.MaxPayload()), stream.State.Bytes), 1)
-		ahead.most = int(min(readAheadBytes/largest, readAheadMessages))
-	}
-	reader, known := decoder{from: a, stored: true}, origins{}
-	for next <= stream.State.LastSeq {
-		m, err := ahead.get(ctx, next)
-		if m == nil || m.Sequence > stream.State.LastSeq {
+	r := scanner{from: a, next: firstUnsettled(stream, c), decoder: decoder{from: a, stored: true}}
+	r.readAhead = readAhead{link: l, stream: stream.Config.Name, filter: filterIn(&stream.Config, a), last: stream.State.LastSeq}
+	largest := max(min(uint64(l.conn.MaxPayload()), stream.State.Bytes), 1)
+	r.most = int(min(readAheadBytes/largest, readAheadMessages))
+	for width := 1; ; width = min(2*width, most) {
+		batch, sequences, err := r.nextBatch(ctx, width)
+		if len(batch) == 0 || err != nil {
 			return err
 		}
-		next = m.Sequence + 1
+		verdicts := make([]connectors.Verdict, len(batch))
+		err = visit(batch, verdicts)
+		var removed []uint64
+		for i, verdict := range verdicts {
+			if verdict&connectors.Remove != 0 {
+				removed = append(removed, sequences[i]...)
+			}
+		}
+		if err := errors.Join(err, l.remove(ctx, r.stream, removed...)); err != nil || connectors.Stops(verdicts) {
+			return err
+		}
+	}
+}
+
+type scanner struct {
+	readAhead
+	from    *address
+	next    uint64
+	decoder decoder
+	origins origins
+}
+
+// nextBatch also returns each message's sequence number, and those of its parts. It reads no dead letter
+// beyond the batch: a letter is acted on, and another process may have replayed it meanwhile.
+func (r *scanner) nextBatch(ctx context.Context, most int) (batch []connectors.Delivery, sequences [][]uint64, _ error) {
+	dead := r.from.role == roleDead
+	for bytes := 0; r.next <= r.last && len(batch) < most && bytes < scanBytes; {
+		if dead {
+			r.width = min(r.width, most-len(batch))
+		}
+		m, err := r.get(ctx, r.next)
+		if err != nil {
+			return nil, nil, err
+		}
+		if m == nil || m.Sequence > r.last {
+			r.next = r.last + 1
+			break
+		}
+		r.next = m.Sequence + 1
 		var parts []uint64
-		if a.role == roleDead {
-			if m, parts, err = l.joinParts(ctx, name, m); err != nil {
-				return err
+		if dead {
+			if m, parts, err = r.link.joinParts(ctx, r.stream, m); err != nil {
+				return nil, nil, err
 			}
 		}
-		d := reader.decode(m.Subject, "", m.Header, m.Data)
+		d := r.decoder.decode(m.Subject, "", m.Header, m.Data)
 		d.Identity = identity(m.Sequence, m.Time.UnixNano())
-		if err := known.label(ctx, l, a, &d); err != nil {
-			return err
+		if err := r.origins.label(ctx, r.link, r.from, &d); err != nil {
+			return nil, nil, err
 		}
-		verdict, err := visit(d)
-		if err == nil && verdict&connectors.Remove != 0 {
-			for _, sequence := range append([]uint64{m.Sequence}, parts...) {
-				err = errors.Join(err, l.remove(ctx, name, sequence))
-			}
-		}
-		if err != nil || verdict&connectors.Stop != 0 {
-			return err
-		}
+		batch, sequences, bytes = append(batch, d), append(sequences, append([]uint64{m.Sequence}, parts...)), bytes+len(m.Data)
 	}
-	return nil
+	if dead {
+		r.held = nil
+	}
+	return batch, sequences, nil
 }
 
 // The answers must stay under the 64 MiB that a server holds for a client before it drops the connection.

@@ -92,7 +92,7 @@ func (s *system) probeDeadLetters(ctx context.Context, a *address) (err error) {
 }
 
 // scanDeadLetters visits every queue that it can reach, and then fails if there was one that it could not.
-func (s *system) scanDeadLetters(ctx context.Context, a *address, visit visitor) error {
+func (s *system) scanDeadLetters(ctx context.Context, a *address, visit connectors.BatchVisitor) error {
 	private := &pool{system: s, purpose: "dead letters"}
 	defer private.close(ctx)
 	if err := s.lockScan(ctx, private, a.deadLetters.lock); err != nil {
@@ -113,10 +113,10 @@ func (s *system) scanDeadLetters(ctx context.Context, a *address, visit visitor)
 			return err
 		}
 		found = true
-		err = s.scanDeadLetterQueue(ctx, private, queue, state.Messages, func(d connectors.Delivery) (connectors.Verdict, error) {
-			verdict, err := visit(d)
-			stopped = verdict&connectors.Stop != 0
-			return verdict, err
+		err = s.scanDeadLetterQueue(ctx, private, queue, state.Messages, func(batch []connectors.Delivery, verdicts []connectors.Verdict) error {
+			err := visit(batch, verdicts)
+			stopped = connectors.Stops(verdicts)
+			return err
 		})
 		if err != nil {
 			return err
@@ -131,12 +131,12 @@ func (s *system) scanDeadLetters(ctx context.Context, a *address, visit visitor)
 	return cmp.Or(unreachable, missing)
 }
 
-func (s *system) scanDeadLetterQueue(ctx context.Context, on *pool, queue string, messages int, visit visitor) error {
+func (s *system) scanDeadLetterQueue(ctx context.Context, on *pool, queue string, messages int, visit connectors.BatchVisitor) error {
 	switch kind, err := s.queueType(ctx, queue); {
 	case err != nil:
 		return err
 	case kind == classic:
-		return browse(ctx, on, queue, messages, visit)
+		return browse(ctx, on, queue, messages, scanMessages, visit)
 	case kind == stream:
 		return notBrowsable(queue)
 	default:

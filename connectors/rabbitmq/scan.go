@@ -8,11 +8,20 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 type visitor = func(connectors.Delivery) (connectors.Verdict, error)
 
+// A batch of dead letters has at most so many, and about so many bytes.
+const scanMessages, scanBytes = 256, 4 << 20
+
 func (s *system) Scan(ctx context.Context, at connectors.Address, visit visitor) error {
+	return s.ScanBatches(ctx, at, connectors.OneByOne(visit))
+}
+
+// ScanBatches takes an application's messages one at a time, since it hides each from the queue's consumers.
+func (s *system) ScanBatches(ctx context.Context, at connectors.Address, visit connectors.BatchVisitor) error {
 	a, err := queueAt(at)
 	if err != nil {
 		return err
@@ -25,7 +34,7 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit visitor)
 		return err
 	}
 	if kind == stream {
-		return s.scanStream(ctx, a.Queue, visit)
+		return s.scanStream(ctx, a.Queue, visit.One)
 	}
 	if kind != classic && !s.isLavinMQ(ctx) {
 		return notBrowsable(a.Queue)
@@ -39,7 +48,7 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit visitor)
 	}
 	private := &pool{system: s, purpose: "browsing"}
 	defer private.close(ctx)
-	return browse(ctx, private, a.Queue, state.Messages, visit)
+	return browse(ctx, private, a.Queue, state.Messages, 1, visit)
 }
 
 func notBrowsable(queue string) error {
@@ -49,7 +58,7 @@ func notBrowsable(queue string) error {
 
 // browse holds each message until the end, when a classic queue puts them all back in
 // their places. Any other type would count that against its delivery limit.
-func browse(ctx context.Context, on *pool, queue string, messages int, visit visitor) error {
+func browse(ctx context.Context, on *pool, queue string, messages, batch int, visit connectors.BatchVisitor) error {
 	if messages == 0 {
 		return nil
 	}
@@ -57,44 +66,55 @@ func browse(ctx context.Context, on *pool, queue string, messages int, visit vis
 	if err != nil {
 		return err
 	}
-	return cmp.Or(g.browse(ctx, visit), g.channel.Close(ctx))
+	return cmp.Or(g.browse(ctx, batch, visit), g.close(ctx))
 }
 
-func (g *getter) browse(ctx context.Context, visit visitor) error {
+func (g *getter) browse(ctx context.Context, most int, visit connectors.BatchVisitor) error {
 	for {
-		d, tag, err := g.next(ctx)
-		if tag == 0 {
+		batch, tags, err := g.nextBatch(ctx, most)
+		if len(batch) == 0 {
 			return err
 		}
-		verdict, err := visit(d)
-		if err == nil && verdict&connectors.Remove != 0 {
-			err = g.channel.Ack(tag, false)
+		verdicts := make([]connectors.Verdict, len(batch))
+		err = visit(batch, verdicts)
+		for i, verdict := range verdicts {
+			if verdict&connectors.Remove != 0 {
+				err = cmp.Or(err, g.channel.Ack(tags[i], false))
+			}
 		}
-		if err != nil || verdict&connectors.Stop != 0 {
+		if err != nil || connectors.Stops(verdicts) {
 			return err
 		}
 	}
 }
 
-// getter takes messages one by one without becoming a consumer.
+// getter takes messages without becoming a consumer.
 type getter struct {
 	channel   *wire.Channel
 	queue     string
 	left      int               // how many more to take
 	remaining int               // how many the queue had left at the last one
+	width     int               // of the next batch
 	answers   chan wire.Content // with no tag if the queue is empty
 	ended     chan struct{}
 	converter converter
 }
 
 func openGetter(ctx context.Context, on *pool, queue string, messages int) (g *getter, err error) {
-	g = &getter{queue: queue, left: messages, answers: make(chan wire.Content, 1), ended: make(chan struct{}, 1)}
+	g = &getter{queue: queue, left: messages, answers: make(chan wire.Content, scanMessages), ended: make(chan struct{}, 1)}
 	g.channel, err = on.channel(ctx, wire.Handler{
 		Delivered: func(c wire.Content) { g.answers <- c },
 		Empty:     func() { g.answers <- wire.Content{} },
 		Ended:     func(error) { signal(g.ended) },
 	})
 	return g, err
+}
+
+// close lets an interrupted replay remove the letters that it has sent.
+func (g *getter) close(ctx context.Context) error {
+	ctx, cancel := wait.Grace(ctx, time.Second)
+	defer cancel()
+	return g.channel.Close(ctx)
 }
 
 // next returns the tag 0 at the end, and with an error.
@@ -105,6 +125,31 @@ func (g *getter) next(ctx context.Context) (d connectors.Delivery, tag uint64, e
 	if err := g.channel.Get(g.queue); err != nil {
 		return d, 0, classify(err)
 	}
+	return g.answer(ctx)
+}
+
+// nextBatch asks for several at once: twice as many as the last time, while they are small. It returns none at the end.
+func (g *getter) nextBatch(ctx context.Context, most int) (batch []connectors.Delivery, tags []uint64, _ error) {
+	asked, largest := min(max(g.width, 1), most, g.left), 1
+	for range asked {
+		if err := g.channel.Get(g.queue); err != nil {
+			return nil, nil, classify(err)
+		}
+	}
+	for range asked {
+		d, tag, err := g.answer(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		if tag != 0 {
+			batch, tags, largest = append(batch, d), append(tags, tag), max(largest, d.Message.Size())
+		}
+	}
+	g.width = min(2*len(batch), scanBytes/largest)
+	return batch, tags, nil
+}
+
+func (g *getter) answer(ctx context.Context) (d connectors.Delivery, tag uint64, err error) {
 	select {
 	case content := <-g.answers:
 		g.left, g.remaining = g.left-1, int(content.Remaining)

@@ -154,15 +154,17 @@ func (a *app) actOnDead(job deadJob, act deadletters.Action, success deadletters
 	if success == deadletters.Dropped {
 		failure = "may still be parked"
 	}
-	tally := map[deadletters.Fate]int{}
+	tally, bar := map[deadletters.Fate]int{}, a.newDeadProgress(&job)
 	missing, err := act(job.ctx, job.bridge, job.chosen, func(result deadletters.Result) {
 		tally[result.Fate]++
 		if a.json {
 			_ = a.printJSON(result) // it is done, whether or not anyone reads this
 		} else if result.Fate == deadletters.Failed {
+			bar.clear()
 			a.notef("%s of %s %s: %s", result.ID, result.Queue, failure, result.Error)
 		}
 	})
+	bar.clear()
 	if !a.json {
 		a.printf("%s %s", success, count(tally[success], "dead letter"))
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/qbridge/qbridge/connectors"
 )
 
 // Watchdog lets a scan take as long as it needs, but ends Context when the broker is silent for Timeout.
@@ -16,7 +18,7 @@ type Watchdog struct {
 // NewWatchdog starts the clock.
 func NewWatchdog(ctx context.Context) *Watchdog {
 	w := new(Watchdog)
-	w.Context, w.cancel = context.WithCancelCause(ctx)
+	w.Context, w.cancel = context.WithCancelCause(connectors.WithProgress(ctx, w.Reset))
 	w.timer = time.AfterFunc(Timeout, func() { w.cancel(fmt.Errorf("no progress within %v", Timeout)) })
 	return w
 }

@@ -45,3 +45,16 @@ func Result[T any](ctx context.Context, work func() (T, error), abandon func(T))
 		return none, ctx.Err()
 	}
 }
+
+// Grace returns a context that ends so long after ctx does, for work that should not be left half done.
+func Grace(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		Sleep(later, d)
+		cancel()
+	})
+	return later, func() {
+		stop()
+		cancel()
+	}
+}

@@ -1,7 +1,6 @@
 package deadletter
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -45,8 +44,22 @@ func (q *Queue) lock(ctx context.Context) (unlock func(), err error) {
 	}
 }
 
+// Visitor sets the verdict on each of some letters, which is Keep at first.
+type Visitor func([]*Letter, []connectors.Verdict)
+
+// OneByOne shows visit no letter after a Stop.
+func OneByOne(visit func(*Letter) connectors.Verdict) Visitor {
+	return func(letters []*Letter, verdicts []connectors.Verdict) {
+		for i, l := range letters {
+			if verdicts[i] = visit(l); verdicts[i]&connectors.Stop != 0 {
+				return
+			}
+		}
+	}
+}
+
 // Scan visits this bridge's letters, oldest first, and reports whether visit stopped it.
-func (q *Queue) Scan(ctx context.Context, visit func(*Letter) connectors.Verdict) (stopped bool, err error) {
+func (q *Queue) Scan(ctx context.Context, visit Visitor) (stopped bool, err error) {
 	if _, ok := q.system.Connector.(connectors.Scanner); !ok {
 		return false, nil // the system is only sent to, so nothing is parked there
 	}
@@ -66,7 +79,7 @@ func (q *Queue) Scan(ctx context.Context, visit func(*Letter) connectors.Verdict
 // scan is one reading of the queue.
 type scan struct {
 	*Queue
-	visit   func(*Letter) connectors.Verdict
+	visit   Visitor
 	stopped bool
 
 	tombstones map[string]bool
@@ -89,20 +102,16 @@ func (s *scan) run(ctx context.Context) error {
 			return err
 		}
 	}
-	var failure error
-	err := s.each(ctx, func(id string, d *connectors.Delivery) connectors.Verdict {
-		verdict := s.read(id, d)
+	err := connectors.ScanBatches(ctx, s.system.Connector, s.system.Dead.Address, func(batch []connectors.Delivery, verdicts []connectors.Verdict) (err error) {
+		s.readBatch(batch, verdicts)
 		if s.appendOnly() && len(s.leftovers) >= tombstoneBatch {
-			if failure, s.leftovers = s.writeTombstones(ctx, s.leftovers), nil; failure != nil {
-				return connectors.Stop
-			}
+			err, s.leftovers = s.writeTombstones(ctx, s.leftovers), nil
 		}
-		return verdict
+		return err
 	})
-	err = cmp.Or(err, failure)
 	for _, first := range s.early {
 		if !s.stopped && err == nil {
-			s.showJoined(first.Message.Headers.Text(headerID), first)
+			s.showLate(s.joined(first.Message.Headers.Text(headerID), first))
 		}
 	}
 	if err == nil {
@@ -111,47 +120,71 @@ func (s *scan) run(ctx context.Context) error {
 	return errors.Join(err, s.removeAll(ctx, s.leftovers))
 }
 
-func (s *scan) read(id string, d *connectors.Delivery) connectors.Verdict {
-	n, count := position(d.Message.Headers)
-	if s.tombstones[id] {
-		return connectors.Remove // the system may be able to cut off the oldest
+func (s *scan) readBatch(batch []connectors.Delivery, verdicts []connectors.Verdict) {
+	var letters []*Letter
+	var places []int
+	for i := range batch {
+		d := &batch[i]
+		if !s.owns(d) {
+			continue
+		}
+		if id := d.Message.Headers.Text(headerID); s.tombstones[id] {
+			verdicts[i] = connectors.Remove // the system may be able to cut off the oldest
+		} else if l := s.read(id, d); l != nil {
+			letters, places = append(letters, l), append(places, i)
+		}
 	}
-	if n == 0 {
-		return connectors.Keep
+	for i, verdict := range s.show(letters) {
+		_, count := position(batch[places[i]].Message.Headers)
+		if verdict&connectors.Remove != 0 && (count > 1 || s.appendOnly()) {
+			s.leftovers = append(s.leftovers, letters[i].ID)
+		}
+		if s.appendOnly() {
+			verdict &^= connectors.Remove
+		}
+		verdicts[places[i]] = verdict
 	}
-	if n > 1 {
+}
+
+// read returns the letter that a message completes, or nil.
+func (s *scan) read(id string, d *connectors.Delivery) *Letter {
+	switch n, count := position(d.Message.Headers); {
+	case n == 0:
+	case n > 1:
 		if s.parts[id] == nil {
 			s.parts[id], s.orphans[id] = map[int][]byte{}, decode(s.system.Name, d)
 		}
 		s.parts[id][n] = d.Message.Body
-		return connectors.Keep
+	case len(s.parts[id]) < count-1:
+		s.early = append(s.early, new(*d))
+	default:
+		return s.joined(id, d)
 	}
-	if len(s.parts[id]) < count-1 {
-		s.early = append(s.early, d)
-		return connectors.Keep
-	}
-	verdict := s.showJoined(id, d)
-	if s.appendOnly() {
-		return verdict &^ connectors.Remove
-	}
-	return verdict
+	return nil
 }
 
-func (s *scan) showJoined(id string, first *connectors.Delivery) connectors.Verdict {
+func (s *scan) joined(id string, first *connectors.Delivery) *Letter {
 	_, count := position(first.Message.Headers)
 	l := join(s.system.Name, first, count, s.parts[id])
 	delete(s.parts, id)
 	delete(s.orphans, id)
-	return s.show(l, count > 1 || s.appendOnly())
+	return l
 }
 
-func (s *scan) show(l *Letter, leavesParts bool) connectors.Verdict {
-	verdict := s.visit(l)
-	s.stopped = verdict&connectors.Stop != 0
-	if verdict&connectors.Remove != 0 && leavesParts {
+func (s *scan) show(letters []*Letter) []connectors.Verdict {
+	verdicts := make([]connectors.Verdict, len(letters))
+	if len(letters) > 0 {
+		s.visit(letters, verdicts)
+		s.stopped = connectors.Stops(verdicts)
+	}
+	return verdicts
+}
+
+// showLate is for a letter that the reading has passed.
+func (s *scan) showLate(l *Letter) {
+	if s.show([]*Letter{l})[0]&connectors.Remove != 0 {
 		s.leftovers = append(s.leftovers, l.ID)
 	}
-	return verdict
 }
 
 // visitOrphans shows parts that belong to no letter, so that they can be dropped.
@@ -159,7 +192,7 @@ func (s *scan) visitOrphans() {
 	for _, l := range slices.SortedFunc(maps.Values(s.orphans), func(a, b *Letter) int { return a.At.Compare(b.At) }) {
 		if !s.stopped && time.Since(l.At) > orphanAge {
 			l.Reason, l.fault = "left over from parking or removing a large message, and safe to drop: "+l.Reason, errIncomplete
-			s.show(l, true)
+			s.showLate(l)
 		}
 	}
 }
@@ -168,12 +201,17 @@ func (q *Queue) appendOnly() bool { return q.system.Dead.Address.Traits().Append
 
 // each visits the messages that carry this bridge's name.
 func (q *Queue) each(ctx context.Context, visit func(id string, d *connectors.Delivery) connectors.Verdict) error {
-	return connectors.Scan(ctx, q.system.Connector, q.system.Dead.Address, func(d connectors.Delivery) (connectors.Verdict, error) {
-		if d.Message.Headers.Text(headerBridge) != q.system.Env.Bridge {
+	return connectors.ScanBatches(ctx, q.system.Connector, q.system.Dead.Address, connectors.OneByOne(func(d connectors.Delivery) (connectors.Verdict, error) {
+		connectors.NoteProgress(ctx)
+		if !q.owns(&d) {
 			return connectors.Keep, nil
 		}
 		return visit(d.Message.Headers.Text(headerID), &d), nil
-	})
+	}))
+}
+
+func (q *Queue) owns(d *connectors.Delivery) bool {
+	return d.Message.Headers.Text(headerBridge) == q.system.Env.Bridge
 }
 
 func (q *Queue) remove(ctx context.Context, id string) error {

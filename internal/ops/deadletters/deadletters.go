@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/message"
 )
@@ -24,6 +26,9 @@ type Selection struct {
 
 	// Expired lets Replay send those whose time has run out.
 	Expired bool `json:"expired,omitempty"`
+
+	// OnLetter, if set, is called for each letter that is looked at, chosen or not.
+	OnLetter func() `json:"-"`
 }
 
 // Validate refuses a selection that names nothing, so that nobody drops everything by leaving a field out.
@@ -64,20 +69,35 @@ type scan struct {
 	queue  string
 	found  map[string]bool // by the selection's ids, over all systems
 
+	onLetter func()
+	unfound  int // of found
+
 	chose   bool // some letter here
 	stopped bool // so that no other system is read
 }
 
 func (c *scan) choose(letter bridge.DeadLetter) bool {
 	c.Reset()
-	_, named := c.found[letter.ID]
+	if c.onLetter != nil {
+		c.onLetter()
+	}
+	found, named := c.found[letter.ID]
 	if c.queue != "" && letter.Queue != c.queue || !named && len(c.found) > 0 {
 		return false
 	}
-	if c.chose = true; named {
+	if c.chose = true; named && !found {
 		c.found[letter.ID] = true
+		c.unfound--
 	}
 	return true
+}
+
+// next ends the scan at the last of the letters that were named.
+func (c *scan) next() bridge.DeadAction {
+	if len(c.found) > 0 && c.unfound == 0 {
+		return bridge.DeadStop
+	}
+	return bridge.DeadKeep
 }
 
 // eachSystem returns the ids that it did not find, and an error for the systems that it could not read.
@@ -93,7 +113,7 @@ func (s Selection) eachSystem(ctx context.Context, b *bridge.Bridge, work func(*
 		if place.Role != bridge.RoleDead || s.System != "" && place.System != s.System {
 			continue
 		}
-		c := &scan{Watchdog: ops.NewWatchdog(ctx), system: place.System, queue: s.Queue, found: found}
+		c := &scan{Watchdog: ops.NewWatchdog(ctx), system: place.System, queue: s.Queue, found: found, unfound: len(missing), onLetter: s.OnLetter}
 		if err := c.Explain(work(c)); err != nil {
 			err = fmt.Errorf("dead letters on %s: %w", c.system, err)
 			if failures = append(failures, err); c.chose {
@@ -128,7 +148,7 @@ func Visit(ctx context.Context, b *bridge.Bridge, s Selection, visit func(bridge
 			if c.stopped = !visit(letter); c.stopped {
 				return bridge.DeadStop
 			}
-			return bridge.DeadKeep
+			return c.next()
 		})
 	})
 }
@@ -172,7 +192,7 @@ func Drop(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result))
 			}
 			letter.Message = nil
 			chosen = append(chosen, letter)
-			return bridge.DeadDrop
+			return bridge.DeadDrop | c.next()
 		})
 		c.Pause()
 		for _, letter := range chosen {
@@ -184,6 +204,21 @@ func Drop(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result))
 		}
 		return err
 	})
+}
+
+// Count adds up the dead-letter queues that soon tell their depth. Those may hold parts of letters, and other bridges' letters.
+func Count(ctx context.Context, b *bridge.Bridge) (total int64) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for _, place := range b.Places() {
+		if place.Role != bridge.RoleDead {
+			continue
+		}
+		if info, err := connectors.Count(ctx, b.System(place.System), place.Address); err == nil {
+			total += max(info.Ready, 0)
+		}
+	}
+	return total
 }
 
 // AnyOf reports whether a dead letter of the queue was found.

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/qbridge/qbridge/internal/ops/deadletters"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
+)
+
+// deadProgress shows on a terminal how many of all dead letters a command has been through. A short job shows nothing.
+type deadProgress struct {
+	*app
+	began, shownAt time.Time
+	progress       migrate.Progress
+}
+
+// newDeadProgress counts before the scan, which hides the letters that it holds.
+func (a *app) newDeadProgress(job *deadJob) *deadProgress {
+	p := &deadProgress{app: a}
+	if a.onTerminal() && !a.json {
+		p.progress.Left, p.began = deadletters.Count(job.ctx, job.bridge), time.Now()
+		job.chosen.OnLetter = p.step
+	}
+	return p
+}
+
+func (p *deadProgress) step() {
+	const delay, interval = 500 * time.Millisecond, 100 * time.Millisecond
+	p.progress.Settled, p.progress.Left = p.progress.Settled+1, max(p.progress.Left-1, 0)
+	if elapsed := time.Since(p.began); elapsed > delay && time.Since(p.shownAt) > interval {
+		p.shownAt = time.Now()
+		fmt.Fprintf(p.Stdout, "\r%s %s\x1b[K", drawBar(p.progress), describeProgress(p.progress, elapsed))
+	}
+}
+
+// clear makes way for other output.
+func (p *deadProgress) clear() {
+	if !p.shownAt.IsZero() {
+		p.shownAt = time.Time{}
+		fmt.Fprint(p.Stdout, "\r\x1b[K")
+	}
+}
