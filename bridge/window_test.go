@@ -89,6 +89,7 @@ func TestAHugeWindowIsJournaledInPagesThatFit(t *testing.T) {
 	withRig(t, func(r *rig) {
 		const total = 140_000
 		r.services.Journal, r.orders.Journal, r.orders.Window, r.b.latency = &boundedJournal{}, true, total, time.Second
+		r.config.MaxInFlight = 1 << 30
 		r.setTraits("a", connectors.Traits{Spooled: true}) // which has no slow start
 		r.a.put("orders", make([]message.Message, total)...)
 		r.start()

@@ -264,7 +264,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add(unhex(f, "00 53 77 c1 16 06 a1 01 61 73 000000e9 a1 01 62 72 3dcccccd a1 01 63 51 f8"))
 	f.Add(append([]byte("\x00\xa3\x11amqp:amqp-value:*"), unhex(f, "00 53 01 e0 04 02 50 01 02")...))
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		seal(append([]byte{0, 0, 0, 0, 2, 0, 0, 0}, raw...))
+		new(sealingConn).seal(append([]byte{0, 0, 0, 0, 2, 0, 0, 0}, raw...))
 		first := otherProduct.decode(raw, noon).Message
 		second := otherProduct.decode(wire(t, connectors.Outgoing{To: orders, Message: first}), noon)
 		check(t, second.Fault)

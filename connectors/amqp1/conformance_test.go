@@ -69,6 +69,7 @@ func harness(t *testing.T, url string) (connectortest.Harness, *settings) {
 	proxy := testbroker.NewProxy(t, hostOf(t, url))
 	s := validated(t, &settings{URLs: urls(proxy.URL(url))})
 	return connectortest.Harness{
+		Reserves: true,
 		Settings: s,
 		Env:      connectors.Env{Bridge: "queue" + rand.Text()},
 		Missing:  func() connectors.Address { return addressOn(t, s, connectors.UseStandIn, "missing"+rand.Text()) },

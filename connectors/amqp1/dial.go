@@ -30,6 +30,7 @@ const (
 type connection struct {
 	*amqp.Conn
 	socket  net.Conn
+	sealing *sealingConn
 	product product
 	version string
 
@@ -97,7 +98,7 @@ func (s *settings) dialServer(ctx context.Context, server *url.URL) (*connection
 		return nil, err
 	}
 	c := &connection{socket: socket, managementTurn: make(chan struct{}, 1)}
-	if c.Conn, err = s.handshake(ctx, socket, server, login); err != nil {
+	if err := s.handshake(ctx, c, server, login); err != nil {
 		c.abort()
 		return nil, s.explainHandshake(err, server)
 	}
@@ -109,22 +110,25 @@ func (s *settings) dialServer(ctx context.Context, server *url.URL) (*connection
 	return c, nil
 }
 
-func (s *settings) handshake(ctx context.Context, conn net.Conn, server *url.URL, login amqp.SASLType) (*amqp.Conn, error) {
+func (s *settings) handshake(ctx context.Context, c *connection, server *url.URL, login amqp.SASLType) (err error) {
+	conn := c.socket
 	if server.Scheme == "amqps" {
 		config, err := s.TLS.Client()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		config.ServerName = cmp.Or(config.ServerName, server.Hostname())
 		conn = tls.Client(conn, config)
 	}
-	return amqp.NewConn(ctx, newSealingConn(conn), &amqp.ConnOptions{
+	c.sealing = newSealingConn(conn)
+	c.Conn, err = amqp.NewConn(ctx, c.sealing, &amqp.ConnOptions{
 		HostName:     s.hostname(server),
 		SASLType:     login,
 		IdleTimeout:  silenceLimit,
 		MaxFrameSize: maxFrameSize,
 		Properties:   map[string]any{"product": "qbridge"},
 	})
+	return err
 }
 
 func (s *settings) login(server *url.URL) (amqp.SASLType, error) {

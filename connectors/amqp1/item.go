@@ -47,8 +47,10 @@ const (
 	wide = 0x10
 )
 
-// The descriptors of the sections, and of the one frame that is read here.
+// The descriptors of the sections, and of the frames that are read here.
 const (
+	frameBegin                   = 0x11
+	frameEnd                     = 0x17
 	frameTransfer                = 0x14
 	sectionHeader                = 0x70
 	sectionDeliveryAnnotations   = 0x71
@@ -62,6 +64,8 @@ const (
 )
 
 var symbolicDescriptors = map[string]uint64{
+	"amqp:begin:list":                 frameBegin,
+	"amqp:end:list":                   frameEnd,
 	"amqp:transfer:list":              frameTransfer,
 	"amqp:header:list":                sectionHeader,
 	"amqp:delivery-annotations:map":   sectionDeliveryAnnotations,

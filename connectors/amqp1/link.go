@@ -30,6 +30,7 @@ type link struct {
 	pool     *pool
 	conn     *connection
 	session  *amqp.Session
+	sealed   *sealedSession
 	sender   *amqp.Sender
 	receiver *amqp.Receiver
 
@@ -149,6 +150,7 @@ func (l *link) begin(attach attacher) error {
 		if l.session, err = l.conn.NewSession(ctx, nil); err != nil {
 			return err
 		}
+		l.sealed = l.conn.sealing.begun.Load()
 		if err = attach(ctx, l); err != nil {
 			_ = l.session.Close(ctx) // the first error says more
 		}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/Azure/go-amqp"
@@ -34,7 +35,13 @@ type sealingConn struct {
 	in     *bufio.Reader
 	frame  []byte
 	unread []byte
+
+	sessions map[uint16]*sealedSession     // by the broker's channel
+	begun    atomic.Pointer[sealedSession] // the latest
 }
+
+// sealedSession says where a session's payloads go, if not to the library.
+type sealedSession struct{ inflow atomic.Pointer[inflow] }
 
 func newSealingConn(conn net.Conn) *sealingConn {
 	return &sealingConn{Conn: conn, in: bufio.NewReaderSize(conn, 32<<10)}
@@ -45,7 +52,7 @@ func (c *sealingConn) Read(p []byte) (int, error) {
 		if err := c.readFrame(); err != nil {
 			return 0, err
 		}
-		c.frame = seal(c.frame)
+		c.frame = c.seal(c.frame)
 		c.unread = c.frame
 	}
 	n := copy(p, c.unread)
@@ -71,19 +78,44 @@ func (c *sealingConn) readFrame() error {
 }
 
 // seal leaves alone whatever is not a transfer with a payload.
-func seal(frame []byte) []byte {
+func (c *sealingConn) seal(frame []byte) []byte {
 	offset, isAMQP := 4*int(frame[4]), frame[5] == 0
 	if !isAMQP || offset < frameHeaderSize || offset >= len(frame) {
 		return frame
 	}
 	performative, _, payload, err := cutDescribed(frame[offset:])
-	if err != nil || performative != frameTransfer || len(payload) == 0 {
+	if err != nil {
 		return frame
 	}
-	section := appendSize(appendDescriptor(make([]byte, 0, 8), sectionData), codeBinary8, len(payload))
-	frame = slices.Insert(frame, len(frame)-len(payload), section...)
+	session := c.follow(performative, binary.BigEndian.Uint16(frame[6:]))
+	if performative != frameTransfer || len(payload) == 0 {
+		return frame
+	}
+	start := len(frame) - len(payload)
+	if session != nil {
+		if to := session.inflow.Load(); to != nil {
+			frame = append(frame[:start], to.add(payload)...)
+		}
+	}
+	section := appendSize(appendDescriptor(make([]byte, 0, 8), sectionData), codeBinary8, len(frame)-start)
+	frame = slices.Insert(frame, start, section...)
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)))
 	return frame
+}
+
+// follow returns the session that a frame belongs to, or nil.
+func (c *sealingConn) follow(performative uint64, channel uint16) *sealedSession {
+	switch performative {
+	case frameBegin:
+		if c.sessions == nil {
+			c.sessions = map[uint16]*sealedSession{}
+		}
+		c.sessions[channel] = &sealedSession{}
+		c.begun.Store(c.sessions[channel])
+	case frameEnd:
+		delete(c.sessions, channel)
+	}
+	return c.sessions[channel]
 }
 
 // unseal decodes a message that came through a sealingConn, and takes its bytes from it.
@@ -119,19 +151,42 @@ var neverSent = &amqp.Message{DeliveryTag: make([]byte, 33)}
 type libraryBuffer interface {
 	Reset()
 	Append([]byte)
+	Detach() []byte
 }
 
-type overwrite[B libraryBuffer] encoded
+type overwrite[B libraryBuffer] struct {
+	pieces encoded
+	buffer B
+	used   bool
+}
 
-func overwriteLike[B libraryBuffer](_ func(B) error, pieces encoded) overwrite[B] {
-	return overwrite[B](pieces)
+func overwriteLike[B libraryBuffer](_ func(B) error, pieces encoded) *overwrite[B] {
+	return &overwrite[B]{pieces: pieces}
 }
 
 // Marshal replaces the descriptor that the library has written so far.
-func (o overwrite[B]) Marshal(buffer B) error {
+func (o *overwrite[B]) Marshal(buffer B) error {
 	buffer.Reset()
-	for _, piece := range o {
+	for _, piece := range o.pieces {
 		buffer.Append(piece)
 	}
+	o.buffer, o.used = buffer, true
 	return nil
+}
+
+func (o *overwrite[B]) freeBuffer() {
+	if o.used && o.pieces.size() > maxFrameSize {
+		o.buffer.Detach()
+	}
+}
+
+// sendVerbatim is for a sender that no other goroutine uses. Each sender would
+// otherwise keep a buffer as large as its largest message.
+func sendVerbatim(sender *amqp.Sender, pieces encoded) (amqp.SendReceipt, error) {
+	m := verbatim(pieces)
+	receipt, err := sender.SendWithReceipt(context.Background(), m, nil)
+	if o, ok := m.Value.(interface{ freeBuffer() }); ok {
+		o.freeBuffer()
+	}
+	return receipt, err
 }

@@ -146,5 +146,5 @@ func (*settings) ReturnAddress(replies connectors.Address, _ string) (replyTo st
 }
 
 func (s *settings) Open(env connectors.Env) connectors.System {
-	return &system{bridge: env.Bridge, readers: newPool(s), writers: newPool(s), consumers: map[string]*soleConsumer{}}
+	return &system{bridge: env.Bridge, log: env.Log, readers: newPool(s), writers: newPool(s), consumers: map[string]*soleConsumer{}}
 }

@@ -253,7 +253,7 @@ func (t *transfer) write() {
 	}
 	t.target.unconfirmed.Add(1)
 	var err error
-	if t.receipt, err = t.link.sender.SendWithReceipt(context.Background(), verbatim(t.pieces), nil); err != nil {
+	if t.receipt, err = sendVerbatim(t.link.sender, t.pieces); err != nil {
 		t.err = t.linkError(err)
 	}
 	t.pieces = encoded{}

@@ -19,10 +19,12 @@ type source struct {
 	limit   deliveryLimit
 	confirm bool // SourceOptions.ConfirmSettle
 	credit  credit
+	inflow  *inflow       // nil with no budget
 	sole    *soleConsumer // nil if other consumers are allowed, or cannot be seen
 
 	// Only Receive and Close use these.
 	batch []connectors.Delivery
+	next  *amqp.Message // has left the library, and has no room yet
 	last  history
 	taken int
 
@@ -40,7 +42,7 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 	}
 	s.credit.setDemand(demand)
 	defer s.credit.setReceiving(false)
-	m := s.link.receiver.Prefetched()
+	m := s.prefetched()
 	if m == nil {
 		s.credit.setReceiving(true)
 		var err error
@@ -48,25 +50,54 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 			return nil, s.lost(err)
 		}
 	}
+	if !s.inflow.claim(m, func(bytes int64) bool { return s.awaitRoom(ctx, bytes) }) {
+		s.next = m
+		return nil, ctx.Err()
+	}
 	clear(s.batch)
 	s.batch = s.batch[:0]
-	for bytes := int64(0); m != nil; m = s.link.receiver.Prefetched() {
-		bytes += s.take(m)
+	for bytes := int64(0); m != nil; {
+		reserved, err := s.inflow.restore(m)
+		if err != nil {
+			return nil, s.lost(err)
+		}
+		bytes += s.take(m, reserved)
 		if len(s.batch) >= demand.Messages || bytes >= demand.Bytes {
 			break
+		}
+		if m = s.prefetched(); m != nil && !s.inflow.claim(m, s.tryReserve) {
+			s.next, m = m, nil
 		}
 	}
 	return s.batch, nil
 }
 
+// prefetched returns the oldest message that has arrived, or nil.
+func (s *source) prefetched() (m *amqp.Message) {
+	if m, s.next = s.next, nil; m != nil {
+		return m
+	}
+	return s.link.receiver.Prefetched()
+}
+
+func (s *source) tryReserve(bytes int64) bool { return s.inflow.Budget.TryReserve(bytes) }
+
+func (s *source) awaitRoom(ctx context.Context, bytes int64) bool {
+	s.credit.setReceiving(false)
+	return s.inflow.Budget.Reserve(ctx, bytes) == nil
+}
+
+// Spill implements connectors.Spiller.
+func (s *source) Spill() { s.inflow.spill() }
+
 // take adds a message to the batch, and returns its size.
-func (s *source) take(m *amqp.Message) int64 {
+func (s *source) take(m *amqp.Message, reserved int64) int64 {
 	s.last = s.link.conn.product.historyOf(m)
 	d := s.link.conn.product.unseal(m, s.bridge)
 	if s.from.replies {
 		s.link.conn.product.readReply(&d)
 	}
-	d.NearLimit = s.limit.near(s.last.used)
+	d.NearLimit, d.Reserved = s.limit.near(s.last.used), reserved
 	s.batch = append(s.batch, d)
 	s.taken++
 	size := int64(d.Message.Size())
@@ -120,11 +151,12 @@ func (s *source) Recheck(ctx context.Context) error {
 // Close leaves it to the detach to give messages back on the brokers that it knows.
 // That costs no delivery on ActiveMQ or RabbitMQ 4.3, and nothing is cheaper on the others.
 func (s *source) Close(ctx context.Context) error {
+	defer s.inflow.close()
 	outstanding := s.credit.close()
 	switch product := s.link.conn.product; {
 	case product == rabbitMQ && (outstanding || len(s.unsettled) > 0):
 		s.takeRequeued(ctx)
-	case product == activeMQClassic && (len(s.unsettled) > 0 || s.link.receiver.Prefetched() != nil):
+	case product == activeMQClassic && (len(s.unsettled) > 0 || s.prefetched() != nil):
 		s.takeReturned(ctx)
 	case product == otherProduct && !outstanding: // with credit left, a released message would come straight back
 		_ = settleEach(ctx, s.unsettled, s.link.receiver.ReleaseMessage) // the detach gives back what this does not
@@ -137,7 +169,7 @@ func (s *source) Close(ctx context.Context) error {
 // order is given up once they have used a quarter of their limit.
 func (s *source) takeRequeued(ctx context.Context) {
 	for h := s.last; h.requeued && (s.limit <= 0 || h.used < int64(s.limit/4)); {
-		m := s.link.receiver.Prefetched()
+		m := s.prefetched()
 		if m == nil {
 			_ = s.link.receiver.IssueCredit(1) // it fails only during a drain
 			m, _ = s.link.receiveUnlessEmpty(ctx, s.from)
@@ -145,6 +177,7 @@ func (s *source) takeRequeued(ctx context.Context) {
 		if m == nil {
 			return
 		}
+		s.inflow.skim(m)
 		h = rabbitMQ.historyOf(m)
 	}
 }
@@ -158,7 +191,7 @@ func (s *source) takeReturned(ctx context.Context) {
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	for n, size := 0, 0; s.taken+n < mostMessages && size < mostBytes; n++ {
+	for n, size := 0, int64(0); s.taken+n < mostMessages && size < mostBytes; n++ {
 		if n%step == 0 {
 			_ = s.link.receiver.IssueCredit(step) // it fails only during a drain
 		}
@@ -166,9 +199,7 @@ func (s *source) takeReturned(ctx context.Context) {
 		if m == nil {
 			return
 		}
-		for _, part := range m.Data {
-			size += len(part)
-		}
+		size += s.inflow.skim(m)
 		m.Data = nil
 	}
 }

@@ -5,17 +5,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/Azure/go-amqp"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/spill"
 )
 
 // system keeps readers and writers apart, so that a broker which stops reading a
 // sender's connection still hears settlements.
 type system struct {
 	bridge           string
+	log              *slog.Logger
 	readers, writers *pool
 
 	mu        sync.Mutex
@@ -42,6 +45,10 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 	opened := newSource(l, from)
 	opened.limit, opened.confirm, opened.sole = facts.limit(l.conn.product), options.ConfirmSettle, sole
 	opened.bridge, opened.credit.onDemand = s.bridge, options.OnDemand
+	if options.Budget != nil {
+		opened.inflow = &inflow{Prefetch: spill.Prefetch{Budget: options.Budget, Log: s.log}}
+		l.sealed.inflow.Store(opened.inflow)
+	}
 	return opened, nil
 }
 

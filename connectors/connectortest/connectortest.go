@@ -47,6 +47,9 @@ type Harness struct {
 	// WrongLogin returns validated settings with this password, which the system refuses.
 	WrongLogin func(password string) connectors.Settings
 
+	// Reserves: a Source waits for room in SourceOptions.Budget before it brings a large message into memory.
+	Reserves bool
+
 	Lacks Lacks
 }
 
@@ -86,6 +89,7 @@ func Run(t *testing.T, start func(t *testing.T) Harness) {
 		{"DemandMessages", demandMessages},
 		{"DemandBytes", demandBytes},
 		{"DemandWindow", demandWindow},
+		{"Budget", budget},
 		{"CancelledReceive", cancelledReceive},
 		{"CancelledSend", cancelledSend},
 		{"Fidelity", fidelity},

@@ -47,6 +47,7 @@ func harness(t *testing.T, s settings, define func(name string, depth int)) conn
 		return queue
 	}
 	return connectortest.Harness{
+		Reserves: true,
 		Settings: valid, Env: connectors.Env{Bridge: bridge},
 		Missing: missing, Bounded: bounded, Queue: func() connectors.Address { return bounded(ample) },
 		WrongLogin: func(password string) connectors.Settings {

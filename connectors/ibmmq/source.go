@@ -33,6 +33,7 @@ type source struct {
 	confirm   bool          // SourceOptions.ConfirmSettle
 	threshold int32         // the queue's BOTHRESH; 0 for none
 	unitLimit time.Duration // 0 for none
+	budget    connectors.Budget
 	closing   atomic.Bool
 
 	calling sync.Mutex // held through every use of the four below
@@ -106,24 +107,40 @@ func (s *source) fetch(demand connectors.Demand) (deliveries []connectors.Delive
 	s.calling.Lock()
 	defer s.calling.Unlock()
 	var held []mqi.Selector
+	var reserved int64 // for the next message
+	s.buffer.MayGrow = func(length int) bool {
+		lacking := max(int64(length)-reserved, 0)
+		granted := s.budget.TryReserve(lacking) || len(held) == 0 && s.awaitRoom(lacking)
+		if granted {
+			reserved += lacking
+		}
+		return granted
+	}
+	defer func() {
+		s.buffer.MayGrow = nil
+		s.budget.Release(reserved)
+	}()
 	for wait, size := firstWait, int64(0); len(held) == 0 || len(held) < min(demand.Messages, maxUnit) && size < demand.Bytes; {
 		if s.closing.Load() {
 			return nil, context.Canceled
 		}
 		m, err := s.queue.Get(&s.buffer, mqi.Take, mqi.Selector{}, wait)
 		reason := mqi.ReasonOf(err)
-		if len(held) > 0 && (reason == mqi.NoMessage || reason == mqi.SyncpointLimitReached || reason == mqi.DataLengthError) {
+		noRoom := errors.Is(err, mqi.ErrNoRoom)
+		if len(held) > 0 && (noRoom || reason == mqi.NoMessage || reason == mqi.SyncpointLimitReached || reason == mqi.DataLengthError) {
 			break
 		}
 		switch {
+		case noRoom:
 		case reason == mqi.NoMessage:
-			wait = min(2*wait, longestWait)
+			s.budget.Release(reserved)
+			wait, reserved = min(2*wait, longestWait), 0
 			s.buffer.Shrink()
 		case err != nil:
 			return nil, err
 		default:
 			d := decode(s.from, &m.Descriptor, m.Data, time.Now())
-			d.NearLimit = s.nearThreshold(m.BackoutCount)
+			d.NearLimit, d.Reserved, reserved = s.nearThreshold(m.BackoutCount), reserved, 0
 			deliveries, held = append(deliveries, d), append(held, m.Selector())
 			wait, size = 0, size+int64(d.Message.Size())
 		}
@@ -135,6 +152,13 @@ func (s *source) fetch(demand connectors.Demand) (deliveries []connectors.Delive
 	defer s.mu.Unlock()
 	s.held, s.backedOut, s.claimLost = held, false, false
 	return deliveries, nil
+}
+
+// awaitRoom gives up after a while, so that fetch notices a Close. Its place in line is kept.
+func (s *source) awaitRoom(bytes int64) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), longestWait)
+	defer cancel()
+	return s.budget.Reserve(ctx, bytes) == nil
 }
 
 func allExact(selectors []mqi.Selector) bool {

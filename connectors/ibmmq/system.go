@@ -49,7 +49,7 @@ func (s *system) OpenSource(ctx context.Context, queue connectors.Address, optio
 	if err != nil {
 		return nil, err
 	}
-	opened.confirm, opened.threshold = options.ConfirmSettle, threshold
+	opened.confirm, opened.threshold, opened.budget = options.ConfirmSettle, threshold, connectors.BudgetOf(options)
 	if !options.Application {
 		opened.unitLimit = longestUnit
 	}
@@ -98,7 +98,7 @@ func (s *system) openSource(ctx context.Context, from *address, name mqi.Name, i
 			conn.Disconnect()
 			return nil, queueError(from, "+get on it", err)
 		}
-		return &source{system: s, from: from, conn: conn, queue: queue, committed: committed}, nil
+		return &source{system: s, from: from, conn: conn, queue: queue, committed: committed, budget: connectors.BudgetOf(connectors.SourceOptions{})}, nil
 	}, func(*source) { conn.Disconnect() })
 }
 

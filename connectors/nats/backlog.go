@@ -1,23 +1,25 @@
 package nats
 
 import (
+	"bytes"
+	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
+	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/spill"
 )
 
 // backlogLimits are in bytes, and count messageOverhead for each message.
 type backlogLimits struct{ segment, memory, disk int }
 
-var defaultBacklogLimits = backlogLimits{segment: 4 << 20, memory: 32 << 20, disk: 1 << 30}
+var defaultBacklogLimits = backlogLimits{segment: 256 << 10, memory: 32 << 20, disk: 1 << 30}
 
 const messageOverhead = 256
 
@@ -31,6 +33,9 @@ type backlog struct {
 
 	mu        sync.Mutex
 	onDropped func(messages int64)
+	budget    connectors.Budget // the latest Source's
+	store     spill.Store
+	reserved  int64           // for head, and not yet passed on
 	head      fifo[*nats.Msg] // the oldest messages
 	middle    []segment
 	tail      segment // the newest
@@ -40,18 +45,19 @@ type backlog struct {
 	removed   int // returned or lost from the front, ever
 }
 
-// segment is a run of messages, in memory or in a file.
+// segment is a run of messages, in memory or on disk.
 type segment struct {
 	messages     []*nats.Msg
-	file         *os.File
+	reservedIn   connectors.Budget // nil unless it has room there
+	saved        *spill.Body
 	count, bytes int
 }
 
-// savedMessage is a message in a segment's file, which only this process reads.
+// savedMessage is a message in a saved segment, which only this process reads.
 type savedMessage struct {
 	Subject, Reply string
 	Header         nats.Header
-	Data           []byte
+	Size           int // of its body, which follows the list of all
 }
 
 func (b *backlog) push(m *nats.Msg) {
@@ -72,33 +78,86 @@ func (b *backlog) push(m *nats.Msg) {
 	}
 }
 
+// keep would rather exceed the budget than drop messages.
 func (b *backlog) keep(s segment) error {
-	switch {
-	case b.inMemory+s.bytes <= b.limits.memory:
+	fits := b.inMemory+s.bytes <= b.limits.memory
+	if fits && b.budget.TryReserve(int64(s.bytes)) {
+		s.reservedIn = b.budget
+	} else if err := b.save(&s); err != nil && !fits {
+		return err
+	}
+	if s.saved == nil {
 		b.inMemory += s.bytes
-	case b.onDisk+s.bytes > b.limits.disk:
-		return fmt.Errorf("%d MiB are waiting on disk already", b.onDisk>>20)
-	default:
-		if err := s.save(); err != nil {
-			return err
-		}
-		b.onDisk += s.bytes
 	}
 	b.middle = append(b.middle, s)
 	return nil
+}
+
+// attach hands the backlog to a Source.
+func (b *backlog) attach(options connectors.SourceOptions) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.onDropped, b.budget, b.reserved = options.OnDropped, connectors.BudgetOf(options), 0
+}
+
+// spill moves what it can to disk.
+func (b *backlog) spill() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for i := range b.middle {
+		if s := &b.middle[i]; s.saved == nil && b.save(s) == nil {
+			b.inMemory -= s.bytes
+			s.release()
+		}
+	}
 }
 
 // pop appends to dst the oldest messages that the demand allows, if there are any.
 func (b *backlog) pop(dst []*nats.Msg, demand connectors.Demand) []*nats.Msg {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for len(b.head.items) == 0 && b.length > 0 {
+	for len(b.head.items) == 0 && b.length > 0 && b.lacking() == 0 {
 		b.advance()
 	}
 	n := allowed(b.head.items, demand)
 	b.length -= n
 	b.removed += n
 	return b.head.popInto(dst, n)
+}
+
+// lacking returns the room that the next segment needs, unless it has that or can get it now.
+func (b *backlog) lacking() int64 {
+	if len(b.head.items) > 0 || len(b.middle) == 0 || b.middle[0].reservedIn == b.budget {
+		return 0
+	}
+	if bytes := int64(b.middle[0].bytes); !b.budget.TryReserve(bytes) {
+		return bytes
+	}
+	b.middle[0].reservedIn = b.budget
+	return 0
+}
+
+// awaitRoom returns once pop can go on, or ctx ends.
+func (b *backlog) awaitRoom(ctx context.Context) {
+	b.mu.Lock()
+	bytes, budget := b.lacking(), b.budget
+	b.mu.Unlock()
+	if bytes == 0 || budget.Reserve(ctx, bytes) != nil {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.middle) > 0 {
+		b.middle[0].reservedIn = budget
+	}
+}
+
+// passOn returns the room that came with the head, once.
+func (b *backlog) passOn() (reserved int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	reserved, b.reserved = b.reserved, 0
+	return reserved
 }
 
 // advance makes the next segment the head.
@@ -109,8 +168,8 @@ func (b *backlog) advance() {
 	}
 	next := b.middle[0]
 	b.middle[0] = segment{}
-	b.middle = b.middle[1:]
-	if next.file == nil {
+	b.middle, b.reserved = b.middle[1:], b.reserved+int64(next.bytes)
+	if next.saved == nil {
 		b.inMemory -= next.bytes
 	} else {
 		b.onDisk -= next.bytes
@@ -142,8 +201,9 @@ func (b *backlog) discard(why error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, s := range b.middle {
-		if s.file != nil {
-			s.removeFile()
+		s.release()
+		if s.saved != nil {
+			s.saved.Free()
 		}
 	}
 	if b.length > 0 && why != nil {
@@ -152,40 +212,60 @@ func (b *backlog) discard(why error) {
 	b.head, b.middle, b.tail, b.inMemory, b.onDisk, b.length = fifo[*nats.Msg]{}, nil, segment{}, 0, 0, 0
 }
 
-func (s *segment) save() (err error) {
-	s.file, err = os.CreateTemp("", "qbridge-backlog-")
+func (b *backlog) save(s *segment) (err error) {
+	if b.onDisk+s.bytes > b.limits.disk {
+		return fmt.Errorf("%d MiB are waiting on disk already", b.onDisk>>20)
+	}
+	saved := make([]savedMessage, len(s.messages))
+	for i, m := range s.messages {
+		saved[i] = savedMessage{m.Subject, m.Reply, m.Header, len(m.Data)}
+	}
+	var list bytes.Buffer
+	if err := gob.NewEncoder(&list).Encode(saved); err != nil {
+		return err
+	}
+	size := list.Len()
+	for _, m := range s.messages {
+		size += len(m.Data)
+	}
+	body, err := b.store.Create(size)
 	if err != nil {
 		return err
 	}
-	_ = os.Remove(s.file.Name()) // so that a crash leaves nothing behind; Windows refuses
-	saved := make([]savedMessage, len(s.messages))
-	for i, m := range s.messages {
-		saved[i] = savedMessage{m.Subject, m.Reply, m.Header, m.Data}
+	last := len(s.messages) - 1 // only that one can be large
+	for _, m := range s.messages[:last] {
+		list.Write(m.Data)
 	}
-	s.messages = nil
-	if err := gob.NewEncoder(s.file).Encode(saved); err != nil {
-		s.removeFile()
+	if err := errors.Join(body.Append(list.Bytes()), body.Append(s.messages[last].Data)); err != nil {
+		body.Free()
 		return err
 	}
+	s.messages, s.saved = nil, body
+	b.onDisk += s.bytes
 	return nil
 }
 
 func (s *segment) load() error {
-	defer s.removeFile()
+	data, err := s.saved.Load(nil)
+	if err != nil {
+		return err
+	}
 	var saved []savedMessage
-	_, err := s.file.Seek(0, io.SeekStart)
-	if err := errors.Join(err, gob.NewDecoder(s.file).Decode(&saved)); err != nil {
+	rest := bytes.NewBuffer(data)
+	if err := gob.NewDecoder(rest).Decode(&saved); err != nil {
 		return err
 	}
 	for _, m := range saved {
-		s.messages = append(s.messages, &nats.Msg{Subject: m.Subject, Reply: m.Reply, Header: m.Header, Data: m.Data})
+		s.messages = append(s.messages, &nats.Msg{Subject: m.Subject, Reply: m.Reply, Header: m.Header, Data: slices.Clip(rest.Next(m.Size))})
 	}
 	return nil
 }
 
-func (s *segment) removeFile() {
-	_ = s.file.Close() // nothing in it is needed any more
-	_ = os.Remove(s.file.Name())
+func (s *segment) release() {
+	if s.reservedIn != nil {
+		s.reservedIn.Release(int64(s.bytes))
+		s.reservedIn = nil
+	}
 }
 
 // backlogFor returns what an earlier Source of the address left, or else an empty backlog.

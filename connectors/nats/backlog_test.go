@@ -38,8 +38,9 @@ func TestEveryDropIsCounted(t *testing.T) {
 	dropped := int64(0)
 	b := &backlog{
 		limits: backlogLimits{segment: 4 << 10, memory: 10 << 10, disk: 50 << 10}, log: slog.New(slog.DiscardHandler),
-		arrived: newSignal(), onDropped: func(n int64) { dropped += n },
+		arrived: newSignal(),
 	}
+	b.attach(connectors.SourceOptions{OnDropped: func(n int64) { dropped += n }})
 	for n := range sent {
 		b.push(&nats.Msg{Data: fmt.Appendf(nil, "%04d", n)})
 	}

@@ -63,6 +63,7 @@ func remoteHarness(t *testing.T, keys address, existing *jetstream.StreamConfig)
 		return a
 	}
 	h := connectortest.Harness{
+		Reserves: true,
 		Settings: s, Queue: missing, Missing: missing, Cut: proxy.Cut,
 		Stall:      func() func() { proxy.BlackHole(); return proxy.Heal },
 		WrongLogin: func(password string) connectors.Settings { return login(password) },

@@ -58,6 +58,7 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 		system: s, link: l, from: a, stream: stream, name: name, release: release,
 		application: application, alone: !application && !a.Shared, confirmSettle: options.ConfirmSettle,
 	}
+	src.prefetch.Budget, src.prefetch.Log = connectors.BudgetOf(options), s.env.Log
 	if !application && stream.Config.Retention != jetstream.WorkQueuePolicy {
 		src.checkpoints = &checkpointer{system: s, from: a}
 	}

@@ -36,7 +36,7 @@ func (s *system) subscribe(ctx context.Context, l *link, a *address, stored bool
 		system: s, link: l, from: a, backlog: s.backlogFor(a), application: options.Application, stored: stored,
 	}
 	src.arrived, src.decoder = src.backlog.arrived, decoder{from: a}
-	src.backlog.onDropped = options.OnDropped
+	src.backlog.attach(options)
 	if a.role == roleSubscription {
 		src.checkpoints = &checkpointer{system: s, from: a}
 		src.checkpoints.ensure(ctx)
@@ -57,10 +57,14 @@ func (s *system) subscribe(ctx context.Context, l *link, a *address, stored bool
 }
 
 func (src *plainSource) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
-	err := src.take(ctx, func(taken []*nats.Msg) []*nats.Msg { return src.backlog.pop(taken, demand) })
+	err := src.take(ctx, func(taken []*nats.Msg) []*nats.Msg {
+		src.backlog.awaitRoom(ctx)
+		return src.backlog.pop(taken, demand)
+	})
 	if err != nil {
 		return nil, err
 	}
+	defer clear(src.taken)
 	for _, m := range src.taken {
 		reply := m.Reply
 		if src.stored {
@@ -68,8 +72,11 @@ func (src *plainSource) Receive(ctx context.Context, demand connectors.Demand) (
 		}
 		src.deliveries = append(src.deliveries, src.decoder.decode(m.Subject, reply, m.Header, m.Data))
 	}
+	src.deliveries[0].Reserved = src.backlog.passOn()
 	return src.deliveries, nil
 }
+
+func (src *plainSource) Spill() { src.backlog.spill() }
 
 // Settle succeeds even on a lost connection: an at-most-once pipe would otherwise drop what it has taken.
 func (*plainSource) Settle(context.Context, int) error { return nil }

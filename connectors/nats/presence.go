@@ -110,13 +110,6 @@ func (l *link) explainSilence(ctx context.Context, subject string) readerKind {
 	return noReader
 }
 
-// readers returns how many consumers this system reads through.
-func (s *system) readers() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.presences)
-}
-
 // readerOf returns who reads through a consumer, here or elsewhere.
 func (s *system) readerOf(ctx context.Context, l *link, stream, consumer string) (readerKind, error) {
 	subject := s.presenceSubject(l, stream, consumer)

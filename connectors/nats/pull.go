@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -92,31 +94,50 @@ func (src *streamSource) pullSubject() string {
 	return src.link.apiPrefix + "CONSUMER.MSG.NEXT." + src.stream.Config.Name + "." + src.name
 }
 
-// wanted returns how much to ask for, or no messages if it is not worth asking.
-func (src *streamSource) wanted() (messages int, bytes int64) {
+// wanted returns how much to ask for, or no messages if it is not worth asking, and whether room is reserved for that.
+func (src *streamSource) wanted() (messages int, bytes int64, reserved bool) {
+	if src.open != nil || src.reserving {
+		return 0, 0, false
+	}
+	if granted := src.granted; granted > 0 {
+		src.granted = 0
+		if granted > src.link.conn.MaxPayload() || granted > src.mostBytes() {
+			granted = 0 // one message is allowed whatever its size
+		}
+		return 1, granted, true
+	}
+	src.releaseUnused()
 	window, held := max(src.demand.Window, 1), len(src.held.items)
-	if src.open != nil || src.demand.Messages == 0 || held >= window {
-		return 0, 0
+	if src.demand.Messages == 0 || held >= window {
+		return 0, 0, false
 	}
 	messages = min(window-held, int(max(min(src.behind, uint64(window)), smallPull)))
-	bytes = min(src.demand.WindowBytes-src.heldBytes, mostPullBytes)
+	expected := max(2*int64(min(uint64(messages), src.behind))*src.lastSize, 4*src.tooSmall)
+	tooFew := src.tooSmall
+	if src.behind > 0 {
+		tooFew = max(tooFew, src.lastSize-1)
+	}
+	bytes, reserved = src.roomFor(tooFew, expected, min(src.demand.WindowBytes-src.heldBytes, src.mostBytes()))
+	if bytes > tooFew {
+		return messages, bytes, reserved
+	}
+	if held == 0 {
+		src.reserveForOne()
+	}
+	return 0, 0, false
+}
+
+func (src *streamSource) mostBytes() int64 {
 	if limit := src.config.MaxRequestMaxBytes; limit > 0 {
-		bytes = min(bytes, int64(limit))
+		return min(int64(limit), mostPullBytes)
 	}
-	switch {
-	case bytes > 2*src.tooSmall:
-		return messages, bytes
-	case held == 0:
-		return 1, 0 // one message is allowed whatever its size
-	default:
-		return 0, 0
-	}
+	return mostPullBytes
 }
 
 func (src *streamSource) pull() error {
 	src.mu.Lock()
-	messages, bytes := src.wanted()
-	backlog := src.behind > smallPull || int64(src.behind)*src.lastSize > smallPullBytes
+	messages, bytes, reserved := src.wanted()
+	backlog := src.behind > smallPull || max(int64(src.behind)*src.lastSize, src.tooSmall) >= smallPullBytes
 	src.mu.Unlock()
 	if messages == 0 {
 		return nil
@@ -126,9 +147,12 @@ func (src *streamSource) pull() error {
 		expiry = replicatedExpiry
 	}
 	if backlog {
-		expiry, in = backlogExpiry, src.bulkInbox()
+		in = src.bulkInbox()
 	}
-	return src.sendPull(in, messages, bytes, expiry)
+	if backlog || reserved {
+		expiry = backlogExpiry
+	}
+	return src.sendPull(in, messages, bytes, wait.Aligned(expiry))
 }
 
 // bulkInbox falls back to the shared connection if the server allows no more connections.
@@ -222,7 +246,7 @@ func (src *streamSource) onStatus(m *nats.Msg) {
 			src.tooSmall = r.bytes
 		}
 	case status == statusExpired || status == statusNotFound:
-		src.behind = 0
+		src.behind, src.tooSmall = 0, 0
 	case description != "Batch Completed":
 		src.fail(src.errorf("%s (%s)", strings.ToLower(description), status))
 	}

@@ -2,7 +2,6 @@ package nats
 
 import (
 	"context"
-	"math/rand/v2"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -13,35 +12,9 @@ import (
 // told when no stream takes in its subject, whereas a topic's events would go unseen.
 const subjectsEvery = 6
 
-// idleRechecks is about how many of a system's idle sources ask the server in one round.
-const idleRechecks = 2000
-
-// recheckState is what one Recheck leaves for the next.
-type recheckState struct {
-	calls, asked int
-	delivered    uint64
-}
-
-// due reports whether this Recheck must ask the server. Where there are very many sources,
-// the idle ones take turns: another reader costs nothing until messages come, and then this
-// source gets some of them too.
-func (r *recheckState) due(delivered uint64, sources int) bool {
-	turns := (sources + idleRechecks - 1) / idleRechecks
-	if r.calls == 0 {
-		r.calls = rand.IntN(max(turns, 1))
-	}
-	r.calls++
-	idle := delivered == r.delivered
-	r.delivered = delivered
-	return !idle || turns <= 1 || r.calls%turns == 0
-}
-
 // Recheck asks for the consumer, and now and then for the stream.
 func (src *streamSource) Recheck(ctx context.Context) error {
 	before := src.sample()
-	if !src.recheck.due(before.delivered, src.system.readers()) {
-		return nil
-	}
 	_, bound := src.system.bound.Load(src.stream.Config.Name)
 	c, err := src.link.consumer(ctx, src.stream.Config.Name, src.name)
 	switch {
@@ -64,8 +37,8 @@ func (src *streamSource) Recheck(ctx context.Context) error {
 		return err
 	}
 	src.saveCheckpoint(ctx, c)
-	src.recheck.asked++
-	if src.recheck.asked%subjectsEvery != 0 && src.from.role != roleSubscription {
+	src.rechecks++
+	if src.rechecks%subjectsEvery != 0 && src.from.role != roleSubscription {
 		return nil
 	}
 	return src.recheckSubjects(ctx)

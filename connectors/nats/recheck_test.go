@@ -69,21 +69,6 @@ func TestRecheckNoticesChanges(t *testing.T) {
 	}
 }
 
-func TestIdleSourcesTakeTurnsOnlyWhenThereAreVeryMany(t *testing.T) {
-	for _, c := range []struct{ sources, step, want int }{{2000, 0, 10}, {10_000, 0, 2}, {10_000, 1, 10}} {
-		var state recheckState
-		asked := 0
-		for round := range 10 {
-			if state.due(uint64((round+1)*c.step), c.sources) {
-				asked++
-			}
-		}
-		if asked != c.want {
-			t.Errorf("%+v: it asked %d times in 10", c, asked)
-		}
-	}
-}
-
 func TestRecheckPassesWhileMessagesFlow(t *testing.T) {
 	b := newBench(t)
 	queue := b.standIn(address{})

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 var (
@@ -47,9 +48,9 @@ type streamSource struct {
 	release       func()
 	checkpoints   *checkpointer // nil where the stream itself is the position
 
-	origins origins      // only Receive uses it
-	recheck recheckState // only Recheck uses it
-	joined  atomic.Bool  // an application has begun to read through the consumer
+	origins  origins     // only Receive uses it
+	rechecks int         // only Recheck uses it
+	joined   atomic.Bool // an application has begun to read through the consumer
 
 	work    signal
 	stopped chan struct{} // closed when run has returned
@@ -64,6 +65,7 @@ type streamSource struct {
 	highest   uint64    // the highest sequence so far
 	demand    connectors.Demand
 	puller
+	memory
 
 	leftOver int // messages that an earlier reader left, which come in no order
 	lastAck  []unacked
@@ -86,6 +88,7 @@ func (src *streamSource) start(ctx context.Context, other readerKind) error {
 	if err != nil {
 		src.fail(err)
 		src.stopListening()
+		src.prefetch.Close()
 		return err
 	}
 	src.saveCheckpoint(ctx, c)
@@ -116,6 +119,7 @@ func (src *streamSource) fetchLeftOver(ctx context.Context, through uint64) erro
 	if c == nil || c.NumAckPending > len(src.held.items) {
 		return connectors.Mark(connectors.ErrBusy, "consumer %s on stream %s still has messages out", src.name, src.stream.Config.Name)
 	}
+	src.leftOver = 0
 	slices.SortFunc(src.held.items, func(a, b unacked) int { return cmp.Compare(a.sequence, b.sequence) })
 	slices.SortFunc(src.ready.items, func(a, b *nats.Msg) int {
 		x, _ := parsePosition(a.Reply)
@@ -159,6 +163,7 @@ func (src *streamSource) onMessage(m *nats.Msg) {
 	src.held.push(unacked{reply: m.Reply, sequence: p.stream, size: m.Size()})
 	src.heldBytes += int64(m.Size())
 	src.ready.push(m)
+	src.admit(m, src.leftOver > 0)
 	src.arrived.raise()
 }
 
@@ -177,16 +182,30 @@ func (src *streamSource) Receive(ctx context.Context, demand connectors.Demand) 
 		src.work.raise()
 	}
 	src.mu.Unlock()
+	if err := src.awaitRoomForSpilled(ctx); err != nil {
+		return nil, err
+	}
+	var reserved int64
 	err := src.take(ctx, func(taken []*nats.Msg) []*nats.Msg {
 		src.mu.Lock()
 		defer src.mu.Unlock()
-		return src.ready.popInto(taken, allowed(src.ready.items, demand))
+		taken = src.ready.popInto(taken, src.withRoom(allowed(src.ready.items, demand)))
+		reserved = src.passOn(taken)
+		return taken
 	})
 	if err != nil {
 		return nil, err
 	}
+	defer clear(src.taken)
+	loaded, err := src.loadPlaced()
+	if err != nil {
+		src.fail(err)
+		return nil, err
+	}
+	reserved += loaded
 	for _, m := range src.taken {
 		d := src.decoder.decode(m.Subject, "", m.Header, m.Data)
+		d.Reserved, reserved = reserved, 0 // the pipe adds them up
 		p, _ := parsePosition(m.Reply)
 		d.Identity = identity(p.stream, int64(p.storedAt))
 		d.NearLimit = src.nearLimit(p.deliveries)
@@ -200,6 +219,11 @@ func (src *streamSource) Receive(ctx context.Context, demand connectors.Demand) 
 		src.deliveries = append(src.deliveries, d)
 	}
 	return src.deliveries, nil
+}
+
+// RedeliversFreely is false for a max_deliver that is lifted, since that will be put back.
+func (src *streamSource) RedeliversFreely() bool {
+	return src.config.MaxDeliver <= 0 && liftedMaxDeliver(&src.config) == 0
 }
 
 func (src *streamSource) Settle(ctx context.Context, n int) error {
@@ -246,12 +270,12 @@ func (src *streamSource) dequeue(n int) ([]unacked, error) {
 
 func (src *streamSource) run() {
 	defer close(src.stopped)
-	wait := src.config.AckWait
+	limit := src.config.AckWait
 	if len(src.config.BackOff) > 0 {
-		wait = slices.Min(src.config.BackOff)
+		limit = slices.Min(src.config.BackOff)
 	}
-	renewal := max(wait/4, 10*time.Millisecond)
-	tick := time.NewTimer(renewal)
+	renewal := max(limit/4, 10*time.Millisecond)
+	tick := time.NewTimer(wait.Aligned(renewal))
 	defer tick.Stop()
 	var spare []unacked
 	for {
@@ -264,7 +288,7 @@ func (src *streamSource) run() {
 		case <-src.work:
 		case <-tick.C:
 			err = src.renew()
-			tick.Reset(min(renewal, ackWait/4))
+			tick.Reset(wait.Aligned(min(renewal, ackWait/4)))
 		}
 		if err == nil {
 			spare, err = src.acknowledgeSettled(spare)
@@ -347,6 +371,7 @@ func (src *streamSource) finish(ctx context.Context) error {
 	}
 	src.fail(errSourceClosed)
 	src.stopListening()
+	src.prefetch.Close()
 	_, err := src.acknowledgeSettled(nil)
 	if err == nil {
 		err = src.link.acknowledge(ctx, src.lastAck, nil, true)

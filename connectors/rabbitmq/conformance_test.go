@@ -29,6 +29,7 @@ func harness(t *testing.T, brokerAddr, brokerURL, kind string) connectortest.Har
 	url := proxy.URL(brokerURL)
 	queue := func() connectors.Address { return resolved(t, &address{QueueType: kind, use: connectors.UseStandIn}) }
 	return connectortest.Harness{
+		Reserves: true,
 		Settings: validated(t, &settings{URL: urls(url)}),
 		Queue:    queue,
 		Missing:  queue,

@@ -36,12 +36,14 @@ type cursor struct {
 	prefetch  int
 	changed   chan struct{}
 	converter converter // belongs to the goroutine that reads
+	intake    intake
 
 	mu       sync.Mutex
 	waiting  []arrival
 	bytes    int64 // of those
 	budget   int64 // for bytes
 	overrun  bool  // messages were dropped for the budget's sake, so no more are kept
+	closed   bool
 	newest   wire.Content
 	received uint64
 	err      error
@@ -59,10 +61,13 @@ func (e *entry) sum() uint32 {
 	return crc32.Update(crc32.ChecksumIEEE(m.Body), crc32.IEEETable, []byte(m.ID+m.Arrival.Text(fieldRoutingKey))) ^ uint32(m.SentAt.Unix())<<1 | 1
 }
 
-func (s *system) openCursor(ctx context.Context, queue string, from int64, prefetch int, budget int64) (*cursor, error) {
+func (s *system) openCursor(ctx context.Context, queue string, from int64, prefetch int, budget int64, memory connectors.Budget) (*cursor, error) {
 	c := &cursor{queue: queue, prefetch: prefetch, budget: budget, changed: make(chan struct{}, 1), converter: converter{onStream: true}}
+	c.intake.Budget, c.intake.Log = connectors.BudgetOf(connectors.SourceOptions{Budget: memory}), s.env.Log
 	var err error
-	c.channel, err = s.reading.channel(ctx, wire.Handler{Delivered: c.delivered, Cancelled: func() { c.fail(errCancelled) }, Ended: c.fail})
+	c.channel, err = s.reading.channel(ctx, wire.Handler{
+		Announced: c.announced, Delivered: c.delivered, Cancelled: func() { c.fail(errCancelled) }, Ended: c.fail,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -88,15 +93,36 @@ func (s *system) openCursor(ctx context.Context, queue string, from int64, prefe
 	return c, nil
 }
 
-func (c *cursor) close(ctx context.Context) { _ = c.channel.Close(ctx) } // the stream keeps all that was delivered
+func (c *cursor) close(ctx context.Context) {
+	_ = c.channel.Close(ctx) // the stream keeps all that was delivered
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.overrun, c.closed = true, true
+	c.intake.dropAnnounced()
+	c.intake.dropAll(c.waiting)
+	c.waiting = nil
+	c.intake.Close()
+}
+
+func (c *cursor) announced(bodySize, propertiesSize int) wire.Diversion {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.intake.announce(bodySize, propertiesSize, !c.closed)
+}
 
 func (c *cursor) delivered(content wire.Content) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.newest, c.received = content, content.Tag
+	c.received = content.Tag
+	if c.budget == 0 { // it only looks
+		c.newest = content
+	}
 	c.overrun = c.overrun || len(c.waiting) > 0 && c.bytes > c.budget
-	if !c.overrun {
-		a := arrival{Content: content, at: time.Now(), size: len(content.Body) + len(content.Properties)}
+	a := arrival{Content: content, at: time.Now()}
+	c.intake.place(&a, true)
+	if c.overrun {
+		c.intake.Drop(&a.place)
+	} else {
 		c.waiting, c.bytes = append(c.waiting, a), c.bytes+int64(a.size)
 	}
 	signal(c.changed)
@@ -170,7 +196,7 @@ func (c *cursor) awaitFirst(ctx context.Context) (bool, error) {
 
 // entryAt returns the first message from an offset on, or nil if the stream is empty.
 func (s *system) entryAt(ctx context.Context, queue string, from int64) (*entry, error) {
-	c, err := s.openCursor(ctx, queue, from, 1, 0)
+	c, err := s.openCursor(ctx, queue, from, 1, 0, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -188,7 +214,7 @@ func (s *system) entryAt(ctx context.Context, queue string, from int64) (*entry,
 // lastEntry returns the newest message, or nil if the stream is empty. A channel that has begun
 // to deliver goes on to the stream's end, or to its prefetch, before it answers a call.
 func (s *system) lastEntry(ctx context.Context, queue string) (*entry, error) {
-	c, err := s.openCursor(ctx, queue, lastChunk, math.MaxUint16, 0)
+	c, err := s.openCursor(ctx, queue, lastChunk, math.MaxUint16, 0, nil)
 	if err != nil {
 		return nil, err
 	}

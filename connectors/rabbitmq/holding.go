@@ -26,6 +26,7 @@ const (
 	moveMessages = 256
 	moveBytes    = 1 << 20
 	moveTimeout  = 30 * time.Second
+	moveRoomWait = 10 * time.Second
 
 	// A held message has its own body. Its properties ride in a header, so that the broker
 	// does not act again on its user, expiration, priority or CC.
@@ -222,6 +223,9 @@ func (s *source) moveToHolding(ctx context.Context) error {
 	})
 	defer func() { _ = sink.Close(sending) }()
 	for left := r.fetched(); left > 0 && !s.holdingFailed; {
+		patience, cancel := context.WithTimeout(ctx, moveRoomWait)
+		_ = r.awaitRoom(patience) // the move goes on without
+		cancel()
 		moved, err := s.moveBatch(sending, sink, min(left, moveMessages))
 		if err != nil {
 			return err
@@ -234,9 +238,12 @@ func (s *source) moveToHolding(ctx context.Context) error {
 func (s *source) moveBatch(ctx context.Context, sink connectors.Sink, most int) (moved int, err error) {
 	r := s.main
 	s.mu.Lock()
-	taken, err := r.take(nil, most, moveBytes)
+	taken := r.take(nil, most, moveBytes)
+	if len(taken) == 0 {
+		taken = r.takeFirst(nil, min(len(r.waiting), 1))
+	}
 	s.mu.Unlock()
-	if err != nil || len(taken) == 0 {
+	if err := r.load(taken); err != nil || len(taken) == 0 {
 		return 0, cmp.Or(err, wire.ErrClosed)
 	}
 	to := &address{Queue: s.system.holdingQueue(r.queue)}
@@ -253,6 +260,12 @@ func (s *source) moveBatch(ctx context.Context, sink connectors.Sink, most int) 
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for i := range taken {
+		r.intake.Budget.Release(taken[i].reserved)
+		if i >= stored {
+			r.intake.putBack(&taken[i])
+		}
+	}
 	r.waiting = append(taken[stored:], r.waiting...)
 	return stored, cmp.Or(s.err, r.settle(stored))
 }

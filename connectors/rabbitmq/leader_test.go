@@ -60,7 +60,7 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 			t.Skip("each consumer has a tag of its own")
 		}
 		repeat := node.RepeatSettlement(queue.Queue, held)
-		_, err := s.take(one) // so that the acks are sent while the consumer is cancelled
+		_, _, _, err := s.take(one) // so that the acks are sent while the consumer is cancelled
 		must(t, err)
 		must(t, s.Settle(c.ctx, held))
 		c.hold(s, 1, one)

@@ -8,7 +8,9 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/internal/spill"
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
@@ -26,7 +28,7 @@ type reader struct {
 	unsettled []unsettled // delivered and not yet settled, in the order in which they are taken
 	bytes     int64       // of the unsettled
 	meanSize  int64       // of the unsettled, as of the last delivery; at least 1
-	spill     spill
+	intake    intake
 
 	lastTag   uint64
 	reordered uint64   // messages up to this tag are not taken in the order of their tags
@@ -45,7 +47,8 @@ type arrival struct {
 	at       time.Time
 	size     int
 	requeues int // how often a queue that counts deliveries has taken it back
-	spilled  spilled
+	place    spill.Place
+	reserved int64 // in the budget, once it is taken
 }
 
 type unsettled struct {
@@ -56,6 +59,7 @@ type unsettled struct {
 
 func (s *source) newReader(queue string) *reader {
 	r := &reader{source: s, queue: queue, meanSize: growthBytes, consumer: consumer{owner: s.system.consumerPrefix() + s.system.env.Instance}}
+	r.intake.Budget, r.intake.Log = connectors.BudgetOf(s.options), s.system.env.Log
 	if s.options.Application {
 		r.consumer.owner = "qbridge-receive"
 	}
@@ -64,6 +68,7 @@ func (s *source) newReader(queue string) *reader {
 
 func (r *reader) open(ctx context.Context) (err error) {
 	r.channel, err = r.source.system.reading.channel(ctx, wire.Handler{
+		Announced: r.announced,
 		Delivered: r.delivered,
 		Empty:     r.foundEmpty,
 		Cancelled: func() { r.source.fail(errCancelled) },
@@ -96,23 +101,21 @@ func (r *reader) delivered(content wire.Content) {
 	} else if s.settings.kind == quorum || s.settings.limit > 0 {
 		a.requeues = requeuesOf(&content)
 	}
-	a.size = len(a.Body) + len(a.Properties)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	r.intake.place(&a, r.wantsMore())
 	if err != nil {
 		s.failLocked(err)
 	}
 	if s.err != nil || r.closing {
+		r.intake.Drop(&a.place)
 		return
 	}
 	r.lastTag, r.bytes = a.Tag, r.bytes+int64(a.size)
 	r.unsettled = append(r.unsettled, unsettled{a.Tag, a.size, r.consumer.generation})
 	r.meanSize = max(1, r.bytes/int64(len(r.unsettled)))
 	r.consumer.unacked++
-	if len(r.waiting) > 0 && overBudget(r.bytes-r.spill.bytes, s.demand) {
-		r.spill.put(&a)
-	}
 	r.waiting = append(r.waiting, a)
 	if len(r.waiting) == 1 {
 		signal(s.receivable)
@@ -132,23 +135,36 @@ func (r *reader) noteChange() {
 	}
 }
 
-// take appends to an empty slice up to so many messages, stopping at the one that reaches bytes.
-func (r *reader) take(taken []arrival, messages int, bytes int64) ([]arrival, error) {
+// take appends to an empty slice up to so many messages, stopping at the one that reaches bytes,
+// and before one that has no room. The caller must load their bodies.
+func (r *reader) take(taken []arrival, messages int, bytes int64) []arrival {
 	n := 0
-	for ; n < len(r.waiting) && (n == 0 || n < messages && bytes > 0); n++ {
-		if err := r.spill.restore(&r.waiting[n]); err != nil {
-			return taken, fmt.Errorf("reading queue %q: %w", r.queue, err)
-		}
+	for ; n < len(r.waiting) && (n == 0 || n < messages && bytes > 0) && r.intake.Claim(&r.waiting[n].place); n++ {
 		bytes -= int64(r.waiting[n].size)
 	}
+	return r.takeFirst(taken, n)
+}
+
+func (r *reader) takeFirst(taken []arrival, n int) []arrival {
 	if n == len(r.waiting) {
 		taken, r.waiting = r.waiting, taken
-		return taken, nil
+		return taken
 	}
 	taken = append(taken, r.waiting[:n]...)
 	clear(r.waiting[:n])
 	r.waiting = r.waiting[n:]
-	return taken, nil
+	return taken
+}
+
+// load brings back the bodies of taken messages. It fails the source if it cannot, since they are no longer waiting.
+func (r *reader) load(taken []arrival) error {
+	for i := range taken {
+		if err := r.intake.load(&taken[i]); err != nil {
+			r.source.fail(err)
+			return fmt.Errorf("reading queue %q: %w", r.queue, err)
+		}
+	}
+	return nil
 }
 
 // settle acks the oldest n messages.
@@ -254,13 +270,12 @@ func (r *reader) close(ctx context.Context) error {
 	}
 	r.source.mu.Lock()
 	r.closing = true
-	for i := range r.waiting {
-		r.spill.release(&r.waiting[i])
-	}
+	r.intake.dropAll(r.waiting)
 	r.waiting = nil
 	r.source.mu.Unlock()
 	r.awaitResize(ctx)
 	_ = r.sendHeldAcks() // the close reports a channel that has ended
+	defer r.intake.Close()
 	return r.channel.Close(ctx)
 }
 

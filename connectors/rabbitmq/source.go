@@ -73,7 +73,7 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 	case src.settings.kind == stream && options.Application:
 		return nil, connectors.Mark(errors.ErrUnsupported, "%q is a RabbitMQ stream, from which no message can be taken: browse shows what it holds", a.Queue)
 	case src.settings.kind == stream:
-		return s.openStream(ctx, a)
+		return s.openStream(ctx, a, connectors.BudgetOf(options))
 	}
 	if err := src.open(ctx); err != nil {
 		_ = src.Close(ctx)
@@ -187,12 +187,20 @@ func (s *source) failLocked(cause error) {
 func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
 	clear(s.batch)
 	for {
-		limit, err := s.take(demand)
-		if err != nil {
+		r, limit, roomless, err := s.take(demand)
+		switch {
+		case err != nil:
 			return nil, err
-		}
-		if len(s.taken) > 0 {
+		case len(s.taken) > 0:
+			if err := r.load(s.taken); err != nil {
+				return nil, err
+			}
 			return s.convert(limit), nil
+		case roomless:
+			if err := r.awaitRoom(ctx); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		select {
 		case <-s.receivable:
@@ -202,21 +210,28 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 	}
 }
 
-// take fills s.taken with what demand allows, and returns the limit that applies to those messages.
-func (s *source) take(demand connectors.Demand) (limit deliveryLimit, err error) {
+// take fills s.taken with what demand allows. It returns the reader, the limit that applies to
+// its messages, and whether one is waiting for room.
+func (s *source) take(demand connectors.Demand) (r *reader, limit deliveryLimit, roomless bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.taken, s.demand = s.taken[:0], demand
-	if s.err != nil || s.current == nil {
-		return noDeliveryLimit, s.err
+	r, limit = s.current, noDeliveryLimit
+	if s.err != nil || r == nil {
+		return r, limit, false, s.err
 	}
-	limit = noDeliveryLimit
-	if s.current == s.main {
+	if r == s.main {
 		limit = s.limit
-		s.main.followDemand()
+		r.followDemand()
 	}
-	s.taken, err = s.current.take(s.taken, demand.Messages, demand.Bytes)
-	return limit, err
+	s.taken = r.take(s.taken, demand.Messages, demand.Bytes)
+	return r, limit, len(r.waiting) > 0, nil
+}
+
+// RedeliversFreely goes by the queue's type, since a policy can give any quorum queue a limit.
+func (s *source) RedeliversFreely() bool {
+	q := s.settings
+	return q.kind == classic && q.limit == noDeliveryLimit && s.main.channel.Conn().Release() > 0
 }
 
 func (s *source) convert(limit deliveryLimit) []connectors.Delivery {
@@ -224,6 +239,7 @@ func (s *source) convert(limit deliveryLimit) []connectors.Delivery {
 	for i := range s.taken {
 		a := &s.taken[i]
 		s.batch = append(s.batch, s.converter.delivery(&a.Content, a.at))
+		s.batch[i].Reserved = a.reserved
 		if a.requeues > 0 || limit == 0 {
 			s.batch[i].NearLimit = limit.warning(a.requeues)
 		}

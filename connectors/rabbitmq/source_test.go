@@ -24,7 +24,7 @@ func awaitFull(c *client, s *source) (held int, inMemory int64) {
 	testbroker.Eventually(c.t, func() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if held, inMemory = len(s.main.unsettled), s.main.bytes-s.main.spill.bytes; !s.main.mayResize() {
+		if held, inMemory = len(s.main.unsettled), s.main.bytes-s.main.intake.Bytes(); !s.main.mayResize() {
 			return fmt.Errorf("%d held with a prefetch of %d", held, s.main.consumer.prefetch)
 		}
 		return nil
@@ -79,8 +79,8 @@ func TestSuddenlyLargeMessagesStayWithinTheBudget(t *testing.T) {
 	c.expect(s, 2, 60, demand)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.main.consumer.prefetch > 4 || s.main.spill != (spill{}) {
-		t.Errorf("the prefetch is %d, and %d bytes are still spilled", s.main.consumer.prefetch, s.main.spill.bytes)
+	if s.main.consumer.prefetch > 4 || s.main.intake.Bytes() != 0 {
+		t.Errorf("the prefetch is %d, and %d bytes are still spilled", s.main.consumer.prefetch, s.main.intake.Bytes())
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/qbridge/qbridge/connectors"
 )
@@ -20,9 +21,11 @@ const (
 type streamReader struct {
 	system *system
 	queue  string
-	cursor *cursor   // nil until it is needed
-	next   int64     // where a new cursor begins
-	fetch  []arrival // taken from the cursor, and not yet read
+	memory connectors.Budget // nil for no limit
+	cursor *cursor           // nil until it is needed
+	next   int64             // where a new cursor begins
+	fetch  []arrival         // taken from the cursor, and not yet read
+	loaded bool              // the first of those
 
 	prefetch int
 	meanSize int64
@@ -33,7 +36,7 @@ func (r *streamReader) read(ctx context.Context, budget int64) (*arrival, error)
 	for len(r.fetch) == 0 {
 		if r.cursor == nil {
 			var err error
-			if r.cursor, err = r.system.openCursor(ctx, r.queue, r.next, r.prefetch, budget); err != nil {
+			if r.cursor, err = r.system.openCursor(ctx, r.queue, r.next, r.prefetch, budget, r.memory); err != nil {
 				return nil, err
 			}
 		}
@@ -43,6 +46,7 @@ func (r *streamReader) read(ctx context.Context, budget int64) (*arrival, error)
 		}
 		arrivals, err := r.cursor.take()
 		if err != nil || len(arrivals) == 0 {
+			r.cursor.intake.dropAll(arrivals)
 			return nil, err
 		}
 		r.fetch = arrivals
@@ -65,7 +69,41 @@ func (r *streamReader) resize(budget int64) {
 	}
 }
 
+// hasRoom reports whether the next message can be loaded now.
+func (r *streamReader) hasRoom() bool {
+	return r.loaded || r.cursor.intake.Claim(&r.fetch[0].place)
+}
+
+// load brings the next message into memory, once there is room.
+func (r *streamReader) load(ctx context.Context) error {
+	in, a := &r.cursor.intake, &r.fetch[0]
+	if !r.hasRoom() {
+		if err := in.Budget.Reserve(ctx, a.place.Size); err != nil {
+			return err
+		}
+		in.Granted(&a.place)
+	}
+	if r.loaded {
+		return nil
+	}
+	r.loaded = true
+	err := in.load(a)
+	if err != nil {
+		r.close(ctx) // the next cursor fetches it again
+	}
+	return err
+}
+
+// spill forgets all that was fetched ahead, which the stream still has.
+func (r *streamReader) spill() {
+	ctx, cancel := context.WithTimeout(r.system.alive, time.Second)
+	defer cancel()
+	r.close(ctx)
+}
+
+// skip leaves the message's room to the caller.
 func (r *streamReader) skip(e *entry) {
+	r.loaded = false
 	r.fetch[0] = arrival{}
 	r.fetch, r.next = r.fetch[1:], e.offset+1
 }
@@ -81,10 +119,16 @@ func (r *streamReader) await(ctx context.Context) error {
 }
 
 func (r *streamReader) close(ctx context.Context) {
-	if r.cursor != nil {
-		r.cursor.close(ctx)
-		r.cursor = nil
+	if r.cursor == nil {
+		return
 	}
+	if r.loaded {
+		r.cursor.intake.Budget.Release(r.fetch[0].reserved)
+		r.fetch = r.fetch[1:]
+	}
+	r.cursor.intake.dropAll(r.fetch)
+	r.cursor.close(ctx)
+	r.cursor, r.fetch, r.loaded = nil, nil, false
 }
 
 // scanStream visits all that a stream holds, whether or not it was consumed.

@@ -17,6 +17,7 @@ import (
 type streamSource struct {
 	system  *system
 	address *address
+	memory  connectors.Budget
 
 	// These belong to the goroutine that receives.
 	reader   streamReader
@@ -32,8 +33,8 @@ type streamSource struct {
 
 var _ connectors.Rechecker = (*streamSource)(nil)
 
-func (s *system) openStream(ctx context.Context, a *address) (connectors.Source, error) {
-	src := &streamSource{system: s, address: a}
+func (s *system) openStream(ctx context.Context, a *address, memory connectors.Budget) (connectors.Source, error) {
+	src := &streamSource{system: s, address: a, memory: memory}
 	if err := src.begin(ctx); err != nil {
 		return nil, err
 	}
@@ -63,7 +64,7 @@ func (s *streamSource) begin(ctx context.Context) error {
 	}
 	s.logGaps(v.saved.gaps, v.gaps)
 	s.reader.close(ctx)
-	s.reader = streamReader{system: s.system, queue: queue, next: v.oldest(), prefetch: firstStreamPrefetch}
+	s.reader = streamReader{system: s.system, queue: queue, memory: s.memory, next: v.oldest(), prefetch: firstStreamPrefetch}
 	s.ahead, s.unproved = v.streamPosition, v.last == nil && v.Next > 0
 	if v.last == nil {
 		s.reader.next = firstMessage
@@ -87,7 +88,7 @@ func (s *streamSource) Receive(ctx context.Context, demand connectors.Demand) ([
 	for bytes := int64(0); len(s.batch) == 0 || len(s.batch) < demand.Messages && bytes < demand.Bytes; {
 		a, err := s.reader.read(ctx, max(demand.WindowBytes, streamBudget))
 		switch {
-		case a == nil && len(s.batch) > 0:
+		case len(s.batch) > 0 && (a == nil || !s.reader.hasRoom()):
 			return s.batch, nil // the next call meets any error again
 		case err != nil:
 		case a == nil:
@@ -109,6 +110,9 @@ func (s *streamSource) Receive(ctx context.Context, demand connectors.Demand) ([
 
 // take adds a message to the batch, unless it has been carried already. With an error it changes nothing.
 func (s *streamSource) take(ctx context.Context, a *arrival) error {
+	if err := s.reader.load(ctx); err != nil {
+		return err
+	}
 	e, err := s.reader.cursor.decode(a)
 	if err == nil && e.offset > s.ahead.oldest() {
 		err = s.explainGap(ctx, e.offset, a.at)
@@ -116,8 +120,10 @@ func (s *streamSource) take(ctx context.Context, a *arrival) error {
 	if err != nil {
 		return err
 	}
+	e.Reserved = a.reserved
 	s.reader.skip(&e)
 	if e.offset < s.ahead.oldest() {
+		s.memory.Release(e.Reserved)
 		return nil
 	}
 	s.ahead.pass(&e)
@@ -164,6 +170,10 @@ func (s *streamSource) Settle(ctx context.Context, n int) error {
 	s.mu.Unlock()
 	return s.system.savePosition(ctx, s.address.Queue, &settled)
 }
+
+func (s *streamSource) Spill() { s.reader.spill() }
+
+func (*streamSource) RedeliversFreely() bool { return true }
 
 func (s *streamSource) Recheck(ctx context.Context) error { return s.system.rebind(ctx, s.address) }
 

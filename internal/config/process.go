@@ -13,6 +13,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/cgroup"
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
@@ -31,8 +33,14 @@ const (
 var defaultMainKeys = mainKeys{
 	DrainTimeout:   bridge.DefaultDrainTimeout,
 	ConfirmTimeout: bridge.DefaultConfirmTimeout,
-	MaxInFlight:    bridge.DefaultMaxInFlight,
+	MaxInFlight:    connectors.ByteSize(defaultMaxInFlight(cgroup.MemoryLimit())),
 	State:          stateKeys{JournalMaxAge: 7 * 24 * time.Hour, JournalMaxBytes: 256 << 20},
+}
+
+// defaultMaxInFlight leaves room, under a limit on memory, for the program, for garbage and for one larger message.
+func defaultMaxInFlight(memoryLimit int64) int64 {
+	const program, least = 32 << 20, 1 << 20
+	return min(max((memoryLimit-program)/4, least), bridge.DefaultMaxInFlight)
 }
 
 // unsafeInNames matches what some system would refuse in the name of a queue or stream.

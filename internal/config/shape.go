@@ -23,7 +23,7 @@ type mainKeys struct {
 	HTTP           *yaml.Node          `yaml:"http" shape:"http" doc:"Where health, metrics, the console and the admin API are served: an address, off, or a map. Default: 127.0.0.1:8484."`
 	DrainTimeout   time.Duration       `yaml:"drain_timeout" doc:"How long a stopping bridge may take to finish what is in flight. Default: 25s."`
 	ConfirmTimeout time.Duration       `yaml:"confirm_timeout" doc:"How long a destination may stay silent before the bridge reconnects and sends again. Default: 20s."`
-	MaxInFlight    connectors.ByteSize `yaml:"max_in_flight" doc:"The most bytes of messages that the process holds at once. Default: 64MiB."`
+	MaxInFlight    connectors.ByteSize `yaml:"max_in_flight" doc:"The most bytes of messages that the process holds in memory, besides one that is larger. Default: 64MiB, or less where its memory is limited to under 288MiB."`
 	Include        []connectors.Path   `yaml:"include" doc:"Further files, as names or globs."`
 	Retired        []string            `yaml:"retired" doc:"Systems that the bridge no longer connects to. The retire command adds to it."`
 	State          stateKeys           `yaml:"state" doc:"Where the bridge keeps its own records."`

@@ -8,6 +8,7 @@ import (
 	"github.com/qbridge/qbridge/connectors/nats"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/daemon/tracing"
+	"github.com/qbridge/qbridge/internal/spill"
 	"github.com/qbridge/qbridge/internal/state"
 )
 
@@ -32,6 +33,7 @@ func Open(file *config.File, log *slog.Logger) (*Engine, error) {
 		}
 		options.Shared, options.SharedName = shared, name
 	}
+	spill.SetFallback(file.State.Dir)
 	st := state.New(options)
 	spans, err := tracing.Open(file.Name, file.Instance, log)
 	if err != nil {

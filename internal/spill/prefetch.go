@@ -1,7 +1,9 @@
 package spill
 
 import (
+	"errors"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 
@@ -75,7 +77,11 @@ func (p *Prefetch) Undivert(at *Place, why error) {
 	p.warn(why)
 }
 
-func (p *Prefetch) warn(err error) { p.warning.Do(func() { Warn(p.Log, err) }) }
+func (p *Prefetch) warn(err error) {
+	if !errors.Is(err, os.ErrClosed) {
+		p.warning.Do(func() { Warn(p.Log, err) })
+	}
+}
 
 // Warn says that bodies stay in memory because of an error from a Store.
 func Warn(log *slog.Logger, err error) {

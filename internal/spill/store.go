@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -14,6 +15,20 @@ const (
 
 	segmentSize = 64 << 20
 )
+
+var fallback atomic.Pointer[string]
+
+// SetFallback names a directory to use where the temporary one is missing or read-only, as in most containers.
+func SetFallback(dir string) { fallback.Store(&dir) }
+
+func createFile() (*os.File, error) {
+	const pattern = "qbridge-spill-"
+	file, err := os.CreateTemp("", pattern)
+	if dir := fallback.Load(); err != nil && dir != nil && os.MkdirAll(*dir, 0o700) == nil {
+		return os.CreateTemp(*dir, pattern)
+	}
+	return file, err
+}
 
 // Store is a series of files, each removed once its bodies are freed. The zero value is
 // ready, and it is safe for concurrent use.
@@ -61,7 +76,7 @@ func (s *Store) Create(size int) (*Body, error) {
 		return nil, os.ErrClosed
 	}
 	if s.current == nil || s.current.size >= segmentSize {
-		file, err := os.CreateTemp("", "qbridge-spill-")
+		file, err := createFile()
 		if err != nil {
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -109,7 +110,7 @@ func (s *session) stream() (failure error) {
 // read takes messages and sends them on, until the flow ends. Every recheckInterval it probes the destination, if the pipe is idle.
 func (s *session) read(f *flow) error {
 	for f.ctx.Err() == nil {
-		period, cancel := context.WithTimeout(f.ctx, recheckInterval)
+		period, cancel := context.WithTimeout(f.ctx, wait.Aligned(recheckInterval))
 		s.forward(period, f)
 		cancel()
 		if f.ctx.Err() != nil || !s.isDueForProbe() {
@@ -180,6 +181,7 @@ func (s *session) take(ctx context.Context) ([]*convert.Transfer, error) {
 func (s *session) receive(ctx context.Context, demand connectors.Demand, transfers []*convert.Transfer) ([]*convert.Transfer, error) {
 	deliveries, err := s.source.Receive(ctx, demand)
 	if len(deliveries) == 0 {
+		s.window.lastTaken = 0
 		return transfers, err
 	}
 	now := time.Now()
@@ -187,6 +189,8 @@ func (s *session) receive(ctx context.Context, demand connectors.Demand, transfe
 	for i, d := range deliveries {
 		taken[i] = convert.NewTransfer(d, now)
 	}
+	clear(deliveries) // or the source would keep the bodies in memory until the next Receive
+	s.active.Store(true)
 	s.window.take(taken)
 	s.pipe.meter.took(taken)
 	s.journal.Took(taken)

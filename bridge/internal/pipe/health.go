@@ -12,7 +12,8 @@ const steadyAfter = time.Second
 
 // health shows one session as running or waiting. It is safe for concurrent use.
 type health struct {
-	meter *meter
+	meter     *meter
+	onBlocked func(blocked bool)
 
 	mu      sync.Mutex
 	blocked map[*client.System]string
@@ -59,6 +60,7 @@ func (h *health) noteBlocked(by *client.System, reason string) {
 	if reason == "" {
 		delete(h.blocked, by)
 	}
+	h.onBlocked(len(h.blocked) > 0)
 	h.show()
 }
 

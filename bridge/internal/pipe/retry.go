@@ -10,7 +10,6 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -61,7 +60,7 @@ func (s *session) retry(failure error) error {
 			size = 1
 		default:
 			s.showFailure(failure)
-			if !first && !wait.Sleep(s.waitContext(), pause.next()) {
+			if !first && !s.pause(s.waitContext(), pause.next()) {
 				return failure
 			}
 			waited = true
@@ -102,6 +101,9 @@ func (s *session) dropBrokenSinks() {
 // attempt settles what it can, and then sends the oldest pending messages. With none held, it probes.
 func (s *session) attempt(size int) error {
 	hadNone := len(s.held) == 0
+	if err := s.reloadParked(); err != nil {
+		return err
+	}
 	if err := s.finishOldest(false); err != nil {
 		return err
 	}
@@ -119,6 +121,10 @@ func (s *session) attempt(size int) error {
 			t.Conversion, t.Failure = convert.Conversion{}, nil
 			next = append(next, t)
 		}
+	}
+	next, err := s.reloadFirst(s.waitContext(), next)
+	if err != nil {
+		return err
 	}
 	failure := s.resend(next)
 	return client.FirstError(s.finishOldest(false), failure)
@@ -168,7 +174,7 @@ func (s *session) parkNearLimit() (parked bool) {
 // awaitSubscriber waits out a pause, or until a probe passes that had failed. It reports false if ctx ends.
 func (s *session) awaitSubscriber(ctx context.Context, delay time.Duration) bool {
 	var pause backOff
-	for until, wasFull := time.Now().Add(delay), false; wait.Sleep(ctx, pause.next()); {
+	for until, wasFull := time.Now().Add(delay), false; s.pause(ctx, pause.next()); {
 		s.dropBrokenSinks()
 		full := s.held[0].Target != nil && s.data.Probe(ctx, s.held[0].Target) != nil
 		if !full && (wasFull || time.Now().After(until)) {

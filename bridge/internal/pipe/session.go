@@ -13,6 +13,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/bridge/internal/journal"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -21,6 +22,9 @@ const (
 
 	// recheckInterval is how often a pipe looks again at what it checked when it opened.
 	recheckInterval = 10 * time.Second
+
+	// idleRechecks is about how many idle pipes do so in one interval.
+	idleRechecks = 2000
 )
 
 // session is a pipe's work on one open Source.
@@ -40,6 +44,8 @@ type session struct {
 	journal     *journal.Writer
 	retryQueues *retryQueues // nil unless the pipe reads replies
 	background  sync.Mutex   // held by a recheck, which must end before the source closes
+	rechecks    int          // the intervals so far, from a random start; guarded by background
+	active      atomic.Bool  // it has taken a message since the last recheck
 	abortCause  atomic.Pointer[error]
 
 	// Owned by the reader while the session streams.
@@ -51,6 +57,7 @@ type session struct {
 	side         *client.Sender // sends dead letters and reports
 	parker       deadletter.Parker
 	held         []*convert.Transfer // taken and not finished, oldest first
+	spilled      spilled
 	opened       time.Time
 	lastOutage   time.Time // when a caller's system was last found down
 	progressed   bool      // it has settled a message
@@ -79,6 +86,7 @@ func (r *run) newSession() *session {
 		journal: journal.NewWriter(r.env.Journal, &r.Source, r.From.Timeout),
 		parker:  deadletter.Parker{Source: &r.Source, Queue: r.DeadLetters, Log: r.log},
 	}
+	s.health.onBlocked = s.window.account.setBlocked
 	if r.lease != nil {
 		s.owned = r.lease.Held
 		go s.drainWhenEnding(r.lease)
@@ -106,7 +114,7 @@ func (s *session) open() error {
 			return err
 		}
 	}
-	options := connectors.SourceOptions{ConfirmSettle: s.Needs.AtMostOnce, OnDropped: s.pipe.meter.lostAtSource}
+	options := connectors.SourceOptions{ConfirmSettle: s.Needs.AtMostOnce, OnDropped: s.pipe.meter.lostAtSource, Budget: s.window.account}
 	err := s.From.Call(s.intake, func(ctx context.Context) error {
 		source, err := s.From.Connector.OpenSource(ctx, s.Address, options)
 		if err == nil {
@@ -119,11 +127,21 @@ func (s *session) open() error {
 		return err
 	}
 	s.opened = time.Now()
+	if s.mayStartFast() {
+		s.window.skipSlowStart()
+	}
 	s.retryQueues.resume(s.intake)
 	if _, ok := s.source.(connectors.Rechecker); ok || s.retryQueues != nil {
-		time.AfterFunc(recheckInterval/2+rand.N(recheckInterval/2), s.recheck)
+		s.rechecks = rand.N(idleRechecks)
+		time.AfterFunc(wait.Aligned(recheckInterval/2+rand.N(recheckInterval/2)), s.recheck)
 	}
 	return nil
+}
+
+// mayStartFast is false where a refusal is costly: it loses at-most-once messages, and repeats events to other subscribers.
+func (s *session) mayStartFast() bool {
+	source, ok := s.source.(connectors.Redeliverer)
+	return ok && source.RedeliversFreely() && s.Role == convert.RoleStandIn && !s.Needs.AtMostOnce
 }
 
 func (s *session) probe(ctx context.Context) error {
@@ -138,13 +156,21 @@ func (s *session) recheck() {
 	if s.intake.Err() != nil {
 		return
 	}
-	defer time.AfterFunc(recheckInterval, s.recheck)
+	defer time.AfterFunc(wait.Aligned(recheckInterval), s.recheck)
 	s.retryQueues.retireEmpty(s.intake)
-	if source, ok := s.source.(connectors.Rechecker); ok {
+	if source, ok := s.source.(connectors.Rechecker); ok && s.isDueForRecheck() {
 		if err := s.From.Call(s.intake, source.Recheck); connectors.Refused(err) || errors.Is(err, errors.ErrUnsupported) {
 			s.drain(err, time.Now().Add(s.pipe.env.DrainTimeout()))
 		}
 	}
+}
+
+// isDueForRecheck lets idle stand-ins take turns where there are very many. Another consumer costs nothing
+// until messages come, and then the pipe gets some of them too. A subscription is idle when its binding is gone.
+func (s *session) isDueForRecheck() bool {
+	s.rechecks++
+	turns := max(s.pipe.env.PipeCount()/idleRechecks, 1)
+	return s.active.Swap(false) || s.rechecks%turns == 0 || s.Role != convert.RoleStandIn || s.health.isStalled()
 }
 
 func (s *session) drainWhenEnding(lease Lease) {
@@ -184,8 +210,9 @@ func (s *session) close() {
 	}
 	s.data.Close(ctx)
 	s.side.Close(ctx)
-	s.held = nil
-	s.window.freeAll()
+	s.held, s.spilled.bodies = nil, nil
+	s.spilled.store.Close()
+	s.window.account.close()
 	s.pipe.meter.gaveBack()
 }
 
@@ -201,7 +228,7 @@ func (s *session) rescue(ctx context.Context) {
 	}
 	sender := s.newSender(ctx, false)
 	defer sender.Close(ctx)
-	if err := s.parker.Park(ctx, sender, stranded); err != nil {
+	if err := errors.Join(s.reloadParked(), s.parker.Park(ctx, sender, stranded)); err != nil {
 		s.pipe.log.Error("messages are lost", "error", err)
 	}
 	for _, t := range convert.Filter(stranded, func(t *convert.Transfer) bool { return t.NeedsPark }) {

@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
 	"math/bits"
 	"sync/atomic"
@@ -21,8 +22,8 @@ const (
 	maxBatch      = 256
 	maxBatchBytes = 1 << 20
 
-	// minAllowance keeps a pipe moving while stalled ones hold the whole budget.
-	minAllowance = 32 << 10
+	// messageOverhead is about what a message in flight takes besides its own bytes.
+	messageOverhead = 1 << 10
 
 	resizeInterval = 100 * time.Millisecond
 
@@ -33,24 +34,12 @@ const (
 	slowConfirmation = 2 * time.Second
 )
 
-// Budget is the bytes that all pipes may have in flight together.
-type Budget struct{ limit, held atomic.Int64 }
-
-// SetLimit may be called at any time.
-func (b *Budget) SetLimit(bytes int64) { b.limit.Store(bytes) }
-
-// allowance lets a pipe hold half of what the others leave. Busy pipes therefore tend
-// toward equal shares, and however many of them stall, some room is left for the rest.
-func (b *Budget) allowance(own int64) int64 {
-	return max((b.limit.Load()-b.held.Load()+own)/2, minAllowance)
-}
-
 // window bounds what one pipe has in flight. The reader takes, and the run's goroutine does the rest.
 //
 // Each message in flight spends one of its deliveries if the pipe stops, and a source may discard
 // it after a few of those. So a window starts at one message, and opens as the destination confirms.
 type window struct {
-	budget          *Budget
+	account         *account
 	floor, ceiling  int
 	slowStart       bool
 	size            atomic.Int64 // what rate and round trip call for
@@ -58,13 +47,16 @@ type window struct {
 	messages, bytes atomic.Int64
 	freed           chan struct{}
 
+	lastTaken int64 // the bytes of the last Receive; the reader's
+
 	roundTrip time.Duration // the shortest seen
 	measured  time.Time
 	settled   int
 }
 
 func newWindow(budget *Budget, plan *Plan) *window {
-	w := &window{budget: budget, floor: minWindow, ceiling: MaxWindow, freed: make(chan struct{}, 1)}
+	w := &window{floor: minWindow, ceiling: MaxWindow, freed: make(chan struct{}, 1)}
+	w.account = budget.open(cmp.Or(plan.To(), plan.ID()), w.isEmpty)
 	if plan.Policy.Window > 0 {
 		w.floor, w.ceiling = plan.Policy.Window, plan.Policy.Window
 	}
@@ -89,6 +81,9 @@ func (w *window) restart() {
 		w.earned.Store(int64(w.ceiling))
 	}
 }
+
+// skipSlowStart is for a source with no delivery limit. The window still falls back if the destination fails or is slow.
+func (w *window) skipSlowStart() { w.earned.Store(int64(w.ceiling)) }
 
 func (w *window) limit() int64  { return min(w.size.Load(), w.earned.Load()) }
 func (w *window) isEmpty() bool { return w.messages.Load() == 0 }
@@ -126,37 +121,45 @@ func (w *window) awaitRoom(ctx context.Context) (connectors.Demand, error) {
 	return connectors.Demand{}, ctx.Err()
 }
 
+// room asks for few bytes after a pause, since a source may return what it has not reserved.
 func (w *window) room() (connectors.Demand, bool) {
-	size, messages, bytes := w.limit(), w.messages.Load(), w.bytes.Load()
-	allowance := w.budget.allowance(bytes)
+	allowance, standing := w.account.allowance()
+	windowBytes := int64(1) << (bits.Len64(uint64(allowance+allowance/8)) - 1)
+	size, messages, bytes := min(w.limit(), windowBytes/messageOverhead), w.messages.Load(), w.bytes.Load()
+	next := max(min(allowance-bytes, max(standing, 4*w.lastTaken)), 1)
 	demand := connectors.Demand{
-		Messages: int(size - messages), Bytes: max(allowance-bytes, 1),
-		Window: int(size), WindowBytes: 1 << (bits.Len64(uint64(allowance+allowance/8)) - 1),
+		Messages: int(min(size-messages, next/messageOverhead+1)), Bytes: next,
+		Window: int(size), WindowBytes: windowBytes,
 	}
 	return demand, messages == 0 || size-messages >= max(size/8, 1) && bytes < allowance
 }
 
-func (w *window) take(transfers []*convert.Transfer) { w.add(int64(len(transfers)), sizeOf(transfers)) }
-func (w *window) free(transfers []*convert.Transfer) {
-	w.add(-int64(len(transfers)), -sizeOf(transfers))
+// take counts what one Receive has returned.
+func (w *window) take(transfers []*convert.Transfer) {
+	w.lastTaken = sizeOf(transfers)
+	w.messages.Add(int64(len(transfers)))
+	w.bytes.Add(w.lastTaken)
+	unreserved := w.lastTaken
+	for _, t := range transfers {
+		unreserved -= t.In.Reserved
+	}
+	w.account.count(unreserved)
 }
-func (w *window) freeAll() { w.add(-w.messages.Load(), -w.bytes.Load()) }
 
-func (w *window) add(messages, bytes int64) {
-	w.messages.Add(messages)
-	w.bytes.Add(bytes)
-	w.budget.held.Add(bytes)
-	if messages < 0 {
-		select {
-		case w.freed <- struct{}{}:
-		default:
-		}
+func (w *window) free(transfers []*convert.Transfer) {
+	bytes := sizeOf(transfers)
+	w.messages.Add(-int64(len(transfers)))
+	w.bytes.Add(-bytes)
+	w.account.Release(bytes)
+	select {
+	case w.freed <- struct{}{}:
+	default:
 	}
 }
 
 func sizeOf(transfers []*convert.Transfer) (bytes int64) {
 	for _, t := range transfers {
-		bytes += t.Size
+		bytes += t.Size + messageOverhead
 	}
 	return bytes
 }

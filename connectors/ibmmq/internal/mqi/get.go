@@ -2,6 +2,7 @@ package mqi
 
 import (
 	"bytes"
+	"errors"
 	"time"
 	"unsafe"
 
@@ -42,7 +43,15 @@ type Message struct {
 func (m *Message) Selector() Selector { return Selector{Token: m.Token} }
 
 // Buffer is room for messages, which grows as they need. The zero Buffer is ready.
-type Buffer struct{ room []byte }
+type Buffer struct {
+	room []byte
+
+	// MayGrow, if set, is asked first. On a no, Get fails with ErrNoRoom and leaves the message.
+	MayGrow func(length int) bool
+}
+
+// ErrNoRoom says that a Buffer was not allowed to grow.
+var ErrNoRoom = errors.New("there is no room for the next message")
 
 const (
 	firstRoom = 4 << 10
@@ -71,6 +80,9 @@ func (q *Queue) Get(buffer *Buffer, mode Mode, selector Selector, wait time.Dura
 			uintptr(unsafe.Pointer(&c.completion)), uintptr(unsafe.Pointer(&c.reason)))
 		length := int(c.length)
 		if Reason(c.reason) == truncationRefused && length > len(room) && length <= 2*MaxMessageLength {
+			if buffer.MayGrow != nil && !buffer.MayGrow(length) {
+				return Message{}, ErrNoRoom
+			}
 			// No more than is needed: a buffer beyond the channel's limit is itself refused.
 			buffer.room = make([]byte, length)
 			continue

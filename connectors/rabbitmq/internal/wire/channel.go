@@ -23,13 +23,22 @@ type Content struct {
 // Handler hears what the broker says on a channel, in the order in which it was
 // said. Its functions hold up the whole connection, and any may be nil.
 type Handler struct {
-	Delivered func(Content) // to a consumer, or in answer to Get
-	Empty     func()        // the other answer to Get
-	Cancelled func()        // the broker has ended a consumer
+	Announced func(bodySize, propertiesSize int) Diversion // before a large body; nil has it read into memory
+	Delivered func(Content)                                // to a consumer, or in answer to Get
+	Empty     func()                                       // the other answer to Get
+	Cancelled func()                                       // the broker has ended a consumer
 	Returned  func(Content)
 	Confirmed func(tag uint64, multiple, stored bool)
 	Blocked   func(reason string) // "" when the broker reads again
 	Ended     func(cause error)   // called once, whoever ends the channel
+}
+
+// Diversion takes a body in pieces, which leaves Content.Body nil.
+type Diversion interface {
+	Append(piece []byte) error
+
+	// Abandon follows an error from Append. It appends all earlier pieces to dst.
+	Abandon(dst []byte, why error) ([]byte, error)
 }
 
 // Channel is a channel, safe for concurrent use.

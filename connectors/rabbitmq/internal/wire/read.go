@@ -14,6 +14,8 @@ const (
 	maxBody  = 1 << 30
 
 	trustedBody = 16 << 20 // room for more is made once so much has arrived
+
+	announcedBody = 32 << 10 // the smallest that Handler.Announced hears of
 )
 
 var errProtocol = errors.New("the peer does not speak AMQP 0-9-1 (is the port right, and should the URL begin amqps://?)")
@@ -22,7 +24,7 @@ var errProtocol = errors.New("the peer does not speak AMQP 0-9-1 (is the port ri
 type tap struct {
 	conn    *Conn
 	in      *bufio.Reader
-	frame   []byte // the last frame that was read, other than a body's
+	frame   []byte // the last frame that was read, other than one of a body that goes to memory
 	unread  []byte // what the library has yet to take of it
 	partial []byte // the start of a frame that the library is writing
 }
@@ -67,7 +69,7 @@ func (t *tap) readFrame() error {
 	t.conn.mu.Lock()
 	ch := t.conn.channels[head.channel] // nil once it has ended
 	t.conn.mu.Unlock()
-	if head.kind == frameBody {
+	if head.kind == frameBody && (ch == nil || ch.incoming.diversion == nil) {
 		return t.readBody(ch, head.size)
 	}
 
@@ -83,6 +85,8 @@ func (t *tap) readFrame() error {
 	switch {
 	case t.frame[size-1] != frameEnd:
 		return errProtocol
+	case head.kind == frameBody:
+		return ch.divert(payload.rest)
 	case head.kind == frameHeader:
 		return ch.readHeader(&payload)
 	case head.kind == frameMethod && t.readMethod(ch, &payload):
@@ -128,6 +132,9 @@ type assembly struct {
 	Content
 	size     int
 	complete func(Content)
+
+	diversion Diversion // if set, it has the body so far
+	diverted  int
 }
 
 func (ch *Channel) readBasic(m method, a *arguments) {
@@ -175,7 +182,33 @@ func (ch *Channel) readHeader(a *arguments) error {
 		return errProtocol
 	}
 	in := &ch.incoming
-	in.size, in.Properties, in.Body = int(size), string(a.rest), make([]byte, 0, min(size, trustedBody))
+	in.size, in.Properties, in.Body, in.diversion, in.diverted = int(size), string(a.rest), nil, nil, 0
+	if size >= announcedBody && ch.handler.Announced != nil {
+		in.diversion = ch.handler.Announced(in.size, len(in.Properties))
+	}
+	if in.diversion == nil {
+		in.Body = make([]byte, 0, min(size, trustedBody))
+	}
+	in.finishIfWhole()
+	return nil
+}
+
+// divert goes on in memory if the diversion fails, and ends only the channel if it cannot.
+func (ch *Channel) divert(piece []byte) error {
+	in := &ch.incoming
+	if in.diverted+len(piece) > in.size {
+		return errProtocol
+	}
+	if failure := in.diversion.Append(piece); failure != nil {
+		body, err := in.diversion.Abandon(make([]byte, 0, in.size), failure)
+		if err != nil {
+			ch.end(err)
+			return nil //nolint:nilerr // the connection is well
+		}
+		in.Body, in.diversion, in.diverted = append(body, piece...), nil, 0
+	} else {
+		in.diverted += len(piece)
+	}
 	in.finishIfWhole()
 	return nil
 }
@@ -208,11 +241,11 @@ func (t *tap) readBody(ch *Channel, size int) error {
 }
 
 func (in *assembly) finishIfWhole() {
-	if len(in.Body) < in.size {
+	if len(in.Body)+in.diverted < in.size {
 		return
 	}
 	if in.complete != nil {
 		in.complete(in.Content)
 	}
-	in.Properties, in.Body, in.complete = "", nil, nil
+	in.Properties, in.Body, in.complete, in.diversion = "", nil, nil, nil
 }

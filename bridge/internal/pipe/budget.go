@@ -1,0 +1,239 @@
+package pipe
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// The bounds of what each pipe may hold whatever the others do.
+	leastStanding, mostStanding = 4 << 10, 256 << 10
+
+	// An overdraft holds up those for other destinations only so long, since its own may be silent.
+	overdraftPatience = 5 * time.Second
+
+	// That of a pipe that is blocked holds up none after this long. By then the other pipes to its
+	// destination have probed, and wait too if the fault is not that one queue's.
+	blockedOverdraftPatience = 3 * recheckInterval
+)
+
+// Budget is the bytes that all pipes may have in memory together.
+//
+// Each pipe leaves a part of what the others leave. Busy pipes therefore tend toward equal shares,
+// and however many of them stall, some room is left for the rest. A message that does not fit
+// passes as an overdraft, of which there is one at a time, in the order of asking.
+type Budget struct {
+	mu         sync.Mutex
+	limit      int64
+	held       int64 // without overdrafts
+	accounts   int64
+	overdrawn  []*account
+	requests   []*request // by ticket
+	lastTicket uint64
+	review     *time.Timer // runs while there are requests, since patience runs out
+}
+
+// request is a wait for room.
+type request struct {
+	account *account
+	bytes   int64
+	ticket  uint64
+	forHeld bool // for messages that the pipe has taken already
+	granted chan struct{}
+}
+
+// account is one session's part of the Budget. Budget.mu guards it.
+type account struct {
+	budget      *Budget
+	destination string
+	isEmpty     func() bool // the pipe has nothing in flight
+
+	held, overdraft int64
+	overdrawnAt     time.Time
+	ticket          uint64 // of a request that was given up, whose place the next one takes
+	paused, blocked bool   // why the pipe waits for its destination, if it does
+	closed          bool
+}
+
+// SetLimit may be called at any time.
+func (b *Budget) SetLimit(bytes int64) {
+	b.change(func() { b.limit = bytes })
+}
+
+// change runs f under the lock, and grants what that has made possible.
+func (b *Budget) change(f func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f()
+	if len(b.requests) == 0 {
+		return
+	}
+	b.requests = slices.DeleteFunc(b.requests, b.grant)
+	if len(b.requests) > 0 && b.review == nil {
+		b.review = time.AfterFunc(time.Second, func() { b.change(func() { b.review = nil }) })
+	}
+}
+
+func (b *Budget) grant(r *request) bool {
+	switch a := r.account; {
+	case a.closed:
+	case a.fits(r.bytes):
+		a.add(r.bytes)
+	case a.waits(), !r.forHeld && !a.isEmpty():
+		return false
+	case a.overdraft > 0: // the message has turned out larger
+		a.overdraft += r.bytes
+	case b.mayOverdraw(a):
+		a.overdraft, a.overdrawnAt = r.bytes, time.Now()
+		b.overdrawn = append(b.overdrawn, a)
+	default:
+		return false
+	}
+	r.account.ticket = 0
+	close(r.granted)
+	return true
+}
+
+func (b *Budget) mayOverdraw(a *account) bool {
+	return !slices.ContainsFunc(b.overdrawn, func(other *account) bool {
+		switch {
+		case other.destination != a.destination:
+			return time.Since(other.overdrawnAt) < overdraftPatience
+		case other.blocked:
+			return time.Since(other.overdrawnAt) < blockedOverdraftPatience
+		default:
+			return true
+		}
+	})
+}
+
+func (b *Budget) standing() int64 {
+	return min(max(b.limit/8/max(b.accounts, 1), leastStanding), mostStanding)
+}
+
+func (b *Budget) open(destination string, isEmpty func() bool) *account {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.accounts++
+	return &account{budget: b, destination: destination, isEmpty: isEmpty}
+}
+
+func (a *account) waits() bool { return a.paused || a.blocked }
+
+// left is what the other pipes leave.
+func (a *account) left() int64 { return a.budget.limit - a.budget.held + a.held }
+
+// fits allows more than the allowance, which a source can follow only roughly.
+func (a *account) fits(bytes int64) bool {
+	b := a.budget
+	if a.waits() && b.held+bytes > b.limit/2 {
+		return false
+	}
+	return a.held+bytes <= max(a.left()/4*3, b.standing())
+}
+
+// add takes what is freed from the overdraft first, since that is for the oldest message.
+func (a *account) add(bytes int64) {
+	if a.closed {
+		return
+	}
+	if bytes < 0 && a.overdraft > 0 {
+		repaid := min(-bytes, a.overdraft)
+		a.overdraft, bytes = a.overdraft-repaid, bytes+repaid
+		if a.overdraft == 0 {
+			a.budget.overdrawn = slices.DeleteFunc(a.budget.overdrawn, func(other *account) bool { return other == a })
+		}
+	}
+	a.held += bytes
+	a.budget.held += bytes
+}
+
+// allowance is how much the pipe should aim to hold.
+func (a *account) allowance() (bytes, standing int64) {
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	standing = a.budget.standing()
+	return max(a.left()/2, standing), standing
+}
+
+// isInTheWay reports whether a pipe that waits should move its messages to disk.
+func (a *account) isInTheWay() bool {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return a.overdraft > 0 || a.held > b.standing() && b.held > b.limit/2
+}
+
+// count notes bytes that are in memory already, whether or not they fit.
+func (a *account) count(bytes int64) { a.budget.change(func() { a.add(bytes) }) }
+
+// setPaused ends an overdraft. What is still in memory counts like the rest.
+func (a *account) setPaused(paused bool) {
+	a.budget.change(func() {
+		rest := a.overdraft
+		if a.paused = paused; paused {
+			a.add(-rest)
+			a.add(rest)
+		}
+	})
+}
+
+func (a *account) setBlocked(blocked bool) { a.budget.change(func() { a.blocked = blocked }) }
+
+func (a *account) close() {
+	a.budget.change(func() {
+		a.add(-a.held - a.overdraft)
+		a.closed = true
+		a.budget.accounts--
+	})
+}
+
+// TryReserve implements connectors.Budget, as do the methods below.
+func (a *account) TryReserve(bytes int64) bool {
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	if !a.fits(bytes) {
+		return false
+	}
+	a.add(bytes)
+	return true
+}
+
+func (a *account) Release(bytes int64) { a.count(-bytes) }
+
+func (a *account) Standing() int64 {
+	_, standing := a.allowance()
+	return standing
+}
+
+func (a *account) Reserve(ctx context.Context, bytes int64) error {
+	return a.await(ctx, &request{bytes: bytes})
+}
+
+func (a *account) await(ctx context.Context, r *request) (err error) {
+	if r.bytes <= 0 {
+		return nil
+	}
+	b := a.budget
+	r.account, r.granted = a, make(chan struct{})
+	b.change(func() {
+		b.lastTicket++
+		a.ticket = cmp.Or(a.ticket, b.lastTicket)
+		r.ticket = a.ticket
+		at, _ := slices.BinarySearchFunc(b.requests, r, func(x, y *request) int { return cmp.Compare(x.ticket, y.ticket) })
+		b.requests = slices.Insert(b.requests, at, r)
+	})
+	select {
+	case <-r.granted:
+	case <-ctx.Done():
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if i := slices.Index(b.requests, r); i >= 0 {
+			b.requests, err = slices.Delete(b.requests, i, i+1), ctx.Err()
+		}
+	}
+	return err
+}
