@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -336,4 +337,26 @@ queues:
 	if noError(t, err); string(answer.Data) != "12" {
 		t.Errorf("the caller on NATS got %q", answer.Data)
 	}
+}
+
+// A full address on ActiveMQ refuses nothing. It gives no credit.
+func TestAnAMQP1CallerWhoseQueueIsFullHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	const stuck = 20
+	bus, legacy := testproton.Application{T: t, URL: testproton.StartPeer(t)}, testbroker.NewVHost(t)
+	s := newSite(t, `
+systems:
+  bus: {kind: amqp1, url: %q, dead_letter: queue-dead}
+  legacy: {kind: rabbitmq, url: %q}
+queues:
+  work: {home: legacy, foreign_in: [bus], addresses: {bus: queue-work}}
+`, bus.URL, legacy.URL)
+	legacy.Declare("work", nil)
+	s.start()
+	bus.Send("queue-work", append(slices.Repeat([]string{`reply_to="starved", correlation_id="c1"`}, stuck), `reply_to="queue-answers", correlation_id="c2"`)...)
+	for _, request := range legacy.Take("work", stuck+1) {
+		answerOn(legacy, request, "yes")
+	}
+	amqp1Want(t, bus.Receive("queue-answers", 1)[0], testproton.Message{"correlation_id": "'c2'"})
+	legacy.Take("qbridge.dead", stuck)
 }

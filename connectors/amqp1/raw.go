@@ -182,9 +182,9 @@ func (o *overwrite[B]) freeBuffer() {
 
 // sendVerbatim is for a sender that no other goroutine uses. Each sender would
 // otherwise keep a buffer as large as its largest message.
-func sendVerbatim(sender *amqp.Sender, pieces encoded) (amqp.SendReceipt, error) {
+func sendVerbatim(ctx context.Context, sender *amqp.Sender, pieces encoded) (amqp.SendReceipt, error) {
 	m := verbatim(pieces)
-	receipt, err := sender.SendWithReceipt(context.Background(), m, nil)
+	receipt, err := sender.SendWithReceipt(ctx, m, nil)
 	if o, ok := m.Value.(interface{ freeBuffer() }); ok {
 		o.freeBuffer()
 	}

@@ -39,6 +39,8 @@ type target struct {
 	lastUsed uint64
 	outgrown bool // a message waits for a higher size limit, which only a new link would tell
 
+	starvedAt time.Time // when a reply last waited for credit in vain
+
 	awaited     atomic.Int64 // messages whose receipts are open
 	unconfirmed atomic.Int64 // messages written to this link that have no outcome
 	broken      atomic.Bool  // the link has ended
@@ -251,12 +253,18 @@ func (t *transfer) write() {
 	if t.err != nil {
 		return
 	}
-	t.target.unconfirmed.Add(1)
-	var err error
-	if t.receipt, err = sendVerbatim(t.link.sender, t.pieces); err != nil {
+	if t.target.address.callers {
+		t.err = t.sendToCaller()
+	} else if err := t.send(context.Background()); err != nil {
 		t.err = t.linkError(err)
 	}
 	t.pieces = encoded{}
+}
+
+func (t *transfer) send(ctx context.Context) (err error) {
+	t.target.unconfirmed.Add(1)
+	t.receipt, err = sendVerbatim(ctx, t.link.sender, t.pieces)
+	return err
 }
 
 type receipt []transfer
