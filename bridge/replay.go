@@ -9,6 +9,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/message"
 )
@@ -118,9 +119,11 @@ func (r *replay) sendAll(letters []*replayed) {
 	}
 }
 
+// width is 1 where a failure among many would repeat too much: a replay has no deduplication
+// keys, and each event that one subscriber refuses has reached the others.
 func (r *replay) width(to *convert.Target) int {
 	switch {
-	case !r.proven[to] || to.AtMostOnce():
+	case !r.proven[to], to.AtMostOnce(), to.Policy.Delivery == foreignq.ExactlyOnce, to.Via == RoleSubscription:
 		return 1
 	case to.Traits.MaxWindow > 0:
 		return min(to.Traits.MaxWindow, replayWindow)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
 )
 
 // parkMany leaves so many letters on a system that shows them together, and a home that takes a second to confirm.
@@ -61,6 +62,46 @@ func TestAnInterruptedReplayRemovesAllThatItHasSent(t *testing.T) {
 		r.wantBodies(r.b, "orders", numbers(1, 257)...)
 		if left := len(r.deadLetters()); left != 500-257 {
 			t.Errorf("%d are still parked", left)
+		}
+	})
+}
+
+// A replay has no deduplication keys, so whatever it sends again after a lost confirmation arrives twice.
+func TestAReplayRepeatsNothingOnAnExactlyOnceQueue(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.orders.Delivery = foreignq.ExactlyOnce
+		r.parkMany(20)
+		stored := 0
+		r.b.do(func() {
+			r.b.onStored = func() error {
+				if stored++; stored == 10 {
+					return errDown
+				}
+				return nil
+			}
+		})
+		if failures := r.replayAll(); len(failures) != 1 {
+			t.Errorf("want one letter in doubt, got %v", failures)
+		}
+		r.wantBodies(r.b, "orders", numbers(1, 20)...)
+	})
+}
+
+// Each event that a full subscriber refuses stays parked, although the other subscribers have it.
+func TestAReplayHasOneEventAtATimeInFlight(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.addTopic()
+		r.a.scansBatches = true
+		r.b.onSend = func(connectors.Outgoing) error { return connectors.ErrRejected }
+		r.start()
+		for _, body := range numbers(1, 5) {
+			r.a.put("topic", event(body))
+		}
+		r.settle()
+		r.b.do(func() { r.b.onSend, r.b.latency = nil, time.Second })
+		began := time.Now()
+		if failures := r.replayAll(); len(failures) > 0 || time.Since(began) != 5*time.Second {
+			t.Errorf("it took %v, want five round trips: %v", time.Since(began), failures)
 		}
 	})
 }
