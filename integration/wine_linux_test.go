@@ -189,6 +189,10 @@ func TestWindowsEditsAConfigurationThatIsBeingRead(t *testing.T) {
 	testwine.Start(t).Test("internal/config", "^TestAFileIsReplacedOnce")
 }
 
+func TestWindowsKeepsBodiesOnDiskAndLeavesNone(t *testing.T) {
+	testwine.Start(t).Test("internal/spill", ".")
+}
+
 func TestWindowsPackage(t *testing.T) {
 	computer := testwine.Start(t)
 	root, dist, f := checkout(t), newFolder(t), newFolder(t)

@@ -14,6 +14,7 @@ const (
 	Smallest = 256
 
 	segmentSize = 64 << 20
+	filePrefix  = "qbridge-spill-"
 )
 
 var fallback atomic.Pointer[string]
@@ -22,10 +23,9 @@ var fallback atomic.Pointer[string]
 func SetFallback(dir string) { fallback.Store(&dir) }
 
 func createFile() (*os.File, error) {
-	const pattern = "qbridge-spill-"
-	file, err := os.CreateTemp("", pattern)
+	file, err := createUnnamed(os.TempDir())
 	if dir := fallback.Load(); err != nil && dir != nil && os.MkdirAll(*dir, 0o700) == nil {
-		return os.CreateTemp(*dir, pattern)
+		return createUnnamed(*dir)
 	}
 	return file, err
 }
@@ -44,7 +44,6 @@ type segment struct {
 	file   *os.File
 	size   int64
 	bodies int
-	named  bool // Windows removes no open file
 }
 
 // Body is a place in a Store. One goroutine at a time uses it.
@@ -80,7 +79,7 @@ func (s *Store) Create(size int) (*Body, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.current = &segment{file: file, named: os.Remove(file.Name()) != nil}
+		s.current = &segment{file: file}
 		if s.all == nil {
 			s.all = map[*segment]bool{}
 		}
@@ -116,9 +115,6 @@ func (s *Store) remove(g *segment) {
 	}
 	delete(s.all, g)
 	_ = g.file.Close() // nothing in it is needed any more
-	if g.named {
-		_ = os.Remove(g.file.Name())
-	}
 	if s.current == g {
 		s.current = nil
 	}
