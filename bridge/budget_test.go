@@ -204,3 +204,62 @@ func TestIdlePipesTakeTurnsToRecheckWhereThereAreVeryMany(t *testing.T) {
 		})
 	})
 }
+
+func TestAPipeSaysThatItsNextMessageAwaitsMemory(t *testing.T) {
+	withRig(t, func(r *rig) {
+		queues, sent := r.addQueues("b", 3), sized(1, 2000*kib)
+		r.config.ConfirmTimeout, r.b.latency = time.Hour, time.Minute
+		r.start()
+		for _, name := range queues {
+			r.a.put(name, sent...)
+			r.pass(time.Millisecond)
+		}
+		want := func(name string, inFlight int64, awaits bool) {
+			r.Helper()
+			if s := r.pipe(name, "a"); s.InFlight != inFlight || s.AwaitsMemory != awaits {
+				r.Fatalf("%s has %d in flight and awaits memory: %v; want %d and %v", name, s.InFlight, s.AwaitsMemory, inFlight, awaits)
+			}
+		}
+		for range 25 {
+			want(queues[0], 1, false)
+			want(queues[1], 0, true)
+			want(queues[2], 0, true)
+			r.pass(time.Second)
+		}
+		r.a.do(func() { *r.a.queues[queues[2]] = queue{reader: r.a.queues[queues[2]].reader} }) // it has expired
+		r.pass(40 * time.Second)
+		want(queues[1], 1, false)
+		want(queues[2], 0, false)
+	})
+}
+
+// A broker that is short of memory blocks its publishers until its queues have been drained.
+func TestABlockAtTheSourceHoldsUpNoOversizeMessage(t *testing.T) {
+	withRig(t, func(r *rig) {
+		queues, sent := r.addQueues("b", 1), sized(2, 2000*kib)
+		r.b.onSend = func(connectors.Outgoing) error { return connectors.ErrRejected }
+		r.start()
+		r.a.put(queues[0], text("parked"))
+		r.settle()
+		r.only(r.a, "qbridge.dead")
+		r.b.do(func() { r.b.onSend = nil })
+		for _, s := range r.a.sinks {
+			s.options.OnBlocked("low on memory")
+		}
+		r.a.put(queues[0], sent...)
+		r.settle()
+		r.wantAll(r.b, queues, sent)
+	})
+}
+
+// Kafka's source fetches a message only once it has the room, and may lose its broker in between.
+func TestRoomThatASourceCannotFillHoldsUpOthersOnlyForAWhile(t *testing.T) {
+	withRig(t, func(r *rig) {
+		queues, sent := r.addQueues("b", 2), sized(2, 2000*kib)
+		r.start()
+		r.must(r.a.queues[queues[0]].reader.budget.Reserve(r.Context(), 2000*kib))
+		r.a.put(queues[1], sent...)
+		r.pass(time.Minute)
+		r.wantAll(r.b, queues[1:], sent)
+	})
+}

@@ -15,8 +15,8 @@ const (
 	// An overdraft holds up those for other destinations only so long, since its own may be silent.
 	overdraftPatience = 5 * time.Second
 
-	// That of a pipe that is blocked holds up none after this long. By then the other pipes to its
-	// destination have probed, and wait too if the fault is not that one queue's.
+	// That of a pipe that is blocked, or whose source has not filled it, holds up none after this long. By then
+	// the other pipes to its destination have probed, and wait too if the fault is not that one queue's.
 	blockedOverdraftPatience = 3 * recheckInterval
 )
 
@@ -50,11 +50,14 @@ type account struct {
 	budget      *Budget
 	destination string
 	isEmpty     func() bool // the pipe has nothing in flight
+	onReserve   func()      // the source is about to wait for room
 
 	held, overdraft int64
 	overdrawnAt     time.Time
 	ticket          uint64 // of a request that was given up, whose place the next one takes
-	paused, blocked bool   // why the pipe waits for its destination, if it does
+	gaveUp          bool   // a request, since the last call of isAsking
+	paused, refused bool   // why the pipe waits for its destination, if it does
+	blocked         bool   // by any system, which may be one that only takes its dead letters and reports
 	closed          bool
 }
 
@@ -102,7 +105,7 @@ func (b *Budget) mayOverdraw(a *account) bool {
 		switch {
 		case other.destination != a.destination:
 			return time.Since(other.overdrawnAt) < overdraftPatience
-		case other.blocked:
+		case other.blocked, other.isEmpty():
 			return time.Since(other.overdrawnAt) < blockedOverdraftPatience
 		default:
 			return true
@@ -121,7 +124,7 @@ func (b *Budget) open(destination string, isEmpty func() bool) *account {
 	return &account{budget: b, destination: destination, isEmpty: isEmpty}
 }
 
-func (a *account) waits() bool { return a.paused || a.blocked }
+func (a *account) waits() bool { return a.paused || a.refused }
 
 // left is what the other pipes leave.
 func (a *account) left() int64 { return a.budget.limit - a.budget.held + a.held }
@@ -181,7 +184,20 @@ func (a *account) setPaused(paused bool) {
 	})
 }
 
-func (a *account) setBlocked(blocked bool) { a.budget.change(func() { a.blocked = blocked }) }
+// setBlocked keeps room from a pipe only if its destination blocks it. A source's broker may block until it is drained.
+func (a *account) setBlocked(by []string) {
+	a.budget.change(func() { a.blocked, a.refused = len(by) > 0, slices.Contains(by, a.destination) })
+}
+
+// isAsking reports whether a request is open, or has been given up since the last call.
+func (a *account) isAsking() bool {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	gaveUp := a.gaveUp
+	a.gaveUp = false
+	return gaveUp || slices.ContainsFunc(b.requests, func(r *request) bool { return r.account == a })
+}
 
 func (a *account) close() {
 	a.budget.change(func() {
@@ -210,6 +226,7 @@ func (a *account) Standing() int64 {
 }
 
 func (a *account) Reserve(ctx context.Context, bytes int64) error {
+	a.onReserve()
 	return a.await(ctx, &request{bytes: bytes})
 }
 
@@ -232,7 +249,7 @@ func (a *account) await(ctx context.Context, r *request) (err error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if i := slices.Index(b.requests, r); i >= 0 {
-			b.requests, err = slices.Delete(b.requests, i, i+1), ctx.Err()
+			b.requests, a.gaveUp, err = slices.Delete(b.requests, i, i+1), true, ctx.Err()
 		}
 	}
 	return err

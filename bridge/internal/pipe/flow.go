@@ -182,6 +182,9 @@ func (s *session) receive(ctx context.Context, demand connectors.Demand, transfe
 	deliveries, err := s.source.Receive(ctx, demand)
 	if len(deliveries) == 0 {
 		s.window.lastTaken = 0
+		if !s.window.account.isAsking() { // any message that it asked for has gone
+			s.pipe.meter.setAwaitsMemory(false)
+		}
 		return transfers, err
 	}
 	now := time.Now()

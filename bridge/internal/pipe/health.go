@@ -13,7 +13,7 @@ const steadyAfter = time.Second
 // health shows one session as running or waiting. It is safe for concurrent use.
 type health struct {
 	meter     *meter
-	onBlocked func(blocked bool)
+	onBlocked func(by []string) // gets the names of all systems that block
 
 	mu      sync.Mutex
 	blocked map[*client.System]string
@@ -60,7 +60,11 @@ func (h *health) noteBlocked(by *client.System, reason string) {
 	if reason == "" {
 		delete(h.blocked, by)
 	}
-	h.onBlocked(len(h.blocked) > 0)
+	var names []string
+	for system := range h.blocked {
+		names = append(names, system.Name)
+	}
+	h.onBlocked(names)
 	h.show()
 }
 

@@ -68,6 +68,7 @@ func (m *meter) took(transfers []*convert.Transfer) {
 		m.status.OldestInFlight = transfers[0].TakenAt
 	}
 	m.status.Taken += int64(len(transfers))
+	m.status.AwaitsMemory = false
 	for _, t := range transfers {
 		m.status.Bytes.Taken += int64(len(t.In.Message.Body))
 	}
@@ -111,7 +112,13 @@ func (m *meter) gaveBack() {
 	s := &m.status
 	s.Returned += s.open()
 	s.Bytes.Returned += s.Bytes.open()
-	s.OldestInFlight = time.Time{}
+	s.OldestInFlight, s.AwaitsMemory = time.Time{}, false
+}
+
+func (m *meter) setAwaitsMemory(awaits bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.status.AwaitsMemory = awaits
 }
 
 func (m *meter) reconnected() {

@@ -92,7 +92,7 @@ func (q *retryQueues) retireEmpty(ctx context.Context) {
 	q.mu.Unlock()
 	for callers, p := range inUse {
 		depth, err := p.From.Depth(ctx, p.Address)
-		if status := p.meter.snapshot(); err == nil && depth <= 0 && status.InFlight == 0 && status.State == Running {
+		if status := p.meter.snapshot(); err == nil && depth <= 0 && status.Held() == 0 && status.State == Running {
 			q.mu.Lock()
 			delete(q.inUse, callers)
 			q.mu.Unlock()

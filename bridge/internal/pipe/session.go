@@ -87,6 +87,7 @@ func (r *run) newSession() *session {
 		parker:  deadletter.Parker{Source: &r.Source, Queue: r.DeadLetters, Log: r.log},
 	}
 	s.health.onBlocked = s.window.account.setBlocked
+	s.window.account.onReserve = func() { r.meter.setAwaitsMemory(true) }
 	if r.lease != nil {
 		s.owned = r.lease.Held
 		go s.drainWhenEnding(r.lease)

@@ -39,6 +39,10 @@ type Status struct {
 	Bytes    Counts `json:"bytes"` // of their bodies
 	InFlight int64  `json:"in_flight"`
 
+	// AwaitsMemory: the next message waits for room in max_in_flight. It is not in flight, though
+	// its broker may have sent it, and so no longer count it as ready.
+	AwaitsMemory bool `json:"awaits_memory,omitempty"`
+
 	// OldestInFlight is when the pipe took the oldest message that it still holds.
 	OldestInFlight time.Time `json:"oldest_in_flight,omitzero"`
 
@@ -50,6 +54,14 @@ type Status struct {
 	Unanswerable int64 `json:"unanswerable"` // went on without their reply address, or lost their report
 
 	Latency Histogram `json:"-"` // from taking a message to settling it
+}
+
+// Held is the fewest messages that the pipe has yet to finish: those in flight, and one that awaits memory.
+func (s *Status) Held() int64 {
+	if s.AwaitsMemory {
+		return s.InFlight + 1
+	}
+	return s.InFlight
 }
 
 // Counts say what became of messages. Taken is the sum of the others and of what is in flight.
@@ -109,6 +121,7 @@ func (s *Status) addPartition(name string, p Status) {
 	s.addAll(p.Counts)
 	s.Bytes.addAll(p.Bytes)
 	s.InFlight += p.InFlight
+	s.AwaitsMemory = s.AwaitsMemory || p.AwaitsMemory
 	s.Reconnects += p.Reconnects
 	s.Unidentified += p.Unidentified
 	s.Unanswerable += p.Unanswerable

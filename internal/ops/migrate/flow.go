@@ -143,7 +143,7 @@ func (f *flow) estimate(o observation, settledBefore int64) {
 // decide takes for how long the pipe has taken nothing since the last observation.
 func (f *flow) decide(o observation, idleFor time.Duration) {
 	ready, held, settled := o.info.Ready, o.info.Unsettled, f.settled()
-	drained := ready <= 0 && o.pipe.InFlight == 0 && (held == 0 || held == connectors.Unknown && o.pipe.State == bridge.Running)
+	drained := ready <= 0 && o.pipe.Held() == 0 && (held == 0 || held == connectors.Unknown && o.pipe.State == bridge.Running)
 	if drained {
 		f.idle += idleFor
 	}

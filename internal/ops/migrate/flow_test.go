@@ -6,6 +6,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
 )
 
 // The broker, the pipe and the journal are read in turn, so each may count the same message.
@@ -22,6 +23,22 @@ func TestProgressCountsEachMessageOnce(t *testing.T) {
 		})
 		if got := p.journaled + f.waiting; got != p.total {
 			t.Errorf("%d of %d, want of %d", p.journaled, got, p.total)
+		}
+	}
+}
+
+// RabbitMQ no longer counts a message that it has sent ahead, and the pipe does not count it yet.
+func TestAMessageThatAwaitsMemoryIsStillWaiting(t *testing.T) {
+	info := connectors.QueueInfo{Unsettled: connectors.Unknown, Consumers: 1}
+	for awaits, waiting := range map[bool]int64{true: 1, false: 0} {
+		pipe := bridge.PipeStatus{State: bridge.Running, AwaitsMemory: awaits}
+		f := &flow{counted: true, window: bridge.MaxWindow, limits: &connectors.Limits{}}
+		if f.observe(observation{info: info, pipe: pipe, watched: true, at: time.Now()}); f.done == awaits {
+			t.Errorf("awaits memory: %v, and the move is done: %v", awaits, f.done)
+		}
+		a := &audit{Report: &Report{Queue: "q", Waiting: map[string]int64{}}, queue: &foreignq.Queue{Home: "new"}, places: []*place{{name: "old", info: info}}}
+		if a.countWaiting(map[route]bridge.PipeStatus{{"q", "old", "new"}: pipe}); a.Waiting["old"] != waiting {
+			t.Errorf("awaits memory: %v, and verify counts %d as waiting", awaits, a.Waiting["old"])
 		}
 	}
 }

@@ -130,6 +130,8 @@ func (a *audit) countWaiting(pipes map[route]bridge.PipeStatus) {
 			a.doubt("%s", withAdvice(p.name+" does not tell how many messages wait there", p.info.Advice))
 		case p.info.Unsettled != connectors.Unknown:
 			a.Waiting[p.name] += max(p.info.Unsettled-pipe.InFlight, 0)
+		case pipe.AwaitsMemory:
+			a.Waiting[p.name] = max(p.info.Ready, 1)
 		case pipe.State != bridge.Running && pipe.InFlight == 0:
 			a.doubt("%s", p.otherHolders())
 		}

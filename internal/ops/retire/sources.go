@@ -48,11 +48,15 @@ func (c *check) look(ctx context.Context) ([]*source, []bridge.PipeStatus) {
 	for i, place := range c.sources {
 		s := &source{Place: place, inspection: inspections[i], name: cmp.Or(place.Queue, place.Address.String())}
 		for _, p := range byKey[s.key()] {
-			s.piped, s.running, s.inFlight = true, s.running || p.State == bridge.Running, s.inFlight+p.InFlight
+			s.addPipe(p)
 		}
 		sources[i] = s
 	}
 	return sources, pipes
+}
+
+func (s *source) addPipe(p *bridge.PipeStatus) {
+	s.piped, s.running, s.inFlight = true, s.running || p.State == bridge.Running, s.inFlight+p.Held()
 }
 
 func (s *source) key() state.QuietKey { return state.QuietKeyOf(s.Role, s.name) }

@@ -23,3 +23,14 @@ func TestAStreamIsNeededForWhatTheBridgeCouldNotRead(t *testing.T) {
 		t.Errorf("a stream that was not has the problem %q", problem)
 	}
 }
+
+func TestAStandInIsNeededForAMessageThatAwaitsMemory(t *testing.T) {
+	for awaits, want := range map[bool]string{true: "the stand-in of q on old holds 1 message", false: ""} {
+		s := source{Place: bridge.Place{Queue: "q", Role: bridge.RoleStandIn, System: "old", Address: durableAddress{}}, name: "q"}
+		s.Unsettled, s.Consumers = connectors.Unknown, 1
+		s.addPipe(&bridge.PipeStatus{State: bridge.Running, AwaitsMemory: awaits})
+		if got, _, _ := strings.Cut(s.problem(), ":"); got != want {
+			t.Errorf("the problem is %q, want %q", got, want)
+		}
+	}
+}
