@@ -86,7 +86,11 @@ func (s *system) announce(ctx context.Context, l *link, subject string, as reade
 
 // findReader finds a reader in another process: the link does not hear itself.
 func (l *link) findReader(ctx context.Context, subject string) (readerKind, error) {
-	answer, err := l.request(ctx, subject, nil, 2*time.Second)
+	patience := 2 * time.Second
+	if deadline, ok := ctx.Deadline(); ok { // leave time to take over from a reader that is frozen
+		patience = min(patience, max(time.Until(deadline)/2, time.Second))
+	}
+	answer, err := l.request(ctx, subject, nil, patience)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, connectors.ErrDenied):
 		return noReader, nil
