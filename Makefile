@@ -28,7 +28,7 @@ APPS += ./connectors/msmq
 # The packages that have tests for test-windows.
 WINDOWS += ./internal/testing/testwine ./internal/daemon/winservice ./integration
 
-.PHONY: help build dist test test-rabbitmq3 test-matrix test-apps test-windows test-short soak fuzz lint fmt tools bench
+.PHONY: help build dist test test-rabbitmq3 test-matrix test-apps test-windows test-short soak soak-kafka fuzz lint fmt tools bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -62,6 +62,9 @@ test-short: ## Run the tests that need nothing installed
 
 soak: ## Send 2,000,000 messages through 500 faults; SEED=2 picks others
 	go test -count 1 -v -timeout 45m -run UnderFaults ./integration/faults -messages 2000000 -faults 500 -seed $(SEED)
+
+soak-kafka: tools ## Run the fault test with three Kafka nodes; SEED=2 picks other faults
+	go test -count 1 -v -timeout 45m -run WithKafka ./integration/faults -kafka -messages 30000 -seed $(SEED)
 
 fuzz: ## Run each fuzz target for FUZZTIME; PKG and RUN narrow it
 	@failed=0; found=0; for dir in $$(go list -f '{{.Dir}}' $(PKG)); do \

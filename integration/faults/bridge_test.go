@@ -170,7 +170,7 @@ type pipeStatus struct {
 
 func (p pipeStatus) busy() bool { return p.State == "running" && p.InFlight > 0 }
 
-// pipes returns each queue's pipe, by the queue's name.
+// pipes returns each queue's pipe, by the queue's name. Those of a queue's partitions count as one, which runs if all do.
 func (in *instance) pipes() map[string]pipeStatus {
 	in.t.Helper()
 	var status struct{ Pipes []pipeStatus }
@@ -179,6 +179,12 @@ func (in *instance) pipes() map[string]pipeStatus {
 	}
 	pipes := map[string]pipeStatus{}
 	for _, p := range status.Pipes {
+		if other, ok := pipes[p.Queue]; ok {
+			if other.State != "running" {
+				p.State, p.Reason = other.State, other.Reason
+			}
+			p.Taken, p.Delivered, p.InFlight = p.Taken+other.Taken, p.Delivered+other.Delivered, p.InFlight+other.InFlight
+		}
 		pipes[p.Queue] = p
 	}
 	return pipes

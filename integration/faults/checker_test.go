@@ -150,7 +150,7 @@ func (c *checker) result(confirmed []bool) damage {
 	defer c.mu.Unlock()
 	d.altered = slices.Clone(c.altered)
 	copies, unplaced := c.copies()
-	bridgeIDs, highest := map[int]uint64{}, 0
+	bridgeIDs, highest := map[int]uint64{}, map[int]int{}
 	for _, s := range copies {
 		n := int(s.number)
 		bridgeID, repeated := bridgeIDs[n]
@@ -164,10 +164,11 @@ func (c *checker) result(confirmed []bool) damage {
 		}
 		bridgeIDs[n] = s.bridgeID
 		if n < len(confirmed) && confirmed[n] && !unplaced[s.number] && !c.replayed[n] {
-			if n < highest {
+			key := c.route.keyOf(n)
+			if n < highest[key] {
 				d.reordered = append(d.reordered, n)
 			}
-			highest = max(highest, n)
+			highest[key] = max(highest[key], n)
 		}
 	}
 	return d
@@ -294,5 +295,17 @@ func TestTheCheckerTellsItsOwnRedeliveriesFromDuplicates(t *testing.T) {
 		if got := checker.result([]bool{true, true, true}).breaches(r); got != c.want {
 			t.Errorf("%s: found %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestTheCheckerWantsOrderOnlyWithinAKey(t *testing.T) {
+	r := route{name: "a", guarantee: exactlyOnce, partitions: 3}
+	checker, confirmed := newChecker(r), make([]bool, 13)
+	for _, n := range []int{1, 0, 12, 11, 10, 2} {
+		checker.see(arrival{letter: compose("a", n)})
+		confirmed[n] = true
+	}
+	if got, want := checker.result(confirmed).breaches(r), "1 reordered [2]"; got != want {
+		t.Errorf("found %q, want %q", got, want)
 	}
 }

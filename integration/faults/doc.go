@@ -17,6 +17,10 @@
 //     are lost or wrong.
 //   - One process lives through the second half, and may gain 12 goroutines, 3 descriptors and 8 MiB of heap.
 //
+// make soak-kafka runs other routes, to and from three Kafka nodes, some with three partitions and order for each key.
+// It kills the leaders of stand-ins and homes, and the coordinators of groups and of transactions. Each stays dead
+// until every route has carried new messages, and the last for good. Consumers read only committed records.
+//
 // A seed fixes the faults, their order and their length, but not how the processes interleave. With -artifacts, go
 // test keeps the bridges' configurations, logs and local state.
 package faults

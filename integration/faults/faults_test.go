@@ -20,13 +20,15 @@ var (
 
 const confirmTimeout = 2 * time.Second
 
-func TestNothingIsLostUnderFaults(t *testing.T) {
+func TestNothingIsLostUnderFaults(t *testing.T) { runFaults(t, routes, kinds) }
+
+func runFaults(t *testing.T, routes []route, kinds []*kind) {
 	if *faultCount < leastFaults {
 		t.Fatalf("-faults must be %d or more, to meet every kind", leastFaults)
 	}
-	r := &run{rig: newRig(t), tallies: map[*kind]*tally{}}
+	r := &run{rig: newRig(t, routes), tallies: map[*kind]*tally{}}
 	r.awaitFlow()
-	began, faults := time.Now(), deal(*seed, *faultCount)
+	began, faults := time.Now(), deal(kinds, *seed, *faultCount)
 
 	// The last process lives through the second half, and is measured once it has warmed up.
 	warm, n := auditAt(len(faults)), len(faults)
@@ -54,7 +56,7 @@ func TestNothingIsLostUnderFaults(t *testing.T) {
 	r.stopBridges()
 
 	t.Logf("seed %d: %d faults in %v\n\n%s\n%s\n| After fault | Goroutines | Descriptors | Live heap | Resident |\n|---|--:|--:|--:|--:|\n%s%s",
-		*seed, n, time.Since(began).Round(time.Second), r.checkRoutes(), r.checkFaults(), before.row(warm), after.row(n))
+		*seed, n, time.Since(began).Round(time.Second), r.checkRoutes(), r.checkFaults(kinds), before.row(warm), after.row(n))
 }
 
 // run is a rig and the faults that it has met.
@@ -195,7 +197,7 @@ func (r *run) checkRoutes() string {
 }
 
 // checkFaults fails the test if the faults met too little traffic to prove anything, and returns their table.
-func (r *run) checkFaults() string {
+func (r *run) checkFaults(kinds []*kind) string {
 	var table strings.Builder
 	table.WriteString("| Fault | Times | With messages in flight | Seconds |\n|---|--:|--:|--:|\n")
 	hits := 0

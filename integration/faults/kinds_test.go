@@ -12,53 +12,51 @@ import (
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
-var (
-	systems = []string{rabbit, cluster, single}
+var kinds = append(connectionKinds(rabbit, cluster, single), []*kind{
+	{name: "A pause", strike: (*rig).pause, weight: 2, overlaps: 1, targets: []string{
+		quorumToCluster, "classic-to-single", clusterToQuorum, "cluster-to-single", "quorum-at-most-once", "single-to-classic",
+	}},
+	{name: "A reload that restarts the pipes", strike: (*rig).reload, weight: 2, targets: []string{solo}},
 
-	mute      = onConnections("Answers dropped", func(p *testbroker.Proxy, _ fault) { p.Mute() })
-	blackHole = onConnections("Connections black-holed", func(p *testbroker.Proxy, _ fault) { p.BlackHole() })
+	{name: "`kill -9` of the bridge", strike: (*rig).killBridge, per500: 40, phase: firstHalf, targets: []string{solo}},
+	{name: "A crash loop of 36 short lives, with a full home", strike: (*rig).crashLoop, per500: 2, phase: firstHalf, alone: true, ownTraffic: true, targets: []string{boundedStream}},
+	{name: "24 pauses and reloads, with a full home", strike: (*rig).interrupt, per500: 2, alone: true, ownTraffic: true, targets: []string{boundedStream}},
+	{name: "`kill -9` of the owner among two instances", strike: (*rig).killOwner, per500: 4, overlaps: 8, targets: []string{sharedQuorum}},
+	{name: "The owner among two instances freezes", strike: (*rig).freezeOwner, per500: 3, overlaps: 8, targets: []string{sharedQuorum}},
 
-	kinds = []*kind{
-		onConnections("Connections closed", func(p *testbroker.Proxy, _ fault) { p.Down() }),
-		onConnections("Connections reset", func(p *testbroker.Proxy, _ fault) { p.Reset() }),
-		onConnections("Answers delayed", func(p *testbroker.Proxy, f fault) { p.Delay(f.lasts) }),
-		mute,
-		blackHole,
-		{name: "A pause", strike: (*rig).pause, weight: 2, overlaps: 1, targets: []string{
-			quorumToCluster, "classic-to-single", clusterToQuorum, "cluster-to-single", "quorum-at-most-once", "single-to-classic",
-		}},
-		{name: "A reload that restarts the pipes", strike: (*rig).reload, weight: 2, targets: []string{solo}},
+	{name: "`kill -9` of the single NATS server", strike: (*rig).killSingle, per500: 12, targets: []string{single}},
+	{name: "`kill -9` of a stream's leader", aim: (*rig).findStreamLeader, strike: (*rig).killStreamLeader, per500: 8, targets: []string{
+		"classic-to-cluster", "cluster-to-single", "single-to-cluster", "cluster-at-most-once",
+	}},
+	{name: "`kill -9` of the RabbitMQ node with the classic queues", strike: (*rig).killClassicNode, per500: 3, phase: late, alone: true, targets: []string{rabbit}},
+	{name: "The RabbitMQ node that the bridge reads through stays dead", aim: (*rig).findReadingNode, strike: (*rig).loseRabbitNode, per500: 2, phase: late, endsRun: true, alone: true, targets: []string{quorumToCluster}},
+	{name: "A stream's leader stays dead", aim: (*rig).findStreamLeader, strike: (*rig).loseStreamLeader, per500: 2, endsRun: true, alone: true, targets: []string{"cluster-to-single"}},
+	{name: "A quorum stand-in has no leader", strike: (*rig).stopLeader, per500: 5, overlaps: 5, targets: []string{quorumToCluster}},
+	{name: "A quorum home has no leader", strike: (*rig).stopLeader, per500: 5, overlaps: 5, targets: []string{clusterToQuorum}},
 
-		{name: "`kill -9` of the bridge", strike: (*rig).killBridge, per500: 40, phase: firstHalf, targets: []string{solo}},
-		{name: "A crash loop of 36 short lives, with a full home", strike: (*rig).crashLoop, per500: 2, phase: firstHalf, alone: true, ownTraffic: true, targets: []string{boundedStream}},
-		{name: "24 pauses and reloads, with a full home", strike: (*rig).interrupt, per500: 2, alone: true, ownTraffic: true, targets: []string{boundedStream}},
-		{name: "`kill -9` of the owner among two instances", strike: (*rig).killOwner, per500: 4, overlaps: 8, targets: []string{sharedQuorum}},
-		{name: "The owner among two instances freezes", strike: (*rig).freezeOwner, per500: 3, overlaps: 8, targets: []string{sharedQuorum}},
+	{name: "A stream is full", strike: (*rig).fillHome, per500: 6, overlaps: 8, ownTraffic: true, targets: []string{boundedStream}},
+	{name: "A RabbitMQ queue is full", strike: (*rig).fillHome, per500: 6, overlaps: 8, ownTraffic: true, targets: []string{boundedQueue}},
+	{name: "A home is slow", strike: (*rig).slowHome, per500: 8, overlaps: 12, ownTraffic: true, targets: []string{boundedStream, boundedQueue}},
+	{name: "A move and a move back", strike: (*rig).moveAndBack, per500: 4, overlaps: 4, ownTraffic: true, targets: []string{moving}},
+	{name: "A stream is purged behind the bridge's back", strike: (*rig).purge, phase: atAudit, ownTraffic: true, targets: []string{purgedStream}},
+	{name: "A RabbitMQ queue is purged behind the bridge's back", strike: (*rig).purge, phase: atAudit, ownTraffic: true, targets: []string{purgedQueue}},
+}...)
 
-		{name: "`kill -9` of the single NATS server", strike: (*rig).killSingle, per500: 12, targets: []string{single}},
-		{name: "`kill -9` of a stream's leader", aim: (*rig).findStreamLeader, strike: (*rig).killStreamLeader, per500: 8, targets: []string{
-			"classic-to-cluster", "cluster-to-single", "single-to-cluster", "cluster-at-most-once",
-		}},
-		{name: "`kill -9` of the RabbitMQ node with the classic queues", strike: (*rig).killClassicNode, per500: 3, phase: late, alone: true, targets: []string{rabbit}},
-		{name: "The RabbitMQ node that the bridge reads through stays dead", aim: (*rig).findReadingNode, strike: (*rig).loseRabbitNode, per500: 2, phase: late, endsRun: true, alone: true, targets: []string{quorumToCluster}},
-		{name: "A stream's leader stays dead", aim: (*rig).findStreamLeader, strike: (*rig).loseStreamLeader, per500: 2, endsRun: true, alone: true, targets: []string{"cluster-to-single"}},
-		{name: "A quorum stand-in has no leader", strike: (*rig).stopLeader, per500: 5, overlaps: 5, targets: []string{quorumToCluster}},
-		{name: "A quorum home has no leader", strike: (*rig).stopLeader, per500: 5, overlaps: 5, targets: []string{clusterToQuorum}},
-
-		{name: "A stream is full", strike: (*rig).fillHome, per500: 6, overlaps: 8, ownTraffic: true, targets: []string{boundedStream}},
-		{name: "A RabbitMQ queue is full", strike: (*rig).fillHome, per500: 6, overlaps: 8, ownTraffic: true, targets: []string{boundedQueue}},
-		{name: "A home is slow", strike: (*rig).slowHome, per500: 8, overlaps: 12, ownTraffic: true, targets: []string{boundedStream, boundedQueue}},
-		{name: "A move and a move back", strike: (*rig).moveAndBack, per500: 4, overlaps: 4, ownTraffic: true, targets: []string{moving}},
-		{name: "A stream is purged behind the bridge's back", strike: (*rig).purge, phase: atAudit, ownTraffic: true, targets: []string{purgedStream}},
-		{name: "A RabbitMQ queue is purged behind the bridge's back", strike: (*rig).purge, phase: atAudit, ownTraffic: true, targets: []string{purgedQueue}},
-	}
-)
+func connectionKinds(systems ...string) []*kind {
+	closed := onConnections("Connections closed", systems, func(p *testbroker.Proxy, _ fault) { p.Down() })
+	reset := onConnections("Connections reset", systems, func(p *testbroker.Proxy, _ fault) { p.Reset() })
+	delayed := onConnections("Answers delayed", systems, func(p *testbroker.Proxy, f fault) { p.Delay(f.lasts) })
+	mute := onConnections("Answers dropped", systems, func(p *testbroker.Proxy, _ fault) { p.Mute() })
+	blackHole := onConnections("Connections black-holed", systems, func(p *testbroker.Proxy, _ fault) { p.BlackHole() })
+	mute.silent, blackHole.silent = true, true
+	return []*kind{closed, reset, delayed, mute, blackHole}
+}
 
 func nothingToHeal() {}
 
 // onConnections makes a fault in the proxies of one system. It is shown by a client whom the system answered through
 // those proxies before, and does not answer while the fault lasts.
-func onConnections(name string, apply func(*testbroker.Proxy, fault)) *kind {
+func onConnections(name string, systems []string, apply func(*testbroker.Proxy, fault)) *kind {
 	return &kind{name: name, weight: 4, targets: systems, strike: func(r *rig, f fault) func() {
 		proxies := r.proxies[f.target]
 		for _, p := range proxies {
@@ -86,8 +84,11 @@ func greet(system string, through *testbroker.Proxy, within time.Duration) error
 	}
 	defer conn.Close()
 	greeting, answer := "PING\r\n", "PONG"
-	if system == rabbit {
+	switch system {
+	case rabbit:
 		greeting, answer = "AMQP\x00\x00\x09\x01", "RabbitMQ"
+	case kafka:
+		greeting = "\x00\x00\x00\x0a\x00\x12\x00\x00PONG\xff\xff" // ApiVersions, with that as its correlation id
 	}
 	if _, err := conn.Write([]byte(greeting)); err != nil {
 		return err
@@ -125,14 +126,14 @@ func (r *rig) pause(f fault) func() {
 func (r *rig) reload(f fault) func() {
 	before := r.solo.pipes()
 	r.revision++
-	r.solo.write("queues.yaml", catalog(r.revision, func(r route) bool { return r.bridge == solo && r.name != moving }))
+	r.solo.write("queues.yaml", r.catalog(r.revision, func(r route) bool { return r.bridge == solo && r.name != moving }))
 	if _, err := r.solo.call("/api/v1/reload", "{}"); err != nil {
 		r.t.Errorf("%v: %v", f, err)
 	}
-	if !strings.Contains(string(r.solo.mustGet(fmt.Sprint("/api/v1/queues?label=revision-", r.revision))), quorumToCluster) {
+	if !strings.Contains(string(r.solo.mustGet(fmt.Sprint("/api/v1/queues?label=revision-", r.revision))), r.flows[0].name) {
 		r.t.Errorf("%v: the new file is not in force", f)
 	}
-	if flow := r.flow("classic-to-cluster"); before[flow.name].State == "running" {
+	if flow := r.flows[0]; before[flow.name].State == "running" {
 		flow.awaitPipe("restart", func(p pipeStatus) bool { return p.Since.After(before[flow.name].Since) })
 	}
 	return nothingToHeal

@@ -19,6 +19,8 @@ type rig struct {
 	rabbit  *testbroker.RabbitCluster
 	cluster *testbroker.NATSCluster
 	single  *testbroker.NATS
+	kafka   *testbroker.KafkaCluster // if a route needs it
+	routes  []route
 	proxies map[string][]*testbroker.Proxy // by system, in the order of its nodes
 	bridges map[string][]*instance
 	solo    *instance
@@ -31,12 +33,16 @@ type rig struct {
 	// The nodes that a fault was last aimed at.
 	streamLeader *testbroker.NATS
 	readingNode  *testbroker.RabbitNode
+	kafkaNode    *testbroker.KafkaNode
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{t: t, proxies: map[string][]*testbroker.Proxy{}, bridges: map[string][]*instance{}}
+func newRig(t *testing.T, routes []route) *rig {
+	r := &rig{t: t, routes: routes, proxies: map[string][]*testbroker.Proxy{}, bridges: map[string][]*instance{}}
 	r.rabbit = testbroker.StartRabbitCluster(t, testbroker.RabbitOptions{})
 	r.cluster, r.single = testbroker.StartNATSCluster(t), testbroker.StartNATSProcess(t)
+	if slices.ContainsFunc(routes, func(r route) bool { return r.concerns(kafka) }) {
+		r.kafka = testbroker.StartKafkaCluster(t, testbroker.KafkaOptions{Proxied: true})
+	}
 	for _, route := range routes {
 		r.createQueues(route)
 	}
@@ -51,11 +57,11 @@ func newRig(t *testing.T) *rig {
 			"name: %s\nconfirm_timeout: %v\ndrain_timeout: %[2]v\nstate: {dir: %q, journal_max_bytes: 1GiB%s}\n%s",
 			bridge, confirmTimeout, filepath.Join(t.ArtifactDir(), name+"-state"), state, systems))
 		in.managementURL = r.rabbit.Nodes[0].ManagementURL
-		in.write("queues.yaml", catalog(0, func(r route) bool { return r.bridge == bridge && r.name != moving }))
+		in.write("queues.yaml", r.catalog(0, func(r route) bool { return r.bridge == bridge && r.name != moving }))
 		r.bridges[bridge] = append(r.bridges[bridge], in)
 	}
 	r.solo = r.bridges[solo][0]
-	r.solo.write("moving.yaml", catalog(0, func(r route) bool { return r.name == moving }))
+	r.solo.write("moving.yaml", r.catalog(0, func(r route) bool { return r.name == moving }))
 	for _, instances := range r.bridges {
 		testbroker.Eventually(t, func() error { return instances[0].run("provision") })
 		for _, in := range instances {
@@ -82,11 +88,21 @@ func (r *rig) systems() string {
 	add(single, r.single.Addr, r.single.URL)
 	slices.Reverse(urls[rabbit]) // so that the bridge begins on a node that may die for good
 	list := func(system string) string { return `["` + strings.Join(urls[system], `", "`) + `"]` }
-	return fmt.Sprintf(`systems:
+	yaml := fmt.Sprintf(`systems:
   rabbit: {kind: rabbitmq, url: %s, management_url: "${MANAGEMENT_URL:-}"}
   cluster: {kind: nats, url: %s}
   single: {kind: nats, url: %s}
 `, list(rabbit), list(cluster), list(single))
+	if r.kafka == nil {
+		return yaml
+	}
+	for _, node := range r.kafka.Nodes {
+		r.proxies[kafka], urls[kafka] = append(r.proxies[kafka], node.Proxy), append(urls[kafka], node.Proxy.Addr)
+	}
+	return yaml + fmt.Sprintf(`  kafka: {kind: kafka, brokers: %s}
+mappings:
+  keyed: [{set: kafka.key, expr: 'id[len(id)-1:]'}]
+`, list(kafka))
 }
 
 // createQueues creates what an application would have made: every queue on RabbitMQ, and some streams.
@@ -122,6 +138,8 @@ func (r *rig) client(system string, route route) client {
 	switch {
 	case system == cluster:
 		return &natsClient{url: strings.Join(r.cluster.URLs, ","), name: route.name}
+	case system == kafka:
+		return &kafkaClient{brokers: r.kafka.Brokers, name: route.name, partitions: max(route.partitions, 1)}
 	case system == single:
 		return &natsClient{url: r.single.URL, name: route.name}
 	case route.quorum:

@@ -10,6 +10,7 @@ const (
 	rabbit  = "rabbit"  // three RabbitMQ nodes, of which the first holds the classic queues
 	cluster = "cluster" // three NATS servers
 	single  = "single"  // one NATS server
+	kafka   = "kafka"   // three Kafka nodes
 )
 
 // The bridges.
@@ -43,6 +44,7 @@ type route struct {
 	share                  int  // of the messages, in percent
 	quorum                 bool // on RabbitMQ, with the default delivery limit
 	home                   homeKind
+	partitions             int  // of its topic, if several. A key is then the last digit of the number, and order holds for each key
 	unordered              bool // docs/guarantees.md says that order cannot hold here
 }
 
@@ -58,7 +60,7 @@ const (
 	sharedQuorum    = "shared-quorum-to-single"
 )
 
-// Each route that forbids duplicates ends in a stream, where a consumer can tell exactly which deliveries are copies.
+// Each route that forbids duplicates ends in a stream or a topic, where a consumer can tell exactly which deliveries are copies.
 var routes = []route{
 	{name: "classic-to-cluster", bridge: solo, from: rabbit, to: cluster, guarantee: atLeastOnce, share: 10},
 	{name: "classic-to-single", bridge: solo, from: rabbit, to: single, guarantee: exactlyOnce, share: 20, home: history},
@@ -85,18 +87,36 @@ func (r route) concerns(target string) bool {
 
 // catalog returns the queues section for the chosen routes. Each revision differs from the last in a setting that
 // restarts every pipe and affects no message, and labels the queues with its number.
-func catalog(revision int, chosen func(route) bool) string {
+func (r *rig) catalog(revision int, chosen func(route) bool) string {
 	var text strings.Builder
 	text.WriteString("queues:\n")
-	for _, r := range routes {
-		if chosen(r) {
-			delivery := fmt.Sprintf("delivery: %s, ", r.guarantee)
-			if r.guarantee == atLeastOnce || r.guarantee == exactlyOnce && r.from != rabbit {
-				delivery = "" // it is the default
-			}
+	for _, route := range r.routes {
+		if chosen(route) {
 			fmt.Fprintf(&text, "  %s: {home: %s, foreign_in: [%s], %sjournal: true, reply_ttl: %dh, label: revision-%d}\n",
-				r.name, r.to, r.from, delivery, 24+revision%2, revision)
+				route.name, route.to, route.from, route.settings(), 24+revision%2, revision)
 		}
 	}
 	return text.String()
+}
+
+// settings leaves out a guarantee that is the default.
+func (r route) settings() (yaml string) {
+	if r.guarantee == atMostOnce || r.guarantee == exactlyOnce && (r.from == rabbit || r.to == kafka) {
+		yaml = fmt.Sprintf("delivery: %s, ", r.guarantee)
+	}
+	if r.concerns(kafka) {
+		yaml += fmt.Sprintf("addresses: {kafka: {group: %s, partitions: %d}}, ", r.name, max(r.partitions, 1))
+	}
+	if r.to == kafka && r.partitions > 1 {
+		yaml += "mapping: keyed, "
+	}
+	return yaml
+}
+
+// keyOf tells apart the runs of numbers within which order must hold.
+func (r route) keyOf(n int) int {
+	if r.partitions > 1 {
+		return n % 10
+	}
+	return 0
 }

@@ -26,6 +26,7 @@ type kind struct {
 	overlaps   int  // how many of the next faults strike before this one is healed
 	endsRun    bool // the last of this kind is among the run's last faults, and is never healed
 	alone      bool // all earlier faults are healed first
+	silent     bool // connections stay open, so now and then it outlasts confirm_timeout
 	ownTraffic bool // strike makes the backlog that it needs
 }
 
@@ -55,7 +56,7 @@ func (f fault) String() string { return fmt.Sprintf("%s (%s)", f.name, f.target)
 const leastFaults = 28
 
 // deal returns the seed's n faults, among them every kind.
-func deal(seed uint64, n int) []fault {
+func deal(kinds []*kind, seed uint64, n int) []fault {
 	random := rand.New(rand.NewPCG(seed, 0))
 	faults, end := make([]fault, n), n
 	place := func(k *kind, from, to int) {
@@ -102,7 +103,7 @@ func deal(seed uint64, n int) []fault {
 		}
 		turns[f.kind]++
 		f.target, f.lasts = f.targets[turns[f.kind]%len(f.targets)], time.Duration(20+random.IntN(300))*time.Millisecond
-		if (f.kind == mute || f.kind == blackHole) && random.IntN(8) == 0 {
+		if f.silent && random.IntN(8) == 0 {
 			f.lasts += confirmTimeout
 		}
 	}
@@ -110,12 +111,12 @@ func deal(seed uint64, n int) []fault {
 }
 
 func TestASeedGivesItsOwnSchedule(t *testing.T) {
-	if faults := deal(1, 32); !slices.Equal(faults, deal(1, 32)) || slices.Equal(faults, deal(2, 32)) {
+	if faults := deal(kinds, 1, 32); !slices.Equal(faults, deal(kinds, 1, 32)) || slices.Equal(faults, deal(kinds, 2, 32)) {
 		t.Error("the schedule does not follow from the seed")
 	}
 	for seed := range uint64(50) {
 		for _, n := range []int{leastFaults, 500} {
-			faults := deal(seed, n)
+			faults := deal(kinds, seed, n)
 			for _, k := range kinds {
 				if !slices.ContainsFunc(faults, func(f fault) bool { return f.kind == k }) {
 					t.Errorf("seed %d: %d faults lack %q", seed, n, k.name)
