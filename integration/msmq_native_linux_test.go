@@ -109,7 +109,12 @@ func TestWindowsDrainsAnExistingQueueAndMovesItBack(t *testing.T) {
 	s.awaitMessages(orders, 0)
 	s.mustRun("verify", "Orders").want(0, "Orders: ok")
 
+	s.run("browse", "Orders", "--on", "windows").want(1, "pause the queue first")
+	s.mustRun("pause", "Orders")
+	s.awaitState("Orders", "paused", "")
 	s.sendNumbers(orders, true, backlog+1, backlog+10) // senders change nothing
+	s.mustRun("browse", "Orders", "--on", "windows", "--count", "1").want(0, fmt.Sprint("Order ", backlog+1))
+	s.mustRun("resume", "Orders")
 	s.awaitSettled("Orders", backlog+10, 0)
 	s.mustRun("move", "Orders", "--to", "windows").want(0, fmt.Sprint(backlog+10, " messages arrived"))
 	back := s.awaitMessages(orders, backlog+10)

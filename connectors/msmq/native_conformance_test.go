@@ -49,6 +49,7 @@ func TestOnMSMQ(t *testing.T) {
 		"EachMessageKeepsItsOwnTimeLimit":        eachMessageKeepsItsOwnTimeLimit,
 		"AMessageAheadOfThoseHeldIsFound":        aMessageAheadOfThoseHeldIsFound,
 		"ASharedQueueGivesEachMessageOnce":       aSharedQueueGivesEachMessageOnce,
+		"AQueueIsCountedBesideItsPipe":           aQueueIsCountedBesideItsPipe,
 		"TheLedgerStaysSmall":                    theLedgerStaysSmall,
 		"TheQueueDecidesWhatIsTransactional":     theQueueDecidesWhatIsTransactional,
 		"AnExpiredTransactionalMessageComesBack": anExpiredTransactionalMessageComesBack,
@@ -239,6 +240,19 @@ func aSharedQueueGivesEachMessageOnce(c *computer) {
 	c.wantBody(c.take(c.source(queue, connectors.SourceOptions{})), "2")
 	if _, err := c.openSource(c.queue(address{Shared: true}, 0), connectors.SourceOptions{}); !errors.Is(err, connectors.ErrUnreadable) {
 		c.t.Errorf("sharing a queue that is not transactional: %v", err)
+	}
+}
+
+func aQueueIsCountedBesideItsPipe(c *computer) {
+	queue := c.queue(address{Transactional: true}, 0)
+	c.send(keyed(queue, "1", "2", "3")...)
+	c.hold(c.source(queue, connectors.SourceOptions{}))
+	command := c.settings.openNative(c.env)
+	if info, err := command.inspect(queue); err != nil || info.Ready != 3 {
+		c.t.Errorf("a command counts %d: %v", info.Ready, err)
+	}
+	if info, err := c.inspect(queue); err != nil || info.Ready != 2 || info.Unsettled != 1 {
+		c.t.Errorf("the bridge counts %d and %d: %v", info.Ready, info.Unsettled, err)
 	}
 }
 

@@ -82,7 +82,17 @@ func (s *nativeSystem) inspect(a *address) (connectors.QueueInfo, error) {
 }
 
 // count adds what a local queue holds to info. Unless mustPeek, the caller has it open.
+//
+// MSMQ counts only a queue that is open or holds messages. A pipe that has it open may keep out even those who peek.
 func count(queue queueName, info *connectors.QueueInfo, mustPeek bool) error {
+	err := countOnce(queue, info, mustPeek)
+	if code := mqrt.CodeOf(err); code == mqrt.QueueNotActive || code == mqrt.Unspecified { // the pipe has just closed it
+		return countOnce(queue, info, mustPeek)
+	}
+	return err
+}
+
+func countOnce(queue queueName, info *connectors.QueueInfo, mustPeek bool) error {
 	var first mqrt.Summary
 	q, err := openQueue(queue, mqrt.ForPeek, rightPeek)
 	if err == nil {
@@ -91,7 +101,7 @@ func count(queue queueName, info *connectors.QueueInfo, mustPeek bool) error {
 		err = explain(err, queue, rightPeek)
 	}
 	peeked := err == nil
-	if err != nil && (mustPeek || !errors.Is(err, connectors.ErrDenied)) {
+	if excused := errors.Is(err, connectors.ErrBusy) || !mustPeek && errors.Is(err, connectors.ErrDenied); !peeked && !excused {
 		return err
 	}
 	if first.LookupID != 0 && (info.Oldest.IsZero() || first.Arrived.Before(info.Oldest)) {
@@ -177,14 +187,16 @@ func (s *nativeSystem) Scan(ctx context.Context, queue connectors.Address, visit
 	})
 }
 
-// scan opens the queue for receiving only if a message is to be removed, so that it can browse beside a pipe.
+// scan opens the queue for receiving only if a message is to be removed, so that it keeps no pipe from opening it.
 func scan(name queueName, visit func(*mqrt.Stored) (connectors.Verdict, error)) error {
 	properties, err := localProperties(name)
 	if err != nil {
 		return err
 	}
 	q, err := openQueue(name, mqrt.ForPeek, rightPeek)
-	if err != nil {
+	if errors.Is(err, connectors.ErrBusy) {
+		return fmt.Errorf("%w; if that is the bridge, pause the queue first", err)
+	} else if err != nil {
 		return err
 	}
 	var receiver *mqrt.Queue

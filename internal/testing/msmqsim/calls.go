@@ -337,7 +337,9 @@ func (c *call) openQueue() string {
 		return "MQ_ERROR_ACCESS_DENIED"
 	}
 	for _, other := range c.handles {
-		if other.queue == h.queue && !other.stale && (other.exclusive && h.receives || other.receives && h.exclusive) {
+		// The reference for MQOpenQueue has an exclusive receiver keep out peekers too, though [MS-MQDMPR] 3.1.7.1.5 lets them in.
+		keptOut := other.exclusive && (h.receives || other.receives && !h.sends)
+		if other.queue == h.queue && !other.stale && (keptOut || other.receives && h.exclusive) {
 			return "MQ_ERROR_SHARING_VIOLATION"
 		}
 	}
