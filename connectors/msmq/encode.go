@@ -2,6 +2,7 @@ package msmq
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -34,7 +35,9 @@ func writeMessage(out *connectors.Outgoing, now time.Time, hasNote bool) (w *mqm
 	switch framework := format.framework(); {
 	case hasOwn && own.Kind() == message.KindBytes:
 		w.Extension = own.Bytes()
-		carried, err = writeNote(w, m, to, now)
+		if carried, err = writeNote(w, m, to, now); err == nil && !hasNote && format != formatNone {
+			err = keepHeaders(w, m, to)
+		}
 	case format == formatNone, w.IsAcknowledgment() && (hasNote || framework != nil): // Windows posts receipts with no attachment
 		carried, err = writeNote(w, m, to, now)
 	case framework != nil:
@@ -60,6 +63,32 @@ func writeNote(w *mqmsg.Message, m *message.Message, to *address, now time.Time)
 	packed, err := message.Pack(m, shapeOf(readPlain(w, &parts, to.BodyTypes, now)))
 	w.Note = packed.Extension
 	return w.Note, err
+}
+
+// keepHeaders is for a transport with no Note, and a message whose extension property is its application's own.
+// Headers have a place only if that is a list of fields. A reply goes without them, since its caller is waiting.
+func keepHeaders(w *mqmsg.Message, m *message.Message, to *address) error {
+	i := slices.IndexFunc(m.Headers, func(h message.Field) bool { return !isBookkeeping(h.Name) })
+	if i < 0 {
+		return nil
+	}
+	for _, l := range [...]layout{guidFirst, lengthFirst} {
+		longer := l.append(slices.Clip(w.Extension), guidBridge, []byte(w.Note))
+		if _, isList := l.split(longer); isList {
+			w.Extension, w.Note = longer, ""
+			return nil
+		}
+	}
+	if to.role == roleCaller {
+		return nil
+	}
+	return fmt.Errorf("the header %.100q has no place on MSMQ beside the message's own %s: have a rule remove either, or say extension: none to drop headers",
+		m.Headers[i].Name, fieldExtension)
+}
+
+// isBookkeeping reports whether the bridge may have added a header itself.
+func isBookkeeping(header string) bool {
+	return strings.HasPrefix(header, message.HeaderPrefix) || strings.EqualFold(header, "traceparent") || strings.EqualFold(header, "tracestate")
 }
 
 // writeFields puts an MQMD and the bridge's extension in the extension property, if the message needs either.

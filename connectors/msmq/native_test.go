@@ -1,6 +1,8 @@
 package msmq
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -137,5 +139,38 @@ func TestACopyKeepsItsFormat(t *testing.T) {
 	kept.Extension = golden(t, "copy-1", kept.Extension)
 	if got, r, err := originalOf(kept); err != nil || r.Class != srmp.ClassReachQueueTimeout || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %+v, %v", got, r, err)
+	}
+}
+
+func TestNoHeaderIsDroppedBesideAnApplicationsOwnExtension(t *testing.T) {
+	s := nativeSettings(t, settings{})
+	write := func(format extensionFormat, own []byte, header string) (*mqmsg.Message, error) {
+		m := text("body")
+		m.ID = windowsID.String()
+		m.Headers.Add(header, message.String("acme"))
+		m.Native.Add(fieldExtension, message.Bytes(own))
+		to := resolved(t, s, connectors.UseHome, address{Queue: "q", Extension: format})
+		w, _, err := writeNative(&connectors.Outgoing{To: to, Message: m}, false, "", noon)
+		return w, err
+	}
+	opaque := []byte("an application's own")
+	if _, err := write("", opaque, "tenant"); !errors.Is(err, connectors.ErrRejected) || !strings.Contains(err.Error(), `"tenant"`) {
+		t.Errorf("a header with no place: %v", err)
+	}
+	for header, format := range map[string]extensionFormat{"tenant": formatNone, message.HeaderHops: "", "traceparent": ""} {
+		if w, err := write(format, opaque, header); err != nil || !bytes.Equal(w.Extension, opaque) {
+			t.Errorf("%s with the extension %q: got %+v, %v", header, format, w, err)
+		}
+	}
+	for _, l := range []layout{guidFirst, lengthFirst} {
+		list := l.append(nil, [16]byte{1}, opaque)
+		w, err := write("", list, "tenant")
+		if err != nil {
+			t.Fatal(err)
+		}
+		back := readMessage(w, dialect{}, noon).Message
+		if own, _ := back.Native.Get(fieldExtension); back.Headers.Text("tenant") != "acme" || !bytes.Equal(own.Bytes(), list) {
+			t.Errorf("beside a list that is %s, it came back as %+v", l, back)
+		}
 	}
 }
