@@ -9,6 +9,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
+	"github.com/qbridge/qbridge/message"
 )
 
 // A sink posts one message at a time: HTTP has no other way to keep their order.
@@ -31,10 +32,12 @@ type transfer struct {
 	to      *address
 	key     string
 	waits   bool // if it is too large
+	report  bool
 	message *srmp.Message
 	result  error
 
 	write *spoolWrite // of a dead letter
+	reply *awaitedReply
 
 	stream  *outgoingStream
 	pending *pendingMessage
@@ -79,6 +82,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 			k.park(ctx, p, out)
 			continue
 		}
+		_, p.report = out.Message.Headers.Get(message.HeaderFeedback)
 		p.message, _, p.result = encode(out, now)
 		p.result = connectors.HoldTooLarge(p.waits, p.result)
 		held := errors.Is(p.result, connectors.ErrAwaitsLimit)
@@ -127,6 +131,9 @@ func (k *sink) deliver(ctx context.Context, p *transfer) error {
 	m, target := p.message, p.to.postTo
 	if p.to.getsReceipts() && !m.IsReceipt() {
 		return k.postForReceipt(ctx, p.to, m)
+	}
+	if err := k.askForReceipt(ctx, p); err != nil {
+		return err
 	}
 	if m.CommitmentReceipt != nil && p.to.commitmentsTo != "" {
 		target = p.to.commitmentsTo
@@ -214,6 +221,8 @@ func (r *receipt) Wait(ctx context.Context) (results []error) {
 	for i := range r.transfers {
 		p := &r.transfers[i]
 		switch {
+		case p.reply != nil:
+			p.result = r.sink.awaitReply(ctx, p)
 		case p.result != nil:
 		case p.write != nil:
 			p.result = p.write.wait(ctx)

@@ -28,12 +28,28 @@ const (
 	// duplicate if only the receipt is missing. That is why they are so far apart.
 	firstRepostPause   = 30 * time.Second
 	longestRepostPause = time.Hour
+
+	replyReceiptLimit = 10 * time.Second
 )
 
 // getsReceipts reports whether Windows is asked to confirm each message for a queue that is not transactional.
 func (a *address) getsReceipts() bool {
 	s := a.settings
-	return a.role == roleHome && a.Confirm != confirmByPost && s.advertised != nil && (isLoopback(s.remote) || !isLoopback(s.advertised))
+	return a.role == roleHome && a.Confirm != confirmByPost && s.listensFor(s.remote)
+}
+
+// confirmsReplies is getsReceipts for a caller's queue. A bridge's own needs none, since its 200 follows a write to disk.
+func (a *address) confirmsReplies() bool {
+	if _, _, hasToken := cutToken(a.Queue); a.role != roleCaller || hasToken || isTemporary(a.Queue) {
+		return false
+	}
+	to, err := srmp.ParseQueueURL(a.url)
+	return err == nil && !sameServer(&to.URL, a.settings.advertised) && a.settings.listensFor(&to.URL)
+}
+
+// listensFor is false if a computer is sure not to reach the listener.
+func (s *settings) listensFor(computer *url.URL) bool {
+	return s.advertised != nil && (!isLoopback(s.advertised) || isLoopback(computer))
 }
 
 func isLoopback(u *url.URL) bool {
@@ -44,6 +60,7 @@ func isLoopback(u *url.URL) bool {
 // awaitedReceipts are the delivery receipts that sinks wait for.
 type awaitedReceipts struct {
 	firstPause time.Duration
+	replyLimit time.Duration
 	byID       sync.Map    // of chan struct{}, by srmp.ID
 	oneHasCome atomic.Bool // so Windows can reach the listener
 }
@@ -52,6 +69,47 @@ func (r *awaitedReceipts) take(id srmp.ID) {
 	if came, awaited := r.byID.LoadAndDelete(id); awaited {
 		r.oneHasCome.Store(true)
 		came.(chan struct{}) <- struct{}{}
+	}
+}
+
+// An awaitedReply is a reply that has had its 200. It is posted once, and its receipt is awaited only after
+// the replies behind it have left, so that one caller's computer holds up no other caller.
+type awaitedReply struct {
+	id       srmp.ID
+	came     chan struct{}
+	deadline time.Time
+}
+
+// askForReceipt leaves alone a report, and a reply that asks for receipts on its sender's behalf.
+func (k *sink) askForReceipt(ctx context.Context, p *transfer) error {
+	m, awaited := p.message, &k.system.awaited
+	if p.report || m.IsReceipt() || m.Requests != (srmp.ReceiptRequests{}) || !p.to.confirmsReplies() {
+		return nil
+	}
+	directory, _, err := k.system.receiptDirectory(ctx)
+	if err != nil {
+		return err
+	}
+	m.Requests.DeliveryTo = queueURL(directory, receiptQueue)
+	p.reply = &awaitedReply{id: m.ID, came: make(chan struct{}, 1), deadline: time.Now().Add(awaited.replyLimit)}
+	awaited.byID.Store(m.ID, p.reply.came)
+	return nil
+}
+
+// awaitReply must follow askForReceipt, even if the post has failed.
+func (k *sink) awaitReply(ctx context.Context, p *transfer) error {
+	defer k.system.awaited.byID.Delete(p.reply.id)
+	if p.result != nil || len(p.reply.came) > 0 {
+		return p.result
+	}
+	select {
+	case <-p.reply.came:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(time.Until(p.reply.deadline)):
+		return connectors.Mark(connectors.ErrRejected, "MSMQ answered 200 for %s but sent no receipt: it dropped the reply for a quota or a missing right, "+
+			"or it has the reply and cannot reach %s", p.to, k.system.settings.advertised)
 	}
 }
 

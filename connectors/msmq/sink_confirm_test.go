@@ -2,6 +2,7 @@ package msmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -69,6 +70,23 @@ func TestAWindowsThatCannotReachTheListenerGetsNoStreamOfCopies(t *testing.T) {
 		if info, err := s.system.Inspect(s.ctx, to); err != nil || len(info.Warnings) != want {
 			t.Errorf("confirm %q warns %q, %v", to.Confirm, info.Warnings, err)
 		}
+	}
+}
+
+func TestAReplyThatWindowsDropsIsParkedAndHoldsUpNoOther(t *testing.T) {
+	s := newSite(t, msmqpeer.Options{})
+	s.windows.CreateQueue("answers")
+	caller, err := connectors.ReplyAddress(s.settings, s.windows.QueueURL("answers"))
+	s.must(err)
+	sink := s.sink(nil)
+	s.windows.Drop(1)
+	s.system.awaited.replyLimit = 0
+	dropped := sink.Send(s.ctx, keyed(caller, "1"))
+	s.system.awaited.replyLimit = time.Hour
+	s.wantResults(s.ctx, sink, keyed(caller, "2"), nil)
+	s.wantOnWindows("answers", "2")
+	if err := errors.Join(dropped.Wait(s.ctx)...); !errors.Is(err, connectors.ErrRejected) || !strings.Contains(err.Error(), "no receipt") {
+		t.Errorf("the dropped reply has the result %v", err)
 	}
 }
 

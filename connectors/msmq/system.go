@@ -59,7 +59,7 @@ func (s *settings) openHTTP(env connectors.Env) *system {
 		admitted: map[string]*address{}, spools: map[string]*spool{}, silenceLimit: silenceLimit,
 	}
 	sys.ctx, sys.cancel = context.WithCancel(context.Background())
-	sys.awaited.firstPause = firstRepostPause
+	sys.awaited.firstPause, sys.awaited.replyLimit = firstRepostPause, replyReceiptLimit
 	sys.receipts = &receiptSender{system: sys, hosts: map[string]*hostReceipts{}}
 	sys.outgoing = outgoingStreams{store: env.Store, byKey: map[string]*outgoingStream{}, bySource: map[uuid.UUID]*outgoingStream{}}
 	return sys
