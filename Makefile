@@ -27,6 +27,10 @@ APPS += ./connectors/msmq
 
 # The packages that have tests for test-windows.
 WINDOWS += ./internal/testing/testwine ./internal/daemon/winservice ./integration
+WINDOWS += ./connectors/msmq/...
+
+# The packages that have code for Windows alone. Their tests are left out of the lint, since those need every dependency built again.
+WINDOWS_ONLY = $(sort $(dir $(shell find . -name '*_windows.go')))
 
 .PHONY: help build dist test test-rabbitmq3 test-matrix test-apps test-windows test-short soak soak-kafka fuzz lint fmt tools bench
 
@@ -55,7 +59,7 @@ test-apps: tools ## Run the tests with other people's brokers and frameworks; ne
 
 test-windows: ## Run the Windows program and its tests under Wine, installing that from Debian
 	@.ci/windows-tools
-	$(WITH_RABBITMQ) go test -count 1 -p 1 -parallel 2 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestWindows,$(RUN))' $(WINDOWS) -wine
+	$(WITH_BROKERS) go test -count 1 -p 1 -parallel 2 -timeout 30m -run '$(if $(filter .,$(RUN)),^TestWindows,$(RUN))' $(WINDOWS) -wine
 
 test-short: ## Run the tests that need nothing installed
 	go test -short -run '$(RUN)' $(PKG)
@@ -77,8 +81,9 @@ fuzz: ## Run each fuzz target for FUZZTIME; PKG and RUN narrow it
 bench: ## Measure against other bridges; ARGS=-h lists the options
 	go run ./tools/bench $(ARGS)
 
-lint: ## Run golangci-lint 2, which includes go vet
+lint: ## Run golangci-lint 2, which includes go vet, and again for Windows where the code differs
 	golangci-lint run $(PKG)
+	GOOS=windows golangci-lint run --tests=false $(WINDOWS_ONLY)
 
 fmt: ## Format the code and its imports
 	golangci-lint fmt $(PKG)
