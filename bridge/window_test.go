@@ -51,6 +51,21 @@ func TestAMessageThatWasNeverSentDoesNotShortenTheRoundTrip(t *testing.T) {
 	})
 }
 
+func TestTransactionsGetTheWindowThatTheyNeed(t *testing.T) {
+	for delivery, want := range map[foreignq.Delivery]int{foreignq.AtLeastOnce: 1536, foreignq.ExactlyOnce: 3000} {
+		withRig(t, func(r *rig) {
+			r.b.latency, r.orders.Delivery = time.Microsecond, delivery
+			r.setTraits("b", connectors.Traits{Deduplication: connectors.DeduplicatesOnRequest, OnceWindow: 3000})
+			r.a.put("orders", numbered(1, 20_000)...)
+			r.start()
+			r.settle()
+			if peak := r.a.queues["orders"].peak; peak != want {
+				t.Errorf("%s: %d were in flight at most, want %d", delivery, peak, want)
+			}
+		})
+	}
+}
+
 // boundedJournal refuses what a NATS server would.
 type boundedJournal struct{ memoryJournal }
 

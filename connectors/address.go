@@ -98,6 +98,10 @@ type Traits struct {
 	// MaxWindow is the most messages that may be in flight from or to it; 0 for any.
 	MaxWindow int
 
+	// OnceWindow is the least window that it needs for messages with a DedupKey, because it
+	// stores those in transactions that cost the same whatever their size; 0 for any.
+	OnceWindow int
+
 	// ReportsReceipt: as a destination, it honours Outgoing.Reports.
 	ReportsReceipt bool
 

@@ -22,6 +22,9 @@ const (
 const (
 	everyPartition = -1
 	maxTopicName   = 249
+
+	// maxWindow holds two transactions that are large enough to be cheap. More would only cost memory.
+	maxWindow = 3072
 )
 
 // role is the part that a topic plays for the bridge.
@@ -129,6 +132,7 @@ func (a *address) Key() string {
 
 func (a *address) Traits() connectors.Traits {
 	traits := connectors.Traits{Identifies: true, Deduplication: connectors.DeduplicatesOnRequest, AppendOnly: true, NoBodyIf: fieldTombstone}
+	traits.MaxWindow, traits.OnceWindow = maxWindow, maxWindow
 	traits.OnceIf = "its consumers set isolation.level=read_committed, which is not the Java client's default"
 	if a.role == roleCaller {
 		traits.Temporary = strings.Contains(a.Topic, temporaryInfix)

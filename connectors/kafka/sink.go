@@ -36,6 +36,7 @@ type sink struct {
 	life       context.Context
 	end        context.CancelFunc
 	latch      connectors.Latch
+	sent       chan struct{} // wakes gather
 
 	mu      sync.Mutex
 	waiting []*receipt
@@ -83,7 +84,7 @@ func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (co
 	}
 	k := &sink{
 		system: s, options: options, client: client, compressor: compressor,
-		limits: map[string]*sizeLimits{}, partitioner: kgo.StickyKeyPartitioner(nil).ForTopic(""),
+		sent: make(chan struct{}, 1), limits: map[string]*sizeLimits{}, partitioner: kgo.StickyKeyPartitioner(nil).ForTopic(""),
 	}
 	k.life, k.end = context.WithCancel(s.life)
 	return k, nil
@@ -137,6 +138,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.waiting = append(k.waiting, r)
+	signal(k.sent)
 	if k.idle == nil {
 		k.idle = make(chan struct{})
 		go k.run()
@@ -186,14 +188,39 @@ func (k *sink) run() {
 		for _, it := range items {
 			_ = k.latch.Note(it.result)
 		}
+		clear(items)
 		for _, r := range round {
 			close(r.done)
 		}
 	}
 }
 
+// gather lets a transaction fill up to half the window, for as long as a backlog keeps coming.
+func (k *sink) gather() {
+	const backlog, lull = 128, 5 * time.Millisecond
+	for {
+		messages, bytes := 0, 0
+		k.mu.Lock()
+		for _, r := range k.waiting {
+			if r.items[0].hasDigest {
+				messages, bytes = messages+len(r.items), bytes+r.bytes
+			}
+		}
+		k.mu.Unlock()
+		if messages < backlog || messages >= k.options.Window/2 || bytes >= transactionBytes/2 {
+			return
+		}
+		select {
+		case <-k.sent:
+		case <-time.After(lull):
+			return
+		}
+	}
+}
+
 // nextRound returns nil, and marks the sink as idle, if nothing is waiting.
 func (k *sink) nextRound() (round []*receipt) {
+	k.gather()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.trouble = nil

@@ -57,6 +57,9 @@ type window struct {
 func newWindow(budget *Budget, plan *Plan) *window {
 	w := &window{floor: minWindow, ceiling: MaxWindow, freed: make(chan struct{}, 1)}
 	w.account = budget.open(cmp.Or(plan.To(), plan.ID()), w.isEmpty)
+	if plan.Target != nil && plan.Needs.Deduplicate {
+		w.floor = min(max(w.floor, plan.Target.Traits.OnceWindow), w.ceiling)
+	}
 	if plan.Policy.Window > 0 {
 		w.floor, w.ceiling = plan.Policy.Window, plan.Policy.Window
 	}
