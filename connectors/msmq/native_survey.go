@@ -176,7 +176,7 @@ func (s *nativeSystem) surveyQueue(name queueName) connectors.SurveyedQueue {
 	return q
 }
 
-// surveyTransit adds the outgoing queues and Windows' own dead-letter queues, where they hold anything.
+// surveyTransit adds the outgoing queues, the subqueues and Windows' own dead-letter queues, where they hold anything.
 func surveyTransit(survey *connectors.Survey) error {
 	active, err := mqrt.ActiveQueues()
 	for _, formatName := range active {
@@ -194,6 +194,8 @@ func surveyTransit(survey *connectors.Survey) error {
 			q.Info.Ready, q.Info.NotConsumed = usage.Messages, "is an outgoing queue, whose messages have yet to reach another computer"
 		case usage.System && usage.Messages > 0:
 			q.Info.Ready, q.Info.NotConsumed = usage.Messages, "is one of Windows' own dead-letter queues"
+		case strings.Contains(formatName, ";") && usage.Messages > 0: // its queue's count leaves these out
+			q.Info.Ready, q.Info.NotConsumed = usage.Messages, "is a subqueue, which the bridge does not read"
 		default:
 			continue
 		}

@@ -273,7 +273,7 @@ func (c *call) listQueues(outgoing []string) {
 		if c.isActive(q) {
 			active.WriteString(q.formatName() + "\x00")
 		}
-		if isLocal(q.path) && isPrivate(q.path) {
+		if isLocal(q.path) && isPrivate(q.path) && !q.isSubqueue() {
 			private.WriteString(c.fullPath(q) + "\x00")
 		}
 	}

@@ -62,10 +62,15 @@ func isPrivate(path string) bool { return strings.Contains(strings.ToLower(path)
 
 func (q *queue) isPublic() bool { return !isPrivate(q.path) && q.path != systemDeadLetters }
 
+// isSubqueue is true of a path such as `.\private$\orders;poison`, which only the list of active queues shows.
+func (q *queue) isSubqueue() bool { return strings.Contains(q.path, ";") && isPrivate(q.path) }
+
 func (q *queue) formatName() string {
 	switch {
 	case q.path == systemDeadLetters:
 		return "MACHINE=00000000-0000-0000-0000-000000000001;DEADLETTER"
+	case q.isSubqueue():
+		return "DIRECT=OS:" + q.path
 	case q.isPublic():
 		return fmt.Sprintf("PUBLIC=00000000-0000-0000-0000-%012x", q.number)
 	default:
