@@ -46,11 +46,12 @@ func TestPauseReturnsOnceEveryInstanceHasPaused(t *testing.T) {
 	f := newFleet(t, sharedState+"queues:\n  orders: {home: far, foreign_in: [near]}\n  refunds: {home: far, foreign_in: [near]}\n")
 	one, other := f.add(), f.add()
 	awaitShares(t, 1, one, other)
-	theirs := other.runs()[0]
-	one.mustRun("pause", theirs)
-	for _, pipe := range other.pipes() {
-		if pipe.Queue == theirs && pipe.State == "running" {
-			t.Errorf("%s still runs on the other instance", theirs)
+	for _, queue := range []string{one.runs()[0], other.runs()[0]} {
+		one.mustRun("pause", queue)
+		for _, pipe := range other.pipes() {
+			if pipe.Queue == queue && pipe.State != "paused" {
+				t.Errorf("%s is %s on the other instance", queue, pipe.State)
+			}
 		}
 	}
 }

@@ -26,6 +26,9 @@ type peerAnswer struct {
 	Last  bool                `json:"last"`
 }
 
+// withStandby asks for the pipes that stand by too. One that has not heard of a pause takes over from one that has.
+const withStandby = "standby"
+
 // AnswerPeers tells commands, wherever they run, of this instance's pipes until ctx
 // ends. Where the state is not shared, it returns at once.
 func (s *State) AnswerPeers(ctx context.Context, pipes func() []bridge.PipeStatus) {
@@ -33,7 +36,10 @@ func (s *State) AnswerPeers(ctx context.Context, pipes func() []bridge.PipeStatu
 		return
 	}
 	answer := func(question *nats.Msg) {
-		all := slices.DeleteFunc(pipes(), func(p bridge.PipeStatus) bool { return p.State == bridge.Standby })
+		all := pipes()
+		if string(question.Data) != withStandby {
+			all = slices.DeleteFunc(all, func(p bridge.PipeStatus) bool { return p.State == bridge.Standby })
+		}
 		for last := false; !last; {
 			n := min(len(all), pipesAtOnce)
 			last = n == len(all)
@@ -60,12 +66,12 @@ func (s *State) PeerPipes(ctx context.Context) (pipes []bridge.PipeStatus, answe
 	if s.leases == nil {
 		return nil, false
 	}
-	pipes, answered, _ = s.askPeers(ctx)
+	pipes, answered, _ = s.askPeers(ctx, "")
 	return pipes, answered
 }
 
 // askPeers fails unless every member answers.
-func (s *State) askPeers(ctx context.Context) (pipes []bridge.PipeStatus, answered bool, err error) {
+func (s *State) askPeers(ctx context.Context, question string) (pipes []bridge.PipeStatus, answered bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	kv, err := s.main.Bucket(ctx)
@@ -82,7 +88,7 @@ func (s *State) askPeers(ctx context.Context) (pipes []bridge.PipeStatus, answer
 		return nil, false, err
 	}
 	defer func() { _ = inbox.Unsubscribe() }()
-	err = conn.PublishRequest(s.main.Subject("pipes"), inbox.Subject, nil)
+	err = conn.PublishRequest(s.main.Subject("pipes"), inbox.Subject, []byte(question))
 	for silent := max(members, 1); err == nil && silent > 0; {
 		var part *nats.Msg
 		var answer peerAnswer
@@ -112,7 +118,7 @@ func (s *State) AwaitPaused(ctx context.Context, names []string, paused bool) er
 		return (named[p.Queue] || paused && named[bridge.PipeName(p.Queue, p.From)]) && (p.State == bridge.Paused) != paused
 	}
 	for {
-		pipes, _, err := s.askPeers(ctx)
+		pipes, _, err := s.askPeers(ctx, withStandby)
 		if errors.Is(err, nats.ErrNoResponders) || err == nil && !slices.ContainsFunc(pipes, behind) {
 			return nil
 		}
