@@ -180,6 +180,9 @@ func (l *link) createStream(ctx context.Context, config jetstream.StreamConfig) 
 func (l *link) streamsOf(ctx context.Context, a *address) (streams []*jetstream.StreamInfo, err error) {
 	names := []string{a.Stream}
 	if a.Stream == "" {
+		if guessed := l.guessStream(ctx, a); guessed != nil {
+			return []*jetstream.StreamInfo{guessed}, nil
+		}
 		names, err = l.streamNames(ctx, a.filter())
 	}
 	for i := 0; err == nil && i < len(names); i++ {
@@ -197,6 +200,25 @@ func (l *link) streamsOf(ctx context.Context, a *address) (streams []*jetstream.
 	default:
 		return nil, err
 	}
+}
+
+// manySearches is how often a link searches for a queue's stream before it tries guessing.
+const manySearches = 500
+
+// guessStream returns the stream that is named after a queue's subject, if that takes in all of it, since then
+// no other can. A search has the server go through every stream, which is slow where each of thousands is sought.
+func (l *link) guessStream(ctx context.Context, a *address) *jetstream.StreamInfo {
+	if a.role != roleQueue || a.Core || l.searches.Add(1) <= manySearches || l.mayNotGuess.Load() {
+		return nil
+	}
+	info, err := l.stream(ctx, nameFor(a.Subject))
+	if err == nil && anyCovers(info.Config.Subjects, a.filter()) {
+		return info
+	}
+	if errors.Is(err, connectors.ErrDenied) { // which the server logs
+		l.mayNotGuess.Store(true)
+	}
+	return nil
 }
 
 func noStream(subject string) error {

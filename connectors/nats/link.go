@@ -43,6 +43,9 @@ type link struct {
 	domain        atomic.Pointer[string] // see domainOf
 	allowDirect   sync.Map               // the names of streams; see get
 
+	searches    atomic.Int64 // see guessStream
+	mayNotGuess atomic.Bool
+
 	id           string // unique among all processes' links
 	receiptsMu   sync.Mutex
 	receiptsRoot string // see subscribeToReceipts

@@ -20,6 +20,9 @@ const (
 
 	// A larger heap grows by this much, or by less if it consists of message bodies, which cost little to collect.
 	largeGCPercent, leastGCPercent = 50, 20
+
+	// With thousands of queues, half of what is live would be hundreds of MiB.
+	mostGarbage = 96 << 20
 )
 
 // TuneCollector makes the process collect garbage seldom while its heap is small, and often while it is large or near
@@ -57,6 +60,6 @@ func retune(current int) {
 // gcPercent inverts Go's rule for the heap's goal: live + (live + roots) × percent / 100.
 func gcPercent(live, roots, withPointers int64) int {
 	percent := (comfortableHeap - live) * 100 / max(live+roots, 1)
-	least := min(max(withPointers*100/max(live, 1), leastGCPercent), largeGCPercent)
+	least := max(min(withPointers*100/max(live, 1), mostGarbage*100/max(live+roots, 1), largeGCPercent), leastGCPercent)
 	return int(min(max(percent, least), mostGCPercent))
 }

@@ -8,6 +8,7 @@ func TestHeapGoal(t *testing.T) {
 		4 * MiB:   {23 * MiB, 24 * MiB},
 		12 * MiB:  {23 * MiB, 24 * MiB},
 		100 * MiB: {150 * MiB, 151 * MiB},
+		400 * MiB: {490 * MiB, 497 * MiB},
 	} {
 		if goal := live + (live+roots)*int64(gcPercent(live, roots, live))/100; goal < want.least || goal > want.most {
 			t.Errorf("with %d MiB alive, the heap may reach %d MiB", live/MiB, goal/MiB)
