@@ -1,8 +1,9 @@
 package config
 
 import (
-	"go.yaml.in/yaml/v3"
 	"slices"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )

@@ -31,15 +31,23 @@ var scenarios = []scenario{
 	{"sync", intoSyncingServer, true},
 	{"kafka-rabbitmq", kafkaAndRabbitMQ, true},
 	{"kafka-jetstream", kafkaAndJetStream, true},
+	{"quorum", withQuorumQueues, true},
+	{"alone", againstRabbitMQAlone, false},
+	{"instances", twoInstances, false},
 	{"latency", latency, false},
 	{"flood", flood, false},
 	{"window-1", againstOneAtATime, true},
 	{"backlog", longBacklog, true},
 	{"large", largeMessages, true},
+	{"budget", manyPipesFlooded, false},
+	{"oversize", oversizeMessages, false},
+	{"dead", deadLetters, false},
 	{"requests", requests, false},
 	{"curve", curve, false},
 	{"check", checkTime, false},
-	{"idle", idleQueues, false}, // last, because RabbitMQ is busy for a while after it
+	{"check-large", checkLargeFiles, false},
+	{"idle", idleQueues, false}, // these are last, because RabbitMQ is busy for a while after them
+	{"scale", manyQueues, false},
 }
 
 // options size a run.
@@ -94,7 +102,9 @@ func main() {
 	go func() { scope.Fatalf("%v", <-interrupted) }()
 
 	b := newBench(&scope, o, os.Stdout)
-	node := testbroker.StartRabbitMQ(&scope, testbroker.RabbitOptions{Plugins: []string{"rabbitmq_shovel"}, Schedulers: runtime.NumCPU()})
+	node := testbroker.StartRabbitMQ(&scope, testbroker.RabbitOptions{
+		Plugins: []string{"rabbitmq_shovel"}, Schedulers: runtime.NumCPU(), Config: []string{"max_message_size = 134217728"},
+	})
 	b.newVHost, b.rabbitPID, b.hasShovel = node.NewVHost, node.PID(), true
 	b.startKafka = func(t testbroker.TB) (*testbroker.Kafka, int) {
 		node := testbroker.StartKafka(t, testbroker.KafkaOptions{FullJVM: true})

@@ -20,7 +20,7 @@ func toJetStream(r *rig) {
 	}
 	plain := r.betweenKinds(on, features...)
 	for _, c := range features {
-		r.report.atLeast(c.name+": rate against none", c.rate.over(plain.rate), 0.85)
+		r.report.atLeast(c.name+": rate against none", c.rate.over(plain.rate), 0.9)
 	}
 }
 
@@ -40,8 +40,8 @@ func (r *rig) betweenKinds(on route, others ...*contender) *contender {
 	r.race(on.String(), append(append(contenders, far), others...)...)
 
 	r.report.atLeast(on.String()+": rate against the bare relay", bridge.rate.over(relay.rate), 0.9)
-	r.report.atLeast(on.String()+": rate against Bento", bridge.rate.over(bento.rate), 1.5)
-	r.report.atMost(on.String()+": CPU against Bento", bridge.cpu.over(bento.cpu), 0.5)
+	r.report.atLeast(on.String()+": rate against Bento", bridge.rate.over(bento.rate), 2)
+	r.report.atMost(on.String()+": CPU against Bento", bridge.cpu.over(bento.cpu), 0.25)
 	r.report.atLeast(on.String()+": rate at 20 ms against loopback", far.rate.over(bridge.rate), 0.8)
 	r.report.atMost(on.String()+": peak MiB", bridge.peak.most(), busyPipeMiB)
 	return bridge
@@ -64,7 +64,7 @@ func betweenStreams(r *rig) {
 	bridge := r.enter("qbridge", on, r.bridge(""), 2*r.messages)
 	relay := r.enter("Bare relay, deduplicating", on, r.bareRelay, 2*r.messages)
 	r.race(on.String(), bridge, relay)
-	r.report.atLeast(on.String()+": rate against the bare relay", bridge.rate.over(relay.rate), 0.85)
+	r.report.atLeast(on.String()+": rate against the bare relay", bridge.rate.over(relay.rate), 0.9)
 }
 
 func intoSyncingServer(r *rig) {
