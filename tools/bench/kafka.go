@@ -17,14 +17,15 @@ const kafkaPipeMiB = 100
 func kafkaAndRabbitMQ(r *rig) {
 	k := r.newKafka()
 	camel := r.startCamel()
-	r.withKafka(route{r.rabbit, k}, exactlyOnceOnRequest, camel)
-	r.withKafka(route{k, r.rabbit}, atLeastOnceOnly, camel)
+	r.withKafka(route{r.rabbit, k}, r.messages, exactlyOnceOnRequest, camel)
+	r.withKafka(route{k, r.rabbit}, r.messages, atLeastOnceOnly, camel)
 }
 
 func kafkaAndJetStream(r *rig) {
 	k := r.newKafka()
-	r.withKafka(route{r.nats, k}, exactlyOnceOnRequest, nil)
-	r.withKafka(route{k, r.nats}, exactlyOnceByDefault, nil)
+	messages := 4 * r.messages // an ordinary backlog would be gone in half a second
+	r.withKafka(route{r.nats, k}, messages, exactlyOnceOnRequest, nil)
+	r.withKafka(route{k, r.nats}, messages, exactlyOnceByDefault, nil)
 }
 
 // guarantees is what the bridge can do on a route.
@@ -37,32 +38,35 @@ const (
 )
 
 // withKafka races the bridge at its defaults. camel is nil where it does not take part.
-func (r *rig) withKafka(on route, offered guarantees, camel mover) {
-	bridge := r.enter("qbridge", on, r.bridge(""), r.messages)
+func (r *rig) withKafka(on route, messages int, offered guarantees, camel mover) {
+	bridge := r.enter("qbridge", on, r.bridge(""), messages)
 	contenders := []*contender{bridge}
 	var atLeastOnce, exactlyOnce *contender
 	switch offered {
 	case exactlyOnceOnRequest:
-		atLeastOnce, exactlyOnce = bridge, r.enter("qbridge, `delivery: exactly-once`", on, r.bridge("delivery: exactly-once"), r.messages)
+		atLeastOnce, exactlyOnce = bridge, r.enter("qbridge, `delivery: exactly-once`", on, r.bridge("delivery: exactly-once"), messages)
 		contenders = append(contenders, exactlyOnce)
 	case exactlyOnceByDefault:
-		atLeastOnce, exactlyOnce = r.enter("qbridge, `delivery: at-least-once`", on, r.bridge("delivery: at-least-once"), r.messages), bridge
+		atLeastOnce, exactlyOnce = r.enter("qbridge, `delivery: at-least-once`", on, r.bridge("delivery: at-least-once"), messages), bridge
 		contenders = append(contenders, atLeastOnce)
 	}
-	relay := r.enter("Bare relay", on, r.bareRelay, r.messages)
+	relay := r.enter("Bare relay", on, r.bareRelay, messages)
 	contenders = append(contenders, relay)
 
 	// A JVM is slow until it has compiled what it runs, be it Kafka's or Camel's.
 	r.drain(r.enter("warm-up", on, r.bareRelay, 2*r.messages))
+	if offered == exactlyOnceOnRequest {
+		r.drain(r.enter("warm-up of transactions", on, r.bridge("delivery: exactly-once"), 2*messages))
+	}
 	var peers []*contender
 	if r.bento != "" {
-		peers = append(peers, r.enter("Bento, tuned", on, r.tunedBento, r.messages))
+		peers = append(peers, r.enter("Bento, tuned", on, r.tunedBento, messages))
 	}
 	if camel != nil {
-		warmUp := r.enter("Camel's warm-up", on, camel, r.messages)
+		warmUp := r.enter("Camel's warm-up", on, camel, messages)
 		warmUp.unordered = true
 		r.drain(warmUp)
-		peers = append(peers, r.enter("Camel, tuned", on, camel, r.messages))
+		peers = append(peers, r.enter("Camel, tuned", on, camel, messages))
 	}
 	for _, peer := range peers {
 		peer.unordered = true
