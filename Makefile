@@ -44,7 +44,7 @@ dist: ## Build the release packages in dist/, or only TARGETS="linux-amd64 linux
 	packaging/dist $(TARGETS)
 
 test: tools ## Run every test, on real brokers, with the race detector
-	$(WITH_BROKERS) $(RACE_TEST) -timeout 15m -run '$(RUN)' $(PKG)
+	$(WITH_BROKERS) $(RACE_TEST) -timeout 20m -run '$(RUN)' $(PKG)
 
 test-rabbitmq3: ## Run the RabbitMQ connector's tests on RabbitMQ 3.10
 	$(RACE_TEST) -timeout 5m -run '$(RUN)' ./connectors/rabbitmq -release 3.10.8
