@@ -88,8 +88,15 @@ func (s *Shape) fit(f Field) (Field, bool) {
 }
 
 func (s *Shape) holdsAll(headers Fields) bool {
-	for _, f := range headers {
-		if plain, ok := s.fit(f); !ok || !plain.equal(f) {
+	for i := range headers { // not through fit, since each call copies the field twice
+		f := &headers[i]
+		if f.Name == HeaderExtension {
+			return false
+		}
+		if s.Header == nil {
+			continue
+		}
+		if plain, ok := s.Header(*f); !ok || plain.Name != f.Name || !plain.Value.Equal(f.Value) {
 			return false
 		}
 	}
@@ -144,6 +151,9 @@ func changedProperties(want, plain *Properties, stamped Property) (carried []car
 	for i := range propertyNames {
 		p := Property(1 << i)
 		if p&neverCarried != 0 {
+			continue
+		}
+		if text := want.text(p); text != nil && p&stamped == 0 && *text == *plain.text(p) {
 			continue
 		}
 		switch value, shown := want.Property(p), plain.Property(p); {

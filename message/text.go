@@ -14,6 +14,13 @@ import (
 // in decimal, bytes in base64, times in RFC 3339, arrays and tables in JSON, and
 // null as "". Stored extensions hold checksums of this form, so it never changes.
 func (v Value) Text() string {
+	if v.kind == KindString { // apart from the rest, so that it is inlined
+		return v.str
+	}
+	return v.format()
+}
+
+func (v Value) format() string {
 	switch v.kind {
 	case KindString, KindSymbol:
 		return v.str

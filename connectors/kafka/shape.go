@@ -129,7 +129,8 @@ func holds(field message.Field) bool {
 
 func (f form) header(field message.Field) (message.Field, bool) {
 	field.Name = f.name(field.Name)
-	if field.Value.Kind() != message.KindNull {
+	kind := field.Value.Kind()
+	if isText := kind == message.KindString && utf8.ValidString(field.Value.Text()); !isText && kind != message.KindNull {
 		field.Value = valueOf(rawOf(field.Value))
 	}
 	return field, true
@@ -142,6 +143,8 @@ func (f form) name(name string) string {
 		f&formSpring != 0 && (name == headerReplyPartition || name == headerCorrelation),
 		f&formVerbatim == 0 && propertyIn[name] != 0:
 		return inertPrefix + name
+	case utf8.ValidString(name): // much faster than ToValidUTF8
+		return name
 	}
 	return strings.ToValidUTF8(name, "_")
 }

@@ -69,8 +69,18 @@ func (it *item) decide(result error) { it.decided, it.result = true, result }
 type receipt struct {
 	sink  *sink
 	items []item
+	arena *[]header // holds the items' headers until their round has ended
 	bytes int
 	done  chan struct{}
+}
+
+var arenas = sync.Pool{New: func() any { return new([]header) }}
+
+// finish ends a receipt whose items are all decided.
+func (r *receipt) finish() {
+	clear(*r.arena)
+	arenas.Put(r.arena)
+	close(r.done)
 }
 
 func (s *system) OpenSink(_ context.Context, options connectors.SinkOptions) (connectors.Sink, error) {
@@ -122,12 +132,12 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		return connectors.Failed(len(batch), k.latch.Note(err))
 	}
 	const usualProperties = 3
-	r := &receipt{sink: k, items: make([]item, len(batch)), done: make(chan struct{})}
-	arena := make([]header, 0, len(batch)*(min(len(batch[0].Message.Headers), 16)+usualProperties))
+	r := &receipt{sink: k, items: make([]item, len(batch)), arena: arenas.Get().(*[]header), done: make(chan struct{})}
+	*r.arena = slices.Grow((*r.arena)[:0], len(batch)*(min(len(batch[0].Message.Headers), 16)+usualProperties))
 	for i := range batch {
 		out, it := &batch[i], &r.items[i]
 		var err error
-		if it.record, err = encode(out, &arena); err != nil {
+		if it.record, err = encode(out, r.arena); err != nil {
 			it.decide(err)
 			continue
 		}
@@ -190,7 +200,7 @@ func (k *sink) run() {
 		}
 		clear(items)
 		for _, r := range round {
-			close(r.done)
+			r.finish()
 		}
 	}
 }

@@ -26,6 +26,7 @@ type publisher struct {
 
 	// Guarded by sink.mu.
 	pending       []publication // from the oldest that is unconfirmed
+	space         []publication // the array along which pending moves
 	lastConfirmed uint64        // the tag before that of pending[0]
 	bytes         int
 	ended         error
@@ -83,10 +84,23 @@ func (p *publisher) publish(m publication, properties []byte) error {
 	err := p.channel.Publish(&wire.Publication{Exchange: exchange, Key: key, Mandatory: m.mandatory, Properties: properties, Body: m.body})
 	if err == nil {
 		m.properties = maphash.Bytes(seed, properties)
-		p.pending = append(p.pending, m)
+		p.push(m)
 		p.bytes += len(m.body)
 	}
 	return err
+}
+
+// push adds to pending, which it moves back to the start of its array once it has reached the end.
+func (p *publisher) push(m publication) {
+	if n := len(p.pending); n == cap(p.pending) {
+		if len(p.space) <= n+n/4 {
+			p.space = make([]publication, n+n/2+1)
+		}
+		copy(p.space, p.pending)
+		clear(p.space[n:])
+		p.pending = p.space[:n]
+	}
+	p.pending = append(p.pending, m)
 }
 
 // returned marks a message that reached no queue; its confirmation follows. A return
@@ -174,7 +188,7 @@ func (p *publisher) end(cause error) {
 		}
 		p.sink.fail(m.slot, p.ended)
 	}
-	p.pending, p.bytes = nil, 0
+	p.pending, p.space, p.bytes = nil, nil, 0
 	p.sink.mu.Unlock()
 	signal(p.idle)
 	if !errors.Is(cause, wire.ErrClosed) {
