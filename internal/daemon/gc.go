@@ -21,6 +21,9 @@ const (
 	// A larger heap grows by this much, or by less if it consists of message bodies, which cost little to collect.
 	largeGCPercent, leastGCPercent = 50, 20
 
+	// A collection costs the same however little it frees, so a heap near that size may still grow by this much.
+	leastGarbage = comfortableHeap / 2
+
 	// With thousands of queues, half of what is live would be hundreds of MiB.
 	mostGarbage = 96 << 20
 )
@@ -59,7 +62,7 @@ func retune(current int) {
 
 // gcPercent inverts Go's rule for the heap's goal: live + (live + roots) × percent / 100.
 func gcPercent(live, roots, withPointers int64) int {
-	percent := (comfortableHeap - live) * 100 / max(live+roots, 1)
+	percent := max(comfortableHeap-live, leastGarbage) * 100 / max(live+roots, 1)
 	least := max(min(withPointers*100/max(live, 1), mostGarbage*100/max(live+roots, 1), largeGCPercent), leastGCPercent)
 	return int(min(max(percent, least), mostGCPercent))
 }

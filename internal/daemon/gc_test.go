@@ -7,6 +7,7 @@ func TestHeapGoal(t *testing.T) {
 	for live, want := range map[int64]struct{ least, most int64 }{
 		4 * MiB:   {23 * MiB, 24 * MiB},
 		12 * MiB:  {23 * MiB, 24 * MiB},
+		20 * MiB:  {31 * MiB, 32 * MiB},
 		100 * MiB: {150 * MiB, 151 * MiB},
 		400 * MiB: {490 * MiB, 497 * MiB},
 	} {
