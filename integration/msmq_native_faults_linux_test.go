@@ -2,7 +2,9 @@ package integration
 
 import (
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -183,4 +185,70 @@ func TestWindowsLosesNothingWhenKilled(t *testing.T) {
 		c.awaitAll(fmt.Sprintf("a kill at %+v", k))
 	}
 	noError(t, c.haveDeadLetters(0))
+}
+
+// failEachUse runs a command once for each use that it makes of a call, with just that use failing.
+func (s *nativeSite) failEachUse(call string, judge func(commandResult), args ...string) (struck int64) {
+	defer s.msmq.Intercept(nil)
+	for ; ; struck++ {
+		var uses atomic.Int64
+		nth := struck + 1
+		s.msmq.Intercept(func(name string, takeEffect func()) string {
+			if name == call && uses.Add(1) == nth {
+				return "MQ_ERROR"
+			}
+			takeEffect()
+			return ""
+		})
+		if judge(s.run(args...)); uses.Load() < nth {
+			return struck
+		}
+	}
+}
+
+func TestWindowsCommandsOverlookNothingWhenACallFails(t *testing.T) {
+	s := newNativeSite(t).installMSMQ()
+	s.rabbit.Declare("orders", nil)
+	s.setUp("", "\nqueues: {orders: {home: rabbit, foreign_in: [windows]}}")
+	struck := map[string]int64{}
+	struck["MQCreateQueue"] = s.failEachUse("MQCreateQueue", func(r commandResult) {
+		if queues := s.msmq.Queues(); r.code == 0 && !slices.Contains(slices.Collect(maps.Keys(queues)), private("orders")) {
+			t.Errorf("provision succeeded, and there are only %v", queues)
+		}
+	}, "provision")
+	s.mustRun("provision")
+
+	retire := []string{"retire", "windows", "--quiet-for", "0", "--dry-run"}
+	for _, forgotten := range []string{private("forgotten"), `.\forgotten`} {
+		s.msmq.Create(forgotten, msmqsim.Queue{})
+		s.sendNumbers(forgotten, false, 1, 1)
+		for _, call := range []string{"MQMgmtGetInfo", "MQPathNameToFormatName", "MQGetPrivateComputerInformation", "MQLocateBegin", "MQLocateNext", "MQLocateEnd"} {
+			struck[call] += s.failEachUse(call, func(r commandResult) {
+				if r.code == 0 {
+					t.Errorf("with %s failing, retire overlooked %s", call, forgotten)
+				}
+			}, retire...)
+			struck[call] += s.failEachUse(call, func(r commandResult) {
+				if r.code == 0 && !strings.Contains(r.stdout, "forgotten") && !strings.Contains(r.stderr, "Passed over the public queues") {
+					t.Errorf("with %s failing, discover overlooked %s in silence: %s", call, forgotten, r.stderr)
+				}
+			}, "discover", "windows")
+		}
+		s.msmq.Delete(forgotten)
+	}
+	s.mustRun(retire...)
+
+	s.msmq.Intercept(func(name string, takeEffect func()) string {
+		if name == "MQDeleteQueue" {
+			return "MQ_ERROR"
+		}
+		takeEffect()
+		return ""
+	})
+	s.run(retire[:4]...).want(1, "MQ_ERROR")
+	for call, n := range struck {
+		if t.Logf("%s failed %d times", call, n); n == 0 {
+			t.Errorf("%s was never called", call)
+		}
+	}
 }
