@@ -240,6 +240,7 @@ func (s *source) convert(limit deliveryLimit) []connectors.Delivery {
 		a := &s.taken[i]
 		s.batch = append(s.batch, s.converter.delivery(&a.Content, a.at))
 		s.batch[i].Reserved = a.reserved
+		s.batch[i].Redelivered = a.Redelivered
 		if a.requeues > 0 || limit == 0 {
 			s.batch[i].NearLimit = limit.warning(a.requeues)
 		}

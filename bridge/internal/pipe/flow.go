@@ -242,7 +242,11 @@ func (s *session) settleFirst(transfers []*convert.Transfer) error {
 	if err := s.journal.Record(s.work, nil); err != nil { // so that a loss shows
 		return err
 	}
-	return s.settle(transfers)
+	if err := s.settle(transfers); err != nil {
+		return err
+	}
+	s.pipe.settled.dropRepeats(transfers)
+	return nil
 }
 
 // confirm waits for the destination's answers to a batch, which decide its outcomes.

@@ -27,6 +27,7 @@ type Pipe struct {
 	keyPrefix string // connectors.SinkOptions.Pipe
 	log       *slog.Logger
 	meter     *meter
+	settled   *settledMessages
 
 	mu       sync.Mutex
 	run      *run // nil unless it is started
@@ -44,9 +45,9 @@ func New(env *Env, plan Plan, predecessor *Pipe) *Pipe {
 		p.log = p.log.With("partition", plan.partition)
 	}
 	if predecessor != nil {
-		p.meter, p.former = predecessor.meter, predecessor.partitionPipes()
+		p.meter, p.settled, p.former = predecessor.meter, predecessor.settled, predecessor.partitionPipes()
 	} else {
-		p.meter, p.former = newMeter(p.log), map[string]*Pipe{}
+		p.meter, p.settled, p.former = newMeter(p.log), new(settledMessages), map[string]*Pipe{}
 	}
 	sender := plan.From.Env.Bridge + "\x00" + plan.ID()
 	if plan.Traits.Local {
