@@ -10,7 +10,8 @@
 //     redeliveries from the bridge's duplicates by sequence numbers and the redelivered flag.
 //   - Faults overlap, and each must be seen to happen. The last two kill a NATS server and a RabbitMQ node for good.
 //   - A message that was parked near its delivery limit is replayed, and must arrive. Any other dead letter fails.
-//   - Order must hold, except for messages that waited during a case that docs/guarantees.md excepts. Where
+//   - Order must hold, except for messages that waited during a case that docs/guarantees.md excepts. A
+//     change of leader lasts until the route has carried a message that was sent after it. Where
 //     RabbitMQ keeps messages for a dead node's consumer, the test releases them as an operator would.
 //   - verify must never say ok of a route that has lost a message. It is asked before any RabbitMQ node dies,
 //     after two homes were purged, and at the end. It must say ok of the others, unless a broker's own counts

@@ -89,6 +89,7 @@ func (r *run) inject(i int, f fault) {
 		f.aim(r.rig, f)
 	}
 	for _, flow := range r.flows {
+		flow.noteRecoveries()
 		total := *messageCount * flow.share / 100
 		flow.send(total*(i+1) / *faultCount - total*i / *faultCount)
 	}

@@ -22,6 +22,7 @@ type flow struct {
 	purged       bool   // the test has destroyed some of its messages
 	lostLeader   bool   // its quorum queue has been without a leader
 	verdict      string // the last that verify gave
+	recoveries   []recovery
 
 	// The numbers that waited at the source during the faults in which docs/guarantees.md says that order cannot hold.
 	crashLoops, elections spans
@@ -205,4 +206,22 @@ func (f *flow) noteWaiting(list *spans) (end func()) {
 	i := len(*list)
 	*list = append(*list, [2]int{f.checker.highestArrived(), math.MaxInt})
 	return func() { (*list)[i][1] = len(f.producer.sent()) }
+}
+
+// recovery is what to do once a message with a higher number has arrived.
+type recovery struct {
+	after int
+	do    func()
+}
+
+// onceCarrying has noteRecoveries call do, once a message that is sent from now on has arrived.
+func (f *flow) onceCarrying(do func()) {
+	f.recoveries = append(f.recoveries, recovery{len(f.producer.sent()) - 1, do})
+}
+
+func (f *flow) noteRecoveries() {
+	for len(f.recoveries) > 0 && f.checker.highestArrived() > f.recoveries[0].after {
+		f.recoveries[0].do()
+		f.recoveries = f.recoveries[1:]
+	}
 }

@@ -303,7 +303,7 @@ func (r *rig) stopLeader(f fault) func() {
 	restore := node.StopLeader(f.target)
 	flow.lostLeader = true
 	return func() {
-		defer elected()
+		defer flow.onceCarrying(elected) // the bridge's channel can stall for seconds after the election, and RabbitMQ reorders what it sends there
 		time.Sleep(confirmTimeout - time.Since(since))
 		if node.HasLeader(f.target) {
 			r.t.Errorf("%v: the queue has a leader", f)
