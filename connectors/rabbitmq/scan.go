@@ -70,10 +70,13 @@ func browse(ctx context.Context, on *pool, queue string, messages, batch int, vi
 }
 
 func (g *getter) browse(ctx context.Context, most int, visit connectors.BatchVisitor) error {
-	for {
+	for first := true; ; first = false {
 		batch, tags, err := g.nextBatch(ctx, most)
 		if len(batch) == 0 {
 			return err
+		}
+		if first { // what an earlier scan held goes back a moment after its end, and may have missed the count
+			g.left = max(g.left, g.remaining)
 		}
 		verdicts := make([]connectors.Verdict, len(batch))
 		err = visit(batch, verdicts)
