@@ -12,6 +12,10 @@ export CGO_ENABLED := 0
 export GOFLAGS := -trimpath $(shell go env GOFLAGS)
 RACE_TEST := env CGO_ENABLED=1 go test -race -vet=off -parallel 4
 
+# The linter's cache records findings under the paths of the checkout that first made them. Shared with another checkout,
+# it reports findings that a nolint comment has excused.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/.lint-cache
+
 # Where .ci/tools unpacks promtool.
 export PATH := $(PATH):$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qbridge/prometheus/usr/bin
 
