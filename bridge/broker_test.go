@@ -344,8 +344,8 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) (batch [
 				}
 				s.granted = false
 			}
-			if returns := q.returns[d.Identity]; q.deliveryLimit > 0 && returns >= q.deliveryLimit*3/4 {
-				d.NearLimit = fmt.Sprintf("it has used %d of its %d deliveries", returns, q.deliveryLimit)
+			if d.Redeliveries = q.returns[d.Identity]; q.deliveryLimit > 0 && d.Redeliveries >= q.deliveryLimit*3/4 {
+				d.NearLimit = fmt.Sprintf("it has used %d of its %d deliveries", d.Redeliveries, q.deliveryLimit)
 			}
 			if !s.address.Traits().Identifies {
 				d.Identity = ""

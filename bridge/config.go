@@ -76,7 +76,8 @@ func ReplyQueueNames(name, instance string, sharedState bool, systems []string) 
 type Services struct {
 	Log *slog.Logger
 
-	// These become each system's connectors.Env.
+	// These become each system's connectors.Env. Without the stores, an at-most-once message
+	// can be repeated if its source forgets that it was settled.
 	SharedStore func(system string) connectors.Store
 	Store       func(system string) connectors.Store
 	Spool       func(ctx context.Context, system, name string) (connectors.System, connectors.Address, error)

@@ -101,9 +101,9 @@ type Delivery struct {
 	// own: a producer's message id does not belong here.
 	Identity string
 
-	// Redelivered says that the system has delivered the message before. A Source must set it
-	// if the system can undo a settlement that it has confirmed, as at a change of leader.
-	Redelivered bool
+	// Redeliveries is how often the system has delivered the message before, or 1 if it says only that it has. With
+	// no Identity, a Source must set it if the system can undo a settlement, as in a crash or at a change of leader.
+	Redeliveries int
 
 	// NearLimit, if set, says that the system may discard the message if it goes back a few
 	// more times: "it has used 15 of its 20 deliveries". Unless the destination confirms it

@@ -62,6 +62,7 @@ func (l deliveryLimit) near(used int64) string {
 // history is what a broker says of a message's earlier deliveries.
 type history struct {
 	used     int64 // those that count toward the limit
+	acquired int64 // on RabbitMQ, all of them; 1 on a classic queue, which does not count
 	requeued bool  // a RabbitMQ quorum queue has taken it back before
 	locked   bool  // its lock expires, as on Service Bus
 }
@@ -80,6 +81,8 @@ func (p product) historyOf(m *amqp.Message) (h history) {
 			_ = readFields(value, header[:]) // decode reports a malformed header
 			if p != rabbitMQ {
 				h.used = int64(header[headerDeliveryCount].Uint())
+			} else if !header[headerFirstAcquirer].Bool() {
+				h.acquired = 1
 			}
 		case section == sectionAnnotations && value.code == codeMap8 && !header[headerFirstAcquirer].Bool():
 			h.readAnnotations(value, p)
@@ -97,7 +100,7 @@ func (h *history) readAnnotations(section item, p product) {
 		case p == rabbitMQ && string(name) == "x-delivery-count":
 			h.used, h.requeued = int64(it.unsigned()), true
 		case p == rabbitMQ && string(name) == "x-acquired-count":
-			h.requeued = true
+			h.acquired, h.requeued = int64(it.unsigned()), true
 		case p == otherProduct && string(name) == "x-opt-locked-until":
 			h.locked = true
 		}

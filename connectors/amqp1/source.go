@@ -97,7 +97,7 @@ func (s *source) take(m *amqp.Message, reserved int64) int64 {
 	if s.from.replies {
 		s.link.conn.product.readReply(&d)
 	}
-	d.NearLimit, d.Reserved = s.limit.near(s.last.used), reserved
+	d.NearLimit, d.Redeliveries, d.Reserved = s.limit.near(s.last.used), int(max(s.last.used, s.last.acquired)), reserved
 	s.batch = append(s.batch, d)
 	s.taken++
 	size := int64(d.Message.Size())

@@ -37,6 +37,16 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 		})
 	})
 
+	t.Run("a close with no leader is not clean", func(t *testing.T) {
+		c, queue := standInOn(t, node.VHost, arguments)
+		c.send(numbered(queue, 1, 2, 0)...)
+		s, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{ConfirmSettle: true})
+		must(t, err)
+		c.expect(s, 1, 2, ample)
+		defer node.StopLeader(queue.Queue)()
+		wantError(t, s.Close(c.ctx), nil, "does not answer")
+	})
+
 	t.Run("looking at a slow leader takes no message", func(t *testing.T) {
 		c, queue := standInOn(t, node.VHost, arguments)
 		c.send(numbered(queue, 1, 1, 0)...)

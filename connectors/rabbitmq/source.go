@@ -240,7 +240,9 @@ func (s *source) convert(limit deliveryLimit) []connectors.Delivery {
 		a := &s.taken[i]
 		s.batch = append(s.batch, s.converter.delivery(&a.Content, a.at))
 		s.batch[i].Reserved = a.reserved
-		s.batch[i].Redelivered = a.Redelivered
+		if a.Redelivered {
+			s.batch[i].Redeliveries = max(a.requeues, 1)
+		}
 		if a.requeues > 0 || limit == 0 {
 			s.batch[i].NearLimit = limit.warning(a.requeues)
 		}
@@ -273,6 +275,20 @@ func (s *source) settle(n int) (*reader, error) {
 	return r, r.settle(n)
 }
 
+// checkAcksArrived comes before the channel closes, which would discard the acks that it keeps for a quorum queue's
+// next leader. It sends those on when it hears of that leader, which may be only after the first answer.
+func (s *source) checkAcksArrived(ctx context.Context) error {
+	s.mu.Lock()
+	acked := s.options.ConfirmSettle && s.err == nil && s.main.lastTag > uint64(len(s.main.unsettled))
+	s.mu.Unlock()
+	for range 2 {
+		if acked && !s.main.hasLeader(ctx) {
+			return fmt.Errorf("acknowledging messages of queue %q: %w", s.main.queue, errNoLeader)
+		}
+	}
+	return nil
+}
+
 func (s *source) Close(ctx context.Context) error {
 	s.standIn.remove(s)
 	s.stopPreparing()
@@ -290,7 +306,7 @@ func (s *source) Close(ctx context.Context) error {
 	holding := s.holding
 	s.current = nil
 	s.mu.Unlock()
-	err := s.main.close(ctx)
+	err := errors.Join(s.checkAcksArrived(ctx), s.main.close(ctx))
 	if holding != nil {
 		err = errors.Join(err, holding.close(ctx))
 	}

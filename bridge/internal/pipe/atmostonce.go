@@ -1,43 +1,81 @@
 package pipe
 
 import (
-	"hash/maphash"
-	"sync"
+	"context"
 
+	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/bridge/internal/sent"
+	"github.com/qbridge/qbridge/connectors"
 )
 
-// rememberedMessages is more than a source can have settled and not yet stored as settled.
-const rememberedMessages = 8192
+func goesAtMostOnce(t *convert.Transfer) bool { return t.Target.AtMostOnce() }
 
-var hashSeed = maphash.MakeSeed()
-
-// settledMessages remembers the latest at-most-once messages, by id and body. A quorum
-// queue that loses its leader forgets its last acks, and delivers those messages again.
-type settledMessages struct {
-	mu           sync.Mutex
-	newer, older map[uint64]struct{}
+// newSentRecord returns nil if the pipe has no use for one. The queue's next owner needs it too.
+func (p *Plan) newSentRecord() *sent.Record {
+	switch {
+	case !p.Needs.AtMostOnce || p.Traits.Volatile:
+		return nil
+	case p.leaseName() == "":
+		return sent.NewRecord(p.From.Env.Store, p.ID())
+	default:
+		return sent.NewRecord(p.From.Env.SharedStore, p.ID())
+	}
 }
 
-// dropRepeats takes transfers that have just been settled. It passes over messages
-// with no id, since two of those may be alike and both be wanted.
-func (s *settledMessages) dropRepeats(transfers []*convert.Transfer) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// settleFirst removes at-most-once messages from the source before they are sent, so that no crash can
+// repeat them, and drops those that have come before. They must be the oldest that are not settled.
+func (s *session) settleFirst(transfers []*convert.Transfer) error {
+	if err := s.journal.Record(s.work, nil); err != nil { // so that a loss shows
+		return err
+	}
+	if err := s.syncSent(s.work, (*sent.Record).Load); err != nil {
+		return err
+	}
+	if err := s.settle(transfers); err != nil {
+		return err
+	}
 	for _, t := range transfers {
-		m := t.In.Message
-		if m.ID == "" || !t.IsPending() || !goesAtMostOnce(t) {
-			continue
-		}
-		key := maphash.Comparable(hashSeed, [2]uint64{maphash.String(hashSeed, m.ID), maphash.Bytes(hashSeed, m.Body)})
-		_, isNewer := s.newer[key]
-		_, isOlder := s.older[key]
-		if t.In.Redelivered && (isNewer || isOlder) {
+		if s.sent != nil && goesAtMostOnce(t) && !s.sent.Admit(&t.In) {
 			t.Drop("at most once: its source delivered it again after it was acknowledged")
 		}
-		if s.newer == nil || len(s.newer) == rememberedMessages {
-			s.newer, s.older = map[uint64]struct{}{}, s.newer
-		}
-		s.newer[key] = struct{}{}
 	}
+	return nil
+}
+
+// sendRecorded sends nothing until the state has all that settleFirst has admitted.
+func (s *session) sendRecorded(transfers []*convert.Transfer) (client.Sent, error) {
+	if err := s.syncSent(s.work, (*sent.Record).Save); err != nil {
+		return nil, err
+	}
+	return s.data.Send(transfers)
+}
+
+// forgetAlike follows the closing of a source that has every settlement.
+func (s *session) forgetAlike(ctx context.Context) {
+	if s.sent == nil || s.aborted() != nil || !s.owned() {
+		return
+	}
+	var unsettled []*connectors.Delivery
+	for _, t := range s.held {
+		if !t.Settled {
+			unsettled = append(unsettled, &t.In)
+		}
+	}
+	s.sent.ForgetAlike(unsettled)
+	if err := s.syncSent(ctx, (*sent.Record).Save); err != nil {
+		s.pipe.log.Warn("prefetched messages may be dropped, if they are just like some that were sent", "error", err)
+	}
+}
+
+func (s *session) syncSent(ctx context.Context, loadOrSave func(*sent.Record, context.Context) error) error {
+	if s.sent == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.From.Timeout)
+	defer cancel()
+	if err := loadOrSave(s.sent, ctx); err != nil {
+		return client.StateError("keep the record of at-most-once messages", err)
+	}
+	return nil
 }

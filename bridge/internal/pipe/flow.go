@@ -231,22 +231,7 @@ func (s *session) send(transfers []*convert.Transfer) (client.Sent, error) {
 			return nil, err
 		}
 	}
-	return s.data.Send(transfers)
-}
-
-func goesAtMostOnce(t *convert.Transfer) bool { return t.Target.AtMostOnce() }
-
-// settleFirst removes at-most-once messages from the source before they are sent, so that no
-// crash can repeat them. They must be the oldest that are not settled.
-func (s *session) settleFirst(transfers []*convert.Transfer) error {
-	if err := s.journal.Record(s.work, nil); err != nil { // so that a loss shows
-		return err
-	}
-	if err := s.settle(transfers); err != nil {
-		return err
-	}
-	s.pipe.settled.dropRepeats(transfers)
-	return nil
+	return s.sendRecorded(transfers)
 }
 
 // confirm waits for the destination's answers to a batch, which decide its outcomes.

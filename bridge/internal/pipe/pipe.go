@@ -27,7 +27,6 @@ type Pipe struct {
 	keyPrefix string // connectors.SinkOptions.Pipe
 	log       *slog.Logger
 	meter     *meter
-	settled   *settledMessages
 
 	mu       sync.Mutex
 	run      *run // nil unless it is started
@@ -45,9 +44,9 @@ func New(env *Env, plan Plan, predecessor *Pipe) *Pipe {
 		p.log = p.log.With("partition", plan.partition)
 	}
 	if predecessor != nil {
-		p.meter, p.settled, p.former = predecessor.meter, predecessor.settled, predecessor.partitionPipes()
+		p.meter, p.former = predecessor.meter, predecessor.partitionPipes()
 	} else {
-		p.meter, p.settled, p.former = newMeter(p.log), new(settledMessages), map[string]*Pipe{}
+		p.meter, p.former = newMeter(p.log), map[string]*Pipe{}
 	}
 	sender := plan.From.Env.Bridge + "\x00" + plan.ID()
 	if plan.Traits.Local {

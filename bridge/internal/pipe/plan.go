@@ -90,6 +90,9 @@ func (n *Needs) Add(from connectors.Traits, to *convert.Target) {
 	if limit := to.Traits.MaxWindow; limit > 0 {
 		n.MaxWindow = min(limit, cmp.Or(n.MaxWindow, limit))
 	}
+	if to.AtMostOnce() { // a source may undo the settlements of a whole window, and a sent.Record must hold those
+		n.MaxWindow = min(MaxWindow, cmp.Or(n.MaxWindow, MaxWindow))
+	}
 	n.Deduplicate = n.Deduplicate || to.Keyed(from)
 	n.AtMostOnce = n.AtMostOnce || to.AtMostOnce()
 }

@@ -147,7 +147,7 @@ func (s *session) resend(next []*convert.Transfer) error {
 			return err
 		}
 	}
-	sent, err := s.data.Send(next)
+	sent, err := s.sendRecorded(next)
 	return client.FirstError(sent.Await(s.confirmLimit(next)), err)
 }
 

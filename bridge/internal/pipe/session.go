@@ -12,6 +12,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/bridge/internal/journal"
+	"github.com/qbridge/qbridge/bridge/internal/sent"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/wait"
 )
@@ -51,6 +52,7 @@ type session struct {
 	// Owned by the reader while the session streams.
 	converter *convert.Converter
 	data      *client.Sender // sends the messages
+	sent      *sent.Record   // nil unless some go at most once
 	probed    time.Time
 
 	// Owned by the run's goroutine.
@@ -94,7 +96,7 @@ func (r *run) newSession() *session {
 	}
 	s.data, s.side = s.newSender(s.work, r.Needs.Deduplicate), s.newSender(s.work, false)
 	converter, translator := r.env.NewConverter(&r.Source, r.keyPrefix)
-	s.converter = converter
+	s.converter, s.sent = converter, r.newSentRecord()
 	if r.Replies != nil {
 		s.retryQueues = &retryQueues{run: r, inUse: map[string]*Pipe{}}
 		translator.RetryQueue = s.retryQueues.inUseFor
@@ -207,6 +209,8 @@ func (s *session) close() {
 		s.rescue(ctx)
 		if err := s.source.Close(ctx); err != nil {
 			s.pipe.log.Debug("the source did not close cleanly, so it may repeat messages", "error", err)
+		} else {
+			s.forgetAlike(ctx)
 		}
 	}
 	s.data.Close(ctx)
