@@ -106,7 +106,8 @@ func (r *replay) sendAll(letters []*replayed) {
 		for _, l := range together {
 			now := time.Now()
 			l.transfer = convert.NewTransfer(l.Delivery(now), now)
-			if l.err = r.stopped(); l.err == nil {
+			l.err = r.stopped()
+			if l.err == nil {
 				l.err = converter.Convert(r.ctx, []*convert.Transfer{l.transfer}, now)
 			}
 		}
@@ -176,7 +177,8 @@ func (r *replay) conclude(source *convert.Source, letters []*replayed) {
 			t.Reason, arrived = "replayed", append(arrived, t)
 		case t.Fate == Discarded:
 			r.env.Spans.Record(source, []*convert.Transfer{t})
-			if l.err = r.recordFates(r.ctx, source, t); l.err == nil {
+			l.err = r.recordFates(r.ctx, source, t)
+			if l.err == nil {
 				l.err = t.Err()
 			}
 		default:

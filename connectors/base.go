@@ -33,7 +33,8 @@ type plainName struct {
 }
 
 func (n *plainName) Resolve(name string) []Problem {
-	if n.Name = cmp.Or(n.Name, name); n.Name == "" {
+	n.Name = cmp.Or(n.Name, name)
+	if n.Name == "" {
 		return []Problem{{Key: "name", Message: "name is empty"}}
 	}
 	return nil

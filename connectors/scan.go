@@ -35,7 +35,8 @@ func OneByOne(visit func(Delivery) (Verdict, error)) BatchVisitor {
 			if err != nil {
 				return err
 			}
-			if verdicts[i] = verdict; verdict&Stop != 0 {
+			verdicts[i] = verdict
+			if verdict&Stop != 0 {
 				break
 			}
 		}

@@ -60,7 +60,8 @@ func (c *compiler) condition(source string) (*expression, error) {
 // expression keeps only the first programs, since each takes some KiB. The others are compiled again when first used.
 func (c *compiler) expression(source string) (*expression, error) {
 	e, err := c.compileExpression(source)
-	if c.expressions++; err == nil && c.expressions > keptPrograms {
+	c.expressions++
+	if err == nil && c.expressions > keptPrograms {
 		e.program, e.source, e.language = nil, source, c.language
 	}
 	return e, err

@@ -200,7 +200,8 @@ func (it item) members() (m members) {
 	if it.code == codeList0 {
 		return m
 	}
-	if m.left, m.rest, m.err = it.cutSize(it.data); m.err == nil && it.code == codeArray8 {
+	m.left, m.rest, m.err = it.cutSize(it.data)
+	if m.err == nil && it.code == codeArray8 {
 		m.array = true
 		m.element, m.rest, m.err = cutConstructor(m.rest)
 	}

@@ -54,7 +54,8 @@ func mapAsJSON(body item) (text []byte, types string, ok bool) {
 		if i > 0 {
 			text = append(text, ',')
 		}
-		if text, letters[i] = appendJSON(append(appendQuoted(text, name), ':'), values[name]); letters[i] == 0 {
+		text, letters[i] = appendJSON(append(appendQuoted(text, name), ':'), values[name])
+		if letters[i] == 0 {
 			return nil, "", false
 		}
 	}
@@ -93,14 +94,16 @@ func appendNumber(b []byte, v message.Value) (_ []byte, letter byte) {
 	case message.KindInt16:
 		letter = typeShort
 	case message.KindInt64:
-		if letter = typeEvident; v.Int() == int64(int32(v.Int())) {
+		letter = typeEvident
+		if v.Int() == int64(int32(v.Int())) {
 			letter = typeLong
 		}
 	case message.KindFloat32, message.KindFloat64:
 		if math.IsNaN(v.Float()) || math.IsInf(v.Float(), 0) {
 			return b, 0
 		}
-		if letter = typeEvident; v.Kind() == message.KindFloat32 {
+		letter = typeEvident
+		if v.Kind() == message.KindFloat32 {
 			letter = typeFloat
 		}
 		if !strings.ContainsAny(text, ".e") {
@@ -190,7 +193,8 @@ func withType(v message.Value, letter byte) message.Value {
 // withMapBody returns the value section of a message in the form of a map, and the message as it will be read back,
 // which the extension must describe. If the body is no JSON object, it returns nil and m.
 func withMapBody(m *message.Message) (section []byte, _ *message.Message) {
-	if section = jsonAsMap(m.Body, m.Native.Text(fieldMapTypes)); section == nil {
+	section = jsonAsMap(m.Body, m.Native.Text(fieldMapTypes))
+	if section == nil {
 		return nil, m
 	}
 	_, value, _, _ := cutDescribed(section)

@@ -47,7 +47,8 @@ func newFitter(out connectors.Outgoing, p product) *fitter {
 		f.uuid = out.TokenAsUUID // for any other type of id, its own client sees one that the broker makes up
 	}
 	if len(m.Native) > 0 {
-		if f.native = unique(m.Native); f.native[fieldBodyForm].Equal(message.String(formMap)) {
+		f.native = unique(m.Native)
+		if f.native[fieldBodyForm].Equal(message.String(formMap)) {
 			f.mapSection, f.m = withMapBody(m)
 			f.native = unique(f.m.Native)
 		}

@@ -37,7 +37,8 @@ func describe(to *address, out *connectors.Outgoing, now time.Time) mqmd.Descrip
 // describeJMSGroup shows a group to MQI readers too, as a JMS sender does.
 func describeJMSGroup(d *mqmd.Descriptor, headers message.Fields) {
 	const inGroup = 8
-	if d.GroupID = mqmd.JMSID(headers.Text(groupID)); d.GroupID == (mqmd.ID{}) {
+	d.GroupID = mqmd.JMSID(headers.Text(groupID))
+	if d.GroupID == (mqmd.ID{}) {
 		return
 	}
 	d.MsgFlags = inGroup

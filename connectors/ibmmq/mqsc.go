@@ -147,7 +147,8 @@ func parseCommand(s statement) (c *command, wellFormed bool) {
 	for _, match := range parameter.FindAllStringSubmatch(s.text, -1) {
 		// MQSC folds to upper case all that is not quoted.
 		keyword, value := strings.ToUpper(match[1]), strings.TrimSpace(match[2]+strings.ToUpper(match[3]))
-		switch keyword = cmp.Or(synonyms[keyword], keyword); {
+		keyword = cmp.Or(synonyms[keyword], keyword)
+		switch {
 		case keyword == "":
 			wellFormed = wellFormed && match[0][0] == ';' // which ends the command
 		case c.verb == "":

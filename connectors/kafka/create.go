@@ -65,7 +65,8 @@ var ledgerConfig = topicConfig{"cleanup.policy": "compact", "segment.bytes": "41
 // createTopic returns once every partition has a leader. It reports false if someone else was first.
 func (s *system) createTopic(ctx context.Context, plan *topicPlan) (t *topic, created bool, _ error) {
 	err := s.askToCreate(ctx, plan, (*kadm.Client).CreateTopics)
-	if created = err == nil; !created && !errors.Is(err, kerr.TopicAlreadyExists) {
+	created = err == nil
+	if !created && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return nil, false, err
 	}
 	for failures := 0; ; failures++ {
@@ -101,7 +102,8 @@ func (s *system) askToCreate(ctx context.Context, plan *topicPlan, request creat
 	}
 	answers, err := request(admin, ctx, int32(plan.partitions), int16(plan.replicas), config, plan.name)
 	answer := answers[plan.name]
-	switch err = cmp.Or(err, answer.Err); {
+	err = cmp.Or(err, answer.Err)
+	switch {
 	case err == nil, errors.Is(err, kerr.TopicAlreadyExists):
 		return err
 	case isAny(err, kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed):

@@ -89,7 +89,8 @@ func (c *cursor) accept(answer *kmsg.FetchResponseTopicPartition, from int64, sh
 		return f != nil
 	}
 	if f == nil {
-		if c.behind = answer.LastStableOffset > from; !c.behind {
+		c.behind = answer.LastStableOffset > from
+		if !c.behind {
 			s.budget.Release(c.reserved)
 			c.reserved = 0
 		}

@@ -108,7 +108,8 @@ func takeLast(headers *message.Fields, name string, usable func(raw string) bool
 		if (*headers)[i].Name != name {
 			continue
 		}
-		if raw = rawOf((*headers)[i].Value); raw == "" || !usable(raw) {
+		raw = rawOf((*headers)[i].Value)
+		if raw == "" || !usable(raw) {
 			break
 		}
 		*headers = slices.Delete(*headers, i, i+1)

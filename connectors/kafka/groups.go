@@ -217,7 +217,8 @@ func fetchOffsets(ctx context.Context, admin *kadm.Client, groups []string) (kad
 	all := kadm.FetchOffsetsResponses{}
 	for range attempts {
 		maps.Copy(all, admin.FetchManyOffsets(ctx, groups...))
-		if groups = slices.DeleteFunc(groups, func(group string) bool { return len(all[group].Fetched[""]) == 0 }); len(groups) == 0 {
+		groups = slices.DeleteFunc(groups, func(group string) bool { return len(all[group].Fetched[""]) == 0 })
+		if len(groups) == 0 {
 			return all, nil
 		}
 	}
@@ -238,7 +239,8 @@ func shareOffsets(ctx context.Context, admin *kadm.Client, group string) (kadm.O
 
 // explainListing is explain for a request that concerns no one topic.
 func (s *system) explainListing(err error, what string) error {
-	switch err = causeOf(err); {
+	err = causeOf(err)
+	switch {
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
 		return connectors.Mark(connectors.ErrDenied, "the login may not list the %s: it needs Describe on the cluster", what)
 	case kerr.IsRetriable(err):

@@ -120,7 +120,8 @@ func (s *system) Examine(ctx context.Context, at connectors.Address) (connectors
 		return info, err
 	}
 	config, err := s.config(ctx, a.Topic)
-	if info.Limits = config.limits(); errors.Is(err, connectors.ErrDenied) {
+	info.Limits = config.limits()
+	if errors.Is(err, connectors.ErrDenied) {
 		info.Limits.Unseen, info.Advice = "its retention and cleanup policy", "give the login DescribeConfigs on the topic"
 	} else if err != nil {
 		return info, err

@@ -179,7 +179,8 @@ func (s *system) ensureLedger(ctx context.Context, dryRun bool) (t *topic, chang
 		if plan, err = s.planTopic(ctx, a, 0); err != nil {
 			return nil, change, err
 		}
-		if change.Description, change.Created = plan.String(), true; dryRun {
+		change.Description, change.Created = plan.String(), true
+		if dryRun {
 			return nil, change, nil
 		}
 		t, _, err = s.createTopic(ctx, plan)

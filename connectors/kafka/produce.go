@@ -102,7 +102,8 @@ func (k *sink) sendBatches(ctx context.Context, from *producer, lanes []*lane) {
 			k.fillBatch(from, l)
 		}
 		var leader int32
-		if leader, l.answer = l.topic.leader(l.partition); l.answer == nil {
+		leader, l.answer = l.topic.leader(l.partition)
+		if l.answer == nil {
 			byLeader[leader] = append(byLeader[leader], l)
 		}
 	}
@@ -239,7 +240,8 @@ func (k *sink) prepareRetry(ctx context.Context, l *lane, about subject) error {
 	if ctx.Err() != nil || !canPass(l.answer) {
 		return cause
 	}
-	if l.failures++; l.failures == 1 {
+	l.failures++
+	if l.failures == 1 {
 		l.failingSince = time.Now()
 	}
 	late := time.Since(l.failingSince) > retryTime

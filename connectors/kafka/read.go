@@ -144,7 +144,8 @@ func (s *system) read(ctx context.Context, t *topic, partition int32, from, end 
 	for failures := 0; from < end; {
 		f, err := s.fetchOnce(ctx, t, partition, from, level)
 		if err != nil {
-			if failures++; failures > maxFailures || !kerr.IsRetriable(err) || !wait.Sleep(ctx, backOff(failures)) {
+			failures++
+			if failures > maxFailures || !kerr.IsRetriable(err) || !wait.Sleep(ctx, backOff(failures)) {
 				return s.explain(err, subject{verb: "read", topic: t.name})
 			}
 			if fresh, err := s.topic(ctx, t.name, 0); err == nil && fresh.id == t.id {

@@ -38,7 +38,8 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(con
 		err := s.readRemaining(ctx, t, n, log.Partitions[n].Position(), stable[n], func(r *kgo.Record) bool {
 			var verdict connectors.Verdict
 			verdict, failure = visit(decode(r, t.id, a.role))
-			if kept = kept || failure != nil || verdict&connectors.Remove == 0; !kept {
+			kept = kept || failure != nil || verdict&connectors.Remove == 0
+			if !kept {
 				spent = r.Offset + 1
 			}
 			stopped = failure != nil || verdict&connectors.Stop != 0

@@ -138,11 +138,13 @@ func (s *system) surveyTopic(ctx context.Context, name string, readers []applica
 		q.Info.ConsumerNames = append(q.Info.ConsumerNames, namesOf(app.readers(name))...)
 	}
 	q.Info.Consumers = len(q.Info.ConsumerNames)
-	if q.Info.Ready, q.Err = s.unread(ctx, name, ""); q.Err != nil || q.Info.Ready > 0 {
+	q.Info.Ready, q.Err = s.unread(ctx, name, "")
+	if q.Err != nil || q.Info.Ready > 0 {
 		return q
 	}
 	var traffic connectors.Traffic
-	if traffic, q.Err = s.traffic(ctx, name, since); traffic.QuietSince.IsZero() {
+	traffic, q.Err = s.traffic(ctx, name, since)
+	if traffic.QuietSince.IsZero() {
 		q.RecordedSince = time.Now() // its records were deleted, and nothing says when
 	}
 	return q

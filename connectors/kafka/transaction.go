@@ -114,7 +114,8 @@ func (k *sink) readLedger(ctx context.Context, t *topic, l *ledger) error {
 		return err
 	}
 	err = k.system.read(ctx, t, partition, starts[partition], ends[partition], readEverything, func(r *kgo.Record) bool {
-		if seen++; seen%1024 == 0 {
+		seen++
+		if seen%1024 == 0 {
 			k.noteProgress()
 		}
 		replay.read(r)

@@ -158,7 +158,10 @@ func writePlain(out *connectors.Outgoing, m *message.Message, now time.Time) *mq
 	}
 	if to.Transactional {
 		w.Transactional, w.Recoverable, w.Priority = true, true, 0
-	} else if w.Class = chooseClass(m); w.IsAcknowledgment() {
+	} else {
+		w.Class = chooseClass(m)
+	}
+	if w.IsAcknowledgment() {
 		w.ResponseQueue = ""
 		if original := out.ReportOf; original != nil {
 			w.Label = cmp.Or(w.Label, nativeLabel(original.Label))

@@ -88,7 +88,8 @@ func (d *destination) fitting(run []*posting) (int, error) {
 	}
 	used := usage.Bytes
 	for i, p := range run {
-		if used += packetSize(p.message); used > d.properties.Quota {
+		used += packetSize(p.message)
+		if used > d.properties.Quota {
 			return i, connectors.Mark(connectors.ErrFull, "the quota of %s, %d KB, has no room for the next message: consume from the queue, or run Get-MsmqQueue -Name %s | Set-MsmqQueue -QueueQuota KB",
 				d.name, d.properties.Quota/1024, quoted(d.name.bare()))
 		}

@@ -212,7 +212,8 @@ func scan(name queueName, visit func(*mqrt.Stored) (connectors.Verdict, error)) 
 		}
 		stored.Transactional = properties.Transactional
 		var verdict connectors.Verdict
-		if verdict, failure = visit(stored); failure == nil && verdict&connectors.Remove != 0 {
+		verdict, failure = visit(stored)
+		if failure == nil && verdict&connectors.Remove != 0 {
 			if receiver == nil {
 				receiver, failure = openQueue(name, mqrt.ForReceive, rightReceive)
 			}

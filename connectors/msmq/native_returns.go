@@ -41,7 +41,8 @@ func (s *nativeSystem) askForAcknowledgments(m *mqmsg.Message, via *destination)
 	default:
 		m.Acknowledge |= mqmsg.NegativeArrival | mqmsg.PositiveArrival
 	}
-	if m.AdminQueue = ""; m.Acknowledge != 0 {
+	m.AdminQueue = ""
+	if m.Acknowledge != 0 {
 		m.AdminQueue = s.returned.twin().forOthers()
 	}
 }
@@ -131,7 +132,8 @@ func (s *nativeSystem) resend(ctx context.Context, stored *mqrt.Stored) (resent 
 	if !m.ExpiresAt.IsZero() && m.ExpiresAt.Before(time.Now()) {
 		return false, nil
 	}
-	if m.Transactional = r.Class == classMessageNotTransactional; !m.Transactional {
+	m.Transactional = r.Class == classMessageNotTransactional
+	if !m.Transactional {
 		m.Priority = srmp.DefaultPriority
 	}
 	s.learn(name, m.Transactional)
@@ -143,7 +145,8 @@ func (s *nativeSystem) resend(ctx context.Context, stored *mqrt.Stored) (resent 
 	}
 	k := s.newSink(connectors.SinkOptions{Pipe: "returned"})
 	defer k.close()
-	if p.via, p.result = k.destination(p.to); p.result == nil {
+	p.via, p.result = k.destination(p.to)
+	if p.result == nil {
 		s.askForAcknowledgments(&m, p.via)
 		if err := k.post(ctx, []*posting{p}); err != nil {
 			return false, err

@@ -209,7 +209,8 @@ func (s *nativeSystem) responseQueue(replyTo string, to *address, transactional 
 	if err != nil || !s.takesReplies(name) {
 		return replyTo, false
 	}
-	if replyTo = strings.TrimSuffix(replyTo, twinSuffix); !*cmp.Or(to.TransactionalReplies, &transactional) {
+	replyTo = strings.TrimSuffix(replyTo, twinSuffix)
+	if !*cmp.Or(to.TransactionalReplies, &transactional) {
 		replyTo += twinSuffix
 	}
 	return replyTo, true
@@ -252,7 +253,8 @@ func (k *nativeSink) noteResult(p *posting) {
 		return
 	}
 	latch := new(connectors.Latch)
-	if _ = latch.Note(p.result); latch.Err() == nil {
+	_ = latch.Note(p.result)
+	if latch.Err() == nil {
 		return
 	}
 	k.returnsExist = time.Time{}
@@ -268,7 +270,8 @@ func (k *nativeSink) noteResult(p *posting) {
 func (k *nativeSink) postRun(ctx context.Context, run []*posting) int {
 	transactional := run[0].message.Transactional
 	if transactional && slices.ContainsFunc(run, func(p *posting) bool { return p.key != "" }) {
-		if run[0].result = k.ledger.prepare(ledgerRecords); run[0].result != nil {
+		run[0].result = k.ledger.prepare(ledgerRecords)
+		if run[0].result != nil {
 			return 1
 		}
 		seen := make(map[string]bool, len(run))
@@ -345,7 +348,8 @@ func (k *nativeSink) postTogether(ctx context.Context, run []*posting) int {
 func (k *nativeSink) postEach(ctx context.Context, run []*posting) int {
 	sent, failure := 0, error(nil)
 	for sent < len(run) && failure == nil {
-		if failure = ctx.Err(); failure == nil {
+		failure = ctx.Err()
+		if failure == nil {
 			failure = run[sent].send("", nil)
 		}
 		if failure == nil {

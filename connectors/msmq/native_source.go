@@ -132,7 +132,8 @@ func (s *nativeSource) Receive(ctx context.Context, demand connectors.Demand) ([
 		}
 		select {
 		case f := <-s.fetching:
-			if s.fetching, s.ready = nil, f.deliveries; f.err != nil {
+			s.fetching, s.ready = nil, f.deliveries
+			if f.err != nil {
 				return nil, f.err
 			}
 		case <-ctx.Done():
@@ -190,7 +191,8 @@ func (s *nativeSource) fetchFrom(r *reader, room *connectors.Demand, f *fetched)
 		if first.LookupID == 0 {
 			return explain(err, r.name, rightReceive)
 		}
-		if jumped = r.seen[first.LookupID]; jumped {
+		jumped = r.seen[first.LookupID]
+		if jumped {
 			at = r.behindSeen()
 		}
 	}

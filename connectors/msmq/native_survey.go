@@ -77,7 +77,8 @@ func (s *nativeSystem) discover(name queueName) (connectors.Discovered, error) {
 	if err != nil {
 		return d, err
 	}
-	if d.Label = properties.Label; properties.Type != uuid.Nil {
+	d.Label = properties.Label
+	if properties.Type != uuid.Nil {
 		d.Type = properties.Type.String()
 	}
 	d.Address.Add("queue", message.String(name.bare()))
@@ -170,7 +171,8 @@ func (s *nativeSystem) surveyQueue(name queueName) connectors.SurveyedQueue {
 	if word == stateSuffix[1:] {
 		return q // its records are no messages
 	}
-	if q.Err = count(name, &q.Info, true); q.Err == nil {
+	q.Err = count(name, &q.Info, true)
+	if q.Err == nil {
 		q.Info.Consumers, q.Err = consumersOf(name)
 	}
 	return q

@@ -56,7 +56,8 @@ func (t *tracker) pass(ctx context.Context) error {
 	t.indexed, t.waiting = false, 0
 	var failure error
 	err := t.acknowledgments.Walk(func(ack mqrt.Summary) (bool, error) {
-		if failure = t.take(ctx, ack); failure == nil && len(t.read) >= mostPending {
+		failure = t.take(ctx, ack)
+		if failure == nil && len(t.read) >= mostPending {
 			failure = t.flush()
 		}
 		return failure == nil && ctx.Err() == nil, nil

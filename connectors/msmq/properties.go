@@ -42,7 +42,8 @@ func isMadeUp(correlationID string) bool {
 // nativeCorrelation keeps MSMQ's own ids and short text exactly. Anything else
 // becomes a digest, so that ids that begin alike stay distinct.
 func nativeCorrelation(text string) (native [20]byte) {
-	if copy(native[:], text); neutralCorrelation(native) == text {
+	copy(native[:], text)
+	if neutralCorrelation(native) == text {
 		return native
 	}
 	if id, err := srmp.ParseID(text); err == nil {

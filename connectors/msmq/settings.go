@@ -85,7 +85,8 @@ func (s *settings) validateNative() (found connectors.Problems) {
 			found.Add(key.name, "%s is for transport: http; the native transport uses this computer's MSMQ, as the account that the bridge runs under", key.name)
 		}
 	}
-	if s.TimeToReachQueue = cmp.Or(s.TimeToReachQueue, 96*time.Hour); s.TimeToReachQueue < time.Second {
+	s.TimeToReachQueue = cmp.Or(s.TimeToReachQueue, 96*time.Hour)
+	if s.TimeToReachQueue < time.Second {
 		found.Add("time_to_reach_queue", "time_to_reach_queue must be at least 1s")
 	}
 	return found

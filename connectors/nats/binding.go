@@ -174,7 +174,8 @@ func (r *router) provisionSource(ctx context.Context, b connectors.Binding, dryR
 		return !hasSource(&stream.Config, feed), nil
 	}
 	config := &stream.Config
-	if added = !hasSource(config, feed) || config.Metadata[metadataBound] == ""; added {
+	added = !hasSource(config, feed) || config.Metadata[metadataBound] == ""
+	if added {
 		if err := r.widenConsumers(ctx, stream, a); err != nil {
 			return false, err
 		}

@@ -81,7 +81,8 @@ func queuesIn(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerInf
 	readers := map[string][]*jetstream.ConsumerInfo{}
 	for _, c := range consumers {
 		for _, subject := range filtersOf(c, config) {
-			if readers[subject] = append(readers[subject], c); len(readers[subject]) == 1 {
+			readers[subject] = append(readers[subject], c)
+			if len(readers[subject]) == 1 {
 				subjects = append(subjects, subject)
 			}
 		}

@@ -102,7 +102,8 @@ func (r *router) findWaiting(ctx context.Context, bindings []connectors.Binding)
 		return feed == nil || r.hasCaughtUp(ctx, feed)
 	}
 	for deadline := time.Now().Add(feedPatience); ; {
-		if bindings = slices.DeleteFunc(bindings, caughtUp); len(bindings) == 0 || time.Now().After(deadline) {
+		bindings = slices.DeleteFunc(bindings, caughtUp)
+		if len(bindings) == 0 || time.Now().After(deadline) {
 			break
 		}
 		if !wait.Sleep(ctx, 200*time.Millisecond) {

@@ -159,7 +159,8 @@ func (l *link) count(ctx context.Context, stream *jetstream.StreamInfo, a *addre
 		for _, n := range response.State.Subjects {
 			total += int64(n)
 		}
-		if request.Offset += len(response.State.Subjects); err != nil || len(response.State.Subjects) == 0 || request.Offset >= response.Total {
+		request.Offset += len(response.State.Subjects)
+		if err != nil || len(response.State.Subjects) == 0 || request.Offset >= response.Total {
 			return total, err
 		}
 	}

@@ -104,7 +104,10 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		it.receipt, it.to, it.waits = r, addressOf(batch[i].To), batch[i].WaitIfTooLarge
 		if it.to == missing {
 			it.err = missingErr
-		} else if it.err = k.prepare(ctx, it, &batch[i], &arena); it.err != nil && !mayBeOvertaken(it) {
+			continue
+		}
+		it.err = k.prepare(ctx, it, &batch[i], &arena)
+		if it.err != nil && !mayBeOvertaken(it) {
 			missing, missingErr = it.to, it.err
 		}
 	}

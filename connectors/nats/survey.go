@@ -67,7 +67,8 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, _ time.
 	}
 	for _, name := range names {
 		found := connectors.SurveyedQueue{Name: name}
-		if found.Err = s.surveyStream(ctx, l, &found, within[name]); !errors.Is(found.Err, connectors.ErrNoQueue) {
+		found.Err = s.surveyStream(ctx, l, &found, within[name])
+		if !errors.Is(found.Err, connectors.ErrNoQueue) {
 			survey.Queues = append(survey.Queues, found)
 		}
 	}
@@ -83,7 +84,8 @@ func (s *system) surveyStream(ctx context.Context, l *link, found *connectors.Su
 	if err != nil {
 		return err
 	}
-	if found.Own = s.isOwnStream(&stream.Config); found.Own && isReceipts(&stream.Config) {
+	found.Own = s.isOwnStream(&stream.Config)
+	if found.Own && isReceipts(&stream.Config) {
 		return nil
 	}
 	found.Info.Ready = int64(stream.State.Msgs)

@@ -89,7 +89,8 @@ func (q *queueFacts) declaration() map[string]string {
 
 func (c *comparison) policies(old, next *queueFacts) {
 	for _, p := range old.applicationPolicies() {
-		switch p.definition = p.unmatched(old, next); {
+		p.definition = p.unmatched(old, next)
+		switch {
 		case len(p.definition) == 0:
 		case next.unseen != "":
 			c.change("the new broker may lack the %s, since %s cannot be read there", p, next.unseen)
@@ -98,7 +99,8 @@ func (c *comparison) policies(old, next *queueFacts) {
 		}
 	}
 	for _, p := range next.applicationPolicies() {
-		if p.definition = p.unmatched(next, old); len(p.definition) > 0 && old.unseen == "" {
+		p.definition = p.unmatched(next, old)
+		if len(p.definition) > 0 && old.unseen == "" {
 			c.note("the new broker adds the %s", p)
 		}
 	}

@@ -133,7 +133,8 @@ func (f *flattening) meet(a, b keySet) (both []keySet) {
 
 // intersect yields patterns that begin with start, and together match just the rests that both p and q do.
 func (f *flattening) intersect(start, p, q []string, yield func([]string)) {
-	if f.steps++; f.steps > flattenSteps {
+	f.steps++
+	if f.steps > flattenSteps {
 		return
 	}
 	if len(q) > 0 && q[0] == "#" {

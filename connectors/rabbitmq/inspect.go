@@ -94,7 +94,8 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	}
 	info.Warnings = append(info.Warnings, neighbours.deadEndWarnings(&q)...)
 	applications, names := s.applications(&q, neighbours, state.Consumers, own)
-	if info.History = slices.Contains([]string{kind, q.kind()}, stream); info.History {
+	info.History = slices.Contains([]string{kind, q.kind()}, stream)
+	if info.History {
 		applications, names = s.streamApplications(&q, neighbours)
 	}
 	a.hideOwnExpiry(&q)

@@ -22,7 +22,8 @@ type intake struct {
 // announce decides before a large body arrives, so that one with no room is never in memory.
 func (in *intake) announce(bodySize, propertiesSize int, wanted bool) wire.Diversion {
 	in.next, in.announced = in.admit(bodySize+propertiesSize, wanted), true
-	if in.body = in.Divert(&in.next, bodySize); in.body == nil {
+	in.body = in.Divert(&in.next, bodySize)
+	if in.body == nil {
 		return nil
 	}
 	return in

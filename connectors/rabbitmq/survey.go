@@ -43,7 +43,8 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, since t
 	held := map[string]totals{}
 	survey.Unsettled = map[string]int64{} // with basic.get, or by a consumer whose node has died
 	for _, row := range listed {
-		if held[row.Name] = row; row.Unacknowledged != nil {
+		held[row.Name] = row
+		if row.Unacknowledged != nil {
 			survey.Unsettled[(&address{Queue: row.Name}).Key()] = *row.Unacknowledged
 		}
 	}

@@ -54,7 +54,8 @@ func (s *Server) status(r *http.Request) (any, error) {
 		return s.look(r.Context(), monitor.Patience, names), nil
 	}
 	status := s.describe(file)
-	if status.Pipes = s.host.Bridge().Status(); names != nil {
+	status.Pipes = s.host.Bridge().Status()
+	if names != nil {
 		status.Pipes = pipesOf(status.Pipes, names)
 	}
 	return status, nil

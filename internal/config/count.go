@@ -25,7 +25,8 @@ func excessEntry(root *yaml.Node, room int) (excess *yaml.Node, entries int) {
 			if key.Tag == "!!merge" {
 				continue
 			}
-			if entries++; entries > room {
+			entries++
+			if entries > room {
 				return key, entries
 			}
 		}

@@ -65,7 +65,8 @@ func cutMappings(text string) (heading int, excerpts []excerpt, rest string) {
 		case heading > 0 && content != "" && len(excerpts) == 0:
 			return 0, nil, text
 		}
-		if end += len(line); len(excerpts) > 0 {
+		end += len(line)
+		if len(excerpts) > 0 {
 			excerpts[len(excerpts)-1].text = text[start:end]
 		}
 	}
@@ -88,7 +89,8 @@ func (e excerpt) parse() (key, value *yaml.Node) {
 	if root == nil || root.Kind != yaml.MappingNode || root.Style != 0 || len(root.Content) != 2 || !moveDown(root, e.line-1) {
 		return nil, nil
 	}
-	if key = root.Content[0]; key.Kind != yaml.ScalarNode || key.Tag == "!!merge" {
+	key = root.Content[0]
+	if key.Kind != yaml.ScalarNode || key.Tag == "!!merge" {
 		return nil, nil
 	}
 	return key, root.Content[1]

@@ -105,7 +105,8 @@ func (d *document) parse() (problem *Problem) {
 		d.written, problem = parse(d.path, d.text)
 	}
 	excess, entries := excessEntry(d.written, room)
-	if d.entries += entries; excess != nil {
+	d.entries += entries
+	if excess != nil {
 		return &Problem{d.at(excess), tooManyQueues}
 	}
 	return problem

@@ -163,7 +163,8 @@ func (s *system) claimForExchange(address connectors.Address, owner string) (oth
 		}
 	}
 	key := address.Key()
-	if other = s.owners[key]; other != "" {
+	other = s.owners[key]
+	if other != "" {
 		return other
 	}
 	s.owners[key] = fmt.Sprintf("%s, the address of %s", address, owner)

@@ -51,7 +51,8 @@ type Visitor func([]*Letter, []connectors.Verdict)
 func OneByOne(visit func(*Letter) connectors.Verdict) Visitor {
 	return func(letters []*Letter, verdicts []connectors.Verdict) {
 		for i, l := range letters {
-			if verdicts[i] = visit(l); verdicts[i]&connectors.Stop != 0 {
+			verdicts[i] = visit(l)
+			if verdicts[i]&connectors.Stop != 0 {
 				return
 			}
 		}

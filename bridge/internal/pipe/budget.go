@@ -177,7 +177,8 @@ func (a *account) count(bytes int64) { a.budget.change(func() { a.add(bytes) }) 
 func (a *account) setPaused(paused bool) {
 	a.budget.change(func() {
 		rest := a.overdraft
-		if a.paused = paused; paused {
+		a.paused = paused
+		if paused {
 			a.add(-rest)
 			a.add(rest)
 		}

@@ -89,7 +89,8 @@ func WaitingOn(ctx context.Context, log Log, system string, now time.Time) ([]Wa
 	for _, who := range open {
 		to := cmp.Or(who.replyTo, who.reportsTo)
 		w := byAddress[to]
-		if w.ReplyTo, w.Requests = to, w.Requests+1; who.expires.After(w.Until) {
+		w.ReplyTo, w.Requests = to, w.Requests+1
+		if who.expires.After(w.Until) {
 			w.Until = who.expires
 		}
 		byAddress[to] = w

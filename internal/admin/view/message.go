@@ -59,7 +59,8 @@ func NewMessage(m *message.Message, bodyLimit int) Message {
 
 // printable brings t within the years that JSON can hold. A sender who mistakes milliseconds for seconds exceeds them.
 func printable(t time.Time) time.Time {
-	switch t = t.UTC(); {
+	t = t.UTC()
+	switch {
 	case t.Year() > 9999:
 		return time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
 	case t.Year() < 0:

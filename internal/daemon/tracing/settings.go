@@ -79,7 +79,8 @@ func (s *settings) readHeaders(env environment) error {
 	for i, pair := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' }) {
 		key, escaped, found := strings.Cut(pair, "=")
 		value, err := url.PathUnescape(strings.TrimSpace(escaped))
-		if key = strings.TrimSpace(key); !found || err != nil || key == "" || strings.ContainsAny(key, " :") {
+		key = strings.TrimSpace(key)
+		if !found || err != nil || key == "" || strings.ContainsAny(key, " :") {
 			return fmt.Errorf("%s: item %d must be NAME=VALUE, with the value percent-encoded", name, i+1)
 		}
 		s.headers.Set(key, value)

@@ -85,7 +85,8 @@ func (c *scan) choose(letter bridge.DeadLetter) bool {
 	if c.queue != "" && letter.Queue != c.queue || !named && len(c.found) > 0 {
 		return false
 	}
-	if c.chose = true; named && !found {
+	c.chose = true
+	if named && !found {
 		c.found[letter.ID] = true
 		c.unfound--
 	}
@@ -116,7 +117,8 @@ func (s Selection) eachSystem(ctx context.Context, b *bridge.Bridge, work func(*
 		c := &scan{Watchdog: ops.NewWatchdog(ctx), system: place.System, queue: s.Queue, found: found, unfound: len(missing), onLetter: s.OnLetter}
 		if err := c.Explain(work(c)); err != nil {
 			err = fmt.Errorf("dead letters on %s: %w", c.system, err)
-			if failures = append(failures, err); c.chose {
+			failures = append(failures, err)
+			if c.chose {
 				ofChosen = append(ofChosen, err)
 			}
 		}
@@ -145,7 +147,8 @@ func Visit(ctx context.Context, b *bridge.Bridge, s Selection, visit func(bridge
 			shownOn[letter.ID] = letter.System
 			c.Pause()
 			defer c.Reset()
-			if c.stopped = !visit(letter); c.stopped {
+			c.stopped = !visit(letter)
+			if c.stopped {
 				return bridge.DeadStop
 			}
 			return c.next()

@@ -110,7 +110,8 @@ func list(ctx context.Context, b *bridge.Bridge, queue string) *Listing {
 	_, l.err = Visit(ctx, b, Selection{Queue: queue}, func(letter bridge.DeadLetter) bool {
 		m := letter.Message
 		letter.Message, letter.Reason = nil, short(letter.Reason)
-		if l.letters = append(l.letters, Listed{DeadLetter: letter, MessageID: short(m.ID), Label: short(m.Label)}); len(l.letters) == 2*mostListed {
+		l.letters = append(l.letters, Listed{DeadLetter: letter, MessageID: short(m.ID), Label: short(m.Label)})
+		if len(l.letters) == 2*mostListed {
 			keepNewest()
 		}
 		return true
@@ -136,12 +137,14 @@ func (l *Listing) Search(words string, offset, limit int) Page {
 	wanted := strings.Fields(strings.ToLower(words))
 	for i := range l.letters {
 		if letter := &l.letters[i]; letter.has(wanted) {
-			if found = append(found, letter); letter.Fate != "" {
+			found = append(found, letter)
+			if letter.Fate != "" {
 				page.Gone++
 			}
 		}
 	}
-	if page.Total, page.Offset = len(found), offset; offset >= len(found) {
+	page.Total, page.Offset = len(found), offset
+	if offset >= len(found) {
 		page.Offset = max(len(found)-1, 0) / limit * limit
 	}
 	for _, letter := range found[page.Offset:min(page.Offset+limit, len(found))] {

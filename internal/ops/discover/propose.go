@@ -132,7 +132,8 @@ func (p *proposer) describe(next *Proposal, d connectors.Discovered) {
 		p.described[query], next.Type = true, d.Type
 		next.Entry.Settings.Add("type", message.String(d.Type))
 	}
-	if next.Label = d.Label; d.Label != "" {
+	next.Label = d.Label
+	if d.Label != "" {
 		next.Entry.Settings.Add("label", message.String(d.Label))
 	}
 }

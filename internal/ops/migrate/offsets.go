@@ -54,7 +54,8 @@ func (f *flow) followOffsets(info connectors.QueueInfo) {
 		f.offsets = now
 	}
 	end := min(f.offsets.End, now.End)
-	if f.waiting = min(info.Ready, max(end-now.Next, 0)); f.waiting > 0 {
+	f.waiting = min(info.Ready, max(end-now.Next, 0))
+	if f.waiting > 0 {
 		return
 	}
 	f.done, f.vanished = true, max(now.Lost-f.offsets.Lost, 0)

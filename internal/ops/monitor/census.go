@@ -111,7 +111,8 @@ func (m *Monitor) takeCensus(s *system, length int64, parked map[string]int64) {
 	err := m.bridge.DeadLettersOn(watch.Context, s.name, func(letter bridge.DeadLetter) bridge.DeadAction {
 		watch.Reset()
 		letters[letter.Queue]++
-		if read, bytes = read+1, bytes+int64(len(letter.Message.Body)); tooMany() {
+		read, bytes = read+1, bytes+int64(len(letter.Message.Body))
+		if tooMany() {
 			return bridge.DeadStop
 		}
 		return bridge.DeadKeep

@@ -81,7 +81,8 @@ func (g *gauge) record(info connectors.QueueInfo, taken int64) {
 	for len(g.trend) > 1 && g.asked.Sub(g.trend[0].at) > trendSpan {
 		g.trend = g.trend[1:]
 	}
-	if g.trend = append(g.trend, reading{g.asked, g.messages()}); !g.holds() {
+	g.trend = append(g.trend, reading{g.asked, g.messages()})
+	if !g.holds() {
 		g.trend = nil
 	}
 

@@ -139,7 +139,8 @@ func (m *Monitor) follow(catalog *foreignq.Catalog) {
 	for _, place := range m.bridge.Places() {
 		s := m.systems[place.System]
 		if s == nil {
-			if s = earlier[place.System]; s == nil {
+			s = earlier[place.System]
+			if s == nil {
 				s = &system{name: place.System}
 			}
 			known[s.name], s.gauges, m.systems[s.name] = s.gauges, map[gaugeKey]*gauge{}, s

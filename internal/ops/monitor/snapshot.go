@@ -117,7 +117,8 @@ func (shot *Snapshot) shareOutDeadLetters() {
 	read, first := map[source]bool{}, map[string]*int64{}
 	for i := range shot.Pipes {
 		p := &shot.Pipes[i]
-		if p.DeadLetters = shot.Health[p.From].DeadLettersOf(p.Queue); p.DeadLetters == nil {
+		p.DeadLetters = shot.Health[p.From].DeadLettersOf(p.Queue)
+		if p.DeadLetters == nil {
 			continue
 		}
 		if read[source{p.Queue, p.From}] {

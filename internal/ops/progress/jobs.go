@@ -49,7 +49,8 @@ func (t *Tracker) StartVerify(queues []*foreignq.Queue) error {
 		b.Stop()
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if audit.Running = false; err != nil {
+		audit.Running = false
+		if err != nil {
 			audit.Error = err.Error()
 		}
 	})
@@ -65,7 +66,8 @@ func (t *Tracker) verify(env migrate.Env, queues []*foreignq.Queue, audit *Audit
 		return err
 	}
 	for batch := range slices.Chunk(queues, batchSize) {
-		if env.Verify(t.alive, batch); t.alive.Err() != nil {
+		env.Verify(t.alive, batch)
+		if t.alive.Err() != nil {
 			return t.alive.Err()
 		}
 		t.mu.Lock()

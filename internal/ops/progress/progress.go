@@ -142,7 +142,8 @@ func (t *Tracker) gather(ctx context.Context, from string, quietFor time.Duratio
 	statuses, _ := t.host.State().PeerPipes(ctx)
 	for i := range e.Pipes {
 		p := &e.Pipes[i]
-		if statuses = append(statuses, p.PipeStatus); p.Role == bridge.RoleStandIn {
+		statuses = append(statuses, p.PipeStatus)
+		if p.Role == bridge.RoleStandIn {
 			e.working[route{p.Queue, p.From}] = p
 		}
 	}

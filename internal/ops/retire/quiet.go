@@ -41,7 +41,8 @@ func join(a, b state.Quiet) state.Quiet {
 		a.Since = b.Since
 	}
 	a.Last = wait.Latest(a.Last, b.Last)
-	if a.Since = wait.Latest(a.Since, a.Last); a.Since.After(a.Until) {
+	a.Since = wait.Latest(a.Since, a.Last)
+	if a.Since.After(a.Until) {
 		a.Since, a.Until = time.Time{}, time.Time{}
 	}
 	return a

@@ -32,7 +32,8 @@ func (e Env) ReleaseQueues(ctx context.Context, queues []*foreignq.Queue, edit *
 func (e Env) release(ctx context.Context, places []bridge.Place, edit *config.Edit) (Findings, error) {
 	late := merge(ops.EachSystem(places, func(system string, places []bridge.Place) []Findings {
 		c := e.newCheck(system, places, 0)
-		if c.lookLast(ctx); len(c.Needs) == 0 && len(c.sources) > 0 {
+		c.lookLast(ctx)
+		if len(c.Needs) == 0 && len(c.sources) > 0 {
 			c.checkDeadLetters(ctx) // the bridge may have parked one as it drained
 		}
 		return []Findings{c.Findings}

@@ -195,7 +195,8 @@ func (q *Queue) readOnce(at Position) (*Stored, error) {
 		b.addNumber(id, typeUint32, 0)
 	}
 	err := q.lookUp(at, &b.properties, nil)
-	if b.bodySize, b.extensionSize = b.number(propBodySize), b.number(propExtensionSize); err != nil {
+	b.bodySize, b.extensionSize = b.number(propBodySize), b.number(propExtensionSize)
+	if err != nil {
 		b.response, b.admin = withRoom(b.response, b.number(propResponseLength)), withRoom(b.admin, b.number(propAdminLength))
 		b.destination = withRoom(b.destination, b.number(propDestinationLength))
 		return nil, err
