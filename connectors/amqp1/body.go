@@ -137,7 +137,7 @@ func fitsSizes(body []byte, sizes message.Value) bool {
 	return len(sizes.Items()) > 1 && total == uint64(len(body))
 }
 
-// appendBody writes all of the body's sections but for the bytes that end them,
+// appendBody writes all of the body's sections except the bytes that end them,
 // which it returns, so that a body in one piece is not copied. A map comes as its section.
 func appendBody(b, body []byte, native message.Fields) (_, last []byte) {
 	switch native.Text(fieldBodyForm) {

@@ -39,7 +39,7 @@ type target struct {
 	lastUsed uint64
 	outgrown bool // a message waits for a higher size limit, which only a new link would tell
 
-	starvedAt time.Time // when a reply last waited for credit in vain
+	starvedAt time.Time // when a reply last timed out waiting for credit
 
 	awaited     atomic.Int64 // messages whose receipts are open
 	unconfirmed atomic.Int64 // messages written to this link that have no outcome

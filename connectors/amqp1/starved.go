@@ -18,16 +18,16 @@ const (
 )
 
 func (t *transfer) sendToCaller() error {
-	to, patience := t.target, callerCreditWait
+	to, timeout := t.target, callerCreditWait
 	if time.Since(to.starvedAt) < callerCreditWait {
 		return to.starved()
 	}
 	if !to.starvedAt.IsZero() {
-		patience = starvedRetryWait
+		timeout = starvedRetryWait
 	}
 	ctx, cancel := context.WithCancel(context.Background()) // a deadline would become the socket's
 	defer cancel()
-	defer time.AfterFunc(patience, cancel).Stop()
+	defer time.AfterFunc(timeout, cancel).Stop()
 	switch err := t.send(ctx); {
 	case err == nil:
 		to.starvedAt = time.Time{}

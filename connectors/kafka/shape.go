@@ -17,7 +17,7 @@ const (
 	inertPrefix = "Header-"
 )
 
-// headerOf names the header that holds each property, but for the reply address.
+// headerOf names the header that holds each property except the reply address.
 var headerOf = map[message.Property]string{
 	message.PropertyID: "Message-Id", message.PropertyCorrelationID: "Correlation-Id", message.PropertyLabel: "Label",
 	message.PropertyContentType: "Content-Type", message.PropertyContentEncoding: "Content-Encoding",

@@ -78,7 +78,7 @@ func readPlain(w *mqmsg.Message, parts *extensionParts, types bodyTypes, now tim
 func applyDescriptor(m *message.Message, parts *extensionParts, now time.Time) {
 	d := parts.descriptor
 	m.ReplyTo = cmp.Or(m.ReplyTo, mqmd.JoinName(d.ReplyToQ, d.ReplyToQMgr))
-	d.ReplyToQ = m.ReplyTo // which decides the MsgType that goes without saying
+	d.ReplyToQ = m.ReplyTo // the default MsgType depends on it
 	p := d.Properties(now)
 	m.ID, m.CorrelationID = cmp.Or(p.ID, m.ID), cmp.Or(p.CorrelationID, m.CorrelationID)
 	m.ContentType, m.User, m.App = cmp.Or(m.ContentType, p.ContentType), p.User, p.App

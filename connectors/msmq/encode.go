@@ -22,7 +22,7 @@ const envelopeRoom = 4096
 // placeholderID stands for the id that a message gets when it is sent.
 var placeholderID = srmp.ID{Source: uuid.Max, Number: 1}
 
-// writeMessage returns the MSMQ form of a message, but for its id and destination, and the text of the
+// writeMessage returns the MSMQ form of a message, without its id and destination, and the text of the
 // bridge's extension if that form holds it. hasNote says whether the transport carries a Note.
 func writeMessage(out *connectors.Outgoing, now time.Time, hasNote bool) (w *mqmsg.Message, carried string, err error) {
 	to := out.To.(*address)

@@ -136,7 +136,7 @@ func (s *system) serve(w http.ResponseWriter, r *http.Request) {
 	http.Error(w, publicReason(status, err), status)
 }
 
-// publicReason keeps the details of the bridge's own troubles in its log.
+// publicReason hides the details of the bridge's own errors from the sender; they are logged.
 func publicReason(status int, err error) string {
 	if status == http.StatusInternalServerError && !errors.Is(err, connectors.ErrNoQueue) && !errors.Is(err, connectors.ErrDenied) {
 		return "the bridge cannot store the message now"

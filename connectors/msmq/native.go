@@ -25,14 +25,14 @@ type nativeSystem struct {
 	requests        requestLog
 	copyDelay       time.Duration
 
-	mu      sync.Mutex
-	sources map[string]*nativeSource // the pipes', by Key
-	ledgers map[string]*sync.Mutex   // by pipe
-	lessons map[string]lesson        // by Key
+	mu           sync.Mutex
+	sources      map[string]*nativeSource // the pipes', by Key
+	ledgers      map[string]*sync.Mutex   // by pipe
+	remoteQueues map[string]remoteQueue   // by Key
 }
 
-// A lesson is what a refusal has shown of a queue on another computer, which cannot be asked.
-type lesson struct {
+// A remoteQueue records whether a queue on another computer is transactional. Only a refusal tells that.
+type remoteQueue struct {
 	transactional bool
 	until         time.Time
 }
@@ -42,7 +42,7 @@ func (s *settings) openNative(env connectors.Env) *nativeSystem {
 	return &nativeSystem{
 		settings: s, env: env, returned: s.own(env.Bridge+returnedSuffix, roleReturned), state: s.own(env.Bridge+stateSuffix, roleState),
 		requests: requestLog{store: cmp.Or(env.SharedStore, env.Store)}, copyDelay: copyDelay,
-		sources: map[string]*nativeSource{}, ledgers: map[string]*sync.Mutex{}, lessons: map[string]lesson{},
+		sources: map[string]*nativeSource{}, ledgers: map[string]*sync.Mutex{}, remoteQueues: map[string]remoteQueue{},
 	}
 }
 
@@ -56,16 +56,16 @@ func (s *nativeSystem) learn(queue queueName, transactional bool) {
 	const life, most = 10 * time.Minute, 10_000
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.lessons) >= most {
-		clear(s.lessons)
+	if len(s.remoteQueues) >= most {
+		clear(s.remoteQueues)
 	}
-	s.lessons[queue.key()] = lesson{transactional, time.Now().Add(life)}
+	s.remoteQueues[queue.key()] = remoteQueue{transactional, time.Now().Add(life)}
 }
 
 func (s *nativeSystem) learnt(queue queueName) (transactional, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l := s.lessons[queue.key()]
+	l := s.remoteQueues[queue.key()]
 	return l.transactional, time.Now().Before(l.until)
 }
 

@@ -15,8 +15,8 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// feedPatience outlasts the second that a source takes to acknowledge, and its pause after a refusal.
-const feedPatience = 6 * time.Second
+// feedTimeout outlasts the second that a source takes to acknowledge, and its pause after a refusal.
+const feedTimeout = 6 * time.Second
 
 func (s *system) ReviewExchange(ctx context.Context, exchange connectors.Exchange) ([]connectors.Drift, error) {
 	r, err := s.openRouter(ctx, exchange)
@@ -101,7 +101,7 @@ func (r *router) findWaiting(ctx context.Context, bindings []connectors.Binding)
 		feed := feedOf(b)
 		return feed == nil || r.hasCaughtUp(ctx, feed)
 	}
-	for deadline := time.Now().Add(feedPatience); ; {
+	for deadline := time.Now().Add(feedTimeout); ; {
 		bindings = slices.DeleteFunc(bindings, caughtUp)
 		if len(bindings) == 0 || time.Now().After(deadline) {
 			break

@@ -86,11 +86,11 @@ func (s *system) announce(ctx context.Context, l *link, subject string, as reade
 
 // findReader finds a reader in another process: the link does not hear itself.
 func (l *link) findReader(ctx context.Context, subject string) (readerKind, error) {
-	patience := 2 * time.Second
+	timeout := 2 * time.Second
 	if deadline, ok := ctx.Deadline(); ok { // leave time to take over from a reader that is frozen
-		patience = min(patience, max(time.Until(deadline)/2, time.Second))
+		timeout = min(timeout, max(time.Until(deadline)/2, time.Second))
 	}
-	answer, err := l.request(ctx, subject, nil, patience)
+	answer, err := l.request(ctx, subject, nil, timeout)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, connectors.ErrDenied):
 		return noReader, nil

@@ -88,7 +88,7 @@ func (*settings) Adopt(at connectors.Address, old connectors.Behaviour) connecto
 	return adoption
 }
 
-// declaredArguments are those of the application's declaration, but for the type.
+// declaredArguments are those of the application's declaration, except the type.
 func (q *queueFacts) declaredArguments() jsonObject {
 	arguments := maps.Clone(q.Arguments)
 	maps.DeleteFunc(arguments, func(name string, value any) bool {

@@ -169,7 +169,7 @@ func (q *standIn) hasOthers(consumers, own int) bool {
 
 // allDead reports whether a queue's consumers can be ignored. They can if this process
 // lost as many, and the broker has had time to drop them. While a node is down, they
-// also can if messages have been waiting for them in vain.
+// also can if messages are waiting and they take none.
 func (s *system) allDead(ctx context.Context, q *standIn, state amqp.Queue) bool {
 	q.mu.Lock()
 	d := &q.dead

@@ -223,8 +223,8 @@ func (s *source) moveToHolding(ctx context.Context) error {
 	})
 	defer func() { _ = sink.Close(sending) }()
 	for left := r.fetched(); left > 0 && !s.holdingFailed; {
-		patience, cancel := context.WithTimeout(ctx, moveRoomWait)
-		_ = r.awaitRoom(patience) // the move goes on without
+		limited, cancel := context.WithTimeout(ctx, moveRoomWait)
+		_ = r.awaitRoom(limited) // the move goes on without
 		cancel()
 		moved, err := s.moveBatch(sending, sink, min(left, moveMessages))
 		if err != nil {

@@ -53,7 +53,7 @@ func (t *topology) purpose(q *queueFacts) (notConsumed, doubt string) {
 	for _, group := range d.sources[q.Name] {
 		for _, source := range group {
 			switch {
-			case source == q.Name || d.delaying[source]: // what a delay queue lets go is work again
+			case source == q.Name || d.delaying[source]: // messages that leave a delay queue are to be consumed
 			case d.collects(q, d.queues[source]):
 				return fmt.Sprintf("it collects the dead letters of %q", source), ""
 			case doubt == "":
@@ -143,7 +143,7 @@ func (t *topology) deadLetterKeys(q *queueFacts) []string {
 	return keys
 }
 
-// others returns the queues that q's dead letters reach, but for q itself.
+// others returns the queues that q's dead letters reach, except q itself.
 func (d *deadLetterRoutes) others(q *queueFacts) []string {
 	return slices.DeleteFunc(slices.Clone(d.targets[q.Name]), func(name string) bool { return name == q.Name })
 }

@@ -16,8 +16,8 @@ const (
 	fineSample, fineHistory     = 5 * time.Second, 10 * time.Minute
 	coarseSample, coarseHistory = time.Minute, time.Hour
 
-	// statsPatience is how long statistics may stand still before they count as stale.
-	statsPatience = 20 * time.Second
+	// statsTimeout is how long statistics may stand still before they count as stale.
+	statsTimeout = 20 * time.Second
 )
 
 var errNoManagement = connectors.Mark(errors.ErrUnsupported, "RabbitMQ tells that only through its management API: set the system's management_url")
@@ -135,7 +135,7 @@ func (s *system) awaitStatistics(ctx context.Context) (advice string, err error)
 		return "", err
 	}
 	before, denied := uptimes()
-	deadline := time.Now().Add(statsPatience)
+	deadline := time.Now().Add(statsTimeout)
 	for pause := statsLag; wait.Sleep(ctx, pause); pause = time.Second {
 		switch {
 		case t.countsNothing():
@@ -150,7 +150,7 @@ func (s *system) awaitStatistics(ctx context.Context) (advice string, err error)
 		case !slices.ContainsFunc(now, func(n node) bool { return slices.Contains(before, n) }):
 			return "", nil
 		case time.Now().After(deadline):
-			return fmt.Sprintf("RabbitMQ's statistics have stood still for %v: start any node that is down, or lower collect_statistics_interval", statsPatience), nil
+			return fmt.Sprintf("RabbitMQ's statistics have stood still for %v: start any node that is down, or lower collect_statistics_interval", statsTimeout), nil
 		}
 	}
 	return "", context.Cause(ctx)

@@ -51,7 +51,7 @@ func (s *Server) status(r *http.Request) (any, error) {
 		}
 	}
 	if query.Has("counts") {
-		return s.look(r.Context(), monitor.Patience, names), nil
+		return s.look(r.Context(), monitor.RoundTimeout, names), nil
 	}
 	status := s.describe(file)
 	status.Pipes = s.host.Bridge().Status()

@@ -52,7 +52,8 @@ func (d *Daemon) reload(ctx context.Context) error {
 	return nil
 }
 
-// serveBookmarks opens the embedded store before a move would. A command that served it would cut the bridge off as it ended.
+// serveBookmarks opens the embedded store before a move needs it. Otherwise the command would serve the
+// store, and the bridge would lose its connection when the command exits.
 func (d *Daemon) serveBookmarks(ctx context.Context, file *config.File) {
 	bookmarked := func(q *foreignq.Queue) bool { return q.Addresses[q.Home].Traits().Bookmarked }
 	if file.State.System != "" || !slices.ContainsFunc(file.Catalog.Queues(), bookmarked) {

@@ -22,8 +22,8 @@ const (
 	answersAtOnce = 8192
 )
 
-// answers are stored apart from their replies, which so wait for no disk. One that is
-// lost only makes its caller seem to wait still.
+// answers are stored in the background, so that no reply waits for the disk. If one is
+// lost, its caller is only shown as still waiting.
 type answers struct {
 	mu      sync.Mutex
 	pending []byte

@@ -72,7 +72,7 @@ func decodeQuiet(data []byte) (map[QuietKey]Quiet, error) {
 
 func quietName(system string) string { return "quiet." + store.KeyPart(system) }
 
-// quietFile spares a bridge that needs no other state the embedded store.
+// quietFile is a plain file, so that a bridge with no other state need not start the embedded store.
 func (s *State) quietFile(system string) string {
 	return filepath.Join(s.options.Dir, s.options.Bridge+"."+quietName(system))
 }

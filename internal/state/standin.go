@@ -93,8 +93,8 @@ func (s *State) UpdateStandIn(ctx context.Context, queue, system string, change 
 
 // standInProvisioned is bridge.Services.StandInProvisioned.
 func (s *State) standInProvisioned(ctx context.Context, queue, system string, created bool) {
-	const patience = 5 * time.Second // the pipe waits
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const timeout = 5 * time.Second // the pipe waits
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	now := time.Now().UTC()
 	err := s.UpdateStandIn(ctx, queue, system, func(seen *StandIn) {

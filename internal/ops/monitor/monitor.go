@@ -13,8 +13,8 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 )
 
-// Patience is for how long a system's round of questions is waited for, from its start.
-const Patience = 3 * time.Second
+// RoundTimeout is how long a caller waits for a system's round of questions, from its start.
+const RoundTimeout = 3 * time.Second
 
 // Bridge is what a Monitor needs of a *bridge.Bridge.
 type Bridge interface {
@@ -108,7 +108,7 @@ func (m *Monitor) await(ctx context.Context, taskOf func(*system) *task) {
 	for _, t := range tasks {
 		select {
 		case <-t.done:
-		case <-time.After(Patience - time.Since(t.began)):
+		case <-time.After(RoundTimeout - time.Since(t.began)):
 		case <-ctx.Done():
 		}
 	}

@@ -180,7 +180,7 @@ func TestASilentBrokerHangsNobody(t *testing.T) {
 			return connectors.QueueInfo{}, ctx.Err()
 		}
 		began := time.Now()
-		if look(t, m); time.Since(began) > Patience {
+		if look(t, m); time.Since(began) > RoundTimeout {
 			t.Errorf("it took %v", time.Since(began))
 		}
 		time.Sleep(time.Minute)
@@ -261,7 +261,7 @@ func TestNoCountIsInventedOrAskedForOften(t *testing.T) {
 			if p := pipes[0]; p.Backlog != nil || p.AtHome != nil || p.Consumers != nil || pipes[1].Backlog != nil || b.questions() != 2 {
 				t.Errorf("after %d questions: %+v", b.questions(), pipes)
 			}
-			time.Sleep(vainSpacing / 4)
+			time.Sleep(uncountedSpacing / 4)
 		}
 	})
 }

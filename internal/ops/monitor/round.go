@@ -19,8 +19,8 @@ const (
 	// A system gets about 50 questions a second about queues that hold messages, and as many about the others.
 	spacing = 20 * time.Millisecond
 
-	// vainSpacing is the least between two questions about a queue that is missing, or tells no count.
-	vainSpacing = 10 * time.Second
+	// uncountedSpacing is the least between two questions about a queue that is missing, or tells no count.
+	uncountedSpacing = 10 * time.Second
 
 	maxQuestions = 4 // at once, on one system
 	countTimeout = 5 * time.Second
@@ -83,7 +83,7 @@ func due(all []question) []question {
 		case q.stale, q.changed.After(q.asked), q.urgent && !q.refused:
 			return false
 		case q.refused || q.answered && q.ready == connectors.Unknown:
-			rest = max(rest, vainSpacing)
+			rest = max(rest, uncountedSpacing)
 		}
 		return time.Since(q.asked) < rest
 	})

@@ -50,12 +50,12 @@ func (e Env) release(ctx context.Context, places []bridge.Place, edit *config.Ed
 	return late, nil
 }
 
-// patience is how long a bridge may take to notice an edit and to drain.
-func (e Env) patience() time.Duration { return e.File.DrainTimeout + 10*time.Second }
+// releaseTimeout is how long a bridge may take to notice an edit and to drain.
+func (e Env) releaseTimeout() time.Duration { return e.File.DrainTimeout + 10*time.Second }
 
 // lookLast waits until no pipe reads the sources and all are proved empty, or one is not.
 func (c *check) lookLast(ctx context.Context) {
-	for deadline := time.Now().Add(c.patience()); ; {
+	for deadline := time.Now().Add(c.releaseTimeout()); ; {
 		sources, _ := c.look(ctx)
 		if isEchoing(sources) {
 			limited, cancel := context.WithTimeout(ctx, ops.Timeout)
@@ -88,12 +88,12 @@ func isEchoing(sources []*source) bool {
 
 // RemoveLeftovers deletes what the bridge has made for itself on a system that it has let go of, and its
 // subscriptions elsewhere that after lacks, which would go on filling. It names each. No message is deleted,
-// but for events that were bound for the system.
+// except events that were bound for the system.
 func (e Env) RemoveLeftovers(ctx context.Context, system string, after *bridge.Bridge, dryRun bool) (removed []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*ops.Timeout)
 	defer cancel()
 	surveyor, lists := e.Bridge.System(system).(connectors.Surveyor)
-	for deadline := time.Now().Add(e.patience()); lists; {
+	for deadline := time.Now().Add(e.releaseTimeout()); lists; {
 		var names []string
 		names, err = surveyor.RemoveLeftovers(ctx, dryRun)
 		for _, name := range names {

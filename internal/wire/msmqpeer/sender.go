@@ -55,7 +55,7 @@ func (p *Peer) Reply(request, reply Message) srmp.ID {
 	return p.Send(reply)
 }
 
-// Post makes one attempt to deliver m as it is, but for a missing id and time, and returns the HTTP status.
+// Post makes one attempt to deliver m as it is, adding only a missing id and time, and returns the HTTP status.
 func (p *Peer) Post(ctx context.Context, m Message) (status int, err error) {
 	p.change(func() { p.stamp(&m) })
 	return p.post(ctx, &m)

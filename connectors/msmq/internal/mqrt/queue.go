@@ -15,7 +15,7 @@ var (
 	ForExclusiveReceive = Access{0x01, 1}
 )
 
-// A Queue is an open queue. Its methods may run at once, but for the reads of whole messages, and Close.
+// A Queue is an open queue. Its methods are safe for concurrent use, except Close and those that read a whole message.
 type Queue struct {
 	handle uintptr
 	buffer readBuffer
