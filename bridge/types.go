@@ -1,6 +1,8 @@
 package bridge
 
 import (
+	"time"
+
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/bridge/internal/journal"
@@ -68,4 +70,10 @@ const (
 	Duplicate = convert.Duplicate
 	Dropped   = convert.Dropped
 	Discarded = convert.Discarded
+)
+
+// The default limits of a Journal, which its store enforces.
+const (
+	DefaultJournalMaxAge   = 7 * 24 * time.Hour
+	DefaultJournalMaxBytes = 256 << 20
 )

@@ -19,13 +19,17 @@ type attributes struct {
 
 var unknownAttributes = attributes{depth: connectors.Unknown, readers: connectors.Unknown}
 
+// inquire gives unknownAttributes, and no error, to a login that lacks +inq. The bridge works without them.
 func inquire(conn *mqi.Conn, a *address) (attributes, error) {
+	var values []int32
 	q, err := conn.Open(a.name(), mqi.Inquire)
-	if err != nil {
-		return unknownAttributes, queueError(a, "+inq on it", err)
+	if err == nil {
+		values, err = q.Inquire(mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence, mqi.BackoutThreshold, mqi.MaxDepth, mqi.DeliverySequence)
+		err = errors.Join(err, q.Close())
 	}
-	values, err := q.Inquire(mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence, mqi.BackoutThreshold, mqi.MaxDepth, mqi.DeliverySequence)
-	if err = errors.Join(err, q.Close()); err != nil {
+	if mqi.ReasonOf(err) == mqi.NotAuthorized {
+		return unknownAttributes, nil
+	} else if err != nil {
 		return unknownAttributes, queueError(a, "+inq on it", err)
 	}
 	return attributes{values[0], values[1], values[2] == 0, values[3], values[4], values[5] == 0}, nil
@@ -37,11 +41,7 @@ func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connect
 		if err := s.tryUse(c, a); err != nil || a.QueueManager != "" {
 			return unknownAttributes, err
 		}
-		found, err := inquire(c.Conn, a)
-		if errors.Is(err, connectors.ErrDenied) {
-			err = nil // the counts are a convenience
-		}
-		return found, err
+		return inquire(c.Conn, a)
 	})
 	if err != nil {
 		return connectors.QueueInfo{}, err
@@ -63,13 +63,7 @@ func (s *system) Count(ctx context.Context, queue connectors.Address) (connector
 	if a.QueueManager != "" {
 		return s.countsOf(a, unknownAttributes), nil
 	}
-	found, err := query(ctx, s.pool, func(c *connection) (attributes, error) {
-		found, err := inquire(c.Conn, a)
-		if errors.Is(err, connectors.ErrDenied) {
-			err = nil
-		}
-		return found, err
-	})
+	found, err := query(ctx, s.pool, func(c *connection) (attributes, error) { return inquire(c.Conn, a) })
 	return s.countsOf(a, found), err
 }
 

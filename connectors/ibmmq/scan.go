@@ -67,9 +67,6 @@ func (b *browser) open() (err error) {
 	}
 	found, err := inquire(b.conn, b.from)
 	b.depth = found.depth
-	if errors.Is(err, connectors.ErrDenied) {
-		return nil
-	}
 	return err
 }
 

@@ -303,7 +303,7 @@ func (s *nativeSource) await(pause time.Duration) error {
 					wait.Sleep(s.ctx, firstPoll)
 				}
 				awaiting.Store(false)
-				s.signal()
+				wait.Signal(s.wake)
 			})
 		}
 	}
@@ -321,13 +321,6 @@ func (s *nativeSource) await(pause time.Duration) error {
 	return s.ctx.Err()
 }
 
-func (s *nativeSource) signal() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (s *nativeSource) Settle(ctx context.Context, n int) error {
 	s.mu.Lock()
 	leaving := slices.Clone(s.held[:n])
@@ -341,7 +334,7 @@ func (s *nativeSource) Settle(ctx context.Context, n int) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.held, s.removed = s.held[n:], append(s.removed, leaving...)
-		s.signal()
+		wait.Signal(s.wake)
 		return nil
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 	"github.com/qbridge/qbridge/internal/text/clip"
 	"github.com/qbridge/qbridge/message"
 )
@@ -241,34 +242,13 @@ func checkRoute(key string, at connectors.Address, patterns ...[]string) error {
 		return rejected("%w", err)
 	}
 	words := strings.Split(key, ".")
-	if !slices.ContainsFunc(patterns, func(pattern []string) bool { return matches(pattern, words) }) {
+	if !slices.ContainsFunc(patterns, func(pattern []string) bool { return routing.MatchesBinding(pattern, words) }) {
 		return rejected("the routing key %q is outside the address %s", key, at)
 	}
 	return nil
 }
 
 func isWildcard(word string) bool { return word == "*" || word == "#" }
-
-// matches follows a topic exchange: "*" is one word, and "#" any number.
-func matches(pattern, words []string) bool {
-	p, w := 0, 0
-	afterHash, hashEnd := -1, 0 // where to try again, with the last "#" taking one more word
-	for w < len(words) {
-		switch {
-		case p < len(pattern) && pattern[p] == "#":
-			p++
-			afterHash, hashEnd = p, w
-		case p < len(pattern) && (pattern[p] == "*" || pattern[p] == words[w]):
-			p, w = p+1, w+1
-		case afterHash >= 0:
-			hashEnd++
-			p, w = afterHash, hashEnd
-		default:
-			return false
-		}
-	}
-	return !slices.ContainsFunc(pattern[p:], func(word string) bool { return word != "#" })
-}
 
 func checkKey(key string) error {
 	if len(key) > maxShort || !utf8.ValidString(key) {

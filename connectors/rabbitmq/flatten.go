@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // flattenSteps bounds the work for one exchange, whose paths can be exponentially many.
@@ -19,14 +21,6 @@ type keySet struct {
 }
 
 var everyKey = keySet{key: "#"}
-
-// keyWords gives the empty key no word, as RabbitMQ does.
-func keyWords(key string) []string {
-	if key == "" {
-		return nil
-	}
-	return strings.Split(key, ".")
-}
 
 func isRoutedByKey(kind string) bool {
 	return kind == amqp.ExchangeTopic || kind == amqp.ExchangeDirect || kind == amqp.ExchangeFanout
@@ -105,7 +99,7 @@ func (f *flattening) bind(queue string, keys keySet, from string) {
 		f.chosen[queue] = from
 	case f.kind == amqp.ExchangeFanout:
 		f.keys[queue] = nil
-	case f.kind == amqp.ExchangeTopic && keys.literal && slices.ContainsFunc(keyWords(keys.key), isWildcard):
+	case f.kind == amqp.ExchangeTopic && keys.literal && slices.ContainsFunc(routing.Words(keys.key), isWildcard):
 		f.fail("it reaches the queue %q with the plain key %q, which a topic exchange would take for a pattern: have its producers use another key", queue, keys.key)
 	default:
 		f.keys[queue] = append(f.keys[queue], keys.key)
@@ -118,12 +112,12 @@ func (f *flattening) meet(a, b keySet) (both []keySet) {
 		a, b = b, a
 	}
 	switch {
-	case b == everyKey, a == b, a.literal && !b.literal && matches(keyWords(b.key), keyWords(a.key)):
+	case b == everyKey, a == b, a.literal && !b.literal && routing.MatchesBinding(routing.Words(b.key), routing.Words(a.key)):
 		return []keySet{a}
 	case a.literal:
 		return nil
 	}
-	f.intersect(nil, keyWords(a.key), keyWords(b.key), func(words []string) {
+	f.intersect(nil, routing.Words(a.key), routing.Words(b.key), func(words []string) {
 		if keys := (keySet{key: strings.Join(words, ".")}); !slices.Contains(both, keys) {
 			both = append(both, keys)
 		}

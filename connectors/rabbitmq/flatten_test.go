@@ -10,12 +10,13 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // keysOf returns every key of up to so many of the words.
 func keysOf(most int, words ...string) []string {
 	keys := []string{""}
-	for i := 0; len(keyWords(keys[i])) < most; i++ {
+	for i := 0; len(routing.Words(keys[i])) < most; i++ {
 		for _, word := range words {
 			keys = append(keys, strings.TrimPrefix(keys[i]+"."+word, "."))
 		}
@@ -30,7 +31,7 @@ func TestTwoPatternsMeetExactly(t *testing.T) {
 		for _, q := range patterns {
 			both := new(flattening).meet(keySet{key: p}, keySet{key: q})
 			for _, key := range keys {
-				passes := func(k keySet) bool { return matches(keyWords(k.key), keyWords(key)) }
+				passes := func(k keySet) bool { return routing.MatchesBinding(routing.Words(k.key), routing.Words(key)) }
 				if slices.ContainsFunc(both, passes) != (passes(keySet{key: p}) && passes(keySet{key: q})) {
 					t.Fatalf("%q and %q give %v, which is wrong for %q", p, q, both, key)
 				}
@@ -81,7 +82,7 @@ func TestFlattenedBindingsRouteAsRabbitMQDoes(t *testing.T) {
 			for i := range kinds {
 				want := slices.ContainsFunc(e.Bindings, func(b connectors.DiscoveredBinding) bool {
 					return b.Queue == name(i) && (e.Type == connectors.ExchangeFanout || slices.ContainsFunc(b.Keys, func(k string) bool {
-						return k == key || e.Type == connectors.ExchangeTopic && matches(keyWords(k), keyWords(key))
+						return k == key || e.Type == connectors.ExchangeTopic && routing.MatchesBinding(routing.Words(k), routing.Words(key))
 					}))
 				})
 				_, got, err := ch.Get(name(i), true)

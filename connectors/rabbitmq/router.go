@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 func (s *system) ProvisionExchange(ctx context.Context, exchange connectors.Exchange, options connectors.ProvisionOptions) (connectors.Change, error) {
@@ -107,7 +108,7 @@ func missingKeys(exchange connectors.Exchange, b connectors.Binding, actual map[
 // keysBeyond returns the binding keys that match something which none of the others does.
 func keysBeyond(kind connectors.ExchangeType, keys, others []string) []string {
 	unmatched := func(words []string) bool {
-		return !slices.ContainsFunc(others, func(other string) bool { return matches(keyWords(other), words) })
+		return !slices.ContainsFunc(others, func(other string) bool { return routing.MatchesBinding(routing.Words(other), words) })
 	}
 	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
 		return slices.Contains(others, key) || kind == connectors.ExchangeTopic && !slices.ContainsFunc(samplesOf(key, others), unmatched)
@@ -119,10 +120,10 @@ func samplesOf(pattern string, others []string) [][]string {
 	const anyWord, mostSamples = "\x00", 10_000
 	longest := 0
 	for _, other := range others {
-		longest = max(longest, len(keyWords(other)))
+		longest = max(longest, len(routing.Words(other)))
 	}
 	samples := [][]string{nil}
-	for _, word := range keyWords(pattern) {
+	for _, word := range routing.Words(pattern) {
 		fewest, most := 1, 1
 		if word == "#" {
 			fewest, most = 0, longest+1

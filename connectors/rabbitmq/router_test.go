@@ -11,8 +11,8 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// routing takes, for each binding, a queue and its keys with spaces between.
-func routing(t *testing.T, name string, kind connectors.ExchangeType, bindings ...string) connectors.Exchange {
+// newExchange takes, for each binding, a queue and its keys with spaces between.
+func newExchange(t *testing.T, name string, kind connectors.ExchangeType, bindings ...string) connectors.Exchange {
 	e := connectors.Exchange{Name: name, Type: kind, Address: resolved(t, &exchangeAddress{Exchange: name})}
 	for _, binding := range bindings {
 		words := strings.Split(binding, " ")
@@ -46,7 +46,7 @@ func TestExchangesAreCreatedAndCompared(t *testing.T) {
 	for _, queue := range []string{"a", "b", "unlisted"} {
 		v.Declare(queue, nil)
 	}
-	e := routing(t, "events", connectors.ExchangeTopic, "a order.* pay.#", "b #")
+	e := newExchange(t, "events", connectors.ExchangeTopic, "a order.* pay.#", "b #")
 	const all = "topic exchange events, binding of a to events for order.*, binding of a to events for pay.#, binding of b to events for #"
 	c.wantRouted(e, connectors.ProvisionOptions{DryRun: true}, all)
 	_, err := c.ReviewExchange(c.ctx, e)
@@ -64,7 +64,7 @@ func TestExchangesAreCreatedAndCompared(t *testing.T) {
 	c.wantDrift(e, `a is not bound for ["pay.#"]`, `also routes to a for ["refund"]`, `also routes to unlisted for ["#"]`)
 	c.wantRouted(e, connectors.ProvisionOptions{}, "binding of a to events for pay.#")
 
-	change, err := c.ProvisionExchange(c.ctx, routing(t, "news", connectors.ExchangeFanout, "absent", "b"), connectors.ProvisionOptions{})
+	change, err := c.ProvisionExchange(c.ctx, newExchange(t, "news", connectors.ExchangeFanout, "absent", "b"), connectors.ProvisionOptions{})
 	wantError(t, err, connectors.ErrNoQueue, "queue absent")
 	if want := "fanout exchange news, binding of b to news"; change.Description != want {
 		t.Errorf("it made %q, want %q", change.Description, want)
@@ -73,10 +73,10 @@ func TestExchangesAreCreatedAndCompared(t *testing.T) {
 	blind := open(t, &settings{URL: urls(v.URL)})
 	blind.wantDrift(e, "set management_url")
 	for _, c := range []*client{c, blind} {
-		_, err = c.ProvisionExchange(c.ctx, routing(t, "events", connectors.ExchangeDirect, "b x"), connectors.ProvisionOptions{})
+		_, err = c.ProvisionExchange(c.ctx, newExchange(t, "events", connectors.ExchangeDirect, "b x"), connectors.ProvisionOptions{})
 		wantError(t, err, errors.ErrUnsupported, "it is a topic exchange there, and the file says direct")
 	}
-	blind.wantRouted(routing(t, "amq.direct", connectors.ExchangeDirect, "unlisted x"), connectors.ProvisionOptions{}, "")
+	blind.wantRouted(newExchange(t, "amq.direct", connectors.ExchangeDirect, "unlisted x"), connectors.ProvisionOptions{}, "")
 	v.PublishTo("amq.direct", "x", amqp.Publishing{})
 	v.Take("unlisted", 1)
 }
@@ -91,7 +91,7 @@ func TestRoutingThroughOtherExchangesCounts(t *testing.T) {
 	must(t, ch.ExchangeDeclare("inner", "fanout", true, false, false, false, nil))
 	must(t, ch.ExchangeBind("inner", "order.#", "outer", false, nil))
 	must(t, ch.QueueBind("a", "", "inner", false, nil))
-	e := routing(t, "outer", connectors.ExchangeTopic, "a order.#")
+	e := newExchange(t, "outer", connectors.ExchangeTopic, "a order.#")
 	c.wantDrift(e, "alternate exchange rest")
 	c.wantRouted(e, connectors.ProvisionOptions{}, "")
 	must(t, ch.QueueBind("b", "", "inner", false, nil))

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // topology is a virtual host, in the form that the management API and a definitions file share.
@@ -71,7 +73,7 @@ func (b binding) routes(kind, key string) bool {
 	case "direct":
 		return b.Key == key
 	case "topic":
-		return matches(strings.Split(b.Key, "."), strings.Split(key, "."))
+		return routing.MatchesBinding(strings.Split(b.Key, "."), strings.Split(key, "."))
 	default:
 		return true
 	}

@@ -12,7 +12,6 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
 )
@@ -49,12 +48,6 @@ func (c *Client) askStatus(ctx context.Context, query url.Values, answer any, na
 		err = fmt.Errorf("%w at %s under the name %q: that one is %q", ops.ErrNoBridge, c.address(), c.file.Name, *name)
 	}
 	return err
-}
-
-// Pipes returns the pipes of one queue.
-func (c *Client) Pipes(ctx context.Context, queue string) ([]bridge.PipeStatus, error) {
-	status, err := c.Status(ctx, Queues{Names: []string{queue}})
-	return status.Pipes, err
 }
 
 // SetPaused returns the names of the chosen queues, once they have paused or resumed.

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 type statusOptions struct {
@@ -111,9 +112,7 @@ func (a *app) watchStatus(ctx context.Context, client *admin.Client, o statusOpt
 			fmt.Fprint(out, text)
 			previous = text
 		}
-		select {
-		case <-time.After(o.interval):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, o.interval) {
 			return nil
 		}
 	}

@@ -19,23 +19,14 @@ const headersAdvice = "a headers exchange has no form outside RabbitMQ; have its
 // ExchangePosition returns where an exchange is defined.
 func (f *File) ExchangePosition(name string) Position { return f.exchangePositions[name] }
 
-// ExchangeAddress is ParseAddress for an exchange. It and CheckKeys tell whether routing has a native
-// form on a system, and their errors say what to do instead.
+// ExchangeAddress is ParseAddress for an exchange. Where the exchange has no native
+// form on the system, the error says what to do instead.
 func (s System) ExchangeAddress(t connectors.ExchangeType, name string, keys message.Fields) (connectors.Address, error) {
 	settings, ok := s.Settings.(connectors.ExchangeSettings)
 	if !ok {
 		return nil, noExchanges(s.Kind)
 	}
 	return resolveAddress(settings.NewExchangeAddress(t), name, keys)
-}
-
-// CheckKeys fails unless the system can match one queue's binding keys exactly.
-func (s System) CheckKeys(exchange connectors.Address, keys ...string) error {
-	settings, ok := s.Settings.(connectors.ExchangeSettings)
-	if !ok {
-		return noExchanges(s.Kind)
-	}
-	return settings.CheckBinding(exchange, nil, keys)
 }
 
 func noExchanges(kind string) error {

@@ -65,7 +65,8 @@ func TestExchangesAndTheirDefaults(t *testing.T) {
 	cloud := file.Systems["cloud"]
 	address, err := cloud.ExchangeAddress(connectors.ExchangeTopic, "logs", nil)
 	noError(t, err)
-	if cloud.CheckKeys(address, "a.#", "*.b") != nil || cloud.CheckKeys(address, "#.b") == nil {
+	checkBinding := cloud.Settings.(connectors.ExchangeSettings).CheckBinding
+	if checkBinding(address, nil, []string{"a.#", "*.b"}) != nil || checkBinding(address, nil, []string{"#.b"}) == nil {
 		t.Error(`only "#.b" has no form on NATS`)
 	}
 }

@@ -34,7 +34,7 @@ var defaultMainKeys = mainKeys{
 	DrainTimeout:   bridge.DefaultDrainTimeout,
 	ConfirmTimeout: bridge.DefaultConfirmTimeout,
 	MaxInFlight:    connectors.ByteSize(defaultMaxInFlight(cgroup.MemoryLimit())),
-	State:          stateKeys{JournalMaxAge: 7 * 24 * time.Hour, JournalMaxBytes: 256 << 20},
+	State:          stateKeys{JournalMaxAge: bridge.DefaultJournalMaxAge, JournalMaxBytes: bridge.DefaultJournalMaxBytes},
 }
 
 // defaultMaxInFlight leaves room, under a limit on memory, for the program, for garbage and for one larger message.

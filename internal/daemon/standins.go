@@ -19,13 +19,13 @@ const (
 	standInTimeout  = 10 * time.Second
 )
 
-// observation is the state of a stand-in whose pipe is paused or waiting.
-type observation struct {
+// sighting is one look at the stand-in of a pipe that is not carrying.
+type sighting struct {
 	missing  bool
 	consumed bool // by an application
 	unread   bool // nobody holds any of its messages
 	ready    int64
-	pipe     activity // just before the stand-in was inspected
+	pipe     activity // just before the look
 }
 
 // activity changes whenever a pipe reads.
@@ -44,12 +44,12 @@ func activityOf(p *bridge.PipeStatus) activity {
 // or waiting, so that verify notices if it is purged or deleted.
 func (d *Daemon) followStandIns(ctx context.Context) {
 	type standIn struct{ queue, system string }
-	var recorded map[standIn]observation
+	var recorded map[standIn]sighting
 	for wait.Sleep(ctx, standInInterval) {
 		earlier := recorded
-		recorded = map[standIn]observation{}
+		recorded = map[standIn]sighting{}
 		for _, pipe := range d.engine.Status() {
-			if !d.needsWatching(&pipe) || !wait.Sleep(ctx, standInSpacing) {
+			if !d.isWorthWatching(&pipe) || !wait.Sleep(ctx, standInSpacing) {
 				continue
 			}
 			key := standIn{pipe.Queue, pipe.From}
@@ -62,7 +62,7 @@ func (d *Daemon) followStandIns(ctx context.Context) {
 	}
 }
 
-func (d *Daemon) needsWatching(pipe *bridge.PipeStatus) bool {
+func (d *Daemon) isWorthWatching(pipe *bridge.PipeStatus) bool {
 	if pipe.Role != bridge.RoleStandIn || pipe.State != bridge.Paused && pipe.State != bridge.Waiting {
 		return false
 	}
@@ -70,14 +70,14 @@ func (d *Daemon) needsWatching(pipe *bridge.PipeStatus) bool {
 	return q != nil && q.Journal && !traits.Local && !traits.Volatile && !traits.Optional
 }
 
-func (d *Daemon) recordStandIn(ctx context.Context, pipe *bridge.PipeStatus, earlier observation) (observation, error) {
+func (d *Daemon) recordStandIn(ctx context.Context, pipe *bridge.PipeStatus, earlier sighting) (sighting, error) {
 	ctx, cancel := context.WithTimeout(ctx, standInTimeout)
 	defer cancel()
 	_, position, err := d.engine.State.JournalSpan(ctx) // first, so that all that is counted is journaled after it
 	if err != nil {
-		return observation{}, err
+		return sighting{}, err
 	}
-	seen, err := d.observe(ctx, pipe)
+	seen, err := d.lookAt(ctx, pipe)
 	if err != nil || seen == earlier {
 		return seen, err
 	}
@@ -110,10 +110,10 @@ func (d *Daemon) hasNotReadSince(earlier activity) bool {
 
 var errNoCount = errors.New("the stand-in cannot be counted")
 
-func (d *Daemon) observe(ctx context.Context, pipe *bridge.PipeStatus) (observation, error) {
+func (d *Daemon) lookAt(ctx context.Context, pipe *bridge.PipeStatus) (sighting, error) {
 	system := d.engine.System(pipe.From)
 	if system == nil {
-		return observation{}, errNoCount
+		return sighting{}, errNoCount
 	}
 	info, err := connectors.Inspect(ctx, system, pipe.Source)
 	missing := errors.Is(err, connectors.ErrNoQueue)
@@ -121,11 +121,11 @@ func (d *Daemon) observe(ctx context.Context, pipe *bridge.PipeStatus) (observat
 	case missing:
 		info = connectors.QueueInfo{}
 	case err != nil:
-		return observation{}, err
+		return sighting{}, err
 	case info.Ready == connectors.Unknown, info.Offsets != nil, info.Log() != nil: // offsets show a loss by themselves
-		return observation{}, errNoCount
+		return sighting{}, errNoCount
 	}
-	seen := observation{missing: missing, consumed: info.Consumers > 0 || info.Shared, ready: info.Ready, pipe: activityOf(pipe)}
+	seen := sighting{missing: missing, consumed: info.Consumers > 0 || info.Shared, ready: info.Ready, pipe: activityOf(pipe)}
 	seen.unread = info.Unsettled == 0 && info.Consumers == 0 && pipe.InFlight == 0
 	return seen, nil
 }

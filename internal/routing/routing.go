@@ -20,15 +20,15 @@ func Translate(key string, from, to []string) string {
 	if len(from) == 0 || len(to) == 0 || slices.Equal(from, to) {
 		return key
 	}
-	keyWords := words(key)
+	keyWords := Words(key)
 	if start := fixedStart(from); !sameWildcards(from, to) && len(keyWords) >= len(start) && slices.Equal(keyWords[:len(start)], start) {
 		if swapped := slices.Concat(fixedStart(to), keyWords[len(start):]); matchesAny(to, swapped) {
 			return strings.Join(swapped, ".")
 		}
 	}
 	for i, pattern := range from {
-		if matched, ok := match(words(pattern), keyWords); ok {
-			if filled := fill(words(to[min(i, len(to)-1)]), matched); filled != nil && matchesAny(to, filled) {
+		if matched, ok := match(Words(pattern), keyWords); ok {
+			if filled := fill(Words(to[min(i, len(to)-1)]), matched); filled != nil && matchesAny(to, filled) {
 				return strings.Join(filled, ".")
 			}
 		}
@@ -37,11 +37,11 @@ func Translate(key string, from, to []string) string {
 }
 
 // Covers reports whether key matches one of the patterns.
-func Covers(patterns []string, key string) bool { return matchesAny(patterns, words(key)) }
+func Covers(patterns []string, key string) bool { return matchesAny(patterns, Words(key)) }
 
 // Example returns a key that matches the pattern.
 func Example(pattern string) string {
-	key := words(pattern)
+	key := Words(pattern)
 	for i, word := range key {
 		if isWildcard(word) {
 			key[i] = "sample"
@@ -50,7 +50,8 @@ func Example(pattern string) string {
 	return strings.Join(key, ".")
 }
 
-func words(key string) []string {
+// Words splits a key or pattern. The empty key has no word, as on RabbitMQ.
+func Words(key string) []string {
 	if key == "" {
 		return nil
 	}
@@ -63,7 +64,7 @@ func isWildcard(word string) bool { return word == "*" || word == ">" || word ==
 // Swapping their beginnings might work in one direction only, and so give an event two names.
 func sameWildcards(from, to []string) bool {
 	wildcards := func(pattern string) []string {
-		return slices.DeleteFunc(words(pattern), func(word string) bool { return !isWildcard(word) })
+		return slices.DeleteFunc(Words(pattern), func(word string) bool { return !isWildcard(word) })
 	}
 	return len(from) == 1 && len(to) == 1 &&
 		slices.EqualFunc(wildcards(from[0]), wildcards(to[0]), func(a, b string) bool { return (a == "*") == (b == "*") })
@@ -71,9 +72,9 @@ func sameWildcards(from, to []string) bool {
 
 // fixedStart returns the words with which every key of the patterns begins.
 func fixedStart(patterns []string) []string {
-	start := words(patterns[0])
+	start := Words(patterns[0])
 	for _, pattern := range patterns {
-		other, n := words(pattern), 0
+		other, n := Words(pattern), 0
 		for n < min(len(start), len(other)) && start[n] == other[n] && !isWildcard(start[n]) {
 			n++
 		}
@@ -84,7 +85,7 @@ func fixedStart(patterns []string) []string {
 
 func matchesAny(patterns, key []string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		_, ok := match(words(pattern), key)
+		_, ok := match(Words(pattern), key)
 		return ok
 	})
 }

@@ -64,7 +64,7 @@ type Index struct {
 
 // Add puts a pattern into the index.
 func (x *Index) Add(pattern string) {
-	for _, word := range words(pattern) {
+	for _, word := range Words(pattern) {
 		if x.next == nil {
 			x.next = map[string]*Index{}
 		}
@@ -77,7 +77,7 @@ func (x *Index) Add(pattern string) {
 }
 
 // Overlapping returns another pattern of the index that overlaps pattern, or "".
-func (x *Index) Overlapping(pattern string) string { return x.find(pattern, words(pattern)) }
+func (x *Index) Overlapping(pattern string) string { return x.find(pattern, Words(pattern)) }
 
 // find visits only the branches that rest can match, and leaves the decision to Overlap.
 func (x *Index) find(pattern string, rest []string) string {

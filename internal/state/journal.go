@@ -13,8 +13,6 @@ import (
 	"github.com/qbridge/qbridge/internal/state/store"
 )
 
-const defaultJournalMaxBytes = 256 << 20
-
 // journal is the bridge.Journal: a stream of pages, with a subject for each queue.
 type journal struct {
 	store    *store.Store
@@ -28,7 +26,7 @@ type journal struct {
 // limit is the journal's MaxBytes. Up to the default, it leaves most of a small store to
 // return addresses and spools. A higher setting was chosen for its store.
 func (j *journal) limit(ctx context.Context) (int64, error) {
-	if j.maxBytes > defaultJournalMaxBytes {
+	if j.maxBytes > bridge.DefaultJournalMaxBytes {
 		return j.maxBytes, nil
 	}
 	// JetStream frees a disk in blocks of 4 MiB, unless the stream is tiny.

@@ -64,9 +64,9 @@ type State struct {
 
 // New returns the state without touching it.
 func New(options Options) *State {
-	options.Bridge = cmp.Or(options.Bridge, "qbridge")
-	options.JournalMaxAge = cmp.Or(options.JournalMaxAge, 7*24*time.Hour)
-	options.JournalMaxBytes = cmp.Or(options.JournalMaxBytes, defaultJournalMaxBytes)
+	options.Bridge = cmp.Or(options.Bridge, bridge.DefaultName)
+	options.JournalMaxAge = cmp.Or(options.JournalMaxAge, bridge.DefaultJournalMaxAge)
+	options.JournalMaxBytes = cmp.Or(options.JournalMaxBytes, bridge.DefaultJournalMaxBytes)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 
 	s := &State{options: options, spools: map[string]connectors.Address{}}

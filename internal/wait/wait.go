@@ -58,3 +58,11 @@ func Grace(ctx context.Context, d time.Duration) (context.Context, context.Cance
 		cancel()
 	}
 }
+
+// Signal wakes the goroutine that receives from c, now or when it next waits. c has a buffer of one.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

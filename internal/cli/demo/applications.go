@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
@@ -32,14 +33,8 @@ type application interface {
 // eventually returns the last error of check if ctx ends before it succeeds.
 func eventually(ctx context.Context, check func() error) error {
 	for {
-		err := check()
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
+		if err := check(); err == nil || !wait.Sleep(ctx, 10*time.Millisecond) {
 			return err
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // Traffic keeps the applications busy until ctx ends, or one of them fails. Now and
@@ -20,9 +22,7 @@ func (d *Demo) Traffic(ctx context.Context) error {
 					return err
 				}
 				swell := 1 + 0.7*math.Sin(float64(time.Now().UnixMilli())/8000) // so that a plot of the rate has a shape
-				select {
-				case <-time.After(time.Duration(float64(pause) * swell)):
-				case <-busy.Done():
+				if !wait.Sleep(busy, time.Duration(float64(pause)*swell)) {
 					return nil
 				}
 			}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/state/store"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // Leases implements bridge.Leases. Its manager makes all the calls to the store.
@@ -108,12 +109,7 @@ func (l *Leases) start() {
 	}()
 }
 
-func (l *Leases) wake() {
-	select {
-	case l.wakeup <- struct{}{}:
-	default:
-	}
-}
+func (l *Leases) wake() { wait.Signal(l.wakeup) }
 
 func (l *Leases) valid() bool { return time.Now().Before(*l.heldUntil.Load()) }
 
