@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/qbridge/qbridge/internal/text"
 	"github.com/qbridge/qbridge/internal/text/charset"
 	"github.com/qbridge/qbridge/message"
 )
@@ -92,7 +93,7 @@ func (b *body) decode() error {
 	if err != nil {
 		return fmt.Errorf("the body is not text: %w", err)
 	}
-	b.text, b.decoded = strings.TrimPrefix(string(data), "\ufeff"), true
+	b.text, b.decoded = text.Decode(data), true
 	return nil
 }
 

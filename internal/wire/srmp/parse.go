@@ -94,7 +94,7 @@ type parser struct {
 
 func (p *parser) envelope(envelope []byte) (*Message, error) {
 	// A sender deletes a message that cannot be parsed, and no label is worth that.
-	decoder := xml.NewDecoder(bytes.NewReader(bytes.Map(XMLRune, bytes.TrimPrefix(envelope, []byte("\uFEFF")))))
+	decoder := xml.NewDecoder(bytes.NewReader(bytes.Map(XMLRune, envelope)))
 	for {
 		token, err := decoder.Token()
 		switch t := token.(type) {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -298,5 +299,16 @@ func BenchmarkParse(b *testing.B) {
 		if _, err := Parse(contentType, entity); err != nil {
 			b.Fatal(err)
 		}
+	}
+}
+
+func TestAnEnvelopeMayBeginWithAByteOrderMark(t *testing.T) {
+	want, err := Parse("text/xml", []byte(envelopeWith("")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := Parse("text/xml", []byte("\uFEFF"+`<?xml version="1.0" encoding="utf-8"?>`+envelopeWith("")))
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v and %v, want %+v", got, err, want)
 	}
 }

@@ -34,7 +34,7 @@ func ParseXML(property []byte) (headers message.Fields, ok bool) {
 	// NServiceBus writes references to characters that XML forbids, so they are kept from the decoder.
 	document := bytes.ReplaceAll(property[:end+len(xmlEnd)], []byte("&"), []byte("&amp;"))
 	var list headerInfos
-	if xml.Unmarshal(bytes.TrimPrefix(document, []byte("\uFEFF")), &list) != nil {
+	if xml.Unmarshal(document, &list) != nil {
 		return nil, false
 	}
 	for _, h := range list.Headers {
