@@ -355,6 +355,20 @@ func TestAtMostOnceDropsNothingForAnOutageThatBeganWhileIdle(t *testing.T) {
 	})
 }
 
+func TestAtMostOnceLosesNothingToAnOutageBeforeItsFirstMessage(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.orders.Delivery = foreignq.AtMostOnce
+		r.start()
+		r.pass(time.Minute)
+		r.b.do(func() { r.b.down = true })
+		r.a.put("orders", numbered(1, 3)...)
+		r.settle()
+		r.b.do(func() { r.b.down = false })
+		r.settle()
+		r.wantBodies(r.b, "orders", "1", "2", "3")
+	})
+}
+
 func TestExactlyOnceByTheProducersID(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.orders.Delivery = foreignq.ExactlyOnce
