@@ -1,61 +1,67 @@
 package metrics
 
 import (
-	"github.com/prometheus/client_golang/prometheus"
+	"cmp"
+	"maps"
+	"slices"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/ops/monitor"
 )
 
-func describeOnSystem(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc("qbridge_"+name, help, append(labels, "system"), nil)
-}
-
 // These belong to no one pipe. Each is absent where it is not known.
 var (
-	homeMessagesDesc  = describeOnSystem("home_messages", "Messages at the queue's home that no consumer has acknowledged.", "queue")
-	homeConsumersDesc = describeOnSystem("home_consumers", "Applications that read the queue's home.", "queue")
-	deadLettersDesc   = describeOnSystem("dead_letters", "Messages that are parked now. The queue is * where they are too many to tell apart.", "queue")
-	upDesc            = describeOnSystem("system_up", "0 while the system does not answer.")
-	spoolBytesDesc    = describeOnSystem("spool_bytes", "What the system holds on the bridge's own disk.")
-	spoolLimitDesc    = describeOnSystem("spool_limit_bytes", "What it may hold there.")
-	spoolFullDesc     = describeOnSystem("spool_full", "1 while the spool refuses publishers.")
-	routingDesc       = describeOnSystem("exchange_routing", "0 while the exchange may not route as the configuration says.", "exchange")
-
-	brokerDescs = []*prometheus.Desc{
-		homeMessagesDesc, homeConsumersDesc, deadLettersDesc, upDesc, spoolBytesDesc, spoolLimitDesc, spoolFullDesc, routingDesc,
-	}
+	homeMessages  = &family{"home_messages", gauge, "Messages at the queue's home that no consumer has acknowledged."}
+	homeConsumers = &family{"home_consumers", gauge, "Applications that read the queue's home."}
+	deadLetters   = &family{"dead_letters", gauge, "Messages that are parked now. The queue is * where they are too many to tell apart."}
+	systemUp      = &family{"system_up", gauge, "0 while the system does not answer."}
+	spoolBytes    = &family{"spool_bytes", gauge, "What the system holds on the bridge's own disk."}
+	spoolLimit    = &family{"spool_limit_bytes", gauge, "What it may hold there."}
+	spoolFull     = &family{"spool_full", gauge, "1 while the spool refuses publishers."}
+	routing       = &family{"exchange_routing", gauge, "0 while the exchange may not route as the configuration says."}
 )
 
-func (out scrape) brokers(shot *monitor.Snapshot, exchanges []bridge.ExchangeStatus) {
-	for queue, home := range shot.Homes {
-		if home.Messages != nil {
-			out.gauge(homeMessagesDesc, float64(*home.Messages), queue, home.System)
-		}
-		if home.Consumers != nil {
-			out.gauge(homeConsumersDesc, float64(*home.Consumers), queue, home.System)
+func (out *exposition) brokers(shot *monitor.Snapshot, exchanges []bridge.ExchangeStatus) {
+	out.homes(shot.Homes)
+	out.deadLetters(shot)
+	out.systems(shot.Health)
+	for _, e := range exchanges {
+		out.sample(routing, oneIf(e.Routing), label("exchange", e.Exchange), label("system", e.System))
+	}
+}
+
+func (out *exposition) homes(homes map[string]monitor.Home) {
+	queues := slices.Sorted(maps.Keys(homes))
+	for _, queue := range queues {
+		if home := homes[queue]; home.Messages != nil {
+			out.sample(homeMessages, float64(*home.Messages), label("queue", queue), label("system", home.System))
 		}
 	}
-	out.deadLetters(shot)
-	for system, health := range shot.Health {
-		if health.Asked {
-			out.gauge(upDesc, oneIf(health.Unreachable == ""), system)
+	for _, queue := range queues {
+		if home := homes[queue]; home.Consumers != nil {
+			out.sample(homeConsumers, float64(*home.Consumers), label("queue", queue), label("system", home.System))
 		}
-		if spool := health.Spool; spool != nil {
-			out.gauge(spoolFullDesc, oneIf(spool.Full), system)
-			if spool.Limit > 0 {
-				out.gauge(spoolBytesDesc, float64(spool.Bytes), system)
-				out.gauge(spoolLimitDesc, float64(spool.Limit), system)
+	}
+}
+
+func (out *exposition) systems(health map[string]monitor.Health) {
+	each := func(f *family, read func(monitor.Health) (value float64, known bool)) {
+		for _, system := range slices.Sorted(maps.Keys(health)) {
+			if value, known := read(health[system]); known {
+				out.sample(f, value, label("system", system))
 			}
 		}
 	}
-	for _, e := range exchanges {
-		out.gauge(routingDesc, oneIf(e.Routing), e.Exchange, e.System)
-	}
+	spool := func(h monitor.Health) *connectors.SpoolUsage { return cmp.Or(h.Spool, &connectors.SpoolUsage{}) }
+	each(systemUp, func(h monitor.Health) (float64, bool) { return oneIf(h.Unreachable == ""), h.Asked })
+	each(spoolFull, func(h monitor.Health) (float64, bool) { return oneIf(spool(h).Full), h.Spool != nil })
+	each(spoolBytes, func(h monitor.Health) (float64, bool) { return float64(spool(h).Bytes), spool(h).Limit > 0 })
+	each(spoolLimit, func(h monitor.Health) (float64, bool) { return float64(spool(h).Limit), spool(h).Limit > 0 })
 }
 
 // deadLetters gives a zero wherever a pipe could park some.
-func (out scrape) deadLetters(shot *monitor.Snapshot) {
+func (out *exposition) deadLetters(shot *monitor.Snapshot) {
 	type place struct{ queue, system string }
 	counts := map[place]int64{}
 	for i := range shot.Pipes {
@@ -68,7 +74,8 @@ func (out scrape) deadLetters(shot *monitor.Snapshot) {
 			counts[place{queue, system}] = n
 		}
 	}
-	for at, n := range counts {
-		out.gauge(deadLettersDesc, float64(n), at.queue, at.system)
+	byName := func(a, b place) int { return cmp.Or(cmp.Compare(a.queue, b.queue), cmp.Compare(a.system, b.system)) }
+	for _, at := range slices.SortedFunc(maps.Keys(counts), byName) {
+		out.sample(deadLetters, float64(counts[at]), label("queue", at.queue), label("system", at.system))
 	}
 }
