@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -87,6 +88,10 @@ func (l *link) call(ctx context.Context, operation string, request, response any
 	if err != nil {
 		return err
 	}
+	return decodeAnswer(operation, answer, response)
+}
+
+func decodeAnswer(operation string, answer *nats.Msg, response any) error {
 	var outcome struct{ Error *jetstream.APIError }
 	if err := json.Unmarshal(answer.Data, &outcome); err != nil {
 		return fmt.Errorf("the answer to %s is not JetStream's: %w", operation, err)
@@ -111,12 +116,19 @@ func (l *link) handle(ctx context.Context, name string) (jetstream.Stream, error
 	stream, err := api(ctx, l, "STREAM.INFO."+name, func(ctx context.Context) (jetstream.Stream, error) {
 		return l.js.Stream(ctx, name)
 	})
-	if errors.Is(err, connectors.ErrNoQueue) {
-		err = connectors.Mark(connectors.ErrNoQueue, "stream %s does not exist", name)
-	} else if errors.Is(err, connectors.ErrUnavailable) {
-		err = fmt.Errorf("stream %s is unavailable: %w", name, err)
+	return stream, aboutStream(name, err)
+}
+
+// aboutStream names the stream in an error that concerns it.
+func aboutStream(name string, err error) error {
+	switch {
+	case errors.Is(err, connectors.ErrNoQueue):
+		return connectors.Mark(connectors.ErrNoQueue, "stream %s does not exist", name)
+	case errors.Is(err, connectors.ErrUnavailable):
+		return fmt.Errorf("stream %s is unavailable: %w", name, err)
+	default:
+		return err
 	}
-	return stream, err
 }
 
 func (l *link) stream(ctx context.Context, name string) (*jetstream.StreamInfo, error) {
@@ -184,6 +196,9 @@ func (l *link) streamsOf(ctx context.Context, a *address) (streams []*jetstream.
 			return []*jetstream.StreamInfo{guessed}, nil
 		}
 		names, err = l.streamNames(ctx, a.filter())
+		if len(names) == 1 && a.role == roleQueue && names[0] != nameFor(a.Subject) {
+			l.found.Store(a.Subject, names[0])
+		}
 	}
 	for i := 0; err == nil && i < len(names); i++ {
 		var info *jetstream.StreamInfo
@@ -205,13 +220,15 @@ func (l *link) streamsOf(ctx context.Context, a *address) (streams []*jetstream.
 // manySearches is how often a link searches for a queue's stream before it tries guessing.
 const manySearches = 500
 
-// guessStream returns the stream that is named after a queue's subject, if that takes in all of it, since then
-// no other can. A search has the server go through every stream, which is slow where each of thousands is sought.
+// guessStream returns the stream that was last found for a queue's subject, or is named after it, if that takes in all
+// of it, since then no other can. A search has the server go through every stream, which is slow where each of thousands is sought.
 func (l *link) guessStream(ctx context.Context, a *address) *jetstream.StreamInfo {
 	if a.role != roleQueue || a.Core || l.searches.Add(1) <= manySearches || l.mayNotGuess.Load() {
 		return nil
 	}
-	info, err := l.stream(ctx, nameFor(a.Subject))
+	found, _ := l.found.Load(a.Subject)
+	name, _ := found.(string)
+	info, err := l.stream(ctx, cmp.Or(name, nameFor(a.Subject)))
 	if err == nil && anyCovers(info.Config.Subjects, a.filter()) {
 		return info
 	}
@@ -288,16 +305,23 @@ func (l *link) consumer(ctx context.Context, stream, name string) (*jetstream.Co
 	return info, err
 }
 
-func (l *link) consumers(ctx context.Context, name string) ([]*jetstream.ConsumerInfo, error) {
-	stream, err := l.handle(ctx, name)
-	if err != nil {
-		return nil, err
+// consumers is not the library's listing, which first asks for the stream.
+func (l *link) consumers(ctx context.Context, name string) (all []*jetstream.ConsumerInfo, _ error) {
+	for {
+		request := struct {
+			Offset int `json:"offset"`
+		}{len(all)}
+		var page struct {
+			Total     int
+			Consumers []*jetstream.ConsumerInfo
+		}
+		if err := l.call(ctx, "CONSUMER.LIST."+name, request, &page); err != nil {
+			return nil, aboutStream(name, err)
+		}
+		if all = append(all, page.Consumers...); len(page.Consumers) == 0 || len(all) >= page.Total {
+			return all, nil
+		}
 	}
-	return api(ctx, l, "CONSUMER.LIST."+name, func(ctx context.Context) ([]*jetstream.ConsumerInfo, error) {
-		list := stream.ListConsumers(ctx)
-		all := collect(list.Info())
-		return all, list.Err()
-	})
 }
 
 // filtersOf returns the subjects that a consumer receives.

@@ -45,6 +45,7 @@ type link struct {
 
 	searches    atomic.Int64 // see guessStream
 	mayNotGuess atomic.Bool
+	found       sync.Map // by subject, the streams that are not named after it
 
 	id           string // unique among all processes' links
 	receiptsMu   sync.Mutex

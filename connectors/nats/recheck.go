@@ -1,7 +1,9 @@
 package nats
 
 import (
+	"bytes"
 	"context"
+	"hash/maphash"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -16,32 +18,73 @@ const subjectsEvery = 6
 func (src *streamSource) Recheck(ctx context.Context) error {
 	before := src.sample()
 	_, bound := src.system.bound.Load(src.stream.Config.Name)
-	c, err := src.link.consumer(ctx, src.stream.Config.Name, src.name)
-	switch {
-	case err != nil:
-		return err
-	case c == nil:
-		return connectors.Mark(connectors.ErrNoQueue, "%w", src.errorf("it has been deleted"))
-	case !c.Created.Equal(src.created):
-		return connectors.Mark(connectors.ErrNoQueue, "%w", src.errorf("it has been deleted and made anew"))
-	case c.Config.MaxDeliver != src.config.MaxDeliver || c.Config.InactiveThreshold != src.config.InactiveThreshold ||
-		c.Config.AckWait != src.config.AckWait:
-		return connectors.Mark(connectors.ErrUnreadable, "%w", src.errorf("its limits have been changed"))
-	case bound && leavesEvents(&c.Config, src.from):
-		return connectors.Mark(connectors.ErrUnreadable, "%w", src.errorf("its filter leaves out the events of an exchange"))
-	case src.alone && hasOtherReader(c, before, src.sample()):
-		src.joined.Store(true)
-		return applicationIsReading(c)
-	}
-	if err := checkUsable(c, src.from); err != nil {
+	operation := "CONSUMER.INFO." + src.stream.Config.Name + "." + src.name
+	answer, err := src.link.send(ctx, operation, nil)
+	if err != nil {
 		return err
 	}
-	src.saveCheckpoint(ctx, c)
+	last, hash := src.rechecked, hashOfAnswer(answer.Data)
+	if hash != last.hash || bound != last.bound || src.checkpoints != nil || last.hasOtherReader(before, src.sample()) {
+		c := new(jetstream.ConsumerInfo)
+		err := decodeAnswer(operation, answer, c)
+		if hasCode(err, jetstream.JSErrCodeConsumerNotFound) {
+			return connectors.Mark(connectors.ErrNoQueue, "%w", src.errorf("it has been deleted"))
+		}
+		if err != nil {
+			return err
+		}
+		now := consumerState{hash, bound, c.NumWaiting, c.Delivered.Consumer}
+		if err := src.checkConsumer(c, now, before); err != nil {
+			return err
+		}
+		src.saveCheckpoint(ctx, c)
+		src.rechecked = now
+	}
 	src.rechecks++
 	if src.rechecks%subjectsEvery != 0 && src.from.role != roleSubscription {
 		return nil
 	}
 	return src.recheckSubjects(ctx)
+}
+
+// consumerState is what a source remembers of a recheck, so that it need not decode the same answer again.
+type consumerState struct {
+	hash      uint64
+	bound     bool // its stream is, to an exchange
+	waiting   int
+	delivered uint64
+}
+
+var answerSeed = maphash.MakeSeed()
+
+// hashOfAnswer leaves out the time at which an answer was given.
+func hashOfAnswer(answer []byte) uint64 {
+	var h maphash.Hash
+	h.SetSeed(answerSeed)
+	const timestamp = `,"ts":"`
+	if i := bytes.LastIndex(answer, []byte(timestamp)); i >= 0 {
+		_, _ = h.Write(answer[:i])
+		_, answer, _ = bytes.Cut(answer[i+len(timestamp):], []byte(`"`))
+	}
+	_, _ = h.Write(answer)
+	return h.Sum64()
+}
+
+func (src *streamSource) checkConsumer(c *jetstream.ConsumerInfo, state consumerState, before pullSample) error {
+	switch {
+	case !c.Created.Equal(src.created):
+		return connectors.Mark(connectors.ErrNoQueue, "%w", src.errorf("it has been deleted and made anew"))
+	case c.Config.MaxDeliver != src.config.MaxDeliver || c.Config.InactiveThreshold != src.config.InactiveThreshold ||
+		c.Config.AckWait != src.config.AckWait:
+		return connectors.Mark(connectors.ErrUnreadable, "%w", src.errorf("its limits have been changed"))
+	case state.bound && leavesEvents(&c.Config, src.from):
+		return connectors.Mark(connectors.ErrUnreadable, "%w", src.errorf("its filter leaves out the events of an exchange"))
+	case src.alone && state.hasOtherReader(before, src.sample()):
+		src.joined.Store(true)
+		return applicationIsReading(c)
+	default:
+		return checkUsable(c, src.from)
+	}
 }
 
 func (src *streamSource) recheckSubjects(ctx context.Context) error {
@@ -79,10 +122,10 @@ func (src *streamSource) sample() pullSample {
 
 // hasOtherReader reports whether a consumer, as seen between two samples, has more requests
 // waiting or has made more deliveries than the source accounts for.
-func hasOtherReader(c *jetstream.ConsumerInfo, before, after pullSample) bool {
+func (c consumerState) hasOtherReader(before, after pullSample) bool {
 	ownRequests := 0
 	if before.open || after.requests != before.requests {
 		ownRequests = 1
 	}
-	return c.NumWaiting > ownRequests || before.mostSent > 0 && c.Delivered.Consumer > after.mostSent
+	return c.waiting > ownRequests || before.mostSent > 0 && c.delivered > after.mostSent
 }

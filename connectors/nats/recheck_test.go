@@ -48,24 +48,36 @@ func TestRecheckNoticesChanges(t *testing.T) {
 			b.check(b.js.DeleteStream(b.ctx, "S"))
 			b.consumer(b.stream(jetstream.StreamConfig{}), jetstream.ConsumerConfig{})
 		}, connectors.ErrNoQueue, "made anew"},
-		"the subject is removed": {func(b *bench, _ jetstream.Stream, _ jetstream.Consumer) {
-			must(b.js.UpdateStream(b.ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"other"}}))
+		"the subject is removed": {func(b *bench, stream jetstream.Stream, _ jetstream.Consumer) {
+			must(b.js.UpdateStream(b.ctx, jetstream.StreamConfig{Name: "S", Retention: stream.CachedInfo().Config.Retention, Subjects: []string{"other"}}))
 		}, connectors.ErrNoQueue, "no longer takes in s"},
 		"a limit is set": {func(b *bench, stream jetstream.Stream, _ jetstream.Consumer) {
 			must(stream.UpdateConsumer(b.ctx, jetstream.ConsumerConfig{Durable: "app", MaxDeliver: 1}))
 		}, connectors.ErrUnreadable, "limits have been changed"},
 	} {
-		t.Run(name, func(t *testing.T) {
-			b := newBench(t)
-			stream := b.stream(jetstream.StreamConfig{})
-			app := b.consumer(stream, jetstream.ConsumerConfig{})
-			b.publish("s", []int{1})
-			source := b.source(b.system, b.standIn(address{Subject: "s", Consumer: "app"}))
-			b.take(source, 1, 1)
-			b.check(b.recheck(source))
-			c.change(b, stream, app)
-			b.awaitRecheck(source, c.class, c.text)
-		})
+		for _, retention := range []jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy} {
+			t.Run(name+"/"+retention.String(), func(t *testing.T) {
+				b := newBench(t)
+				stream := b.stream(jetstream.StreamConfig{Retention: retention})
+				app := b.consumer(stream, jetstream.ConsumerConfig{})
+				b.publish("s", []int{1})
+				source := b.source(b.system, b.standIn(address{Subject: "s", Consumer: "app"}))
+				b.take(source, 1, 1)
+				b.check(b.recheck(source))
+				c.change(b, stream, app)
+				b.awaitRecheck(source, c.class, c.text)
+			})
+		}
+	}
+}
+
+func TestAnUnchangedConsumerGivesTheSameHash(t *testing.T) {
+	b := newBench(t)
+	b.consumer(b.stream(jetstream.StreamConfig{}), jetstream.ConsumerConfig{})
+	l := must(b.system.link(b.ctx, readConn))
+	ask := func() uint64 { return hashOfAnswer(must(l.send(b.ctx, "CONSUMER.INFO.S.app", nil)).Data) }
+	if first, second := ask(), ask(); first != second {
+		t.Error("each recheck would decode the answer")
 	}
 }
 

@@ -48,9 +48,10 @@ type streamSource struct {
 	release       func()
 	checkpoints   *checkpointer // nil where the stream itself is the position
 
-	origins  origins     // only Receive uses it
-	rechecks int         // only Recheck uses it
-	joined   atomic.Bool // an application has begun to read through the consumer
+	origins   origins       // only Receive uses it
+	rechecks  int           // only Recheck uses it
+	rechecked consumerState // likewise
+	joined    atomic.Bool   // an application has begun to read through the consumer
 
 	work    signal
 	stopped chan struct{} // closed when run has returned

@@ -80,10 +80,7 @@ func (s *session) stream() (failure error) {
 	f := &flow{head: first, tail: first}
 	f.ctx, f.cancel = context.WithCancel(s.intake)
 	defer f.cancel()
-	go func() {
-		f.err = s.read(f)
-		close(f.tail)
-	}()
+	go s.read(f)
 
 	for {
 		group := f.pop(s.window.batchSize())
@@ -108,19 +105,21 @@ func (s *session) stream() (failure error) {
 }
 
 // read takes messages and sends them on, until the flow ends. Every recheckInterval it probes the destination, if the pipe is idle.
-func (s *session) read(f *flow) error {
-	for f.ctx.Err() == nil {
-		period, cancel := context.WithTimeout(f.ctx, wait.Aligned(recheckInterval))
-		s.forward(period, f)
-		cancel()
-		if f.ctx.Err() != nil || !s.isDueForProbe() {
-			continue
-		}
-		if err := s.probe(f.ctx); err != nil && f.ctx.Err() == nil {
-			return err
+// It then goes on in a new goroutine: one that waits this deep would keep for ever the large stack that sending took.
+func (s *session) read(f *flow) {
+	period, cancel := context.WithTimeout(f.ctx, wait.Aligned(recheckInterval))
+	s.forward(period, f)
+	cancel()
+	if f.ctx.Err() == nil && s.isDueForProbe() {
+		if err := s.probe(f.ctx); f.ctx.Err() == nil {
+			f.err = err
 		}
 	}
-	return nil
+	if f.ctx.Err() != nil || f.err != nil {
+		close(f.tail)
+		return
+	}
+	go s.read(f)
 }
 
 func (s *session) isDueForProbe() bool {
