@@ -7,18 +7,27 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
+// probeMemory grows with the number of queues, or each pass over them all would outlast it.
+func (s *system) probeMemory() time.Duration {
+	const perQueue = 30 * time.Millisecond
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return max(probeTTL, time.Duration(len(s.standIns))*perQueue)
+}
+
 // probeType also shows that the login may read the queue.
 func (s *system) probeType(ctx context.Context, queue string) (string, error) {
-	return s.types.get(ctx, queue, probeTTL, func(ctx context.Context) (string, error) { return s.queueType(ctx, queue) })
+	return s.types.get(ctx, queue, s.probeMemory(), func(ctx context.Context) (string, error) { return s.queueType(ctx, queue) })
 }
 
 // probeArguments learns a queue's declaration without the management API, as far as the login may.
 func (s *system) probeArguments(ctx context.Context, a *address) queueFacts {
-	q, err := s.arguments.get(ctx, a.Queue, probeTTL, func(ctx context.Context) (queueFacts, error) { return s.redeclare(ctx, a.Queue) })
+	q, err := s.arguments.get(ctx, a.Queue, s.probeMemory(), func(ctx context.Context) (queueFacts, error) { return s.redeclare(ctx, a.Queue) })
 	q.unseen, q.probed = "its policies", true
 	if err != nil {
 		q = *a.facts()

@@ -10,6 +10,11 @@ import (
 
 // readStream visits the messages that a stream holds now, on some subjects and after a position.
 func readStream(ctx context.Context, stream jetstream.Stream, filter string, after uint64, visit func(position uint64, data []byte) error) error {
+	return readMessages(ctx, stream, filter, after, func(position uint64, m jetstream.Msg) error { return visit(position, m.Data()) })
+}
+
+// readMessages is readStream for a caller that needs more than the data.
+func readMessages(ctx context.Context, stream jetstream.Stream, filter string, after uint64, visit func(position uint64, m jetstream.Msg) error) error {
 	const atOnce = 500
 	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
 		FilterSubject: filter, AckPolicy: jetstream.AckNonePolicy,
@@ -33,7 +38,7 @@ func readStream(ctx context.Context, stream jetstream.Stream, filter string, aft
 			if err != nil || position.Sequence.Consumer != read {
 				return errors.New("the connection to the state store broke while it was read; try again")
 			}
-			if err := visit(position.Sequence.Stream, stored.Data()); err != nil {
+			if err := visit(position.Sequence.Stream, stored); err != nil {
 				return err
 			}
 		}

@@ -12,7 +12,7 @@ import (
 // Adopt plans the edit anew, with what makes each new home behave as the old one does.
 // If it reports true, Edit.File is another, and needs an Env of its own.
 func (c *Cutover) Adopt(ctx context.Context, env Env) (bool, error) {
-	each(c.Moves, func(m *Move) {
+	sweep(ctx, c.Moves, func(ctx context.Context, m *Move) {
 		if _, adopts := m.settings.(connectors.Adopter); adopts && m.From != m.To {
 			m.adoption = m.planAdoption(ctx, env)
 		}

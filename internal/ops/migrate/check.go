@@ -41,7 +41,7 @@ type Move struct {
 // check asks the brokers about both homes of each move, and forgets earlier answers.
 // The systems must be those of the configuration after the move.
 func check(ctx context.Context, systems *bridge.Bridge, moves []*Move) {
-	each(moves, func(m *Move) {
+	sweep(ctx, moves, func(ctx context.Context, m *Move) {
 		*m = Move{
 			Queue: m.Queue, From: m.From, To: m.To, Backlog: connectors.Unknown,
 			before: m.before, after: m.after, settings: m.settings, adoption: m.adoption, lastEmpty: m.lastEmpty, hadConsumers: m.hadConsumers,

@@ -14,6 +14,7 @@ import (
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/state"
 	"github.com/qbridge/qbridge/internal/text"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // Progress is the state of a cutover's backlog at one moment.
@@ -73,7 +74,7 @@ func newDrain(ctx context.Context, env Env, moves []*Move) *drain {
 		d.queues[m.Queue] = &movingQueue{Move: m, summary: newSummary("")}
 	}
 	pipes := byRoute(running)
-	each(moves, func(m *Move) { d.begin(ctx, d.queues[m.Queue], position, pipes) })
+	sweep(ctx, moves, func(ctx context.Context, m *Move) { d.begin(ctx, d.queues[m.Queue], position, pipes) })
 	d.position = position
 	for _, m := range moves {
 		q := d.queues[m.Queue]
@@ -149,8 +150,13 @@ func (q *movingQueue) noteHomes(infos map[string]connectors.QueueInfo) {
 	q.period.HandOver = slices.Contains(q.before.ForeignIn, q.To) && home.Log() != nil && home.Log().Members == 0
 }
 
-// newPeriod reads the counters of each of a queue's systems that answers.
+// newPeriod reads the counters of each of a queue's systems that answers. Position is the journal's end before the first queue's turn.
 func (d *drain) newPeriod(ctx context.Context, q *movingQueue, position uint64) (state.Period, map[string]connectors.QueueInfo) {
+	if _, sweeping := connectors.SweepStart(ctx); sweeping && position != noJournal {
+		if end := d.journalEnd(ctx); end != noJournal { // or what has passed since would count in two periods
+			position = end
+		}
+	}
 	period := state.Period{Began: time.Now().UTC(), Position: position, Home: q.To, Counters: map[string]*connectors.Counters{}}
 	infos := map[string]connectors.QueueInfo{}
 	for _, system := range q.after.Systems() {
@@ -179,10 +185,12 @@ func (d *drain) poll(ctx context.Context) Progress {
 			readings = append(readings, &reading{flow: f})
 		}
 	}
-	each(readings, func(r *reading) {
+	sweep(ctx, readings, func(ctx context.Context, r *reading) {
 		look := inspect
 		if r.start != nil {
 			look = examine
+		} else if r.limits != nil && r.offsets == nil && r.log == nil { // it is known to be a plain queue
+			look = count
 		}
 		r.info, r.err = look(ctx, d.Bridge.System(r.from), r.address)
 	})
@@ -249,10 +257,10 @@ func (d *drain) readJournal(ctx context.Context) error {
 
 // finish records how the drain ended, even if its context has.
 func (d *drain) finish(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ops.Timeout)
+	ctx, cancel := wait.Grace(ctx, ops.Timeout)
 	defer cancel()
 	position := d.journalEnd(ctx)
-	d.save(ctx, func(q *movingQueue) *state.Period {
+	d.save(ctx, func(ctx context.Context, q *movingQueue) *state.Period {
 		if position == noJournal || slices.ContainsFunc(q.flows, func(f *flow) bool { return !f.done }) {
 			return nil
 		}
@@ -269,17 +277,19 @@ func (d *drain) finish(ctx context.Context) {
 
 // save stores each queue's period if that is still to do, and the next one if there is
 // any. A failure is tried again at the next call, and at worst leaves verify less to go by.
-func (d *drain) save(ctx context.Context, next func(*movingQueue) *state.Period) {
+func (d *drain) save(ctx context.Context, next func(context.Context, *movingQueue) *state.Period) {
 	var queues []*movingQueue
 	for _, q := range d.queues {
 		if q.after.Journal && q.period.Position != noJournal && (!q.saved || next != nil) && d.mayUseState(d.watched) {
 			queues = append(queues, q)
 		}
 	}
-	each(queues, func(q *movingQueue) {
+	watch := ops.NewWatchdog(ctx) // many queues may take long, but a silent store or broker is waited for only once
+	defer watch.Stop()
+	sweep(watch.Context, queues, func(ctx context.Context, q *movingQueue) {
 		var following *state.Period
 		if next != nil {
-			following = next(q)
+			following = next(ctx, q)
 		}
 		ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 		defer cancel()
@@ -294,6 +304,9 @@ func (d *drain) save(ctx context.Context, next func(*movingQueue) *state.Period)
 			}
 			return periods
 		})
-		q.saved = q.saved || err == nil
+		if err == nil {
+			q.saved = true
+			watch.Reset()
+		}
 	})
 }

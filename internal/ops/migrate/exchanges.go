@@ -20,9 +20,13 @@ type routingReview struct {
 // auditExchanges looks for events that have not reached a bound queue, and so show in none of its counts.
 func (e Env) auditExchanges(ctx context.Context, audits []*audit) {
 	catalog := e.Bridge.Catalog()
+	byQueue := make(map[string]*audit, len(audits))
+	for _, a := range audits {
+		byQueue[a.Queue] = a
+	}
 	var reviews []*routingReview
 	for _, exchange := range catalog.Exchanges() {
-		if slices.ContainsFunc(audits, func(a *audit) bool { return exchange.Binds(a.Queue) }) {
+		if slices.ContainsFunc(exchange.Bindings, func(b foreignq.Binding) bool { return byQueue[b.Queue] != nil }) {
 			for _, system := range exchange.Systems() {
 				reviews = append(reviews, &routingReview{exchange: exchange, system: system})
 			}
@@ -36,21 +40,25 @@ func (e Env) auditExchanges(ctx context.Context, audits []*audit) {
 		}
 	})
 	for _, r := range reviews {
-		for _, a := range audits {
-			if r.exchange.Binds(a.Queue) {
-				r.report(a)
-			}
-		}
+		r.report(byQueue)
 	}
 }
 
-func (r *routingReview) report(a *audit) {
+func (r *routingReview) report(audits map[string]*audit) {
+	bound := map[string]*audit{}
+	for _, b := range r.exchange.Bindings {
+		if a := audits[b.Queue]; a != nil {
+			bound[b.Queue] = a
+		}
+	}
 	if r.err != nil {
-		a.doubt("events that were published to exchange %s on %s may not have reached it: %v", r.exchange.Name, r.system, r.err)
+		for _, a := range bound {
+			a.doubt("events that were published to exchange %s on %s may not have reached it: %v", r.exchange.Name, r.system, r.err)
+		}
 	}
 	for _, d := range r.drifts {
-		switch {
-		case d.Queue != a.Queue:
+		switch a := bound[d.Queue]; {
+		case a == nil:
 		case d.Waiting > 0:
 			a.problem("%d waiting in exchange %s on %s", d.Waiting, r.exchange.Name, r.system)
 		case d.Misroutes:

@@ -62,6 +62,29 @@ func examine(ctx context.Context, system connectors.System, address connectors.A
 	return connectors.Examine(ctx, system, address)
 }
 
+// count is inspect for a caller that needs only the numbers. In a sweep it first asks in the cheaper way.
+func count(ctx context.Context, system connectors.System, address connectors.Address) (connectors.QueueInfo, error) {
+	if _, sweeping := connectors.SweepStart(ctx); sweeping {
+		limited, cancel := context.WithTimeout(ctx, ops.Timeout)
+		defer cancel()
+		if info, err := connectors.Count(limited, system, address); err == nil && info.Ready != connectors.Unknown {
+			return info, nil
+		}
+	}
+	return inspect(ctx, system, address)
+}
+
+// manyQueues is the number from which one listing costs a broker less than a question about each.
+const manyQueues = 250
+
+// sweep is each for work that asks the brokers about queues. No answer is older than the call.
+func sweep[T any](ctx context.Context, items []T, work func(context.Context, T)) {
+	if len(items) >= manyQueues {
+		ctx = connectors.WithSweep(ctx)
+	}
+	each(items, func(item T) { work(ctx, item) })
+}
+
 // each works on a few items at a time, since most of the work is waiting for brokers.
 func each[T any](items []T, work func(T)) {
 	var group errgroup.Group

@@ -80,7 +80,7 @@ func (v *Vacancy) beginPeriods(ctx context.Context, readAt func(*Move) string) {
 	if position == noJournal || !v.env.State.Exists() {
 		return
 	}
-	each(v.moves, func(m *Move) {
+	sweep(ctx, v.moves, func(ctx context.Context, m *Move) {
 		info, _ := examine(ctx, v.env.Bridge.System(m.To), m.after.Addresses[m.To])
 		if !m.before.Journal || info.Counters == nil || info.Counters.Acknowledged != connectors.Unknown {
 			return
