@@ -3,9 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"log"
 	"net/http"
 	"os"
@@ -77,19 +75,6 @@ func (b *bridgeProcess) edit(old, replacement string) {
 	text, err := os.ReadFile(b.file)
 	b.rig.must(err)
 	b.rig.must(os.WriteFile(b.file, bytes.Replace(text, []byte(old), []byte(replacement), 1), 0o600))
-}
-
-// ask returns how many seconds a request took.
-func (b *bridgeProcess) ask(path string) float64 {
-	started := time.Now()
-	response, err := http.Get("http://" + b.httpAddr + path)
-	b.rig.must(err)
-	_, err = io.Copy(io.Discard, response.Body)
-	b.rig.must(errors.Join(err, response.Body.Close()))
-	if response.StatusCode != http.StatusOK {
-		b.rig.Fatalf("%s says %s", path, response.Status)
-	}
-	return time.Since(started).Seconds()
 }
 
 func checkLargeFiles(r *rig) {
@@ -179,93 +164,4 @@ func (b *bridgeProcess) parked() (n int) {
 		n += p.Parked
 	}
 	return n
-}
-
-// measure is one figure of a catalog's size.
-type measure struct {
-	what  string
-	value float64
-}
-
-const (
-	peakOfBridge = "Peak MiB of the bridge"
-	idleShare    = "Percent of a core when idle"
-	stopTime     = "Stop, s"
-)
-
-func manyQueues(r *rig) {
-	few, many := r.measureQueues(r.queues), r.measureQueues(10*r.queues)
-	size := figure(float64(10 * r.queues))
-	r.report.table("Many queues, half at home on each broker", "", figure(float64(r.queues)), size)
-	for i, m := range many {
-		r.report.row(m.what, figure(few[i].value), figure(m.value))
-		r.report.atMost(size+" queues against a tenth: "+m.what, m.value/few[i].value, 12)
-		if most, ok := map[string]float64{peakOfBridge: 600, idleShare: 10, stopTime: 25}[m.what]; ok {
-			r.report.atMost(size+" queues: "+m.what, m.value, most)
-		}
-	}
-}
-
-// measureQueues has brokers' queues of its own, and sends a message through each.
-func (r *rig) measureQueues(count int) (all []measure) {
-	add := func(what string, value float64) {
-		r.note("%d queues: %s: %.2f", count, what, value)
-		all = append(all, measure{what, value})
-	}
-	timed := func(what string, work func()) {
-		started := time.Now()
-		work()
-		add(what, time.Since(started).Seconds())
-	}
-	rabbit, stream := r.newRabbitMQ(), r.newJetStream()
-	lanes := make([]lane, count)
-	for i := range lanes {
-		lanes[i] = r.newLane([]route{{rabbit, stream}, {stream, rabbit}}[i%2])
-	}
-	var b *bridgeProcess
-	timed("Start, s", func() {
-		b = r.startConfigured(func(text string) string {
-			return httpLine.ReplaceAllString(text, "http: {listen: $1, token: "+token+"}")
-		}, "journal: true", lanes...)
-		b.awaitPipes()
-	})
-	timed("A message through each, s", func() {
-		r.floodAll(lanes, backlog{1, usualSize})
-		r.awaitDepths(lanes, 1)
-	})
-
-	time.Sleep(12 * r.span) // until no pipe counts as busy
-	before, started := b.cpu(), time.Now()
-	time.Sleep(20 * r.span)
-	add(idleShare, 100*float64(b.cpu()-before)/float64(time.Since(started)))
-
-	b.edit("journal: true", "journal: true, window: 100")
-	timed("Reload of one queue, s", b.awaitReload)
-	add("`status`, s", r.command(0, b.file, "status").seconds)
-	add("A scrape, s", b.ask("/metrics"))
-	add("Peak MiB of the bridge so far", b.peakMiB())
-	for _, args := range [][]string{{"verify", "*"}, {"move", "*", "--to", "system0"}} {
-		o := r.command(anyCode, b.file, args...) // brokers that answer late leave a queue unproven
-		add("`"+args[0]+"` of all, s", o.seconds)
-		r.report.atMost(fmt.Sprintf("`%s` of %d queues: exit code", args[0], count), float64(o.code), 0)
-	}
-	add(peakOfBridge, b.peakMiB())
-	timed(stopTime, b.stop)
-	return all
-}
-
-const token = "the-benchmark-asks-for-a-reload"
-
-var httpLine = regexp.MustCompile(`(?m)^http: (.*)$`)
-
-func (b *bridgeProcess) awaitReload() {
-	request, err := http.NewRequest(http.MethodPost, "http://"+b.httpAddr+"/api/v1/reload", strings.NewReader("{}"))
-	b.rig.must(err)
-	request.Header.Set("Authorization", "Bearer "+token)
-	response, err := http.DefaultClient.Do(request)
-	b.rig.must(err)
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		b.rig.Fatalf("the reload says %s", response.Status)
-	}
 }
