@@ -204,6 +204,24 @@ func TestTraceFindsATraceIDWithNoCollector(t *testing.T) {
 		}
 	}
 	s.run("trace", strings.Repeat("0", 32)).want(1, "no message")
+	s.run("trace", firstTrace, "--queue", "ordres").want(1, `no queue "ordres"`, "orders")
+}
+
+func TestASpanQuotesNoValueThatARuleFailedOn(t *testing.T) {
+	t.Parallel()
+	c := startCollector(t, http.StatusOK)
+	s := newTwoNATS(t, `queues:
+  orders: {home: far, foreign_in: [near], mapping: numeric}
+mappings:
+  numeric: [{set: headers.n, expr: int(body)}]
+`)
+	s.env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + c.url, "OTEL_BSP_SCHEDULE_DELAY=10"}
+	s.provisionAndStart()
+	s.mustRun("send", "orders", "--on", "near", "hunter2")
+	if span := c.awaitSpans(t, 1)[0]; strings.Contains(span.String(), "hunter2") || !strings.HasSuffix(span.attributes["qbridge.reason"], "set headers.n failed") {
+		t.Errorf("the span is %v", span.Span)
+	}
+	s.run("dead", "list").want(0, "hunter2")
 }
 
 func TestACollectorThatHangsHoldsUpNoMessage(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops/trace"
 )
 
@@ -33,9 +34,11 @@ journal: true. A binary id is given in hexadecimal. It exits 1 if there is none.
 
 func (a *app) trace(in invocation, id, queue string) error {
 	found, trimmed, err := trace.Find(in.Context(), in.engine.State, id, queue)
-	switch {
+	switch catalog := in.file.Catalog; {
 	case err != nil:
 		return fmt.Errorf("cannot read the journal: %w", err)
+	case len(found) == 0 && queue != "" && catalog.Queue(queue) == nil && catalog.Topic(queue) == nil:
+		return fmt.Errorf("the journal has no message %q, and the catalog has no queue %q%s", id, queue, config.Hint(queue, catalog.QueueNames()))
 	case len(found) == 0 && trimmed:
 		return fmt.Errorf("the journal has no message %q; it no longer holds its oldest entries", id)
 	case len(found) == 0:

@@ -5,6 +5,7 @@ package spans
 import (
 	"context"
 	"encoding/hex"
+	"regexp"
 	"strings"
 	"time"
 	"unicode"
@@ -82,7 +83,7 @@ func describe(span trace.Span, t *convert.Transfer) {
 	if to := t.Target; to != nil {
 		attributes = append(attributes, attribute.String("qbridge.queue", validText(to.Name)), attribute.String("qbridge.to", to.System))
 	}
-	reason := validText(t.Reason)
+	reason := validText(ruleFailure.ReplaceAllString(t.Reason, "$1 failed"))
 	if reason != "" {
 		attributes = append(attributes, attribute.String("qbridge.reason", reason))
 	}
@@ -93,6 +94,10 @@ func describe(span trace.Span, t *convert.Transfer) {
 	}
 	span.SetAttributes(attributes...)
 }
+
+// ruleFailure matches the reason of a rule that could not run. What follows the rule's place and subject
+// may quote a header or the body, which a collector must not get.
+var ruleFailure = regexp.MustCompile(`^(.*?: (?:copy|move|set|default|drop|reject|discard|include) .*?): .*`)
 
 // validText is needed because one string that is not UTF-8 makes OTLP refuse a whole batch of spans.
 func validText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
