@@ -30,7 +30,7 @@ func (p *deadProgress) step() {
 	p.progress.Settled, p.progress.Left = p.progress.Settled+1, max(p.progress.Left-1, 0)
 	if elapsed := time.Since(p.began); elapsed > delay && time.Since(p.shownAt) > interval {
 		p.shownAt = time.Now()
-		fmt.Fprintf(p.Stdout, "\r%s %s\x1b[K", drawBar(p.progress), describeProgress(p.progress, elapsed))
+		fmt.Fprintf(p.Stdout, "\r%s %s\x1b[K", drawBar(p.progress), describeProgress(p.progress, 0, elapsed))
 	}
 }
 

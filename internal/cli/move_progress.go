@@ -12,6 +12,7 @@ import (
 type progressBar struct {
 	*app
 	began   time.Time
+	before  int64 // were settled by then
 	shownAt time.Time
 	shown   migrate.Progress
 	drawn   bool
@@ -20,11 +21,11 @@ type progressBar struct {
 func (b *progressBar) show(p migrate.Progress) error {
 	const plainInterval = time.Second
 	if b.began.IsZero() {
-		b.began = time.Now()
+		b.began, b.before = time.Now(), p.Settled
 	}
 	if b.onTerminal() && !b.json {
 		b.drawn = true
-		_, err := fmt.Fprintf(b.Stdout, "\r%s %s\x1b[K", drawBar(p), safe(describeProgress(p, time.Since(b.began))))
+		_, err := fmt.Fprintf(b.Stdout, "\r%s %s\x1b[K", drawBar(p), safe(describeProgress(p, b.before, time.Since(b.began))))
 		return err
 	}
 	if !p.Done && !b.shownAt.IsZero() && (p == b.shown || time.Since(b.shownAt) < plainInterval) {
@@ -35,7 +36,7 @@ func (b *progressBar) show(p migrate.Progress) error {
 		return b.printJSON(p)
 	}
 	if p.Done || p.Settled+p.Left > 0 || p.Obstacle != "" {
-		b.printf("%s", describeProgress(p, time.Since(b.began)))
+		b.printf("%s", describeProgress(p, b.before, time.Since(b.began)))
 	}
 	return nil
 }
@@ -55,8 +56,8 @@ func drawBar(p migrate.Progress) string {
 	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
 }
 
-func describeProgress(p migrate.Progress, elapsed time.Duration) string {
-	rate := float64(p.Settled) / elapsed.Seconds()
+// describeProgress takes how many were settled before the elapsed time began.
+func describeProgress(p migrate.Progress, before int64, elapsed time.Duration) string {
 	text := fmt.Sprintf("%d of %d", p.Settled, p.Settled+p.Left)
 	arrived, discarded := count(p.Settled-p.Undone-p.Discarded, "message"), ""
 	if p.Discarded > 0 {
@@ -69,9 +70,10 @@ func describeProgress(p migrate.Progress, elapsed time.Duration) string {
 		return fmt.Sprintf("done: %s arrived in %v%s", arrived, elapsed.Round(100*time.Millisecond), discarded)
 	case p.Obstacle != "":
 		return text + ", waiting: " + p.Obstacle
-	case p.Settled == 0:
+	case p.Settled <= before:
 		return text
 	default:
+		rate := float64(p.Settled-before) / elapsed.Seconds()
 		left := time.Duration(float64(p.Left) / rate * float64(time.Second))
 		return fmt.Sprintf("%s, %.0f/s, %v left", text, rate, left.Round(time.Second))
 	}
