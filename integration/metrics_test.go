@@ -169,6 +169,10 @@ systems:
 		}
 	}
 
+	if series := fmt.Sprintf("A pipe has %d series", strings.Count(string(actual), `to="far"`)); !strings.Contains(manual, series) {
+		t.Errorf("docs/operations.md should say: %s", series)
+	}
+
 	// As recording rules, the panels' queries go through Prometheus's own parser.
 	var parsed struct {
 		Panels []struct{ Targets []struct{ Expr string } }
