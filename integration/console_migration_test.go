@@ -8,6 +8,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
@@ -106,9 +107,13 @@ exchanges:
 	b.awaitText(orders, "ok", " ago")
 	b.screenshot("proved")
 
-	// One more message takes back both answers, and the verdicts outlast the bridge.
-	toOrders.send(201, 201)
+	// A message that names its queue may have been for any.
+	c.rabbit.Publish("qbridge.connector", amqp.Publishing{Body: []byte("1"), Headers: amqp.Table{"Qbridge-Queue": "billing/refunds"}})
+	b.awaitText(refunds, "was ok", "connector queue")
 	b.awaitText("#can-go", "Not proved")
+
+	// One more message takes back its queue's verdict, and the verdicts outlast the bridge.
+	toOrders.send(201, 201)
 	b.awaitText(orders, "was ok", "messages have crossed since")
 	bridge.stop()
 	b.awaitText(".alarm", "The bridge does not answer")

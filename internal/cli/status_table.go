@@ -161,11 +161,25 @@ func writeFaults(w io.Writer, status admin.Flows) {
 }
 
 func writeRemarks(w io.Writer, status admin.Flows) {
-	var unread, routing []string
+	const oldCount = 30 * time.Second
+	var unread, stalled, routing []string
+	var countAge time.Duration
 	for _, p := range status.Pipes {
+		if !p.CountedAt.IsZero() {
+			countAge = max(countAge, status.Time.Sub(p.CountedAt))
+		}
+		if p.Stalled {
+			stalled = append(stalled, p.Queue+" from "+p.From)
+		}
 		if isPositive(p.AtHome) && p.Consumers != nil && *p.Consumers == 0 {
 			unread = append(unread, fmt.Sprintf("%s (%d on %s)", p.Queue, *p.AtHome, p.To))
 		}
+	}
+	if countAge > oldCount {
+		fmt.Fprintf(w, "The brokers' counts are up to %v old: name a queue to have it counted again\n", countAge.Round(time.Second))
+	}
+	if len(stalled) > 0 {
+		fmt.Fprintf(w, "Messages wait, and none has moved for a minute or more: %s\n", someOf(stalled))
 	}
 	if len(unread) > 0 {
 		fmt.Fprintf(w, "Unread at the home, with no consumer: %s\n", someOf(slices.Compact(unread)))

@@ -3,6 +3,7 @@ package cli
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/admin"
@@ -34,5 +35,24 @@ func TestStatusSaysThatNothingIsBridged(t *testing.T) {
 	idle := admin.Flows{Pipes: []monitor.Pipe{{PipeStatus: bridge.PipeStatus{Queue: "qbridge.connector", From: "legacy", State: bridge.Running}}}}
 	if err := writeStatus(&out, idle, false); err != nil || strings.Contains(out.String(), "QUEUE") || !strings.Contains(out.String(), "foreign_in") {
 		t.Errorf("got %q, %v", &out, err)
+	}
+}
+
+func TestStatusNamesAStalledPipe(t *testing.T) {
+	var out strings.Builder
+	stalled := monitor.Pipe{PipeStatus: bridge.PipeStatus{Queue: "orders", From: "log", To: "cloud", State: bridge.Running}, Stalled: true}
+	if err := writeStatus(&out, admin.Flows{Pipes: []monitor.Pipe{stalled}}, false); err != nil || !strings.Contains(out.String(), "or more: orders from log") {
+		t.Errorf("got %q, %v", &out, err)
+	}
+}
+
+func TestStatusSaysThatCountsAreOld(t *testing.T) {
+	for age, want := range map[time.Duration]bool{3 * time.Second: false, 4 * time.Minute: true} {
+		var out strings.Builder
+		status := admin.Flows{Time: time.Now()}
+		status.Pipes = []monitor.Pipe{{PipeStatus: bridge.PipeStatus{To: "cloud"}}, {CountedAt: status.Time.Add(-age)}}
+		if err := writeStatus(&out, status, false); err != nil || strings.Contains(out.String(), "up to "+age.String()+" old") != want {
+			t.Errorf("after %v: %v\n%s", age, err, &out)
+		}
 	}
 }

@@ -32,6 +32,9 @@ type Pipe struct {
 	OldestAge float64 `json:"oldest_age_seconds,omitempty"`
 	AgeExact  bool    `json:"oldest_age_exact,omitempty"`
 
+	// Stalled: the pipe runs and messages wait, but none has moved for a minute.
+	Stalled bool `json:"stalled,omitempty"`
+
 	// These two are the queue's Home, so all its pipes have the same.
 	AtHome    *int64 `json:"at_home,omitempty"`
 	Consumers *int   `json:"consumers,omitempty"`
@@ -95,6 +98,7 @@ func (m *Monitor) snapshot(statuses []bridge.PipeStatus, query Query) Snapshot {
 	for i := range statuses {
 		g := m.sourceOf(&statuses[i], query)
 		p := g.describe(statuses[i], now)
+		p.Stalled = p.isStalled(now)
 		if home := shot.Homes[p.Queue]; p.Role == bridge.RoleStandIn && home.System == p.To {
 			p.AtHome, p.Consumers = home.Messages, home.Consumers
 			if p.AtHome != nil && (p.CountedAt.IsZero() || m.homes[p.Queue].asked.Before(p.CountedAt)) {

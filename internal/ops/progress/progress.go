@@ -18,6 +18,7 @@ import (
 	"github.com/qbridge/qbridge/internal/ops/monitor"
 	"github.com/qbridge/qbridge/internal/ops/retire"
 	"github.com/qbridge/qbridge/internal/state"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -97,6 +98,9 @@ type evidence struct {
 	records map[string]state.Progress
 
 	countedSince time.Time // by the pipes, with no gap; zero if not known
+
+	// lastOnConnectorQueue is when the old system last had a message that names its own queue, which may be any.
+	lastOnConnectorQueue time.Time
 }
 
 type route struct{ queue, from string }
@@ -104,8 +108,7 @@ type route struct{ queue, from string }
 // Report takes "" for the system that the queues seem to be leaving. The caller has checked any other name.
 func (t *Tracker) Report(ctx context.Context, from string, quietFor time.Duration) Report {
 	e, err := t.gather(ctx, from, quietFor)
-	_, retired := e.file.Retired[e.from]
-	r := Report{Time: e.Time, From: e.from, Retired: retired, Systems: SystemsOf(e.file), QuietFor: quietFor.Seconds(), Queues: []Queue{}}
+	r := Report{Time: e.Time, From: e.from, Retired: e.isRetired(), Systems: SystemsOf(e.file), QuietFor: quietFor.Seconds(), Queues: []Queue{}}
 	if err != nil {
 		r.Error = fmt.Sprintf("the state cannot be read: %v", err)
 	}
@@ -160,6 +163,11 @@ func (t *Tracker) gather(ctx context.Context, from string, quietFor time.Duratio
 		var unread error
 		e.seen[system], unread = retire.Seen(ctx, t.host.State(), statuses, system, e.Time)
 		err = cmp.Or(err, unread)
+	}
+	for i := range e.Pipes {
+		if p := &e.Pipes[i]; p.From == e.from && p.Role == bridge.RoleConnectorQueue {
+			e.lastOnConnectorQueue = wait.Latest(e.lastOnConnectorQueue, e.seen[e.from][state.QuietKeyOf(p.Role, p.Queue)].Last)
+		}
 	}
 	return e, err
 }

@@ -19,7 +19,7 @@ const (
 	NotMoved Stage = "not moved"
 	Draining Stage = "draining" // messages wait on the old system
 	InUse    Stage = "in use"   // producers or consumers still go there
-	Unknown  Stage = "unknown"  // its stand-in there cannot be counted
+	Unknown  Stage = "unknown"  // its stand-in there cannot be counted, or is out of the catalog
 	Drained  Stage = "drained"
 )
 
@@ -85,7 +85,7 @@ func (e *evidence) describe(q *foreignq.Queue) Queue {
 	case pipe != nil:
 		row.Old = e.standIn(pipe, move)
 		row.Stage = e.stageOf(row.Old, pipe)
-	case q.On(e.from): // a reload is under way
+	case !e.isRetired(): // a reload is under way, or someone has taken the stand-in out by hand
 		row.Stage = Unknown
 	}
 	if v := record.Verdict; v != nil {
@@ -146,6 +146,9 @@ func (e *evidence) outdated(q *foreignq.Queue, record state.Progress, deadLetter
 	ok := v.Verdict == string(migrate.OK)
 	if ok && deadLetters > 0 {
 		return "it has dead letters now"
+	}
+	if ok && e.lastOnConnectorQueue.After(v.At) {
+		why = "messages may have come through the connector queue since"
 	}
 	for _, system := range q.ForeignIn {
 		quiet, pipe := e.quietOf(q.Name, system), e.working[route{q.Name, system}]

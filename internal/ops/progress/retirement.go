@@ -1,11 +1,13 @@
 package progress
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
 	"github.com/qbridge/qbridge/internal/ops/retire"
 	"github.com/qbridge/qbridge/internal/state"
 	"github.com/qbridge/qbridge/internal/text"
@@ -20,7 +22,7 @@ type Answer string
 
 // The answers.
 const (
-	Yes      Answer = "yes" // retire's check has just found no need, and nothing has happened since
+	Yes      Answer = "yes" // retire's check has just found no need, nothing has happened since, and every queue is verified
 	No       Answer = "no"
 	Unproven Answer = "unproven"
 )
@@ -30,6 +32,9 @@ type Retirement struct {
 	CanGo Answer `json:"can_go"`
 	Needs []Need `json:"needs"` // that the bridge knows of now. Only a check finds the others
 	Check *Check `json:"check,omitempty"`
+
+	// Unverified counts the queues that lack a verdict of ok, once nothing else stands in the way.
+	Unverified int `json:"unverified,omitempty"`
 }
 
 // Need is one kind of reason to keep the system.
@@ -65,9 +70,27 @@ func (e *evidence) retirement(queues []Queue, check Check) Retirement {
 	case len(r.Needs) > 0, answers && check.Count > 0:
 		r.CanGo = No
 	case answers:
-		r.CanGo = Yes
+		if r.Unverified = e.unverified(queues); r.Unverified == 0 {
+			r.CanGo = Yes
+		}
 	}
 	return r
+}
+
+// unverified counts only failures once the system is retired, since the bridge then no longer watches it.
+func (e *evidence) unverified(queues []Queue) (n int) {
+	for _, q := range queues {
+		v := cmp.Or(q.Verdict, &Verdict{})
+		if v.Verdict == migrate.Failed || !e.isRetired() && (v.Verdict != migrate.OK || v.Outdated != "") {
+			n++
+		}
+	}
+	return n
+}
+
+func (e *evidence) isRetired() bool {
+	_, retired := e.file.Retired[e.from]
+	return retired
 }
 
 func (e *evidence) whyCheckIsOutdated(check Check) string {
@@ -101,7 +124,9 @@ func (e *evidence) needs(queues []Queue) []Need {
 	}
 	stages, consumed := map[Stage]int64{}, int64(0)
 	for _, q := range queues {
-		stages[q.Stage]++
+		if q.Stage != Unknown || q.Old != nil { // one with no stand-in is the check's to find
+			stages[q.Stage]++
+		}
 		if q.Old != nil && q.Old.Consumers != nil && *q.Old.Consumers > 0 {
 			consumed++
 		}

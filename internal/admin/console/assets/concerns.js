@@ -27,7 +27,7 @@ export function verdict() {
   };
   const [full] = fullSpools(), [down] = systemsWith((system) => system.unreachable), [exchange] = brokenExchanges();
   if (full) return ["failed", `The spool of ${full} is full`];
-  const trouble = named("waiting") || (down && `${down} does not answer`) || named("parking", "parking every message") ||
+  const trouble = named("waiting") || (down && `${down} does not answer`) || named("stalled") || named("parking", "parking every message") ||
     (exchange && `Exchange ${exchange.exchange} may not route`);
   if (trouble) return ["waiting", trouble];
   if (named("paused")) return ["paused", named("paused")];
@@ -35,6 +35,8 @@ export function verdict() {
   const flow = rate > 0 ? "Messages are flowing" : "Running";
   if (unread.length > 0) return ["waiting", `${flow}, but ${format.have(unread.length, "queue")} no consumer`];
   if (deadLetters.n > 0) return ["waiting", `${flow}, with ${format.plural(deadLetters.n, "dead letter")}`];
+  const elsewhere = queues.filter((queue) => !queue.own && queue.state === "standby").length;
+  if (elsewhere > 0) return ["standby", `${flow} here, and ${format.are(elsewhere, "queue")} on another instance`];
   const quiet = rate === 0 && backlog.n === 0 && backlog.unknown === 0 && !live.bridge.pipes.some((pipe) => pipe.stirred);
   return ["running", quiet ? "Running, and all quiet" : flow];
 }
@@ -53,6 +55,12 @@ function waiting(pipes) {
     const since = html("span", { class: "faint" }, ` · for ${format.between(pipe.since, live.bridge.time)}`);
     return concern(anchor(queueLink(pipe.queue), pipe.queue), [andMore(others, "pipe"), since], pipe.reason, pipe.advice);
   });
+}
+
+function stalled(queues) {
+  const [queue, ...others] = queues.filter((queue) => queue.state === "stalled");
+  return queue && concern(anchor(queueLink(queue.name), queue.name), [andMore(others, "queue"), ": messages wait, and none has moved for a minute or more"], "",
+    "look at the source for an open transaction, or a consumer that holds them");
 }
 
 function parking(queues) {
@@ -74,6 +82,7 @@ export function concerns(queues, whole = false) {
     fullSpools().filter((name) => whole || pipes.some((pipe) => pipe.from === name)).map((name) =>
       concern(html("b", {}, `The spool of ${name}`), " is full, so publishers are refused", "", "let its pipes run, or give it more room")),
     waiting(pipes),
+    stalled(queues),
     parking(queues),
     whole && brokenExchanges().map(({ exchange, system, reason }) =>
       concern(anchor(exchangeLink(exchange), exchange), ` may not route on ${system} as the configuration says`, reason)),

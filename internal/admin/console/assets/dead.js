@@ -15,6 +15,9 @@ const mostAtOnce = 10_000;
 /** A rule's reason begins with its place in the file, which is the same in every row. */
 const ownWords = (reason) => reason.replace(/^.*?:\d+: (rejected: )?/, "") || reason;
 
+const elsewhere = (id) =>
+  card("Message", false, empty(`The dead letter ${format.line(id)} is not on this page. `, html("button", { id: "find", onclick: () => change({ q: id }) }, "Search for it")));
+
 export function deadPage() {
   const queue = parameter("queue");
   let list, listing, opened, busy = false;
@@ -58,7 +61,7 @@ export function deadPage() {
 
   function entry(letter) {
     return html("li", { "data-key": letter.id, class: letter.result && "gone" },
-      html("button", { "aria-current": letter.id === opened.id && "true", onclick: () => change({ id: letter.id, page: parameter("page") }) },
+      html("button", { "aria-current": letter.id === opened?.id && "true", onclick: () => change({ id: letter.id, page: parameter("page") }) },
         html("b", {}, format.line(letter.label || letter.message_id || letter.queue)),
         html("small", {}, letter.result ?? format.moment(letter.at)),
         html("span", {}, format.line(ownWords(letter.reason))),
@@ -104,9 +107,11 @@ export function deadPage() {
     if (letters.length === 0) {
       return [unread, html("section", { class: "card" }, empty(parameter("q") ? "No dead letter matches." : error ? "None on the other systems." : "Nothing is parked."))];
     }
-    const chosen = letters.find((letter) => letter.id === parameter("id")) ?? letters.find((letter) => letter.id === opened?.id) ?? letters[0];
-    if (chosen.id !== opened?.id) opened = { id: chosen.id, detail: new Resource(), drawMessage: messageView() };
-    return [unread, html("div", { class: "pair letters" }, listCard(list.value), letterCard(chosen))];
+    const named = parameter("id"), find = (id) => letters.find((letter) => letter.id === id);
+    // A link to one letter must not put another under the Replay button.
+    const chosen = find(named) ?? find(opened?.id) ?? (named && !opened ? null : letters[0]);
+    if (chosen && chosen.id !== opened?.id) opened = { id: chosen.id, detail: new Resource(), drawMessage: messageView() };
+    return [unread, html("div", { class: "pair letters" }, listCard(list.value), chosen ? letterCard(chosen) : elsewhere(named))];
   }
 
   return () => {

@@ -69,7 +69,7 @@ function stallIfDown(pipe, bridge) {
 /** A pipe no longer counts as parking once someone has begun to replay or drop those letters. */
 const isParking = ({ failures, delivered, dead_letters: dead = failures }) => failures >= (delivered === 0 ? 1 : 3) && dead >= failures;
 
-const stateOf = (pipe) => (pipe.state === "running" && isParking(pipe) ? "parking" : pipe.state);
+const stateOf = (pipe) => (pipe.state !== "running" ? pipe.state : pipe.stalled ? "stalled" : isParking(pipe) ? "parking" : "running");
 
 /** Adds up counts, of which some may be unknown. Its n is null if all are. */
 export function total(counts) {
@@ -78,7 +78,7 @@ export function total(counts) {
 }
 
 /** From the most in need of attention to the least. */
-export const states = ["waiting", "parking", "paused", "running", "standby", "no pipe"];
+export const states = ["waiting", "stalled", "parking", "paused", "running", "standby", "no pipe"];
 
 export function flowOf(pipes) {
   const sum = (value) => pipes.reduce((total, pipe) => total + value(pipe), 0);

@@ -79,7 +79,8 @@ function alarms() {
 
 function draw() {
   document.documentElement.dataset.theme = localStorage.getItem(themeKey) ?? "";
-  document.title = live.bridge ? `${verdict()[1]} · ${live.bridge.name}` : "qbridge";
+  // A hidden tab asks the bridge nothing, so its title gives no verdict.
+  document.title = !live.bridge ? "qbridge" : document.hidden ? live.bridge.name : `${verdict()[1]} · ${live.bridge.name}`;
   main.classList.toggle("stale", Boolean(live.error));
   render(document.getElementById("bar"), bar());
   render(main, alarms(), live.bridge ? drawPage() : !live.error && empty("Loading…"));
@@ -97,7 +98,7 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   search.select();
 });
-document.addEventListener("visibilitychange", () => document.hidden || poll());
+document.addEventListener("visibilitychange", () => (document.hidden ? redraw() : poll()));
 
 followURL();
 poll();

@@ -7,6 +7,7 @@ import { submit } from "./dialogs.js";
 import { html } from "./dom.js";
 import * as format from "./format.js";
 import { byName, cells, collectionOf, Listing, select } from "./listing.js";
+import { live } from "./live.js";
 import { badge, card, empty, meter, moodOf, pending } from "./parts.js";
 import { Resource } from "./resource.js";
 import { canGo, quietFor, retirement } from "./retirement.js";
@@ -80,7 +81,7 @@ export function migrationPage() {
   function waitsFor({ name, state, dead_letters: dead, stand_in: old }) {
     const quiet = old?.last_message && state !== "draining" && report.quiet_for_seconds - (Date.parse(report.time) - Date.parse(old.last_message)) / 1000;
     const needs = [
-      state === "not moved" && "its move", state === "draining" && "its backlog", state === "unknown" && "a count",
+      state === "not moved" && "its move", state === "draining" && "its backlog", state === "unknown" && old && "a count",
       old?.consumers > 0 && "its consumers", quiet > 0 && `${format.duration(quiet)} of quiet`, dead > 0 && format.plural(dead, "dead letter"),
     ].filter(Boolean);
     const { check } = report.retirement, found = !check?.outdated && check?.needs?.find((need) => need.queue === name);
@@ -126,7 +127,7 @@ export function migrationPage() {
     const answer = (id, question, mood, sentence, ...detail) =>
       html("div", { id, class: "answer" }, html("span", { class: "faint" }, question), html("strong", { class: `verdict ${mood}` }, sentence), detail);
     const legend = barOrder.filter(total.count).map((stage) => html("span", { class: `badge ${moodOf(stage)}` }, `${format.count(total.count(stage))} ${stage}`));
-    const [mood, sentence, remark] = canGo(report, total.moved - total.proved);
+    const [mood, sentence, remark] = canGo(report, live.error ?? resource.error);
     return html("section", { class: "card answers", "data-key": "answers" },
       answer("flowing", "Is everything flowing?", ...verdict(), html("small", {}, html("a", { href: "#/" }, "See the queues"))),
       answer("how-far", "How far has it come?", total.count("drained") === total.all ? "running" : total.moved > 0 ? "paused" : "standby",

@@ -6,7 +6,7 @@ import { html, redraw, svg } from "./dom.js";
 import * as format from "./format.js";
 import { live, poll } from "./live.js";
 
-const moods = { parking: "waiting", "not moved": "standby", draining: "paused", "in use": "waiting", unknown: "failed", drained: "running" };
+const moods = { stalled: "waiting", parking: "waiting", "not moved": "standby", draining: "paused", "in use": "waiting", unknown: "failed", drained: "running" };
 
 /** The class that gives a state its colour. */
 export const moodOf = (state) => moods[state] ?? state;
@@ -42,7 +42,7 @@ export function meter(parts, whole) {
 export function figures(flow, queue) {
   const figure = (id, name, value, remark, warns) =>
     html("div", { id, class: warns ? "figure waiting" : "figure" }, html("span", {}, name), html("strong", {}, value), html("small", {}, remark));
-  const doubt = ({ n, unknown }) => (n == null || (n === 0 && unknown > 0) ? "not known" : unknown > 0 && `At least: ${format.count(unknown)} not counted`);
+  const doubt = ({ n, unknown }) => (n == null || (n === 0 && unknown > 0) ? "not known" : unknown > 0 && `At least: ${format.are(unknown, "queue")} not counted`);
   const { backlog, atHome, consumers, unread, deadLetters } = flow;
   const readers = queue ? consumers.n != null && format.plural(consumers.n, "consumer") : unread.length > 0 && `${format.have(unread.length, "home")} no consumer`;
   return html("div", { class: "figures" },

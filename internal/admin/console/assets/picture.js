@@ -33,7 +33,8 @@ export function picture() {
 }
 
 const isDown = (name) => Boolean(live.bridge.health[name]?.unreachable);
-const moodOf = (link) => (link.state === "waiting" ? "waiting" : link.rate > 0 ? "flowing" : link.state === "parking" ? "waiting" : "idle");
+const isStuck = (link) => link.state === "stalled" || link.state === "parking";
+const moodOf = (link) => (link.state === "waiting" ? "waiting" : link.rate > 0 ? "flowing" : isStuck(link) ? "waiting" : "idle");
 
 /** Stands in for the picture on a narrow screen. */
 function list(names, links) {
@@ -77,7 +78,7 @@ function summary(link) {
   const waiting = link.pipes.filter((pipe) => pipe.state === "waiting").length;
   if (waiting > 0) return waiting === link.pipes.length ? "waiting" : `${format.plural(waiting, "pipe")} waiting`;
   if (link.rate > 0) return format.rate(link.rate);
-  if (link.state === "parking") return "parking";
+  if (isStuck(link)) return link.state;
   return link.pipes.some((pipe) => pipe.state === "running") ? "idle" : link.state;
 }
 

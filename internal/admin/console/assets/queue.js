@@ -35,13 +35,14 @@ function chart(rates) {
 }
 
 const allCounts = {
-  Taken: "taken", Delivered: "delivered", Parked: "parked", Expired: "expired", Duplicates: "duplicates", Discarded: "discarded",
-  "In flight": "in_flight", Backlog: "backlog",
+  Taken: "taken", Delivered: "delivered", Parked: "parked", Expired: "expired", Duplicates: "duplicates", Dropped: "dropped",
+  Discarded: "discarded", Returned: "returned", "In flight": "in_flight", Backlog: "backlog",
 };
+const rareCounts = ["Dropped", "Discarded", "Returned"];
 
 function pipes(all) {
   const counts = { ...allCounts };
-  if (!all.some((pipe) => pipe.discarded > 0)) delete counts.Discarded;
+  for (const title of rareCounts) if (!all.some((pipe) => pipe[counts[title]] > 0)) delete counts[title];
   const number = (tag, text, title) => html(tag, { class: "number", "data-title": title }, text);
   return html("div", { class: "scrolls" }, html("table", { id: "pipes" },
     html("thead", {}, html("tr", {},

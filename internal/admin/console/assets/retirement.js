@@ -10,11 +10,12 @@ import { card, locked } from "./parts.js";
 
 export const quietFor = () => parameter("quiet_for") || "1h";
 
-/** Gives a mood, the answer and its grounds. It takes how many moved queues lack a verdict of ok that still holds. */
-export function canGo({ from, time, retired, retirement: { can_go: answer, needs, check } }, unverified) {
+/** Gives a mood, the answer and its grounds. It takes the last report, and any error that has kept a newer one away. */
+export function canGo({ from, time, retired, retirement: { can_go: answer, needs, check, unverified } }, error) {
+  if (error) return ["standby", "Not known", format.line(error.message)];
   const checked = check && `${format.between(check.at, time)} ago`;
   if (answer === "no") return ["waiting", "Not yet", needs.length > 0 ? "See below for what still needs it." : `Checked ${checked}: ${format.plural(check.count, "thing")} still ${check.count === 1 ? "needs" : "need"} it.`];
-  if (answer === "yes" && unverified > 0 && !retired) return ["waiting", "Verify first", `Nothing needed it ${checked}, but ${format.are(unverified, "queue")} not verified.`];
+  if (unverified > 0) return ["waiting", "Verify first", `Nothing needed it ${checked}, but ${format.are(unverified, "queue")} not verified.`];
   if (answer === "yes") return ["running", "Yes", [`Nothing needed it ${checked}. `, check.notes && "Read the notes below. ", !retired && ["Take it out of use with ", html("code", {}, `qbridge retire ${from} --quiet-for ${quietFor()}`)]]];
   if (check?.running) return ["paused", "Checking…", "The broker's own records take some seconds."];
   return ["standby", retired ? "It is retired" : "Not proved", retired ? "Check once more before you switch it off." : "The bridge knows of no need. Only a check looks at the whole broker."];
