@@ -118,6 +118,11 @@ type Counters struct {
 	// that is made anew has a new key.
 	Deliveries map[string]int64 `json:"deliveries,omitempty"`
 
+	// Forgets: consumers may have taken more than was counted, so a count that falls short proves no loss.
+	// Even so, nothing was forgotten between two readings that have the same Life, if they have one.
+	Forgets bool   `json:"forgets,omitempty"`
+	Life    string `json:"life,omitempty"`
+
 	// Log is set where offsets take the place of Received and Acknowledged, which are Unknown.
 	Log *Log `json:"log,omitempty"`
 

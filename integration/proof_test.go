@@ -149,16 +149,18 @@ func TestVerifyTellsConsumedFromVanishedOnRabbitMQ(t *testing.T) {
 		"legacy": {
 			"kept": `ok: "found":100`, "urgent": `ok: "found":50,"consumed":50`, "quorum": `ok: "found":60,"consumed":40`,
 			"purged": `failed: "missing":100`, "anew": "failed: made anew", "capped": `failed: "missing":70`,
+			"half": "unproven: left the home on legacy with no acknowledgment", // as it also looks when RabbitMQ has discarded a closed channel's counts
 		},
 		"bare": {
 			"kept": `ok: "found":100`, "urgent": "unproven: management_url", "quorum": "unproven: management_url",
 			"purged": "unproven: management_url", "anew": "unproven: management_url", "capped": "unproven: management_url",
+			"half": "unproven: management_url",
 		},
 	} {
 		t.Run(system, func(t *testing.T) {
 			t.Parallel()
 			arguments := map[string]amqp.Table{
-				"kept": nil, "purged": nil, "anew": nil, "capped": {"x-max-length": 30},
+				"kept": nil, "purged": nil, "half": nil, "anew": nil, "capped": {"x-max-length": 30},
 				"urgent": {"x-max-priority": 9}, "quorum": {"x-queue-type": "quorum", "x-delivery-limit": 1},
 			}
 			var queues string
@@ -188,13 +190,12 @@ func TestVerifyTellsConsumedFromVanishedOnRabbitMQ(t *testing.T) {
 				}
 				noError(t, d.Ack(false))
 			}
-			for range 40 {
-				d, _, err := consumer.Get("quorum", false)
+			countedApp{t, consumer, "quorum"}.take(40)
+			countedApp{t, consumer, "half"}.take(40)
+			for _, queue := range []string{"purged", "half"} {
+				_, err := consumer.QueuePurge(queue, false)
 				noError(t, err)
-				noError(t, d.Ack(false))
 			}
-			_, err := consumer.QueuePurge("purged", false)
-			noError(t, err)
 			// Counts that RabbitMQ has yet to collect would go to the new queue, which would then look purged.
 			testbroker.Eventually(t, func() error {
 				var q struct {

@@ -197,6 +197,39 @@ func TestMoveCountsWhatExpiredOnTheWay(t *testing.T) {
 	moves[2].wait().want(1, "30 messages vanished", "has a time limit")
 }
 
+// A server saves a consumer's count up to 100 ms after it has deleted what was acknowledged.
+func TestVerifyTellsAPurgeFromDeliveriesThatAKilledServerForgot(t *testing.T) {
+	t.Parallel()
+	const total = 1000
+	legacy, cloud := testbroker.NewVHost(t), testbroker.StartNATSProcess(t)
+	c := &cutover{rabbit: legacy, site: newSite(t, "systems:\n  bare: {kind: rabbitmq, url: %q}\n  cloud: {kind: nats, url: %q}\n"+
+		"queues:\n  whole: {home: bare}\n  purged: {home: bare}\n", legacy.URL, cloud.URL)}
+	_, c.js = cloud.Connect()
+	for _, queue := range []string{"whole", "purged"} {
+		legacy.Declare(queue, nil)
+		sendRabbitNumbers(legacy, queue, 1, total)
+	}
+	bridge := c.start()
+	c.mustRun("move", "whole", "purged", "--to", "cloud", "--provision")
+	bridge.stop()
+	c.consume("purged", 5, 0)
+	noError(t, c.stream("purged").Purge(t.Context(), jetstream.WithPurgeKeep(total-8)))
+	c.wantVerdicts(map[string]string{"whole": "ok", "purged": `failed: "missing":3`})
+
+	for forgotten := false; !forgotten; {
+		c.consume("whole", 20, 0)
+		cloud.Kill()
+		cloud.Start()
+		_, c.js = cloud.Connect()
+		stream := c.stream("whole")
+		consumer, err := stream.Consumer(t.Context(), "app")
+		noError(t, err)
+		forgotten = consumer.CachedInfo().Delivered.Consumer < total-stream.CachedInfo().State.Msgs
+	}
+	c.consume("purged", 5, 1) // neither the crash nor redeliveries undo what was proved
+	c.wantVerdicts(map[string]string{"whole": "unproven: miscounted", "purged": `failed: "missing":3`})
+}
+
 func TestVerifyDoesNotTrustAStandInWithNoLeader(t *testing.T) {
 	t.Parallel()
 	node, cloud := testbroker.StartRabbitMQ(t, testbroker.RabbitOptions{}), testbroker.StartNATS(t)

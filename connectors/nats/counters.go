@@ -59,9 +59,12 @@ func (s *system) counters(ctx context.Context, l *link, a *address) (*connectors
 		return nil, err
 	}
 	c := &connectors.Counters{
-		Created: stream.Created, Received: int64(stream.State.LastSeq) - int64(max(stream.Config.FirstSeq, 1)-1), Held: held,
-		Acknowledged: connectors.Unknown, Deliveries: map[string]int64{},
-		Margin: max(removedFrom(later)-removedFrom(stream), 0),
+		Created: createdAt(stream, consumers), Life: l.lifeOf(stream), Received: int64(stream.State.LastSeq) - int64(max(stream.Config.FirstSeq, 1)-1),
+		Held: held, Acknowledged: connectors.Unknown, Deliveries: map[string]int64{},
+		Margin: max(removedFrom(later)-removedFrom(stream), awaitingRemoval(stream, consumers, held), 0),
+	}
+	if l.omitsConsumers(ctx, stream, a, len(consumers), min(stream.State.Consumers, later.State.Consumers)) {
+		c.Forgets, c.Life = true, ""
 	}
 	if stream.Config.Retention != jetstream.WorkQueuePolicy && len(consumers) > 0 {
 		// Each consumer gets every message, so the queue is what one of them has left.
@@ -83,10 +86,61 @@ func (s *system) counters(ctx context.Context, l *link, a *address) (*connectors
 		}
 		if !s.owns(a, consumer.Name) {
 			key := fmt.Sprint(consumer.Name, " ", consumer.Created.Unix())
-			c.Deliveries[key] = max(int64(consumer.Delivered.Consumer)-int64(consumer.NumAckPending), 0)
+			c.Deliveries[key] = max(int64(consumer.Delivered.Consumer)-int64(consumer.NumAckPending), int64(consumer.AckFloor.Consumer))
+			c.Forgets = c.Forgets || !hasWholeCount(stream, consumer)
 		}
 	}
 	return c, nil
+}
+
+// omitsConsumers reports whether a cluster may have listed fewer than exist. It leaves out those with no leader.
+func (l *link) omitsConsumers(ctx context.Context, stream *jetstream.StreamInfo, a *address, seen, existing int) bool {
+	if seen >= existing || stream.Cluster == nil || stream.Cluster.Name == "" {
+		return false
+	}
+	if holdsOnly(&stream.Config, a) {
+		return true
+	}
+	all, err := l.consumers(ctx, stream.Config.Name)
+	return err != nil || len(all) < existing
+}
+
+// createdAt is zero where the stream is older than it says. Release 2.12 and earlier
+// take the time of a restart for it, if the stream is then updated.
+func createdAt(stream *jetstream.StreamInfo, consumers []*jetstream.ConsumerInfo) time.Time {
+	before := stream.Created.Add(-time.Second)
+	if stream.Config.Replicas <= 1 && (stream.State.Msgs > 0 && stream.State.FirstTime.Before(before) ||
+		slices.ContainsFunc(consumers, func(c *jetstream.ConsumerInfo) bool { return c.Created.Before(before) })) {
+		return time.Time{}
+	}
+	return stream.Created
+}
+
+// lifeOf is the id that a stream's only server chose when it started, if the link is to that server.
+func (l *link) lifeOf(stream *jetstream.StreamInfo) string {
+	if stream.Config.Replicas > 1 || stream.Cluster == nil || stream.Cluster.Leader != l.conn.ConnectedServerName() || l.throughLeaf() {
+		return ""
+	}
+	return l.conn.ConnectedServerId()
+}
+
+// hasWholeCount reports whether a consumer's replicas have counted each delivery. Without them the count is saved up
+// to 100 ms after an acknowledged message is deleted. With them, a delivery is pending a moment before it is counted.
+func hasWholeCount(stream *jetstream.StreamInfo, c *jetstream.ConsumerInfo) bool {
+	since211, replicated := stream.Config.Metadata["_nats.level"] != "", c.Cluster != nil && len(c.Cluster.Replicas) > 0
+	return since211 && replicated && c.Config.AckPolicy != jetstream.AckNonePolicy && !c.Config.FlowControl && c.NumAckPending == 0
+}
+
+// awaitingRemoval counts what a replicated work queue still holds, although its consumer has had the acknowledgment.
+func awaitingRemoval(stream *jetstream.StreamInfo, consumers []*jetstream.ConsumerInfo, held int64) int64 {
+	if stream.Config.Retention != jetstream.WorkQueuePolicy || stream.Config.Replicas <= 1 || len(consumers) != 1 {
+		return 0
+	}
+	c := consumers[0]
+	if c.Config.MaxDeliver > 0 || stream.State.FirstSeq > c.Delivered.Stream {
+		return 0
+	}
+	return min(held-int64(c.NumPending), int64(c.Delivered.Stream-stream.State.FirstSeq)+1) - int64(c.NumAckPending)
 }
 
 // skippedNewest sees a purge that redeliveries would make up for in the counts.

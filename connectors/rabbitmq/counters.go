@@ -81,6 +81,9 @@ func (q *queueFacts) counters(state amqp.Queue, t *topology) *connectors.Counter
 		Received: totals.Publish, Held: int64(state.Messages), Acknowledged: totals.Ack + totals.DeliverNoAck + totals.GetNoAck,
 		Margin: int64((totals.Publishing.PerSecond + totals.Delivering.PerSecond) * 2 * statsLag.Seconds()),
 	}
+	// A closed channel's last counts are discarded now and then, and a node's when it restarts. So they
+	// prove a loss only where there is no sign of a consumer, and every node's uptime is known.
+	c.Forgets = c.Acknowledged+totals.Deliver > 0 || state.Consumers > 0 || t.restarted.IsZero()
 	if state.Consumers > 0 {
 		c.Held += q.Unacknowledged
 	} else {

@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -81,109 +80,6 @@ func (r *rig) replayParked(in *instance, bridge string) {
 	if err != nil {
 		r.t.Errorf("the dead letters of %s cannot be replayed: %v", bridge, err)
 	}
-}
-
-type verifyReport struct {
-	Queue, Verdict          string
-	OK                      bool
-	Dropped                 int
-	Home                    struct{ Missing uint64 }
-	Routes                  []struct{ Unaccounted int }
-	Problems, Doubts, Notes []string
-}
-
-// compare fails unless verify says ok exactly if all the route's messages arrived. On an at-most-once route, it may
-// also say ok if it counts as dropped all that did not.
-func (f *flow) compare(in *instance, reports []verifyReport, failure error) {
-	t := f.rig.t
-	t.Helper()
-	report := verifyReport{Problems: []string{fmt.Sprint("no report: ", failure)}}
-	for _, candidate := range reports {
-		if candidate.Queue == f.name {
-			report = candidate
-		}
-	}
-	lost := len(f.checker.missing(f.producer.sent(), 0))
-	unprovable := report.Verdict == "unproven" && f.unprovable()
-	// A broker that was slow to answer leaves a queue unproven, which is true. It must not stay so.
-	for try := 0; try < 2 && report.Verdict == "unproven" && lost == 0 && !unprovable; try++ {
-		t.Logf("%s: verify runs again, having said %+v", f.name, report)
-		if again, _ := command[verifyReport](in, "verify", f.name); len(again) == 1 {
-			report = again[0]
-		}
-		unprovable = f.unprovable()
-	}
-	f.verdict = report.Verdict
-	switch {
-	case report.OK != (report.Verdict == "ok"):
-		t.Errorf("%s: the fields of verify disagree: %+v", f.name, report)
-	case f.guarantee == atMostOnce && report.Dropped > 0 && report.Dropped >= lost:
-	case report.Verdict == "unproven" && unprovable:
-	case lost == 0 && f.missesUnconfirmed(report):
-	case lost == 0 && len(report.Problems) == 1 && report.Home.Missing > 0 && report.Home.Missing <= f.forgottenDeliveries():
-		t.Logf("%s: verify misses %d whose deliveries the killed server forgot", f.name, report.Home.Missing)
-	case report.OK && lost > 0:
-		t.Errorf("%s: verify says ok, but %d messages are lost: %+v", f.name, lost, report)
-	case !report.OK && lost == 0:
-		t.Errorf("%s: every message arrived, but verify says %+v", f.name, report)
-	}
-}
-
-// missesUnconfirmed reports whether verify's one problem is with messages that the checker does not expect. A classic queue
-// delivers a message before it has stored and confirmed it, so a node that is killed loses some that the bridge had taken.
-func (f *flow) missesUnconfirmed(report verifyReport) bool {
-	unaccounted, unconfirmed := 0, 0
-	for _, route := range report.Routes {
-		unaccounted += route.Unaccounted
-	}
-	for _, confirmed := range f.producer.sent() {
-		if !confirmed {
-			unconfirmed++
-		}
-	}
-	classicNodeDied := f.from == rabbit && !f.quorum && f.rig.countersLost
-	return classicNodeDied && len(report.Problems) == 1 && unaccounted > 0 && unaccounted <= unconfirmed
-}
-
-// unprovable reports whether a broker has counters that a purge would also explain. A RabbitMQ node that dies forgets
-// them, and a queue counts as received the messages that it refused, or was sent while it had no leader.
-func (f *flow) unprovable() bool {
-	if f.to == rabbit && (f.home == bounded || f.lostLeader) {
-		return true
-	}
-	return f.rig.countersLost && (f.to == rabbit || f.name == moving) || f.droppedCounts() || f.forgottenDeliveries() > 0
-}
-
-// droppedCounts reports whether RabbitMQ's totals for the route's idle queue are wrong. It drops the last seconds of a
-// channel's counts now and then, when its connection is cut.
-func (f *flow) droppedCounts() bool {
-	if !f.concerns(rabbit) || f.purged {
-		return false
-	}
-	var queue struct {
-		Totals struct{ Publish, Ack int64 } `json:"message_stats"`
-	}
-	f.rig.rabbit.Live().API("GET", "queues/{vhost}/"+f.name, "", &queue)
-	if f.from == rabbit {
-		return queue.Totals.Publish < int64(f.checker.count())
-	}
-	return queue.Totals.Publish != queue.Totals.Ack
-}
-
-// forgottenDeliveries is by how many a killed NATS server's count of deliveries falls short of the home's messages.
-// It saves a consumer's count up to 100 ms after it has deleted what was acknowledged.
-func (f *flow) forgottenDeliveries() uint64 {
-	if f.to != single || !f.rig.singleKilled || f.purged {
-		return 0
-	}
-	home := &natsClient{url: f.rig.single.URL, name: f.name}
-	defer home.close()
-	consumer, err := home.consumer(f.rig.t.Context())
-	if err != nil {
-		return 0
-	}
-	delivered := consumer.CachedInfo().Delivered
-	return delivered.Stream - min(delivered.Consumer, delivered.Stream)
 }
 
 // stopBridges has the consumers see whatever a bridge sends as it stops.

@@ -213,7 +213,8 @@ func (in *instance) usage() usage {
 	return usage{gauge("go_goroutines"), gauge("process_open_fds"), gauge("go_gc_heap_live_bytes"), gauge("process_resident_memory_bytes")}
 }
 
-func (u usage) row(afterFault int) string {
-	return fmt.Sprintf("| %d | %d | %d | %.1f MiB | %.0f MiB |\n",
-		afterFault, u.goroutines, u.descriptors, float64(u.liveHeap)/(1<<20), float64(u.resident)/(1<<20))
+// row is for a measurement after an audit, in which the bridge has served its whole journal to verify.
+func (u usage) row(afterFault int, beforeAudit usage) string {
+	return fmt.Sprintf("| %d | %d | %d | %.1f MiB | %.0f MiB | %.0f MiB |\n",
+		afterFault, u.goroutines, u.descriptors, float64(u.liveHeap)/(1<<20), float64(beforeAudit.resident)/(1<<20), float64(u.resident)/(1<<20))
 }

@@ -13,9 +13,9 @@
 //   - Order must hold, except for messages that waited during a case that docs/guarantees.md excepts. A
 //     change of leader lasts until the route has carried a message that was sent after it. Where
 //     RabbitMQ keeps messages for a dead node's consumer, the test releases them as an operator would.
-//   - verify must never say ok of a route that has lost a message. It is asked before any RabbitMQ node dies,
-//     after two homes were purged, and at the end. It must say ok of the others, unless a broker's own counts
-//     are lost or wrong.
+//   - verify must never say ok of a route that has lost a message, nor failed of one that has not. It may call a
+//     whole route unproven only if the test has seen a broker lose its counts or miscount, or a message was cut off
+//     before its one confirmation. It is asked before any RabbitMQ node dies, after two homes were purged, and at the end.
 //   - One process lives through the second half, and may gain 12 goroutines, 3 descriptors and 8 MiB of heap.
 //
 // make soak-kafka runs other routes, to and from three Kafka nodes, some with three partitions and order for each key.

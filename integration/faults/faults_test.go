@@ -55,8 +55,8 @@ func runFaults(t *testing.T, routes []route, kinds []*kind) {
 	}
 	r.stopBridges()
 
-	t.Logf("seed %d: %d faults in %v\n\n%s\n%s\n| After fault | Goroutines | Descriptors | Live heap | Resident |\n|---|--:|--:|--:|--:|\n%s%s",
-		*seed, n, time.Since(began).Round(time.Second), r.checkRoutes(), r.checkFaults(kinds), before.row(warm), after.row(n))
+	t.Logf("seed %d: %d faults in %v\n\n%s\n%s\n| After fault | Goroutines | Descriptors | Live heap | Resident | After `verify` |\n|---|--:|--:|--:|--:|--:|\n%s%s",
+		*seed, n, time.Since(began).Round(time.Second), r.checkRoutes(), r.checkFaults(kinds), before.row(warm, samples[warm-1]), after.row(n, samples[n-1]))
 }
 
 // run is a rig and the faults that it has met.

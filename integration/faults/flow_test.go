@@ -24,6 +24,10 @@ type flow struct {
 	verdict      string // the last that verify gave
 	recoveries   []recovery
 
+	// For a home on the single server, since verify last said ok:
+	homeKilled    bool
+	uncountedAtOK int
+
 	// The numbers that waited at the source during the faults in which docs/guarantees.md says that order cannot hold.
 	crashLoops, elections spans
 

@@ -217,7 +217,9 @@ func (r *rig) failOwner(f fault, fail func(*instance) (revive func())) func() {
 
 func (r *rig) killSingle(fault) func() {
 	r.single.Kill()
-	r.singleKilled = true
+	for _, flow := range r.flows {
+		flow.homeKilled = flow.to == single
+	}
 	return r.single.Start
 }
 
@@ -239,7 +241,7 @@ func (r *rig) killRabbitNode(f fault, node *testbroker.RabbitNode) (restart func
 		afterwards = append(afterwards, flow.releaseAbandoned, flow.noteWaiting(&flow.elections))
 	}
 	node.Kill()
-	r.countersLost = true
+	r.rabbitKilled = true
 	return func() {
 		node.Start()
 		for _, do := range afterwards {

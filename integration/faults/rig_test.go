@@ -27,8 +27,7 @@ type rig struct {
 	flows   []*flow
 
 	revision     int  // of solo's catalog
-	countersLost bool // a RabbitMQ node has been killed
-	singleKilled bool
+	rabbitKilled bool // one of its nodes, ever
 
 	// The nodes that a fault was last aimed at.
 	streamLeader *testbroker.NATS

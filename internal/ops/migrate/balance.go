@@ -45,6 +45,12 @@ type balance struct {
 	// forgotten may have been consumed through a consumer that no longer exists.
 	forgotten int64
 
+	// uncounted is like vanished, but the broker's counts can be wrong by so many with nothing lost.
+	uncounted int64
+
+	// mayBeLow: applications may have taken more than consumed.
+	mayBeLow bool
+
 	// Where deliveries stand in for acknowledgments, so many more were counted than messages were removed.
 	surplus, removed int64
 
@@ -53,6 +59,25 @@ type balance struct {
 
 	// partial: the broker does not say how many the queue received, so only consumed is known.
 	partial bool
+}
+
+// wasEmptied reports whether verify has proved a home and found it empty, and the bridge has stored nothing there since.
+func (h *history) wasEmptied(system string) bool {
+	for i, p := range slices.Backward(h.periods) {
+		if h.traffic[systemPeriod{system, i}].in > 0 || !h.covers(i) {
+			break
+		}
+		if c := p.Counters[system]; c != nil && p.Verified && p.Home == system && c.Held == 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// tookAll reports whether a stand-in's own counts show that the journal has every message that it ever received.
+func (h *history) tookAll(system string, c *connectors.Counters) bool {
+	lifelong := c != nil && !c.Created.IsZero() && !c.Created.After(h.firstSeen(system))
+	return lifelong && c.Held == 0 && c.Received > 0 && c.Received == h.total(system).distinct()
 }
 
 // completed adds to a broker's totals what it is known to have left out. RabbitMQ now and then
@@ -79,10 +104,11 @@ func (h *history) completed(system string, now *connectors.Counters) *connectors
 	return &c
 }
 
-// byAcknowledgments is for a broker that counts every consumer's acknowledgments in one total.
+// byAcknowledgments is for a broker that counts every consumer's acknowledgments in one total. Its count
+// of what it received includes messages that it never stored, so only the bridge's own can be proved lost.
 func (h *history) byAcknowledgments(system string, now *connectors.Counters) balance {
 	unacknowledged := func(c *connectors.Counters) int64 { return c.Received - c.Acknowledged - c.Held }
-	b := balance{consumed: max(now.Acknowledged-h.total(system).distinct(), 0) + now.Rejected + now.Margin}
+	b := balance{consumed: max(now.Acknowledged-h.total(system).distinct(), 0) + now.Rejected + now.Margin, mayBeLow: now.Forgets}
 	var base *connectors.Counters
 	var stored int64 // by the bridge, since base
 	for i, p := range h.periods {
@@ -108,7 +134,7 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 	switch excess := lost - max(unacknowledged(base), 0) - base.Margin; {
 	case lost == unacknowledged(base):
 	case excess > max(now.Rejected-base.Rejected, 0)+now.Margin && !now.CountsRefused:
-		b.vanished = excess
+		b.uncounted = excess
 	case excess > 0:
 		b.unclear = excess
 	default:
@@ -170,10 +196,14 @@ func (b *balance) add(s segment, end *connectors.Counters) {
 	if s.home && !s.moving && !b.partial {
 		b.surplus, b.removed = b.surplus+max(deliveries-s.out-removed-end.Margin-start.Margin, 0), b.removed+removed
 	}
+	mayHaveForgotten := s.home && end.Forgets && (end.Life == "" || end.Life != start.Life)
+	b.mayBeLow = b.mayBeLow || mayHaveForgotten && (b.partial || unexplained > 0)
 	switch {
 	case b.partial:
 	case s.home && hasLostConsumer(start, end):
 		b.consumed, b.forgotten = b.consumed+unexplained, b.forgotten+unexplained
+	case s.start != nil && mayHaveForgotten:
+		b.uncounted += unexplained
 	case s.start != nil && (s.covered || s.home && !s.moving):
 		b.vanished += unexplained
 	default:
@@ -222,8 +252,8 @@ func (h *history) firstUse(system string) time.Time {
 	return first
 }
 
-// madeAnew reports whether a queue is not the one that the bridge has used.
-func (h *history) madeAnew(system string, now *connectors.Counters) bool {
+// seemsNew reports whether a queue may not be the one that the bridge has used.
+func (h *history) seemsNew(system string, now *connectors.Counters) bool {
 	const clockSkew = time.Minute
 	first := h.firstSeen(system)
 	switch {
@@ -233,6 +263,16 @@ func (h *history) madeAnew(system string, now *connectors.Counters) bool {
 		return h.countsShort(system, now) && !now.Restarted.IsZero() && now.Restarted.Before(h.firstUse(system))
 	}
 	return h.countsShort(system, now) || now.Created.Sub(first) > clockSkew || slices.ContainsFunc(h.periods, func(p state.Period) bool {
-		return p.Counters[system] != nil && now.Created.Sub(p.Counters[system].Created) > time.Second
+		earlier := p.Counters[system]
+		return earlier != nil && !earlier.Created.IsZero() && now.Created.Sub(earlier.Created) > time.Second
 	})
+}
+
+// isNew is for a queue that seems so. It reports whether nothing else explains that: counts that were
+// dropped, a store that lost its end, or a time of creation that a restart has changed.
+func (h *history) isNew(system string, now *connectors.Counters) bool {
+	if t := h.total(system); now.Created.IsZero() {
+		return !now.Forgets && 2*now.Received <= max(t.in, t.distinct())
+	}
+	return now.Created.After(h.firstSeen(system)) && (!now.Forgets || h.countsShort(system, now))
 }

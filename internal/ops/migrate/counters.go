@@ -96,6 +96,9 @@ func (p *place) hasOtherHolders() bool {
 
 func (c *placeCheck) report() {
 	r, f := c.audit.Report, c.finding
+	if c.unjournaled {
+		f.problem = "" // those would pass for vanished, and have a doubt of their own
+	}
 	if len(r.Problems) == 0 && c.hasOtherHolders() {
 		r.Doubts = appendNew(r.Doubts, c.otherHolders())
 	}

@@ -23,6 +23,9 @@ type place struct {
 	err   error
 	early *connectors.Counters // from before the journal was read
 
+	// unjournaled: the bridge may have settled messages there that have no fate in the journal.
+	unjournaled bool
+
 	// Of the messages that the bridge stored there and has not taken out again:
 	found   int64  // those seen there now
 	unseen  int64  // the others
@@ -110,13 +113,13 @@ func (p *place) weigh(h *history) finding {
 		return finding{}
 	case c == nil:
 		return p.withoutCounters(owed, p.name+" does not tell what consumers have acknowledged", p.info.Advice)
-	case h.madeAnew(p.name, c) && c.Created.IsZero() && 2*c.Received > max(t.in, t.distinct()):
-		return finding{doubt: fmt.Sprintf("%s has counted fewer messages than have passed through it: either the broker dropped the counts of a"+
-			" connection that was cut, or the queue was deleted and made anew, and only the applications' own records can settle it", p)}
-	case h.madeAnew(p.name, c):
+	case h.seemsNew(p.name, c) && h.isNew(p.name, c):
 		return p.deleted("was deleted and made anew", p.gone(h))
+	case h.seemsNew(p.name, c):
+		return finding{doubt: fmt.Sprintf("%s is not on record as it was: either the broker lost that record in a crash or with a closed"+
+			" connection, or the queue was deleted and made anew, and only the applications' own records can settle it", p)}
 	case h.countsShort(p.name, c), t.in > 0 && c.Restarted.After(t.first.Add(2*c.Lag)):
-		return p.withoutCounters(owed, p.name+countersLost, "")
+		return p.withoutCounters(owed && !h.wasEmptied(p.name), p.name+countersLost, "")
 	}
 
 	var b balance
@@ -132,8 +135,8 @@ func (p *place) weigh(h *history) finding {
 		b.vanished = max(b.vanished, 1)
 	}
 	f := p.weighBalance(b, p.gone(h), owed)
-	if first := h.firstUse(p.name); f.problem+f.doubt != "" && !first.IsZero() && c.Restarted.After(first) && b.vanished == 0 {
-		return p.withoutCounters(owed, p.name+countersLost, "")
+	if first := h.firstUse(p.name); f.problem+f.doubt != "" && !first.IsZero() && c.Restarted.After(first) && b.vanished+b.uncounted == 0 {
+		return p.withoutCounters(owed && !h.wasEmptied(p.name), p.name+countersLost, "")
 	}
 	return f
 }
@@ -147,9 +150,10 @@ func (p *place) gone(h *history) int64 {
 }
 
 func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
-	const causes = "purged, expired, pushed out by a limit, or taken by a consumer that has been deleted or whose last counts the broker has lost"
-	switch missing := max(gone-b.consumed, min(b.vanished, p.unseen)); {
-	case gone > b.consumed:
+	const causes = "purged, expired, pushed out by a limit, or taken by a consumer that has left no record"
+	switch missing := min(b.vanished, p.unseen); {
+	case gone > b.consumed && !b.mayBeLow:
+		missing = max(missing, gone-b.consumed)
 		var example string
 		if p.example != "" && b.consumed == 0 {
 			example = fmt.Sprintf(", among them id %q", p.example)
@@ -157,6 +161,9 @@ func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
 		return finding{missing: missing, problem: fmt.Sprintf("%d delivered but missing from %s%s: %s", missing, p, example, causes)}
 	case b.vanished > 0:
 		return finding{missing: missing, problem: fmt.Sprintf("at least %d left %s with no acknowledgment: %s", b.vanished, p, causes)}
+	case gone > b.consumed, b.uncounted > 0:
+		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record: either they were purged, expired or pushed out by a limit, or"+
+			" the broker miscounted, as it can in a crash or when a client disconnects: compare the applications' own records with 'qbridge trace'", max(gone-b.consumed, b.uncounted), p)}
 	case b.forgotten > 0:
 		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, since a consumer was deleted with its counts:"+
 			" only the consumers' own records can settle it", b.forgotten, p)}

@@ -84,6 +84,7 @@ type routeSummary struct {
 	Account
 	open      map[uint64][]uint64 // by fingerprint, the run that took each message with no fate yet
 	delivered map[uint64]delivery // by fingerprint
+	unsent    int64               // of those dropped, the ones that a pipe gave up and that are no copies
 
 	last           map[uint64]*bridge.JournalPage // by run
 	maybeRewritten map[uint64]bool                // the fingerprints whose taking may be on record twice
@@ -122,6 +123,9 @@ func (s *summary) read(page *bridge.JournalPage, period int) (in, out int64) {
 		entry := &entries[i]
 		if r.close(entry.Fingerprint, page.Run) {
 			from.add(r.departure(entry, page.Run))
+			if entry.Fate == bridge.Dropped && !r.delivered[entry.Fingerprint].hasID {
+				r.unsent++
+			}
 		} else {
 			r.Taken++ // from a connector queue or the dead letters, or before the journal's oldest page
 		}

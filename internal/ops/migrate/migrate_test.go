@@ -145,6 +145,15 @@ func TestEvidenceAtTheHome(t *testing.T) {
 	perConsumer := func(received, held, deliveries int64) *counters {
 		return &counters{Created: before, Received: received, Held: held, Acknowledged: connectors.Unknown, Deliveries: map[string]int64{"app": deliveries}}
 	}
+	inLife := func(life string, c *counters) *counters {
+		c.Forgets, c.Life = true, life
+		return c
+	}
+	changed := func(c *counters, change func(*counters)) *counters {
+		change(c)
+		return c
+	}
+	younger, shared := func(c *counters) { c.Created = after }, func(c *counters) { c.Received = connectors.Unknown }
 	for name, c := range map[string]struct {
 		atMove, now *counters // 100 were delivered in between, and the home is not scanned
 		want        Verdict
@@ -153,7 +162,7 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		"no counters":                        {nil, nil, Unproven, 0},
 		"acknowledged or held":               {nil, &counters{Received: 100, Acknowledged: 70, Held: 30}, OK, 0},
 		"purged":                             {nil, &counters{Received: 100}, Failed, 100},
-		"others' acknowledgments hide none":  {&counters{}, &counters{Received: 300, Acknowledged: 260}, Failed, 40},
+		"others' acknowledgments hide none":  {&counters{}, &counters{Received: 300, Acknowledged: 260}, Unproven, 0},
 		"the same, at an unknown time":       {nil, &counters{Received: 300, Acknowledged: 260}, Unproven, 0},
 		"purged before the move":             {&counters{Received: 40}, &counters{Received: 140, Acknowledged: 100}, OK, 0},
 		"the bridge was refused at times":    {&counters{}, &counters{Received: 170, Acknowledged: 100}, OK, 0},
@@ -169,6 +178,19 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		"the consumer was deleted":           {perConsumer(0, 0, 0), &counters{Created: before, Received: 100, Acknowledged: connectors.Unknown}, Unproven, 0},
 		"earlier deliveries hide none":       {perConsumer(500, 0, 500), perConsumer(600, 0, 560), Failed, 40},
 		"others' deliveries hide none":       {perConsumer(0, 0, 0), perConsumer(300, 0, 290), Failed, 10},
+		"a closed channel's last acks":       {&counters{}, &counters{Restarted: before, Received: 100, Acknowledged: 94, Forgets: true}, Unproven, 0},
+		"the same, with no move":             {nil, &counters{Restarted: before, Received: 100, Acknowledged: 94, Forgets: true}, Unproven, 0},
+		"most publishes and acks":            {nil, &counters{Restarted: before, Received: 10, Acknowledged: 10, Forgets: true}, Unproven, 0},
+		"short in one life of the server":    {inLife("x", perConsumer(0, 0, 0)), inLife("x", perConsumer(100, 0, 95)), Failed, 5},
+		"short after its crash":              {inLife("x", perConsumer(0, 0, 0)), inLife("y", perConsumer(100, 0, 95)), Unproven, 0},
+		"short on a server that is not seen": {inLife("", perConsumer(0, 0, 0)), inLife("", perConsumer(100, 0, 95)), Unproven, 0},
+		"short with no earlier reading":      {nil, inLife("x", perConsumer(100, 0, 95)), Unproven, 0},
+		"short on a shared stream":           {nil, inLife("x", changed(perConsumer(0, 0, 95), shared)), Unproven, 0},
+		"others' deliveries are short":       {inLife("x", perConsumer(0, 0, 0)), inLife("y", perConsumer(300, 0, 290)), Unproven, 0},
+		"whole after a crash":                {inLife("x", perConsumer(0, 0, 0)), inLife("y", perConsumer(100, 0, 100)), OK, 0},
+		"the same stream has lost its end":   {nil, perConsumer(90, 0, 90), Unproven, 0},
+		"a restart has changed its age":      {nil, inLife("x", changed(perConsumer(100, 0, 100), younger)), Unproven, 0},
+		"made anew, with a new consumer":     {nil, inLife("x", changed(perConsumer(0, 0, 0), younger)), Failed, 100},
 		"a younger stream that has had more": {nil, &counters{Created: after, Received: 200, Held: 200, Acknowledged: connectors.Unknown}, Failed, 0},
 	} {
 		h := newHistory("b", []state.Period{{Began: delivered.Add(-time.Second), Home: "b", Counters: map[string]*counters{"b": c.atMove}}})

@@ -1,7 +1,6 @@
 package migrate
 
 import (
-	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -31,9 +30,12 @@ func (w watchedStandIn) addPage(position uint64, in, out int64) {
 
 // checkStandIn demands that what a move or a bridge counted in a stand-in is in the journal, or still there.
 func (a *audit) checkStandIn(system string, inFlight int64) {
-	left := a.Waiting[system] + inFlight
+	p, left := a.place(system), a.Waiting[system]+inFlight
+	if p.unjournaled {
+		return
+	}
 	// A pipe with messages in flight may have prefetched more, which some brokers do not count.
-	prefetched := inFlight > 0 && slices.ContainsFunc(a.places, func(p *place) bool { return p.name == system && p.info.Unsettled == connectors.Unknown })
+	prefetched := inFlight > 0 && p.info.Unsettled == connectors.Unknown
 	if system == a.queue.Home || a.Waiting[system] == connectors.Unknown || prefetched {
 		left = connectors.Unknown
 	}
@@ -50,13 +52,19 @@ func (a *audit) checkStandIn(system string, inFlight int64) {
 			vanished = max(vanished, b.Messages-w.settled[i]-left)
 		}
 	}
-	switch first := h.firstSeen(system); {
-	case vanished > 0:
+	switch {
+	case vanished > 0 && !h.tookAll(system, p.early): // a new leader can count acknowledged messages for a while
 		a.problem("at least %d that the bridge saw waiting on %s have vanished from there: %s", vanished, system, vanishCauses)
-	case !first.IsZero() && w.Missing.After(first):
+	case h.wasFoundMissing(system):
 		a.doubt("the stand-in on %s was found deleted at %s, and nothing shows that it was empty: only the producers' own records can settle it",
 			system, w.Missing.Format(time.RFC3339))
 	}
+}
+
+// wasFoundMissing reports whether a bridge has found a stand-in deleted.
+func (h *history) wasFoundMissing(system string) bool {
+	first := h.firstSeen(system)
+	return !first.IsZero() && h.standIns[system].Missing.After(first)
 }
 
 // checkMoves takes how many are left in the stand-in now, or connectors.Unknown.

@@ -72,19 +72,20 @@ func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
 	return reports
 }
 
-// recordProof begins a new period, so that nothing in the counts so far can hide a later loss.
+// recordProof begins a new period, so that nothing in the counts so far can hide a later loss,
+// and no later redelivery or crash can hide a loss that it has proved.
 func (a *audit) recordProof(ctx context.Context, e Env, position uint64) {
-	if !a.OK {
+	if !a.OK && !a.provedLoss() {
 		return
 	}
-	next := state.Period{Began: time.Now().UTC(), Position: position, Home: a.queue.Home, Verified: true, Counters: map[string]*connectors.Counters{}}
+	next := state.Period{Began: time.Now().UTC(), Position: position, Home: a.queue.Home, Verified: a.OK, Counters: map[string]*connectors.Counters{}}
 	last, changed := a.history.periods[len(a.history.periods)-1], false
 	for _, p := range a.places {
 		c := p.info.Counters
 		if p.lag() == 0 && !p.isHome {
 			c = p.early
 		}
-		if c != nil && (p.lag() == 0 || p.needsCounters(a.history)) { // others were not waited for
+		if c != nil && (a.OK || p.isHome) && (p.lag() == 0 || p.needsCounters(a.history)) { // others were not waited for
 			next.Counters[p.name], changed = c, changed || !sameCounts(c, last.Counters[p.name])
 		}
 	}
@@ -99,6 +100,21 @@ func (a *audit) recordProof(ctx context.Context, e Env, position uint64) {
 		}
 		return append(periods, next)
 	})
+}
+
+// provedLoss reports whether a home's counts of deliveries fall short since an earlier reading.
+func (a *audit) provedLoss() bool {
+	c := a.place(a.queue.Home).info.Counters
+	return a.Home != nil && a.Home.Missing > 0 && c != nil && c.Deliveries != nil &&
+		slices.ContainsFunc(a.history.periods, func(p state.Period) bool { return p.Counters[a.queue.Home] != nil })
+}
+
+// place is nil for a system that the queue no longer has.
+func (a *audit) place(system string) *place {
+	if i := slices.IndexFunc(a.places, func(p *place) bool { return p.name == system }); i >= 0 {
+		return a.places[i]
+	}
+	return nil
 }
 
 func (a *audit) examineStandIns(ctx context.Context, e Env) {
@@ -194,6 +210,7 @@ func (a *audit) readJournal(ctx context.Context, e Env, before map[route]bridge.
 		running, _ := e.Pipes(ctx)
 		a.findInFlight(before, byRoute(running))
 	}
+	a.weighUnknownFates()
 	for _, system := range a.queue.ForeignIn {
 		pipe := before[route{a.Queue, system, a.queue.Home}]
 		counted := slices.ContainsFunc(a.Routes, func(r Account) bool { return r.From == system && r.InFlight > 0 })
@@ -237,8 +254,5 @@ func (a *audit) addUp() {
 		a.problem("%d parked: see 'qbridge dead list --queue %s'", a.DeadLetters, a.Queue)
 	} else if a.Parked > 0 && a.history != nil && len(a.history.parked) == 0 {
 		a.note("what was parked has since been replayed or dropped")
-	}
-	if a.Unaccounted > 0 {
-		a.problem("%d unaccounted for: taken, given back or cut off by a crash, and no longer in the stand-in", a.Unaccounted)
 	}
 }
