@@ -68,7 +68,7 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	if err != nil {
 		return connectors.QueueInfo{}, err
 	}
-	if own > 0 && info.Consumers == 0 && !thorough {
+	if own > s.standIn(a.Queue).deadConsumers() && info.Consumers == 0 && !thorough {
 		return info, nil // a running pipe asks often, and only for its backlog
 	}
 	var kind string

@@ -27,6 +27,11 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 			c.send(numbered(healthy, n, n, 0)...)
 			c.expect(s, n, n, ample)
 		}
+		c.standIn(sick.Queue).dead.known = 1 // as after the death of the node that it was read through
+		if info, err := c.Inspect(c.ctx, sick); err == nil && info.Ready == 0 {
+			t.Errorf("with no leader it looks empty: %+v", info)
+		}
+		c.standIn(sick.Queue).dead.known = 0
 		restore()
 		testbroker.Eventually(t, func() error {
 			s, err := c.OpenSource(c.ctx, sick, connectors.SourceOptions{})
