@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -28,7 +29,9 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 			c.expect(s, n, n, ample)
 		}
 		c.standIn(sick.Queue).dead.known = 1 // as after the death of the node that it was read through
-		if info, err := c.Inspect(c.ctx, sick); err == nil && info.Ready == 0 {
+		brief, cancel := context.WithTimeout(c.ctx, time.Second)
+		defer cancel()
+		if info, err := c.Inspect(brief, sick); err == nil && info.Ready == 0 {
 			t.Errorf("with no leader it looks empty: %+v", info)
 		}
 		c.standIn(sick.Queue).dead.known = 0
