@@ -29,9 +29,9 @@ APPS += ./integration
 APPS += ./connectors/ibmmq
 APPS += ./connectors/msmq
 
-# The packages that have tests for test-windows.
+# The packages that have tests for test-windows. Any other would refuse the flag -wine.
 WINDOWS += ./internal/testing/testwine ./internal/daemon/winservice ./integration
-WINDOWS += ./connectors/msmq/...
+WINDOWS += ./connectors/msmq ./connectors/msmq/internal/mqrt
 
 # The packages that have code for Windows alone. Their tests are left out of the lint, since those need every dependency built again.
 WINDOWS_ONLY = $(sort $(dir $(shell find . -name '*_windows.go')))
