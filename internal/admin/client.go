@@ -26,14 +26,14 @@ type Client struct {
 func NewClient(file *config.File) *Client { return &Client{file} }
 
 // Status returns the pipes of the chosen queues, or all.
-func (c *Client) Status(ctx context.Context, chosen Queues) (Status, error) {
+func (c *Client) Status(ctx context.Context, chosen ops.Queues) (Status, error) {
 	var status Status
 	err := c.askStatus(ctx, url.Values{"queue": chosen.Names, "collection": {chosen.Collection}}, &status, &status.Name)
 	return status, err
 }
 
 // Flows is Status with what the brokers hold, and may take a few seconds.
-func (c *Client) Flows(ctx context.Context, chosen Queues) (Flows, error) {
+func (c *Client) Flows(ctx context.Context, chosen ops.Queues) (Flows, error) {
 	var flows Flows
 	err := c.askStatus(ctx, url.Values{"queue": chosen.Names, "collection": {chosen.Collection}, "counts": {""}}, &flows, &flows.Name)
 	return flows, err
@@ -51,12 +51,12 @@ func (c *Client) askStatus(ctx context.Context, query url.Values, answer any, na
 }
 
 // SetPaused returns the names of the chosen queues, once they have paused or resumed.
-func (c *Client) SetPaused(ctx context.Context, chosen Queues, paused bool) ([]string, error) {
+func (c *Client) SetPaused(ctx context.Context, chosen ops.Queues, paused bool) ([]string, error) {
 	path := "resume"
 	if paused {
 		path = "pause"
 	}
-	var changed Queues
+	var changed ops.Queues
 	err := c.change(ctx, path, chosen, &changed)
 	return changed.Names, err
 }
@@ -68,7 +68,7 @@ func (c *Client) Reload(ctx context.Context) error {
 
 // change shows the token only to a server that says it is this configuration's bridge.
 func (c *Client) change(ctx context.Context, path string, request, answer any) error {
-	if _, err := c.Status(ctx, Queues{}); err != nil {
+	if _, err := c.Status(ctx, ops.Queues{}); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, workTimeout+readTimeout)

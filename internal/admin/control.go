@@ -2,13 +2,15 @@ package admin
 
 import (
 	"net/http"
+
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 func (s *Server) pause(r *http.Request) (any, error)  { return s.setPaused(r, true) }
 func (s *Server) resume(r *http.Request) (any, error) { return s.setPaused(r, false) }
 
 func (s *Server) setPaused(r *http.Request, paused bool) (any, error) {
-	chosen, err := decode[Queues](r)
+	chosen, err := decode[ops.Queues](r)
 	if err != nil {
 		return nil, err
 	}
@@ -22,7 +24,7 @@ func (s *Server) setPaused(r *http.Request, paused bool) (any, error) {
 	if _, known := s.host.File().Systems[chosen.From]; chosen.From != "" && !known {
 		return nil, failure(http.StatusNotFound, "%v", unknown("system", chosen.From, s.host.File().SystemNames()))
 	}
-	return Queues{Names: names}, s.host.SetPaused(r.Context(), chosen.ToPause(names), paused)
+	return ops.Queues{Names: names}, s.host.SetPaused(r.Context(), chosen.ToPause(names), paused)
 }
 
 func (s *Server) reload(r *http.Request) (any, error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/progress"
 	"github.com/qbridge/qbridge/internal/ops/retire"
 )
@@ -38,7 +39,7 @@ func (s *Server) verify(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	chosen, catalog := Queues{Names: request.Queues, Collection: request.Collection}, s.host.File().Catalog
+	chosen, catalog := ops.Queues{Names: request.Queues, Collection: request.Collection}, s.host.File().Catalog
 	names, err := chosen.Resolve(catalog)
 	if err != nil {
 		return nil, failure(http.StatusNotFound, "%v", err)

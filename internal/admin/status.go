@@ -11,6 +11,7 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/admin/view"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/monitor"
 )
 
@@ -42,7 +43,7 @@ func (s *Server) describe(file *config.File) Status {
 // status asks no broker, unless the request has "counts".
 func (s *Server) status(r *http.Request) (any, error) {
 	file, query := s.host.File(), r.URL.Query()
-	chosen := Queues{Names: query["queue"], Collection: query.Get("collection")}
+	chosen := ops.Queues{Names: query["queue"], Collection: query.Get("collection")}
 	var names []string
 	if !chosen.Empty() {
 		var err error
@@ -67,59 +68,6 @@ func pipesOf(pipes []bridge.PipeStatus, names []string) []bridge.PipeStatus {
 		_, named := slices.BinarySearch(names, p.Queue)
 		return !named
 	})
-}
-
-// Queues chooses queues and topics: by name, and all those of a collection.
-type Queues struct {
-	Names      []string `json:"queues,omitempty"`
-	Collection string   `json:"collection,omitempty"`
-
-	// From narrows a pause, or its end, to the pipes that read on one system.
-	From string `json:"from,omitempty"`
-}
-
-// ToPause returns what to pause or resume for the names that Resolve gave.
-func (q Queues) ToPause(names []string) []string {
-	if q.From == "" {
-		return names
-	}
-	pipes := make([]string, len(names))
-	for i, name := range names {
-		pipes[i] = bridge.PipeName(name, q.From)
-	}
-	return pipes
-}
-
-// Empty reports whether nothing is chosen.
-func (q Queues) Empty() bool { return len(q.Names) == 0 && q.Collection == "" }
-
-// Resolve returns the chosen names, sorted. It fails on a name or a collection that the catalog lacks.
-func (q Queues) Resolve(catalog *foreignq.Catalog) ([]string, error) {
-	known := catalog.QueueNames()
-	for _, topic := range catalog.Topics() {
-		known = append(known, topic.Name)
-	}
-	for _, name := range q.Names {
-		if catalog.Queue(name) == nil && catalog.Topic(name) == nil {
-			return nil, unknown("queue", name, known)
-		}
-	}
-	var collections []string
-	names := slices.Clone(q.Names)
-	for _, name := range known {
-		if collection, _, ok := strings.Cut(name, "/"); ok {
-			collections = append(collections, collection)
-			if collection == q.Collection {
-				names = append(names, name)
-			}
-		}
-	}
-	if q.Collection != "" && !slices.Contains(collections, q.Collection) {
-		slices.Sort(collections)
-		return nil, unknown("collection", q.Collection, slices.Compact(collections))
-	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
 }
 
 func unknown(what, name string, known []string) error {
@@ -153,7 +101,7 @@ type queueDetail struct {
 
 func (s *Server) queue(r *http.Request) (any, error) {
 	name, catalog := r.PathValue("name"), s.host.File().Catalog
-	names, err := Queues{Names: []string{name}}.Resolve(catalog)
+	names, err := ops.Queues{Names: []string{name}}.Resolve(catalog)
 	if err != nil {
 		return nil, failure(http.StatusNotFound, "%v", err)
 	}

@@ -28,20 +28,20 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 			return nil
 		},
 		RunE: a.withEngine(func(in invocation) error {
-			at, err := findEndpoint(in.file, in.args[0], on)
+			at, err := client.FindEndpoint(in.file, in.args[0], on)
 			if err != nil {
 				return err
 			}
 
-			if at.address.Traits().PushOnly {
-				a.notef("qbridge: a queue on %s cannot be read, so this shows only what senders have pushed to the bridge", at.system)
+			if at.Address.Traits().PushOnly {
+				a.notef("qbridge: a queue on %s cannot be read, so this shows only what senders have pushed to the bridge", at.System)
 			}
-			err = client.Browse(in.Context(), in.engine.System(at.system), at.address, most, out.printDelivery)
+			err = client.Browse(in.Context(), in.engine.System(at.System), at.Address, most, out.printDelivery)
 			switch {
 			case err != nil:
-				return at.failed("browse", err)
+				return at.Failed("browse", err)
 			case out.printed == 0:
-				a.notef("%s on %s has no message waiting", at.name, at.system)
+				a.notef("%s on %s has no message waiting", at.Name, at.System)
 			}
 			return nil
 		}),

@@ -41,7 +41,7 @@ messages. That changes nothing on any broker, and exits 1 if some pipe could not
 				for _, p := range problems {
 					_ = a.printJSON(check.Mistake(p)) // the exit code still tells
 				}
-				return &exitError{exitUsage, errReported}
+				return usageErrorf("%w", errReported)
 			}
 			return err
 		},

@@ -17,6 +17,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // Exit codes.
@@ -42,6 +43,8 @@ type app struct {
 	logFormat  string
 	logLevel   string
 	log        *slog.Logger
+
+	started bool // cobra has accepted the flags and arguments
 }
 
 // Main runs one command and returns its exit code. The end of ctx asks the command to finish.
@@ -57,13 +60,18 @@ func Main(ctx context.Context, process Process) int {
 	if err == nil {
 		return exitSuccess
 	}
-	var exit *exitError
-	if !errors.As(err, &exit) { // cobra's own, about flags or arguments
-		err = fmt.Errorf("%s\nRun '%s --help' for usage", strings.TrimSpace(err.Error()), cmd.CommandPath())
-		exit = &exitError{exitUsage, err}
+	if !a.started && !errors.Is(err, ops.ErrUsage) { // cobra's own, about flags or arguments
+		err = usageErrorf("%s\nRun '%s --help' for usage", strings.TrimSpace(err.Error()), cmd.CommandPath())
 	}
-	a.report(exit.cause)
-	return exit.code
+	a.report(err)
+	return exitCode(err)
+}
+
+func exitCode(err error) int {
+	if errors.Is(err, ops.ErrUsage) || errors.As(err, new(config.Problems)) {
+		return exitUsage
+	}
+	return exitFailure
 }
 
 func (a *app) report(err error) {
@@ -82,40 +90,20 @@ func (a *app) report(err error) {
 // errReported makes a command exit 1 without another word, once it has printed what is wrong.
 var errReported = errors.New("the failure has been reported")
 
-type exitError struct {
-	code  int
-	cause error
-}
-
-func (e *exitError) Error() string { return e.cause.Error() }
-func (e *exitError) Unwrap() error { return e.cause }
-
 // usageErrorf returns an error that makes the command exit 2, as config.Problems does. Any other makes it exit 1.
 func usageErrorf(format string, args ...any) error {
-	return &exitError{exitUsage, fmt.Errorf(format, args...)}
+	return connectors.Mark(ops.ErrUsage, format, args...)
 }
 
-// assignExitCodes tells a command's errors from cobra's own.
-func assignExitCodes(cmd *cobra.Command) {
-	if cmd.RunE == nil {
-		if cmd.HasParent() { // left alone, cobra answers a misspelt subcommand with its help and success
-			cmd.RunE = requireSubcommand
+// noteStart lets Main tell a command's errors from cobra's own.
+func (a *app) noteStart(cmd *cobra.Command) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			a.started = true
+			return run(cmd, args)
 		}
-		return
-	}
-	run := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		err := run(cmd, args)
-		if err == nil {
-			return nil
-		}
-		code := exitFailure
-		if exit, ok := errors.AsType[*exitError](err); ok {
-			code = exit.code
-		} else if errors.As(err, new(config.Problems)) {
-			code = exitUsage
-		}
-		return &exitError{code, err}
+	} else if cmd.HasParent() { // left alone, cobra answers a misspelt subcommand with its help and success
+		cmd.RunE = requireSubcommand
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/qbridge/qbridge/internal/admin/view"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/config/edit"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/discover"
 )
 
@@ -119,7 +120,7 @@ func describeSkipped(s discover.Skipped) string {
 func (o discoverOptions) check(file *config.File, system string) error {
 	systems := append([]string{system}, o.ForeignIn...)
 	for i, name := range systems {
-		if _, err := findSystem(file, name); err != nil {
+		if err := ops.CheckSystem(file, name); err != nil {
 			return err
 		}
 		if slices.Contains(systems[:i], name) {

@@ -6,19 +6,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/daemon"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
-// openEngine returns the configuration's bridge, not started, through which a command reaches the systems and the
-// state. It touches them only when asked to.
-func (a *app) openEngine(file *config.File) (*daemon.Engine, error) {
-	return daemon.Open(file, a.log)
-}
-
-// invocation is one run of a command, with its configuration loaded and its engine open.
+// invocation is one run of a command, with its configuration loaded. Its engine is not started, and touches a system only when asked to.
 type invocation struct {
 	*cobra.Command
 	args   []string
@@ -33,7 +29,7 @@ func (a *app) withEngine(run func(invocation) error) func(*cobra.Command, []stri
 		if err != nil {
 			return err
 		}
-		engine, err := a.openEngine(file)
+		engine, err := daemon.Open(file, a.log)
 		if err != nil {
 			return err
 		}
@@ -49,7 +45,7 @@ func (a *app) clientForBrokenConfig(ctx context.Context, failure error) (*admin.
 		return nil, failure
 	}
 	client := admin.NewClient(contact)
-	if _, err := client.Status(ctx, admin.Queues{}); err != nil {
+	if _, err := client.Status(ctx, ops.Queues{}); err != nil {
 		return nil, failure
 	}
 	return client, nil
@@ -62,4 +58,22 @@ func (a *app) reloadBridge(ctx context.Context, file *config.File) (running bool
 		return false, nil
 	}
 	return true, err
+}
+
+// runningPipes asks all instances if they share their state, or else the one on this machine.
+func runningPipes(file *config.File, engine *daemon.Engine) migrate.Pipes {
+	return func(ctx context.Context) ([]bridge.PipeStatus, bool) {
+		if pipes, answered := engine.State.PeerPipes(ctx); answered {
+			return pipes, true
+		}
+		status, err := admin.NewClient(file).Status(ctx, ops.Queues{})
+		if err != nil {
+			return nil, false
+		}
+		return status.Pipes, true
+	}
+}
+
+func migrationEnv(file *config.File, engine *daemon.Engine) migrate.Env {
+	return migrate.Env{Bridge: engine.Bridge, State: engine.State, Pipes: runningPipes(file, engine)}
 }

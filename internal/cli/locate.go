@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/admin/view"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 func (a *app) locateCommand() *cobra.Command {
@@ -46,18 +47,18 @@ func (a *app) locate(query foreignq.Query, names []string) error {
 		query.Type = id.String()
 	}
 	if query.System != "" {
-		if _, err := findSystem(file, query.System); err != nil {
+		if err := ops.CheckSystem(file, query.System); err != nil {
 			return err
 		}
 	}
 	if query.Collection != "" {
-		if _, err := chooseQueues(file, nil, query.Collection); err != nil {
+		if _, err := ops.ChooseQueues(file, nil, query.Collection); err != nil {
 			return err
 		}
 	}
 	found := file.Catalog.Locate(query)
 	for _, name := range names {
-		named, err := findQueue(file, name)
+		named, err := ops.FindQueue(file, name)
 		if err != nil {
 			return err
 		}

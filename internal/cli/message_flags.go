@@ -78,3 +78,7 @@ func (d *messageFlags) openBody(stdin io.Reader, args []string) (io.ReadCloser, 
 	}
 	return file, nil
 }
+
+func addOnFlag(cmd *cobra.Command, on *string) {
+	cmd.Flags().StringVar(on, "on", "", "act on this `system` (default: the queue's home)")
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/daemon"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
@@ -62,10 +63,10 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 	if o.to == "" {
 		return usageErrorf("name the new home with --to")
 	}
-	if _, err := findSystem(file, o.to); err != nil {
+	if err := ops.CheckSystem(file, o.to); err != nil {
 		return err
 	}
-	queues, err := chooseQueues(file, patterns, o.collection)
+	queues, err := ops.ChooseQueues(file, patterns, o.collection)
 	if err != nil {
 		return err
 	}
@@ -125,7 +126,7 @@ func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error 
 
 // openCutover completes the edit with what the brokers tell, and returns the engine of the result.
 func (a *app) openCutover(ctx context.Context, file *config.File, cutover *migrate.Cutover) (*daemon.Engine, error) {
-	engine, err := a.openEngine(cutover.Edit.File)
+	engine, err := daemon.Open(cutover.Edit.File, a.log)
 	if err != nil {
 		return nil, err
 	}
@@ -137,11 +138,7 @@ func (a *app) openCutover(ctx context.Context, file *config.File, cutover *migra
 	if err != nil {
 		return nil, refusedEdit(err)
 	}
-	return a.openEngine(cutover.Edit.File)
-}
-
-func migrationEnv(file *config.File, engine *daemon.Engine) migrate.Env {
-	return migrate.Env{Bridge: engine.Bridge, State: engine.State, Pipes: runningPipes(file, engine)}
+	return daemon.Open(cutover.Edit.File, a.log)
 }
 
 func (a *app) printMoves(moves []*migrate.Move, o moveOptions) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/daemon"
 	"github.com/qbridge/qbridge/internal/ops"
 )
 
@@ -29,7 +30,7 @@ func (a *app) resumeCommand() *cobra.Command {
 }
 
 func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
-	var chosen admin.Queues
+	var chosen ops.Queues
 	cmd.Flags().StringVar(&chosen.Collection, "collection", "", "every queue of this `collection`")
 	cmd.ValidArgsFunction = a.completeQueues
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -60,12 +61,12 @@ func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 }
 
 func (a *app) pauseFrom(ctx context.Context, queues []string, system string, paused bool) error {
-	_, err := a.setPaused(ctx, admin.Queues{Names: queues, From: system}, paused)
+	_, err := a.setPaused(ctx, ops.Queues{Names: queues, From: system}, paused)
 	return err
 }
 
 // setPaused asks the running bridge, or else writes to the state, where any bridge will find it.
-func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) ([]string, error) {
+func (a *app) setPaused(ctx context.Context, chosen ops.Queues, paused bool) ([]string, error) {
 	file, err := a.load()
 	if err != nil {
 		client, err := a.clientForBrokenConfig(ctx, err)
@@ -80,9 +81,9 @@ func (a *app) setPaused(ctx context.Context, chosen admin.Queues, paused bool) (
 	}
 
 	if names, err = chosen.Resolve(file.Catalog); err != nil {
-		return nil, usageErrorf("%w", err)
+		return nil, err
 	}
-	engine, err := a.openEngine(file)
+	engine, err := daemon.Open(file, a.log)
 	if err != nil {
 		return nil, err
 	}

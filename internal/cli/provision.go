@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/provision"
 )
 
@@ -23,7 +24,7 @@ that goes to standard output, and all else then to standard error.`,
 		Args: cobra.NoArgs,
 		RunE: a.withEngine(func(in invocation) error {
 			if on != "" {
-				if _, err := findSystem(in.file, on); err != nil {
+				if err := ops.CheckSystem(in.file, on); err != nil {
 					return err
 				}
 			}

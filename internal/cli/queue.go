@@ -13,6 +13,7 @@ import (
 
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/config/edit"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -139,7 +140,7 @@ It deletes nothing on any broker: what is sent to a stand-in afterwards stays th
 
 func (a *app) removeQueues(in invocation, o queueRemoveOptions) error {
 	ctx := in.Context()
-	queues, err := chooseQueues(in.file, in.args, o.collection)
+	queues, err := ops.ChooseQueues(in.file, in.args, o.collection)
 	if err != nil {
 		return err
 	}

@@ -33,11 +33,11 @@ func (a *app) receiveCommand() *cobra.Command {
 			return nil
 		},
 		RunE: a.withEngine(func(in invocation) error {
-			from, err := findEndpoint(in.file, in.args[0], on)
+			from, err := client.FindEndpoint(in.file, in.args[0], on)
 			if err != nil {
 				return err
 			}
-			system := in.engine.System(from.system)
+			system := in.engine.System(from.System)
 			replies := &client.Sender{System: system, Timeout: ops.Timeout}
 			defer replies.Close()
 
@@ -45,7 +45,7 @@ func (a *app) receiveCommand() *cobra.Command {
 			take.Handle = func(d connectors.Delivery) error {
 				err := out.printDelivery(d)
 				if err == nil && in.Flags().Changed("reply") {
-					err = replies.Reply(context.WithoutCancel(in.Context()), in.file.Systems[from.system].Settings, d, []byte(reply))
+					err = replies.Reply(context.WithoutCancel(in.Context()), in.file.Systems[from.System].Settings, d, []byte(reply))
 				}
 				if errors.Is(err, client.ErrUnanswerable) { // the request is still removed
 					a.notef("qbridge: %v", err)
@@ -55,16 +55,16 @@ func (a *app) receiveCommand() *cobra.Command {
 				taken++
 				return nil
 			}
-			source, err := client.Open(in.Context(), system, from.address)
+			source, err := client.Open(in.Context(), system, from.Address)
 			if err == nil {
-				a.log.Debug("waiting for messages", "queue", from.name, "system", from.system)
+				a.log.Debug("waiting for messages", "queue", from.Name, "system", from.System)
 				err = take.Run(in.Context(), source)
 			}
-			if err := migrationEnv(in.file, in.engine).NoteReceived(in.Context(), in.file.Catalog.Queue(from.name), from.system, taken); err != nil {
+			if err := migrationEnv(in.file, in.engine).NoteReceived(in.Context(), in.file.Catalog.Queue(from.Name), from.System, taken); err != nil {
 				a.notef("qbridge: verify will not know that these were consumed: %v", err)
 			}
 			if err != nil {
-				return from.failed("receive from", err)
+				return from.Failed("receive from", err)
 			}
 			return nil
 		}),

@@ -31,7 +31,7 @@ The body is the argument, or else --file, or else standard input.`,
 			return nil
 		},
 		RunE: a.withEngine(func(in invocation) error {
-			to, err := findEndpoint(in.file, in.args[0], on)
+			to, err := client.FindEndpoint(in.file, in.args[0], on)
 			if err != nil {
 				return err
 			}
@@ -49,12 +49,12 @@ The body is the argument, or else --file, or else standard input.`,
 				return err
 			}
 
-			replies, err := client.Request(in.Context(), in.engine.System(to.system), to.address, d.fill(template, body))
+			replies, err := client.Request(in.Context(), in.engine.System(to.System), to.Address, d.fill(template, body))
 			if err != nil {
-				return to.failed("send a request to", err)
+				return to.Failed("send a request to", err)
 			}
 			if err := take.Run(in.Context(), replies); err != nil {
-				return to.failed("get a reply from", err)
+				return to.Failed("get a reply from", err)
 			}
 			return nil
 		}),

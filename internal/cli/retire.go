@@ -12,6 +12,7 @@ import (
 
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/daemon"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/retire"
 )
 
@@ -70,10 +71,10 @@ func (a *app) retire(ctx context.Context, system string, o retireOptions) error 
 		return err
 	}
 	file = file.WithRetired(system)
-	if _, err := findSystem(file, system); err != nil {
+	if err := ops.CheckSystem(file, system); err != nil {
 		return err
 	}
-	engine, err := a.openEngine(file)
+	engine, err := daemon.Open(file, a.log)
 	if err != nil {
 		return err
 	}
@@ -120,7 +121,7 @@ func (a *app) previewRetirement(ctx context.Context, env retire.Env, system stri
 }
 
 func (a *app) removeLeftovers(ctx context.Context, env retire.Env, system string, planned *config.Edit, dryRun bool) error {
-	after, err := a.openEngine(planned.File)
+	after, err := daemon.Open(planned.File, a.log)
 	if err != nil {
 		return err
 	}

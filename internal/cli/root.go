@@ -82,7 +82,7 @@ Exit code 0 is success, 1 a failure at run time, 2 bad usage or a bad configurat
 // finishCommand gives cmd and its subcommands what all commands share.
 func (a *app) finishCommand(cmd *cobra.Command) {
 	nameArguments(cmd)
-	assignExitCodes(cmd)
+	a.noteStart(cmd)
 	a.completeFlags(cmd)
 	for _, sub := range cmd.Commands() {
 		a.finishCommand(sub)

@@ -51,10 +51,7 @@ func (a *app) runAsService(ctx context.Context, session winservice.Session) int 
 		return exitSuccess
 	}
 	a.log.Error("bridge not started", "error", err)
-	if exit, ok := errors.AsType[*exitError](err); ok {
-		return exit.code
-	}
-	return exitFailure
+	return exitCode(err)
 }
 
 // keepCrashReports gives a place to what Go prints as it crashes, which cannot go to the event log.

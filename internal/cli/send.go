@@ -83,7 +83,7 @@ func (a *app) send(in invocation, o *sendOptions) error {
 	}
 	defer input.Close()
 
-	out := &client.Sender{System: in.engine.System(to.system), To: to.address, Timeout: o.timeout}
+	out := &client.Sender{System: in.engine.System(to.System), To: to.Address, Timeout: o.timeout}
 	defer out.Close()
 	if o.lines {
 		err = out.SendLines(in.Context(), input, func(line []byte) *message.Message { return o.fill(template, line) })
@@ -94,35 +94,35 @@ func (a *app) send(in invocation, o *sendOptions) error {
 		err = fmt.Errorf("%w (after %s)", err, count(out.Confirmed(), "confirmed message"))
 	}
 	if err != nil {
-		return to.failed("send to", err)
+		return to.Failed("send to", err)
 	}
 	if a.json {
 		return a.printJSON(struct {
 			Queue  string `json:"queue"`
 			System string `json:"system"`
 			Sent   int    `json:"sent"`
-		}{to.name, to.system, out.Confirmed()})
+		}{to.Name, to.System, out.Confirmed()})
 	}
-	a.printf("sent %s to %s on %s", count(out.Confirmed(), "message"), to.name, to.system)
+	a.printf("sent %s to %s on %s", count(out.Confirmed(), "message"), to.Name, to.System)
 	return nil
 }
 
 // destination returns where to send, and the arguments that remain.
-func (o *sendOptions) destination(file *config.File, args []string) (endpoint, []string, error) {
+func (o *sendOptions) destination(file *config.File, args []string) (client.Endpoint, []string, error) {
 	if o.queueType != "" {
 		queue, err := file.Catalog.LocateOne(foreignq.Query{Type: o.queueType, Label: o.Label})
 		if err != nil {
-			return endpoint{}, nil, usageErrorf("%w", err)
+			return client.Endpoint{}, nil, usageErrorf("%w", err)
 		}
 		o.Label = ""
-		to, err := queueEndpoint(file, queue, o.on)
+		to, err := client.QueueEndpoint(file, queue, o.on)
 		return to, args, err
 	}
 	if topic := file.Catalog.Topic(args[0]); topic != nil {
-		to, err := topicEndpoint(topic, o.on)
+		to, err := client.TopicEndpoint(topic, o.on)
 		return to, args[1:], err
 	}
-	to, err := findEndpoint(file, args[0], o.on)
+	to, err := client.FindEndpoint(file, args[0], o.on)
 	return to, args[1:], err
 }
 

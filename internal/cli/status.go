@@ -12,11 +12,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/internal/admin"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
 type statusOptions struct {
-	chosen     admin.Queues
+	chosen     ops.Queues
 	all, watch bool
 	interval   time.Duration
 }
@@ -91,7 +92,7 @@ func (a *app) watchStatus(ctx context.Context, client *admin.Client, o statusOpt
 		if ctx.Err() != nil {
 			return nil
 		}
-		if errors.As(err, new(*exitError)) {
+		if errors.Is(err, ops.ErrUsage) {
 			return err
 		}
 		out, text := a.Stdout, frame.String()

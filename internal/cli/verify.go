@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
@@ -30,7 +31,7 @@ Only ok exits 0. The queue needs a journal, which move turns on.`,
 }
 
 func (a *app) verify(in invocation, collection string) error {
-	queues, err := chooseQueues(in.file, in.args, collection)
+	queues, err := ops.ChooseQueues(in.file, in.args, collection)
 	if err != nil {
 		return err
 	}

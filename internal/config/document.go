@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -143,12 +144,7 @@ func (d *document) isFaulty(node *yaml.Node) bool {
 	if node == nil || len(d.faulty) == 0 {
 		return false
 	}
-	for _, child := range node.Content {
-		if d.isFaulty(child) {
-			return true
-		}
-	}
-	return d.faulty[node]
+	return d.faulty[node] || slices.ContainsFunc(node.Content, d.isFaulty)
 }
 
 // countRepeat accounts for repeating a part of the file, and reports the repeat that first exceeds the limit.

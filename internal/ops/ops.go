@@ -27,6 +27,9 @@ const Timeout = 30 * time.Second
 // ErrNoBridge means that the configuration's bridge does not run, or cannot be asked.
 var ErrNoBridge = errors.New("no bridge answers")
 
+// ErrUsage is the class of an error in the arguments, such as a name that the configuration lacks.
+var ErrUsage = errors.New("bad usage")
+
 // Close closes a Source or Sink, even after the operation's context has ended.
 func Close(c interface{ Close(context.Context) error }) error {
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)

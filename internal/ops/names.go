@@ -1,0 +1,127 @@
+package ops
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/config"
+)
+
+// FindQueue returns the queue that the user named, or a usage error with the nearest name.
+func FindQueue(file *config.File, name string) (*foreignq.Queue, error) {
+	if queue := file.Catalog.Queue(name); queue != nil {
+		return queue, nil
+	}
+	if file.Catalog.Topic(name) != nil {
+		return nil, connectors.Mark(ErrUsage, "%q is a topic, and this command needs a queue", name)
+	}
+	return nil, connectors.Mark(ErrUsage, "%s has no queue %q%s", file.Path, name, config.Hint(name, file.Catalog.QueueNames()))
+}
+
+// CheckSystem fails unless the user has named a system that is in use.
+func CheckSystem(file *config.File, name string) error {
+	if _, ok := file.Systems[name]; ok {
+		return nil
+	}
+	if _, retired := file.Retired[name]; retired {
+		return connectors.Mark(ErrUsage, "%s is retired; to use it again, take it off the list under retired in %s", name, file.Path)
+	}
+	return connectors.Mark(ErrUsage, "%s has no system %q%s", file.Path, name, config.Hint(name, file.SystemNames()))
+}
+
+// ChooseQueues returns the queues that names, globs and a collection select, in the catalog's order.
+func ChooseQueues(file *config.File, patterns []string, collection string) ([]*foreignq.Queue, error) {
+	if len(patterns) == 0 && collection == "" {
+		return nil, connectors.Mark(ErrUsage, "name a queue or a glob, or give --collection")
+	}
+	all, chosen := file.Catalog.Queues(), map[string]bool{}
+	if collection != "" {
+		names, err := Queues{Collection: collection}.Resolve(file.Catalog)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			chosen[name] = true
+		}
+	}
+	for _, pattern := range patterns {
+		if file.Catalog.Queue(pattern) != nil || !strings.ContainsAny(pattern, "*?[") {
+			if _, err := FindQueue(file, pattern); err != nil {
+				return nil, err
+			}
+			chosen[pattern] = true
+			continue
+		}
+		matches := 0
+		for _, q := range all {
+			matched, err := MatchGlob(pattern, q.Name)
+			if err != nil {
+				return nil, connectors.Mark(ErrUsage, "%q is not a valid glob", pattern)
+			}
+			if matched {
+				chosen[q.Name] = true
+				matches++
+			}
+		}
+		if matches == 0 {
+			return nil, connectors.Mark(ErrUsage, "no queue in %s matches %q", file.Path, pattern)
+		}
+	}
+	return slices.DeleteFunc(all, func(q *foreignq.Queue) bool { return !chosen[q.Name] }), nil
+}
+
+// Queues chooses queues and topics: by name, and all those of a collection.
+type Queues struct {
+	Names      []string `json:"queues,omitempty"`
+	Collection string   `json:"collection,omitempty"`
+
+	// From narrows a pause, or its end, to the pipes that read on one system.
+	From string `json:"from,omitempty"`
+}
+
+// ToPause returns what to pause or resume for the names that Resolve gave.
+func (q Queues) ToPause(names []string) []string {
+	if q.From == "" {
+		return names
+	}
+	pipes := make([]string, len(names))
+	for i, name := range names {
+		pipes[i] = bridge.PipeName(name, q.From)
+	}
+	return pipes
+}
+
+// Empty reports whether nothing is chosen.
+func (q Queues) Empty() bool { return len(q.Names) == 0 && q.Collection == "" }
+
+// Resolve returns the chosen names, sorted. It fails on a name or a collection that the catalog lacks.
+func (q Queues) Resolve(catalog *foreignq.Catalog) ([]string, error) {
+	known := catalog.QueueNames()
+	for _, topic := range catalog.Topics() {
+		known = append(known, topic.Name)
+	}
+	for _, name := range q.Names {
+		if catalog.Queue(name) == nil && catalog.Topic(name) == nil {
+			return nil, connectors.Mark(ErrUsage, "the catalog has no queue %q%s", name, config.Hint(name, known))
+		}
+	}
+	var collections []string
+	names := slices.Clone(q.Names)
+	for _, name := range known {
+		if collection, _, ok := strings.Cut(name, "/"); ok {
+			collections = append(collections, collection)
+			if collection == q.Collection {
+				names = append(names, name)
+			}
+		}
+	}
+	if q.Collection != "" && !slices.Contains(collections, q.Collection) {
+		slices.Sort(collections)
+		return nil, connectors.Mark(ErrUsage, "the catalog has no collection %q%s", q.Collection, config.Hint(q.Collection, slices.Compact(collections)))
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
