@@ -74,6 +74,7 @@ mappings:
 	s.awaitSettled("orders", 0, 1)
 	bridge.stop()
 	noError(t, s.haveDeadLetters(1))
+	s.run("verify", "orders").want(1, "1 parked")
 
 	if r := s.run("dead", "show", "--all").want(0, "éé\n(the body has 200000 bytes; --raw"); len(r.stdout) > 70_000 {
 		t.Errorf("dead show printed %d bytes", len(r.stdout))

@@ -27,6 +27,7 @@ type census struct {
 	scan *task
 
 	letters map[string]int64 // by queue; nil if not known
+	leastID string           // of those read. Two systems that have the same one name one broker.
 	length  int64            // of the dead-letter queue then, or Unknown
 	parked  map[string]int64 // by the pipes until then
 	takenAt time.Time
@@ -75,7 +76,8 @@ func (m *Monitor) reviewCensus(s *system, parked map[string]int64) {
 	switch {
 	case c.scan.isRunning():
 	case s.dead.missing, length == 0 && sum(c.letters) == 0: // a queue that had letters may only seem empty, while a command reads it
-		c.letters, c.length, c.parked, c.takenAt, c.inexact, c.stale = map[string]int64{}, 0, parked, time.Now(), false, false
+		c.letters, c.leastID, c.length = map[string]int64{}, "", 0
+		c.parked, c.takenAt, c.inexact, c.stale = parked, time.Now(), false, false
 	case !s.dead.answered, length > mostLetters:
 		c.letters, c.stale = nil, true
 	case c.isDue(length, parked, parking):
@@ -107,10 +109,14 @@ func (m *Monitor) takeCensus(s *system, length int64, parked map[string]int64) {
 	defer watch.Stop()
 	defer context.AfterFunc(m.alive, func() { time.AfterFunc(grace, watch.Stop) })()
 	var read, bytes int64
+	var leastID string
 	tooMany := func() bool { return read > mostLetters || bytes > mostBytes }
 	err := m.bridge.DeadLettersOn(watch.Context, s.name, func(letter bridge.DeadLetter) bridge.DeadAction {
 		watch.Reset()
 		letters[letter.Queue]++
+		if read == 0 || letter.ID < leastID {
+			leastID = letter.ID
+		}
 		read, bytes = read+1, bytes+int64(len(letter.Message.Body))
 		if tooMany() {
 			return bridge.DeadStop
@@ -121,7 +127,10 @@ func (m *Monitor) takeCensus(s *system, length int64, parked map[string]int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c := &s.census
-	c.letters, c.length, c.parked, c.takenAt = letters, length, parkedSince, time.Now()
+	if leastID != c.leastID {
+		m.recountAlike(s, length, leastID)
+	}
+	c.letters, c.leastID, c.length, c.parked, c.takenAt = letters, leastID, length, parkedSince, time.Now()
 	c.inexact = !maps.Equal(parked, parkedSince) || read > length
 	switch {
 	case err != nil:
@@ -129,6 +138,25 @@ func (m *Monitor) takeCensus(s *system, length int64, parked map[string]int64) {
 	case tooMany():
 		c.letters = nil
 	}
+}
+
+// recountAlike has the systems read again whose dead-letter queue may be that of s. It needs m.mu.
+func (m *Monitor) recountAlike(s *system, length int64, leastID string) {
+	for _, other := range m.systems {
+		if other != s && other.dead.isCounted() && other.dead.messages() == length && other.census.leastID != leastID {
+			other.census.stale = true
+		}
+	}
+}
+
+// isCountedElsewhere reports whether a system of an earlier name has the same dead letters. It needs m.mu.
+func (m *Monitor) isCountedElsewhere(s *system) bool {
+	for _, other := range m.systems {
+		if other.name < s.name && s.census.leastID != "" && other.census.leastID == s.census.leastID {
+			return true
+		}
+	}
+	return false
 }
 
 // deadLetters returns a system's by queue. Where they are too many to read, it gives only the total, under AnyQueue.

@@ -53,9 +53,11 @@ func (b *fakeBridge) Places() []bridge.Place {
 }
 
 func (b *fakeBridge) DeadLettersOn(_ context.Context, _ string, visit func(bridge.DeadLetter) bridge.DeadAction) error {
+	b.mu.Lock()
 	b.scans++
-	for _, queue := range b.letters {
-		visit(bridge.DeadLetter{Queue: queue, Message: &message.Message{}})
+	b.mu.Unlock()
+	for i, queue := range b.letters {
+		visit(bridge.DeadLetter{ID: fmt.Sprint(i), Queue: queue, Message: &message.Message{}})
 	}
 	return nil
 }
@@ -225,6 +227,28 @@ func TestDeadLettersAreReadOnlyWhenTheirNumberIsASurprise(t *testing.T) {
 		shot := m.Look(t.Context(), Query{})
 		if total := shot.Health["a"].DeadLetters; total == nil || *total != mostLetters+1 || shot.Pipes[0].DeadLetters != nil || b.scans != 3 {
 			t.Errorf("too many to read give %v in all, and %v for a queue, after %d scans", total, shot.Pipes[0].DeadLetters, b.scans)
+		}
+	})
+}
+
+func TestTwoNamesForOneBrokerCountItsDeadLettersOnce(t *testing.T) {
+	withMonitor(t, 2, func(t *testing.T, b *fakeBridge, m *Monitor) {
+		b.answer(connectors.QueueInfo{}, nil)
+		b.pipes[1].From = "b"
+		b.homes = []bridge.Place{{Role: bridge.RoleDead, System: "b", Address: queueName{name: "dead"}}}
+		for _, step := range []struct {
+			letters string
+			parked  [2]int64
+		}{{"", [2]int64{}}, {"q1", [2]int64{0, 1}}, {"q1 q0 q1", [2]int64{1, 2}}} {
+			b.letters, b.pipes[0].Parked, b.pipes[1].Parked = strings.Fields(step.letters), step.parked[0], step.parked[1]
+			look(t, m)
+			time.Sleep(2 * time.Minute)
+			shot := m.Look(t.Context(), Query{})
+			got := [2]int64{*shot.Pipes[0].DeadLetters, *shot.Pipes[1].DeadLetters}
+			if total := *shot.Health["a"].DeadLetters + *shot.Health["b"].DeadLetters; got != step.parked || total != int64(len(b.letters)) {
+				t.Errorf("%q are counted as %v, and %d in all", step.letters, got, total)
+			}
+			time.Sleep(2 * time.Minute)
 		}
 	})
 }

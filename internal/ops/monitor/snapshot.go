@@ -82,6 +82,9 @@ func (m *Monitor) snapshot(statuses []bridge.PipeStatus, query Query) Snapshot {
 	for name, s := range m.systems {
 		h := Health{Unreachable: s.unreachable, Spool: s.spool, ByQueue: s.deadLetters(parkedOn(name, statuses))}
 		h.Asked = s.unreachable != "" || s.dead.answered || s.dead.refused
+		if m.isCountedElsewhere(s) {
+			clear(h.ByQueue)
+		}
 		if h.ByQueue != nil {
 			h.DeadLetters = new(sum(h.ByQueue))
 		}
