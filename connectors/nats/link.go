@@ -55,6 +55,7 @@ type link struct {
 	mu        sync.Mutex
 	listeners map[string]listener // by the word after inbox
 	lastID    uint64
+	questions map[readerKind]chan *nats.Msg // see questionsFor
 }
 
 // listener awaits answers. Its methods must not block.
@@ -68,7 +69,7 @@ type listener interface {
 func newLink(s *system) *link {
 	l := &link{
 		log: s.env.Log, apiPrefix: "$JS.API.", domainSetting: s.settings.Domain, id: rand.Text()[:12],
-		turns: make(chan struct{}, concurrentRequests), listeners: map[string]listener{},
+		turns: make(chan struct{}, concurrentRequests), listeners: map[string]listener{}, questions: map[readerKind]chan *nats.Msg{},
 	}
 	if s.settings.Domain != "" {
 		l.apiPrefix = "$JS." + s.settings.Domain + ".API."
@@ -199,16 +200,27 @@ func (w *denialWatch) denied(subject string) {
 // subscribe returns once the server has accepted the subscription. The handler
 // must not block: nothing else bounds what waits for it.
 func (l *link) subscribe(ctx context.Context, subject, group string, handle nats.MsgHandler) (*nats.Subscription, error) {
+	return l.subscribeBy(ctx, subject, func() (*nats.Subscription, error) {
+		sub, err := l.conn.QueueSubscribe(subject, group, handle)
+		if err == nil {
+			err = sub.SetPendingLimits(-1, -1)
+		}
+		return sub, err
+	})
+}
+
+// subscribeBy is subscribe for any kind of subscription.
+func (l *link) subscribeBy(ctx context.Context, subject string, open func() (*nats.Subscription, error)) (*nats.Subscription, error) {
 	refused := make(chan struct{})
 	_, stop := l.listen(&denialWatch{subject, sync.OnceFunc(func() { close(refused) })})
 	defer stop()
 	var sub *nats.Subscription
 	err := within(ctx, func() (err error) {
 		before := l.conn.LastError()
-		if sub, err = l.conn.QueueSubscribe(subject, group, handle); err != nil {
+		if sub, err = open(); err != nil {
 			return lost(err)
 		}
-		if err = errors.Join(sub.SetPendingLimits(-1, -1), l.flush(ctx), ctx.Err()); err == nil && l.refusedSince(before) {
+		if err = errors.Join(l.flush(ctx), ctx.Err()); err == nil && l.refusedSince(before) {
 			select {
 			case <-refused:
 				err = connectors.Mark(connectors.ErrDenied, "the login may not subscribe to %s", subject)

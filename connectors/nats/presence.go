@@ -57,9 +57,7 @@ func (s *system) announce(ctx context.Context, l *link, subject string, as reade
 	c.count++
 	s.mu.Unlock()
 
-	sub, err := l.subscribe(ctx, subject, "", func(m *nats.Msg) {
-		_ = m.Respond([]byte(as)) // it fails only on a connection that is gone
-	})
+	sub, err := l.subscribeBy(ctx, subject, func() (*nats.Subscription, error) { return l.conn.ChanSubscribe(subject, l.questionsFor(as)) })
 	release = func() {
 		s.mu.Lock()
 		c.count--
@@ -82,6 +80,30 @@ func (s *system) announce(ctx context.Context, l *link, subject string, as reade
 		return noReader, nil, err
 	}
 	return other, release, nil
+}
+
+// questionsFor returns a channel whose messages get a kind as their answer. All readers of
+// that kind share it, since a subscription with a handler would cost each a goroutine.
+func (l *link) questionsFor(kind readerKind) chan *nats.Msg {
+	const room = 4096 // each process that asks has a few dozen questions open at most
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if questions := l.questions[kind]; questions != nil {
+		return questions
+	}
+	questions := make(chan *nats.Msg, room)
+	l.questions[kind] = questions
+	go func() {
+		for {
+			select {
+			case m := <-questions:
+				_ = m.Respond([]byte(kind)) // it fails only on a connection that is gone
+			case <-l.life.Done():
+				return
+			}
+		}
+	}()
+	return questions
 }
 
 // findReader finds a reader in another process: the link does not hear itself.
