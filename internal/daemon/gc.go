@@ -25,7 +25,7 @@ const (
 	leastGarbage = comfortableHeap / 2
 
 	// With thousands of queues, half of what is live would be hundreds of MiB.
-	mostGarbage = 96 << 20
+	mostGarbage = 64 << 20
 )
 
 // TuneCollector makes the process collect garbage seldom while its heap is small, and often while it is large or near

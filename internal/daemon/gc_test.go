@@ -9,7 +9,7 @@ func TestHeapGoal(t *testing.T) {
 		12 * MiB:  {23 * MiB, 24 * MiB},
 		20 * MiB:  {31 * MiB, 32 * MiB},
 		100 * MiB: {150 * MiB, 151 * MiB},
-		400 * MiB: {490 * MiB, 497 * MiB},
+		300 * MiB: {360 * MiB, 365 * MiB},
 	} {
 		if goal := live + (live+roots)*int64(gcPercent(live, roots, live))/100; goal < want.least || goal > want.most {
 			t.Errorf("with %d MiB alive, the heap may reach %d MiB", live/MiB, goal/MiB)

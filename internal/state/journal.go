@@ -21,6 +21,7 @@ type journal struct {
 	embedded bool
 	log      *slog.Logger
 	ready    atomic.Pointer[jetstream.JetStream]
+	opening  chan struct{} // held by the one of many pipes that opens the stream
 }
 
 // limit is the journal's MaxBytes. Up to the default, it leaves most of a small store to
@@ -51,6 +52,15 @@ func (j *journal) open(ctx context.Context) (jetstream.JetStream, jetstream.Stre
 
 // openToWrite also brings the stream's limits up to date.
 func (j *journal) openToWrite(ctx context.Context) (jetstream.JetStream, error) {
+	if js := j.ready.Load(); js != nil {
+		return *js, nil
+	}
+	select {
+	case j.opening <- struct{}{}:
+		defer func() { <-j.opening }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 	if js := j.ready.Load(); js != nil {
 		return *js, nil
 	}

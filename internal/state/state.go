@@ -80,6 +80,7 @@ func New(options Options) *State {
 	s.returns = &returnLog{store: s.main, untouched: s.untouched}
 	s.journal = &journal{
 		store: s.main, embedded: s.main == s.local, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes, log: options.Log,
+		opening: make(chan struct{}, 1),
 	}
 	return s
 }
