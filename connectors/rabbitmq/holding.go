@@ -82,7 +82,7 @@ func (s *system) lookUpHolding(ctx context.Context, queue string) (state amqp.Qu
 func (s *system) countHolding(ctx context.Context, a *address, info *connectors.QueueInfo) error {
 	var emptied, reading bool
 	s.standIn(a.Queue).each(func(src *source) { emptied, reading = src.current == src.main, src.holding != nil })
-	if emptied || a.use != connectors.UseStandIn {
+	if emptied || a.use != connectors.UseStandIn || s.isListedWithoutHolding(ctx, a.Queue) {
 		return nil
 	}
 	state, exists, err := s.lookUpHolding(ctx, a.Queue)

@@ -84,7 +84,7 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 		}
 	}
 
-	q, neighbours, err := s.describe(ctx, a)
+	q, neighbours, err := s.describe(ctx, a, state)
 	if err != nil {
 		info.Warnings = append(info.Warnings, fmt.Sprintf("the queue's settings and consumers are unknown: %v", err))
 	}
@@ -213,10 +213,16 @@ func (a *address) facts() *queueFacts {
 }
 
 // describe falls back on what the address says of the queue.
-func (s *system) describe(ctx context.Context, a *address) (queueFacts, *topology, error) {
+func (s *system) describe(ctx context.Context, a *address, state amqp.Queue) (queueFacts, *topology, error) {
 	assumed := *a.facts()
 	if s.settings.ManagementURL == "" {
 		return assumed, &topology{}, nil
+	}
+	switch q, t, ok, err := s.listed(ctx, state); {
+	case err != nil:
+		return assumed, &topology{}, err
+	case ok:
+		return q, t, nil
 	}
 	q := queueFacts{fromAPI: true}
 	if err := s.get(ctx, "queues", a.Queue, "", &q); err != nil {

@@ -95,8 +95,12 @@ func listQueues[T any](ctx context.Context, s *system, columns, query string) (a
 
 func (s *system) fetchTopology(ctx context.Context) (*topology, error) {
 	t, began := &topology{}, time.Now()
+	columns := queueColumns
+	if _, sweeping := connectors.SweepStart(ctx); sweeping {
+		t.sweep.began, columns = began, queueColumns+","+countedColumns
+	}
 	var err error
-	if t.Queues, err = listQueues[queueFacts](ctx, s, queueColumns, ""); err != nil {
+	if t.Queues, err = listQueues[queueFacts](ctx, s, columns, ""); err != nil {
 		return nil, err
 	}
 	if err := s.get(ctx, "bindings", "", "", &t.Bindings); err != nil {
@@ -169,6 +173,9 @@ func (s *system) connectionNames(ctx context.Context) map[string]string {
 
 // recentTopology lets a command inspect many queues for the price of one listing.
 func (s *system) recentTopology(ctx context.Context) (*topology, error) {
+	if start, sweeping := connectors.SweepStart(ctx); sweeping {
+		return s.topologySince(ctx, start)
+	}
 	maxAge := topologyMemory
 	if last := s.topology.last("").value; last != nil {
 		maxAge += 4 * last.fetchedIn

@@ -24,6 +24,7 @@ type topology struct {
 	// From the management API only.
 	RatesMode       string `json:"rates_mode"`
 	DisableStats    bool   `json:"disable_stats"`
+	sweep           sweepListing
 	fetchedIn       time.Duration
 	restarted       time.Time         // when the youngest node started; zero if not known
 	connectionNames map[string]string // what clients call their connections, by the broker's name for each

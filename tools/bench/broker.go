@@ -85,8 +85,10 @@ type rabbitMQ struct {
 	headers          amqp.Table
 }
 
-func (r *rig) newRabbitMQ() *rabbitMQ {
-	b := &rabbitMQ{rig: r, vhost: r.newVHost(r), headers: amqp.Table{}}
+func (r *rig) newRabbitMQ() *rabbitMQ { return r.rabbitMQIn(r.newVHost(r)) }
+
+func (r *rig) rabbitMQIn(vhost *testbroker.VHost) *rabbitMQ {
+	b := &rabbitMQ{rig: r, vhost: vhost, headers: amqp.Table{}}
 	b.reading = b.dial()
 	b.control, b.sending = b.channel(b.reading), b.channel(b.dial())
 	for name, value := range usualHeaders {

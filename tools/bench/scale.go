@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 // measure is one figure of a catalog's size.
@@ -38,10 +40,18 @@ type migration struct {
 	measures []measure
 }
 
+type noCleanup struct{ testbroker.TB }
+
+func (noCleanup) Cleanup(func()) {}
+
 // migrate sends a message through each queue to its home on RabbitMQ, and then moves them all.
 func (r *rig) migrate(count int) []measure {
 	const mostMiB, drainTimeout = 600, 25
-	rabbit, stream := r.newRabbitMQ(), r.newJetStream()
+	owner := testbroker.TB(r)
+	if r.rabbitPID != 0 && r.baseline == "" { // the node ends soon, and would take minutes to delete so many queues
+		owner = noCleanup{r}
+	}
+	rabbit, stream := r.rabbitMQIn(r.newVHost(owner)), r.newJetStream()
 	m := &migration{rig: r, lanes: r.newLanes(count, route{stream, rabbit})}
 	m.timed("Start, s", 0, func() {
 		m.bridge = r.startConfigured(func(text string) string {
@@ -58,7 +68,6 @@ func (r *rig) migrate(count int) []measure {
 	m.bridge.edit("journal: true", "journal: true, window: 100")
 	m.timed("Reload of one queue, s", 0, m.bridge.awaitReload)
 	m.command("`status`", "status")
-	m.timed("A scrape, s", 0, func() { m.bridge.ask("/metrics") })
 	m.command("`move` of all", "move", "*", "--to", "system1")
 	for _, l := range m.lanes {
 		if n := stream.depth(l.source); n != 1 {
@@ -67,6 +76,7 @@ func (r *rig) migrate(count int) []measure {
 	}
 	m.command("`verify` of all", "verify", "*")
 	m.idle("Idle after the move, percent of a core")
+	m.timed("A scrape, s", 0, func() { m.bridge.ask("/metrics") })
 	m.add("Peak MiB of the bridge", m.bridge.peakMiB(), mostMiB)
 	m.timed("Stop, s", drainTimeout, m.bridge.stop)
 	return m.measures

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -17,13 +18,16 @@ type placeCheck struct {
 	audit   *audit
 	finding finding
 
-	began, changed, due time.Time
+	began               time.Time // of the whole check
+	first, changed, due time.Time // of its looks
+	looks               int
 	done                bool
 }
 
 func weighAll(ctx context.Context, checks []*placeCheck) {
-	each(checks, func(c *placeCheck) {
-		c.began = time.Now()
+	began := time.Now()
+	sweep(ctx, checks, func(ctx context.Context, c *placeCheck) {
+		c.began = began
 		if c.isHome {
 			c.examine(ctx)
 		}
@@ -35,14 +39,14 @@ func weighAll(ctx context.Context, checks []*placeCheck) {
 		c.done = c.info.Counters == nil
 		if c.done {
 			c.finding = c.weigh(c.audit.history)
+		} else if len(checks) >= manyQueues && len(c.audit.Problems) == 0 && c.needsCounters(c.audit.history) {
+			c.due = began.Add(c.lag()) // an earlier round would be costly, and could prove nothing
 		}
 	})
 	for pending := slices.Clone(checks); ; wait.Sleep(ctx, 250*time.Millisecond) {
-		each(pending, func(c *placeCheck) {
-			if !c.done && time.Now().After(c.due) {
-				c.step(ctx)
-			}
-		})
+		now := time.Now()
+		due := slices.DeleteFunc(slices.Clone(pending), func(c *placeCheck) bool { return c.done || now.Before(c.due) })
+		sweep(ctx, due, func(ctx context.Context, c *placeCheck) { c.step(ctx, now) })
 		pending = slices.DeleteFunc(pending, func(c *placeCheck) bool { return c.done })
 		if len(pending) == 0 {
 			return
@@ -52,18 +56,23 @@ func weighAll(ctx context.Context, checks []*placeCheck) {
 
 // step trusts counters that add up once they are newer than the start of the check. It trusts
 // others once they have stood for twice their lag, since each part of them is collected apart.
-func (c *placeCheck) step(ctx context.Context) {
-	previous, now := c.info.Counters, time.Now()
+// The broker's answer is no older than now, which is when the round over all places began.
+func (c *placeCheck) step(ctx context.Context, now time.Time) {
+	const leastLooks = 4 // however long a round takes
+	previous := c.info.Counters
+	c.first, c.looks = cmp.Or(c.first, now), c.looks+1
 	c.examine(ctx)
 	c.info.Counters = c.audit.history.completed(c.name, c.info.Counters)
 	if c.changed.IsZero() || !sameCounts(previous, c.info.Counters) {
-		c.changed = now
+		c.changed = time.Now()
 	}
 	h, lag := c.audit.history, c.lag()
 	c.finding = c.weigh(h)
 	clean := c.finding.problem+c.finding.doubt == ""
-	overdue := now.Sub(c.began) > 5*lag+time.Second || ctx.Err() != nil
-	c.due = now.Add(lag / 3)
+	overdue := now.Sub(c.first) > 5*lag+time.Second && c.looks >= leastLooks || ctx.Err() != nil
+	if c.due = now.Add(lag / 3); clean {
+		c.due = c.began.Add(lag)
+	}
 	switch {
 	case lag > 0 && len(c.audit.Problems) > 0:
 		c.finding, c.done = finding{}, true // the verdict is settled, so the wait would be in vain

@@ -77,11 +77,17 @@ func count(ctx context.Context, system connectors.System, address connectors.Add
 // manyQueues is the number from which one listing costs a broker less than a question about each.
 const manyQueues = 250
 
+// sweepOf returns the context for a pass over so many queues.
+func sweepOf(ctx context.Context, queues int) context.Context {
+	if queues < manyQueues {
+		return ctx
+	}
+	return connectors.WithSweep(ctx)
+}
+
 // sweep is each for work that asks the brokers about queues. No answer is older than the call.
 func sweep[T any](ctx context.Context, items []T, work func(context.Context, T)) {
-	if len(items) >= manyQueues {
-		ctx = connectors.WithSweep(ctx)
-	}
+	ctx = sweepOf(ctx, len(items))
 	each(items, func(item T) { work(ctx, item) })
 }
 

@@ -1,10 +1,12 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
@@ -32,22 +34,34 @@ func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
 	}
 	// A message moves from exchange to stand-in to pipe to journal to home, so looking in that order misses none.
 	_, position, spanErr := e.journalSpan(ctx)
-	doubts := e.inspectConnectorQueues(ctx, queues)
+	firstPass := sweepOf(ctx, len(queues))
+	doubts := e.inspectConnectorQueues(firstPass, queues)
 	e.auditExchanges(ctx, audits)
-	each(audits, func(a *audit) { a.examineStandIns(ctx, e) })
+	each(audits, func(a *audit) { a.examineStandIns(firstPass, e) })
 	running, watched := e.Pipes(ctx)
 	pipes := byRoute(running)
-	each(audits, func(a *audit) {
+	var journaled []*audit
+	for _, a := range audits {
 		for _, system := range a.queue.Systems() {
 			a.Doubts = append(a.Doubts, doubts[system]...)
 		}
 		a.countWaiting(pipes)
 		if a.queue.Journal {
-			a.readJournal(ctx, e, pipes, watched)
+			journaled = append(journaled, a)
 		} else {
 			a.countPipes(pipes)
 		}
+	}
+	e.readHistories(ctx, journaled)
+	later := sync.OnceValue(func() map[route]bridge.PipeStatus {
+		running, _ := e.Pipes(ctx)
+		return byRoute(running)
 	})
+	for _, a := range journaled {
+		if a.history != nil {
+			a.checkJournal(e, pipes, later, watched)
+		}
+	}
 	e.countDeadLetters(ctx, audits)
 	var checks []*placeCheck
 	for _, a := range audits {
@@ -165,7 +179,47 @@ func (a *audit) countPipes(pipes map[route]bridge.PipeStatus) {
 	}
 }
 
-func (e Env) readHistory(ctx context.Context, q *foreignq.Queue) (*history, error) {
+// readHistories gives each audit its history, or a doubt.
+func (e Env) readHistories(ctx context.Context, audits []*audit) {
+	const unreadable = "the journal cannot be read: %v"
+	each(audits, func(a *audit) {
+		var err error
+		if a.history, err = e.readRecords(ctx, a.queue); err != nil {
+			a.doubt(unreadable, err)
+		}
+	})
+	byQueue := map[string]*audit{}
+	for _, a := range audits {
+		if a.history != nil {
+			byQueue[a.Queue] = a
+		}
+	}
+	if len(byQueue) == 0 {
+		return
+	}
+	watch := ops.NewWatchdog(ctx)
+	defer watch.Stop()
+	damaged, err := e.State.ReadJournals(watch.Context, slices.Collect(maps.Keys(byQueue)), func(queue string, position uint64, page *bridge.JournalPage) {
+		h := byQueue[queue].history
+		in, out := h.read(page, h.periodAt(position))
+		h.standIns[page.From].addPage(position, 0, out)
+		h.standIns[page.To].addPage(position, in, 0)
+	})
+	var oldest uint64
+	if err == nil {
+		oldest, _, err = e.journalSpan(ctx)
+	}
+	for queue, a := range byQueue {
+		a.history.oldest = oldest
+		if err := cmp.Or(damaged[queue], watch.Explain(err)); err != nil {
+			a.history = nil
+			a.doubt(unreadable, err)
+		}
+	}
+}
+
+// readRecords returns a history that has yet to read the journal.
+func (e Env) readRecords(ctx context.Context, q *foreignq.Queue) (*history, error) {
 	watch := ops.NewWatchdog(ctx)
 	defer watch.Stop()
 	periods, err := e.State.History(watch.Context, q.Name)
@@ -180,26 +234,13 @@ func (e Env) readHistory(ctx context.Context, q *foreignq.Queue) (*history, erro
 		}
 		h.standIns[system] = watchedStandIn{seen, make([]int64, len(seen.Backlogs))}
 	}
-	err = e.State.ReadJournalAfter(watch.Context, q.Name, 0, func(position uint64, page *bridge.JournalPage) error {
-		watch.Reset()
-		in, out := h.read(page, h.periodAt(position))
-		h.standIns[page.From].addPage(position, 0, out)
-		h.standIns[page.To].addPage(position, in, 0)
-		return nil
-	})
-	if err == nil {
-		h.oldest, _, err = e.journalSpan(ctx)
-	}
-	return h, watch.Explain(err)
+	return h, nil
 }
 
-func (a *audit) readJournal(ctx context.Context, e Env, before map[route]bridge.PipeStatus, watched bool) {
-	h, err := e.readHistory(ctx, a.queue)
-	if err != nil {
-		a.doubt("the journal cannot be read: %v", err)
-		return
-	}
-	a.history, a.Routes = h, append(a.Routes, h.accounts(a.Waiting)...)
+// checkJournal takes the pipes as they were before and after the journal was read.
+func (a *audit) checkJournal(e Env, before map[route]bridge.PipeStatus, after func() map[route]bridge.PipeStatus, watched bool) {
+	h := a.history
+	a.Routes = append(a.Routes, h.accounts(a.Waiting)...)
 	if !h.covers(0) {
 		a.note("the journal has reached its age or size, so the counts may leave out the oldest messages")
 	}
@@ -207,8 +248,7 @@ func (a *audit) readJournal(ctx context.Context, e Env, before map[route]bridge.
 		a.doubt("there is no journal here, and no bridge answers: run verify where the bridge keeps its state")
 	}
 	if slices.ContainsFunc(a.Routes, func(r Account) bool { return r.Unaccounted+r.Returned > 0 }) {
-		running, _ := e.Pipes(ctx)
-		a.findInFlight(before, byRoute(running))
+		a.findInFlight(before, after())
 	}
 	a.weighUnknownFates()
 	for _, system := range a.queue.ForeignIn {
