@@ -88,12 +88,13 @@ func Warn(log *slog.Logger, err error) {
 	log.Warn("messages cannot wait on disk, so memory may exceed max_in_flight: set TMPDIR to a writable directory", "error", err)
 }
 
-// Spill takes a message's room away.
+// Spill takes a message's room away. Its body may be on disk still.
 func (p *Prefetch) Spill(at *Place, body *[]byte) {
 	if !at.reserved {
 		return
 	}
-	*at = p.Defer(at.Size)
+	at.reserved = false
+	p.roomless.Add(1)
 	p.Keep(at, body)
 	p.Budget.Release(at.Size)
 }

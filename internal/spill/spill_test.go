@@ -79,3 +79,35 @@ func TestWithNoTemporaryDirectory(t *testing.T) {
 		t.Errorf("left behind: %v, %v", left, err)
 	}
 }
+
+// A source may get room for a body that is on disk, and be told to give that up before it has loaded the body.
+func TestABodyOnDiskSurvivesASecondSpill(t *testing.T) {
+	budget := &room{}
+	p := Prefetch{Budget: budget}
+	defer p.Close()
+	want := bytes.Repeat([]byte("x"), Smallest)
+	place, body := p.Admit(Smallest), want
+	p.Keep(&place, &body)
+	budget.free = Smallest
+	p.Claim(&place)
+	p.Spill(&place, &body)
+	if _, err := p.Load(&place, &body); err != nil || !bytes.Equal(body, want) || budget.free != Smallest {
+		t.Errorf("it came back with %d bytes, and %d are free: %v", len(body), budget.free, err)
+	}
+}
+
+// A file system that fails to write a page back may return zeros for it later.
+func TestABodyThatTheDiskHasChangedIsNotLoaded(t *testing.T) {
+	var s Store
+	defer s.Close()
+	body, err := s.Put([]byte("an order"))
+	if err == nil {
+		_, err = body.segment.file.WriteAt(make([]byte, 2), 3)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if data, err := body.Load(nil); err == nil {
+		t.Errorf("it loaded %q", data)
+	}
+}

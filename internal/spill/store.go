@@ -3,7 +3,9 @@
 package spill
 
 import (
+	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -16,6 +18,8 @@ const (
 	segmentSize = 64 << 20
 	filePrefix  = "qbridge-spill-"
 )
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 var fallback atomic.Pointer[string]
 
@@ -51,7 +55,8 @@ type Body struct {
 	store           *Store
 	segment         *segment // nil once it is freed
 	offset          int64
-	size, available int // as promised, and as written so far
+	size, available int    // as promised, and as written so far
+	sum             uint32 // a write that fails only in the background can leave zeros
 }
 
 // Put stores a whole body.
@@ -125,7 +130,7 @@ func (b *Body) Append(piece []byte) error {
 	if _, err := b.segment.file.WriteAt(piece, b.offset+int64(b.available)); err != nil {
 		return err
 	}
-	b.available += len(piece)
+	b.available, b.sum = b.available+len(piece), crc32.Update(b.sum, castagnoli, piece)
 	return nil
 }
 
@@ -136,7 +141,11 @@ func (b *Body) Load(dst []byte) ([]byte, error) {
 		dst = append(make([]byte, 0, len(dst)+b.size), dst...)
 	}
 	end := len(dst) + b.available
-	if _, err := b.segment.file.ReadAt(dst[len(dst):end], b.offset); err != nil {
+	_, err := b.segment.file.ReadAt(dst[len(dst):end], b.offset)
+	if err == nil && crc32.Checksum(dst[len(dst):end], castagnoli) != b.sum {
+		err = errors.New("it has changed there")
+	}
+	if err != nil {
 		return nil, fmt.Errorf("a message cannot be read back from its temporary file: %w", err)
 	}
 	return dst[:end], nil

@@ -233,7 +233,8 @@ func (s *session) rescue(ctx context.Context) {
 	}
 	sender := s.newSender(ctx, false)
 	defer sender.Close(ctx)
-	if err := errors.Join(s.reloadParked(), s.parker.Park(ctx, sender, stranded)); err != nil {
+	_ = s.reloadParked() // a message whose body is lost is dropped, not parked
+	if err := s.parker.Park(ctx, sender, stranded); err != nil {
 		s.pipe.log.Error("messages are lost", "error", err)
 	}
 	for _, t := range convert.Filter(stranded, func(t *convert.Transfer) bool { return t.NeedsPark }) {

@@ -106,6 +106,9 @@ func (s *session) load(t *convert.Transfer) error {
 	body, err := stored.Load(nil)
 	if err != nil {
 		t.Drop(err.Error()) // which counts only if the source cannot take it back
+		if t.Settled || s.Traits.Volatile {
+			s.pipe.log.Error("a message is lost", "error", err)
+		}
 		return s.abort(err)
 	}
 	t.In.Message.Body = body
