@@ -77,6 +77,9 @@ func TestOnceAcrossRecreatedStreams(t *testing.T) {
 	wantNumbers(t, storedNumbers(t, s.far, "orders", 500), 1, 500)
 }
 
+// firstAck is in the subject on which a stream acknowledges an exactly-once message, and in no answer to a probe.
+const firstAck = ".ack."
+
 func TestOnceAfterTheDuplicateWindow(t *testing.T) {
 	t.Parallel()
 	const window = 200 * time.Millisecond
@@ -89,9 +92,10 @@ func TestOnceAfterTheDuplicateWindow(t *testing.T) {
 	sendNATSNumbers(t, s.near, "orders", 1, 100)
 	s.awaitSettled("orders", 100, 0)
 
-	proxy.Mute() // the home stores, and the bridge never hears of it
+	proxy.MuteFrom(firstAck) // the home stores, and the bridge never hears of it
 	sendNATSNumbers(t, s.near, "orders", 101, 120)
 	storedOn(t, s.far, "orders", 101)
+	s.awaitPipe("orders", func(p pipeStatus) bool { return p.Delivered == 100 && p.InFlight > 0 })
 	bridge.kill()
 	proxy.Heal()
 	time.Sleep(5 * window)
@@ -127,9 +131,10 @@ func TestOnceAfterConsumptionAndARestartOfNATS(t *testing.T) {
 	sendNATSNumbers(t, s.near, "orders", 1, 100)
 	s.awaitSettled("orders", 100, 0)
 
-	proxy.Mute() // the home stores, and the bridge never hears of it
+	proxy.MuteFrom(firstAck) // the home stores, and the bridge never hears of it
 	sendNATSNumbers(t, s.near, "orders", 101, 300)
 	storedOn(t, s.far, "orders", 101)
+	s.awaitPipe("orders", func(p pipeStatus) bool { return p.Delivered == 100 && p.InFlight > 0 })
 	bridge.kill()
 	proxy.Heal()
 	consumed := storedNumbers(t, s.far, "orders", 101)
