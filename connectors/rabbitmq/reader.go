@@ -44,11 +44,12 @@ type reader struct {
 
 type arrival struct {
 	wire.Content
-	at       time.Time
-	size     int
-	requeues int // how often a queue that counts deliveries has taken it back
-	place    spill.Place
-	reserved int64 // in the budget, once it is taken
+	at           time.Time
+	size         int
+	requeues     int // how often a queue that counts deliveries has taken it back
+	redeliveries int // for connectors.Delivery; a held message counts those of its original too
+	place        spill.Place
+	reserved     int64 // in the budget, once it is taken
 }
 
 type unsettled struct {
@@ -96,8 +97,12 @@ func (r *reader) delivered(content wire.Content) {
 	s := r.source
 	a := arrival{Content: content, at: time.Now()}
 	var err error
+	if content.Redelivered {
+		a.redeliveries = max(requeuesOf(&content), 1)
+	}
 	if r != s.main {
 		err = a.unwrap()
+		a.redeliveries += requeuesOf(&a.Content)
 	} else if s.settings.kind == quorum || s.settings.limit > 0 {
 		a.requeues = requeuesOf(&content)
 	}

@@ -310,3 +310,22 @@ func TestAFailedStartHandsOutNothingAheadOfOlderMessages(t *testing.T) {
 		t.Error("newer messages can be received")
 	}
 }
+
+// A crash during a move leaves a message in both queues. An at-most-once pipe knows the second by its higher count.
+func TestAHeldMessageCountsFewerRedeliveriesThanItsOriginal(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	c, queue := standInOn(t, v, amqp.Table{argumentType: quorum})
+	v.Publish(queue.Queue, amqp.Publishing{Body: []byte("1")})
+	fetchAndHangUp(t, v, queue.Queue, 1)
+	must(t, c.createHolding(c.ctx, queue.Queue, false))
+	held := arrival{Content: wire.Content{Body: []byte("1"), Properties: "\x00\x00"}}
+	c.send(connectors.Outgoing{To: &address{Queue: c.holdingQueue(queue.Queue)}, Message: held.wrap()})
+	s := c.source(queue)
+	for want := range 2 {
+		if got := c.hold(s, 1, ample)[0].Redeliveries; got != want {
+			t.Errorf("copy %d counts %d redeliveries", want+1, got)
+		}
+		must(t, s.Settle(c.ctx, 1))
+	}
+}

@@ -239,10 +239,7 @@ func (s *source) convert(limit deliveryLimit) []connectors.Delivery {
 	for i := range s.taken {
 		a := &s.taken[i]
 		s.batch = append(s.batch, s.converter.delivery(&a.Content, a.at))
-		s.batch[i].Reserved = a.reserved
-		if a.Redelivered {
-			s.batch[i].Redeliveries = max(a.requeues, 1)
-		}
+		s.batch[i].Reserved, s.batch[i].Redeliveries = a.reserved, a.redeliveries
 		if a.requeues > 0 || limit == 0 {
 			s.batch[i].NearLimit = limit.warning(a.requeues)
 		}
