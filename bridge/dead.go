@@ -44,11 +44,13 @@ func (b *Bridge) scanDeadOn(ctx context.Context, name string, visit deadletter.V
 
 // journalingDrops lets an audit tell a dead letter that was dropped from one that was lost.
 func (b *Bridge) journalingDrops(ctx context.Context, visit func(DeadLetter) DeadAction) deadletter.Visitor {
+	journaled := map[string]bool{} // a letter may be stored twice
 	return deadletter.OneByOne(func(l *deadletter.Letter) DeadAction {
 		action := visit(l.Summary)
-		if action&DeadDrop == 0 || l.Via != RoleStandIn {
+		if action&DeadDrop == 0 || l.Via != RoleStandIn || journaled[l.ID] {
 			return action
 		}
+		journaled[l.ID] = true
 		now := time.Now()
 		t := convert.NewTransfer(l.Delivery(now), now)
 		t.Target, t.Message, t.Fate, t.Reason = b.current.Load().homes[l.Queue], *l.Message, Dropped, "its dead letter was dropped"
@@ -80,7 +82,7 @@ func (b *Bridge) scanDead(ctx context.Context, visit deadletter.Visitor) error {
 // Replay converts the chosen dead letters by today's catalog and rules, sends them
 // straight to their destinations, and removes each once that has confirmed it. One
 // whose time has run out goes with no time limit. It tells done of each; one with an
-// error stays parked, unless that wraps message.ErrDiscarded: a rule has discarded it.
+// error stays parked, unless that wraps message.ErrDiscarded or ErrMayHaveArrived.
 func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done func(DeadLetter, error)) error {
 	r := b.newReplay(ctx, choose, done)
 	defer r.close()

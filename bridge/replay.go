@@ -3,19 +3,27 @@ package bridge
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/bridge/internal/deadletter"
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/message"
 )
 
-// replayWindow is the most letters that are sent together, and so that a crash can repeat.
-const replayWindow = 256
+const (
+	// replayWindow is the most letters that are sent together.
+	replayWindow = 256
+
+	// unremovedLetters is more than a crash can leave replayed and still parked. Destinations keep as many keys.
+	unremovedLetters = 4 * replayWindow
+)
+
+// ErrMayHaveArrived says that a replay has dropped a letter of an at-most-once queue, rather than risk a second copy.
+var ErrMayHaveArrived = errors.New("it may have arrived, and its queue is at most once")
 
 // replay is one run of Replay.
 type replay struct {
@@ -23,9 +31,11 @@ type replay struct {
 	ctx     context.Context // ends a little after the caller's, so that what was sent is confirmed
 	cancel  context.CancelFunc
 	stopped func() error // the caller's
-	sender  *client.Sender
 	choose  func(DeadLetter) bool
 	done    func(DeadLetter, error)
+
+	senders map[way]*replaySender
+	removed map[string]bool // by id: a killed scan may have stored a letter twice
 
 	// Letters go together only where the last attempt succeeded.
 	proven map[*convert.Target]bool
@@ -43,55 +53,59 @@ type replayed struct {
 
 // way is what decides a letter's source.
 type way struct {
-	via       Role
-	queue, to string
+	via               Role
+	system, queue, to string
 }
 
 func (b *Bridge) newReplay(ctx context.Context, choose func(DeadLetter) bool, done func(DeadLetter, error)) *replay {
-	options := connectors.SinkOptions{Pipe: "00000000", Window: replayWindow}
-	r := &replay{Bridge: b, stopped: ctx.Err, choose: choose, done: done, proven: map[*convert.Target]bool{}, partial: map[*convert.Target]error{}}
+	r := &replay{
+		Bridge: b, stopped: ctx.Err, choose: choose, done: done, senders: map[way]*replaySender{}, removed: map[string]bool{},
+		proven: map[*convert.Target]bool{}, partial: map[*convert.Target]error{},
+	}
 	r.ctx, r.cancel = wait.Grace(ctx, client.CloseGrace)
-	r.sender = client.NewSender(r.ctx, b.current.System, options, func(*client.System, string) {})
 	return r
 }
 
 func (r *replay) close() {
-	r.sender.Close(context.WithoutCancel(r.ctx))
+	for _, sender := range r.senders {
+		sender.Close(context.WithoutCancel(r.ctx))
+	}
 	r.cancel()
 }
 
 // visit sends the chosen letters of each queue in their order.
 func (r *replay) visit(letters []*deadletter.Letter, verdicts []DeadAction) {
-	chosen := make([]*replayed, len(letters))
+	var chosen []*replayed
 	var ways []way
 	byWay := map[way][]*replayed{}
-	for i, l := range letters {
-		if !r.choose(l.Summary) {
+	for _, l := range letters {
+		if r.removed[l.ID] || slices.ContainsFunc(chosen, func(other *replayed) bool { return other.ID == l.ID }) || !r.choose(l.Summary) {
 			continue
 		}
-		w := way{l.Via, l.Queue, l.To}
+		w := way{l.Via, l.System, l.Queue, l.To}
 		if byWay[w] == nil {
 			ways = append(ways, w)
 		}
-		chosen[i] = &replayed{Letter: l}
-		byWay[w] = append(byWay[w], chosen[i])
+		chosen = append(chosen, &replayed{Letter: l})
+		byWay[w] = append(byWay[w], chosen[len(chosen)-1])
 	}
 	for _, w := range ways {
-		r.sendAll(byWay[w])
+		r.sendAll(w, byWay[w])
 	}
-	for i, l := range chosen {
-		if l == nil {
-			continue
-		}
+	for _, l := range chosen {
 		r.done(l.Summary, l.err)
-		if l.err == nil || errors.Is(l.err, message.ErrDiscarded) {
+		if l.err == nil || errors.Is(l.err, message.ErrDiscarded) || errors.Is(l.err, ErrMayHaveArrived) {
+			r.removed[l.ID] = true
+		}
+	}
+	for i, l := range letters {
+		if r.removed[l.ID] {
 			verdicts[i] = DeadDrop
 		}
 	}
 }
 
-// sendAll is for letters that have one way.
-func (r *replay) sendAll(letters []*replayed) {
+func (r *replay) sendAll(w way, letters []*replayed) {
 	source, err := r.current.Load().sourceOf(letters[0].Letter)
 	if err != nil {
 		for _, l := range letters {
@@ -99,7 +113,11 @@ func (r *replay) sendAll(letters []*replayed) {
 		}
 		return
 	}
-	converter, _ := r.env.NewConverter(source, "")
+	if r.senders[w] == nil {
+		r.senders[w] = r.newReplaySender(r.ctx, w, source.Target)
+	}
+	sender := r.senders[w]
+	converter, _ := r.env.NewConverter(source, sender.keyPrefix)
 	for len(letters) > 0 {
 		together := letters[:min(r.width(source.Target), len(letters))]
 		letters = letters[len(together):]
@@ -111,7 +129,7 @@ func (r *replay) sendAll(letters []*replayed) {
 				l.err = converter.Convert(r.ctx, []*convert.Transfer{l.transfer}, now)
 			}
 		}
-		r.send(together)
+		r.send(sender, together)
 		r.conclude(source, together)
 		if len(together) == 1 && together[0].err == nil && source.Target != nil {
 			r.proven[source.Target] = true
@@ -120,11 +138,11 @@ func (r *replay) sendAll(letters []*replayed) {
 	}
 }
 
-// width is 1 where a failure among many would repeat too much: a replay has no deduplication
-// keys, and each event that one subscriber refuses has reached the others.
+// width is 1 where a failure among many would cost too much: each at-most-once letter in doubt
+// is dropped, and each event that one subscriber refuses has reached the others.
 func (r *replay) width(to *convert.Target) int {
 	switch {
-	case !r.proven[to], to.AtMostOnce(), to.Policy.Delivery == foreignq.ExactlyOnce, to.Via == RoleSubscription:
+	case !r.proven[to], to.AtMostOnce(), to.Via == RoleSubscription:
 		return 1
 	case to.Traits.MaxWindow > 0:
 		return min(to.Traits.MaxWindow, replayWindow)
@@ -134,7 +152,7 @@ func (r *replay) width(to *convert.Target) int {
 }
 
 // send tries the letters together, and then each that is left by itself, so that one's failure is not another's.
-func (r *replay) send(letters []*replayed) {
+func (r *replay) send(sender *replaySender, letters []*replayed) {
 	var transfers []*convert.Transfer
 	for _, l := range letters {
 		if l.err == nil && l.transfer.IsPending() {
@@ -142,22 +160,22 @@ func (r *replay) send(letters []*replayed) {
 		}
 	}
 	if len(transfers) > 1 {
-		_ = r.deliver(transfers...) // each that is left learns its own error
+		_ = r.deliver(sender, transfers...) // each that is left learns its own error
 	}
 	for _, l := range letters {
 		if l.err == nil && l.transfer.IsPending() {
-			l.err = r.deliver(l.transfer)
+			l.err = r.deliver(sender, l.transfer)
 			connectors.NoteProgress(r.ctx)
 		}
 	}
 }
 
-func (r *replay) deliver(transfers ...*convert.Transfer) error {
+func (r *replay) deliver(sender *replaySender, transfers ...*convert.Transfer) error {
 	to := transfers[0].Target
 	if err := r.partial[to]; err != nil {
 		return err
 	}
-	err := r.sender.Deliver(transfers...)
+	err := sender.deliver(r.ctx, transfers)
 	if err != nil {
 		delete(r.proven, to)
 	}
@@ -169,12 +187,14 @@ func (r *replay) deliver(transfers ...*convert.Transfer) error {
 
 // conclude records what has left the dead-letter queue, and gives each other letter its error.
 func (r *replay) conclude(source *convert.Source, letters []*replayed) {
-	var arrived []*convert.Transfer
+	var ended []*convert.Transfer
 	for _, l := range letters {
 		switch t := l.transfer; {
+		case errors.Is(l.err, ErrMayHaveArrived):
+			ended = append(ended, t)
 		case l.err != nil:
 		case t.Fate == Delivered, t.Fate == Duplicate:
-			t.Reason, arrived = "replayed", append(arrived, t)
+			t.Reason, ended = "replayed", append(ended, t)
 		case t.Fate == Discarded:
 			r.env.Spans.Record(source, []*convert.Transfer{t})
 			l.err = r.recordFates(r.ctx, source, t)
@@ -185,8 +205,8 @@ func (r *replay) conclude(source *convert.Source, letters []*replayed) {
 			l.err = t.Err()
 		}
 	}
-	r.env.Spans.Record(source, arrived)
-	if err := r.recordFates(r.ctx, source, arrived...); err != nil {
-		r.env.Log.Warn("the fates of replayed dead letters are missing from the journal", "queue", letters[0].Queue, "letters", len(arrived), "error", err)
+	r.env.Spans.Record(source, ended)
+	if err := r.recordFates(r.ctx, source, ended...); err != nil {
+		r.env.Log.Warn("the fates of replayed dead letters are missing from the journal", "queue", letters[0].Queue, "letters", len(ended), "error", err)
 	}
 }

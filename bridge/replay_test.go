@@ -2,6 +2,7 @@ package bridge_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -66,25 +67,108 @@ func TestAnInterruptedReplayRemovesAllThatItHasSent(t *testing.T) {
 	})
 }
 
-// A replay has no deduplication keys, so whatever it sends again after a lost confirmation arrives twice.
-func TestAReplayRepeatsNothingOnAnExactlyOnceQueue(t *testing.T) {
+// killAReplay replays all letters, and leaves them parked, as a kill does that comes before their removal.
+func (r *rig) killAReplay() {
+	r.Helper()
+	dead := r.a.queues["qbridge.dead"]
+	var letters []connectors.Delivery
+	r.a.do(func() { letters = slices.Clone(dead.held) })
+	if failures := r.replayAll(); len(failures) > 0 {
+		r.Fatal(failures)
+	}
+	r.a.do(func() { dead.held = letters })
+	r.start()
+}
+
+// loseConfirmation has the home store its nth message from now, and not say so.
+func (r *rig) loseConfirmation(n int) {
+	r.b.do(func() {
+		r.b.onStored = func() error {
+			if n--; n == 0 {
+				return errDown
+			}
+			return nil
+		}
+	})
+}
+
+func TestAReplayRepeatsNothingWhereTheHomeDeduplicates(t *testing.T) {
+	for delivery, home := range map[foreignq.Delivery]connectors.Deduplication{
+		foreignq.AtLeastOnce: connectors.DeduplicatesByDefault, foreignq.ExactlyOnce: connectors.DeduplicatesOnRequest,
+	} {
+		withRig(t, func(r *rig) {
+			r.orders.Delivery = delivery
+			r.setTraits("b", connectors.Traits{Deduplication: home})
+			r.parkMany(20)
+			r.loseConfirmation(10)
+			r.killAReplay()
+			if failures := r.replayAll(); len(failures) > 0 {
+				t.Error(failures)
+			}
+			r.wantBodies(r.b, "orders", numbers(1, 20)...)
+			r.wantParked()
+		})
+	}
+}
+
+func TestAReplayIsNoCopyOfItsMessageOrOfAnotherLetter(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.orders.Delivery = foreignq.ExactlyOnce
-		r.parkMany(20)
-		stored := 0
-		r.b.do(func() {
-			r.b.onStored = func() error {
-				if stored++; stored == 10 {
-					return errDown
-				}
-				return nil
+		r.setTraits("b", connectors.Traits{Deduplication: connectors.DeduplicatesOnRequest})
+		r.start()
+		m := text("1")
+		m.ID = "the same"
+		r.a.put("orders", m)
+		for range 2 {
+			r.settle()
+			r.b.do(func() { r.b.onSend = rejectBody("1") })
+			r.a.put("orders", m)
+			r.settle()
+			r.b.do(func() { r.b.onSend = nil })
+			r.replayAll()
+		}
+		r.wantBodies(r.b, "orders", "1", "1", "1")
+	})
+}
+
+func TestAReplayRepeatsNothingOnAnAtMostOnceQueue(t *testing.T) {
+	for _, killed := range []bool{true, false} {
+		withRig(t, func(r *rig) {
+			r.atMostOnce()
+			r.parkMany(5)
+			for _, refusal := range []error{connectors.ErrFull, connectors.ErrRejected} { // which leave no doubt
+				r.b.do(func() { r.b.onSend = func(connectors.Outgoing) error { return refusal } })
+				r.replayAll()
+			}
+			r.b.do(func() { r.b.onSend = nil })
+			want := 1
+			if killed {
+				r.killAReplay()
+				want = 5
+			} else {
+				r.loseConfirmation(2)
+			}
+			failures := append(r.replayAll(), r.replayAll()...)
+			r.wantBodies(r.b, "orders", numbers(1, 5)...)
+			r.wantParked()
+			if len(failures) != want || !errors.Is(failures[0], bridge.ErrMayHaveArrived) {
+				t.Errorf("want %d that may have arrived, got %v", want, failures)
 			}
 		})
-		if failures := r.replayAll(); len(failures) != 1 {
-			t.Errorf("want one letter in doubt, got %v", failures)
-		}
-		r.wantBodies(r.b, "orders", numbers(1, 20)...)
-	})
+	}
+}
+
+func TestALetterThatIsStoredTwiceIsReplayedOnce(t *testing.T) {
+	for _, together := range []bool{true, false} {
+		withRig(t, func(r *rig) {
+			r.parkMany(3)
+			r.a.put("qbridge.dead", r.a.messages("qbridge.dead")...)
+			r.a.scansBatches = together
+			r.replayAll()
+			r.wantBodies(r.b, "orders", numbers(1, 3)...)
+			r.wantParked()
+		})
+	}
 }
 
 // Each event that a full subscriber refuses stays parked, although the other subscribers have it.

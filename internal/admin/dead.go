@@ -87,6 +87,7 @@ func (s *Server) deadLetter(r *http.Request) (any, error) {
 type deadOutcome struct {
 	Done      int                  `json:"done"`
 	Discarded int                  `json:"discarded,omitempty"`
+	InDoubt   int                  `json:"in_doubt,omitempty"`
 	Skipped   int                  `json:"skipped"`
 	Failed    int                  `json:"failed"`
 	Failures  []deadletters.Result `json:"failures,omitempty"` // the first few
@@ -121,6 +122,9 @@ func (s *Server) actOnDead(r *http.Request, act deadletters.Action) (any, error)
 				result.Message = nil
 				outcome.Failures = append(outcome.Failures, result)
 			}
+		case deadletters.InDoubt:
+			outcome.InDoubt++
+			s.log.Warn("dead letter dropped", "id", result.ID, "queue", result.Queue, "reason", result.Error)
 		case deadletters.Discarded:
 			outcome.Discarded++
 			s.log.Info("dead letter discarded", "id", result.ID, "queue", result.Queue)

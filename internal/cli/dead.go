@@ -174,6 +174,9 @@ func (a *app) actOnDead(job deadJob, act deadletters.Action, success deadletters
 	if n := tally[deadletters.Skipped]; n > 0 {
 		a.notef("skipped %s whose time ran out; --expired replays those too", count(n, "dead letter"))
 	}
+	if n := tally[deadletters.InDoubt]; n > 0 {
+		err = errors.Join(err, fmt.Errorf("removed %s that may or may not have arrived, since at-most-once allows no second attempt", count(n, "dead letter")))
+	}
 	if n := tally[deadletters.Failed]; n > 0 {
 		err = errors.Join(err, fmt.Errorf("%s could not be %s", count(n, "dead letter"), success))
 	}

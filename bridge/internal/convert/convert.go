@@ -43,7 +43,7 @@ type Converter struct {
 	Replies Replies
 	Homes   Homes
 
-	// KeyPrefix begins each deduplication key. With "" there are none, as a replay needs.
+	// KeyPrefix begins each deduplication key. With "" there are none.
 	KeyPrefix string
 
 	firstHop firstHop

@@ -62,13 +62,16 @@ func (p *Parker) letterFor(t *convert.Transfer) *Letter {
 	return l
 }
 
-// Delivery returns the message as its source delivered it, with no deadline if that has passed.
+// Delivery returns the message as its source delivered it, with no deadline if that has passed. Its Identity is
+// the letter's own, so a replay is taken for a copy only of an earlier replay of this letter.
 func (l *Letter) Delivery(now time.Time) connectors.Delivery {
 	m := *l.Message
 	if m.ExpiresAt.Before(now) {
 		m.ExpiresAt = time.Time{}
 	}
-	return connectors.Delivery{Message: &m, Fault: l.fault, Answer: l.answer, Route: l.route, Token: l.token, AddressedTo: l.addressedTo}
+	return connectors.Delivery{
+		Message: &m, Identity: "dead letter " + l.ID, Fault: l.fault, Answer: l.answer, Route: l.route, Token: l.token, AddressedTo: l.addressedTo,
+	}
 }
 
 // A dead letter is the original, persistent and with no expiry, plus these headers.

@@ -17,9 +17,9 @@ func (p *Plan) newSentRecord() *sent.Record {
 	case !p.Needs.AtMostOnce || p.Traits.Volatile:
 		return nil
 	case p.leaseName() == "":
-		return sent.NewRecord(p.From.Env.Store, p.ID())
+		return sent.NewRecord(p.From.Env.Store, p.ID(), p.From.Timeout)
 	default:
-		return sent.NewRecord(p.From.Env.SharedStore, p.ID())
+		return sent.NewRecord(p.From.Env.SharedStore, p.ID(), p.From.Timeout)
 	}
 }
 
@@ -29,7 +29,7 @@ func (s *session) settleFirst(transfers []*convert.Transfer) error {
 	if err := s.journal.Record(s.work, nil); err != nil { // so that a loss shows
 		return err
 	}
-	if err := s.syncSent(s.work, (*sent.Record).Load); err != nil {
+	if err := s.sent.Load(s.work); err != nil {
 		return err
 	}
 	if err := s.settle(transfers); err != nil {
@@ -45,7 +45,7 @@ func (s *session) settleFirst(transfers []*convert.Transfer) error {
 
 // sendRecorded sends nothing until the state has all that settleFirst has admitted.
 func (s *session) sendRecorded(transfers []*convert.Transfer) (client.Sent, error) {
-	if err := s.syncSent(s.work, (*sent.Record).Save); err != nil {
+	if err := s.sent.Save(s.work); err != nil {
 		return nil, err
 	}
 	return s.data.Send(transfers)
@@ -63,19 +63,7 @@ func (s *session) forgetAlike(ctx context.Context) {
 		}
 	}
 	s.sent.ForgetAlike(unsettled)
-	if err := s.syncSent(ctx, (*sent.Record).Save); err != nil {
+	if err := s.sent.Save(ctx); err != nil {
 		s.pipe.log.Warn("prefetched messages may be dropped, if they are just like some that were sent", "error", err)
 	}
-}
-
-func (s *session) syncSent(ctx context.Context, loadOrSave func(*sent.Record, context.Context) error) error {
-	if s.sent == nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.From.Timeout)
-	defer cancel()
-	if err := loadOrSave(s.sent, ctx); err != nil {
-		return client.StateError("keep the record of at-most-once messages", err)
-	}
-	return nil
 }

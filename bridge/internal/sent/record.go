@@ -14,7 +14,9 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
+	"github.com/qbridge/qbridge/bridge/internal/client"
 	"github.com/qbridge/qbridge/connectors"
 )
 
@@ -57,8 +59,9 @@ const inherited = -1
 
 // Record is for one reading of a source, and one goroutine at a time.
 type Record struct {
-	store connectors.Store // may be nil
-	name  string
+	store   connectors.Store // may be nil
+	name    string
+	timeout time.Duration
 
 	ring         []fingerprint
 	redeliveries []int32 // of each message in ring, when it last came
@@ -69,8 +72,8 @@ type Record struct {
 }
 
 // NewRecord returns a record without reading it. With no store, it knows nothing of earlier readers.
-func NewRecord(store connectors.Store, name string) *Record {
-	return &Record{store: store, name: name, loaded: store == nil}
+func NewRecord(store connectors.Store, name string, timeout time.Duration) *Record {
+	return &Record{store: store, name: name, timeout: timeout, loaded: store == nil}
 }
 
 func (r *Record) key(page int) string {
@@ -80,19 +83,21 @@ func (r *Record) key(page int) string {
 
 // Load must succeed before Admit is called. It reads the store only once.
 func (r *Record) Load(ctx context.Context) error {
-	if r.loaded {
+	if r == nil || r.loaded {
 		return nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
 	var ring []fingerprint
 	for page := 0; page < pages && len(ring) == page*pageSize; page++ {
 		value, err := r.store.Get(ctx, r.key(page))
 		if err != nil {
-			return err
+			return client.StateError("read the record of at-most-once messages", err)
 		} else if value == nil {
 			break
 		}
 		if size := len(value) - pageHead; size < 0 || value[0] != version || size%8 != 0 || size > 8*pageSize {
-			return errors.New("the record is damaged, or from a later release")
+			return client.StateError("read the record of at-most-once messages", errors.New("it is damaged, or from a later release"))
 		}
 		r.added = max(r.added, binary.BigEndian.Uint64(value[1:]))
 		for stored := range slices.Chunk(value[pageHead:], 8) {
@@ -138,6 +143,13 @@ func (r *Record) Admit(d *connectors.Delivery) bool {
 
 func (r *Record) set(i int, f fingerprint) { r.ring[i], r.unsaved[i/pageSize] = f, true }
 
+// Forget undoes Admit, for a message that certainly did not arrive.
+func (r *Record) Forget(d *connectors.Delivery) {
+	if i := slices.Index(r.ring, fingerprintOf(d)); i >= 0 {
+		r.set(i, 0)
+	}
+}
+
 // ForgetAlike is for a source that has closed cleanly, with some first deliveries unsettled. If its producers send
 // messages that are alike, those that it had prefetched would pass for repeats, so all that could be mistaken go.
 func (r *Record) ForgetAlike(unsettled []*connectors.Delivery) {
@@ -162,18 +174,24 @@ func (r *Record) ForgetAlike(unsettled []*connectors.Delivery) {
 	}
 }
 
-// Save stores what has changed.
+// Save stores what has changed. On a nil Record it does nothing, and so does Load.
 func (r *Record) Save(ctx context.Context) error {
+	if r == nil || r.store == nil {
+		return nil
+	}
 	for page, unsaved := range r.unsaved {
-		if !unsaved || r.store == nil {
+		if !unsaved {
 			continue
 		}
 		value := binary.BigEndian.AppendUint64(append(make([]byte, 0, pageHead+8*pageSize), version), r.added)
 		for _, f := range r.ring[page*pageSize : min((page+1)*pageSize, len(r.ring))] {
 			value = binary.BigEndian.AppendUint64(value, uint64(f))
 		}
-		if err := r.store.Put(ctx, r.key(page), value); err != nil {
-			return err
+		ctx, cancel := context.WithTimeout(ctx, r.timeout)
+		err := r.store.Put(ctx, r.key(page), value)
+		cancel()
+		if err != nil {
+			return client.StateError("record at-most-once messages", err)
 		}
 		r.unsaved[page] = false
 	}

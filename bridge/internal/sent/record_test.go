@@ -14,7 +14,7 @@ import (
 
 func loaded(t *testing.T, store connectors.Store) *Record {
 	t.Helper()
-	r := NewRecord(store, "orders")
+	r := NewRecord(store, "orders", time.Minute)
 	if err := r.Load(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -47,7 +47,7 @@ func TestVersion1(t *testing.T) {
 	}
 	for _, damaged := range [][]byte{{}, value[:len(value)-1], append([]byte{version + 1}, value[1:]...)} {
 		_ = store.Put(t.Context(), r.key(0), damaged)
-		if NewRecord(store, "orders").Load(t.Context()) == nil {
+		if NewRecord(store, "orders", time.Minute).Load(t.Context()) == nil {
 			t.Errorf("it read %x", damaged)
 		}
 	}

@@ -51,6 +51,7 @@ const (
 	Replayed  Fate = "replayed"
 	Dropped   Fate = "dropped"
 	Discarded Fate = "discarded" // by a rule, in a replay
+	InDoubt   Fate = "in-doubt"  // removed in a replay, since it may have arrived and must not be repeated
 	Skipped   Fate = "skipped"   // it has expired
 	Failed    Fate = "failed"    // it may still be parked
 )
@@ -137,14 +138,13 @@ func (s Selection) eachSystem(ctx context.Context, b *bridge.Bridge, work func(*
 // Visit shows the chosen dead letters to visit until it returns false. Like Replay and Drop, it returns the ids that it
 // did not find, and an error for the systems that it could not read.
 func Visit(ctx context.Context, b *bridge.Bridge, s Selection, visit func(bridge.DeadLetter) bool) (missing []string, err error) {
-	shownOn := map[string]string{} // two systems may name one broker, and so share a dead-letter queue
+	shown := map[string]bool{} // a letter may be stored twice, and two systems may share a dead-letter queue
 	return s.eachSystem(ctx, b, func(c *scan) error {
 		return b.DeadLettersOn(c.Context, c.system, func(letter bridge.DeadLetter) bridge.DeadAction {
-			chosen := c.choose(letter)
-			if system, shown := shownOn[letter.ID]; !chosen || shown && system != letter.System {
+			if !c.choose(letter) || shown[letter.ID] {
 				return bridge.DeadKeep
 			}
-			shownOn[letter.ID] = letter.System
+			shown[letter.ID] = true
 			c.Pause()
 			defer c.Reset()
 			c.stopped = !visit(letter)
@@ -176,6 +176,8 @@ func Replay(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result
 			switch {
 			case errors.Is(err, message.ErrDiscarded):
 				report(Result{DeadLetter: letter, Fate: Discarded})
+			case errors.Is(err, bridge.ErrMayHaveArrived):
+				report(Result{letter, InDoubt, err.Error()})
 			case err != nil:
 				report(Result{letter, Failed, err.Error()})
 			default:
@@ -186,16 +188,20 @@ func Replay(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result
 }
 
 // Drop removes the chosen dead letters for good, and tells done of each once its system has confirmed the removals.
+// It reads on after the last that was named, since a letter may be stored twice.
 func Drop(ctx context.Context, b *bridge.Bridge, s Selection, done func(Result)) (missing []string, err error) {
 	return s.eachSystem(ctx, b, func(c *scan) error {
 		var chosen []bridge.DeadLetter
+		seen := map[string]bool{}
 		err := b.DeadLettersOn(c.Context, c.system, func(letter bridge.DeadLetter) bridge.DeadAction {
 			if !c.choose(letter) {
 				return bridge.DeadKeep
 			}
-			letter.Message = nil
-			chosen = append(chosen, letter)
-			return bridge.DeadDrop | c.next()
+			if !seen[letter.ID] {
+				letter.Message, seen[letter.ID] = nil, true
+				chosen = append(chosen, letter)
+			}
+			return bridge.DeadDrop
 		})
 		c.Pause()
 		for _, letter := range chosen {

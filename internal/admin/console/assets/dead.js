@@ -134,14 +134,15 @@ function agreed(action, letters, inBulk = false) {
   return !letters[0].expired || confirm("Replay an expired message?", "Its time has run out. It will be sent with no time limit.", "Replay");
 }
 
-function report(action, { done, discarded, skipped, failed, failures, missing, error }) {
+function report(action, { done, discarded, in_doubt: inDoubt, skipped, failed, failures, missing, error }) {
   const sentences = [
     done > 0 && `${action === "drop" ? "Dropped" : "Replayed"} ${format.plural(done, "message")}.`,
     discarded > 0 && `Discarded ${format.count(discarded)}, as the rules ask.`,
+    inDoubt > 0 && `Removed ${format.count(inDoubt)} that may or may not have arrived, since at-most-once allows no second attempt.`,
     skipped > 0 && `Skipped ${format.count(skipped)} that had expired.`,
     missing && `${format.count(missing.length)} not found.`,
     failed > 0 && `${format.count(failed)} still parked: ${failures[0].error}.`,
     error,
   ];
-  notify(sentences.filter(Boolean).join(" "), Boolean(failed || error));
+  notify(sentences.filter(Boolean).join(" "), Boolean(failed || inDoubt || error));
 }

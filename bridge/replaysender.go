@@ -1,0 +1,67 @@
+package bridge
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/qbridge/qbridge/bridge/internal/client"
+	"github.com/qbridge/qbridge/bridge/internal/convert"
+	"github.com/qbridge/qbridge/bridge/internal/sent"
+	"github.com/qbridge/qbridge/connectors"
+)
+
+// replaySender sends the letters of one way. Its name is the same in every replay, so that one finds the keys and the
+// record that a killed one has left. It is no pipe's name, since a destination may allow each name only one writer.
+type replaySender struct {
+	*client.Sender
+	keyPrefix string
+	sent      *sent.Record
+}
+
+// newReplaySender takes a nil target where each letter names its own.
+func (b *Bridge) newReplaySender(ctx context.Context, w way, to *convert.Target) *replaySender {
+	from := b.current.System(w.system)
+	name := strings.Join([]string{from.Env.Bridge, "replay", string(w.via), w.system, w.queue, w.to}, "\x00")
+	sum := sha256.Sum256([]byte(name))
+	options := connectors.SinkOptions{Pipe: hex.EncodeToString(sum[:4]), Window: unremovedLetters, Deduplicate: to != nil && to.Deduplicates()}
+	return &replaySender{
+		Sender:    client.NewSender(ctx, b.current.System, options, func(*client.System, string) {}),
+		keyPrefix: options.Pipe, sent: sent.NewRecord(from.Env.SharedStore, name, from.Timeout),
+	}
+}
+
+// deliver makes one attempt. At-most-once letters must come one at a time.
+func (s *replaySender) deliver(ctx context.Context, transfers []*convert.Transfer) error {
+	t := transfers[0]
+	if !t.Target.AtMostOnce() {
+		return s.Deliver(transfers...)
+	}
+	if err := s.Prepare(transfers); err != nil {
+		return err
+	}
+	if err := s.sent.Load(ctx); err != nil {
+		return err
+	}
+	if !s.sent.Admit(&t.In) {
+		t.Drop("at most once: an earlier replay may have delivered it")
+		return fmt.Errorf("%w: an earlier replay has sent it", ErrMayHaveArrived)
+	}
+	err := s.sent.Save(ctx)
+	if err == nil {
+		var receipt client.Sent
+		receipt, err = s.Send(transfers)
+		err = client.FirstError(receipt.Await(0), err)
+	}
+	switch {
+	case t.Fate == Delivered, t.Fate == Duplicate:
+		return nil
+	case t.MayHaveArrived, errors.Is(err, connectors.ErrPartial):
+		return fmt.Errorf("%w: %w", ErrMayHaveArrived, err)
+	}
+	s.sent.Forget(&t.In)
+	return client.FirstError(err, s.sent.Save(context.WithoutCancel(ctx)))
+}
