@@ -84,6 +84,10 @@ type SourceOptions struct {
 	// before Receive could return them.
 	OnDropped func(messages int64)
 
+	// OnGap, if set, is told from any goroutine when a Source whose address stores nothing
+	// has stopped getting messages, so that it misses a number which nobody knows.
+	OnGap func(cause error)
+
 	// Budget is set for a pipe. BudgetOf reads it.
 	Budget Budget
 }

@@ -21,6 +21,7 @@ type pipeStatus struct {
 	Delivered int    `json:"delivered"`
 	Parked    int    `json:"parked"`
 	Expired   int    `json:"expired"`
+	Gaps      int    `json:"gaps"`
 	InFlight  int    `json:"in_flight"`
 }
 

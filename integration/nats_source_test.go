@@ -1,11 +1,15 @@
 package integration
 
 import (
+	"errors"
 	"flag"
+	"fmt"
 	"strconv"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 var coreBurst = flag.Int("core-burst", 2000, "how many messages TestABurstOnACoreStandIn sends at once")
@@ -20,6 +24,43 @@ func TestABurstOnACoreStandIn(t *testing.T) {
 		noError(t, conn.Publish("orders", body))
 	}
 	s.awaitSettled("orders", *coreBurst, 0)
+}
+
+// The home is full, so the pipe has no occasion to open its source again.
+func TestACutFromACoreStandInIsNeverSilent(t *testing.T) {
+	t.Parallel()
+	s := newTwoNATS(t, "queues:\n  orders: {home: far, foreign_in: [near], journal: true, addresses: {near: {core: true}}}\n")
+	home := jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders"}, MaxMsgs: 1, Discard: jetstream.DiscardNew}
+	natsStream(t, s.far, home)
+	bridge := s.provisionAndStart()
+	conn, _ := s.nearServer.Connect()
+	noError(t, errors.Join(conn.Publish("orders", []byte("1")), conn.Publish("orders", []byte("2"))))
+	s.awaitState("orders", "waiting", "")
+
+	s.awaitPipe("orders", func(p pipeStatus) bool { return p.Taken == 2 })
+	s.nearServer.Stop()
+	s.nearServer.Start()
+	s.awaitPipe("orders", func(p pipeStatus) bool { return p.Gaps > 0 })
+	bridge.awaitLog("messages may be lost", 1)
+	s.run("status").want(0, "messages may be lost: orders from near")
+	s.awaitMetric("qbridge_gaps_total", func(n float64) bool { return n > 0 }, `queue="orders"`)
+
+	conn, _ = s.nearServer.Connect()
+	answers, err := conn.SubscribeSync("answers")
+	noError(t, err)
+	testbroker.Eventually(t, func() error { // the server answers a request that nobody has subscribed to
+		noError(t, errors.Join(conn.PublishRequest("orders", "answers", []byte("3")), conn.Flush()))
+		if n, _, _ := answers.Pending(); n > 0 {
+			_, err := answers.NextMsg(testbroker.Patience)
+			return fmt.Errorf("the bridge has not subscribed again: %w", err)
+		}
+		return nil
+	})
+	home.MaxMsgs = -1
+	natsStream(t, s.far, home)
+	wantNumbers(t, firstArrivals(storedNumbers(t, s.far, "orders", 3)), 1, 3)
+	s.awaitPipe("orders", func(p pipeStatus) bool { return p.State == "running" && p.InFlight == 0 })
+	s.run("verify", "orders").want(1, "unproven", "stores nothing")
 }
 
 func TestAStopForwardsTheBacklogOfACoreStandIn(t *testing.T) {

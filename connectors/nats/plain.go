@@ -2,11 +2,13 @@ package nats
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // plainSource reads a subject that stores nothing.
@@ -24,6 +26,9 @@ type plainSource struct {
 	// stored: a stream takes in the subject, so a reply subject is where the sender
 	// awaits that stream's acknowledgment.
 	stored bool
+
+	// leave ends watch, and waits for it.
+	leave func()
 
 	// Only Recheck and Close use these.
 	closed       bool
@@ -53,7 +58,45 @@ func (s *system) subscribe(ctx context.Context, l *link, a *address, stored bool
 	}
 	src.since = time.Now()
 	src.life, src.fail = context.WithCancelCause(l.life)
+	open, cancel := context.WithCancel(s.life)
+	var watching sync.WaitGroup
+	src.leave = func() {
+		cancel()
+		watching.Wait()
+	}
+	if options.OnGap != nil {
+		watching.Go(func() { src.watch(open, group, options.OnGap) })
+	}
 	return src, nil
+}
+
+// watch reports each loss of the connection, which is all that a slow consumer hears of its cut. It also
+// subscribes again, since a pipe whose destination is down opens no new Source until that is back.
+func (src *plainSource) watch(open context.Context, group string, onGap func(error)) {
+	const retry = 250 * time.Millisecond
+	s := src.system
+	for l, sub := src.link, src.sub; ; {
+		select {
+		case <-l.life.Done():
+		case <-open.Done():
+		}
+		if l.life.Err() == nil || s.life.Err() != nil {
+			if sub != src.sub {
+				drain(s.life, l.life, sub)
+			}
+			return
+		}
+		onGap(context.Cause(l.life))
+		for sub = nil; sub == nil; {
+			if !wait.Sleep(open, retry) {
+				return
+			}
+			var err error
+			if l, err = s.link(open, readConn); err == nil {
+				sub, _ = l.subscribe(s.life, src.from.Subject, group, src.backlog.push) // one that is abandoned might stay
+			}
+		}
+	}
 }
 
 func (src *plainSource) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {
@@ -117,6 +160,7 @@ func (src *plainSource) Close(ctx context.Context) error {
 		defer src.system.keepBacklog(src.from, src.backlog)
 	}
 	return within(ctx, func() error {
+		defer src.leave()
 		if src.from.role == roleSubscription {
 			src.unsubscribeFromTopic(ctx)
 		} else {

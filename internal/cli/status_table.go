@@ -48,6 +48,7 @@ func writeStatus(w io.Writer, status admin.Flows, all bool) error {
 	writeWaitReasons(w, status.Pipes)
 	var remarks strings.Builder
 	writeFaults(&remarks, status)
+	writeGaps(&remarks, shown)
 	writeRemarks(&remarks, status)
 	if remarks.Len() > 0 {
 		fmt.Fprint(w, "\n", remarks.String())
@@ -136,6 +137,18 @@ func writeWaitReasons(w io.Writer, pipes []monitor.Pipe) {
 		if first.Advice != "" {
 			fmt.Fprintf(w, "  to do: %s\n", safe(first.Advice))
 		}
+	}
+}
+
+func writeGaps(w io.Writer, pipes []monitor.Pipe) {
+	var cutOff []string
+	for _, p := range pipes {
+		if p.Gaps > 0 {
+			cutOff = append(cutOff, fmt.Sprintf("%s from %s (%s)", p.Queue, p.From, count(int(p.Gaps), "time")))
+		}
+	}
+	if len(cutOff) > 0 {
+		fmt.Fprintf(w, "Cut off from a source that stores nothing, so messages may be lost: %s\n", someOf(cutOff))
 	}
 }
 

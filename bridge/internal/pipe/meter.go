@@ -135,3 +135,10 @@ func (m *meter) lostAtSource(messages int64) {
 	m.status.Dropped += messages
 	m.status.LastMessage = time.Now()
 }
+
+func (m *meter) gap(cause error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.status.Gaps++
+	m.log.Error("messages may be lost: the source stores nothing, and the pipe was cut off from it", "error", cause)
+}

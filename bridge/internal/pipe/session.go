@@ -117,7 +117,9 @@ func (s *session) open() error {
 			return err
 		}
 	}
-	options := connectors.SourceOptions{ConfirmSettle: s.Needs.AtMostOnce, OnDropped: s.pipe.meter.lostAtSource, Budget: s.window.account}
+	options := connectors.SourceOptions{
+		ConfirmSettle: s.Needs.AtMostOnce, OnDropped: s.pipe.meter.lostAtSource, OnGap: s.pipe.meter.gap, Budget: s.window.account,
+	}
 	err := s.From.Call(s.intake, func(ctx context.Context) error {
 		source, err := s.From.Connector.OpenSource(ctx, s.Address, options)
 		if err == nil {

@@ -50,8 +50,9 @@ type Status struct {
 	LastMessage time.Time `json:"last_message,omitzero"`
 
 	Reconnects   int64 `json:"reconnects"`
-	Unidentified int64 `json:"unidentified"` // had no id, so went at least once on an exactly-once queue
-	Unanswerable int64 `json:"unanswerable"` // went on without their reply address, or lost their report
+	Gaps         int64 `json:"gaps,omitempty"` // times it was cut off from a source that stores nothing
+	Unidentified int64 `json:"unidentified"`   // had no id, so went at least once on an exactly-once queue
+	Unanswerable int64 `json:"unanswerable"`   // went on without their reply address, or lost their report
 
 	Latency Histogram `json:"-"` // from taking a message to settling it
 }

@@ -37,6 +37,8 @@ func newSeries() []series {
 		gaugeOf("oldest_message_age_seconds", "How long the oldest message has waited. A lower bound where the broker does not tell.",
 			func(p *monitor.Pipe) float64 { return p.OldestAge }),
 		counterOf("reconnects_total", "Times the pipe opened its source or destination again.", func(p *monitor.Pipe) int64 { return p.Reconnects }),
+		counterOf("gaps_total", "Times the pipe was cut off from a source that stores nothing, and may have missed messages.",
+			func(p *monitor.Pipe) int64 { return p.Gaps }),
 		counterOf("unidentified_messages_total", "Messages of an exactly-once queue that had no id, and so went at least once.",
 			func(p *monitor.Pipe) int64 { return p.Unidentified }),
 		counterOf("unanswerable_messages_total", "Messages that went on without their reply address, or lost their report.",

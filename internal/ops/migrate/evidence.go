@@ -107,6 +107,9 @@ func (p *place) weigh(h *history) finding {
 		return p.weighMissing(h)
 	case p.err != nil:
 		return finding{doubt: fmt.Sprintf("%s cannot be asked: %v", p, p.err)}
+	case !p.isHome && p.address.Traits().Volatile:
+		return finding{doubt: fmt.Sprintf("%s stores nothing, so what the bridge missed while it was stopped, cut off or overrun is on no record:"+
+			" 'qbridge status' shows cuts and drops since its start, and only the producers' own records can settle it", p)}
 	case p.info.Offsets != nil:
 		return p.weighOffsets(p.info.Offsets)
 	case !p.needsCounters(h):
@@ -220,7 +223,7 @@ func (p *place) withoutCounters(owed bool, why, advice string) finding {
 		fallthrough
 	case owed:
 		return finding{doubt: fmt.Sprintf("%d delivered to %s are not seen there, and %s: %s", p.unseen, p.name, why, advice)}
-	case p.isHome || p.address.Traits().Volatile:
+	case p.isHome:
 		return finding{}
 	case discards(p.info.Limits):
 		return finding{doubt: withAdvice(fmt.Sprintf("%s discards messages by age or length, and %s", p, why), advice)}
