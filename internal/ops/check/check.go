@@ -121,7 +121,7 @@ func review(file *config.File, pipes []Pipe) (found []Finding) {
 		switch {
 		case p.Guarantee == foreignq.AtMostOnce && p.asked != foreignq.AtMostOnce:
 			found = append(found, newFinding(Warning, at,
-				"%s from %s to %s is at most once, because one of its addresses stores nothing; even so, a lost confirmation can repeat a message without delivery: at-most-once", p.Queue, p.From, p.To))
+				"%s from %s to %s can lose messages, because one of its addresses stores nothing, and can repeat them without delivery: at-most-once", p.Queue, p.From, p.To))
 		case p.Guarantee == foreignq.ExactlyOnce && !p.source.Identifies:
 			found = append(found, newFinding(Note, at,
 				"%s from %s is exactly once by message id: of two messages with one id only the first arrives, and one with no id may arrive twice",
