@@ -107,7 +107,7 @@ func (p *place) weigh(h *history) finding {
 		return p.weighMissing(h)
 	case p.err != nil:
 		return finding{doubt: fmt.Sprintf("%s cannot be asked: %v", p, p.err)}
-	case !p.isHome && p.address.Traits().Volatile:
+	case p.isVolatileStandIn():
 		return finding{doubt: fmt.Sprintf("%s stores nothing, so what the bridge missed while it was stopped, cut off or overrun is on no record:"+
 			" 'qbridge status' shows cuts and drops since its start, and only the producers' own records can settle it", p)}
 	case p.info.Offsets != nil:
@@ -231,6 +231,8 @@ func (p *place) withoutCounters(owed bool, why, advice string) finding {
 		return finding{note: withAdvice(fmt.Sprintf("a purge of %s would not show unless move or a running bridge had counted the messages, since %s", p, why), advice)}
 	}
 }
+
+func (p *place) isVolatileStandIn() bool { return !p.isHome && p.address.Traits().Volatile }
 
 func withAdvice(text, advice string) string {
 	if advice == "" {
