@@ -12,8 +12,8 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// A fetch waits at the broker for records, and no other can begin meanwhile. So it waits
-// only briefly while a partition that it leaves out may soon want more.
+// A fetch waits at the broker for records, and holds up its connection meanwhile. So partitions that come to want
+// more during a long poll are read over a second connection, in polls too short to delay the next long one.
 const (
 	shortestPoll = 10 * time.Millisecond
 	longestPoll  = 500 * time.Millisecond
@@ -28,15 +28,13 @@ type fetchers struct {
 
 type fetcherID struct{ broker, number int32 }
 
-// fetcher reads a broker's partitions over one connection, and leaves out those whose sources have enough.
+// fetcher reads a broker's partitions, and leaves out those whose sources have enough.
 type fetcher struct {
 	fetcherID
 	system *system
 	wake   chan struct{}
 
-	// Guarded by fetchers.mu.
-	cursors  []*cursor
-	joinedAt time.Time // when the last was added
+	cursors []*cursor // guarded by fetchers.mu
 }
 
 // attach hands a cursor to a fetcher at its partition's leader, which t must have.
@@ -61,7 +59,7 @@ func (s *system) attach(c *cursor, t *topic) {
 		all.running[id] = f
 		go f.run()
 	}
-	c.topic, f.cursors, f.joinedAt = t, append(f.cursors, c), time.Now()
+	c.topic, f.cursors = t, append(f.cursors, c)
 	c.fetcher.Store(f)
 	signal(f.wake)
 }
@@ -75,15 +73,21 @@ func (s *system) detach(c *cursor) {
 	}
 }
 
-// members retires the fetcher if it has none.
-func (f *fetcher) members() (cursors []*cursor, joinedAt time.Time) {
+func (f *fetcher) members() []*cursor {
+	f.system.fetchers.mu.Lock()
+	defer f.system.fetchers.mu.Unlock()
+	return slices.Clone(f.cursors)
+}
+
+// retire does so only if the fetcher has no cursors left.
+func (f *fetcher) retire() bool {
 	all := &f.system.fetchers
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if len(f.cursors) == 0 {
 		delete(all.running, f.fetcherID)
 	}
-	return slices.Clone(f.cursors), f.joinedAt
+	return len(f.cursors) == 0
 }
 
 // partitionOf names a partition in an answer, which has either the topic's name or its id.
@@ -99,10 +103,9 @@ type asked struct {
 }
 
 func (f *fetcher) run() {
-	life := f.system.life
-	for cursors, joinedAt := f.members(); len(cursors) > 0; cursors, joinedAt = f.members() {
-		request, askers := planFetch(cursors, joinedAt)
-		switch began := time.Now(); {
+	for life := f.system.life; !f.retire(); {
+		cursors := f.members()
+		switch request, askers := planFetch(cursors, longestPoll); {
 		case life.Err() != nil:
 			for _, c := range cursors {
 				f.system.detach(c)
@@ -113,31 +116,65 @@ func (f *fetcher) run() {
 			case <-f.wake:
 			case <-life.Done():
 			}
-		case !f.fetch(request, askers): // a broker may answer at once and with nothing
-			wait.Sleep(life, shortestPoll/2-time.Since(began))
+		default:
+			polled := make(chan struct{})
+			go func() {
+				defer close(polled)
+				f.poll("reading", request, askers)
+			}()
+			f.serveOthers(askers, polled)
 		}
 	}
 }
 
-func planFetch(cursors []*cursor, busyAt time.Time) (*kmsg.FetchRequest, []asked) {
+// serveOthers fetches for the cursors that a long poll has left out, until that ends.
+func (f *fetcher) serveOthers(polling []asked, polled <-chan struct{}) {
+	inPoll := make(map[*cursor]bool, len(polling))
+	for _, a := range polling {
+		inPoll[a.cursor] = true
+	}
+	for {
+		select {
+		case <-polled:
+		case <-f.wake:
+		}
+		select {
+		case <-polled: // this comes first, if both are ready
+			return
+		default:
+		}
+		others := slices.DeleteFunc(f.members(), func(c *cursor) bool { return inPoll[c] })
+		if request, askers := planFetch(others, shortestPoll); len(askers) > 0 {
+			f.poll("catching up", request, askers)
+			signal(f.wake) // they may want more
+		}
+	}
+}
+
+func planFetch(cursors []*cursor, longest time.Duration) (*kmsg.FetchRequest, []asked) {
 	// Only the first partition with records gets a batch that is over its limit, so they take turns at being first.
 	slices.SortStableFunc(cursors, func(a, b *cursor) int { return a.servedAt.Compare(b.servedAt) })
 	request, askers := newFetchRequest(readCommitted), make([]asked, 0, len(cursors))
+	request.MaxWaitMillis = int32(longest.Milliseconds())
 	for _, c := range cursors {
 		if from, room := c.ask(); room > 0 {
 			addToFetch(request, c.topic, c.partition, from, int32(room))
 			askers = append(askers, asked{c, from.offset})
-		} else if c.servedAt.After(busyAt) {
-			busyAt = c.servedAt
 		}
 	}
-	request.MaxWaitMillis = int32(min(max(time.Since(busyAt)/4, shortestPoll), longestPoll).Milliseconds())
 	return request, askers
 }
 
+// poll pauses if the broker answers at once and with nothing.
+func (f *fetcher) poll(purpose string, request *kmsg.FetchRequest, askers []asked) {
+	if began := time.Now(); !f.fetch(purpose, request, askers) {
+		wait.Sleep(f.system.life, shortestPoll/2-time.Since(began))
+	}
+}
+
 // fetch reports whether it brought any records.
-func (f *fetcher) fetch(request *kmsg.FetchRequest, askers []asked) (brought bool) {
-	response, failure := f.request(request)
+func (f *fetcher) fetch(purpose string, request *kmsg.FetchRequest, askers []asked) (brought bool) {
+	response, failure := f.request(purpose, request)
 	answers, withRecords := make(map[partitionOf]*kmsg.FetchResponseTopicPartition, len(askers)), 0
 	for _, t := range response {
 		for i := range t.Partitions {
@@ -167,8 +204,8 @@ func (f *fetcher) fetch(request *kmsg.FetchRequest, askers []asked) (brought boo
 	return brought
 }
 
-func (f *fetcher) request(request *kmsg.FetchRequest) ([]kmsg.FetchResponseTopic, error) {
-	client, err := f.system.client(fmt.Sprint("reading ", f.number+1))
+func (f *fetcher) request(purpose string, request *kmsg.FetchRequest) ([]kmsg.FetchResponseTopic, error) {
+	client, err := f.system.client(fmt.Sprint(purpose, " ", f.number+1))
 	if err != nil {
 		return nil, err
 	}

@@ -1,16 +1,20 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/connectortest"
@@ -109,8 +113,9 @@ func TestStartNewHoldsForAllPartitionsAtOnceAndNotForLaterOnes(t *testing.T) {
 	b.wantError(b.recheck(whole), errMorePartitions)
 }
 
-func TestAMemberThatJoinsStopsTheBridge(t *testing.T) {
-	b := newBench(t)
+func TestAMemberThatJoinsStopsTheBridge(t *testing.T) { newBench(t).wantStopForMember() }
+
+func (b *bench) wantStopForMember() {
 	b.CreateTopic(b.topic, 1)
 	b.produce(0, "1", "2", "3")
 	a := b.address(address{Group: b.Name("workers"), Start: startAll})
@@ -121,7 +126,7 @@ func TestAMemberThatJoinsStopsTheBridge(t *testing.T) {
 
 	application := b.Client(kgo.ConsumerGroup(a.Group), kgo.ConsumeTopics(b.topic), kgo.DisableAutoCommit())
 	if got := application.PollRecords(b.ctx, 1).Records(); len(got) != 1 || string(got[0].Value) != "2" {
-		t.Fatalf("the application began with %v, want the first that the bridge had not settled", got)
+		b.t.Fatalf("the application began with %v, want the first that the bridge had not settled", got)
 	}
 	b.wantError(b.recheck(source), connectors.ErrBusy, a.Group, "has members")
 	_, err := source.Receive(b.ctx, ample)
@@ -400,4 +405,42 @@ func TestSubscriptionsToOneTopicGoAtTheirOwnPace(t *testing.T) {
 	b.produce(0, "after")
 	b.take(late, "after")
 	b.take(early, "before", "after")
+}
+
+func TestABacklogDoesNotHaveAQuietTopicPolledMoreOften(t *testing.T) {
+	b := newBench(t)
+	quietAddress := resolved(address{Start: startAll}, b.topic+"-quiet")
+	b.CreateTopic(b.topic, 1)
+	b.CreateTopic(quietAddress.Topic, 1)
+	var bodies []string
+	for n := range 30 {
+		bodies = append(bodies, fmt.Sprint(n, strings.Repeat(".", 10<<10)))
+		b.produce(0, bodies[n])
+	}
+	var polls atomic.Int64 // that wait for the quiet topic alone
+	id, relayed := must(b.system.topic(b.ctx, b.topic, 0)).id, *b.settings
+	relayed.proxy = b.relay(func(key kmsg.Key, request []byte) bool {
+		if key == kmsg.Fetch && !bytes.Contains(request, id[:]) {
+			polls.Add(1)
+		}
+		return false
+	})
+	b.settings = &relayed
+	b = b.restarted()
+	quiet, began := b.open(quietAddress), time.Now()
+	b.Produce(&kgo.Record{Topic: quietAddress.Topic, Value: []byte("first")})
+	b.take(quiet, "first")
+
+	busy := b.open(b.fromStart())
+	for _, want := range bodies { // so small a window leaves the backlog out of a fetch after each record
+		got := must(busy.Receive(b.ctx, connectors.Demand{Messages: 1, Bytes: 1, Window: 100, WindowBytes: 1}))
+		if string(got[0].Message.Body) != want {
+			t.Fatalf("got %.5q, want %.5q", got[0].Message.Body, want)
+		}
+	}
+	if got, most := polls.Load(), 5+int64(time.Since(began)/longestPoll); got > most {
+		t.Errorf("the quiet topic was polled %d times, want at most %d", got, most)
+	}
+	b.Produce(&kgo.Record{Topic: quietAddress.Topic, Value: []byte("second")})
+	b.take(quiet, "second")
 }
