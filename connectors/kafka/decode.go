@@ -60,7 +60,7 @@ func readHeaders(m *message.Message, headers []kgo.RecordHeader) (extension stri
 			extension = raw
 			continue
 		}
-		if p := propertyIn[h.Key]; p != 0 {
+		if p := propertyNamed(h.Key); p != 0 {
 			v, first := parseProperty(p, raw), seen&p == 0
 			seen |= p
 			if first && v.Kind() != message.KindNull {

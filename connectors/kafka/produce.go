@@ -125,7 +125,10 @@ func (k *sink) fillBatch(from *producer, l *lane) {
 		size += l.items[l.count].sizeAt(l.count)
 	}
 	l.batch = batchBuffers.Get().(*[]byte)
-	*l.batch = appendBatch(slices.Grow((*l.batch)[:0], size), l.items[:l.count], from, from.sequences[l.place()], k.compressor)
+	if cap(*l.batch) < size { // with room to spare, since no two batches have the same size
+		*l.batch = make([]byte, 0, max(size, min(2*size, defaultBatchBytes)))
+	}
+	*l.batch = appendBatch(*l.batch, l.items[:l.count], from, from.sequences[l.place()], k.compressor)
 }
 
 func (k *sink) produce(ctx context.Context, from *producer, leader int32, lanes []*lane) {

@@ -41,6 +41,14 @@ var propertyHeaders, propertyIn = func() (list []propertyHeader, byName map[stri
 	return list, byName
 }()
 
+// propertyNamed returns 0 for an ordinary header. Most begin with a small letter, and need no look-up.
+func propertyNamed(header string) message.Property {
+	if header == "" || header[0] > 'Z' {
+		return 0
+	}
+	return propertyIn[header]
+}
+
 // parseProperty returns null for a header's value that is no such property.
 func parseProperty(p message.Property, text string) message.Value {
 	switch kind := p.Kind(); {
@@ -141,7 +149,7 @@ func (f form) name(name string) string {
 	switch {
 	case name == headerReplyTo, name == headerReplyTopic,
 		f&formSpring != 0 && (name == headerReplyPartition || name == headerCorrelation),
-		f&formVerbatim == 0 && propertyIn[name] != 0:
+		f&formVerbatim == 0 && propertyNamed(name) != 0:
 		return inertPrefix + name
 	case utf8.ValidString(name): // much faster than ToValidUTF8
 		return name

@@ -67,19 +67,36 @@ type item struct {
 func (it *item) decide(result error) { it.decided, it.result = true, result }
 
 type receipt struct {
-	sink  *sink
-	items []item
-	arena *[]header // holds the items' headers until their round has ended
-	bytes int
-	done  chan struct{}
+	*arena // until its round has ended
+
+	sink         *sink
+	count, bytes int
+	results      []error // nil unless one has failed
+	done         chan struct{}
 }
 
-var arenas = sync.Pool{New: func() any { return new([]header) }}
+// arena holds a batch's items and their headers.
+type arena struct {
+	items   []item
+	headers []header
+}
+
+var arenas = sync.Pool{New: func() any { return new(arena) }}
 
 // finish ends a receipt whose items are all decided.
 func (r *receipt) finish() {
-	clear(*r.arena)
+	for i := range r.items {
+		if err := r.items[i].result; err != nil {
+			if r.results == nil {
+				r.results = make([]error, r.count)
+			}
+			r.results[i] = err
+		}
+	}
+	clear(r.items)
+	clear(r.headers)
 	arenas.Put(r.arena)
+	r.arena = nil
 	close(r.done)
 }
 
@@ -132,12 +149,13 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 		return connectors.Failed(len(batch), k.latch.Note(err))
 	}
 	const usualProperties = 3
-	r := &receipt{sink: k, items: make([]item, len(batch)), arena: arenas.Get().(*[]header), done: make(chan struct{})}
-	*r.arena = slices.Grow((*r.arena)[:0], len(batch)*(min(len(batch[0].Message.Headers), 16)+usualProperties))
+	r := &receipt{sink: k, count: len(batch), arena: arenas.Get().(*arena), done: make(chan struct{})}
+	r.items = slices.Grow(r.items[:0], len(batch))[:len(batch)]
+	r.headers = slices.Grow(r.headers[:0], len(batch)*(min(len(batch[0].Message.Headers), 16)+usualProperties))
 	for i := range batch {
 		out, it := &batch[i], &r.items[i]
 		var err error
-		if it.record, err = encode(out, r.arena); err != nil {
+		if it.record, err = encode(out, &r.headers); err != nil {
 			it.decide(err)
 			continue
 		}
@@ -159,26 +177,17 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 func (r *receipt) Wait(ctx context.Context) []error {
 	select {
 	case <-r.done:
+		return r.results
 	case <-ctx.Done():
-		k := r.sink
-		k.end()
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		if k.trouble != nil {
-			return connectors.Failed(len(r.items), fmt.Errorf("%w: %s", ctx.Err(), k.trouble.Error()))
-		}
-		return connectors.Failed(len(r.items), ctx.Err())
 	}
-	var results []error
-	for i := range r.items {
-		if err := r.items[i].result; err != nil {
-			if results == nil {
-				results = make([]error, len(r.items))
-			}
-			results[i] = err
-		}
+	k := r.sink
+	k.end()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.trouble != nil {
+		return connectors.Failed(r.count, fmt.Errorf("%w: %s", ctx.Err(), k.trouble.Error()))
 	}
-	return results
+	return connectors.Failed(r.count, ctx.Err())
 }
 
 func (k *sink) run() {
