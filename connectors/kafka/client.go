@@ -68,6 +68,7 @@ func protocolVersions() *kversion.Versions {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.Produce.Int16(), 11)
 	versions.SetMaxKeyVersion(kmsg.AddPartitionsToTxn.Int16(), 3)
+	versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
 	versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), 4)
 	versions.SetMaxKeyVersion(kmsg.InitProducerID.Int16(), 5)
 	return versions

@@ -21,6 +21,10 @@ type commits struct {
 	turn     chan struct{} // held during a commit
 	copiedAt time.Time     // owned by whichever of OpenSource, Recheck and Close is running
 
+	// Owned by whoever has the turn.
+	transactor *transactor        // see commitFenced; nil after a failure
+	inherited  map[int32]position // what the group held at the start, until the source's own commit has been seen
+
 	// Guarded by source.mu.
 	window      int64
 	uncommitted int64 // messages
@@ -104,7 +108,7 @@ func (s *source) commit(ctx context.Context, claim bool) error {
 	s.mu.Lock()
 	err := s.fault
 	s.mu.Unlock()
-	if err == nil {
+	if err == nil && !s.system.env.Replaceable { // or else that is part of the transaction
 		err = s.checkClaim(ctx)
 	}
 	if err == nil {
@@ -121,10 +125,14 @@ func (s *source) commit(ctx context.Context, claim bool) error {
 
 // checkClaim keeps a source that was frozen, or whose group has been moved, from putting an old offset over a newer.
 func (s *source) checkClaim(ctx context.Context) error {
-	found, err := s.system.positions(ctx, s.group, s.topic, s.topic.numbers(s.address)...)
+	found, err := s.system.fetchPositions(ctx, s.group, s.topic, committedOffsets, s.topic.numbers(s.address))
 	for _, c := range s.cursors {
 		at, committed := found[c.partition]
-		if !committed || at.mark.Reader == s.reader || c.isLate(at) {
+		if at.mark.Reader == s.reader {
+			delete(s.inherited, c.partition)
+			continue
+		}
+		if before, known := s.inherited[c.partition]; !committed || known && at == before || c.isLate(at) {
 			continue
 		}
 		if !s.system.env.Replaceable { // no lease will keep the two from taking it from each other for ever
@@ -135,7 +143,7 @@ func (s *source) checkClaim(ctx context.Context) error {
 	return err
 }
 
-// isLate recognises the commit of an earlier reader that froze after it had checked its claim. Kafka cannot refuse
+// isLate recognises the plain commit of an earlier reader that froze after it had checked its claim. Kafka cannot refuse
 // that, so it is overwritten. A successor begins at this reader's offset, and an operator's reset has no mark.
 func (c *cursor) isLate(at position) bool {
 	return at.mark.Version != 0 && !at.mark.isOfAnother(c.source.topic) && at.offset < c.committed
@@ -145,7 +153,7 @@ func (s *source) commitSettled(ctx context.Context, claim bool) error {
 	s.mu.Lock()
 	positions, messages := s.settledPositions(claim), s.uncommitted
 	s.mu.Unlock()
-	if err := s.system.commit(ctx, s.group, s.topic, positions); err != nil {
+	if err := s.store(ctx, positions); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -155,6 +163,13 @@ func (s *source) commitSettled(ctx context.Context, claim bool) error {
 		c.committed = positions[c.partition].offset
 	}
 	return nil
+}
+
+func (s *source) store(ctx context.Context, positions map[int32]position) error {
+	if s.system.env.Replaceable {
+		return s.commitFenced(ctx, positions)
+	}
+	return s.system.commit(ctx, s.group, s.topic, positions)
 }
 
 // settledPositions needs s.mu, once the source is open.

@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -57,15 +59,42 @@ func decodeMark(text string) (m mark) {
 // isOfAnother reports whether the offset belongs to an earlier topic of the same name.
 func (m mark) isOfAnother(t *topic) bool { return m.Version != 0 && m.Topic != t.id.String() }
 
-// positions returns a group's committed offsets in those of the partitions that have one.
-// It fails with ErrUnavailable while an application's transaction may still change them.
+var errUnstable = connectors.Mark(connectors.ErrUnavailable, "an open transaction may still change the consumer group's offsets")
+
+// positions returns a group's committed offsets in those of the partitions that have one. It fails with errUnstable
+// while an application's transaction may still change them. Those of a bridge that is reading never cease.
 func (s *system) positions(ctx context.Context, group string, t *topic, partitions ...int32) (map[int32]position, error) {
+	const patience = 6
+	for failures := 0; ; failures++ {
+		found, err := s.fetchPositions(ctx, group, t, stableOffsets, partitions)
+		if !errors.Is(err, errUnstable) {
+			return found, err
+		}
+		found, err = s.fetchPositions(ctx, group, t, committedOffsets, partitions)
+		if err != nil || slices.ContainsFunc(partitions, func(p int32) bool { return found[p].mark.Reader != "" }) {
+			return found, err
+		}
+		if failures == patience || !wait.Sleep(ctx, backOff(failures)) {
+			return nil, errUnstable
+		}
+	}
+}
+
+// stability says whether an open transaction makes a request for offsets fail.
+type stability bool
+
+const (
+	committedOffsets stability = false
+	stableOffsets    stability = true
+)
+
+func (s *system) fetchPositions(ctx context.Context, group string, t *topic, wanted stability, partitions []int32) (map[int32]position, error) {
 	client, err := s.control()
 	if err != nil {
 		return nil, err
 	}
 	request := kmsg.NewPtrOffsetFetchRequest()
-	request.RequireStable = true
+	request.RequireStable = wanted == stableOffsets
 	asked := kmsg.NewOffsetFetchRequestGroup()
 	asked.Group, asked.Topics = group, []kmsg.OffsetFetchRequestGroupTopic{{Topic: t.name, TopicID: t.id, Partitions: partitions}}
 	request.Groups = append(request.Groups, asked)
@@ -88,6 +117,8 @@ func (s *system) positions(ctx context.Context, group string, t *topic, partitio
 			case errors.Is(err, kerr.UnknownTopicID) && p.Offset >= 0:
 			case errors.Is(err, kerr.UnknownTopicID):
 				return nil, s.confirmGone(ctx, t)
+			case errors.Is(err, kerr.UnstableOffsetCommit):
+				return nil, errUnstable
 			case err != nil:
 				return nil, s.explain(err, about)
 			}

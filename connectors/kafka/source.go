@@ -75,7 +75,12 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 	src := &source{
 		system: s, address: a, topic: t, group: a.group(s.env.Bridge),
 		confirm: options.ConfirmSettle, budget: connectors.BudgetOf(options), news: make(chan struct{}, 1),
-		commits: commits{turn: make(chan struct{}, 1), reader: shortID()},
+		commits: commits{turn: make(chan struct{}, 1), reader: shortID(), inherited: map[int32]position{}},
+	}
+	if s.env.Replaceable {
+		if err := src.fence(ctx); err != nil {
+			return nil, err
+		}
 	}
 	var starts []*start
 	for _, partition := range t.numbers(a) {
@@ -88,8 +93,9 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 			return nil, err
 		}
 		starts, src.cursors = append(starts, where), append(src.cursors, newCursor(src, where, at))
+		src.inherited[partition] = where.stored
 	}
-	if err := s.commit(ctx, src.group, t, src.settledPositions(true)); err != nil {
+	if err := src.store(ctx, src.settledPositions(true)); err != nil {
 		return nil, err
 	}
 	src.life, src.stop = context.WithCancel(s.life)
@@ -336,6 +342,9 @@ func (s *source) Close(ctx context.Context) error {
 	}
 	s.saveCopies(ctx) // first, since Kafka may be down
 	err := s.commit(ctx, false)
+	if err == nil && s.system.env.Replaceable {
+		s.awaitVisible(ctx)
+	}
 	s.fail(errClosed)
 	s.stop()
 	return err

@@ -23,6 +23,7 @@ type start struct {
 	group     string
 	partition int32
 
+	stored position  // what the group holds, if anything
 	copied *position // what the state holds, or nil
 	lost   int64     // offsets that are passed over now
 }
@@ -39,6 +40,7 @@ func (s *start) find(ctx context.Context) (at position, err error) {
 		return at, err
 	}
 	at, committed := found[s.partition]
+	s.stored = at
 	s.copied, err = loadCopy(ctx, s.copies(s.address), copyKey(s.group, s.topic, s.partition))
 	switch {
 	case committed && !at.mark.isOfAnother(s.topic): // which needs no copy
@@ -117,6 +119,7 @@ func (s *start) first(ctx context.Context) (position, error) {
 	case err != nil:
 		return position{}, err
 	case seeded:
+		s.stored = at
 		return s.resume(at)
 	case len(found) > 0: // the partition was added later, or has had nothing for the group yet
 		return position{epoch: noEpoch}, nil

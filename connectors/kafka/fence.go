@@ -1,0 +1,127 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
+)
+
+// Kafka stores a plain commit however late it comes. So a source that another instance can replace commits
+// in a transaction, and checks its claim between writing the offsets and ending that. A commit that came
+// before the write shows in the check, and Kafka ranks one that comes after it above the transaction's.
+
+// fence ends any transaction that an earlier reader of the partitions has left open, and refuses its later ones.
+func (s *source) fence(ctx context.Context) error {
+	client, err := s.system.control()
+	if err != nil {
+		return err
+	}
+	tx := &transactor{producer: producer{transaction: s.transactionalID()}, client: client}
+	if err := tx.fence(ctx); err != nil {
+		return s.explainTransaction(err)
+	}
+	s.transactor = tx
+	return nil
+}
+
+func (s *source) transactionalID() string {
+	return fmt.Sprintf("%s.offsets.%s.%s", s.system.env.Bridge, s.group, s.address.Key())
+}
+
+func (s *source) explainTransaction(err error) error {
+	if isAny(err, kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.InvalidProducerIDMapping, kerr.TransactionAbortable) {
+		return connectors.Mark(connectors.ErrUnavailable, "the transactional id %s has a new owner, or its transaction has timed out", s.transactionalID())
+	}
+	return s.system.explain(err, subject{verb: "read", topic: s.topic.name, group: s.group, transaction: s.transactionalID()})
+}
+
+// commitFenced stores the positions only if the source still has its claim, and the group no members.
+func (s *source) commitFenced(ctx context.Context, positions map[int32]position) error {
+	if s.transactor == nil {
+		if err := s.checkClaim(ctx); err != nil { // or it would fence its successor
+			return err
+		}
+		if err := s.fence(ctx); err != nil {
+			return err
+		}
+	}
+	err := s.transact(ctx, positions)
+	if err != nil {
+		_ = s.transactor.abort(ctx) // the next fence would too, but may be long in coming
+		s.transactor = nil
+	}
+	return s.explainTransaction(err)
+}
+
+func (s *source) transact(ctx context.Context, positions map[int32]position) error {
+	if err := s.transactor.writeOffsets(ctx, s.group, s.topic, positions); err != nil {
+		return err
+	}
+	// Members commit as they leave, so they are looked for first.
+	switch members, err := s.system.members(ctx, s.group, s.topic.name); {
+	case err != nil:
+		return err
+	case len(members) > 0:
+		return kerr.UnknownMemberID // as a plain commit would get
+	}
+	if err := s.checkClaim(ctx); err != nil {
+		return err
+	}
+	return s.transactor.finish(ctx, true)
+}
+
+// awaitVisible waits for a transaction's offsets to show, which is a moment after its commit.
+func (s *source) awaitVisible(ctx context.Context) {
+	const patience = 7
+	for failures := range patience {
+		_, err := s.system.fetchPositions(ctx, s.group, s.topic, stableOffsets, s.topic.numbers(s.address))
+		if !isAny(err, errUnstable) || !wait.Sleep(ctx, backOff(failures)) {
+			return
+		}
+	}
+}
+
+// writeOffsets begins a transaction, which has the positions.
+func (tx *transactor) writeOffsets(ctx context.Context, group string, t *topic, positions map[int32]position) error {
+	add := kmsg.NewPtrAddOffsetsToTxnRequest()
+	add.TransactionalID, add.ProducerID, add.ProducerEpoch, add.Group = tx.transaction, tx.id, tx.epoch, group
+	tx.open = true
+	err := tx.ask(ctx, func() error {
+		response, err := add.RequestWith(ctx, tx.coordinator)
+		if err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(response.ErrorCode)
+	})
+	if err != nil {
+		return err
+	}
+
+	write := kmsg.NewPtrTxnOffsetCommitRequest()
+	write.TransactionalID, write.ProducerID, write.ProducerEpoch, write.Group = tx.transaction, tx.id, tx.epoch, group
+	write.Topics = []kmsg.TxnOffsetCommitRequestTopic{{Topic: t.name}}
+	for partition, at := range positions {
+		write.Topics[0].Partitions = append(write.Topics[0].Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{
+			Partition: partition, Offset: at.offset, LeaderEpoch: at.epoch, Metadata: new(at.mark.encode(t)),
+		})
+	}
+	return tx.ask(ctx, func() error {
+		response, err := write.RequestWith(ctx, tx.client)
+		if err != nil {
+			return err
+		}
+		if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != len(positions) {
+			return errIncomplete
+		}
+		for _, p := range response.Topics[0].Partitions {
+			err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
+		}
+		return err
+	})
+}

@@ -1,0 +1,103 @@
+package kafka
+
+import (
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
+)
+
+// sharingState returns an instance of the bridge that another can replace.
+func (b *bench) sharingState(instance string) *bench {
+	next := *b
+	next.env.Instance, next.env.Replaceable = instance, true
+	return next.restarted()
+}
+
+// freezeInCommit has an owner settle two records, and holds its commit back at one request.
+// thaw lets that go on, and returns when the owner has ended.
+func (b *bench) freezeInCommit(a *address, at kmsg.Key) (thaw func()) {
+	var armed atomic.Bool
+	frozen, thawed, closed := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	release := sync.OnceFunc(func() { close(thawed) })
+	b.t.Cleanup(release)
+	owner, relayed := *b, *b.settings
+	relayed.proxy = b.relay(func(key kmsg.Key, _ []byte) bool {
+		if (key == at || key == kmsg.OffsetCommit) && armed.Swap(false) {
+			close(frozen)
+			<-thawed
+		}
+		return false
+	})
+	owner.settings = &relayed
+	source := must(owner.sharingState("one").tryOpen(a, connectors.SourceOptions{ConfirmSettle: true}))
+	b.hold(source, "1", "2")
+	armed.Store(true)
+	go func() {
+		defer close(closed)
+		_, _ = source.Settle(b.ctx, 2), source.Close(b.ctx) // only the offset counts
+	}()
+	select {
+	case <-frozen:
+	case <-closed:
+		b.t.Fatal("the owner committed nothing")
+	}
+	return func() {
+		release()
+		<-closed
+	}
+}
+
+func TestALateCommitRewindsNothing(t *testing.T) {
+	t.Parallel()
+	overtakers := map[string]func(*bench, *address){
+		"a successor": func(b *bench, a *address) {
+			source := b.sharingState("two").open(a)
+			b.take(source, numbered(1, 7)...)
+			b.check(source.Close(b.ctx))
+		},
+		"the application": func(b *bench, a *address) { b.setOffset(a.Group, 0, 7) },
+	}
+	for who, overtake := range overtakers {
+		for _, at := range []kmsg.Key{kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit, kmsg.EndTxn} {
+			t.Run(who+" before "+at.Name(), func(t *testing.T) {
+				b := newBench(t)
+				b.CreateTopic(b.topic, 1)
+				b.produce(0, numbered(1, 10)...)
+				a := b.address(address{Group: b.Name("workers"), Start: startAll})
+				thaw := b.freezeInCommit(a, at)
+				topic := must(b.system.topic(b.ctx, b.topic, 0))
+				testbroker.Eventually(t, func() error { // an open transaction hides nothing from status
+					_, err := b.system.positions(b.ctx, a.Group, topic, 0)
+					return err
+				})
+				overtake(b, a)
+				thaw()
+				b.take(b.sharingState("three").open(a), "8", "9", "10")
+			})
+		}
+	}
+}
+
+// Kafka itself lets a transaction commit in a group that has members.
+func TestAMemberThatJoinsStopsABridgeThatSharesItsState(t *testing.T) {
+	newBench(t).sharingState("one").wantStopForMember()
+}
+
+func TestAFencedOwnerThatStillHasItsClaimGoesOn(t *testing.T) {
+	b := newBench(t).sharingState("one")
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "1", "2")
+	source := must(b.tryOpen(b.fromStart(), connectors.SourceOptions{ConfirmSettle: true}))
+	b.take(source, "1")
+
+	stranger := *b
+	stranger.env.SharedStore = nil
+	stranger.sharingState("two").wantNoSource(b.fromStart(), connectors.ErrBusy, `instance "one"`)
+	b.take(source, "2")
+	b.awaitOffset(b.ownGroup(), 0, 2)
+}
