@@ -103,17 +103,27 @@ func (s *settings) dial(ctx context.Context, network, address string) (net.Conn,
 	return conn, err
 }
 
+var errNoLogin = errors.New("cannot log in to Kafka")
+
+// asNoLogin keeps a file that cannot be read from being taken for a broker that does not answer.
+func asNoLogin(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", errNoLogin, err)
+}
+
 // mechanism reads the password or token anew for each login. It is nil without SASL.
 func (s *settings) mechanism() sasl.Mechanism {
 	scramLogin := func(context.Context) (scram.Auth, error) {
 		password, err := s.ReadPassword()
-		return scram.Auth{User: s.User, Pass: string(password)}, err
+		return scram.Auth{User: s.User, Pass: string(password)}, asNoLogin(err)
 	}
 	switch s.SASL {
 	case saslPlain:
 		return plain.Plain(func(context.Context) (plain.Auth, error) {
 			password, err := s.ReadPassword()
-			return plain.Auth{User: s.User, Pass: string(password)}, err
+			return plain.Auth{User: s.User, Pass: string(password)}, asNoLogin(err)
 		})
 	case saslScram256:
 		return scram.Sha256(scramLogin)
@@ -129,11 +139,11 @@ func (s *settings) mechanism() sasl.Mechanism {
 func (s *settings) readToken(context.Context) (oauth.Auth, error) {
 	data, err := os.ReadFile(string(s.TokenFile))
 	if err != nil {
-		return oauth.Auth{}, fmt.Errorf("token_file: %w", err)
+		return oauth.Auth{}, asNoLogin(fmt.Errorf("token_file: %w", err))
 	}
 	token := strings.TrimSpace(text.Decode(data))
 	if token == "" {
-		return oauth.Auth{}, fmt.Errorf("token_file: %s is empty", s.TokenFile)
+		return oauth.Auth{}, asNoLogin(fmt.Errorf("token_file: %s is empty", s.TokenFile))
 	}
 	return oauth.Auth{Token: token}, nil
 }

@@ -71,7 +71,7 @@ func (s *system) explainConnection(err error) error {
 	switch {
 	case network != nil && network.Op == "dial":
 		return fmt.Errorf("cannot reach Kafka: %w", network)
-	case isAny(err, errNoTLS, context.Canceled, context.DeadlineExceeded, errClosed):
+	case isAny(err, errNoTLS, errNoLogin, context.Canceled, context.DeadlineExceeded, errClosed):
 		return err
 	case errors.Is(err, kerr.IllegalSaslState):
 		return fmt.Errorf("the listener at %s takes no SASL login: leave sasl out, or give the port of one that does", brokers)

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,6 +16,8 @@ import (
 // Kafka stores a plain commit however late it comes. So a source that another instance can replace commits
 // in a transaction, and checks its claim between writing the offsets and ending that. A commit that came
 // before the write shows in the check, and Kafka ranks one that comes after it above the transaction's.
+
+var errFenced = connectors.Mark(connectors.ErrUnavailable, "a commit of offsets was refused: another reader has begun, or its transaction has timed out")
 
 // fence ends any transaction that an earlier reader of the partitions has left open, and refuses its later ones.
 func (s *source) fence(ctx context.Context) error {
@@ -36,7 +39,7 @@ func (s *source) transactionalID() string {
 
 func (s *source) explainTransaction(err error) error {
 	if isAny(err, kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.InvalidProducerIDMapping, kerr.TransactionAbortable) {
-		return connectors.Mark(connectors.ErrUnavailable, "the transactional id %s has a new owner, or its transaction has timed out", s.transactionalID())
+		return errFenced
 	}
 	return s.system.explain(err, subject{verb: "read", topic: s.topic.name, group: s.group, transaction: s.transactionalID()})
 }
@@ -56,24 +59,27 @@ func (s *source) commitFenced(ctx context.Context, positions map[int32]position)
 		_ = s.transactor.abort(ctx) // the next fence would too, but may be long in coming
 		s.transactor = nil
 	}
-	return s.explainTransaction(err)
+	if errors.Is(err, errFenced) {
+		return cmp.Or(s.checkClaim(ctx), err)
+	}
+	return err
 }
 
 func (s *source) transact(ctx context.Context, positions map[int32]position) error {
 	if err := s.transactor.writeOffsets(ctx, s.group, s.topic, positions); err != nil {
-		return err
+		return s.explainTransaction(err)
 	}
 	// Members commit as they leave, so they are looked for first.
 	switch members, err := s.system.members(ctx, s.group, s.topic.name); {
 	case err != nil:
 		return err
 	case len(members) > 0:
-		return kerr.UnknownMemberID // as a plain commit would get
+		return s.explainTransaction(kerr.UnknownMemberID) // as a plain commit would get
 	}
 	if err := s.checkClaim(ctx); err != nil {
 		return err
 	}
-	return s.transactor.finish(ctx, true)
+	return s.explainTransaction(s.transactor.finish(ctx, true))
 }
 
 // awaitVisible waits for a transaction's offsets to show, which is a moment after its commit.
@@ -81,7 +87,7 @@ func (s *source) awaitVisible(ctx context.Context) {
 	const patience = 7
 	for failures := range patience {
 		_, err := s.system.fetchPositions(ctx, s.group, s.topic, stableOffsets, s.topic.numbers(s.address))
-		if !isAny(err, errUnstable) || !wait.Sleep(ctx, backOff(failures)) {
+		if !errors.Is(err, errUnstable) || !wait.Sleep(ctx, backOff(failures)) {
 			return
 		}
 	}

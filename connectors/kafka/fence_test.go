@@ -88,6 +88,14 @@ func TestAMemberThatJoinsStopsABridgeThatSharesItsState(t *testing.T) {
 	newBench(t).sharingState("one").wantStopForMember()
 }
 
+func TestAFencedOwnerLearnsOfItsSuccessor(t *testing.T) {
+	b := newBench(t).sharingState("one")
+	b.CreateTopic(b.topic, 1)
+	owner := b.open(b.fromStart())
+	b.check(b.sharingState("two").open(b.fromStart()).Close(b.ctx))
+	b.wantError(owner.Close(b.ctx), connectors.ErrBusy, "someone else")
+}
+
 func TestAFencedOwnerThatStillHasItsClaimGoesOn(t *testing.T) {
 	b := newBench(t).sharingState("one")
 	b.CreateTopic(b.topic, 1)

@@ -237,7 +237,7 @@ func (k *sink) singleOut(ctx context.Context, l *lane) {
 // stored already is, for as long as the partition has a leader, since only this producer can send it without a copy.
 func (k *sink) prepareRetry(ctx context.Context, l *lane, about subject) error {
 	network, _ := errors.AsType[*net.OpError](l.answer)
-	neverArrived := network != nil && network.Op == "dial" || connectors.Refused(l.answer) || isAny(l.answer, errNoTLS, kerr.UnknownTopicOrPartition)
+	neverArrived := network != nil && network.Op == "dial" || connectors.Refused(l.answer) || isAny(l.answer, errNoTLS, errNoLogin, kerr.UnknownTopicOrPartition)
 	l.inDoubt = l.inDoubt || !neverArrived
 	cause := k.system.explain(l.answer, about)
 	if ctx.Err() != nil || !canPass(l.answer) {

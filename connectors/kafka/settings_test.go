@@ -46,6 +46,20 @@ func TestMistakesInSettings(t *testing.T) {
 	}
 }
 
+func TestAnUnreadableLoginIsNotBlamedOnKafka(t *testing.T) {
+	empty := filepath.Join(t.TempDir(), "token")
+	if err := os.WriteFile(empty, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	missing := connectors.Login{User: "bridge", PasswordFile: connectors.Path(empty + ".missing")}
+	for _, s := range []*settings{{SASL: saslOAuth, TokenFile: connectors.Path(empty)}, {SASL: saslPlain, Login: missing}, {SASL: saslScram256, Login: missing}} {
+		_, _, err := s.mechanism().Authenticate(t.Context(), "localhost")
+		if text := (&system{settings: s}).explainConnection(err).Error(); !strings.HasPrefix(text, "cannot log in") || !strings.Contains(text, empty) {
+			t.Errorf("%s: %s", s.SASL, text)
+		}
+	}
+}
+
 func TestATokenFileAsEditorsSaveIt(t *testing.T) {
 	s := settings{TokenFile: connectors.Path(filepath.Join(t.TempDir(), "token"))}
 	for saved, want := range map[string]string{"a.b": "a.b", "a.b\r\n\n": "a.b", "\xef\xbb\xbfa.b\n": "a.b", "\xff\xfea\x00.\x00b\x00": "a.b", "\n": ""} {
