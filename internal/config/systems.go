@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -29,13 +30,14 @@ type system struct {
 	owners  map[string]string
 }
 
-var systemName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]{0,63}$`)
+// The length is checked apart, because a counted repeat copies Unicode's tables for each character.
+var systemName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.-]*$`)
 
 func (l *loader) readSystems() {
 	for _, def := range l.definitions("systems", "system") {
 		s := &system{def: def, name: def.name()}
 		l.systems[s.name], l.systemNames = s, append(l.systemNames, s.name)
-		if !systemName.MatchString(s.name) {
+		if !systemName.MatchString(s.name) || utf8.RuneCountInString(s.name) > 64 {
 			def.failf(def.key, `%s: use at most 64 letters, digits, "_", "-" and "."`, named("system", s.name))
 		}
 		if kind, ok := l.findKind(def); ok {
