@@ -37,8 +37,8 @@ func appendValue(b []byte, v Value) []byte {
 	case KindString, KindSymbol, KindBytes, KindUUID:
 		b = appendText(b, v.str)
 	case KindArray, KindTable:
-		b = binary.AppendUvarint(b, uint64(len(v.list)))
-		for _, f := range v.list {
+		b = binary.AppendUvarint(b, uint64(len(v.Fields())))
+		for _, f := range v.Fields() {
 			if v.kind == KindTable {
 				b = appendText(b, f.Name)
 			}
@@ -140,7 +140,7 @@ func (r *reader) value(depth int) Value {
 		v.str = r.text()
 		r.require(v.kind != KindUUID || len(v.str) == 16)
 	case KindArray, KindTable:
-		v.list = r.members(v.kind, depth)
+		v.list = new(r.members(v.kind, depth))
 	default:
 		r.require(false)
 	}

@@ -86,7 +86,7 @@ func (fs Fields) size() int {
 	const perField = 16
 	n := 0
 	for i := range fs {
-		n += perField + len(fs[i].Name) + len(fs[i].Value.str) + fs[i].Value.list.size()
+		n += perField + len(fs[i].Name) + len(fs[i].Value.str) + fs[i].Value.Fields().size()
 	}
 	return n
 }

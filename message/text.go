@@ -59,8 +59,8 @@ func (v Value) String() string {
 	case KindSymbol:
 		return "symbol(" + strconv.Quote(v.str) + ")"
 	case KindArray, KindTable:
-		parts := make([]string, len(v.list))
-		for i, f := range v.list {
+		parts := make([]string, len(v.Fields()))
+		for i, f := range v.Fields() {
 			parts[i] = f.Value.String()
 			if v.kind == KindTable {
 				parts[i] = strconv.Quote(f.Name) + ": " + parts[i]
@@ -104,7 +104,7 @@ func (v Value) appendJSON(b []byte) []byte {
 }
 
 func (v Value) appendMembers(b []byte) []byte {
-	for i, f := range v.list {
+	for i, f := range v.Fields() {
 		if i > 0 {
 			b = append(b, ',')
 		}

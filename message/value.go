@@ -54,11 +54,14 @@ func (k Kind) Unsigned() bool { return k >= KindUint8 && k <= KindUint64 }
 // Value is an immutable typed value. The zero Value is null. An accessor has a
 // meaning only for the kinds that it names.
 type Value struct {
+	_    [0]func() // use Equal, not ==
 	kind Kind
 	aux  uint32 // a decimal's scale, or a timestamp's nanoseconds
 	num  uint64
 	str  string
-	list Fields // an array's fields have no names
+
+	// An array's fields have no names. The pointer keeps a Field small enough to be passed in registers.
+	list *Fields
 }
 
 // Bool returns a boolean value.
@@ -127,11 +130,11 @@ func Array(items ...Value) Value {
 	for i, item := range items {
 		list[i].Value = item
 	}
-	return Value{kind: KindArray, list: list}
+	return Value{kind: KindArray, list: &list}
 }
 
 // Table returns nested fields, which it keeps sorted by name.
-func Table(fields ...Field) Value { return Value{kind: KindTable, list: Fields(fields).Sorted()} }
+func Table(fields ...Field) Value { return Value{kind: KindTable, list: new(Fields(fields).Sorted())} }
 
 // Kind returns v's type.
 func (v Value) Kind() Kind { return v.kind }
@@ -164,20 +167,25 @@ func (v Value) Bytes() []byte { return []byte(v.str) }
 
 // Items returns the values in an array.
 func (v Value) Items() []Value {
-	items := make([]Value, len(v.list))
-	for i, f := range v.list {
+	items := make([]Value, len(v.Fields()))
+	for i, f := range v.Fields() {
 		items[i] = f.Value
 	}
 	return items
 }
 
 // Fields returns the fields of a table. The caller must not change them.
-func (v Value) Fields() Fields { return v.list }
+func (v Value) Fields() Fields {
+	if v.list == nil {
+		return nil
+	}
+	return *v.list
+}
 
 // Equal reports whether v and w have the same type and the same bits.
 func (v Value) Equal(w Value) bool {
 	return v.kind == w.kind && v.num == w.num && v.aux == w.aux && v.str == w.str &&
-		slices.EqualFunc(v.list, w.list, Field.equal)
+		(v.list == w.list || slices.EqualFunc(v.Fields(), w.Fields(), Field.equal))
 }
 
 func (f Field) equal(g Field) bool { return f.Name == g.Name && f.Value.Equal(g.Value) }
@@ -187,5 +195,5 @@ func (v Value) deeperThan(depth int) bool {
 	if v.kind != KindArray && v.kind != KindTable {
 		return false
 	}
-	return depth == 0 || slices.ContainsFunc(v.list, func(f Field) bool { return f.Value.deeperThan(depth - 1) })
+	return depth == 0 || slices.ContainsFunc(v.Fields(), func(f Field) bool { return f.Value.deeperThan(depth - 1) })
 }
