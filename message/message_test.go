@@ -26,6 +26,9 @@ func TestEachPropertyHasItsOwnPlace(t *testing.T) {
 			if got := ps.Property(q); !got.Equal(want) {
 				t.Errorf("after setting %v, %v is %v, want %v", p, q, got, want)
 			}
+			if has := ps.Has(q); has != (want.Kind() != message.KindNull) {
+				t.Errorf("after setting %v, Has(%v) is %v", p, q, has)
+			}
 		}
 		if ps.SetProperty(p, message.Int64(1)); ps != none {
 			t.Errorf("a value of another kind did not clear %v: %+v", p, ps)

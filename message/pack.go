@@ -23,6 +23,10 @@ type Shape struct {
 	// The name that it returns must depend only on the name that it is given.
 	Header func(Field) (Field, bool)
 
+	// KeepsText is an optional shortcut past Header. It may report true only for
+	// a text header that Header would return as it is.
+	KeepsText func(name, text string) bool
+
 	// Repeats is true if a name can occur more than once. Otherwise native
 	// readers see the first value.
 	Repeats bool
@@ -93,7 +97,7 @@ func (s *Shape) holdsAll(headers Fields) bool {
 		if f.Name == HeaderExtension {
 			return false
 		}
-		if s.Header == nil {
+		if s.Header == nil || s.KeepsText != nil && f.Value.kind == KindString && s.KeepsText(f.Name, f.Value.str) {
 			continue
 		}
 		if plain, ok := s.Header(*f); !ok || plain.Name != f.Name || !plain.Value.Equal(f.Value) {

@@ -81,6 +81,17 @@ func (ps *Properties) Property(p Property) Value {
 	}
 }
 
+// Has reports whether p is present, at less cost than Property.
+func (ps *Properties) Has(p Property) bool {
+	if text := ps.text(p); text != nil {
+		return *text != ""
+	}
+	if at := ps.time(p); at != nil {
+		return !at.IsZero()
+	}
+	return p == PropertyPriority && ps.HasPriority || p == PropertyPersistent
+}
+
 // SetProperty sets p to v, which must be of p's kind. Any other value clears p.
 func (ps *Properties) SetProperty(p Property, v Value) {
 	present := v.kind == p.Kind()

@@ -49,8 +49,8 @@ func encode(out *connectors.Outgoing, subject string, stored bool, arena *[]stri
 		pairs = append(pairs, headerMsgID, keyPrefix+out.DedupKey)
 	}
 	for i := range propertyHeaders {
-		if v := packed.Property(propertyHeaders[i].property); v.Kind() != message.KindNull {
-			pairs = append(pairs, propertyHeaders[i].name, v.Text())
+		if h := &propertyHeaders[i]; packed.Has(h.property) {
+			pairs = append(pairs, h.name, packed.Property(h.property).Text())
 		}
 	}
 	for i := range packed.Headers {
@@ -80,17 +80,42 @@ func (w *wire) headerSize() int {
 	return n
 }
 
-// fill makes header hold the message's headers alone, without allocating.
-func (w *wire) fill(header nats.Header) nats.Header {
-	clear(header)
-	for i := 0; i < len(w.pairs); i += 2 {
-		if earlier, repeated := header[w.pairs[i]]; repeated {
-			header[w.pairs[i]] = append(earlier, w.pairs[i+1])
+// headerMap puts headers in the form that the client library takes. A queue's messages
+// mostly have the same names, and then it only replaces the values.
+type headerMap struct {
+	pairs  []string
+	header nats.Header // its values point into pairs, unless a name is repeated
+}
+
+// of returns a map of both lists of pairs, which is valid until the next call.
+func (h *headerMap) of(pairs []string, more ...string) nats.Header {
+	reusable := len(h.pairs) == len(pairs)+len(more) && len(h.pairs) == 2*len(h.header) &&
+		beginsWithNames(h.pairs, pairs) && beginsWithNames(h.pairs[len(pairs):], more)
+	h.pairs = append(append(h.pairs[:0], pairs...), more...)
+	if reusable {
+		return h.header
+	}
+	if h.header == nil {
+		h.header = nats.Header{}
+	}
+	clear(h.header)
+	for i := 0; i < len(h.pairs); i += 2 {
+		if earlier, repeated := h.header[h.pairs[i]]; repeated {
+			h.header[h.pairs[i]] = append(earlier, h.pairs[i+1])
 		} else {
-			header[w.pairs[i]] = w.pairs[i+1 : i+2 : i+2]
+			h.header[h.pairs[i]] = h.pairs[i+1 : i+2 : i+2]
 		}
 	}
-	return header
+	return h.header
+}
+
+func beginsWithNames(pairs, first []string) bool {
+	for i := 0; i < len(first); i += 2 {
+		if pairs[i] != first[i] {
+			return false
+		}
+	}
+	return true
 }
 
 // decoder reads the messages of one address.
@@ -110,7 +135,13 @@ func (d *decoder) decode(subject, reply string, header nats.Header, body []byte)
 	m := &message.Message{Body: body, Arrival: d.arrival}
 	m.Persistent = d.stored
 	extension, ascii, verbatim := "", true, false
-	for name, values := range header {
+	names := make([]string, 0, 16)
+	for name := range header {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	for done, name := range names {
+		values := header[name]
 		if name == message.HeaderExtension {
 			extension = values[0]
 			continue
@@ -126,12 +157,11 @@ func (d *decoder) decode(subject, reply string, header nats.Header, body []byte)
 			}
 			verbatim = verbatim || property != 0
 			if m.Headers == nil {
-				m.Headers = make(message.Fields, 0, len(header))
+				m.Headers = make(message.Fields, 0, len(names)-done)
 			}
 			m.Headers.Add(name, message.String(value))
 		}
 	}
-	slices.SortStableFunc(m.Headers, func(a, b message.Field) int { return strings.Compare(a.Name, b.Name) })
 	if reply != "" && !strings.HasSuffix(reply, goneSuffix) {
 		m.ReplyTo = reply
 	}

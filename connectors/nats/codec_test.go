@@ -2,6 +2,8 @@ package nats
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -93,6 +95,28 @@ func TestPreviewRefusesHugeHeaders(t *testing.T) {
 	}
 }
 
+func TestHeaderMapKeepsNothingOfTheLastMessage(t *testing.T) {
+	lists := [][]string{nil, {"a", "1"}, {"a", "2"}, {"b", "3"}, {"a", "4", "b", "5"}, {"b", "6", "a", "7"}, {"a", "8", "a", "9"}}
+	var h headerMap
+	check := func(pairs, more []string) {
+		want := nats.Header{}
+		for pair := range slices.Chunk(slices.Concat(pairs, more), 2) {
+			want.Add(pair[0], pair[1])
+		}
+		if got := h.of(pairs, more...); !maps.EqualFunc(got, want, slices.Equal) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+	for _, first := range lists {
+		for _, second := range lists {
+			check(first, nil)
+			check(second, nil)
+			check(first, second)
+			check(second, first)
+		}
+	}
+}
+
 func TestPositionInBothForms(t *testing.T) {
 	want := position{deliveries: 1, stream: 20, consumer: 3, storedAt: 1700, behind: 5}
 	for _, reply := range []string{"$JS.ACK.S.C.1.20.3.1700.5", "$JS.ACK._.hash.S.C.1.20.3.1700.5", "$JS.ACK.hub.hash.S.C.1.20.3.1700.5.token"} {
@@ -116,19 +140,19 @@ func typical(b *testing.B) connectors.Outgoing {
 }
 
 func BenchmarkEncode(b *testing.B) {
-	out, header, arena := typical(b), nats.Header{}, []string(nil)
+	out, header, arena := typical(b), headerMap{}, []string(nil)
 	b.ReportAllocs()
 	for b.Loop() {
 		arena = arena[:0]
 		w := must(encode(&out, "orders", true, &arena))
-		w.fill(header)
+		header.of(w.pairs)
 	}
 }
 
 func BenchmarkDecode(b *testing.B) {
 	out := typical(b)
 	w := must(encode(&out, "orders", true, new([]string)))
-	header, reader := w.fill(nats.Header{}), decoder{from: addressOf(out.To), stored: true}
+	header, reader := new(headerMap).of(w.pairs), decoder{from: addressOf(out.To), stored: true}
 	b.ReportAllocs()
 	for b.Loop() {
 		reader.decode("orders", "", header, w.body)

@@ -1,8 +1,6 @@
 package nats
 
 import (
-	"github.com/nats-io/nats.go"
-
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/message"
 )
@@ -21,7 +19,7 @@ func (s *settings) Preview(out connectors.Outgoing) (connectors.Preview, error) 
 	if size := w.headerSize(); stored && size > maxHeaderBlock {
 		return connectors.Preview{}, headersTooLarge(size)
 	}
-	header := w.fill(nats.Header{})
+	header := new(headerMap).of(w.pairs)
 	reader := decoder{from: to, stored: stored}
 	return connectors.Preview{
 		Native:  nativeFields(&w, out.Message, s.formOf(out.Message, stored)),

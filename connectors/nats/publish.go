@@ -21,14 +21,7 @@ func (k *sink) write(l *link, it *item, reply string, more ...string) error {
 	if it.key != "" && k.options.Owned != nil && !k.options.Owned() {
 		return errNotOwned
 	}
-	if k.header == nil {
-		k.header = nats.Header{}
-	}
-	m := nats.Msg{Subject: it.subject, Reply: reply, Header: it.fill(k.header), Data: it.body}
-	for i := 0; i < len(more); i += 2 {
-		m.Header[more[i]] = []string{more[i+1]}
-	}
-	return l.publish(&m)
+	return l.publish(&nats.Msg{Subject: it.subject, Reply: reply, Header: k.header.of(it.pairs, more...), Data: it.body})
 }
 
 // publishEach pipelines the messages. As a fast batch in "fail" mode, the stream

@@ -70,6 +70,7 @@ var shapes = func() (all [forms]message.Shape) {
 		all[f] = message.Shape{
 			Properties: f.properties,
 			Header:     f.header,
+			KeepsText:  func(name, text string) bool { return f.name(name) == name && f.value(text) == text },
 			Repeats:    true,
 			Native:     func(field message.Field) bool { return field.Name == fieldUTF8 || field.Name == fieldVerbatim },
 		}
@@ -224,7 +225,7 @@ func staysHeaders(m *message.Message, stored bool) bool {
 			continue
 		}
 		seen |= p
-		written := m.Property(p).Kind() != message.KindNull && (stored || p != message.PropertyReplyTo)
+		written := m.Has(p) && (stored || p != message.PropertyReplyTo)
 		if !written && setProperty(new(message.Message), p, h.Value.Text()) {
 			return false
 		}

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/routing"
 )
@@ -40,7 +38,7 @@ type sink struct {
 
 	// Only the work goroutine uses these, and Probe while that is idle.
 	histories map[string]*keyHistory // by stream
-	header    nats.Header
+	header    headerMap
 	active    *link // the connection of the present round; guarded by mu
 }
 
