@@ -39,6 +39,7 @@ var mistakes = []struct{ text, want string }{
 	{"  s: {kind: nats, url: x, ccsid: 70000}", `6:34: ccsid: "70000" is too large`},
 	{"  s: {kind: nats, url: x, dead_letter: qbridge.connector}", `6:3: system "s": qbridge.connector would be both`},
 	{"  a b: {kind: nats, url: x}", `6:3: system "a b": use at most 64 letters`},
+	{"  " + strings.Repeat("é", 65) + ": {kind: nats, url: x}", `use at most 64 letters`},
 
 	{"queues: [q]", `6:9: queues must be a map`},
 	{"queues: {q: cloud}", `6:13: queue "q" must be a map`},
