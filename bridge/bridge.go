@@ -131,8 +131,7 @@ func awaitAttempts(ctx context.Context, tried []<-chan struct{}) {
 
 // drain stops pipes side by side, within Config.DrainTimeout.
 func (b *Bridge) drain(pipes []*pipe.Pipe) {
-	deadline := time.Now().Add(b.current.DrainTimeout())
-	inParallel(pipes, func(p *pipe.Pipe) { p.Stop(deadline) })
+	pipe.Stop(time.Now().Add(b.current.DrainTimeout()), pipes...)
 }
 
 // Update puts a new configuration in force. It restarts only the pipes that
@@ -206,16 +205,23 @@ func (b *Bridge) Stop() { b.stop() }
 func (b *Bridge) shutDown() {
 	b.end()
 	deadline := time.Now().Add(b.current.DrainTimeout())
-	stop := func(p *pipe.Pipe) { p.Stop(deadline) }
-	inParallel(b.current.Load().pipes, func(p *pipe.Pipe) {
-		if b.started.Load() {
-			p.EmptySpool(deadline)
+	var spools sync.WaitGroup
+	var others []*pipe.Pipe
+	for _, p := range b.current.Load().pipes {
+		if !p.HasSpool() || !b.started.Load() {
+			others = append(others, p)
+			continue
 		}
-		stop(p)
-	})
+		spools.Go(func() {
+			p.EmptySpool(deadline)
+			pipe.Stop(deadline, p)
+		})
+	}
+	pipe.Stop(deadline, others...)
+	spools.Wait()
 	b.changing.Lock()
 	defer b.changing.Unlock()
-	inParallel(b.current.Load().pipes, stop) // those that an Update or a resume started meanwhile
+	pipe.Stop(deadline, b.current.Load().pipes...) // those that an Update or a resume started meanwhile
 	b.closeSystems(b.current.Load().sortedSystems())
 	b.background.Wait()
 }
@@ -248,6 +254,26 @@ func (b *Bridge) Status() []PipeStatus {
 	all := make([]PipeStatus, 0, len(pipes))
 	for _, p := range pipes {
 		all = append(all, p.Status()...)
+	}
+	return all
+}
+
+// Stalled is Status for just the pipes that are paused or waiting, at far less cost.
+func (b *Bridge) Stalled() (stalled []PipeStatus) {
+	for _, p := range b.current.Load().pipes {
+		if p.IsStalled() {
+			stalled = append(stalled, p.Status()...)
+		}
+	}
+	return slices.DeleteFunc(stalled, func(s PipeStatus) bool { return s.State != Paused && s.State != Waiting })
+}
+
+// StatusOf is Status for the pipes of one queue or topic.
+func (b *Bridge) StatusOf(name string) (all []PipeStatus) {
+	for _, p := range b.current.Load().pipes {
+		if p.Name == name {
+			all = append(all, p.Status()...)
+		}
 	}
 	return all
 }

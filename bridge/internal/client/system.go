@@ -51,8 +51,8 @@ type System struct {
 	// Suspect is set while the last probe of any destination there got no answer.
 	Suspect atomic.Bool
 
-	calls chan struct{}
-	end   context.CancelFunc
+	calls, closes chan struct{}
+	end           context.CancelFunc
 }
 
 // Systems finds a system by name, in the current configuration. It returns nil if there is none.
@@ -60,7 +60,8 @@ type Systems func(name string) *System
 
 // New returns a system without connecting to it.
 func New(options Options) *System {
-	s := &System{Options: options, Name: options.Env.System, Connector: options.Settings.Open(options.Env), calls: make(chan struct{}, maxCalls)}
+	s := &System{Options: options, Name: options.Env.System, Connector: options.Settings.Open(options.Env)}
+	s.calls, s.closes = make(chan struct{}, maxCalls), make(chan struct{}, maxCalls)
 	s.Lifetime, s.end = context.WithCancel(context.Background())
 	s.nameOwnQueues()
 	return s
@@ -107,6 +108,24 @@ func (s *System) call(ctx context.Context, limit time.Duration, f func(context.C
 		return fmt.Errorf("no answer within %v: %w", limit, err)
 	}
 	return err
+}
+
+// AwaitTurnToClose keeps thousands of sources from closing at once, which would take much memory, and have them all time
+// out together. A turn ends with done, or soon enough that a silent system holds up the others only briefly.
+func (s *System) AwaitTurnToClose(ctx context.Context) (done func()) {
+	const longestTurn = 250 * time.Millisecond
+	select {
+	case s.closes <- struct{}{}:
+	case <-ctx.Done():
+		return func() {}
+	}
+	release := func() { <-s.closes }
+	timer := time.AfterFunc(longestTurn, release)
+	return func() {
+		if timer.Stop() {
+			release()
+		}
+	}
 }
 
 // Provision creates a queue if it is missing.

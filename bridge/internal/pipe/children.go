@@ -43,7 +43,7 @@ func (r *run) dropChildrenBut(partitions []connectors.Address) {
 		if slices.ContainsFunc(partitions, func(a connectors.Address) bool { return a.Key() == child.partition }) {
 			continue
 		}
-		child.Stop(time.Now().Add(r.env.DrainTimeout()))
+		Stop(time.Now().Add(r.env.DrainTimeout()), child)
 		r.mu.Lock()
 		r.children = slices.DeleteFunc(r.children, func(c *Pipe) bool { return c == child })
 		r.former[child.ID()] = child

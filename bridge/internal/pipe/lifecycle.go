@@ -140,6 +140,9 @@ func (r *run) retrying() phase {
 func (r *run) closing() phase {
 	s := r.session
 	drained := context.Cause(s.intake)
+	if s.source != nil && len(s.held) == 0 && !s.Traits.Volatile { // nothing is urgent
+		defer r.From.AwaitTurnToClose(s.closing)()
+	}
 	s.close()
 	if s.source != nil {
 		r.noteSourceSeen()

@@ -53,6 +53,12 @@ func (m *meter) enter(state State, why *client.WaitReason) {
 	m.log.LogAttrs(context.Background(), level, "pipe "+string(state), details...)
 }
 
+func (m *meter) state() State {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status.State
+}
+
 func (m *meter) snapshot() Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -74,8 +74,24 @@ func (p *Pipe) Start() <-chan struct{} {
 	return tried
 }
 
-// Stop takes no more messages, and lets those in flight finish until the deadline.
-func (p *Pipe) Stop(deadline time.Time) {
+// Stop has pipes take no more messages, and lets those in flight finish until the deadline.
+func Stop(deadline time.Time, pipes ...*Pipe) {
+	var runs []*run
+	for _, p := range pipes {
+		runs = p.beginStop(deadline, runs)
+	}
+	for _, r := range runs {
+		<-r.done
+		r.mu.Lock()
+		if r.Pipe.run == r {
+			r.Pipe.run = nil
+		}
+		r.mu.Unlock()
+	}
+}
+
+// beginStop appends the runs that it has asked to stop.
+func (p *Pipe) beginStop(deadline time.Time, runs []*run) []*run {
 	p.mu.Lock()
 	r := p.run
 	if r != nil {
@@ -83,31 +99,26 @@ func (p *Pipe) Stop(deadline time.Time) {
 	}
 	p.mu.Unlock()
 	if r == nil {
-		return
+		return runs
 	}
-	// No child starts once the run is stopped.
-	var children sync.WaitGroup
-	for _, child := range p.childPipes() {
-		children.Go(func() { child.Stop(deadline) })
+	for _, child := range p.childPipes() { // none starts once the run is stopped
+		runs = child.beginStop(deadline, runs)
 	}
-	children.Wait()
-	<-r.done
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.run == r {
-		p.run = nil
-	}
+	return append(runs, r)
 }
 
 // ShowPaused sets the state of a pipe that is not started.
 func (p *Pipe) ShowPaused() { p.meter.enter(Paused, nil) }
+
+// HasSpool reports whether only this process stores what waits for the pipe.
+func (p *Pipe) HasSpool() bool { return p.Traits.Spooled || p.Traits.Volatile }
 
 // EmptySpool waits for the pipe to forward what only this process stores, and logs what remains.
 func (p *Pipe) EmptySpool(deadline time.Time) {
 	const poll = 25 * time.Millisecond
 	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(client.CloseGrace))
 	defer cancel()
-	for p.Traits.Spooled || p.Traits.Volatile {
+	for p.HasSpool() {
 		info, err := connectors.Inspect(ctx, p.From.Connector, p.Address)
 		remaining := max(info.Ready, 0) + max(info.Unsettled, 0)
 		switch {
@@ -130,6 +141,12 @@ func (p *Pipe) isStarted() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.run != nil
+}
+
+// IsStalled reports whether the pipe is paused, or it or one of its children waits.
+func (p *Pipe) IsStalled() bool {
+	state := p.meter.state()
+	return state == Paused || state == Waiting || slices.ContainsFunc(p.childPipes(), (*Pipe).IsStalled)
 }
 
 // Status describes the pipe, with its partitions added up, and then any retry queues that it has started.
