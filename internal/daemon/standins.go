@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"log/slog"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/state"
 	"github.com/qbridge/qbridge/internal/wait"
 )
@@ -40,50 +41,87 @@ func activityOf(p *bridge.PipeStatus) activity {
 	return activity{p.Queue, p.From, p.State, p.Since, p.Taken, p.Reconnects}
 }
 
-// followStandIns records what lies in the stand-ins of journaled queues while their pipes are paused
+// watchedBridge is what a standInWatch needs of a *bridge.Bridge.
+type watchedBridge interface {
+	Stalled() []bridge.PipeStatus
+	StatusOf(queue string) []bridge.PipeStatus
+	Catalog() *foreignq.Catalog
+	System(name string) connectors.System
+}
+
+// standInWatch records what lies in the stand-ins of journaled queues while their pipes are paused
 // or waiting, so that verify notices if it is purged or deleted.
+type standInWatch struct {
+	bridge   watchedBridge
+	state    *state.State
+	log      *slog.Logger
+	recorded map[standIn]sighting
+}
+
+type standIn struct{ queue, system string }
+
 func (d *Daemon) followStandIns(ctx context.Context) {
-	type standIn struct{ queue, system string }
-	var recorded map[standIn]sighting
+	w := standInWatch{bridge: d.engine.Bridge, state: d.engine.State, log: d.options.Log}
 	for wait.Sleep(ctx, standInInterval) {
-		earlier := recorded
-		recorded = map[standIn]sighting{}
-		for _, pipe := range d.engine.Status() {
-			if !d.isWorthWatching(&pipe) || !wait.Sleep(ctx, standInSpacing) {
-				continue
-			}
-			key := standIn{pipe.Queue, pipe.From}
-			seen, err := d.recordStandIn(ctx, &pipe, earlier[key])
-			if err != nil {
-				seen = earlier[key] // the pipe's state says what is wrong
-			}
-			recorded[key] = seen
-		}
+		w.round(ctx)
 	}
 }
 
-func (d *Daemon) isWorthWatching(pipe *bridge.PipeStatus) bool {
-	if pipe.Role != bridge.RoleStandIn || pipe.State != bridge.Paused && pipe.State != bridge.Waiting {
+// round takes minutes where thousands of pipes wait, so it asks again about each when its turn comes.
+func (w *standInWatch) round(ctx context.Context) {
+	earlier := w.recorded
+	w.recorded = map[standIn]sighting{}
+	for _, listed := range w.bridge.Stalled() {
+		key := standIn{listed.Queue, listed.From}
+		pipe := w.pipeOf(key)
+		if !w.isWorthWatching(&pipe) || !wait.Sleep(ctx, standInSpacing) {
+			continue
+		}
+		seen, err := w.record(ctx, &pipe, earlier[key])
+		if err != nil {
+			seen = earlier[key] // the pipe's state says what is wrong
+		}
+		w.recorded[key] = seen
+	}
+}
+
+// pipeOf returns the zero status if a reload has removed the pipe.
+func (w *standInWatch) pipeOf(s standIn) bridge.PipeStatus {
+	for _, pipe := range w.bridge.StatusOf(s.queue) {
+		if pipe.From == s.system && pipe.Role == bridge.RoleStandIn {
+			return pipe
+		}
+	}
+	return bridge.PipeStatus{}
+}
+
+func (w *standInWatch) isWorthWatching(pipe *bridge.PipeStatus) bool {
+	if pipe.State != bridge.Paused && pipe.State != bridge.Waiting {
 		return false
 	}
-	q, traits := d.File().Catalog.Queue(pipe.Queue), pipe.Source.Traits()
+	q, traits := w.bridge.Catalog().Queue(pipe.Queue), pipe.Source.Traits()
 	return q != nil && q.Journal && !traits.Local && !traits.Volatile && !traits.Optional
 }
 
-func (d *Daemon) recordStandIn(ctx context.Context, pipe *bridge.PipeStatus, earlier sighting) (sighting, error) {
+func (w *standInWatch) record(ctx context.Context, pipe *bridge.PipeStatus, earlier sighting) (sighting, error) {
 	ctx, cancel := context.WithTimeout(ctx, standInTimeout)
 	defer cancel()
-	_, position, err := d.engine.State.JournalSpan(ctx) // first, so that all that is counted is journaled after it
+	_, position, err := w.state.JournalSpan(ctx) // first, so that all that is counted is journaled after it
 	if err != nil {
 		return sighting{}, err
 	}
-	seen, err := d.lookAt(ctx, pipe)
+	seen, err := w.lookAt(ctx, pipe)
 	if err != nil || seen == earlier {
 		return seen, err
 	}
-	vanished := earlier.unread && seen.unread && seen.ready < earlier.ready && d.hasNotReadSince(earlier.pipe)
+	// A broker may still count a message that the pipe has just journaled and settled.
+	after := w.pipeOf(standIn{pipe.Queue, pipe.From})
+	if after.Counts != pipe.Counts && !seen.missing {
+		return sighting{}, errNoCount
+	}
+	vanished := earlier.unread && seen.unread && seen.ready < earlier.ready && activityOf(&after) == earlier.pipe
 	now := time.Now().UTC()
-	err = d.engine.State.UpdateStandIn(ctx, pipe.Queue, pipe.From, func(record *state.StandIn) {
+	err = w.state.UpdateStandIn(ctx, pipe.Queue, pipe.From, func(record *state.StandIn) {
 		if seen.missing {
 			record.Missing = now
 		} else {
@@ -99,19 +137,15 @@ func (d *Daemon) recordStandIn(ctx context.Context, pipe *bridge.PipeStatus, ear
 		}
 	})
 	if err == nil {
-		d.options.Log.Debug("counted a stand-in", "queue", pipe.Queue, "from", pipe.From, "waiting", seen.ready)
+		w.log.Debug("counted a stand-in", "queue", pipe.Queue, "from", pipe.From, "waiting", seen.ready)
 	}
 	return seen, err
 }
 
-func (d *Daemon) hasNotReadSince(earlier activity) bool {
-	return slices.ContainsFunc(d.engine.Status(), func(p bridge.PipeStatus) bool { return activityOf(&p) == earlier })
-}
-
 var errNoCount = errors.New("the stand-in cannot be counted")
 
-func (d *Daemon) lookAt(ctx context.Context, pipe *bridge.PipeStatus) (sighting, error) {
-	system := d.engine.System(pipe.From)
+func (w *standInWatch) lookAt(ctx context.Context, pipe *bridge.PipeStatus) (sighting, error) {
+	system := w.bridge.System(pipe.From)
 	if system == nil {
 		return sighting{}, errNoCount
 	}
