@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/qbridge/qbridge/connectors"
 )
 
@@ -78,17 +80,25 @@ func (s *system) manage(ctx context.Context, method, path string, body []byte, r
 }
 
 // listQueues reads some columns of every queue in the virtual host.
-func listQueues[T any](ctx context.Context, s *system, columns, query string) (all []T, err error) {
-	for page, pages := 1, 1; page <= pages; page++ {
-		var answer struct {
-			Items []T `json:"items"`
-			Pages int `json:"page_count"`
+func listQueues[T any](ctx context.Context, s *system, columns, query string) (all []T, _ error) {
+	const atOnce = 3 // for each page the broker sorts all its queues, on one core
+	type page struct {
+		Items []T `json:"items"`
+		Count int `json:"page_count"`
+	}
+	for read, count := 0, 1; read < count; {
+		pages := make([]page, min(count-read, atOnce))
+		var group errgroup.Group
+		for i := range pages {
+			paged := fmt.Sprintf("page=%d&page_size=%d&sort=name&columns=%s&%s", read+i+1, pageSize, columns, query)
+			group.Go(func() error { return s.get(ctx, "queues", "", strings.TrimSuffix(paged, "&"), &pages[i]) })
 		}
-		paged := fmt.Sprintf("page=%d&page_size=%d&sort=name&columns=%s&%s", page, pageSize, columns, query)
-		if err := s.get(ctx, "queues", "", strings.TrimSuffix(paged, "&"), &answer); err != nil {
+		if err := group.Wait(); err != nil {
 			return nil, err
 		}
-		all, pages = append(all, answer.Items...), answer.Pages
+		for _, p := range pages {
+			all, read, count = append(all, p.Items...), read+1, p.Count
+		}
 	}
 	return all, nil
 }
