@@ -15,7 +15,7 @@ func readStream(ctx context.Context, stream jetstream.Stream, filter string, aft
 
 // readMessages is readStream for a caller that needs more than the data.
 func readMessages(ctx context.Context, stream jetstream.Stream, filter string, after uint64, visit func(position uint64, m jetstream.Msg) error) error {
-	const atOnce = 500
+	const atOnce = 64 // of the largest journal pages, that is well within the 64 MB at which a server cuts a connection
 	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
 		FilterSubject: filter, AckPolicy: jetstream.AckNonePolicy,
 		InactiveThreshold: time.Minute, MemoryStorage: true, Replicas: 1,
