@@ -172,11 +172,8 @@ func (h *history) byDeliveries(system string, now *connectors.Counters) (b balan
 	return b
 }
 
-func (b *balance) add(s segment, end *connectors.Counters) {
-	start := s.start
-	if start == nil {
-		start = &connectors.Counters{}
-	}
+// deliveries counts those to applications between two readings.
+func (s segment) deliveries(start, end *connectors.Counters) int64 {
 	deliveries := s.received
 	for consumer, n := range end.Deliveries {
 		// The bridge may reset a consumer as it hands it back to the application.
@@ -186,8 +183,17 @@ func (b *balance) add(s segment, end *connectors.Counters) {
 		deliveries += n
 	}
 	if !s.home {
-		deliveries = max(deliveries-s.out, 0)
+		return max(deliveries-s.out, 0)
 	}
+	return deliveries
+}
+
+func (b *balance) add(s segment, end *connectors.Counters) {
+	start := s.start
+	if start == nil {
+		start = &connectors.Counters{}
+	}
+	deliveries := s.deliveries(start, end)
 	b.consumed += deliveries
 	b.unclear = 0 // a later reading makes up for the lack of an earlier one
 	b.partial = end.Received == connectors.Unknown || start.Received == connectors.Unknown

@@ -49,7 +49,7 @@ func TestManyQueuesAreWeighedInFewRounds(t *testing.T) {
 			began, queues, checks := time.Now(), make([]laggingQueue, manyQueues), make([]*placeCheck, manyQueues)
 			for i := range checks {
 				queues[i].takes, queues[i].shortLooks = c.takes, c.shortLooks
-				p := &place{name: "a", system: &queues[i], info: connectors.QueueInfo{Counters: &connectors.Counters{Lag: testLag}}}
+				p := &place{name: "a", system: &queues[i], address: plainAddress{}, info: connectors.QueueInfo{Counters: &connectors.Counters{Lag: testLag}}}
 				checks[i] = &placeCheck{place: p, audit: &audit{Report: new(Report), history: newHistory("b", nil)}}
 			}
 			weighAll(t.Context(), checks)

@@ -274,7 +274,7 @@ func TestCountsThatRabbitMQDroppedAreNoLoss(t *testing.T) {
 		h := newHistory("b", []state.Period{{Began: now, Home: "b", Counters: map[string]*counters{"a": atMove}}})
 		c.traffic.first, c.counted.Restarted = now, now.Add(-time.Hour)
 		h.traffic[systemPeriod{"a", 1}], h.arrivals = c.traffic, make([]arrival, c.traffic.in)
-		p := &place{name: "a", isHome: c.isHome, info: connectors.QueueInfo{Consumers: 1, Counters: h.completed("a", &c.counted)}}
+		p := &place{name: "a", address: plainAddress{}, isHome: c.isHome, info: connectors.QueueInfo{Consumers: 1, Counters: h.completed("a", &c.counted)}}
 		p.compare(t.Context(), h)
 		if f := p.weigh(h); (f.problem+f.doubt == "") != c.clean {
 			t.Errorf("%s: got %+v", name, f)
