@@ -65,7 +65,8 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 		if len(s.batch) >= demand.Messages || bytes >= demand.Bytes {
 			break
 		}
-		if m = s.prefetched(); m != nil && !s.inflow.claim(m, s.tryReserve) {
+		m = s.prefetched()
+		if m != nil && !s.inflow.claim(m, s.tryReserve) {
 			s.next, m = m, nil
 		}
 	}
@@ -74,7 +75,8 @@ func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]conne
 
 // prefetched returns the oldest message that has arrived, or nil.
 func (s *source) prefetched() (m *amqp.Message) {
-	if m, s.next = s.next, nil; m != nil {
+	m, s.next = s.next, nil
+	if m != nil {
 		return m
 	}
 	return s.link.receiver.Prefetched()

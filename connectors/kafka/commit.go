@@ -38,7 +38,7 @@ func (s *source) Settle(ctx context.Context, n int) error {
 	s.advance(n)
 	mustWait, fault := s.confirm || s.uncommitted > s.window, s.fault
 	if s.ended != nil {
-		signal(s.news)
+		wait.Signal(s.news)
 	}
 	s.mu.Unlock()
 	for failures := 0; mustWait; failures++ {
@@ -214,5 +214,5 @@ func (s *source) fail(why error) {
 	if s.fault == nil {
 		s.fault = why
 	}
-	signal(s.news)
+	wait.Signal(s.news)
 }

@@ -50,7 +50,7 @@ func newCursor(s *source, where *start, at position) *cursor {
 func (s *source) wakeFetchers() {
 	for _, c := range s.cursors {
 		if f := c.fetcher.Load(); f != nil {
-			signal(f.wake)
+			wait.Signal(f.wake)
 		}
 	}
 }
@@ -98,7 +98,7 @@ func (c *cursor) accept(answer *kmsg.FetchResponseTopicPartition, from int64, sh
 	}
 	size, reserved := int64(len(f.data)), c.reserved
 	c.reserved = 0
-	signal(s.news)
+	wait.Signal(s.news)
 	switch {
 	case size <= reserved:
 		s.budget.Release(reserved - size)
@@ -120,14 +120,14 @@ func (c *cursor) accept(answer *kmsg.FetchResponseTopicPartition, from int64, sh
 // the source, and the next OpenSource finds out what has happened to the partition.
 func (c *cursor) relocate(cause error) {
 	const (
-		patience  = 15 * time.Second // longer than a cluster takes to replace a dead leader
+		retryFor  = 15 * time.Second // longer than a cluster takes to replace a dead leader
 		freshness = 50 * time.Millisecond
 	)
 	s, system := c.source, c.source.system
 	if c.failures == 0 {
 		c.failingSince = time.Now()
 	}
-	for canPass(cause) && time.Since(c.failingSince) < patience {
+	for canPass(cause) && time.Since(c.failingSince) < retryFor {
 		c.failures++
 		if !wait.Sleep(s.life, backOff(c.failures)) || s.hasEnded() {
 			break

@@ -61,7 +61,7 @@ func (s *system) attach(c *cursor, t *topic) {
 	}
 	c.topic, f.cursors = t, append(f.cursors, c)
 	c.fetcher.Store(f)
-	signal(f.wake)
+	wait.Signal(f.wake)
 }
 
 func (s *system) detach(c *cursor) {
@@ -69,7 +69,7 @@ func (s *system) detach(c *cursor) {
 	defer s.fetchers.mu.Unlock()
 	if f := c.fetcher.Swap(nil); f != nil {
 		f.cursors = slices.DeleteFunc(f.cursors, func(other *cursor) bool { return other == c })
-		signal(f.wake)
+		wait.Signal(f.wake)
 	}
 }
 
@@ -146,7 +146,7 @@ func (f *fetcher) serveOthers(polling []asked, polled <-chan struct{}) {
 		others := slices.DeleteFunc(f.members(), func(c *cursor) bool { return inPoll[c] })
 		if request, askers := planFetch(others, shortestPoll); len(askers) > 0 {
 			f.poll("catching up", request, askers)
-			signal(f.wake) // they may want more
+			wait.Signal(f.wake) // they may want more
 		}
 	}
 }

@@ -259,6 +259,6 @@ func (k *sink) prepareRetry(ctx context.Context, l *lane, about subject) error {
 	case late && !l.inDoubt:
 		return connectors.Mark(connectors.ErrUnavailable, "the leader of %s does not answer: %s", l.topic.describe(l.partition), cause.Error())
 	}
-	k.noteTrouble(fmt.Errorf("%s: %w", l.topic.describe(l.partition), cmp.Or(err, cause)))
+	k.noteDelay(fmt.Errorf("%s: %w", l.topic.describe(l.partition), cmp.Or(err, cause)))
 	return nil
 }

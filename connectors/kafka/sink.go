@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -38,10 +39,10 @@ type sink struct {
 	latch      connectors.Latch
 	sent       chan struct{} // wakes gather
 
-	mu      sync.Mutex
-	waiting []*receipt
-	idle    chan struct{} // closed when the rounds have stopped; nil if they are not running
-	trouble error         // why the round is taking long, if that is known
+	mu         sync.Mutex
+	waiting    []*receipt
+	idle       chan struct{} // closed when the rounds have stopped; nil if they are not running
+	delayCause error         // why the round is taking long, if that is known
 
 	// Owned by the rounds, and by Probe while there are none.
 	plain       *producer
@@ -166,7 +167,7 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.waiting = append(k.waiting, r)
-	signal(k.sent)
+	wait.Signal(k.sent)
 	if k.idle == nil {
 		k.idle = make(chan struct{})
 		go k.run()
@@ -184,8 +185,8 @@ func (r *receipt) Wait(ctx context.Context) []error {
 	k.end()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.trouble != nil {
-		return connectors.Failed(r.count, fmt.Errorf("%w: %s", ctx.Err(), k.trouble.Error()))
+	if k.delayCause != nil {
+		return connectors.Failed(r.count, fmt.Errorf("%w: %s", ctx.Err(), k.delayCause.Error()))
 	}
 	return connectors.Failed(r.count, ctx.Err())
 }
@@ -242,7 +243,7 @@ func (k *sink) nextRound() (round []*receipt) {
 	k.gather()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.trouble = nil
+	k.delayCause = nil
 	if len(k.waiting) == 0 {
 		close(k.idle)
 		k.idle = nil
@@ -336,10 +337,10 @@ func (k *sink) partitionFor(it *item, t *topic) int32 {
 	return int32(k.partitioner.Partition(&k.keyed, len(t.partitions)))
 }
 
-func (k *sink) noteTrouble(err error) {
+func (k *sink) noteDelay(err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.trouble = err
+	k.delayCause = err
 }
 
 func (k *sink) noteProgress() {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // source reads some partitions of one topic. It is no member of its group: it commits from outside.
@@ -305,14 +306,7 @@ func (s *source) end(why error) {
 	if s.ended == nil {
 		s.ended = why
 	}
-	signal(s.news)
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	wait.Signal(s.news)
 }
 
 var errMorePartitions = connectors.Mark(connectors.ErrUnavailable, "the topic has new partitions")

@@ -318,7 +318,8 @@ func (l *link) consumers(ctx context.Context, name string) (all []*jetstream.Con
 		if err := l.call(ctx, "CONSUMER.LIST."+name, request, &page); err != nil {
 			return nil, aboutStream(name, err)
 		}
-		if all = append(all, page.Consumers...); len(page.Consumers) == 0 || len(all) >= page.Total {
+		all = append(all, page.Consumers...)
+		if len(page.Consumers) == 0 || len(all) >= page.Total {
 			return all, nil
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // fifo is a queue that lets go of its memory when it empties.
@@ -29,12 +30,7 @@ type signal chan struct{}
 
 func newSignal() signal { return make(signal, 1) }
 
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
+func (s signal) raise() { wait.Signal(s) }
 
 // receiver is the part of Receive that both kinds of source share.
 type receiver struct {

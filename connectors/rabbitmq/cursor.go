@@ -13,6 +13,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -125,7 +126,7 @@ func (c *cursor) delivered(content wire.Content) {
 	} else {
 		c.waiting, c.bytes = append(c.waiting, a), c.bytes+int64(a.size)
 	}
-	signal(c.changed)
+	wait.Signal(c.changed)
 }
 
 func (c *cursor) fail(cause error) {
@@ -134,7 +135,7 @@ func (c *cursor) fail(cause error) {
 	if c.err == nil {
 		c.err = fmt.Errorf("reading stream %q: %w", c.queue, cause)
 	}
-	signal(c.changed)
+	wait.Signal(c.changed)
 }
 
 // isSpent reports whether a cursor that is well must give way to a new one.

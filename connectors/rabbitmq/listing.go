@@ -41,7 +41,8 @@ func (s *system) listed(ctx context.Context, state amqp.Queue) (_ queueFacts, _ 
 	if !idle || q.Messages != int64(state.Messages) || q.Consumers != state.Consumers || q.kind() == stream {
 		return queueFacts{}, nil, false, nil
 	}
-	if q.fromAPI = true; q.Consumers > 0 {
+	q.fromAPI = true
+	if q.Consumers > 0 {
 		q.ConsumerDetails = s.consumersIn(ctx, t)[q.Name]
 	}
 	isApplication := func(c consumerFacts) bool { return !strings.HasPrefix(c.Tag, s.consumerPrefix()) }

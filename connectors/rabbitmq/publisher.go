@@ -13,6 +13,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 var seed = maphash.MakeSeed()
@@ -154,7 +155,7 @@ func (p *publisher) confirmed(tag uint64, multiple, stored bool) {
 		p.pending, p.lastConfirmed = p.pending[1:], p.lastConfirmed+1
 	}
 	if len(p.pending) == 0 {
-		signal(p.idle)
+		wait.Signal(p.idle)
 	}
 }
 
@@ -190,7 +191,7 @@ func (p *publisher) end(cause error) {
 	}
 	p.pending, p.space, p.bytes = nil, nil, 0
 	p.sink.mu.Unlock()
-	signal(p.idle)
+	wait.Signal(p.idle)
 	if !errors.Is(cause, wire.ErrClosed) {
 		p.setBlocked("")
 	}
@@ -240,12 +241,5 @@ func classifyClose(cause error, awaited []publication) error {
 		return connectors.HoldTooLarge(awaited[0].waits, connectors.Mark(connectors.ErrTooLarge, "%w", cause))
 	default:
 		return rejected("%w", cause)
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -123,7 +123,7 @@ func (r *reader) delivered(content wire.Content) {
 	r.consumer.unacked++
 	r.waiting = append(r.waiting, a)
 	if len(r.waiting) == 1 {
-		signal(s.receivable)
+		wait.Signal(s.receivable)
 	}
 	if r.poller != nil {
 		r.poller.found()
@@ -136,7 +136,7 @@ func (r *reader) noteChange() {
 	if s := r.source; s.current == s.main && r == s.main {
 		r.followDemand()
 	} else {
-		signal(s.changed)
+		wait.Signal(s.changed)
 	}
 }
 

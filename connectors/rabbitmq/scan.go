@@ -108,7 +108,7 @@ func openGetter(ctx context.Context, on *pool, queue string, messages int) (g *g
 	g.channel, err = on.channel(ctx, wire.Handler{
 		Delivered: func(c wire.Content) { g.answers <- c },
 		Empty:     func() { g.answers <- wire.Content{} },
-		Ended:     func(error) { signal(g.ended) },
+		Ended:     func(error) { wait.Signal(g.ended) },
 	})
 	return g, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/rabbitmq/internal/wire"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // source reads one queue. On a quorum queue, a goroutine first deals with the messages
@@ -167,7 +168,7 @@ func (s *source) receiveFrom(r *reader) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.current = r
-	signal(s.receivable)
+	wait.Signal(s.receivable)
 }
 
 func (s *source) fail(cause error) {
@@ -180,8 +181,8 @@ func (s *source) failLocked(cause error) {
 	if s.err == nil {
 		s.err = fmt.Errorf("reading queue %q: %w", s.main.queue, cause)
 	}
-	signal(s.receivable)
-	signal(s.changed)
+	wait.Signal(s.receivable)
+	wait.Signal(s.changed)
 }
 
 func (s *source) Receive(ctx context.Context, demand connectors.Demand) ([]connectors.Delivery, error) {

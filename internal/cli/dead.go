@@ -12,6 +12,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/admin/view"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/deadletters"
 )
 
@@ -51,7 +52,7 @@ func (a *app) deadSubcommand(cmd *cobra.Command, chosen *deadletters.Selection, 
 		ctx, b := in.Context(), in.engine.Bridge
 		if name := chosen.Queue; name != "" && in.file.Catalog.Topic(name) == nil {
 			// A retired queue may have left dead letters.
-			if _, err := findQueue(in.file, name); err != nil && !isOwnQueue(b, name) && !deadletters.AnyOf(ctx, b, name) {
+			if _, err := ops.FindQueue(in.file, name); err != nil && !isOwnQueue(b, name) && !deadletters.AnyOf(ctx, b, name) {
 				return err
 			}
 		}

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"io/fs"
 
-	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
-	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // load reads the configuration. Its errors make the command exit 2.
@@ -23,9 +21,4 @@ func (a *app) badConfiguration(err error) error {
 		return usageErrorf("%s does not exist: name a configuration with -c, or write one with 'qbridge init'", a.configPath)
 	}
 	return usageErrorf("%w", err)
-}
-
-// findQueue is for the dead commands.
-func findQueue(file *config.File, name string) (*foreignq.Queue, error) {
-	return ops.FindQueue(file, name)
 }

@@ -35,7 +35,7 @@ func (b *progressBar) show(p migrate.Progress) error {
 	if b.json {
 		return b.printJSON(p)
 	}
-	if p.Done || p.Settled+p.Left > 0 || p.Obstacle != "" {
+	if p.Done || p.Settled+p.Left > 0 || p.WaitReason != "" {
 		b.printf("%s", describeProgress(p, b.before, time.Since(b.began)))
 	}
 	return nil
@@ -68,8 +68,8 @@ func describeProgress(p migrate.Progress, before int64, elapsed time.Duration) s
 		return fmt.Sprintf("ended: %s arrived%s", arrived, discarded)
 	case p.Done:
 		return fmt.Sprintf("done: %s arrived in %v%s", arrived, elapsed.Round(100*time.Millisecond), discarded)
-	case p.Obstacle != "":
-		return text + ", waiting: " + p.Obstacle
+	case p.WaitReason != "":
+		return text + ", waiting: " + p.WaitReason
 	case p.Settled <= before:
 		return text
 	default:

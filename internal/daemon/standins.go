@@ -20,8 +20,8 @@ const (
 	standInTimeout  = 10 * time.Second
 )
 
-// sighting is one look at the stand-in of a pipe that is not carrying.
-type sighting struct {
+// observation is the state of a stand-in whose pipe is paused or waiting.
+type observation struct {
 	missing  bool
 	consumed bool // by an application
 	unread   bool // nobody holds any of its messages
@@ -55,7 +55,7 @@ type standInWatch struct {
 	bridge   watchedBridge
 	state    *state.State
 	log      *slog.Logger
-	recorded map[standIn]sighting
+	recorded map[standIn]observation
 }
 
 type standIn struct{ queue, system string }
@@ -70,11 +70,11 @@ func (d *Daemon) followStandIns(ctx context.Context) {
 // round takes minutes where thousands of pipes wait, so it asks again about each when its turn comes.
 func (w *standInWatch) round(ctx context.Context) {
 	earlier := w.recorded
-	w.recorded = map[standIn]sighting{}
+	w.recorded = map[standIn]observation{}
 	for _, listed := range w.bridge.Stalled() {
 		key := standIn{listed.Queue, listed.From}
 		pipe := w.pipeOf(key)
-		if !w.isWorthWatching(&pipe) || !wait.Sleep(ctx, standInSpacing) {
+		if !w.needsWatching(&pipe) || !wait.Sleep(ctx, standInSpacing) {
 			continue
 		}
 		seen, err := w.record(ctx, &pipe, earlier[key])
@@ -95,7 +95,7 @@ func (w *standInWatch) pipeOf(s standIn) bridge.PipeStatus {
 	return bridge.PipeStatus{}
 }
 
-func (w *standInWatch) isWorthWatching(pipe *bridge.PipeStatus) bool {
+func (w *standInWatch) needsWatching(pipe *bridge.PipeStatus) bool {
 	if pipe.State != bridge.Paused && pipe.State != bridge.Waiting {
 		return false
 	}
@@ -103,21 +103,21 @@ func (w *standInWatch) isWorthWatching(pipe *bridge.PipeStatus) bool {
 	return q != nil && q.Journal && !traits.Local && !traits.Volatile && !traits.Optional
 }
 
-func (w *standInWatch) record(ctx context.Context, pipe *bridge.PipeStatus, earlier sighting) (sighting, error) {
+func (w *standInWatch) record(ctx context.Context, pipe *bridge.PipeStatus, earlier observation) (observation, error) {
 	ctx, cancel := context.WithTimeout(ctx, standInTimeout)
 	defer cancel()
 	_, position, err := w.state.JournalSpan(ctx) // first, so that all that is counted is journaled after it
 	if err != nil {
-		return sighting{}, err
+		return observation{}, err
 	}
-	seen, err := w.lookAt(ctx, pipe)
+	seen, err := w.observe(ctx, pipe)
 	if err != nil || seen == earlier {
 		return seen, err
 	}
 	// A broker may still count a message that the pipe has just journaled and settled.
 	after := w.pipeOf(standIn{pipe.Queue, pipe.From})
 	if after.Counts != pipe.Counts && !seen.missing {
-		return sighting{}, errNoCount
+		return observation{}, errNoCount
 	}
 	vanished := earlier.unread && seen.unread && seen.ready < earlier.ready && activityOf(&after) == earlier.pipe
 	now := time.Now().UTC()
@@ -144,10 +144,10 @@ func (w *standInWatch) record(ctx context.Context, pipe *bridge.PipeStatus, earl
 
 var errNoCount = errors.New("the stand-in cannot be counted")
 
-func (w *standInWatch) lookAt(ctx context.Context, pipe *bridge.PipeStatus) (sighting, error) {
+func (w *standInWatch) observe(ctx context.Context, pipe *bridge.PipeStatus) (observation, error) {
 	system := w.bridge.System(pipe.From)
 	if system == nil {
-		return sighting{}, errNoCount
+		return observation{}, errNoCount
 	}
 	info, err := connectors.Inspect(ctx, system, pipe.Source)
 	missing := errors.Is(err, connectors.ErrNoQueue)
@@ -155,11 +155,11 @@ func (w *standInWatch) lookAt(ctx context.Context, pipe *bridge.PipeStatus) (sig
 	case missing:
 		info = connectors.QueueInfo{}
 	case err != nil:
-		return sighting{}, err
+		return observation{}, err
 	case info.Ready == connectors.Unknown, info.Offsets != nil, info.Log() != nil: // offsets show a loss by themselves
-		return sighting{}, errNoCount
+		return observation{}, errNoCount
 	}
-	seen := sighting{missing: missing, consumed: info.Consumers > 0 || info.Shared, ready: info.Ready, pipe: activityOf(pipe)}
+	seen := observation{missing: missing, consumed: info.Consumers > 0 || info.Shared, ready: info.Ready, pipe: activityOf(pipe)}
 	seen.unread = info.Unsettled == 0 && info.Consumers == 0 && pipe.InFlight == 0
 	return seen, nil
 }

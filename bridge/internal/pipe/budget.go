@@ -13,11 +13,11 @@ const (
 	leastStanding, mostStanding = 4 << 10, 256 << 10
 
 	// An overdraft holds up those for other destinations only so long, since its own may be silent.
-	overdraftPatience = 5 * time.Second
+	overdraftTimeout = 5 * time.Second
 
 	// That of a pipe that is blocked, or whose source has not filled it, holds up none after this long. By then
 	// the other pipes to its destination have probed, and wait too if the fault is not that one queue's.
-	blockedOverdraftPatience = 3 * recheckInterval
+	blockedOverdraftTimeout = 3 * recheckInterval
 )
 
 // Budget is the bytes that all pipes may have in memory together.
@@ -33,7 +33,7 @@ type Budget struct {
 	overdrawn  []*account
 	requests   []*request // by ticket
 	lastTicket uint64
-	review     *time.Timer // runs while there are requests, since patience runs out
+	review     *time.Timer // runs while there are requests, since an overdraft times out
 }
 
 // request is a wait for room.
@@ -104,9 +104,9 @@ func (b *Budget) mayOverdraw(a *account) bool {
 	return !slices.ContainsFunc(b.overdrawn, func(other *account) bool {
 		switch {
 		case other.destination != a.destination:
-			return time.Since(other.overdrawnAt) < overdraftPatience
+			return time.Since(other.overdrawnAt) < overdraftTimeout
 		case other.blocked, other.isEmpty():
-			return time.Since(other.overdrawnAt) < blockedOverdraftPatience
+			return time.Since(other.overdrawnAt) < blockedOverdraftTimeout
 		default:
 			return true
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge/internal/convert"
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -154,10 +155,7 @@ func (w *window) free(transfers []*convert.Transfer) {
 	w.messages.Add(-int64(len(transfers)))
 	w.bytes.Add(-bytes)
 	w.account.Release(bytes)
-	select {
-	case w.freed <- struct{}{}:
-	default:
-	}
+	wait.Signal(w.freed)
 }
 
 func sizeOf(transfers []*convert.Transfer) (bytes int64) {

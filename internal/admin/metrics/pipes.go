@@ -113,7 +113,8 @@ func (out *exposition) pipes(pipes []monitor.Pipe) {
 func (out *exposition) latency(p labelled) {
 	var count int64
 	for i, n := range p.Latency.Counts {
-		if count += n; i < len(p.Latency.Bounds) {
+		count += n
+		if i < len(p.Latency.Bounds) {
 			bound := strconv.FormatFloat(p.Latency.Bounds[i].Seconds(), 'g', -1, 64)
 			out.part(latency, "_bucket", float64(count), p.from, p.queue, p.to, label("le", bound))
 		}

@@ -70,7 +70,8 @@ func (c *placeCheck) step(ctx context.Context, now time.Time) {
 	c.finding = c.weigh(h)
 	clean := c.finding.problem+c.finding.doubt == ""
 	overdue := now.Sub(c.first) > 5*lag+time.Second && c.looks >= leastLooks || ctx.Err() != nil
-	if c.due = now.Add(lag / 3); clean {
+	c.due = now.Add(lag / 3)
+	if clean {
 		c.due = c.began.Add(lag)
 	}
 	switch {

@@ -19,15 +19,15 @@ import (
 
 // Progress is the state of a cutover's backlog at one moment.
 type Progress struct {
-	Settled   int64  `json:"settled"`
-	Left      int64  `json:"left"`
-	Undone    int64  `json:"not_delivered"`       // parked, expired or dropped on the way
-	Discarded int64  `json:"discarded,omitempty"` // by the queue's rules, which is no failure
-	Vanished  int64  `json:"vanished,omitempty"`  // gone from a stand-in before the bridge took them
-	Doubt     string `json:"unproven,omitempty"`  // why it is not known that all have arrived
-	Done      bool   `json:"done"`                // nothing is left to wait for
-	Watched   bool   `json:"-"`                   // a bridge answered
-	Obstacle  string `json:"reason,omitempty"`    // what holds up one of the stand-ins
+	Settled    int64  `json:"settled"`
+	Left       int64  `json:"left"`
+	Undone     int64  `json:"not_delivered"`       // parked, expired or dropped on the way
+	Discarded  int64  `json:"discarded,omitempty"` // by the queue's rules, which is no failure
+	Vanished   int64  `json:"vanished,omitempty"`  // gone from a stand-in before the bridge took them
+	Doubt      string `json:"unproven,omitempty"`  // why it is not known that all have arrived
+	Done       bool   `json:"done"`                // nothing is left to wait for
+	Watched    bool   `json:"-"`                   // a bridge answered
+	WaitReason string `json:"reason,omitempty"`    // what holds up one of the stand-ins
 }
 
 // Err says why a backlog that is Done has not arrived in full.
@@ -227,8 +227,8 @@ func (d *drain) progress() Progress {
 			continue
 		}
 		p.Done, p.Left = false, p.Left+f.waiting
-		if f.obstacle != "" {
-			p.Obstacle = cmp.Or(p.Obstacle, fmt.Sprintf("%s from %s: %s", f.queue, f.from, f.obstacle))
+		if f.waitReason != "" {
+			p.WaitReason = cmp.Or(p.WaitReason, fmt.Sprintf("%s from %s: %s", f.queue, f.from, f.waitReason))
 		}
 	}
 	return p

@@ -42,9 +42,9 @@ type flow struct {
 	unread    int64 // how many it held at the last poll, if nobody was reading it; or else 0
 	emptiedAt int64 // how many were settled when it was first seen drained; 0 until then
 
-	lastPoll time.Time
-	idle     time.Duration
-	obstacle string
+	lastPoll   time.Time
+	idle       time.Duration
+	waitReason string
 
 	done     bool
 	vanished int64
@@ -91,9 +91,9 @@ func (f *flow) observe(o observation) {
 	if o.pipe.State != "" {
 		f.countPipe(o.pipe.Counts)
 	}
-	f.lastPoll, f.obstacle = o.at, ""
+	f.lastPoll, f.waitReason = o.at, ""
 	if o.pipe.State == bridge.Waiting || o.pipe.State == bridge.Paused {
-		f.obstacle = cmp.Or(o.pipe.Reason, string(o.pipe.State))
+		f.waitReason = cmp.Or(o.pipe.Reason, string(o.pipe.State))
 	}
 	switch missing := errors.Is(o.err, connectors.ErrNoQueue); {
 	case missing && (f.offsets != nil || f.log != nil):
@@ -102,7 +102,7 @@ func (f *flow) observe(o observation) {
 	case missing:
 		o.info = connectors.QueueInfo{}
 	case o.err != nil:
-		f.obstacle = o.err.Error()
+		f.waitReason = o.err.Error()
 		return
 	case o.info.Log() != nil:
 		f.followLog(o.info.Log())
@@ -114,7 +114,7 @@ func (f *flow) observe(o observation) {
 	if c := o.info.Counters; f.start != nil && c != nil {
 		o.info.Ready = max(c.Held-o.info.Unsettled, 0) // as of the same moment as Received
 	}
-	if f.start == nil && f.counted && f.obstacle != "" && o.info.Ready >= 0 && o.info.Unsettled == 0 && o.info.Consumers == 0 {
+	if f.start == nil && f.counted && f.waitReason != "" && o.info.Ready >= 0 && o.info.Unsettled == 0 && o.info.Consumers == 0 {
 		f.unread = o.info.Ready
 		if f.unread < unreadBefore && idleFor > 0 && f.settled().out == settledBefore {
 			f.writeOff(unreadBefore - f.unread)
@@ -149,7 +149,7 @@ func (f *flow) decide(o observation, idleFor time.Duration) {
 	}
 	switch short := f.known - settled.out; {
 	case ready == connectors.Unknown:
-		f.obstacle = cmp.Or(f.obstacle, o.info.Advice)
+		f.waitReason = cmp.Or(f.waitReason, o.info.Advice)
 		if drained && f.idle >= lossTimeout {
 			f.done, f.doubt = true, withAdvice(f.from+" does not tell how many messages are left there", o.info.Advice)
 		}

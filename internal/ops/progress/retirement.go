@@ -70,7 +70,8 @@ func (e *evidence) retirement(queues []Queue, check Check) Retirement {
 	case len(r.Needs) > 0, answers && check.Count > 0:
 		r.CanGo = No
 	case answers:
-		if r.Unverified = e.unverified(queues); r.Unverified == 0 {
+		r.Unverified = e.unverified(queues)
+		if r.Unverified == 0 {
 			r.CanGo = Yes
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"net"
 	"sync"
+
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -56,12 +58,7 @@ func (o *outbox) reset() {
 	*o = outbox{sealed: o.sealed[:0], blocks: o.blocks[:0]}
 }
 
-func (c *Conn) flush() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
-}
+func (c *Conn) flush() { wait.Signal(c.wake) }
 
 // writeLoop alone waits for the socket. What gathers meanwhile goes in one write.
 func (c *Conn) writeLoop() {
