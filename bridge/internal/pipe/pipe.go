@@ -83,8 +83,8 @@ func Stop(deadline time.Time, pipes ...*Pipe) {
 	for _, r := range runs {
 		<-r.done
 		r.mu.Lock()
-		if r.Pipe.run == r {
-			r.Pipe.run = nil
+		if r.run == r {
+			r.run = nil
 		}
 		r.mu.Unlock()
 	}
