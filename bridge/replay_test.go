@@ -10,6 +10,7 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/message"
 )
 
 // parkMany leaves so many letters on a system that shows them together, and a home that takes a second to confirm.
@@ -118,11 +119,13 @@ func TestAReplayIsNoCopyOfItsMessageOrOfAnotherLetter(t *testing.T) {
 		r.start()
 		m := text("1")
 		m.ID = "the same"
+		movedBack := m.Clone()
+		movedBack.Headers.Add(message.HeaderHops, message.String("1; since=1700000000"))
 		r.a.put("orders", m)
-		for range 2 {
+		for _, again := range []message.Message{m, movedBack} {
 			r.settle()
 			r.b.do(func() { r.b.onSend = rejectBody("1") })
-			r.a.put("orders", m)
+			r.a.put("orders", again)
 			r.settle()
 			r.b.do(func() { r.b.onSend = nil })
 			r.replayAll()

@@ -92,7 +92,7 @@ type Traits struct {
 	NoBodyIf string
 
 	// AppendOnly: no single message can be removed from it. In such a dead-letter queue,
-	// the bridge removes a letter by adding a tombstone with the same Qbridge-Dead-Id.
+	// the bridge removes a letter by adding a tombstone that names it.
 	AppendOnly bool
 
 	// MaxWindow is the most messages that may be in flight from or to it; 0 for any.

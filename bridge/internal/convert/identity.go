@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -19,19 +20,17 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // message back. So the key also covers everything else that tells two such visits apart.
 func (c *Converter) identify(t *Transfer, hopsHeader string) {
 	from, to, original := c.Source, t.Target, t.In.Message
-	exactlyOnce := to.Policy.Delivery == foreignq.ExactlyOnce
 	b := c.scratch[:0]
 	switch {
 	case c.KeyPrefix == "":
 		return
 	case t.In.Identity != "":
 		b = appendTexts(b, "position", from.System, to.Name, t.In.Identity)
-	case exactlyOnce && original.ID != "" && from.Traits.NoStableID == "":
+	case from.trustsID(original, to):
 		b = appendTexts(b, "id", from.System, to.Name, original.ID, hopsHeader)
-		b = binary.BigEndian.AppendUint32(b, crc32.Checksum(original.Body, castagnoli))
-		b = binary.BigEndian.AppendUint64(b, uint64(original.SentAt.UnixMicro()))
+		b = appendContent(b, original)
 	default:
-		t.Unidentified = exactlyOnce
+		t.Unidentified = to.Policy.Delivery == foreignq.ExactlyOnce
 		return
 	}
 	sum := sha256.Sum256(b)
@@ -41,6 +40,38 @@ func (c *Converter) identify(t *Transfer, hopsHeader string) {
 	if to.Deduplicates() {
 		t.Out.DedupKey = key
 	}
+}
+
+// trustsID reports whether the configuration declares the producer's id of m unique.
+func (s *Source) trustsID(m *message.Message, to *Target) bool {
+	return to.Policy.Delivery == foreignq.ExactlyOnce && m.ID != "" && s.Traits.NoStableID == ""
+}
+
+func appendContent(b []byte, m *message.Message) []byte {
+	b = binary.BigEndian.AppendUint32(b, crc32.Checksum(m.Body, castagnoli))
+	return binary.BigEndian.AppendUint64(b, uint64(m.SentAt.UnixMicro()))
+}
+
+// LetterID returns the id of t's dead letter however often the source delivers the message, or "" if
+// nothing tells its redelivery from another message. The transfer need not have been converted.
+func (s *Source) LetterID(t *Transfer) string {
+	to, original := cmp.Or(t.Target, s.Target), t.In.Message
+	b := appendTexts(nil, s.System, string(s.Role), s.Name, original.ID)
+	if s.Role == RoleSubscription {
+		b = appendTexts(b, to.System)
+	}
+	switch {
+	case t.ReportTo != "":
+		return ""
+	case t.In.Identity != "": // an MSMQ sender chooses its own, so that alone must hide no other message
+		b = binary.BigEndian.AppendUint32(appendTexts(b, "position", t.In.Identity), checksum(original.Body))
+	case to != nil && !to.IsAnswer() && s.trustsID(original, to):
+		b = appendContent(appendTexts(b, "id", to.Name, t.In.Route, original.Headers.Text(message.HeaderHops)), original)
+	default:
+		return ""
+	}
+	sum := sha256.Sum256(b)
+	return hex.EncodeToString(sum[:8])
 }
 
 // checksum ties a header to one message, since frameworks copy headers onto new ones.

@@ -38,8 +38,23 @@ func TestDeadLetterVersion1(t *testing.T) {
 		},
 		bridge: "qbridge", Via: convert.RoleSubscription, To: "cloud", route: "order.created", token: "10ff", addressedTo: []string{"A@QM", "A"},
 	}
+	wantStoredAs(t, want, "dead-letter-1.txt")
+}
+
+func TestALetterWithItsMessagesID(t *testing.T) {
+	wantStoredAs(t, &Letter{
+		Summary: Summary{
+			ID: "0123456789abcdef", System: "legacy", At: goldenTime,
+			Message: &message.Message{Properties: message.Properties{Persistent: true}, Headers: message.Fields{}},
+		},
+		copyID: "fedcba9876543210", bridge: "qbridge",
+	}, "dead-letter-copy-1.txt")
+}
+
+func wantStoredAs(t *testing.T, want *Letter, file string) {
+	t.Helper()
 	stored := message.Message{Properties: message.Properties{Persistent: true}}
-	for line := range strings.Lines(golden(t, "dead-letter-1.txt")) {
+	for line := range strings.Lines(golden(t, file)) {
 		var name, value string
 		if _, err := fmt.Sscanf(line, "%s %q", &name, &value); err != nil {
 			t.Fatal(err)

@@ -3,6 +3,7 @@
 package deadletter
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"slices"
@@ -32,6 +33,7 @@ type Letter struct {
 	Via convert.Role
 	To  string // a topic's destination system, or a report's address
 
+	copyID      string // tells apart the letters of a message that was parked twice; "" if ID is random
 	bridge      string
 	route       string
 	token       string
@@ -40,7 +42,17 @@ type Letter struct {
 	fault       error
 }
 
-// letterFor returns a letter with a new id.
+// key is what the letter's parts and its tombstone have in common, and no other letter's have.
+func (l *Letter) key() string { return cmp.Or(l.copyID, l.ID) }
+
+func keyOf(d *connectors.Delivery) string {
+	return cmp.Or(d.Message.Headers.Text(headerCopy), d.Message.Headers.Text(headerID))
+}
+
+// spoil marks a letter that cannot be replayed. It loses its message's id, which a whole letter may have too.
+func (l *Letter) spoil(fault error) { l.ID, l.fault = l.key(), fault }
+
+// letterFor returns a letter with a new key.
 func (p *Parker) letterFor(t *convert.Transfer) *Letter {
 	source, id := p.Source, make([]byte, 8)
 	_, _ = rand.Read(id) // it never fails
@@ -50,6 +62,9 @@ func (p *Parker) letterFor(t *convert.Transfer) *Letter {
 			Reason: t.Reason, At: time.Now(), Expired: t.Fate == convert.Expired, Message: t.In.Message,
 		},
 		Via: source.Role, bridge: p.Queue.system.Env.Bridge, route: t.In.Route, token: t.In.Token, addressedTo: t.In.AddressedTo,
+	}
+	if stable := source.LetterID(t); stable != "" {
+		l.ID, l.copyID = stable, l.ID
 	}
 	switch {
 	case t.ReportTo != "":
@@ -81,6 +96,7 @@ const (
 	prefix            = "Qbridge-Dead-"
 	headerVersion     = prefix + "Version"
 	headerID          = prefix + "Id"
+	headerCopy        = prefix + "Copy"
 	headerBridge      = prefix + "Bridge"
 	headerVia         = prefix + "Via" // how to replay it: a convert.Role
 	headerTo          = prefix + "To"
@@ -105,6 +121,7 @@ func (l *Letter) encode() message.Message {
 	}
 	add(headerVersion, letterVersion, true)
 	add(headerID, l.ID, true)
+	add(headerCopy, l.copyID, true)
 	add(headerBridge, l.bridge, true)
 	add(message.HeaderDeadQueue, l.Queue, true)
 	add(message.HeaderDeadReason, l.Reason, true)
@@ -142,7 +159,7 @@ func decode(system string, d *connectors.Delivery) *Letter {
 		},
 		Via: convert.Role(headers.Text(headerVia)), To: headers.Text(headerTo),
 		bridge: headers.Text(headerBridge), route: headers.Text(headerRoute), token: headers.Text(headerToken),
-		answer: d.Answer, fault: d.Fault,
+		copyID: headers.Text(headerCopy), answer: d.Answer, fault: d.Fault,
 	}
 	l.At, _ = time.Parse(time.RFC3339, headers.Text(message.HeaderDeadAt))
 	if keys := headers.Text(headerAddressedTo); keys != "" {

@@ -20,7 +20,7 @@ type Parker struct {
 	Queue  *Queue
 	Log    *slog.Logger
 
-	unfinished string // the id of a letter of which only some parts may be stored
+	unfinished string // the key of a letter of which only some parts may be stored
 }
 
 // Park stores a letter for each transfer that NeedsPark, and clears that once the letter is confirmed.
@@ -82,7 +82,7 @@ func (p *Parker) storeInParts(ctx context.Context, sender *client.Sender, t *con
 		if err != nil {
 			return connectors.Mark(connectors.ErrRejected, "%w", err)
 		}
-		err = p.storeAll(sender, l.ID, l.split(flat, count))
+		err = p.storeAll(sender, l.key(), l.split(flat, count))
 		if err == nil {
 			p.noteParked(t, l)
 		}
@@ -92,11 +92,11 @@ func (p *Parker) storeInParts(ctx context.Context, sender *client.Sender, t *con
 	}
 }
 
-func (p *Parker) storeAll(sender *client.Sender, id string, parts []message.Message) error {
+func (p *Parker) storeAll(sender *client.Sender, key string, parts []message.Message) error {
 	for i, part := range parts {
 		if err := sender.Deliver(p.Queue.outgoing(part)); err != nil {
 			if i > 0 || connectors.InDoubt(err) {
-				p.unfinished = id
+				p.unfinished = key
 			}
 			return err
 		}

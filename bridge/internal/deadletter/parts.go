@@ -19,7 +19,7 @@ const (
 	partsVersion  = "2"
 	headerPart    = prefix + "Part"     // "2/3"
 	headerReplyTo = prefix + "Reply-To" // since no extension carries that property
-	headerRemoved = prefix + "Removed"  // marks a tombstone
+	headerRemoved = prefix + "Removed"  // marks a tombstone, whose id is the key of its letter
 
 	// Version 1 split only the body, in two, and wrote the second half first.
 	headerHalf = prefix + "Half"
@@ -50,6 +50,9 @@ func (l *Letter) envelope(header, value string) message.Message {
 		{message.HeaderDeadReason, clip.Text(l.Reason, reasonSize)}, {message.HeaderDeadAt, l.At.UTC().Format(time.RFC3339)}, {header, value},
 	} {
 		m.Headers.Add(h[0], message.String(h[1]))
+	}
+	if l.copyID != "" {
+		m.Headers.Add(headerCopy, message.String(l.copyID))
 	}
 	return m
 }
@@ -97,7 +100,7 @@ func join(system string, first *connectors.Delivery, count int, others map[int][
 	for n := 2; n <= count; n++ {
 		body, found := others[n]
 		if !found {
-			l.fault = errIncomplete
+			l.spoil(errIncomplete)
 			return l
 		}
 		bodies = append(bodies, body)
@@ -111,7 +114,7 @@ func join(system string, first *connectors.Delivery, count int, others map[int][
 	m := message.Message{Body: body}
 	message.Unpack(&m, string(extension))
 	if m.Headers.Text(headerID) != l.ID {
-		l.fault = errors.New("the parts of this dead letter are damaged")
+		l.spoil(errors.New("the parts of this dead letter are damaged"))
 		return l
 	}
 	m.ReplyTo = m.Headers.Text(headerReplyTo)

@@ -87,15 +87,15 @@ type scan struct {
 	parts      map[string]map[int][]byte // of letters whose first part is still to come
 	orphans    map[string]*Letter        // stand for those
 	early      []*connectors.Delivery    // first parts that came before their others, as a scan of a quorum queue can leave them
-	leftovers  []string                  // the ids of removed letters of which something remains
+	leftovers  []string                  // the keys of removed letters of which something remains
 }
 
 func (s *scan) run(ctx context.Context) error {
 	if s.appendOnly() {
 		s.tombstones = map[string]bool{}
-		err := s.each(ctx, func(id string, d *connectors.Delivery) connectors.Verdict {
+		err := s.each(ctx, func(key string, d *connectors.Delivery) connectors.Verdict {
 			if d.Message.Headers.Text(headerRemoved) != "" {
-				s.tombstones[id] = true
+				s.tombstones[key] = true
 			}
 			return connectors.Keep
 		})
@@ -112,7 +112,7 @@ func (s *scan) run(ctx context.Context) error {
 	})
 	for _, first := range s.early {
 		if !s.stopped && err == nil {
-			s.showLate(s.joined(first.Message.Headers.Text(headerID), first))
+			s.showLate(s.joined(keyOf(first), first))
 		}
 	}
 	if err == nil {
@@ -129,16 +129,16 @@ func (s *scan) readBatch(batch []connectors.Delivery, verdicts []connectors.Verd
 		if !s.owns(d) {
 			continue
 		}
-		if id := d.Message.Headers.Text(headerID); s.tombstones[id] {
+		if key := keyOf(d); s.tombstones[key] {
 			verdicts[i] = connectors.Remove // the system may be able to cut off the oldest
-		} else if l := s.read(id, d); l != nil {
+		} else if l := s.read(key, d); l != nil {
 			letters, places = append(letters, l), append(places, i)
 		}
 	}
 	for i, verdict := range s.show(letters) {
 		_, count := position(batch[places[i]].Message.Headers)
 		if verdict&connectors.Remove != 0 && (count > 1 || s.appendOnly()) {
-			s.leftovers = append(s.leftovers, letters[i].ID)
+			s.leftovers = append(s.leftovers, letters[i].key())
 		}
 		if s.appendOnly() {
 			verdict &^= connectors.Remove
@@ -148,27 +148,27 @@ func (s *scan) readBatch(batch []connectors.Delivery, verdicts []connectors.Verd
 }
 
 // read returns the letter that a message completes, or nil.
-func (s *scan) read(id string, d *connectors.Delivery) *Letter {
+func (s *scan) read(key string, d *connectors.Delivery) *Letter {
 	switch n, count := position(d.Message.Headers); {
 	case n == 0:
 	case n > 1:
-		if s.parts[id] == nil {
-			s.parts[id], s.orphans[id] = map[int][]byte{}, decode(s.system.Name, d)
+		if s.parts[key] == nil {
+			s.parts[key], s.orphans[key] = map[int][]byte{}, decode(s.system.Name, d)
 		}
-		s.parts[id][n] = d.Message.Body
-	case len(s.parts[id]) < count-1:
+		s.parts[key][n] = d.Message.Body
+	case len(s.parts[key]) < count-1:
 		s.early = append(s.early, new(*d))
 	default:
-		return s.joined(id, d)
+		return s.joined(key, d)
 	}
 	return nil
 }
 
-func (s *scan) joined(id string, first *connectors.Delivery) *Letter {
+func (s *scan) joined(key string, first *connectors.Delivery) *Letter {
 	_, count := position(first.Message.Headers)
-	l := join(s.system.Name, first, count, s.parts[id])
-	delete(s.parts, id)
-	delete(s.orphans, id)
+	l := join(s.system.Name, first, count, s.parts[key])
+	delete(s.parts, key)
+	delete(s.orphans, key)
 	return l
 }
 
@@ -184,7 +184,7 @@ func (s *scan) show(letters []*Letter) []connectors.Verdict {
 // showLate is for a letter that the reading has passed.
 func (s *scan) showLate(l *Letter) {
 	if s.show([]*Letter{l})[0]&connectors.Remove != 0 {
-		s.leftovers = append(s.leftovers, l.ID)
+		s.leftovers = append(s.leftovers, l.key())
 	}
 }
 
@@ -192,7 +192,8 @@ func (s *scan) showLate(l *Letter) {
 func (s *scan) visitOrphans() {
 	for _, l := range slices.SortedFunc(maps.Values(s.orphans), func(a, b *Letter) int { return a.At.Compare(b.At) }) {
 		if !s.stopped && time.Since(l.At) > orphanAge {
-			l.Reason, l.fault = "left over from parking or removing a large message, and safe to drop: "+l.Reason, errIncomplete
+			l.Reason = "left over from parking or removing a large message, and safe to drop: " + l.Reason
+			l.spoil(errIncomplete)
 			s.showLate(l)
 		}
 	}
@@ -201,13 +202,13 @@ func (s *scan) visitOrphans() {
 func (q *Queue) appendOnly() bool { return q.system.Dead.Address.Traits().AppendOnly }
 
 // each visits the messages that carry this bridge's name.
-func (q *Queue) each(ctx context.Context, visit func(id string, d *connectors.Delivery) connectors.Verdict) error {
+func (q *Queue) each(ctx context.Context, visit func(key string, d *connectors.Delivery) connectors.Verdict) error {
 	return connectors.ScanBatches(ctx, q.system.Connector, q.system.Dead.Address, connectors.OneByOne(func(d connectors.Delivery) (connectors.Verdict, error) {
 		connectors.NoteProgress(ctx)
 		if !q.owns(&d) {
 			return connectors.Keep, nil
 		}
-		return visit(d.Message.Headers.Text(headerID), &d), nil
+		return visit(keyOf(&d), &d), nil
 	}))
 }
 
@@ -215,26 +216,26 @@ func (q *Queue) owns(d *connectors.Delivery) bool {
 	return d.Message.Headers.Text(headerBridge) == q.system.Env.Bridge
 }
 
-func (q *Queue) remove(ctx context.Context, id string) error {
+func (q *Queue) remove(ctx context.Context, key string) error {
 	unlock, err := q.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	return q.removeAll(ctx, []string{id})
+	return q.removeAll(ctx, []string{key})
 }
 
-// removeAll removes every part of the letters with the ids.
-func (q *Queue) removeAll(ctx context.Context, ids []string) error {
-	if len(ids) == 0 {
+// removeAll removes every part of the letters with the keys.
+func (q *Queue) removeAll(ctx context.Context, keys []string) error {
+	if len(keys) == 0 {
 		return nil
 	}
 	if q.appendOnly() {
-		return q.writeTombstones(ctx, ids)
+		return q.writeTombstones(ctx, keys)
 	}
-	slices.Sort(ids)
-	return q.each(ctx, func(id string, _ *connectors.Delivery) connectors.Verdict {
-		if _, found := slices.BinarySearch(ids, id); found {
+	slices.Sort(keys)
+	return q.each(ctx, func(key string, _ *connectors.Delivery) connectors.Verdict {
+		if _, found := slices.BinarySearch(keys, key); found {
 			return connectors.Remove
 		}
 		return connectors.Keep
@@ -242,13 +243,13 @@ func (q *Queue) removeAll(ctx context.Context, ids []string) error {
 }
 
 // writeTombstones outlasts ctx, since the letters may have been replayed already.
-func (q *Queue) writeTombstones(ctx context.Context, ids []string) error {
+func (q *Queue) writeTombstones(ctx context.Context, keys []string) error {
 	ctx = context.WithoutCancel(ctx)
 	sender := client.NewOneOffSender(ctx, func(string) *client.System { return q.system })
 	defer sender.Close(ctx)
-	tombstones := make([]*convert.Transfer, len(ids))
-	for i, id := range ids {
-		l := Letter{Summary: Summary{ID: id, At: time.Now()}, bridge: q.system.Env.Bridge}
+	tombstones := make([]*convert.Transfer, len(keys))
+	for i, key := range keys {
+		l := Letter{Summary: Summary{ID: key, At: time.Now()}, bridge: q.system.Env.Bridge}
 		tombstones[i] = q.outgoing(l.envelope(headerRemoved, "true"))
 	}
 	return sender.Deliver(tombstones...)
