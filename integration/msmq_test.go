@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"net/http"
 	"strconv"
 	"testing"
 	"time"
@@ -325,4 +326,18 @@ func TestMSMQListenerFollowsAReload(t *testing.T) {
 	if status, err := s.windows.Post(s.ctx, s.message("old", "2")); status != 500 {
 		t.Errorf("a retired queue answered %d, %v", status, err)
 	}
+}
+
+func TestAnMSMQMessageThatCannotBeParsedIsParked(t *testing.T) {
+	s, _, _ := newMSMQSiteOnNATS(t, "  orders: {home: far, foreign_in: [windows]}")
+	s.start()
+	s.awaitRunning()
+	to, err := srmp.ParseQueueURL(msmqpeer.QueueURL(s.listen, "orders"))
+	noError(t, err)
+	answer, err := new(http.Transport).RoundTrip(srmp.NewRequest(s.ctx, to, "text/xml", []byte("<order>7</order>")))
+	noError(t, err)
+	noError(t, answer.Body.Close())
+	s.awaitSettled("orders", 0, 1)
+	letters := jsonLines[struct{ ID string }](s.mustRun("dead", "list", "--json"))
+	s.run("dead", "show", letters[0].ID).want(0, "cannot be parsed", "<order>7</order>")
 }

@@ -123,8 +123,8 @@ func (l serverLog) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// serve answers 400 only for what cannot be parsed, because the sender then
-// deletes the message. After a 500 it keeps the message and tries again.
+// serve answers 400 only for what it has stored or is no MSMQ message, because the
+// sender then deletes it. After a 500 it keeps the message and tries again.
 func (s *system) serve(w http.ResponseWriter, r *http.Request) {
 	status, err := s.handle(w, r)
 	if err == nil {
@@ -157,7 +157,7 @@ func (s *system) handle(w http.ResponseWriter, r *http.Request) (status int, err
 		return http.StatusForbidden, errors.New("web pages may not post messages")
 	case r.ContentLength > maxEntity:
 		return http.StatusRequestEntityTooLarge, errTooLarge
-	case !isSRMP(contentType):
+	case !isSRMP(contentType) && !isFromMSMQ(r):
 		return http.StatusBadRequest, fmt.Errorf("the content type %.60q is neither multipart/related nor text/xml", contentType)
 	}
 	entity, reserved, err := s.readEntity(w, r)
@@ -167,9 +167,10 @@ func (s *system) handle(w http.ResponseWriter, r *http.Request) (status int, err
 	} else if err != nil {
 		return http.StatusInternalServerError, err
 	}
-	m, err := srmp.Parse(contentType, entity)
-	if err != nil {
-		return http.StatusBadRequest, err
+	a := &arrival{At: time.Now().UTC(), ContentType: contentType, entity: entity, sender: client.Addr()}
+	m := a.parse()
+	if a.fault != nil && !isFromMSMQ(r) {
+		return http.StatusBadRequest, a.fault
 	}
 	if len(m.Body)+len(m.Extension) > srmp.MaxSize {
 		return http.StatusRequestEntityTooLarge, errTooLarge
@@ -177,7 +178,10 @@ func (s *system) handle(w http.ResponseWriter, r *http.Request) (status int, err
 	// A sender that hangs up must not leave a message spooled and its stream's state unsaved.
 	ctx, cancel := context.WithTimeout(s.ctx, workLimit)
 	defer cancel()
-	return http.StatusInternalServerError, s.accept(ctx, &arrival{At: time.Now().UTC(), ContentType: contentType, entity: entity}, m)
+	if a.fault != nil {
+		return s.acceptUnparsed(ctx, r, a, m)
+	}
+	return http.StatusInternalServerError, s.accept(ctx, a, m)
 }
 
 var errTooLarge = errors.New("the message is larger than MSMQ's 4 MiB")

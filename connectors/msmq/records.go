@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/google/uuid"
@@ -55,6 +56,8 @@ type arrival struct {
 	ReceiptsTo  string    `json:"receipts_to,omitempty"` // of its stream
 
 	entity []byte
+	fault  error      // why the entity cannot be parsed
+	sender netip.Addr // known only to the listener
 }
 
 // An incomingRecord says how far one sender's stream into one queue is spooled.
@@ -150,6 +153,5 @@ func unmarshalArrival(data []byte) (*arrival, *srmp.Message, error) {
 	if err := unmarshalRecord(line, a); err != nil {
 		return nil, nil, err
 	}
-	w, err := srmp.Parse(a.ContentType, entity)
-	return a, w, err
+	return a, a.parse(), nil
 }

@@ -113,13 +113,16 @@ func unspool(spooled connectors.Delivery, in dialect) (d connectors.Delivery, a 
 		return spooled, nil, nil
 	}
 	d = decode(w, in, a.At)
-	d.Identity, d.Token = cmp.Or(d.Identity, spooled.Identity), a.Token
+	d.Identity, d.Token = cmp.Or(a.identity(w), spooled.Identity), a.Token
 	if d.Token != "" && isMadeUp(d.Message.CorrelationID) {
 		d.Message.CorrelationID = "" // the bridge fills in the one that the caller expects
 	}
-	if w.UnknownPart != "" {
+	switch {
+	case a.fault != nil:
+		d.Fault = fmt.Errorf("the message cannot be parsed (%w)", a.fault)
+	case w.UnknownPart != "":
 		d.Fault = fmt.Errorf("the message has the unknown attachment %.60q", w.UnknownPart)
-	} else if w.Unreadable != "" {
+	case w.Unreadable != "":
 		d.Fault = fmt.Errorf("the message has a property that is not valid (%s)", w.Unreadable)
 	}
 	if d.Fault != nil {
@@ -131,9 +134,14 @@ func unspool(spooled connectors.Delivery, in dialect) (d connectors.Delivery, a 
 
 // spoolRequest returns once the request is on disk, or is known to be a repeat.
 func (s *system) spoolRequest(ctx context.Context, queue *address, a *arrival, w *srmp.Message) error {
-	identity := identityOf(w)
+	identity := a.identity(w)
 	if s.history.has(queue, identity, a.At) {
 		return nil
+	}
+	if a.fault != nil {
+		if err := s.unparsed.take(a); err != nil {
+			return err
+		}
 	}
 	sp, err := s.spool(ctx, queue)
 	if err != nil {

@@ -36,6 +36,7 @@ type system struct {
 	awaited  awaitedReceipts
 	reading  *semaphore.Weighted // bytes of requests in memory
 	history  history
+	unparsed unparsedQuota
 	warnings warnings
 
 	silenceLimit time.Duration
