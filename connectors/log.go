@@ -1,6 +1,9 @@
 package connectors
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Log describes a queue whose partitions keep their records after they are read. Its reader has one position in
 // each, which passes between the applications and the bridge at a move. Not every offset need hold a message, so
@@ -115,4 +118,11 @@ func Seed(ctx context.Context, system System, home Address, dryRun bool) (Seedin
 		return s.Seed(ctx, home, dryRun)
 	}
 	return Seeding{}, nil
+}
+
+// Overlapper is a System on which applications go on from the bridge's position, which trails what the bridge has carried.
+type Overlapper interface {
+	// Overlap returns the most messages after that position which a reader that did not stop cleanly may have
+	// carried. It gives a running bridge until patience ends to pass them, or to show that the reader is alive.
+	Overlap(ctx context.Context, standIn Address, patience time.Duration) (int64, error)
 }

@@ -309,6 +309,35 @@ func TestAMoveFromKafkaGoesOnFromTheGroupsOffsets(t *testing.T) {
 	s.verify(0, "orders")
 }
 
+func TestAMoveToKafkaRepeatsNothingThatAKilledBridgeHadCarried(t *testing.T) {
+	s := newNATSTopicSite(t, "{home: legacy, foreign_in: [log], journal: true, addresses: {log: {topic: TOPIC, group: GROUP}}}")
+	s.mustRun("provision")
+	bridge := s.start()
+	s.produce(1, 20, 1)
+	s.stored(20)
+	bridge.kill()
+	testbroker.Eventually(t, func() error { // as if the kill had come before the last commit
+		found, err := s.kafka.Admin.FetchOffsets(t.Context(), s.group)
+		last := found[s.topic][0].Offset
+		if err != nil || last.At < 12 && last.Metadata != "" {
+			return err
+		}
+		var earlier kadm.Offsets
+		earlier.Add(kadm.Offset{Topic: s.topic, At: 12, LeaderEpoch: -1, Metadata: last.Metadata})
+		return s.kafka.Admin.CommitAllOffsets(t.Context(), s.group, earlier)
+	})
+	s.run("move", "orders", "--to", "log").want(1, "did not stop cleanly", "Nothing was moved")
+	s.run("move", "orders", "--to", "log", "--dry-run", "--force").want(0, "did not stop cleanly")
+
+	bridge.restart()
+	s.awaitRunning()
+	s.mustRun("move", "orders", "--to", "log")
+	wantNumbers(t, s.join(s.group, s.topic).take(20), 1, 20)
+	if offsets := s.offsets(s.group); offsets[0] != 40 {
+		t.Errorf("the consumers have got all twenty, and stand at %v of 40", offsets)
+	}
+}
+
 func TestATopicKeepsItsGroupAndPartitionsOnAnotherKafka(t *testing.T) {
 	t.Parallel()
 	s := newTopicSite(t, "{kind: nats}", ordersOnKafka)

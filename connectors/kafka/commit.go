@@ -177,10 +177,13 @@ func (s *source) settledPositions(claim bool) map[int32]position {
 	positions := make(map[int32]position, len(s.cursors))
 	for _, c := range s.cursors {
 		at := c.settled
+		if at.offset >= at.mark.Doubt {
+			at.mark.Doubt = 0
+		}
 		if claim {
 			at.mark.Instance, at.mark.Reader, at.mark.At = s.system.env.Instance, s.reader, time.Now().Unix()
 		} else {
-			at.mark = mark{Lost: at.mark.Lost}
+			at.mark = mark{Lost: at.mark.Lost, Doubt: at.mark.Doubt}
 		}
 		positions[c.partition] = at
 	}

@@ -39,7 +39,7 @@ type cursor struct {
 }
 
 func newCursor(s *source, where *start, at position) *cursor {
-	at.mark = mark{Lost: at.mark.Lost, Owner: shortID()}
+	at.mark = mark{Lost: at.mark.Lost, Doubt: at.mark.Doubt, Owner: shortID()}
 	if where.copied != nil {
 		at.mark.Owner = where.copied.mark.Owner
 	}

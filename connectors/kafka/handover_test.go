@@ -118,3 +118,33 @@ func TestACommitThatAFrozenOwnerHadBegunRewindsNobody(t *testing.T) {
 	}
 	b.take(successor, "8")
 }
+
+func TestWhatAKilledReaderMayHaveCarriedOverlapsUntilItIsPassed(t *testing.T) {
+	b := newBench(t)
+	a := b.address(address{Start: startAll, Group: b.Name("workers")})
+	wantOverlap := func(want int64, when string) {
+		t.Helper()
+		if got := must(b.system.Overlap(b.ctx, a, 0)); got != want {
+			t.Fatalf("%s, %d overlap, want %d", when, got, want)
+		}
+	}
+	b.readHalf(a)
+	wantOverlap(0, "after a clean stop")
+
+	killed := b.open(a)
+	b.hold(killed, "3", "4")
+	killed.(*source).fail(errClosed) // it commits no more
+	wantOverlap(2, "after a kill")
+
+	b = b.restarted()
+	brief := b.open(a)
+	b.produce(0, "5")
+	b.take(brief, "3")
+	b.check(brief.Close(b.ctx))
+	wantOverlap(1, "after a clean stop that came too soon")
+
+	last := b.open(a)
+	b.take(last, "4")
+	b.check(last.Close(b.ctx))
+	wantOverlap(0, "once they are passed")
+}

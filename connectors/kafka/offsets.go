@@ -31,6 +31,9 @@ type mark struct {
 	Topic   string `json:"topic"`          // its id
 	Lost    int64  `json:"lost,omitempty"` // offsets that on_gap: skip has passed over, in all
 
+	// Doubt is the offset before which a reader that was killed may have carried records. It is 0 once they are passed.
+	Doubt int64 `json:"doubt,omitempty"`
+
 	// While a bridge reads the partition, these say which, and when it last said so.
 	Instance string `json:"instance,omitempty"`
 	Owner    string `json:"owner,omitempty"`  // the same for all instances that share their state

@@ -57,6 +57,9 @@ func (s *start) find(ctx context.Context) (at position, err error) {
 	if err == nil {
 		at, err = s.followTruncation(ctx, at)
 	}
+	if err == nil {
+		at, err = s.inheritDoubt(ctx, at)
+	}
 	if err != nil {
 		return at, err
 	}

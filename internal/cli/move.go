@@ -49,7 +49,7 @@ after an interruption. Where the file is read-only, it prints the edit instead a
 	flags.BoolVar(&o.Provision, "provision", false, "create the new home if it is missing")
 	flags.BoolVar(&o.Wait, "wait", false, "make way for consumers at the new home, and wait for those at the old one to stop")
 	flags.BoolVar(&o.AcceptChanges, "accept-changes", false, "move although the new home will behave differently, or the old one is a delay queue or collects dead letters")
-	flags.BoolVar(&o.Force, "force", false, "move although the old home has consumers; implies --accept-changes")
+	flags.BoolVar(&o.Force, "force", false, "move although the old home has consumers, or a killed bridge has left copies; implies --accept-changes")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and the edit, and change nothing")
 	flags.DurationVar(&o.timeout, "timeout", 0, "give up waiting after this long (default: never)")
 	return cmd

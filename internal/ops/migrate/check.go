@@ -36,6 +36,7 @@ type Move struct {
 	oldHome       connectors.QueueInfo
 	lastEmpty     time.Time // when the old home was last seen with nothing ready
 	hadConsumers  bool      // at any check so far
+	overlap       string    // why the new home's consumers may get messages that were carried already
 }
 
 // check asks the brokers about both homes of each move, and forgets earlier answers.
@@ -194,7 +195,7 @@ func (m *Move) note(format string, args ...any) {
 type Allowed struct {
 	Provision, Wait bool
 	AcceptChanges   bool // the new home may behave differently, and the old one have no consumer by design
-	Force           bool // the same, and it may have consumers
+	Force           bool // the same, and it may have consumers, and the new home's may get copies
 }
 
 // refusals returns why the move must not go ahead.
@@ -211,6 +212,9 @@ func (m *Move) refusals(allowed Allowed) []string {
 	} else if len(m.Consumers) > 0 && !allowed.Wait && !allowed.Force {
 		refusals = append(refusals, fmt.Sprintf("it still has consumers on %s (%s); stop them, or use --wait or --force",
 			m.From, strings.Join(m.Consumers, ", ")))
+	}
+	if m.overlap != "" && !allowed.Force {
+		refusals = append(refusals, m.overlap+"; run the bridge until it has passed them, or use --force")
 	}
 	if m.NotConsumed != "" && !allowed.AcceptChanges && !allowed.Force {
 		refusals = append(refusals, fmt.Sprintf("it has no consumer by design, and draining it would break that: %s; --accept-changes moves it anyway",

@@ -60,6 +60,7 @@ func Plan(file *config.File, kinds []connectors.Kind, queues []*foreignq.Queue, 
 // Check fills in Moves and changes nothing. Its error lists why the cutover is refused.
 func (c *Cutover) Check(ctx context.Context, env Env) error {
 	check(ctx, env.Bridge, c.Moves)
+	checkOverlaps(ctx, env, c.Moves)
 	return c.refusal()
 }
 

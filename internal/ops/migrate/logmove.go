@@ -3,9 +3,14 @@ package migrate
 import (
 	"context"
 	"fmt"
+	"slices"
+	"sync"
+	"time"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/text"
 )
 
 // checkSeeding says where the new home's consumers will begin.
@@ -31,6 +36,34 @@ func (m *Move) seed(ctx context.Context, system connectors.System, dryRun bool) 
 		m.Errors = append(m.Errors, fmt.Sprintf("consumers on %s could miss the backlog: %v", m.To, err))
 	}
 	return seeding
+}
+
+// checkOverlaps finds the new homes whose consumers would get again what a killed bridge has carried from there.
+func checkOverlaps(ctx context.Context, env Env, moves []*Move) {
+	pipes := sync.OnceValue(func() map[route]bridge.PipeStatus {
+		running, _ := env.Pipes(ctx)
+		return byRoute(running)
+	})
+	each(moves, func(m *Move) {
+		system, ok := env.Bridge.System(m.To).(connectors.Overlapper)
+		if !ok || m.HomeMissing || len(m.Errors) > 0 || !slices.Contains(m.before.ForeignIn, m.To) {
+			return
+		}
+		patience := 2 * time.Second // for a bridge that reads, and cannot be asked
+		if state := pipes()[route{m.Queue, m.To, m.From}].State; state == bridge.Running || state == bridge.Waiting {
+			patience = ops.Timeout
+		}
+		ctx, cancel := context.WithTimeout(ctx, patience+ops.Timeout)
+		defer cancel()
+		switch n, err := system.Overlap(ctx, m.after.Addresses[m.To], patience); {
+		case err != nil:
+			m.Errors = append(m.Errors, fmt.Sprintf("the bridge's position on %s cannot be read: %v", m.To, err))
+		case n > 0:
+			m.overlap = fmt.Sprintf("a bridge that read it on %s did not stop cleanly, so consumers there may get up to %s that it had carried",
+				m.To, text.Count(n, "message"))
+			m.note("%s", m.overlap)
+		}
+	})
 }
 
 // checkOldLog refuses an old home on which the bridge would only wait.
