@@ -172,3 +172,26 @@ func TestAStopWaitsForTheAnswerToAResend(t *testing.T) {
 		r.wantBodies(r.b, "orders", numbers(1, 100)...)
 	})
 }
+
+func TestAVolatileSourceIsCalledAtMostOnceOnlyIfItRepeatsNothing(t *testing.T) {
+	for _, c := range []struct {
+		asked, shown foreignq.Delivery
+		want         []string
+	}{
+		{"", foreignq.BestEffort, []string{"1", "1"}},
+		{foreignq.AtMostOnce, foreignq.AtMostOnce, []string{"1"}},
+	} {
+		withRig(t, func(r *rig) {
+			r.orders.Delivery = c.asked
+			r.setTraits("a", connectors.Traits{Volatile: true})
+			r.loseConfirmation(1)
+			r.start()
+			r.a.put("orders", text("1"))
+			r.settle()
+			r.wantBodies(r.b, "orders", c.want...)
+			if shown := r.pipe("orders", "a").Guarantee; shown != c.shown {
+				t.Errorf("%d arrived, and the pipe is called %s", len(c.want), shown)
+			}
+		})
+	}
+}

@@ -168,8 +168,9 @@ func TestGuarantee(t *testing.T) {
 		{foreignq.ExactlyOnce, plain, onRequest, foreignq.ExactlyOnce},
 		{foreignq.ExactlyOnce, connectors.Traits{NoStableID: "so"}, stream, foreignq.AtLeastOnce},
 		{foreignq.ExactlyOnce, stream, plain, foreignq.AtLeastOnce},
-		{foreignq.ExactlyOnce, volatile, stream, foreignq.AtMostOnce},
-		{foreignq.AtLeastOnce, plain, volatile, foreignq.AtMostOnce},
+		{foreignq.ExactlyOnce, volatile, stream, foreignq.BestEffort},
+		{foreignq.AtLeastOnce, plain, volatile, foreignq.BestEffort},
+		{foreignq.AtMostOnce, volatile, plain, foreignq.AtMostOnce},
 		{foreignq.AtMostOnce, stream, stream, foreignq.AtMostOnce},
 	} {
 		if got := foreignq.Guarantee(c.asked, c.from, c.to); got != c.want {

@@ -83,6 +83,10 @@ const (
 	AtLeastOnce Delivery = "at-least-once"
 	ExactlyOnce Delivery = "exactly-once"
 	AtMostOnce  Delivery = "at-most-once"
+
+	// BestEffort cannot be asked for. It is what remains of AtLeastOnce where an address stores nothing: a message
+	// may be lost there, and is still sent again after a lost confirmation.
+	BestEffort Delivery = "best-effort"
 )
 
 // Action is what becomes of a message that cannot go on.
@@ -99,8 +103,10 @@ const (
 // configured Delivery. It may be more than was asked, or less.
 func Guarantee(asked Delivery, from, to connectors.Traits) Delivery {
 	switch {
-	case asked == AtMostOnce || from.Volatile || to.Volatile:
+	case asked == AtMostOnce:
 		return AtMostOnce
+	case from.Volatile || to.Volatile:
+		return BestEffort
 	case asked == ExactlyOnce && from.NoStableID == "" && to.Deduplication != connectors.DeduplicatesNever,
 		from.Identifies && to.Deduplication == connectors.DeduplicatesByDefault:
 		return ExactlyOnce

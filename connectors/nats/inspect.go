@@ -50,7 +50,7 @@ func (s *system) inspectPlain(ctx context.Context, l *link, a *address) (connect
 		return s.inspectStream(ctx, l, stream, a)
 	case stream == nil && a.role != roleCaller:
 		info.Warnings = []string{fmt.Sprintf(
-			"no one stream keeps the history of %s, so the topic is at most once: events published while the bridge is down do not cross. "+
+			"no one stream keeps the history of %s, so the topic is best effort: events published while the bridge is down do not cross. "+
 				"If no stream takes in any of it, 'qbridge provision' creates one", a.Subject)}
 	}
 	return info, err

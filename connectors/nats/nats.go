@@ -2,7 +2,7 @@
 // a server embedded in the process.
 //
 // A stream confirms each message and stores a keyed one only once. A plain subject
-// stores nothing, so it is at most once. Headers are text: their types, and names
+// stores nothing, so it can lose some. Headers are text: their types, and names
 // or values that NATS forbids or acts on, ride in the extension.
 package nats
 

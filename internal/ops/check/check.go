@@ -50,7 +50,6 @@ type Pipe struct {
 	To        string            `json:"to"`
 	Guarantee foreignq.Delivery `json:"guarantee"`
 
-	asked       foreignq.Delivery
 	destination connectors.Address
 	source      connectors.Traits
 }
@@ -100,11 +99,9 @@ func plannedPipes(file *config.File, b *bridge.Bridge) (pipes []Pipe) {
 		pipe := Pipe{Queue: p.Queue, From: p.From, To: p.To, Guarantee: p.Guarantee, source: p.Source.Traits()}
 		switch p.Role {
 		case bridge.RoleStandIn:
-			q := file.Catalog.Queue(p.Queue)
-			pipe.asked, pipe.destination = q.Delivery, q.Addresses[p.To]
+			pipe.destination = file.Catalog.Queue(p.Queue).Addresses[p.To]
 		case bridge.RoleSubscription:
-			t := file.Catalog.Topic(p.Queue)
-			pipe.asked, pipe.destination = t.Delivery, t.Addresses[p.To]
+			pipe.destination = file.Catalog.Topic(p.Queue).Addresses[p.To]
 		default:
 			continue
 		}
@@ -119,7 +116,7 @@ func review(file *config.File, pipes []Pipe) (found []Finding) {
 	for _, p := range pipes {
 		at := file.Position(p.Queue)
 		switch {
-		case p.Guarantee == foreignq.AtMostOnce && p.asked != foreignq.AtMostOnce:
+		case p.Guarantee == foreignq.BestEffort:
 			found = append(found, newFinding(Warning, at,
 				"%s from %s to %s can lose messages, because one of its addresses stores nothing, and can repeat them without delivery: at-most-once", p.Queue, p.From, p.To))
 		case p.Guarantee == foreignq.ExactlyOnce && !p.source.Identifies:

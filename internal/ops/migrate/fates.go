@@ -13,15 +13,19 @@ func (a *audit) weighUnknownFates() {
 	const settle = "only the consumers' own records can settle it"
 	for _, account := range a.Routes {
 		from, to := a.place(account.From), a.place(account.To)
-		atMostOnce := from != nil && to != nil && foreignq.Guarantee(a.queue.Delivery, from.address.Traits(), to.address.Traits()) == foreignq.AtMostOnce
-		if unsent := a.history.route(account.From, account.To).unsent; atMostOnce && unsent > 0 {
-			a.doubt("%d from %s were dropped with no confirmation, as at-most-once allows, and may not have arrived: %s", unsent, account.From, settle)
+		var guarantee foreignq.Delivery
+		if from != nil && to != nil {
+			guarantee = foreignq.Guarantee(a.queue.Delivery, from.address.Traits(), to.address.Traits())
+		}
+		mayLose := guarantee == foreignq.AtMostOnce || guarantee == foreignq.BestEffort
+		if unsent := a.history.route(account.From, account.To).unsent; mayLose && unsent > 0 {
+			a.doubt("%d from %s were dropped with no confirmation, as %s allows, and may not have arrived: %s", unsent, account.From, guarantee, settle)
 		}
 		switch n := account.Unaccounted; {
 		case n == 0:
-		case atMostOnce:
+		case mayLose:
 			from.unjournaled = true
-			a.doubt("%d unaccounted for: cut off by a crash after they had left %s, as at-most-once allows, and may not have arrived: %s", n, from, settle)
+			a.doubt("%d unaccounted for: cut off by a crash after they had left %s, as %s allows, and may not have arrived: %s", n, from, guarantee, settle)
 		case from != nil && (errors.Is(from.err, connectors.ErrNoQueue) || a.history.wasFoundMissing(from.name)):
 			a.problem("%d unaccounted for: taken and not settled, and %s was deleted", n, from)
 		default:
