@@ -33,11 +33,11 @@ type modeChooser struct {
 }
 
 // choose returns the way to publish, and how many of the waiting messages.
-func (p *modeChooser) choose(waiting int, knownToSync bool) (atomic bool, n int) {
+func (p *modeChooser) choose(waiting int, knownToGain bool) (atomic bool, n int) {
 	switch {
 	case waiting < smallestAtomic || time.Since(p.refusedAt) < pauseAfterRefusal:
 		return false, waiting
-	case knownToSync:
+	case knownToGain:
 		return true, min(waiting, largestAtomic)
 	case p.single == 0:
 		return false, min(waiting, sample)

@@ -74,7 +74,7 @@ func (k *sink) store(round []*item, history *keyHistory) ([]*item, []error) {
 	}
 	l := k.linkFor(round)
 	if s.config.AllowAtomicPublish && batches && to.role != roleTopic {
-		atomic, n := s.mode.choose(len(round), k.system.settings.Embedded != nil)
+		atomic, n := s.mode.choose(len(round), k.system.settings.Embedded != nil || sparesReceipts(round, history))
 		round = round[:n]
 		if atomic && k.suitsAtomic(round) {
 			started := time.Now()
@@ -92,6 +92,14 @@ func (k *sink) store(round []*item, history *keyHistory) ([]*item, []error) {
 		s.mode.observe(false, len(round), time.Since(started))
 	}
 	return round, results
+}
+
+// sparesReceipts reports whether an atomic batch is the cheaper way: a cluster stages it in memory, and then
+// replicates one receipt for all of it. From far away, its limit on messages would cost more than that saves.
+func sparesReceipts(round []*item, history *keyHistory) bool {
+	const nearby = 10 * time.Millisecond
+	s := round[0].stream
+	return s.inCluster && s.mode.roundTrip < nearby && len(round) >= sample && history.receiptLog() != nil
 }
 
 // sharesSubject reports whether a stream in another domain has answered too. Each message

@@ -339,6 +339,42 @@ func TestMissingRightsAreNamed(t *testing.T) {
 	}
 }
 
+func TestClusterKeepsOneReceiptForABatch(t *testing.T) {
+	t.Parallel()
+	const window, batch = 100 * time.Millisecond, 500
+	s := valid(t, at(strings.Join(testbroker.StartNATSCluster(t).URLs, ",")))
+	b := &bench{T: t, ctx: t.Context(), settings: s}
+	b.system = b.open(s)
+	js, home := must(b.system.JetStream(b.ctx)), b.home(address{Subject: "s"})
+	var stream jetstream.Stream
+	testbroker.Eventually(t, func() (err error) {
+		stream, err = js.CreateStream(b.ctx, jetstream.StreamConfig{
+			Name: "S", Subjects: []string{"s"}, Replicas: 3, Duplicates: window, AllowAtomicPublish: true, AllowBatchPublish: true,
+		})
+		if err == nil {
+			_, err = b.system.PrepareDeduplication(b.ctx, home, false)
+		}
+		return err
+	})
+	first, _ := b.probed(s, home, connectors.SinkOptions{}).(*sink)
+	first.targets.known["s"].streams[0].mode.roundTrip = 0 // however busy the machine is
+	b.wantResent(first, home, span(1, 1+batch), 0)         // one goes alone
+	testbroker.Eventually(t, func() error {
+		receipts, err := js.Stream(b.ctx, "qbridge_receipts")
+		if err != nil {
+			return err
+		}
+		last, err := receipts.GetMsg(b.ctx, receipts.CachedInfo().State.LastSeq)
+		if err == nil && (!bytes.Contains(last.Data, fmt.Appendf(nil, `"count":%d`, batch)) || last.Sequence > sample) {
+			return fmt.Errorf("receipt %d is %q", last.Sequence, last.Data)
+		}
+		return err
+	})
+	b.check(stream.Purge(b.ctx))
+	time.Sleep(4 * window)
+	b.wantResent(b.probed(s, home, connectors.SinkOptions{}), home, span(1, 10+batch), 1+batch)
+}
+
 func TestClusterKeepsOrderThroughLeaderKill(t *testing.T) {
 	t.Parallel()
 	cluster := testbroker.StartNATSCluster(t)

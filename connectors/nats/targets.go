@@ -19,6 +19,7 @@ type stream struct {
 	created      time.Time
 	domain       string
 	amongDomains bool // the stream or the connected server has one
+	inCluster    bool // it is replicated in the connected server's own cluster
 	ackPrefix    []byte
 
 	stale  atomic.Bool // it has answered as if it had changed
@@ -98,6 +99,7 @@ func (ts *targets) refresh(ctx context.Context, a *address) (*target, []*jetstre
 		fresh := &stream{
 			config: info.Config, created: info.Created, mode: modeChooser{roundTrip: l.roundTrip},
 			domain: domain, amongDomains: domain != "" || l.conn.ConnectedDomain() != "", ackPrefix: ackPrefixOf(info.Config.Name, domain),
+			inCluster: info.Config.Replicas > 1 && info.Cluster != nil && info.Cluster.Name == l.conn.ConnectedClusterName(),
 		}
 		s := old.keep(fresh)
 		if difference := differenceFrom(&info.Config, a); s == fresh && difference != "" {
