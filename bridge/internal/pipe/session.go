@@ -156,6 +156,9 @@ func (s *session) probe(ctx context.Context) error {
 
 // recheck runs on a timer, so that an idle pipe needs no goroutine for it.
 func (s *session) recheck() {
+	if s.intake.Err() != nil { // so as not to wait for a slow close, which has the lock
+		return
+	}
 	s.background.Lock()
 	defer s.background.Unlock()
 	if s.intake.Err() != nil {
