@@ -94,7 +94,7 @@ const (
 
 var shapes = func() (all [forms]message.Shape) {
 	for f := range forms {
-		all[f] = message.Shape{Properties: storedProperties, Header: f.header, Repeats: true, Native: holds}
+		all[f] = message.Shape{Properties: storedProperties, Header: f.header, KeepsText: f.keepsText, Repeats: true, Native: holds}
 	}
 	return all
 }()
@@ -142,6 +142,10 @@ func (f form) header(field message.Field) (message.Field, bool) {
 		field.Value = valueOf(rawOf(field.Value))
 	}
 	return field, true
+}
+
+func (f form) keepsText(name, text string) bool {
+	return f.name(name) == name && utf8.ValidString(text)
 }
 
 // name returns a header's name in a form that Java can read, and that has no effect.
