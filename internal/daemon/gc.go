@@ -24,8 +24,8 @@ const (
 	// A collection costs the same however little it frees, so a heap near that size may still grow by this much.
 	leastGarbage = comfortableHeap / 2
 
-	// With thousands of queues, half of what is live would be hundreds of MiB.
-	mostGarbage = 64 << 20
+	// With thousands of queues, a share of what is live would be hundreds of MiB. Below a tenth, collecting would cost too much.
+	mostGarbage, hugeGCPercent = 48 << 20, 10
 )
 
 // TuneCollector makes the process collect garbage seldom while its heap is small, and often while it is large or near
@@ -63,6 +63,7 @@ func retune(current int) {
 // gcPercent inverts Go's rule for the heap's goal: live + (live + roots) × percent / 100.
 func gcPercent(live, roots, withPointers int64) int {
 	percent := max(comfortableHeap-live, leastGarbage) * 100 / max(live+roots, 1)
-	least := max(min(withPointers*100/max(live, 1), mostGarbage*100/max(live+roots, 1), largeGCPercent), leastGCPercent)
+	least := min(max(withPointers*100/max(live, 1), leastGCPercent), largeGCPercent)
+	least = min(least, max(mostGarbage*100/max(live+roots, 1), hugeGCPercent))
 	return int(min(max(percent, least), mostGCPercent))
 }
