@@ -107,7 +107,12 @@ func (f *flow) miscounted() bool {
 		Totals struct{ Publish, Ack int } `json:"message_stats"`
 	}
 	f.rig.rabbit.Live().API("GET", "queues/{vhost}/"+f.name, "", &queue)
-	return queue.Totals.Publish < f.checker.count() || f.to == rabbit && queue.Totals.Publish != queue.Totals.Ack
+	return f.totalsAreWrong(queue.Totals.Publish, queue.Totals.Ack, f.checker.count())
+}
+
+// totalsAreWrong goes by acknowledgments only where the test's consumer has made some. The journal has the bridge's.
+func (r route) totalsAreWrong(published, acknowledged, arrived int) bool {
+	return published < arrived || (r.to == rabbit || r.name == moving) && published != acknowledged
 }
 
 // uncountedDeliveries is by how many the single server's count of deliveries falls short of the home's messages.
@@ -141,6 +146,15 @@ func TestWhichVerdictsTheTruthAllows(t *testing.T) {
 		}
 		if got := fmt.Sprint(allowed); got != want {
 			t.Errorf("%+v allows %s, want %s", known, got, want)
+		}
+	}
+}
+
+func TestMissingAcknowledgmentsExcuseOnlyAQueueThatHasBeenAHome(t *testing.T) {
+	for _, r := range routes {
+		wasHome := r.to == rabbit || r.name == moving
+		if r.totalsAreWrong(900, 900, 600) || r.totalsAreWrong(900, 600, 600) != wasHome {
+			t.Errorf("%s: its totals should be wrong only if acknowledgments are missing and it has been a home (%t)", r.name, wasHome)
 		}
 	}
 }
