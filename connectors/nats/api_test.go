@@ -1,9 +1,12 @@
 package nats
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 func TestAmongManyQueuesAStreamIsSoughtOnlyIfItsNameDoesNotTell(t *testing.T) {
@@ -22,4 +25,28 @@ func TestAmongManyQueuesAStreamIsSoughtOnlyIfItsNameDoesNotTell(t *testing.T) {
 			t.Errorf("%s was found in %s with %d requests, want %+v", subject, found, requests, want)
 		}
 	}
+}
+
+// A cluster confirms a new consumer before each of its servers knows the way to it.
+func TestAFetchWaitsForANewConsumerToAnswer(t *testing.T) {
+	b := newBench(t)
+	stream := b.stream(jetstream.StreamConfig{})
+	b.publish("s", []int{1})
+	l := must(b.system.link(b.ctx, readConn))
+	before, fetched := l.conn.Stats().InMsgs, make(chan error, 1)
+	go func() {
+		messages, _, err := l.fetch(b.ctx, "S", "app", 1)
+		if err == nil && len(messages) != 1 {
+			err = errors.New("it fetched nothing")
+		}
+		fetched <- err
+	}()
+	testbroker.Eventually(t, func() error {
+		if l.conn.Stats().InMsgs == before {
+			return errors.New("the server has not said that nobody answers")
+		}
+		return nil
+	})
+	b.consumer(stream, jetstream.ConsumerConfig{})
+	b.check(<-fetched)
 }

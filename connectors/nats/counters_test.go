@@ -24,8 +24,17 @@ func TestCountersOnACluster(t *testing.T) {
 	for _, replicas := range []int{3, 1} {
 		name := fmt.Sprint("r", replicas)
 		home = resolved(t, s, connectors.UseHome, address{Subject: name})
-		stream := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Replicas: 3}))
-		host = must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "app", Replicas: replicas})).CachedInfo().Cluster.Leader
+		testbroker.Eventually(t, func() error { // an election may outlast a request
+			stream, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Replicas: 3})
+			if err != nil {
+				return err
+			}
+			app, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "app", Replicas: replicas})
+			if err == nil {
+				host = app.CachedInfo().Cluster.Leader
+			}
+			return err
+		})
 		testbroker.Eventually(t, func() error {
 			info, err := connectors.Examine(ctx, system, home)
 			if err == nil && (info.Counters.Forgets != (replicas == 1) || info.Counters.Life != "") {

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // storedMessage is a message that was read without being consumed.
@@ -185,10 +186,18 @@ func (l *link) fetch(ctx context.Context, stream, consumer string, batch int) (_
 	}
 	operation := "CONSUMER.MSG.NEXT." + stream + "." + consumer
 	result, err := api(ctx, l, operation, func(ctx context.Context) (p page, _ error) {
-		err := l.conn.PublishRequest(l.apiPrefix+operation, inbox, fmt.Appendf(nil, `{"batch":%d,"no_wait":true}`, batch))
+		ask := func() error {
+			return l.conn.PublishRequest(l.apiPrefix+operation, inbox, fmt.Appendf(nil, `{"batch":%d,"no_wait":true}`, batch))
+		}
+		err := ask()
 		for p.more = true; err == nil && p.more && len(p.messages) < batch; {
 			var m *nats.Msg
-			if m, err = sub.NextMsgWithContext(ctx); err != nil {
+			m, err = sub.NextMsgWithContext(ctx)
+			// A cluster confirms a new consumer before each of its servers knows the way to it.
+			if errors.Is(err, nats.ErrNoResponders) && wait.Sleep(ctx, 50*time.Millisecond) {
+				err = ask()
+				continue
+			} else if err != nil {
 				break
 			}
 			at, isDelivery := parsePosition(m.Reply)

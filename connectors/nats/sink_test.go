@@ -364,7 +364,7 @@ func TestClusterKeepsOneReceiptForABatch(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		last, err := receipts.GetMsg(b.ctx, receipts.CachedInfo().State.LastSeq)
+		last, err := receipts.GetLastMsgForSubject(b.ctx, first.histories["S s"].receipts.prefix+"ack.>") // it may overtake the keys
 		if err == nil && (!bytes.Contains(last.Data, fmt.Appendf(nil, `"count":%d`, batch)) || last.Sequence > sample) {
 			return fmt.Errorf("receipt %d is %q", last.Sequence, last.Data)
 		}
