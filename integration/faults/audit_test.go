@@ -55,7 +55,8 @@ func (r *rig) audit() {
 	}
 }
 
-// replayParked sends dead letters home. The one good reason for any is a delivery limit that was near.
+// replayParked sends dead letters home. There are two good reasons for one: a delivery limit was near, or an
+// at-most-once pipe closed while its home was down, and parked what it had settled rather than lose it.
 func (r *rig) replayParked(in *instance, bridge string) {
 	r.t.Helper()
 	type deadLetter struct {
@@ -69,7 +70,8 @@ func (r *rig) replayParked(in *instance, bridge string) {
 		}
 		for _, l := range letters {
 			n, err := strconv.Atoi(strings.TrimPrefix(l.Message.ID, l.Queue+"-"))
-			if err != nil || !strings.Contains(l.Reason, "deliveries") {
+			rescued := r.flow(l.Queue).guarantee == atMostOnce && strings.Contains(l.Reason, "closed before it could send")
+			if err != nil || !rescued && !strings.Contains(l.Reason, "deliveries") {
 				r.t.Errorf("%s: message %q was parked: %s", l.Queue, l.Message.ID, l.Reason)
 			}
 			r.flow(l.Queue).checker.expectReplay(n)

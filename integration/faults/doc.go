@@ -9,7 +9,8 @@
 //   - Consumers drain the homes throughout, and share no code with the bridge. They tell their own
 //     redeliveries from the bridge's duplicates by sequence numbers and the redelivered flag.
 //   - Faults overlap, and each must be seen to happen. The last two kill a NATS server and a RabbitMQ node for good.
-//   - A message that was parked near its delivery limit is replayed, and must arrive. Any other dead letter fails.
+//   - A message that was parked near its delivery limit is replayed, and must arrive. So is one that an at-most-once
+//     pipe had settled but not sent when it closed. Any other dead letter fails.
 //   - Order must hold, except for messages that waited during a case that docs/guarantees.md excepts. A
 //     change of leader lasts until the route has carried a message that was sent after it. Where
 //     RabbitMQ keeps messages for a dead node's consumer, the test releases them as an operator would.
