@@ -45,7 +45,7 @@ func weighAll(ctx context.Context, checks []*placeCheck) {
 	})
 	for pending := slices.Clone(checks); ; wait.Sleep(ctx, 250*time.Millisecond) {
 		now := time.Now()
-		due := slices.DeleteFunc(slices.Clone(pending), func(c *placeCheck) bool { return c.done || now.Before(c.due) })
+		due := slices.DeleteFunc(slices.Clone(pending), func(c *placeCheck) bool { return c.done || now.Before(c.due) && ctx.Err() == nil })
 		sweep(ctx, due, func(ctx context.Context, c *placeCheck) { c.step(ctx, now) })
 		pending = slices.DeleteFunc(pending, func(c *placeCheck) bool { return c.done })
 		if len(pending) == 0 {
