@@ -120,23 +120,30 @@ func TestWindowsLosesNothingWhenACallFails(t *testing.T) {
 		{call: "MQCloseQueue", code: "MQ_ERROR", opening: true, most: 1},
 		{call: "Abort", code: "MQ_ERROR", opening: true, most: 1}, // of a send on a stale handle
 	} {
-		struck := 0
-		for nth := int64(1); nth <= f.most; nth++ {
+		strike := func(nth int64) bool {
 			if f.opening {
 				c.msmq.Restart()
 			}
-			if c.strike(f.call, nth, func(takeEffect func()) string {
+			return c.strike(f.call, nth, func(takeEffect func()) string {
 				if f.late {
 					takeEffect()
 				}
 				return f.code
-			}) {
+			})
+		}
+		testbroker.Eventually(t, func() error { // whether a round needs a cursor depends on its timing
+			if !strike(1) {
+				return fmt.Errorf("%s was never called", f.call)
+			}
+			return nil
+		})
+		struck := 1
+		for nth := int64(2); nth <= f.most; nth++ {
+			if strike(nth) {
 				struck++
 			}
 		}
-		if t.Logf("%s failed %d times with %s", f.call, struck, f.code); struck == 0 {
-			t.Errorf("%s was never called", f.call)
-		}
+		t.Logf("%s failed %d times with %s", f.call, struck, f.code)
 	}
 	noError(t, c.haveDeadLetters(0))
 }
