@@ -12,9 +12,12 @@ import (
 	"context"
 	"log"
 	"os"
+	"os/signal"
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -40,6 +43,8 @@ type delivery struct {
 var (
 	inFlight  = make(chan delivery, window)
 	confirmed = make(chan struct{}, 2*window) // all the brokers confirm in order
+
+	rabbitSource atomic.Pointer[amqp.Connection]
 )
 
 func main() {
@@ -57,11 +62,23 @@ func main() {
 		check(publish(d))
 	})
 	settle()
+	if queueConn := rabbitSource.Load(); queueConn != nil {
+		check(queueConn.Close()) // after the last acknowledgment, or the broker would requeue those messages
+	}
 }
 
+// settle returns after SIGTERM, once nothing is in flight.
 func settle() {
-	for owed := 1; ; owed++ {
-		<-confirmed
+	stop, stopping := make(chan os.Signal, 1), false
+	signal.Notify(stop, syscall.SIGTERM)
+	for owed := 0; !stopping || len(inFlight) > 0; {
+		select {
+		case <-stop:
+			stopping = true
+			continue
+		case <-confirmed:
+			owed++
+		}
 		switch d := <-inFlight; {
 		case d.stored != nil:
 			check(d.stored.Ack()) // a work queue takes no cumulative acknowledgment
@@ -75,12 +92,15 @@ func settle() {
 }
 
 func readRabbitMQ(url, queue string, forward func(delivery)) {
-	channel := must(must(coalesce.Dial(url)).Channel())
+	rabbitSource.Store(must(coalesce.Dial(url)))
+	channel := must(rabbitSource.Load().Channel())
 	check(channel.Qos(window, 0, false))
 	for d := range must(channel.Consume(queue, "", false, false, false, false, nil)) {
 		forward(delivery{queued: &d})
 	}
-	log.Fatal("the consumer has ended")
+	if !rabbitSource.Load().IsClosed() {
+		log.Fatal("the consumer has ended")
+	}
 }
 
 func readNATS(url, stream string, forward func(delivery)) {
