@@ -25,12 +25,15 @@ type explainSample struct {
 	Body          string            `json:"body"`
 }
 
-func drawExplainSample(t *rapid.T) explainSample {
+// drawExplainSample ends its ids with serial. A request that repeats another caller's id gets a token in its place,
+// and explain knows of no other request.
+func drawExplainSample(t *rapid.T, serial int) explainSample {
 	word := rapid.StringMatching(`[a-z][a-z0-9]{0,7}`)
 	optional := rapid.OneOf(rapid.Just(""), word)
+	id := rapid.OneOf(rapid.Just(""), rapid.Map(word, func(w string) string { return fmt.Sprint(w, "-", serial) }))
 	name := rapid.OneOf(word, rapid.SampledFrom([]string{"tenant", "debug-sql", "answer-at", "x-delay", "Qbridge-Id", "Qbridge-Hops", "Qbridge-Queue"}))
 	return explainSample{
-		ID: optional.Draw(t, "id"), CorrelationID: optional.Draw(t, "correlation id"), Label: optional.Draw(t, "label"),
+		ID: id.Draw(t, "id"), CorrelationID: id.Draw(t, "correlation id"), Label: optional.Draw(t, "label"),
 		ReplyTo: optional.Draw(t, "reply to"), Persistent: true, Headers: rapid.MapOfN(name, word, 0, 4).Draw(t, "headers"), Body: word.Draw(t, "body"),
 	}
 }
@@ -64,8 +67,10 @@ mappings:
 		}
 		return normalFields(fields)
 	}
+	serial := 0
 	rapid.Check(t, func(rt *rapid.T) {
-		s := drawExplainSample(rt)
+		serial++
+		s := drawExplainSample(rt, serial)
 		text, err := json.Marshal(s)
 		noError(t, err)
 		r.writeFile("sample.json", string(text))
