@@ -36,21 +36,10 @@ type Address interface {
 
 // Traits say what the bridge may expect of an address.
 type Traits struct {
+	// Where its messages are kept.
+
 	// Volatile: it stores nothing, so what nobody is reading is lost.
 	Volatile bool
-
-	// AlwaysPersistent: a message that was sent to it as transient may be read back as persistent.
-	AlwaysPersistent bool
-
-	// Temporary: it goes away with the application that reads it.
-	Temporary bool
-
-	// Caller is set on a reply address that is made for one request. It is what all
-	// such addresses of one application have in common.
-	Caller string
-
-	// Optional: the bridge cannot create it, and runs without it while it is missing.
-	Optional bool
 
 	// Local: this process serves it, so every instance has its own.
 	Local bool
@@ -58,9 +47,21 @@ type Traits struct {
 	// Spooled: this process stores its messages, and forwards them before it stops.
 	Spooled bool
 
+	// AppendOnly: no single message can be removed from it. In such a dead-letter queue,
+	// the bridge removes a letter by adding a tombstone that names it.
+	AppendOnly bool
+
+	// Optional: the bridge cannot create it, and runs without it while it is missing.
+	Optional bool
+
 	// PushOnly: the bridge cannot read a queue that exists on the system, only
 	// take what senders push to it.
 	PushOnly bool
+
+	// Bookmarked: a move from it stores a start position in the state; see Bookmarker.
+	Bookmarked bool
+
+	// What it takes.
 
 	// RoutesPerMessage: Message.Route chooses among several destinations. The Sink rejects
 	// a Route outside the address. Where RoutesPerMessage is false, it also rejects a Route
@@ -72,11 +73,16 @@ type Traits struct {
 	// ">" for one or more, and "#" for any number.
 	Patterns []string
 
+	// NoBodyIf, if set, names a native field. Where that is true, a message is stored without its body.
+	NoBodyIf string
+
+	// MaxWindow is the most messages that may be in flight from or to it; 0 for any.
+	MaxWindow int
+
+	// Exactly once.
+
 	// Identifies: as a source, it sets Delivery.Identity.
 	Identifies bool
-
-	// Bookmarked: a move from it writes to the state before the bridge does; see Bookmarker.
-	Bookmarked bool
 
 	// NoStableID, if set, says why a message's id cannot serve as a deduplication key
 	// here: a message that a move brings back would be taken for its own duplicate.
@@ -88,22 +94,18 @@ type Traits struct {
 	// OnceIf, if set, says what applications must do to see a deduplicated message only once.
 	OnceIf string
 
-	// NoBodyIf, if set, names a native field. Where that is true, a message is stored without its body.
-	NoBodyIf string
-
-	// AppendOnly: no single message can be removed from it. In such a dead-letter queue,
-	// the bridge removes a letter by adding a tombstone that names it.
-	AppendOnly bool
-
-	// MaxWindow is the most messages that may be in flight from or to it; 0 for any.
-	MaxWindow int
-
 	// OnceWindow is the least window that it needs for messages with a DedupKey, because it
 	// stores those in transactions that cost the same whatever their size; 0 for any.
 	OnceWindow int
 
-	// ReportsReceipt: as a destination, it honours Outgoing.Reports.
-	ReportsReceipt bool
+	// Replies and reports.
+
+	// Temporary: it goes away with the application that reads it.
+	Temporary bool
+
+	// Caller is set on a reply address that is made for one request. It is what all
+	// such addresses of one application have in common.
+	Caller string
 
 	// RepliesByID: responders there usually answer with the request's id as the
 	// correlation id, even if the request has a correlation id.
@@ -112,6 +114,9 @@ type Traits struct {
 	// TokensAsUUIDs is set on BridgeQueues.Replies if the system's Sink may use Outgoing.TokenAsUUID.
 	// That form has a shorter proof, so the bridge honours it on no other system.
 	TokensAsUUIDs bool
+
+	// ReportsReceipt: as a destination, it honours Outgoing.Reports.
+	ReportsReceipt bool
 }
 
 // Deduplication is a destination's ability to store a resent message only once.

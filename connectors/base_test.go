@@ -2,7 +2,11 @@ package connectors_test
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"reflect"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -40,4 +44,25 @@ func TestTheContractStaysSmall(t *testing.T) {
 	if methods > 15 {
 		t.Errorf("a connector must implement %d methods, want at most 15", methods)
 	}
+}
+
+func TestThePackageCommentNamesEveryInterface(t *testing.T) {
+	comment, _, _ := strings.Cut(readFile(t, "connectors.go"), "\npackage connectors")
+	files, _ := filepath.Glob("*.go")
+	for _, file := range files {
+		for _, declared := range regexp.MustCompile(`(?m)^type ([A-Z]\w*) interface`).FindAllStringSubmatch(readFile(t, file), -1) {
+			if !strings.Contains(comment, "["+declared[1]+"]") {
+				t.Errorf("%s declares %s, which the package comment does not name", file, declared[1])
+			}
+		}
+	}
+}
+
+func readFile(t *testing.T, name string) string {
+	t.Helper()
+	data, err := os.ReadFile(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
 }

@@ -7,11 +7,30 @@
 // A Kind makes Settings, which know all that can be known with no broker.
 // Settings open a System, which opens a Source or a Sink for each pipe.
 //
-// A connector must implement Settings, Address, System, Source, Sink and Receipt:
-// 15 methods. Every other ability is an optional interface on one of those. Where an
-// ability has a default, a function named after its method calls it or supplies that.
+// A connector must implement [Settings], [Address], [System], [Source], [Sink] and
+// [Receipt]: 15 methods, most of which [Base] supplies. That is enough to carry messages.
+// No error, log line or string that it returns may hold a secret.
 //
-// No error, log line or string that a connector returns may hold a secret.
+// # Optional abilities
+//
+// Every other ability is an optional interface on one of those. Callers assert the interface, or
+// use the function named after its method, which supplies a default. [Traits] are only facts
+// about an address. Add abilities in about this order:
+//
+//   - To check settings, and show the native form in explain: [Validator], [Previewer].
+//   - To create queues, count them and read dead letters: [Provisioner], [Inspector], [Scanner].
+//   - To notice a fault before a message meets it: [Prober], [Rechecker].
+//   - To carry replies: [BridgeQueuer], [Replier], [Requester], [Forwarder].
+//   - To carry events: [TopicSettings], [ExchangeSettings], [Router], [OriginReader], [KeyedAddress].
+//   - To tell check more: [Reviewer], [SizeLimiter], [Deduplicator].
+//   - To support discover: [Discoverer], [RoutingDiscoverer], [Namer].
+//   - To support move, verify and retire: [Examiner], [Adopter], [Surveyor].
+//   - To use less time or memory: [Counter], [BatchScanner], [Redeliverer], [Spiller].
+//   - For queues that keep what was read: [Partitioner], [LogSystem], [Bookmarker].
+//   - For a system that this process serves: [Listener], [QueueAllowlister], [Spooler].
+//
+// The bridge implements [Store] and [Budget], and lends them to connectors. A [Behaviour] is
+// one connector's description of a queue, which a move hands to an Adopter.
 package connectors
 
 import (
@@ -48,6 +67,21 @@ type Settings interface {
 
 	// Open returns the system without connecting to it.
 	Open(env Env) System
+}
+
+// Validator is Settings that have defaults, or can be wrong.
+type Validator interface {
+	// Validate fills in defaults and returns every mistake. It is called once, before
+	// any other method.
+	Validate() []Problem
+}
+
+// Validate finds no mistake, unless the settings are a Validator.
+func Validate(settings Settings) []Problem {
+	if v, ok := settings.(Validator); ok {
+		return v.Validate()
+	}
+	return nil
 }
 
 // Problem is a mistake in settings or in an address.

@@ -7,6 +7,26 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
+// Discoverer is a System that can list its queues.
+type Discoverer interface {
+	// Discover reads the system's export or dump, or asks the broker if dump is nil.
+	Discover(ctx context.Context, dump io.Reader) ([]Discovered, error)
+}
+
+// Discovered is a queue that exists on a system.
+type Discovered struct {
+	Name        string
+	Address     message.Fields // the keys of its address; nil if Name says it all
+	Type, Label string         // for the catalog's keys of those names, where the system has such things
+	Notes       []string       // what will not carry over to another system
+	NotConsumed string         // as in QueueInfo
+	Behaviour   Behaviour      // likewise
+
+	// Skipped, if set, says why the queue belongs in no catalog: "auto-delete", "the bridge's own".
+	// With no Name, it describes something else that was not read, such as another virtual host.
+	Skipped string
+}
+
 // RoutingDiscoverer is a Discoverer that can also list its exchanges.
 type RoutingDiscoverer interface {
 	// DiscoverRouting is Discover, with the exchanges in the place of the queues' notes on their bindings.
@@ -49,4 +69,10 @@ type DiscoveredBinding struct {
 
 	// Incidental, if set, says why the exchange can be on other systems without this queue.
 	Incidental string
+}
+
+// Namer is Settings of a system that forbids some names.
+type Namer interface {
+	// LegalName returns name if it is a legal address, or else the nearest that is.
+	LegalName(name string) string
 }

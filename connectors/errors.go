@@ -49,6 +49,23 @@ var (
 	ErrDuplicate = errors.New("already stored")
 )
 
+var (
+	// ErrTooLarge is the ErrRejected of a message that is over a size limit.
+	ErrTooLarge = Mark(ErrRejected, "the message is too large")
+
+	// ErrAwaitsLimit is the ErrFull that HoldTooLarge makes of it.
+	ErrAwaitsLimit = Mark(ErrFull, "the message waits for a size limit to be raised")
+)
+
+// HoldTooLarge turns ErrTooLarge into ErrAwaitsLimit, which no message may overtake, if
+// Outgoing.WaitIfTooLarge was set. It returns any other result as it is.
+func HoldTooLarge(waitIfTooLarge bool, result error) error {
+	if waitIfTooLarge && errors.Is(result, ErrTooLarge) {
+		return Mark(ErrAwaitsLimit, "%s", result.Error())
+	}
+	return result
+}
+
 // Class is what an error proves about a message that was sent.
 type Class uint8
 

@@ -1,6 +1,17 @@
 package connectors
 
-import "context"
+import (
+	"context"
+
+	"github.com/qbridge/qbridge/message"
+)
+
+// TopicSettings is Settings of a system that has topics.
+type TopicSettings interface {
+	// Subscription returns the address of the bridge's own durable subscription to
+	// a topic. Provision creates and binds it, and it takes nothing from anyone.
+	Subscription(topic Address, name string) Address
+}
 
 // ExchangeType is the way in which an exchange matches a routing key against its bindings.
 type ExchangeType string
@@ -43,12 +54,6 @@ type ExchangeSettings interface {
 	Carries(topic, exchange Address) bool
 }
 
-// KeyedAddress is an exchange's Address on a system where an event's route holds its routing key.
-type KeyedAddress interface {
-	// RoutingKey reports false for a delivery that was not published there.
-	RoutingKey(d *Delivery) (key string, ok bool)
-}
-
 // Router is a System that has exchanges.
 type Router interface {
 	// ProvisionExchange creates the exchange and the bindings that are missing. It passes over a queue
@@ -70,4 +75,31 @@ type Drift struct {
 
 	// Waiting counts the events that the exchange holds, because the queue does not take them.
 	Waiting int64
+}
+
+// OriginReader is Settings of a system whose deliveries say through which exchange they came.
+type OriginReader interface {
+	// Origin goes by the message's Arrival. It reports false for one that was sent straight to its queue.
+	Origin(m *message.Message) (Origin, bool)
+}
+
+// KeyedAddress is an exchange's Address on a system where an event's route holds its routing key.
+type KeyedAddress interface {
+	// RoutingKey reports false for a delivery that was not published there.
+	RoutingKey(d *Delivery) (key string, ok bool)
+}
+
+// Origin is the exchange to which a message was published, and its routing key there.
+type Origin struct {
+	Exchange string // "" if not known
+	Key      string
+}
+
+// SetHeaders replaces any earlier origin, since frameworks copy headers onto new messages.
+func (o Origin) SetHeaders(headers *message.Fields) {
+	headers.Delete(message.HeaderExchange)
+	if o.Exchange != "" {
+		headers.Add(message.HeaderExchange, message.String(o.Exchange))
+	}
+	headers.Set(message.HeaderRoutingKey, message.String(o.Key))
 }

@@ -20,6 +20,22 @@ func Inspect(ctx context.Context, system System, address Address) (QueueInfo, er
 	return QueueInfo{Ready: Unknown, Unsettled: Unknown, Consumers: Unknown}, nil
 }
 
+// Counter is an Inspector whose Inspect does too much for a monitor, which asks about every queue every few seconds.
+type Counter interface {
+	// Count fills in Ready, Unsettled, Oldest, Consumers and Shared. It never becomes a
+	// consumer, not even for a moment, and says Unknown where only that would tell. Of a home
+	// that keeps its history, it counts what applications have yet to acknowledge.
+	Count(ctx context.Context, address Address) (QueueInfo, error)
+}
+
+// Count is Inspect, unless the system is a Counter.
+func Count(ctx context.Context, system System, address Address) (QueueInfo, error) {
+	if c, ok := system.(Counter); ok {
+		return c.Count(ctx, address)
+	}
+	return Inspect(ctx, system, address)
+}
+
 // Examiner is an Inspector whose Limits and Counters cost too much to fetch with every Inspect.
 type Examiner interface {
 	// Examine is Inspect with those filled in. With ErrNoQueue, it may still give the
@@ -33,6 +49,20 @@ func Examine(ctx context.Context, system System, address Address) (QueueInfo, er
 		return e.Examine(ctx, address)
 	}
 	return Inspect(ctx, system, address)
+}
+
+type sweepKey struct{}
+
+// WithSweep returns the context for one pass over many queues. Under it, Examine may answer from
+// a listing of all queues, which must have been begun after this call.
+func WithSweep(ctx context.Context) context.Context {
+	return context.WithValue(ctx, sweepKey{}, time.Now())
+}
+
+// SweepStart returns when WithSweep was called, or false if it was not.
+func SweepStart(ctx context.Context) (time.Time, bool) {
+	start, ok := ctx.Value(sweepKey{}).(time.Time)
+	return start, ok
 }
 
 // Unknown stands for a count that a system does not tell.

@@ -5,6 +5,22 @@ import (
 	"time"
 )
 
+// LogSystem is a System whose queues are logs, which move and verify handle by their offsets.
+type LogSystem interface {
+	// ReadLog visits the messages in a span of each partition, and moves no position. It fails if
+	// a transaction is open within a span, or retention removes part of one meanwhile.
+	ReadLog(ctx context.Context, address Address, spans []Span, visit func(partition int, offset int64, d Delivery)) error
+
+	// Seed gives the home's applications a position wherever they lack one, and moves none that they have.
+	// Without one, a consumer that starts late would pass over what has arrived before.
+	Seed(ctx context.Context, home Address, dryRun bool) (Seeding, error)
+
+	// Overlap returns the most messages that applications would get again if they went on from the bridge's
+	// position, which trails what was carried if its reader did not stop cleanly. A running bridge has
+	// until the timeout to pass them, or to show that the reader is alive.
+	Overlap(ctx context.Context, standIn Address, timeout time.Duration) (int64, error)
+}
+
 // Log describes a queue whose partitions keep their records after they are read. Its reader has one position in
 // each, which passes between the applications and the bridge at a move. Not every offset need hold a message, so
 // QueueInfo.Ready is the most that can be waiting.
@@ -93,36 +109,8 @@ func (i *QueueInfo) Log() *Log {
 // Span is the offsets of one partition from From, up to but not including To.
 type Span struct{ From, To int64 }
 
-// LogReader is a System whose queues are logs.
-type LogReader interface {
-	// ReadLog visits the messages in a span of each partition, and moves no position. It fails if
-	// a transaction is open within a span, or retention removes part of one meanwhile.
-	ReadLog(ctx context.Context, address Address, spans []Span, visit func(partition int, offset int64, d Delivery)) error
-}
-
-// Seeder is a System on which a consumer that starts late would pass over what has arrived before.
-type Seeder interface {
-	// Seed gives the home's applications a position wherever they lack one, and moves none that they have.
-	Seed(ctx context.Context, home Address, dryRun bool) (Seeding, error)
-}
-
 // Seeding has sentences about what Seed did or would do.
 type Seeding struct {
 	Note  string
 	Risks []string // how consumers may still miss messages, which needs the operator's consent
-}
-
-// Seed does nothing, unless the system is a Seeder.
-func Seed(ctx context.Context, system System, home Address, dryRun bool) (Seeding, error) {
-	if s, ok := system.(Seeder); ok {
-		return s.Seed(ctx, home, dryRun)
-	}
-	return Seeding{}, nil
-}
-
-// Overlapper is a System on which applications go on from the bridge's position, which trails what the bridge has carried.
-type Overlapper interface {
-	// Overlap returns the most messages after that position which a reader that did not stop cleanly may have
-	// carried. It gives a running bridge until patience ends to pass them, or to show that the reader is alive.
-	Overlap(ctx context.Context, standIn Address, patience time.Duration) (int64, error)
 }

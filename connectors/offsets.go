@@ -26,11 +26,3 @@ type Bookmarker interface {
 	// Bookmark stores where the bridge is to begin on a home that is about to become a stand-in.
 	Bookmark(ctx context.Context, standIn Address) error
 }
-
-// Bookmark does nothing, unless the system is a Bookmarker.
-func Bookmark(ctx context.Context, system System, standIn Address) error {
-	if b, ok := system.(Bookmarker); ok {
-		return b.Bookmark(ctx, standIn)
-	}
-	return nil
-}

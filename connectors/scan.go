@@ -1,6 +1,37 @@
 package connectors
 
-import "context"
+import (
+	"context"
+	"slices"
+)
+
+// Scanner is a System whose queues can be browsed. One that is read needs it for its dead letters.
+type Scanner interface {
+	// Scan visits the messages that are in a queue now, oldest first. It leaves them
+	// there, in order and with no delivery limit used up, except those that visit
+	// removes. Where a queue does not allow that, the error is errors.ErrUnsupported.
+	// BridgeQueues.Dead always allows it. From an AppendOnly address, at most the dead
+	// letters before the first that is kept are removed.
+	Scan(ctx context.Context, address Address, visit func(Delivery) (Verdict, error)) error
+}
+
+// Scan fails with errors.ErrUnsupported, unless the system is a Scanner.
+func Scan(ctx context.Context, system System, address Address, visit func(Delivery) (Verdict, error)) error {
+	if s, ok := system.(Scanner); ok {
+		return s.Scan(ctx, address, visit)
+	}
+	return cannot("be browsed")
+}
+
+// Verdict is what Scan does with a message and after it. The values combine.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Keep   Verdict = 0
+	Remove Verdict = 1
+	Stop   Verdict = 2
+)
 
 // BatchVisitor sets the verdict on each of some messages, which is Keep at first. The verdicts
 // hold even if it fails. One Stop ends the scan.
@@ -46,12 +77,7 @@ func OneByOne(visit func(Delivery) (Verdict, error)) BatchVisitor {
 
 // Stops reports whether any of the verdicts ends a scan.
 func Stops(verdicts []Verdict) bool {
-	for _, verdict := range verdicts {
-		if verdict&Stop != 0 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(verdicts, func(v Verdict) bool { return v&Stop != 0 })
 }
 
 type progressKey struct{}

@@ -2,6 +2,7 @@ package connectors
 
 import (
 	"context"
+	"slices"
 
 	"github.com/qbridge/qbridge/message"
 )
@@ -59,13 +60,7 @@ type Results []error
 func (r Results) Wait(context.Context) []error { return r }
 
 // Failed returns the results of a batch of n that failed as a whole.
-func Failed(n int, err error) Results {
-	results := make(Results, n)
-	for i := range results {
-		results[i] = err
-	}
-	return results
-}
+func Failed(n int, err error) Results { return slices.Repeat(Results{err}, n) }
 
 // SinkOptions configure a Sink.
 type SinkOptions struct {

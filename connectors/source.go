@@ -139,27 +139,3 @@ type Delivery struct {
 	// A native report that a Source reads gets message.HeaderFeedback.
 	Reports *Reports
 }
-
-// Answer is what the sender of a message expects on its replies and reports.
-type Answer struct {
-	CorrelationID string         // "" leaves it to the responder
-	ID            string         // "" leaves it to the responder
-	Native        message.Fields // set on the reply
-}
-
-// Reports is a request to be told what became of a message.
-type Reports struct {
-	To                                 string // in the form of a ReplyTo
-	Arrival, Failure, Expiry, Received Detail
-}
-
-// Detail says whether a report is wanted, and with how much of the body.
-type Detail uint8
-
-// The levels of detail.
-const (
-	NoReport Detail = iota
-	WithoutBody
-	WithBodyStart // the first 100 bytes
-	WithBody
-)

@@ -2,23 +2,41 @@ package connectors
 
 import (
 	"context"
-	"strings"
 	"time"
 )
 
-// Historian is a System that remembers when its queues had messages.
-type Historian interface {
-	// Traffic describes each queue, back to since if it can. Where a broker's statistics
-	// lag, it waits until they reach the moment of the call.
+// Surveyor is a System that can be retired: it shows what still uses it, and removes what the bridge has left there.
+type Surveyor interface {
+	// Traffic describes each queue, back to since if it can. Where a broker's statistics lag, it waits
+	// until they reach the moment of the call. Where there are none, the error is errors.ErrUnsupported.
 	Traffic(ctx context.Context, queues []Address, since time.Time) ([]Traffic, error)
+
+	// Survey describes all but the known queues, and changes nothing. It waits as Traffic does.
+	// Where the settings do not allow a listing, the error is errors.ErrUnsupported.
+	Survey(ctx context.Context, known []Address, since time.Time) (Survey, error)
+
+	// RemoveLeftovers deletes all that the bridge has made for itself, and names it. It keeps
+	// a queue that holds a message or has a reader, and the error then says so.
+	RemoveLeftovers(ctx context.Context, dryRun bool) (removed []string, err error)
+
+	// Unsubscribe deletes a TopicSettings.Subscription, with the events that wait there. A missing one is no error.
+	Unsubscribe(ctx context.Context, subscription Address) error
 }
 
-// TrafficOf fails with errors.ErrUnsupported, unless the system is a Historian.
+// TrafficOf fails with errors.ErrUnsupported, unless the system is a Surveyor.
 func TrafficOf(ctx context.Context, system System, queues []Address, since time.Time) ([]Traffic, error) {
-	if h, ok := system.(Historian); ok {
-		return h.Traffic(ctx, queues, since)
+	if s, ok := system.(Surveyor); ok {
+		return s.Traffic(ctx, queues, since)
 	}
 	return nil, cannot("tell when a queue last had a message")
+}
+
+// SurveyOf fails with errors.ErrUnsupported, unless the system is a Surveyor.
+func SurveyOf(ctx context.Context, system System, known []Address, since time.Time) (Survey, error) {
+	if s, ok := system.(Surveyor); ok {
+		return s.Survey(ctx, known, since)
+	}
+	return Survey{}, cannot("list its queues")
 }
 
 // Traffic is what a broker's own records prove. Either time is zero where they prove nothing.
@@ -28,25 +46,6 @@ type Traffic struct {
 
 	// Advice says what would make the broker prove more: "set management_url".
 	Advice string
-}
-
-// Surveyor is a System that can list all that it holds, and remove what the bridge has left there.
-type Surveyor interface {
-	// Survey describes all but the known queues, and changes nothing. It waits as Traffic does.
-	// Where the settings do not allow a listing, the error is errors.ErrUnsupported.
-	Survey(ctx context.Context, known []Address, since time.Time) (Survey, error)
-
-	// RemoveLeftovers deletes all that the bridge has made for itself, and names it. It keeps
-	// a queue that holds a message or has a reader, and the error then says so.
-	RemoveLeftovers(ctx context.Context, dryRun bool) (removed []string, err error)
-}
-
-// SurveyOf fails with errors.ErrUnsupported, unless the system is a Surveyor.
-func SurveyOf(ctx context.Context, system System, known []Address, since time.Time) (Survey, error) {
-	if s, ok := system.(Surveyor); ok {
-		return s.Survey(ctx, known, since)
-	}
-	return Survey{}, cannot("list its queues")
 }
 
 // Survey is what a system holds besides the queues that its caller knows.
@@ -88,33 +87,4 @@ type Client struct {
 	Name          string
 	Published     Traffic
 	Subscriptions []string // those that belong to no queue
-}
-
-// Unsubscriber is a System that can delete a TopicSettings.Subscription.
-type Unsubscriber interface {
-	// Unsubscribe discards the events that wait. A missing subscription is no error.
-	Unsubscribe(ctx context.Context, subscription Address) error
-}
-
-// IsBridgeQueueName reports whether a bridge gives this name to a queue of its own, on any instance.
-func IsBridgeQueueName(bridge, name string) bool {
-	rest, ok := strings.CutPrefix(name, bridge+".")
-	word, _, more := strings.Cut(rest, ".")
-	switch word {
-	case "connector":
-		return ok && !more
-	case "dead":
-		return ok && (!more || strings.HasPrefix(rest, "dead.fallback-"))
-	case "holding", "topic", "return", "mirror":
-		return ok && more
-	default:
-		return ok && (word == "replies" || word == "local-replies" || strings.HasPrefix(strings.TrimPrefix(rest, "local-"), "replies-for-"))
-	}
-}
-
-// IsBridgeConnectionName recognises "BRIDGE INSTANCE (PURPOSE)", which connectors call their connections.
-func IsBridgeConnectionName(bridge, name string) bool {
-	rest, ok := strings.CutPrefix(name, bridge+" ")
-	_, purpose, _ := strings.Cut(rest, " ")
-	return ok && strings.HasPrefix(purpose, "(") && strings.HasSuffix(purpose, ")")
 }

@@ -65,6 +65,9 @@ type Lacks struct {
 	// PartialSettlement: a Source delivers more while it holds unsettled messages,
 	// and settles part of a batch. One that takes a batch per transaction does not.
 	PartialSettlement string
+
+	// Transience: a message that was sent as transient is read back so.
+	Transience string
 }
 
 // Run runs each case as a subtest, on a Harness that start makes for it. For the

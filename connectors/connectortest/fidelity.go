@@ -107,7 +107,7 @@ func fidelity(f *fixture) {
 		d := r.take(1)[0]
 		f.t.Run(all[i].name, func(t *testing.T) {
 			sent, want := &originals[i], originals[i]
-			want.Persistent = want.Persistent || queue.Traits().AlwaysPersistent && d.Message.Persistent
+			want.Persistent = want.Persistent || f.Lacks.Transience != "" && d.Message.Persistent
 			wantSame(t, "received", d.Message, &want, 0)
 			preview, err := connectors.PreviewOf(f.Settings, batch[i])
 			if err != nil {

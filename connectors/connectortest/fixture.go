@@ -53,6 +53,7 @@ func (f *fixture) start() {
 	f.t.Helper()
 	f.system = f.Settings.Open(f.Env)
 	f.stop = f.closeLater(f.system.Close)
+	checkAbilities(f.t, f.Settings, f.system)
 	if listener, ok := f.system.(connectors.Listener); ok {
 		f.must("Listen", listener.Listen)
 	}

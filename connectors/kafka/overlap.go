@@ -11,7 +11,7 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// Overlap implements connectors.Overlapper. A reader that stops cleanly gives up its claim, so a claim is that of
+// Overlap implements connectors.LogSystem. A reader that stops cleanly gives up its claim, so a claim is that of
 // a killed one until it is seen to change. The reader that follows a killed one sets mark.Doubt.
 func (s *system) Overlap(ctx context.Context, standIn connectors.Address, patience time.Duration) (int64, error) {
 	a := addressOf(standIn)

@@ -52,7 +52,7 @@ func (a *address) nativeKey() string {
 
 func (a *address) nativeTraits() connectors.Traits {
 	traits := connectors.Traits{
-		AlwaysPersistent: true, Identifies: true, MaxWindow: nativeWindow, RepliesByID: true, ReportsReceipt: a.role == roleHome,
+		Identifies: true, MaxWindow: nativeWindow, RepliesByID: true, ReportsReceipt: a.role == roleHome,
 		Temporary: a.role == roleCaller && isTemporary(a.Queue), TokensAsUUIDs: a.role == roleReplies,
 	}
 	if a.Transactional && (a.role == roleHome || a.role == roleStandIn) {

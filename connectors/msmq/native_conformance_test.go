@@ -125,6 +125,7 @@ func (c *computer) harness(keys address) connectortest.Harness {
 		Missing: func() connectors.Address { return c.missing(keys) },
 		Bounded: func(capacity int) connectors.Address { return c.queue(keys, int64(capacity)*1024) },
 	}
+	h.Lacks.Transience = "the connector sends every message as recoverable"
 	if keys.Shared {
 		h.Lacks.Exclusion = "the address is shared"
 	}

@@ -206,6 +206,15 @@ func surveyTransit(survey *connectors.Survey) error {
 	return explainOutage(err, "list the outgoing queues")
 }
 
+var _ connectors.Surveyor = (*nativeSystem)(nil)
+
+func (*nativeSystem) Traffic(context.Context, []connectors.Address, time.Time) ([]connectors.Traffic, error) {
+	return nil, connectors.Mark(errors.ErrUnsupported, "this kind of system cannot tell when a queue last had a message")
+}
+
+// Unsubscribe has nothing to delete, since MSMQ has no topics.
+func (*nativeSystem) Unsubscribe(context.Context, connectors.Address) error { return nil }
+
 // RemoveLeftovers implements connectors.Surveyor.
 func (s *nativeSystem) RemoveLeftovers(ctx context.Context, dryRun bool) ([]string, error) {
 	type outcome struct {

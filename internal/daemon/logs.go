@@ -32,7 +32,7 @@ type logPlace struct{ queue, system, home string }
 func (d *Daemon) logPlaces(file *config.File) (places []logPlace) {
 	for _, q := range file.Catalog.Queues() {
 		for _, system := range q.Systems() {
-			if _, isLog := d.engine.System(system).(connectors.LogReader); isLog && q.Journal {
+			if _, isLog := d.engine.System(system).(connectors.LogSystem); isLog && q.Journal {
 				places = append(places, logPlace{q.Name, system, q.Home})
 			}
 		}

@@ -26,12 +26,13 @@ func (m *Move) checkSeeding(ctx context.Context, system connectors.System) {
 
 // seed comes before any of the backlog can reach the new home. It notes a failure in Errors.
 func (m *Move) seed(ctx context.Context, system connectors.System, dryRun bool) connectors.Seeding {
-	if len(m.Errors) > 0 {
+	logs, ok := system.(connectors.LogSystem)
+	if !ok || len(m.Errors) > 0 {
 		return connectors.Seeding{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 	defer cancel()
-	seeding, err := connectors.Seed(ctx, system, m.after.Addresses[m.To], dryRun)
+	seeding, err := logs.Seed(ctx, m.after.Addresses[m.To], dryRun)
 	if err != nil {
 		m.Errors = append(m.Errors, fmt.Sprintf("consumers on %s could miss the backlog: %v", m.To, err))
 	}
@@ -45,7 +46,7 @@ func checkOverlaps(ctx context.Context, env Env, moves []*Move) {
 		return byRoute(running)
 	})
 	each(moves, func(m *Move) {
-		system, ok := env.Bridge.System(m.To).(connectors.Overlapper)
+		system, ok := env.Bridge.System(m.To).(connectors.LogSystem)
 		if !ok || m.HomeMissing || len(m.Errors) > 0 || !slices.Contains(m.before.ForeignIn, m.To) {
 			return
 		}

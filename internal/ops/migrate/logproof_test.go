@@ -16,6 +16,7 @@ import (
 // letterLog is one partition with a letter at each offset. A dot holds no message.
 type letterLog struct {
 	connectors.Base
+	connectors.LogSystem
 	letters string
 }
 

@@ -30,7 +30,7 @@ func ends(log *connectors.Log) offsetIn { return func(n int) int64 { return log.
 
 // read visits what is left of the offsets between from and to.
 func (l logAt) read(ctx context.Context, from, to offsetIn, visit func(partition int, offset int64, d connectors.Delivery)) error {
-	reader, ok := l.system.(connectors.LogReader)
+	reader, ok := l.system.(connectors.LogSystem)
 	if !ok {
 		return errors.ErrUnsupported
 	}

@@ -28,8 +28,10 @@ func (m *Move) noteOffsets(offsets *connectors.Offsets) {
 // bridge's first. It notes each failure in its move's Errors.
 func bookmark(ctx context.Context, env Env, moves []*Move) {
 	each(moves, func(m *Move) {
-		offsets := m.oldHome.Offsets
-		switch {
+		system, ok := env.Bridge.System(m.From).(connectors.Bookmarker)
+		switch offsets := m.oldHome.Offsets; {
+		case !ok:
+			return
 		case m.oldHome.Log() != nil: // its broker keeps the place
 		case offsets == nil || !offsets.FromEnd && !env.State.Exists(): // the bridge will begin at the same place
 			return
@@ -41,7 +43,7 @@ func bookmark(ctx context.Context, env Env, moves []*Move) {
 		}
 		ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 		defer cancel()
-		if err := connectors.Bookmark(ctx, env.Bridge.System(m.From), m.after.Addresses[m.From]); err != nil {
+		if err := system.Bookmark(ctx, m.after.Addresses[m.From]); err != nil {
 			m.Errors = append(m.Errors, fmt.Sprintf("cannot record where to begin on %s: %v", m.From, err))
 		}
 	})

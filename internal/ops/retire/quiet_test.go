@@ -59,6 +59,7 @@ func TestAPipeThatDoesNotSayWhenProvesNothing(t *testing.T) {
 
 type historian struct {
 	connectors.Base
+	connectors.Surveyor
 	says connectors.Traffic
 	err  error
 }

@@ -109,7 +109,7 @@ func (e Env) RemoveLeftovers(ctx context.Context, system string, after *bridge.B
 		kept[[2]string{p.System, p.Address.Key()}] = true
 	}
 	for _, p := range e.Bridge.Places() {
-		subscriber, ok := e.Bridge.System(p.System).(connectors.Unsubscriber)
+		subscriber, ok := e.Bridge.System(p.System).(connectors.Surveyor)
 		if !ok || p.Role != bridge.RoleSubscription || p.System == system || kept[[2]string{p.System, p.Address.Key()}] {
 			continue
 		}

@@ -1,25 +1,19 @@
 package connectors
 
-import (
-	"context"
-	"errors"
-)
+import "context"
 
-var (
-	// ErrTooLarge is the ErrRejected of a message that is over a size limit.
-	ErrTooLarge = Mark(ErrRejected, "the message is too large")
+// Reviewer is a System that has more to tell "check --connect" than Inspect does.
+type Reviewer interface {
+	// Review returns a sentence for each way in which the queue does not work as its address says.
+	Review(ctx context.Context, address Address) ([]string, error)
+}
 
-	// ErrAwaitsLimit is the ErrFull that HoldTooLarge makes of it.
-	ErrAwaitsLimit = Mark(ErrFull, "the message waits for a size limit to be raised")
-)
-
-// HoldTooLarge turns ErrTooLarge into ErrAwaitsLimit, which no message may overtake, if
-// Outgoing.WaitIfTooLarge was set. It returns any other result as it is.
-func HoldTooLarge(waitIfTooLarge bool, result error) error {
-	if waitIfTooLarge && errors.Is(result, ErrTooLarge) {
-		return Mark(ErrAwaitsLimit, "%s", result.Error())
+// Review finds nothing, unless the system is a Reviewer.
+func Review(ctx context.Context, system System, address Address) ([]string, error) {
+	if r, ok := system.(Reviewer); ok {
+		return r.Review(ctx, address)
 	}
-	return result
+	return nil, nil
 }
 
 // SizeLimiter is a System that can tell how large a message a queue accepts.
