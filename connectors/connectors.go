@@ -98,6 +98,13 @@ func (ps *Problems) Add(key, format string, args ...any) {
 	*ps = append(*ps, Problem{Key: key, Message: fmt.Sprintf(format, args...)})
 }
 
+// Check appends err as a mistake in a key, unless it is nil.
+func (ps *Problems) Check(key string, err error) {
+	if err != nil {
+		ps.Add(key, "%v", err)
+	}
+}
+
 // Env is what the process lends to a System.
 type Env struct {
 	Bridge   string // the bridge's name, which prefixes all that it creates

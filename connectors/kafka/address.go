@@ -70,9 +70,7 @@ func ownAddress(name string, role role) *address {
 func (a *address) Resolve(name string) []connectors.Problem {
 	var problems connectors.Problems
 	a.Topic, a.OnGap = cmp.Or(a.Topic, name), cmp.Or(a.OnGap, gapWait)
-	if err := checkTopic(a.Topic); err != nil {
-		problems.Add("topic", "%v", err)
-	}
+	problems.Check("topic", checkTopic(a.Topic))
 	if a.Group != "" && a.role == roleTopic {
 		problems.Add("group", "group is for queues: under topics, the bridge reads in a group of its own and takes nothing from anyone")
 	}

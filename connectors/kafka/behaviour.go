@@ -1,10 +1,10 @@
 package kafka
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -19,32 +19,29 @@ type behaviour struct {
 // PortableLimits has none: retention bounds a history, not a backlog.
 func (*behaviour) PortableLimits() connectors.Limits { return connectors.Limits{} }
 
-func (b *behaviour) Compare(next connectors.QueueInfo) (changes, notes []string) {
+func (b *behaviour) Compare(next connectors.QueueInfo) ([]string, []string) {
+	var changes, notes sentence.List
 	others := strings.Join(groupsOf(b.others), ", ")
 	switch {
 	case b.group == "" && others != "":
-		changes = append(changes, fmt.Sprintf("its address names no group, so what %s consumed will move too: name the one whose work is moving", others))
+		changes.Add("its address names no group, so what %s consumed will move too: name the one whose work is moving", others)
 	case b.group == "":
-		notes = append(notes, "its address names no group, so all that the bridge has not carried before will move, consumed or not; start: new passes over it only if the bridge has no offset there yet")
+		notes.Add("its address names no group, so all that the bridge has not carried before will move, consumed or not; start: new passes over it only if the bridge has no offset there yet")
 	case others != "":
-		changes = append(changes, fmt.Sprintf("it is also read by %s, which will not get what is sent to the new home: list it under topics to serve them all", others))
+		changes.Add("it is also read by %s, which will not get what is sent to the new home: list it under topics to serve them all", others)
 	}
 	other, onKafka := next.Behaviour.(*behaviour)
 	if b.compacted && (!onKafka || !other.compacted) {
-		changes = append(changes, "it will not be compacted, so a consumer that starts afresh will not get the latest record of each key")
+		changes.Add("it will not be compacted, so a consumer that starts afresh will not get the latest record of each key")
 	}
 	if onKafka {
-		if other.partitions != b.partitions {
-			notes = append(notes, fmt.Sprintf("its number of partitions will be %d, not %d", other.partitions, b.partitions))
-		}
+		notes.AddIf(other.partitions != b.partitions, "its number of partitions will be %d, not %d", other.partitions, b.partitions)
 		return changes, notes
 	}
 	if next.Limits == nil || !next.Limits.KeepsHistory {
-		notes = append(notes, "it will keep no history: a message that is consumed cannot be read again")
+		notes.Add("it will keep no history: a message that is consumed cannot be read again")
 	}
-	if b.partitions > 1 {
-		notes = append(notes, "it will have no partitions, so consumers that share it will not each keep to their own keys")
-	}
+	notes.AddIf(b.partitions > 1, "it will have no partitions, so consumers that share it will not each keep to their own keys")
 	return changes, notes
 }
 

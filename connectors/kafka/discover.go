@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -90,13 +91,13 @@ func (s *system) discoverTopic(ctx context.Context, name string, readers []appli
 		b.group = readers[0].group
 		d.Address = message.Fields{{Name: "topic", Value: message.String(name)}, {Name: "group", Value: message.String(b.group)}}
 	}
-	var notes remarks
+	var notes sentence.List
 	groups := strings.Join(groupsOf(readers), ", ")
-	notes.add(len(readers) == 0, "no consumer group is seen to read it: before a move, give its address their group, or start")
-	notes.add(len(readers) == 1 && readers[0].shared, "the share group %s reads it, and the bridge cannot go on from there: let it finish before a move", groups)
-	notes.add(len(readers) > 1, "several groups read it (%s), and a queue serves one: give its address that group, or list it under topics", groups)
-	notes.add(b.compacted, "it is compacted, and no other kind of system keeps the latest record of each key")
-	notes.add(b.partitions > 1, "it has %d partitions, and order holds only within each", b.partitions)
+	notes.AddIf(len(readers) == 0, "no consumer group is seen to read it: before a move, give its address their group, or start")
+	notes.AddIf(len(readers) == 1 && readers[0].shared, "the share group %s reads it, and the bridge cannot go on from there: let it finish before a move", groups)
+	notes.AddIf(len(readers) > 1, "several groups read it (%s), and a queue serves one: give its address that group, or list it under topics", groups)
+	notes.AddIf(b.compacted, "it is compacted, and no other kind of system keeps the latest record of each key")
+	notes.AddIf(b.partitions > 1, "it has %d partitions, and order holds only within each", b.partitions)
 	d.Notes, d.Behaviour = notes, b
 	switch lower := strings.ToLower(name); {
 	case strings.HasSuffix(name, "-changelog"), strings.HasSuffix(name, "-repartition"):

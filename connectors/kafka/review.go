@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -11,19 +10,11 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/text"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 )
 
 // shortRetention is less than an outage over a weekend needs.
 const shortRetention = 72 * time.Hour
-
-// remarks collects sentences about a topic.
-type remarks []string
-
-func (r *remarks) add(applies bool, format string, args ...any) {
-	if applies {
-		*r = append(*r, fmt.Sprintf(format, args...))
-	}
-}
 
 func (s *system) Review(ctx context.Context, at connectors.Address) ([]string, error) {
 	a := addressOf(at)
@@ -34,55 +25,57 @@ func (s *system) Review(ctx context.Context, at connectors.Address) ([]string, e
 	if err != nil {
 		return nil, err
 	}
-	var r remarks
+	var r sentence.List
 	config, err := s.config(ctx, a.Topic)
 	switch {
 	case errors.Is(err, connectors.ErrDenied):
-		r.add(a.role != roleDead, "its retention, compaction and min.insync.replicas are unknown: give the login DescribeConfigs on the topic")
+		r.AddIf(a.role != roleDead, "its retention, compaction and min.insync.replicas are unknown: give the login DescribeConfigs on the topic")
 	case err != nil:
 		return nil, err
 	default:
-		r.cleanup(config, a.role)
-		r.replicas(config, t)
+		r = append(reviewCleanup(config, a.role), reviewReplicas(config, t)...)
 	}
-	r.add(a.Partitions > 0 && a.Partitions != len(t.partitions), "it has %s, and the address says %d: the bridge changes no topic that exists",
+	r.AddIf(a.Partitions > 0 && a.Partitions != len(t.partitions), "it has %s, and the address says %d: the bridge changes no topic that exists",
 		text.Count(len(t.partitions), "partition"), a.Partitions)
 	info, err := s.inspect(ctx, a, t)
 	if log := info.Log(); log != nil {
-		r.offsets(a, log)
+		r = append(r, reviewOffsets(a, log)...)
 	}
 	return r, err
 }
 
-func (r *remarks) cleanup(config topicConfig, role role) {
-	r.add(config.has("compact"), "it is compacted, so a record may be removed unread once a later one has its key, and one with no key is refused")
+func reviewCleanup(config topicConfig, role role) (r sentence.List) {
+	r.AddIf(config.has("compact"), "it is compacted, so a record may be removed unread once a later one has its key, and one with no key is refused")
 	limits := config.limits()
-	r.add(limits.MaxAge > 0 && (limits.MaxAge < shortRetention || role == roleDead),
+	r.AddIf(limits.MaxAge > 0 && (limits.MaxAge < shortRetention || role == roleDead),
 		"its retention.ms deletes records after %v, read or not", limits.MaxAge)
-	r.add(limits.MaxBytes > 0, "its retention.bytes deletes the oldest records of a partition beyond %d bytes, read or not", limits.MaxBytes)
+	r.AddIf(limits.MaxBytes > 0, "its retention.bytes deletes the oldest records of a partition beyond %d bytes, read or not", limits.MaxBytes)
+	return r
 }
 
-func (r *remarks) replicas(config topicConfig, t *topic) {
+func reviewReplicas(config topicConfig, t *topic) (r sentence.List) {
 	needed := int(config.number("min.insync.replicas"))
 	p := slices.MinFunc(t.partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return len(a.ISR) - len(b.ISR) })
 	switch inSync := len(p.ISR); {
 	case len(p.Replicas) == 1:
-		r.add(true, "it has only one replica, which confirms a record before it is on disk: if that machine fails, records are lost")
+		r.Add("it has only one replica, which confirms a record before it is on disk: if that machine fails, records are lost")
 	case inSync < min(needed, len(p.Replicas)):
-		r.add(true, "partition %d has %s in sync, fewer than its min.insync.replicas of %d, so nothing can be sent to it", p.Partition, text.Count(inSync, "replica"), needed)
+		r.Add("partition %d has %s in sync, fewer than its min.insync.replicas of %d, so nothing can be sent to it", p.Partition, text.Count(inSync, "replica"), needed)
 	default:
-		r.add(needed < 2, "its min.insync.replicas is 1, so a record can be confirmed while only one broker has it: set it to 2")
-		r.add(inSync < len(p.Replicas), "partition %d has only %d of its %d replicas in sync", p.Partition, inSync, len(p.Replicas))
+		r.AddIf(needed < 2, "its min.insync.replicas is 1, so a record can be confirmed while only one broker has it: set it to 2")
+		r.AddIf(inSync < len(p.Replicas), "partition %d has only %d of its %d replicas in sync", p.Partition, inSync, len(p.Replicas))
 	}
-	r.add(config["unclean.leader.election.enable"] == "true", "unclean.leader.election.enable lets a replica that lacks confirmed records become its leader")
+	r.AddIf(config["unclean.leader.election.enable"] == "true", "unclean.leader.election.enable lets a replica that lacks confirmed records become its leader")
+	return r
 }
 
-func (r *remarks) offsets(a *address, log *connectors.Log) {
-	r.add(log.Unreadable != "", "%s", log.Unreadable)
+func reviewOffsets(a *address, log *connectors.Log) (r sentence.List) {
+	r.AddIf(log.Unreadable != "", "%s", log.Unreadable)
 	if !a.isHome() {
-		r.add(log.Lost() > 0, "retention has deleted up to %s that the bridge had not read", text.Count(log.Lost(), "record"))
+		r.AddIf(log.Lost() > 0, "retention has deleted up to %s that the bridge had not read", text.Count(log.Lost(), "record"))
 	} else if a.Group != "" {
-		r.add(log.Lost() > 0, "retention has deleted up to %s that group %s had not read", text.Count(log.Lost(), "record"), a.Group)
-		r.add(log.Members == 0 && !isPlaced(log), "group %s has no offset there until 'qbridge move' to this system sets one, and without it a consumer may pass over what waits", a.Group)
+		r.AddIf(log.Lost() > 0, "retention has deleted up to %s that group %s had not read", text.Count(log.Lost(), "record"), a.Group)
+		r.AddIf(log.Members == 0 && !isPlaced(log), "group %s has no offset there until 'qbridge move' to this system sets one, and without it a consumer may pass over what waits", a.Group)
 	}
+	return r
 }

@@ -21,8 +21,7 @@ func TestReviewOfReplicas(t *testing.T) {
 		"unclean":     {3, topicConfig{"min.insync.replicas": "2", "unclean.leader.election.enable": "true"}, []string{"unclean"}},
 	} {
 		all := []int32{1, 2, 3}
-		var got remarks
-		got.replicas(c.config, &topic{partitions: []kmsg.MetadataResponseTopicPartition{
+		got := reviewReplicas(c.config, &topic{partitions: []kmsg.MetadataResponseTopicPartition{
 			{Partition: 0, Replicas: all, ISR: all}, {Partition: 1, Replicas: all, ISR: all[:c.inSync]},
 		}})
 		if !slices.EqualFunc(got, c.want, strings.Contains) {

@@ -44,9 +44,7 @@ func (s *settings) Validate() []connectors.Problem {
 	}
 	for i, broker := range s.Brokers {
 		address, err := parseBroker(broker)
-		if err != nil {
-			problems.Add("brokers", "%v", err)
-		}
+		problems.Check("brokers", err)
 		s.Brokers[i] = address
 	}
 	s.Compression = cmp.Or(s.Compression, "none")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/text"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
@@ -77,21 +78,21 @@ func (s *system) unseen(ctx context.Context, visible []string, all applications)
 		}
 	})
 	maps.DeleteFunc(hidden, func(_ string, exists bool) bool { return !exists })
-	var r remarks
-	r.add(len(hidden) > 0, "the topics %s could not be looked at: give the login Describe on them, and run this again", strings.Join(slices.Sorted(maps.Keys(hidden)), ", "))
-	r.add(len(all.hidden) > 0, "the groups %s could not be looked at: give the login Describe on them", strings.Join(all.hidden, ", "))
+	var r sentence.List
+	r.AddIf(len(hidden) > 0, "the topics %s could not be looked at: give the login Describe on them, and run this again", strings.Join(slices.Sorted(maps.Keys(hidden)), ", "))
+	r.AddIf(len(all.hidden) > 0, "the groups %s could not be looked at: give the login Describe on them", strings.Join(all.hidden, ", "))
 	return r, nil
 }
 
 // unfinished names the groups that have stopped before the end of a topic in the catalog, and whose work no pipe takes over.
-func (s *system) unfinished(ctx context.Context, a *address, readers []application) (r remarks) {
+func (s *system) unfinished(ctx context.Context, a *address, readers []application) (r sentence.List) {
 	for _, app := range readers {
 		if app.group == a.Group || len(app.readers(a.Topic)) > 0 {
 			continue
 		}
 		unread, err := s.unreadBy(ctx, a.Topic, app)
-		r.add(err != nil, "group %s may not have finished topic %s: %v", app.group, a.Topic, err)
-		r.add(unread > 0, "group %s has not read up to %s of topic %s: let it finish, or delete the group", app.group, text.Count(unread, "record"), a.Topic)
+		r.AddIf(err != nil, "group %s may not have finished topic %s: %v", app.group, a.Topic, err)
+		r.AddIf(unread > 0, "group %s has not read up to %s of topic %s: let it finish, or delete the group", app.group, text.Count(unread, "record"), a.Topic)
 	}
 	return r
 }

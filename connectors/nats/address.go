@@ -64,15 +64,9 @@ func (a *address) Resolve(name string) []connectors.Problem {
 	if a.Subject == "" {
 		a.Subject, key = name, ""
 	}
-	if err := checkSubject(a.Subject); err != nil {
-		found.Add(key, "%v", err)
-	}
-	if err := checkName(a.Stream); err != nil {
-		found.Add("stream", "%v", err)
-	}
-	if err := checkName(a.Consumer); err != nil {
-		found.Add("consumer", "%v", err)
-	}
+	found.Check(key, checkSubject(a.Subject))
+	found.Check("stream", checkName(a.Stream))
+	found.Check("consumer", checkName(a.Consumer))
 	if a.Start != "" && a.Start != startNew && a.Start != startAll {
 		found.Add("start", "start must be new or all, not %q", a.Start)
 	}

@@ -3,7 +3,6 @@ package nats
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/routing"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -101,66 +101,48 @@ func queuesIn(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerInf
 }
 
 func describe(config *jetstream.StreamConfig, subject string, readers []*jetstream.ConsumerInfo) connectors.Discovered {
-	q := connectors.Discovered{Name: subject, Notes: limitsOf(config)}
-	note := func(format string, args ...any) { q.Notes = append(q.Notes, fmt.Sprintf(format, args...)) }
+	q, notes := connectors.Discovered{Name: subject}, limitsOf(config)
 	history := config.Retention != jetstream.WorkQueuePolicy
 	if routing.HasWildcard(subject) {
-		q.Name = strings.NewReplacer("*", "any", ">", "all").Replace(strings.TrimSuffix(subject, ".>"))
-		note("the subject has a wildcard: a rule must set %s on messages sent to it", fieldSubject)
+		q.Name = wildcardsAsWords.Replace(strings.TrimSuffix(subject, ".>"))
+		notes.Add("the subject has a wildcard: a rule must set %s on messages sent to it", fieldSubject)
 	}
 	if history || q.Name != subject {
 		q.Address.Add("subject", message.String(subject))
 		q.Address.Add("stream", message.String(config.Name))
 	}
-	if history {
-		note("stream %s keeps its history, which does not move", config.Name)
-	}
-	if len(readers) == 0 {
-		if history {
-			note("it has no durable consumer: add start: new or start: all before moving it")
+	notes.AddIf(history, "stream %s keeps its history, which does not move", config.Name)
+	notes.AddIf(history && len(readers) == 0, "it has no durable consumer: add start: new or start: all before moving it")
+	if len(readers) > 0 {
+		c := readers[0]
+		switch {
+		case c.Config.DeliverSubject != "":
+			notes.Add("consumer %s is a push consumer, which the bridge cannot drain", c.Name)
+		case len(filtersOf(c, config)) > 1:
+			notes.Add("consumer %s reads other subjects too, so the bridge cannot drain this one through it", c.Name)
+		case history:
+			q.Address.Add("consumer", message.String(c.Name))
 		}
-		return q
+		notes.AddIf(c.Config.MaxDeliver > 0, "consumer %s gives up after %d deliveries", c.Name, c.Config.MaxDeliver)
+		for _, other := range readers[1:] {
+			notes.Add("consumer %s reads it too: consider a topic", other.Name)
+		}
 	}
-	c := readers[0]
-	switch {
-	case c.Config.DeliverSubject != "":
-		note("consumer %s is a push consumer, which the bridge cannot drain", c.Name)
-	case len(filtersOf(c, config)) > 1:
-		note("consumer %s reads other subjects too, so the bridge cannot drain this one through it", c.Name)
-	case history:
-		q.Address.Add("consumer", message.String(c.Name))
-	}
-	if c.Config.MaxDeliver > 0 {
-		note("consumer %s gives up after %d deliveries", c.Name, c.Config.MaxDeliver)
-	}
-	for _, other := range readers[1:] {
-		note("consumer %s reads it too: consider a topic", other.Name)
-	}
+	q.Notes = notes
 	return q
 }
 
-func limitsOf(config *jetstream.StreamConfig) (notes []string) {
-	if config.MaxAge > 0 {
-		notes = append(notes, fmt.Sprintf("messages expire after %s", config.MaxAge))
-	}
-	for _, limit := range []struct {
-		n    int64
-		text string
-	}{
-		{config.MaxMsgs, "the stream holds at most %d messages"},
-		{config.MaxBytes, "the stream holds at most %d bytes"},
-		{config.MaxMsgsPerSubject, "a subject holds at most %d messages"},
-		{int64(config.MaxMsgSize), "a message has at most %d bytes"},
-	} {
-		if limit.n > 0 {
-			notes = append(notes, fmt.Sprintf(limit.text, limit.n))
-		}
-	}
+func limitsOf(config *jetstream.StreamConfig) (notes sentence.List) {
+	notes.AddIf(config.MaxAge > 0, "messages expire after %s", config.MaxAge)
+	notes.AddIf(config.MaxMsgs > 0, "the stream holds at most %d messages", config.MaxMsgs)
+	notes.AddIf(config.MaxBytes > 0, "the stream holds at most %d bytes", config.MaxBytes)
+	notes.AddIf(config.MaxMsgsPerSubject > 0, "a subject holds at most %d messages", config.MaxMsgsPerSubject)
+	notes.AddIf(config.MaxMsgSize > 0, "a message has at most %d bytes", config.MaxMsgSize)
 	if config.RePublish != nil {
-		notes = append(notes, "the stream republishes to "+config.RePublish.Destination)
+		notes.Add("the stream republishes to %s", config.RePublish.Destination)
 	}
 	if len(config.Sources) > 0 {
-		notes = append(notes, "the stream also copies from stream "+config.Sources[0].Name)
+		notes.Add("the stream also copies from stream %s", config.Sources[0].Name)
 	}
 	return notes
 }

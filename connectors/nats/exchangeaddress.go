@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -37,9 +38,7 @@ func exchangeAddressOf(a connectors.Address) *exchangeAddress {
 }
 
 func (e *exchangeAddress) Resolve(name string) []connectors.Problem {
-	if e.Subject == "" {
-		e.Subject = name
-	}
+	e.Subject = cmp.Or(e.Subject, name)
 	if e.kind != connectors.ExchangeFanout && !routing.HasWildcard(e.Subject) {
 		e.Subject += anyKey
 	}

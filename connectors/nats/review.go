@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 )
 
-func (s *system) Review(ctx context.Context, at connectors.Address) (warnings []string, _ error) {
+func (s *system) Review(ctx context.Context, at connectors.Address) ([]string, error) {
 	a := addressOf(at)
 	if a.Core {
 		return nil, nil
@@ -19,26 +21,47 @@ func (s *system) Review(ctx context.Context, at connectors.Address) (warnings []
 	if err != nil {
 		return nil, err
 	}
+	var warnings sentence.List
 	streams, err := l.streamsOf(ctx, a)
 	for _, stream := range streams {
 		if difference := differenceFrom(&stream.Config, a); difference != "" {
 			warnings = append(warnings, difference)
 		}
 		if limit := stream.Config.ConsumerLimits.InactiveThreshold; limit > 0 && stream.Config.Retention == jetstream.InterestPolicy {
-			warnings = append(warnings, fmt.Sprintf(
-				"stream %s deletes a consumer that is idle for %s, and its unread messages with it (consumer_limits)", stream.Config.Name, limit))
+			warnings.Add("stream %s deletes a consumer that is idle for %s, and its unread messages with it (consumer_limits)", stream.Config.Name, limit)
 		}
 	}
-	orphans, orphansErr := s.orphanedReplies(ctx, l, a)
-	if orphans != "" {
-		warnings = append(warnings, orphans)
-	}
+	orphans, replies, orphansErr := s.orphanedReplies(ctx, l, a)
+	warnings.AddIf(len(orphans) > 0, "no instance reads these streams, which hold %d replies in all; delete those whose instances are gone for good: %s",
+		replies, strings.Join(orphans, ", "))
 	if other := l.localStreamOf(ctx, a); other != "" {
-		warnings = append(warnings, fmt.Sprintf(
-			"stream %s in the domain %q takes in %s too, so each message is stored in both domains: give one of them another subject",
-			other, l.conn.ConnectedDomain(), a.filter()))
+		warnings.Add("stream %s in the domain %q takes in %s too, so each message is stored in both domains: give one of them another subject",
+			other, l.conn.ConnectedDomain(), a.filter())
 	}
 	return warnings, errors.Join(err, orphansErr)
+}
+
+// orphanedReplies returns the reply streams of other instances that nobody reads, and how many replies they hold.
+// An instance that loses both its host name and its state leaves one behind.
+func (s *system) orphanedReplies(ctx context.Context, l *link, a *address) (orphans []string, replies uint64, _ error) {
+	prefix, perInstance := strings.CutSuffix(a.Subject, "."+s.env.Instance)
+	if a.role != roleReplies || !perInstance {
+		return nil, 0, nil
+	}
+	names, err := l.streamNames(ctx, prefix+".*.*")
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, name := range names {
+		stream, err := l.stream(ctx, name)
+		if err != nil {
+			return nil, 0, err
+		}
+		if stream.State.Consumers == 0 && allWithin(stream.Config.Subjects, prefix+".*.*") && !anyOverlaps(stream.Config.Subjects, a.filter()) {
+			orphans, replies = append(orphans, name), replies+stream.State.Msgs
+		}
+	}
+	return orphans, replies, nil
 }
 
 // localStreamOf returns a stream of the leaf node itself that takes in an address of another domain, or "".

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/url"
@@ -43,18 +44,12 @@ func (s *settings) Validate() []connectors.Problem {
 		s.parseURLs(&found)
 	}
 	s.checkOneLogin(&found)
-	if s.InboxPrefix == "" {
-		s.InboxPrefix = "_INBOX"
+	s.InboxPrefix = cmp.Or(s.InboxPrefix, "_INBOX")
+	found.Check("inbox_prefix", checkLiteral(s.InboxPrefix))
+	if s.DeadLetter != "" {
+		found.Check("dead_letter", checkLiteral(s.DeadLetter))
 	}
-	if err := checkLiteral(s.InboxPrefix); err != nil {
-		found.Add("inbox_prefix", "%v", err)
-	}
-	if err := checkLiteral(s.DeadLetter); err != nil && s.DeadLetter != "" {
-		found.Add("dead_letter", "%v", err)
-	}
-	if err := checkName(s.Domain); err != nil {
-		found.Add("domain", "%v", err)
-	}
+	found.Check("domain", checkName(s.Domain))
 	return found
 }
 
@@ -183,9 +178,7 @@ func (*settings) ReturnAddress(replies connectors.Address, token string) (string
 func (s *settings) Subscription(topic connectors.Address, name string) connectors.Address {
 	a := *addressOf(topic)
 	a.role, a.use, a.subscriber = roleSubscription, connectors.UseStandIn, nameFor(name)
-	if a.Start == "" {
-		a.Start = startNew
-	}
+	a.Start = cmp.Or(a.Start, startNew)
 	return &a
 }
 

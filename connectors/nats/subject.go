@@ -79,6 +79,8 @@ func checkName(name string) error {
 	return nil
 }
 
+var wildcardsAsWords = strings.NewReplacer("*", "any", ">", "all")
+
 // nameFor turns a subject into the name of a stream or consumer. Such a name
 // becomes a directory on the server, whatever its operating system.
 func nameFor(subject string) string {
@@ -88,7 +90,7 @@ func nameFor(subject string) string {
 			return r
 		}
 		return '_'
-	}, strings.NewReplacer("*", "any", ">", "all").Replace(subject))
+	}, wildcardsAsWords.Replace(subject))
 	if len(name) > longest {
 		return clip.Text(name, longest) + checksumOf(subject)
 	}

@@ -50,43 +50,39 @@ type address struct {
 	subscribes  *topic
 }
 
-func (a *address) Resolve(name string) (problems []connectors.Problem) {
-	check := func(key string, err error) {
-		if err != nil {
-			problems = append(problems, connectors.Problem{Key: key, Message: err.Error()})
-		}
-	}
+func (a *address) Resolve(name string) []connectors.Problem {
+	var problems connectors.Problems
 	a.inCatalog = true
 	a.namesQueue, a.Queue = a.Queue != "", cmp.Or(a.Queue, name)
 	if a.namesQueue {
-		check("queue", checkQueueName(a.Queue))
+		problems.Check("queue", checkQueueName(a.Queue))
 	} else if a.hasQueue() {
-		check("", checkQueueName(a.Queue))
+		problems.Check("", checkQueueName(a.Queue))
 	} else {
 		a.Queue = clip.Text(a.Queue, maxShort)
 	}
 	if a.Exchange != "" {
-		check("exchange", checkExchangeName(a.Exchange))
+		problems.Check("exchange", checkExchangeName(a.Exchange))
 	} else if a.RoutingKey != "" {
-		check("routing_key", errors.New("routing_key needs an exchange"))
+		problems.Add("routing_key", "routing_key needs an exchange")
 	}
-	check("routing_key", checkKey(a.RoutingKey))
+	problems.Check("routing_key", checkKey(a.RoutingKey))
 	if !slices.Contains([]string{"", classic, quorum, stream}, a.QueueType) {
-		check("queue_type", fmt.Errorf("queue_type must be classic, quorum or stream, not %q", a.QueueType))
+		problems.Add("queue_type", "queue_type must be classic, quorum or stream, not %q", a.QueueType)
 	}
 	if !slices.Contains([]string{"", startAll, startNew}, a.Start) {
-		check("start", fmt.Errorf("start must be all or new, not %q", a.Start))
+		problems.Add("start", "start must be all or new, not %q", a.Start)
 	} else if kind := a.kind(); a.Start != "" && kind != stream {
-		check("start", fmt.Errorf("start is for a stream, and this is a %s queue", kind))
+		problems.Add("start", "start is for a stream, and this is a %s queue", kind)
 	}
 	if a.Transient && cmp.Or(a.kind(), classic) != classic {
-		check("transient", errors.New("only a classic queue can be transient"))
+		problems.Add("transient", "only a classic queue can be transient")
 	}
 	if given := a.Arguments.Text(argumentType); given != "" && given != cmp.Or(a.QueueType, given) {
-		check("arguments", fmt.Errorf("%s contradicts queue_type", argumentType))
+		problems.Add("arguments", "%s contradicts queue_type", argumentType)
 	}
 	if _, ok := fitValue(message.Table(a.Arguments...)); !ok {
-		check("arguments", fmt.Errorf("an argument's name may have %d bytes at most", maxShort))
+		problems.Add("arguments", "an argument's name may have %d bytes at most", maxShort)
 	}
 	if words := strings.Split(cmp.Or(a.RoutingKey, "#"), "."); a.Exchange != "" && slices.ContainsFunc(words, isWildcard) {
 		a.pattern = words
@@ -180,18 +176,15 @@ type topic struct {
 	patterns [][]string
 }
 
-func (t *topic) Resolve(name string) (problems []connectors.Problem) {
+func (t *topic) Resolve(name string) []connectors.Problem {
+	var problems connectors.Problems
 	t.Exchange = cmp.Or(t.Exchange, name)
-	if err := checkExchangeName(t.Exchange); err != nil {
-		problems = append(problems, connectors.Problem{Key: "exchange", Message: err.Error()})
-	}
+	problems.Check("exchange", checkExchangeName(t.Exchange))
 	if len(t.Keys) == 0 {
 		t.Keys = []string{"#"}
 	}
 	for _, key := range t.Keys {
-		if err := checkKey(key); err != nil {
-			problems = append(problems, connectors.Problem{Key: "keys", Message: err.Error()})
-		}
+		problems.Check("keys", checkKey(key))
 		t.patterns = append(t.patterns, strings.Split(key, "."))
 	}
 	return problems

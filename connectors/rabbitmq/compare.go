@@ -9,18 +9,11 @@ import (
 	"strings"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 )
 
 // comparison collects what differs between a queue and the one that is to take its place.
-type comparison struct{ changes, notes []string }
-
-func (c *comparison) change(format string, args ...any) {
-	c.changes = append(c.changes, fmt.Sprintf(format, args...))
-}
-
-func (c *comparison) note(format string, args ...any) {
-	c.notes = append(c.notes, fmt.Sprintf(format, args...))
-}
+type comparison struct{ changes, notes sentence.List }
 
 func (b *behaviour) Compare(next connectors.QueueInfo) (changes, notes []string) {
 	var c comparison
@@ -28,14 +21,14 @@ func (b *behaviour) Compare(next connectors.QueueInfo) (changes, notes []string)
 		c.declarations(b, other)
 		c.policies(b.queue, other.queue)
 		if exchange, _ := other.queue.setting("dead-letter-exchange"); other.deadEnd && !b.deadEnd {
-			c.change("its dead letters will be discarded, since the exchange %q routes them to no queue there: declare that route first", exchange)
+			c.changes.Add("its dead letters will be discarded, since the exchange %q routes them to no queue there: declare that route first", exchange)
 		}
 		return c.changes, c.notes
 	}
 	limits := cmp.Or(next.Limits, &connectors.Limits{})
 	if b.queue.kind() == stream {
 		if !limits.KeepsHistory {
-			c.change("it will keep no history, and each message will go to one consumer: make the new home one that keeps its history")
+			c.changes.Add("it will keep no history, and each message will go to one consumer: make the new home one that keeps its history")
 		}
 		return c.changes, c.notes
 	}
@@ -48,7 +41,7 @@ func (b *behaviour) Compare(next connectors.QueueInfo) (changes, notes []string)
 // declarations compares what RabbitMQ does when an application declares its queue again.
 func (c *comparison) declarations(old, next *behaviour) {
 	if old.queue.undeclared || next.queue.undeclared {
-		c.change("its arguments cannot be read on both brokers, so an application's own declaration may be refused: set management_url")
+		c.changes.Add("its arguments cannot be read on both brokers, so an application's own declaration may be refused: set management_url")
 		return
 	}
 	was, will := old.queue.declaration(), next.queue.declaration()
@@ -63,10 +56,10 @@ func (c *comparison) declarations(old, next *behaviour) {
 		}
 	}
 	if differences != nil {
-		c.change("its declaration differs, so RabbitMQ may refuse an application's own: %s", strings.Join(differences, "; "))
+		c.changes.Add("its declaration differs, so RabbitMQ may refuse an application's own: %s", strings.Join(differences, "; "))
 	}
 	if kind := old.queue.kind(); kind == old.defaultType && kind == next.queue.kind() && cmp.Or(next.defaultType, kind) != kind {
-		c.change("an application that declares it with no type will be refused, since the new virtual host's default queue type is %s, not %s",
+		c.changes.Add("an application that declares it with no type will be refused, since the new virtual host's default queue type is %s, not %s",
 			next.defaultType, kind)
 	}
 }
@@ -93,15 +86,15 @@ func (c *comparison) policies(old, next *queueFacts) {
 		switch {
 		case len(p.definition) == 0:
 		case next.unseen != "":
-			c.change("the new broker may lack the %s, since %s cannot be read there", p, next.unseen)
+			c.changes.Add("the new broker may lack the %s, since %s cannot be read there", p, next.unseen)
 		default:
-			c.change("the new broker lacks the %s", p)
+			c.changes.Add("the new broker lacks the %s", p)
 		}
 	}
 	for _, p := range next.applicationPolicies() {
 		p.definition = p.unmatched(next, old)
 		if len(p.definition) > 0 && old.unseen == "" {
-			c.note("the new broker adds the %s", p)
+			c.notes.Add("the new broker adds the %s", p)
 		}
 	}
 }
@@ -121,34 +114,34 @@ func (p appliedPolicy) unmatched(q, other *queueFacts) jsonObject {
 // features names what only RabbitMQ does.
 func (c *comparison) features(q *queueFacts, next *connectors.Limits) {
 	if highest, _ := q.limit("max-priority"); highest > 0 && !next.Priorities {
-		c.change("its priorities (up to %d) will no longer order its messages", highest)
+		c.changes.Add("its priorities (up to %d) will no longer order its messages", highest)
 	} else if q.kind() == quorum && q.release >= 4 && !next.Priorities {
-		c.note("a message with a high priority will no longer overtake others, as it does in a quorum queue")
+		c.notes.Add("a message with a high priority will no longer overtake others, as it does in a quorum queue")
 	}
 	if single, _ := q.setting("single-active-consumer"); single == "true" {
-		c.change("it will have no single active consumer: its consumers will share the messages")
+		c.changes.Add("it will have no single active consumer: its consumers will share the messages")
 	}
 	switch limit := int64(q.deliveryLimit()); {
 	case limit < 0 || next.MaxDeliveries > 0:
 	case q.has("delivery-limit"):
-		c.change("it will have no delivery limit of %d: a message that always fails will come back without end", limit)
+		c.changes.Add("it will have no delivery limit of %d: a message that always fails will come back without end", limit)
 	default:
-		c.note("it will not have a quorum queue's default delivery limit of %d", limit)
+		c.notes.Add("it will not have a quorum queue's default delivery limit of %d", limit)
 	}
 	if q.has("federation-upstream") || q.has("federation-upstream-set") {
-		c.change("it will not be federated")
+		c.changes.Add("it will not be federated")
 	}
 	if expires, ok := q.setting("expires"); ok {
-		c.note("it will not be deleted after %s ms without use", expires)
+		c.notes.Add("it will not be deleted after %s ms without use", expires)
 	}
 }
 
 func (c *comparison) deadLetters(b *behaviour) {
 	q := b.queue
 	if delays := b.neighbours.delayQueuesOf(q); len(delays) > 0 {
-		c.change("its retry chain, through %q, stays on RabbitMQ: a consumer on the new home has to ask for each delay itself", delays)
+		c.changes.Add("its retry chain, through %q, stays on RabbitMQ: a consumer on the new home has to ask for each delay itself", delays)
 	} else if exchange, ok := q.setting("dead-letter-exchange"); ok {
-		c.change("what its consumers reject will no longer go to the dead-letter exchange %q, nor through any retry chain behind that", exchange)
+		c.changes.Add("what its consumers reject will no longer go to the dead-letter exchange %q, nor through any retry chain behind that", exchange)
 	}
 }
 
@@ -173,27 +166,27 @@ func (c *comparison) limits(q *queueFacts, next *connectors.Limits) {
 	old, deadLetters := q.limits(), q.has("dead-letter-exchange")
 	switch {
 	case old.MaxAge > 0 && deadLetters && next.MaxAge > 0:
-		c.change("messages that expire will be deleted, not dead-lettered")
+		c.changes.Add("messages that expire will be deleted, not dead-lettered")
 	case old.MaxAge > 0 && deadLetters:
-		c.change("messages will no longer expire after %v: the new home gets no time limit, since it would delete them, not dead-letter them", old.MaxAge)
+		c.changes.Add("messages will no longer expire after %v: the new home gets no time limit, since it would delete them, not dead-letter them", old.MaxAge)
 	case old.MaxAge > 0 && next.MaxAge != old.MaxAge:
-		c.change("it will not have its time limit of %v", old.MaxAge)
+		c.changes.Add("it will not have its time limit of %v", old.MaxAge)
 	}
 	if old.KeepsNothing && !next.KeepsNothing {
-		c.change("it will keep the messages that no consumer is ready for")
+		c.changes.Add("it will keep the messages that no consumer is ready for")
 	}
 	if old.MaxMessages > 0 && next.MaxMessages != old.MaxMessages {
-		c.change("it will not have its length limit of %d messages", old.MaxMessages)
+		c.changes.Add("it will not have its length limit of %d messages", old.MaxMessages)
 	}
 	if old.MaxBytes > 0 && next.MaxBytes != old.MaxBytes {
-		c.change("it will not have its length limit of %d bytes", old.MaxBytes)
+		c.changes.Add("it will not have its length limit of %d bytes", old.MaxBytes)
 	} else if old.MaxBytes > 0 {
-		c.note("its limit of %d bytes will count headers too", old.MaxBytes)
+		c.notes.Add("its limit of %d bytes will count headers too", old.MaxBytes)
 	}
 	limited := (old.MaxMessages > 0 || old.MaxBytes > 0) && (next.MaxMessages > 0 || next.MaxBytes > 0)
 	if limited && !old.RefusesWhenFull && next.RefusesWhenFull {
-		c.note("when it is full it will refuse new messages, rather than discard its oldest")
+		c.notes.Add("when it is full it will refuse new messages, rather than discard its oldest")
 	} else if limited && old.RefusesWhenFull && !next.RefusesWhenFull {
-		c.change("when it is full it will discard its oldest messages, rather than refuse new ones")
+		c.changes.Add("when it is full it will discard its oldest messages, rather than refuse new ones")
 	}
 }

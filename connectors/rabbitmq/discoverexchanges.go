@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -78,25 +79,22 @@ func (s *system) discoverExchanges(all *definitions) (found []connectors.Discove
 func (s *system) discoverExchange(t *topology, e exchange) connectors.DiscoveredExchange {
 	f := t.flatten(e.Name)
 	d := connectors.DiscoveredExchange{Name: e.Name, Type: connectors.ExchangeType(f.kind), Inexact: f.inexact}
-	note := func(format string, args ...any) { d.Notes = append(d.Notes, fmt.Sprintf(format, args...)) }
 	for _, queue := range slices.Sorted(maps.Keys(f.keys)) {
 		d.Bindings = append(d.Bindings, connectors.DiscoveredBinding{Queue: queue, Keys: f.keys[queue], Incidental: s.whyIncidental(t, e.Name, queue)})
 	}
 	if alternate, ok := t.alternates[e.Name]; ok {
 		d.Inexact = append(d.Inexact, fmt.Sprintf("its alternate exchange %q has no form elsewhere: %s", alternate, insteadOfAlternate))
 	}
-	if len(f.through) > 0 {
-		note("its bindings include the queues that it reaches through %q", slices.Sorted(maps.Keys(f.through)))
-	}
 	if e.Durable != nil && !*e.Durable {
 		d.Address = message.Fields{{Name: "exchange", Value: message.String(e.Name)}, {Name: "durable", Value: message.Bool(false)}}
 	}
-	if e.AutoDelete {
-		note("it is auto-delete, and one that the bridge creates is not: on another RabbitMQ, let its application declare it first")
-	}
+	var notes sentence.List
+	notes.AddIf(len(f.through) > 0, "its bindings include the queues that it reaches through %q", slices.Sorted(maps.Keys(f.through)))
+	notes.AddIf(e.AutoDelete, "it is auto-delete, and one that the bridge creates is not: on another RabbitMQ, let its application declare it first")
 	if p, _ := t.Policies.governing(e.Name, anExchange); p.Definition["federation-upstream"] != nil || p.Definition["federation-upstream-set"] != nil {
-		note("the policy %q federates it, and those events arrive only on this broker", p.Name)
+		notes.Add("the policy %q federates it, and those events arrive only on this broker", p.Name)
 	}
+	d.Notes = notes
 	return d
 }
 

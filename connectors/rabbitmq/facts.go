@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/text/sentence"
 )
 
 // queueFacts is a queue as the management API or a definitions file describes it.
@@ -128,8 +129,8 @@ func (o jsonObject) text(key string) (string, bool) {
 
 // limit returns a numeric setting, unless it is absent or negative.
 func (q *queueFacts) limit(name string) (int64, bool) {
-	text, _ := q.setting(name)
-	n, err := strconv.ParseInt(text, 10, 64)
+	value, _ := q.setting(name)
+	n, err := strconv.ParseInt(value, 10, 64)
 	return max(n, 0), err == nil && n >= 0
 }
 
@@ -172,36 +173,31 @@ func (q *queueFacts) has(name string) bool {
 
 // warnings name the settings under which the broker itself discards messages. Fewer
 // can do that to a stand-in that only the bridge reads.
-func (q *queueFacts) warnings(onlyBridgeReads bool) (warnings []string) {
-	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
-	if q.AutoDelete && !onlyBridgeReads {
-		warn("it is auto-delete, so it vanishes with its messages when its last consumer leaves")
-	}
-	if !q.Durable {
-		warn("it is not durable, so a restart of the broker loses its messages")
-	}
+func (q *queueFacts) warnings(onlyBridgeReads bool) (warnings sentence.List) {
+	warnings.AddIf(q.AutoDelete && !onlyBridgeReads, "it is auto-delete, so it vanishes with its messages when its last consumer leaves")
+	warnings.AddIf(!q.Durable, "it is not durable, so a restart of the broker loses its messages")
 	if expires, ok := q.setting("expires"); ok && onlyBridgeReads {
-		warn("it expires with its messages if the bridge is stopped for %s ms", expires)
+		warnings.Add("it expires with its messages if the bridge is stopped for %s ms", expires)
 	} else if ok {
-		warn("it expires with its messages after %s ms without a consumer", expires)
+		warnings.Add("it expires with its messages after %s ms without a consumer", expires)
 	}
 	if q.has("dead-letter-exchange") || q.kind() == stream {
 		return warnings
 	}
 	if (q.has("max-length") || q.has("max-length-bytes")) && !q.refusesWhenFull() {
-		warn("when full it discards its oldest messages (overflow drop-head): set overflow to reject-publish")
+		warnings.Add("when full it discards its oldest messages (overflow drop-head): set overflow to reject-publish")
 	}
 	if ttl, ok := q.setting("message-ttl"); ok {
-		warn("it discards messages after %s ms (message-ttl), and has no dead-letter exchange", ttl)
+		warnings.Add("it discards messages after %s ms (message-ttl), and has no dead-letter exchange", ttl)
 	}
 	if limit := q.deliveryLimit(); limit >= 0 && (!onlyBridgeReads || limit < minProtectedLimit) {
-		warn("it has a delivery limit of %d and no dead-letter exchange, so a message that goes back more often is discarded", limit)
+		warnings.Add("it has a delivery limit of %d and no dead-letter exchange, so a message that goes back more often is discarded", limit)
 	}
 	return warnings
 }
 
 // notes name what another system will not do for the queue.
-func (q *queueFacts) notes(bindings []binding) (notes []string) {
+func (q *queueFacts) notes(bindings []binding) (notes sentence.List) {
 	for _, n := range [...]struct{ setting, format string }{
 		{"max-priority", "priorities up to %s order its messages"},
 		{"message-ttl", "messages have a time limit of %s ms (message-ttl)"},
@@ -216,18 +212,14 @@ func (q *queueFacts) notes(bindings []binding) (notes []string) {
 		{"federation-upstream-set", "it is federated with upstream set %q"},
 	} {
 		if value, ok := q.setting(n.setting); ok {
-			notes = append(notes, fmt.Sprintf(n.format, value))
+			notes.Add(n.format, value)
 		}
 	}
-	if q.unseen != "" {
-		notes = append(notes, fmt.Sprintf("it may have other settings, since %s cannot be read", q.unseen))
-	}
+	notes.AddIf(q.unseen != "", "it may have other settings, since %s cannot be read", q.unseen)
 	const mostBindings = 5
-	for i, b := range bindings {
-		if i == mostBindings {
-			return append(notes, fmt.Sprintf("it has %d more bindings", len(bindings)-i))
-		}
-		notes = append(notes, fmt.Sprintf("its binding to exchange %q with the key %q stays on RabbitMQ", b.Source, b.Key))
+	for _, b := range bindings[:min(len(bindings), mostBindings)] {
+		notes.Add("its binding to exchange %q with the key %q stays on RabbitMQ", b.Source, b.Key)
 	}
+	notes.AddIf(len(bindings) > mostBindings, "it has %d more bindings", len(bindings)-mostBindings)
 	return notes
 }

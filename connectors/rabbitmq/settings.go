@@ -28,34 +28,31 @@ var (
 )
 
 func (s *settings) Validate() []connectors.Problem {
-	problems := append(s.Problems(), s.TLS.Problems()...)
-	add := func(key, text string) { problems = append(problems, connectors.Problem{Key: key, Message: text}) }
+	problems := connectors.Problems(append(s.Problems(), s.TLS.Problems()...))
 	if len(s.URL) == 0 {
-		add("url", "url is required, such as amqp://user:password@localhost:5672/")
+		problems.Add("url", "url is required, such as amqp://user:password@localhost:5672/")
 	}
 	for _, u := range s.URL {
 		if rest, plain := strings.CutPrefix(string(u), "amqp://"); plain && s.TLS != nil {
 			u = connectors.URL("amqps://" + rest) // whoever sets tls does not mean to log in in the clear
 		}
 		n, err := parseNode(u)
-		switch {
-		case err != nil:
-			add("url", err.Error())
+		if err != nil {
+			problems.Check("url", err)
 			continue
-		case len(s.nodes) > 0 && n.Vhost != s.nodes[0].Vhost:
-			add("url", "every url must name the same virtual host")
+		}
+		if len(s.nodes) > 0 && n.Vhost != s.nodes[0].Vhost {
+			problems.Add("url", "every url must name the same virtual host")
 		}
 		s.nodes = append(s.nodes, n)
 	}
 	if s.ManagementURL != "" {
 		if u, err := url.Parse(string(s.ManagementURL)); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-			add("management_url", "management_url must look like http://localhost:15672")
+			problems.Add("management_url", "management_url must look like http://localhost:15672")
 		}
 	}
 	if s.DeadLetter != "" {
-		if err := checkQueueName(s.DeadLetter); err != nil {
-			add("dead_letter", err.Error())
-		}
+		problems.Check("dead_letter", checkQueueName(s.DeadLetter))
 	}
 	return problems
 }
