@@ -56,6 +56,12 @@ func api[T any](ctx context.Context, l *link, operation string, call func(contex
 	return result, classifyAPI(err)
 }
 
+// do is api for a call that gives only an error.
+func (l *link) do(ctx context.Context, operation string, call func(context.Context) error) error {
+	_, err := api(ctx, l, operation, func(ctx context.Context) (struct{}, error) { return struct{}{}, call(ctx) })
+	return err
+}
+
 func classifyAPI(err error) error {
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
@@ -96,14 +102,10 @@ func decodeAnswer(operation string, answer *nats.Msg, response any) error {
 	if err := json.Unmarshal(answer.Data, &outcome); err != nil {
 		return fmt.Errorf("the answer to %s is not JetStream's: %w", operation, err)
 	}
-	switch {
-	case outcome.Error != nil:
+	if outcome.Error != nil {
 		return classifyAPI(outcome.Error)
-	case response != nil:
-		return json.Unmarshal(answer.Data, response)
-	default:
-		return nil
 	}
+	return json.Unmarshal(answer.Data, response)
 }
 
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {
@@ -161,16 +163,12 @@ func (l *link) domainOf(ctx context.Context, stream string) (string, error) {
 func (l *link) streamNames(ctx context.Context, pattern string) ([]string, error) {
 	return api(ctx, l, "STREAM.NAMES", func(ctx context.Context) ([]string, error) {
 		list := l.js.StreamNames(ctx, jetstream.WithStreamListSubject(pattern))
-		names := collect(list.Name())
+		var names []string
+		for name := range list.Name() {
+			names = append(names, name)
+		}
 		return names, list.Err()
 	})
-}
-
-func collect[T any](items <-chan T) (all []T) {
-	for item := range items {
-		all = append(all, item)
-	}
-	return all
 }
 
 func (l *link) account(ctx context.Context) (*jetstream.AccountInfo, error) {
@@ -365,9 +363,7 @@ func (l *link) createConsumer(ctx context.Context, stream string, config jetstre
 }
 
 func (l *link) deleteConsumer(ctx context.Context, stream, name string) error {
-	_, err := api(ctx, l, "CONSUMER.DELETE."+stream+"."+name, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, l.js.DeleteConsumer(ctx, stream, name)
-	})
+	err := l.do(ctx, "CONSUMER.DELETE."+stream+"."+name, func(ctx context.Context) error { return l.js.DeleteConsumer(ctx, stream, name) })
 	if hasCode(err, jetstream.JSErrCodeConsumerNotFound, jetstream.JSErrCodeStreamNotFound) {
 		return nil
 	}
@@ -391,9 +387,7 @@ func (l *link) remove(ctx context.Context, name string, sequences ...uint64) err
 	group.SetLimit(concurrentRequests / 2) // pipes need turns too
 	for _, sequence := range sequences {
 		group.Go(func() error {
-			_, err := api(ctx, l, "STREAM.MSG.DELETE."+name, func(ctx context.Context) (struct{}, error) {
-				return struct{}{}, stream.DeleteMsg(ctx, sequence)
-			})
+			err := l.do(ctx, "STREAM.MSG.DELETE."+name, func(ctx context.Context) error { return stream.DeleteMsg(ctx, sequence) })
 			if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
 				if m, getErr := l.get(ctx, name, sequence, ""); m == nil && getErr == nil {
 					return nil // someone else was first

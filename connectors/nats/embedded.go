@@ -49,17 +49,20 @@ func (s embeddedSystem) SpoolUsage(ctx context.Context) (connectors.SpoolUsage, 
 	if err != nil {
 		return connectors.SpoolUsage{}, err
 	}
-	var account jetstream.AccountInfo
+	var account *jetstream.AccountInfo
 	l, err := s.link(ctx, readConn)
 	if err == nil {
-		err = l.call(ctx, "INFO", nil, &account)
+		account, err = l.account(ctx)
 	}
-	usage := connectors.SpoolUsage{Bytes: int64(max(account.Store, account.Memory)), Limit: server.Capacity(), Full: server.Full()}
-	if err != nil && usage.Full { // a full disk has stopped the server
+	switch {
+	case err == nil:
+		bytes, limit := int64(max(account.Store, account.Memory)), server.Capacity()
+		return connectors.SpoolUsage{Bytes: bytes, Limit: limit, Full: server.Full() || limit > 0 && bytes >= limit}, nil
+	case server.Full(): // a full disk has stopped the server
 		return connectors.SpoolUsage{Full: true}, nil
+	default:
+		return connectors.SpoolUsage{}, err
 	}
-	usage.Full = usage.Full || usage.Limit > 0 && usage.Bytes >= usage.Limit
-	return usage, err
 }
 
 func (s *settings) admits(given embedded.Login) bool {

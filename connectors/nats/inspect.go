@@ -90,7 +90,7 @@ func (s *system) inspectStream(ctx context.Context, l *link, stream *jetstream.S
 	}
 	switch {
 	case position != nil:
-		info.Ready = int64(position.NumPending) + int64(position.NumAckPending) - info.Unsettled
+		info.Ready = unsettledBy(position) - info.Unsettled
 	case !workQueue && a.Start == startNew:
 	default:
 		count, err := l.count(ctx, stream, a)
@@ -142,28 +142,24 @@ func (s *system) countApplication(ctx context.Context, l *link, c *jetstream.Con
 }
 
 // count returns how many of a stream's messages belong to an address.
-func (l *link) count(ctx context.Context, stream *jetstream.StreamInfo, a *address) (total int64, err error) {
+func (l *link) count(ctx context.Context, stream *jetstream.StreamInfo, a *address) (total int64, _ error) {
 	if stream.State.Msgs == 0 || holdsOnly(&stream.Config, a) {
 		return int64(stream.State.Msgs), nil
 	}
-	request := struct {
-		Offset int    `json:"offset"`
-		Filter string `json:"subjects_filter"`
-	}{Filter: a.filter()}
-	for {
-		var response struct {
-			Total int
-			State jetstream.StreamState
-		}
-		err := l.call(ctx, "STREAM.INFO."+stream.Config.Name, request, &response)
-		for _, n := range response.State.Subjects {
-			total += int64(n)
-		}
-		request.Offset += len(response.State.Subjects)
-		if err != nil || len(response.State.Subjects) == 0 || request.Offset >= response.Total {
-			return total, err
-		}
+	handle, err := l.handle(ctx, stream.Config.Name)
+	if err != nil {
+		return 0, err
 	}
+	filtered, err := api(ctx, l, "STREAM.INFO."+stream.Config.Name, func(ctx context.Context) (*jetstream.StreamInfo, error) {
+		return handle.Info(ctx, jetstream.WithSubjectFilter(a.filter()))
+	})
+	if err != nil {
+		return 0, err
+	}
+	for _, n := range filtered.State.Subjects {
+		total += int64(n)
+	}
+	return total, nil
 }
 
 // warningsOf names the settings that lose messages without telling the sender.
@@ -174,7 +170,7 @@ func warningsOf(config *jetstream.StreamConfig, consumers []*jetstream.ConsumerI
 	if config.Discard == jetstream.DiscardOld && (config.MaxMsgs > 0 || config.MaxBytes > 0) {
 		warn("discards old messages when it is full, read or not: set discard to new")
 	}
-	if config.MaxMsgsPerSubject > 0 && !config.DiscardNewPerSubject {
+	if replacesBySubject(config) {
 		warn("discards all but the last %d messages of a subject, read or not", config.MaxMsgsPerSubject)
 	}
 	if config.MaxAge > 0 && a.role != roleReplies { // nobody waits for a reply that old
@@ -212,7 +208,7 @@ func queueLimits(config *jetstream.StreamConfig, consumers []*jetstream.Consumer
 		KeepsHistory:    config.Retention == jetstream.LimitsPolicy,
 		KeepsNothing:    config.Retention == jetstream.InterestPolicy && len(consumers) == 0,
 	}
-	if n := config.MaxMsgsPerSubject; n > 0 && !config.DiscardNewPerSubject && (limits.MaxMessages == 0 || n < limits.MaxMessages) {
+	if n := config.MaxMsgsPerSubject; replacesBySubject(config) && (limits.MaxMessages == 0 || n < limits.MaxMessages) {
 		if limits.RefusesWhenFull {
 			limits.MaxBytes = 0 // only this limit discards
 		}

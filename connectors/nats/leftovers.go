@@ -114,7 +114,7 @@ func (l *link) deleteStreamIfIdle(ctx context.Context, stream *jetstream.StreamI
 			return errors.Join(err, reopening)
 		}
 	}
-	return l.call(ctx, "STREAM.DELETE."+name, nil, nil)
+	return l.do(ctx, "STREAM.DELETE."+name, func(ctx context.Context) error { return l.js.DeleteStream(ctx, name) })
 }
 
 func (s *system) Unsubscribe(ctx context.Context, subscription connectors.Address) error {

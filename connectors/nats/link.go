@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -220,7 +221,8 @@ func (l *link) subscribeBy(ctx context.Context, subject string, open func() (*na
 		if sub, err = open(); err != nil {
 			return lost(err)
 		}
-		if err = errors.Join(l.flush(ctx), ctx.Err()); err == nil && l.refusedSince(before) {
+		err = errors.Join(l.flush(ctx), ctx.Err())
+		if err == nil && l.refusedSince(before) {
 			select {
 			case <-refused:
 				err = connectors.Mark(connectors.ErrDenied, "the login may not subscribe to %s", subject)
@@ -267,11 +269,7 @@ func exchange[T any](ctx context.Context, l *link, subject string, timeout time.
 	defer stop()
 	defer context.AfterFunc(l.life, func() { cancel(context.Cause(l.life)) })()
 
-	var result T
-	err := within(ctx, func() (err error) {
-		result, err = call(ctx)
-		return err
-	})
+	result, err := wait.Result(ctx, func() (T, error) { return call(ctx) }, nil)
 	switch {
 	case err == nil:
 		return result, nil

@@ -157,9 +157,14 @@ func (src *streamSource) reset(ctx context.Context, c *jetstream.ConsumerInfo) *
 	// Until its first acknowledgment, a consumer's floor may lie before its start.
 	knownFloor := c.AckFloor.Consumer > 0 || c.Config.DeliverPolicy == jetstream.DeliverAllPolicy
 	harmless := settledInOrder && knownFloor || src.stream.Config.Retention == jetstream.WorkQueuePolicy
-	reset := new(jetstream.ConsumerInfo)
-	if !harmless || !src.link.atLeast(14) || src.link.call(ctx, "CONSUMER.RESET."+c.Stream+"."+c.Name, nil, reset) != nil {
+	if !harmless || !src.link.atLeast(14) {
 		return nil
 	}
-	return reset
+	reset, err := api(ctx, src.link, "CONSUMER.RESET."+c.Stream+"."+c.Name, func(ctx context.Context) (*jetstream.ConsumerResetResponse, error) {
+		return src.link.js.ResetConsumer(ctx, c.Stream, c.Name)
+	})
+	if err != nil {
+		return nil
+	}
+	return reset.ConsumerInfo
 }

@@ -235,8 +235,8 @@ func (r *receiptLog) store(ctx context.Context, keys []digest) (first uint64, _ 
 func (r *receiptLog) purge(ctx context.Context, options ...jetstream.StreamPurgeOpt) error {
 	stream, err := r.link.handle(ctx, r.address.Stream)
 	if err == nil {
-		_, err = api(ctx, r.link, "STREAM.PURGE."+r.address.Stream, func(ctx context.Context) (struct{}, error) {
-			return struct{}{}, stream.Purge(ctx, append(options, jetstream.WithPurgeSubject(r.prefix+">"))...)
+		err = r.link.do(ctx, "STREAM.PURGE."+r.address.Stream, func(ctx context.Context) error {
+			return stream.Purge(ctx, append(options, jetstream.WithPurgeSubject(r.prefix+">"))...)
 		})
 	}
 	if errors.Is(err, connectors.ErrDenied) {
