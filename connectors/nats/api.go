@@ -337,12 +337,17 @@ func filtersOf(c *jetstream.ConsumerInfo, stream *jetstream.StreamConfig) []stri
 	}
 }
 
-// consumersOf returns the consumers that receive any of an address's messages.
-func (l *link) consumersOf(ctx context.Context, stream *jetstream.StreamInfo, a *address) ([]*jetstream.ConsumerInfo, error) {
+// consumersIn saves the request for a stream that has none.
+func (l *link) consumersIn(ctx context.Context, stream *jetstream.StreamInfo) ([]*jetstream.ConsumerInfo, error) {
 	if stream.State.Consumers == 0 {
 		return nil, nil
 	}
-	all, err := l.consumers(ctx, stream.Config.Name)
+	return l.consumers(ctx, stream.Config.Name)
+}
+
+// consumersOf returns the consumers that receive any of an address's messages.
+func (l *link) consumersOf(ctx context.Context, stream *jetstream.StreamInfo, a *address) ([]*jetstream.ConsumerInfo, error) {
+	all, err := l.consumersIn(ctx, stream)
 	return slices.DeleteFunc(all, func(c *jetstream.ConsumerInfo) bool {
 		return c.Name != a.Consumer && !anyOverlaps(filtersOf(c, &stream.Config), filterIn(&stream.Config, a))
 	}), err

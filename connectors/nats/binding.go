@@ -78,14 +78,10 @@ func sourcesBut(config *jetstream.StreamConfig, exchange string) []*jetstream.St
 	return slices.DeleteFunc(others, func(source *jetstream.StreamSource) bool { return source.Name == exchange && isFed(source) })
 }
 
-func held(feed *jetstream.ConsumerInfo) int64 {
-	return int64(feed.NumPending) + int64(feed.NumAckPending)
-}
-
 // hasCaughtUp reports whether a feed's queue is known to have all that was published before the router was opened.
 func (r *router) hasCaughtUp(ctx context.Context, feed *jetstream.ConsumerInfo) bool {
 	last := r.stream.State.LastSeq
-	if held(feed) == 0 || feed.AckFloor.Stream >= last {
+	if unsettledBy(feed) == 0 || feed.AckFloor.Stream >= last {
 		return true
 	}
 	names, err := r.link.streamNames(ctx, feed.Config.Metadata[metadataFeeds])

@@ -20,7 +20,6 @@ const connectionsSubject = "$SYS.REQ.ACCOUNT.PING.CONNZ"
 
 type connectionList struct {
 	Data struct {
-		Total       int
 		Connections []struct {
 			CID           uint64
 			Name, IP      string

@@ -3,7 +3,6 @@ package nats
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -100,7 +99,7 @@ func (s *system) findConsumer(ctx context.Context, l *link, stream *jetstream.St
 	}
 	c := others[0]
 	if filters := filtersOf(c, config); !s.owns(a, c.Name) &&
-		(!allWithin(filters, a.filter()) || !anyCovers(filters, a.filter()) && !takesAll(filters, config)) {
+		(!allWithin(filters, a.filter()) || !anyCovers(filters, a.filter()) && notCovered(config.Subjects, filters) != "") {
 		return "", nil, connectors.Mark(connectors.ErrBusy,
 			"consumer %s on stream %s takes other subjects than %s, and a work queue allows no second one: delete it, or name it with consumer",
 			c.Name, config.Name, a.filter())
@@ -116,10 +115,6 @@ func (s *system) checkResumable(ctx context.Context, stream *jetstream.StreamInf
 	}
 	return connectors.Mark(connectors.ErrUnreadable,
 		"stream %s has no consumer %s: create it, or add start: new or start: all", stream.Config.Name, a.Consumer)
-}
-
-func takesAll(filters []string, stream *jetstream.StreamConfig) bool {
-	return !slices.ContainsFunc(stream.Subjects, func(subject string) bool { return !anyCovers(filters, subject) })
 }
 
 // checkUsable refuses a consumer that could not be read without loss.
@@ -146,6 +141,11 @@ func checkUsable(c *jetstream.ConsumerInfo, a *address) error {
 }
 
 func hasActiveReader(c *jetstream.ConsumerInfo) bool { return c.NumWaiting > 0 || c.PushBound }
+
+// unsettledBy counts the messages that a consumer has yet to deliver, or to have acknowledged.
+func unsettledBy(c *jetstream.ConsumerInfo) int64 {
+	return int64(c.NumPending) + int64(c.NumAckPending)
+}
 
 func applicationIsReading(c *jetstream.ConsumerInfo) error {
 	return connectors.Mark(connectors.ErrBusy, "an application is reading stream %s through consumer %s", c.Stream, c.Name)

@@ -36,15 +36,15 @@ func (s *system) Count(ctx context.Context, at connectors.Address) (info connect
 	}
 	positioned := false
 	for _, c := range consumers {
-		own := c.Name == s.ownConsumer(a, false)
 		if a.Consumer != "" && c.Name != a.Consumer {
 			continue
 		}
+		own := c.Name == s.ownConsumer(a, false)
 		if hasActiveReader(c) || !own && c.Delivered.Last != nil && c.TimeStamp.Sub(*c.Delivered.Last) < workingTime {
 			info.Consumers++
 		}
 		if !own && stream.Config.Retention == jetstream.LimitsPolicy { // the one that is furthest behind counts
-			positioned, info.Ready = true, max(info.Ready, int64(c.NumPending)+int64(c.NumAckPending))
+			positioned, info.Ready = true, max(info.Ready, unsettledBy(c))
 		}
 	}
 	if !positioned {

@@ -104,7 +104,7 @@ func (l *link) shareOfAccount(ctx context.Context, config *jetstream.StreamConfi
 
 func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{
-		Name:               a.Stream,
+		Name:               cmp.Or(a.Stream, nameFor(a.Subject)),
 		Subjects:           []string{a.filter()},
 		Retention:          jetstream.WorkQueuePolicy,
 		Discard:            jetstream.DiscardNew,
@@ -118,9 +118,6 @@ func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jets
 		Metadata:           map[string]string{},
 	}
 	maps.Copy(config.Metadata, options.Metadata)
-	if config.Name == "" {
-		config.Name = nameFor(a.Subject)
-	}
 	if config.Replicas == 0 && (l.conn.ConnectedClusterName() != "" || l.throughLeaf()) {
 		config.Replicas = 3
 	}

@@ -33,15 +33,14 @@ func (s *system) Discover(ctx context.Context, dump io.Reader) (found []connecto
 		stream, err := l.stream(ctx, name)
 		if errors.Is(err, connectors.ErrNoQueue) {
 			continue
+		} else if err != nil {
+			return nil, err
 		}
-		if err == nil && s.reasonToSkip(&stream.Config) != "" {
-			found = append(found, connectors.Discovered{Name: name, Skipped: s.reasonToSkip(&stream.Config)})
+		if reason := s.reasonToSkip(&stream.Config); reason != "" {
+			found = append(found, connectors.Discovered{Name: name, Skipped: reason})
 			continue
 		}
-		var consumers []*jetstream.ConsumerInfo
-		if err == nil && stream.State.Consumers > 0 {
-			consumers, err = l.consumers(ctx, name)
-		}
+		consumers, err := l.consumersIn(ctx, stream)
 		if err != nil {
 			return nil, err
 		}

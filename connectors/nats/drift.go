@@ -114,7 +114,7 @@ func (r *router) findWaiting(ctx context.Context, bindings []connectors.Binding)
 		}
 	}
 	for _, b := range bindings {
-		n := held(feedOf(b))
+		n := unsettledBy(feedOf(b))
 		found = append(found, connectors.Drift{Queue: b.Queue, Waiting: n, Description: fmt.Sprintf(
 			"stream %s holds %s for %s, whose own stream is full, too slow or refuses the next one", r.stream.Config.Name, text.Count(n, "event"), b.Queue)})
 	}

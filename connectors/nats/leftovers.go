@@ -79,7 +79,7 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 var errStillRead = connectors.Mark(connectors.ErrBusy, "it still has a reader")
 
 func (l *link) deleteConsumerIfIdle(ctx context.Context, c *jetstream.ConsumerInfo) error {
-	switch left := c.NumPending + uint64(c.NumAckPending); {
+	switch left := unsettledBy(c); {
 	case hasActiveReader(c):
 		return errStillRead
 	case left > 0:

@@ -3,11 +3,8 @@ package nats
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"sync"
 	"time"
-
-	"github.com/qbridge/qbridge/internal/routing"
 )
 
 // rights is what the server says that a connection may publish.
@@ -45,6 +42,5 @@ func (l *link) checkPublish(ctx context.Context, pattern string) error {
 }
 
 func (r *rights) forbid(pattern string) bool {
-	return slices.ContainsFunc(r.deny, func(denied string) bool { return routing.Includes(denied, pattern) }) ||
-		len(r.allow) > 0 && !slices.ContainsFunc(r.allow, func(allowed string) bool { return routing.Overlap(allowed, pattern) })
+	return anyCovers(r.deny, pattern) || len(r.allow) > 0 && !anyOverlaps(r.allow, pattern)
 }

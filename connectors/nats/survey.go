@@ -106,7 +106,7 @@ func (s *system) surveyStream(ctx context.Context, l *link, found *connectors.Su
 	for _, c := range consumers {
 		isKnown := slices.ContainsFunc(known, func(a *address) bool { return a.Consumer == c.Name })
 		// One with messages left may belong to an application that is only restarting.
-		if !isKnown && !s.isOwnConsumer(c, &stream.Config) && !isSourcing(c) && (hasActiveReader(c) || c.NumPending > 0 || c.NumAckPending > 0) {
+		if !isKnown && !s.isOwnConsumer(c, &stream.Config) && !isSourcing(c) && (hasActiveReader(c) || unsettledBy(c) > 0) {
 			found.Info.Consumers++
 			found.Info.ConsumerNames = append(found.Info.ConsumerNames, c.Name)
 		}

@@ -89,27 +89,14 @@ func realPath(dir string) (string, error) {
 }
 
 // Connect returns a new connection, which the caller closes before the Server.
-// Unless the options say otherwise it reconnects for ever, which starts a server
-// here if the other process has gone or a disk error has stopped this one.
+// Reconnecting starts a server here if the other process has gone or a disk error has stopped this one.
 func (s *Server) Connect(ctx context.Context, options ...nats.Option) (*nats.Conn, error) {
 	conn, token, err := s.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
 	d := &dialer{server: s, first: conn, token: token}
-	defaults := []nats.Option{
-		nats.InProcessServer(d),
-		nats.TokenHandler(d.currentToken),
-		nats.Timeout(10 * time.Second),
-		nats.MaxReconnects(-1),
-		nats.ReconnectWait(200 * time.Millisecond),
-		nats.ReconnectBufSize(-1),
-		nats.IgnoreAuthErrorAbort(),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			s.dir.Log.Debug("embedded connection", "dir", s.dir.Dir, "error", err)
-		}),
-	}
-	nc, err := nats.Connect("", append(defaults, options...)...)
+	nc, err := nats.Connect("", append(options, nats.InProcessServer(d), nats.TokenHandler(d.currentToken))...)
 	if err != nil {
 		_ = conn.Close()
 		return nil, explain(s.dir.Dir, err)

@@ -37,7 +37,8 @@ func openApart(t *testing.T, dir string) *Server {
 
 func connect(t *testing.T, s *Server) jetstream.JetStream {
 	t.Helper()
-	nc := must(s.Connect(t.Context()))
+	nc := must(s.Connect(t.Context(), nats.Timeout(10*time.Second),
+		nats.MaxReconnects(-1), nats.ReconnectWait(200*time.Millisecond), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort()))
 	t.Cleanup(nc.Close)
 	return must(jetstream.New(nc))
 }
