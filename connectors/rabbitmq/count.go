@@ -53,8 +53,9 @@ func (s *system) Count(ctx context.Context, at connectors.Address) (connectors.Q
 // countedType takes a queue that the login may not probe for a quorum queue, whose zero proves least.
 func (s *system) countedType(ctx context.Context, queue string) (string, error) {
 	return s.countedTypes.get(ctx, queue, countMemory, func(ctx context.Context) (string, error) {
-		if kind := s.managedType(ctx, queue); kind != "" {
-			return kind, nil
+		// For statistics, the API would go through every consumer and channel.
+		if facts, _ := s.queryQueue(ctx, queue, "disable_stats=true"); facts.Type != "" {
+			return facts.Type, nil
 		}
 		kind, err := s.queueType(ctx, queue)
 		if isHidden(err) {
@@ -62,17 +63,6 @@ func (s *system) countedType(ctx context.Context, queue string) (string, error) 
 		}
 		return kind, err
 	})
-}
-
-// managedType asks for no statistics, for which the API would go through every consumer and channel. It returns "" if it cannot tell.
-func (s *system) managedType(ctx context.Context, queue string) string {
-	var facts queueFacts
-	if s.settings.ManagementURL != "" {
-		ctx, cancel := context.WithTimeout(ctx, managementTimeout)
-		defer cancel()
-		_ = s.get(ctx, "queues", queue, "disable_stats=true", &facts)
-	}
-	return facts.Type
 }
 
 func (s *system) mayHaveFallbacks(ctx context.Context, a *address) bool {

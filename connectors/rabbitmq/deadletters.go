@@ -161,8 +161,7 @@ func (s *system) lockScan(ctx context.Context, on *pool, lock string) error {
 		if _, err := s.lookUp(ctx, lock); errors.Is(err, connectors.ErrUnavailable) {
 			return nil // it was left on a node that died, along with its holder's connection
 		}
-		wait.Sleep(ctx, scanLockRetry)
-		if ctx.Err() != nil {
+		if !wait.Sleep(ctx, scanLockRetry) {
 			return connectors.Mark(connectors.ErrBusy, "another process is reading the dead letters: %w", context.Cause(ctx))
 		}
 	}

@@ -38,7 +38,7 @@ func (s *system) DiscoverRouting(ctx context.Context, dump io.Reader) ([]connect
 func (s *system) definitions(ctx context.Context, dump io.Reader) (*definitions, error) {
 	switch {
 	case dump != nil:
-		return readDefinitions(dump, s.settings.nodes[0].Vhost)
+		return readDefinitions(dump, s.vhost())
 	case s.settings.ManagementURL == "":
 		return nil, errors.New("AMQP cannot list queues: set management_url on the system, or give a file from rabbitmqctl export_definitions")
 	default:
@@ -48,7 +48,7 @@ func (s *system) definitions(ctx context.Context, dump io.Reader) (*definitions,
 
 // discoverQueues takes, by queue, the bindings to make a note of.
 func (s *system) discoverQueues(d *definitions, staying map[string][]binding) (found []connectors.Discovered) {
-	vhost := s.settings.nodes[0].Vhost
+	vhost := s.vhost()
 	bridges, notes := d.bridges(), d.unroutableNotes()
 	d.addShovelNotes(notes, vhost, "queue")
 	for i := range d.Queues {

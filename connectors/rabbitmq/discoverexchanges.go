@@ -54,7 +54,7 @@ func (t *topology) applicationExchanges() []exchange {
 
 func (s *system) discoverExchanges(all *definitions) (found []connectors.DiscoveredExchange) {
 	t, shovels := all.topology, map[string][]string{}
-	all.addShovelNotes(shovels, s.settings.nodes[0].Vhost, "exchange")
+	all.addShovelNotes(shovels, s.vhost(), "exchange")
 	for _, e := range t.applicationExchanges() {
 		d := connectors.DiscoveredExchange{Name: e.Name}
 		switch kind := t.exchangeTypes[e.Name]; {

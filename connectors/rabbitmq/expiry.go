@@ -50,11 +50,7 @@ func (s *system) Admit(queues []connectors.Address) {
 }
 
 func (s *system) renewUnread(ctx context.Context, queues []*renewal) {
-	for {
-		wait.Sleep(ctx, expirySweep)
-		if ctx.Err() != nil {
-			return
-		}
+	for wait.Sleep(ctx, expirySweep) {
 		var renewals errgroup.Group
 		renewals.SetLimit(maxRenewals)
 		for _, queue := range queues {

@@ -94,7 +94,7 @@ func (s *system) renewForwarding(ctx context.Context, queue string) error {
 	if err != nil {
 		return err
 	}
-	_, _, err = g.next(ctx)
+	_, _, err = g.nextBatch(ctx, 1)
 	return cmp.Or(err, g.channel.Close(ctx))
 }
 

@@ -100,16 +100,15 @@ func (s *system) inspect(ctx context.Context, at connectors.Address, thorough bo
 	}
 	a.hideOwnExpiry(&q)
 	onlyBridgeReads := a.isUnsharedStandIn() && applications == 0
+	info.Warnings = append(info.Warnings, q.warnings(onlyBridgeReads)...)
 	if (kind == quorum || thorough && q.kind() == quorum) && max(state.Messages, state.Consumers) == 0 {
 		if advice := s.confirmZero(ctx, &q, answeredIn); advice != "" && !s.provenEmpty(ctx, a) {
 			info.Ready, info.Unsettled, info.Consumers, info.Counters = connectors.Unknown, connectors.Unknown, connectors.Unknown, nil
 			info.Advice = "a quorum queue also reports 0 messages when it has no leader: " + advice
-			info.Warnings = append(info.Warnings, q.warnings(onlyBridgeReads)...)
 			return info, nil
 		}
 	}
 	info.Consumers, info.ConsumerNames = applications, names
-	info.Warnings = append(info.Warnings, q.warnings(onlyBridgeReads)...)
 	if info.Consumers == 0 {
 		info.NotConsumed, info.MaybeNotConsumed = neighbours.purpose(&q)
 	}
@@ -197,8 +196,7 @@ func (s *system) streamApplications(q *queueFacts, t *topology) (n int, names []
 }
 
 func (s *system) inspectExchange(ctx context.Context, at connectors.Address) (connectors.QueueInfo, error) {
-	info := connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown}
-	return info, s.mayPublish(ctx, at)
+	return uncounted, s.mayPublish(ctx, at)
 }
 
 // facts are what the address says of a queue that the bridge would create.

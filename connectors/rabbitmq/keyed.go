@@ -156,9 +156,10 @@ func (s *system) keysLost(queue string, cause error) string {
 		" to keep it, the login needs configure, write and read on %q, and write on %q: %v", message.HeaderRoutingKey, s.keyedExchange(queue), queue, cause)
 }
 
-// reviewKeys warns of a home whose messages cannot keep their keys.
-func (s *system) reviewKeys(ctx context.Context, a *address) ([]string, error) {
-	if !a.keepsKeys() {
+// Review warns of a home whose messages cannot keep their keys.
+func (s *system) Review(ctx context.Context, at connectors.Address) ([]string, error) {
+	a, ok := at.(*address)
+	if !ok || !a.keepsKeys() {
 		return nil, nil
 	}
 	err := s.mayKeepKeys(ctx, a.Queue)
@@ -166,11 +167,4 @@ func (s *system) reviewKeys(ctx context.Context, a *address) ([]string, error) {
 		return []string{s.keysLost(a.Queue, err)}, nil
 	}
 	return nil, err
-}
-
-func (s *system) Review(ctx context.Context, at connectors.Address) ([]string, error) {
-	if a, ok := at.(*address); ok {
-		return s.reviewKeys(ctx, a)
-	}
-	return nil, nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -43,9 +42,8 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 		}
 	}
 	for _, p := range t.Policies {
-		if strings.HasPrefix(p.Name, s.env.Bridge+".no-delivery-limit.") {
-			path := "policies/" + url.PathEscape(s.settings.nodes[0].Vhost) + "/" + url.PathEscape(p.Name)
-			remove("policy "+p.Name, func() error { return s.manage(ctx, http.MethodDelete, path, nil, nil) })
+		if strings.HasPrefix(p.Name, s.env.Bridge+liftingInfix) {
+			remove("policy "+p.Name, func() error { return s.manage(ctx, http.MethodDelete, s.pathOf("policies", p.Name), nil, nil) })
 		}
 	}
 	return removed, errors.Join(failures...)

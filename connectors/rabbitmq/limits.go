@@ -7,8 +7,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 const (
@@ -66,8 +64,7 @@ func (t *topology) lengthLimits() lengthLimits {
 			byExchange[b.Source] = append(byExchange[b.Source], b)
 		}
 		for exchange, bindings := range byExchange {
-			// Other types do not route by the key alone.
-			if kind := t.exchangeTypes[exchange]; kind == amqp.ExchangeDirect || kind == amqp.ExchangeTopic || kind == amqp.ExchangeFanout {
+			if kind := t.exchangeTypes[exchange]; isRoutedByKey(kind) {
 				limit.receives = func(key string) bool {
 					return slices.ContainsFunc(bindings, func(b binding) bool { return b.routes(kind, key) })
 				}

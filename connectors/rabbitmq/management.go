@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -22,13 +23,20 @@ const (
 	queueColumns   = "name,type,durable,auto_delete,exclusive,arguments,effective_policy_definition,consumers"
 )
 
-// get reads a collection in the virtual host from the management API, or one named member.
-func (s *system) get(ctx context.Context, collection, name, query string, result any) error {
-	path := collection + "/" + url.PathEscape(s.settings.nodes[0].Vhost)
+func (s *system) vhost() string { return s.settings.nodes[0].Vhost }
+
+// pathOf locates a collection in the virtual host, or one named member.
+func (s *system) pathOf(collection, name string) string {
+	path := collection + "/" + url.PathEscape(s.vhost())
 	if name != "" {
 		path += "/" + url.PathEscape(name)
 	}
-	return s.getPath(ctx, path+"?"+query, result)
+	return path
+}
+
+// get reads what pathOf locates from the management API.
+func (s *system) get(ctx context.Context, collection, name, query string, result any) error {
+	return s.getPath(ctx, s.pathOf(collection, name)+"?"+query, result)
 }
 
 func (s *system) getPath(ctx context.Context, path string, result any) error {
@@ -141,39 +149,53 @@ func (s *system) virtualHosts(ctx context.Context) ([]virtualHost, error) {
 // defaultType is "" if none is set, or the management API does not tell.
 func (s *system) defaultType(ctx context.Context) string {
 	vhosts, _ := s.virtualHosts(ctx)
-	return findVhost(vhosts, s.settings.nodes[0].Vhost).defaultType()
+	return findVhost(vhosts, s.vhost()).defaultType()
 }
 
-// lastRestart needs the monitoring tag. A node that is down has taken its counts with it, as if it restarted now.
+// nodeFacts is a node of the cluster, as the management API describes it.
+type nodeFacts struct {
+	Name    string `json:"name"`
+	Running bool   `json:"running"`
+	Uptime  int64  `json:"uptime"` // in milliseconds
+}
+
+// listNodes needs the monitoring tag.
+func (s *system) listNodes(ctx context.Context) (nodes []nodeFacts, _ error) {
+	err := s.getPath(ctx, "nodes?columns=name,running,uptime", &nodes)
+	return nodes, err
+}
+
+// lastRestart is zero if it is not known. A node that is down has taken its counts with it, as if it restarted now.
 func (s *system) lastRestart(ctx context.Context) (last time.Time) {
-	var nodes []struct {
-		Running bool  `json:"running"`
-		Uptime  int64 `json:"uptime"`
-	}
-	if err := s.getPath(ctx, "nodes?columns=running,uptime", &nodes); err != nil {
+	nodes, err := s.listNodes(ctx)
+	if err != nil {
 		return time.Time{}
 	}
 	for _, node := range nodes {
-		started := time.Now()
-		if node.Running {
-			started = started.Add(-time.Duration(node.Uptime) * time.Millisecond)
+		if !node.Running {
+			return time.Now()
 		}
-		if started.After(last) {
-			last = started
-		}
+		last = wait.Latest(last, time.Now().Add(-time.Duration(node.Uptime)*time.Millisecond))
 	}
 	return last
 }
 
-// connectionNames covers the connections that the login may see.
+// connectionFacts is a client's connection, as the management API describes it.
+type connectionFacts struct {
+	Name  string `json:"name"`
+	Given string `json:"user_provided_name"`
+	User  string `json:"user"`
+	Host  string `json:"peer_host"`
+}
+
+// listConnections returns those that the login may see.
+func (s *system) listConnections(ctx context.Context) (connections []connectionFacts, _ error) {
+	err := s.get(ctx, "vhosts", "connections", "columns=name,user_provided_name,user,peer_host", &connections)
+	return connections, err
+}
+
 func (s *system) connectionNames(ctx context.Context) map[string]string {
-	var connections []struct {
-		Name  string `json:"name"`
-		Given string `json:"user_provided_name"`
-	}
-	if err := s.get(ctx, "vhosts", "connections", "columns=name,user_provided_name", &connections); err != nil {
-		return nil
-	}
+	connections, _ := s.listConnections(ctx) // without them, consumers go by their tags
 	names := map[string]string{}
 	for _, c := range connections {
 		names[c.Name] = c.Given

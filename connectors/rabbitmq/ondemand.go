@@ -52,15 +52,10 @@ func (s *system) openOnDemand(ctx context.Context, queue string) (connectors.Sou
 
 // get returns one message or none. It waits a little beyond the end of ctx, since a message that is on its way would go back.
 func (s *onDemandSource) get(ctx context.Context) ([]connectors.Delivery, error) {
-	const grace = time.Second
-	answering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, cancel := wait.Grace(ctx, time.Second)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
-	d, tag, err := s.getter.next(answering)
-	if tag == 0 {
-		return nil, err
-	}
-	return []connectors.Delivery{d}, nil
+	batch, _, err := s.getter.nextBatch(ctx, 1)
+	return batch, err
 }
 
 func (s *onDemandSource) Receive(ctx context.Context, _ connectors.Demand) ([]connectors.Delivery, error) {

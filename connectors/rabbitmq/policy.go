@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -44,8 +43,7 @@ func (s *system) liftLimitByPolicy(ctx context.Context, d declaration) bool {
 	if err != nil {
 		return false
 	}
-	path := "policies/" + url.PathEscape(s.settings.nodes[0].Vhost) + "/" + url.PathEscape(s.env.Bridge+liftingInfix+d.queue)
-	return s.manage(ctx, http.MethodPut, path, body, nil) == nil
+	return s.manage(ctx, http.MethodPut, s.pathOf("policies", s.env.Bridge+liftingInfix+d.queue), body, nil) == nil
 }
 
 // mayGovern is also true of a pattern that cannot be read.

@@ -59,7 +59,7 @@ func (s *system) plan(ctx context.Context, at connectors.Address, options connec
 		return nil, false, err
 	}
 	if !a.hasQueue() {
-		steps, err = s.planExchange(ctx, a.Exchange)
+		steps, err = s.planTopic(ctx, &topic{Exchange: a.Exchange})
 		return steps, false, err
 	}
 	_, err = s.lookUp(ctx, a.Queue)
@@ -84,7 +84,7 @@ func (s *system) planQueue(ctx context.Context, a *address, missing bool, option
 	case a.Exchange == "", !missing && !a.throughExchange():
 		return steps, nil
 	}
-	exchange, err := s.planExchange(ctx, a.Exchange)
+	exchange, err := s.planTopic(ctx, &topic{Exchange: a.Exchange})
 	steps = append(exchange, steps...)
 	if len(steps) > 0 {
 		steps = append(steps, s.bindStep(a.Queue, a.Exchange, a.defaultKey()))
@@ -102,10 +102,6 @@ func isMissing(lookUpErr error) (bool, error) {
 	default:
 		return false, lookUpErr
 	}
-}
-
-func (s *system) planExchange(ctx context.Context, name string) ([]step, error) {
-	return s.planTopic(ctx, &topic{Exchange: name})
 }
 
 func (s *system) planTopic(ctx context.Context, t *topic) ([]step, error) {

@@ -90,11 +90,16 @@ func (s *system) withPolicy(ctx context.Context, a *address, q queueSettings) qu
 }
 
 func (s *system) managedQueue(ctx context.Context, queue string) (facts queueFacts, ok bool) {
+	return s.queryQueue(ctx, queue, "")
+}
+
+// queryQueue reports false unless there is a management API, and it answers soon.
+func (s *system) queryQueue(ctx context.Context, queue, query string) (facts queueFacts, ok bool) {
 	if s.settings.ManagementURL == "" {
 		return facts, false
 	}
 	ctx, cancel := context.WithTimeout(ctx, managementTimeout)
 	defer cancel()
-	err := s.get(ctx, "queues", queue, "", &facts)
+	err := s.get(ctx, "queues", queue, query, &facts)
 	return facts, err == nil
 }

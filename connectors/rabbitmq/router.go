@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/routing"
 )
@@ -23,9 +21,10 @@ func (s *system) ProvisionExchange(ctx context.Context, exchange connectors.Exch
 		made   []string
 	)
 	if missing {
-		made = append(made, fmt.Sprintf("%s exchange %s", exchange.Type, exchange.Address))
+		declare := s.routingStep(exchange)
+		made = append(made, declare.description)
 		if !options.DryRun {
-			err = s.declareRouting(ctx, exchange)
+			err = declare.create(ctx)
 		}
 	} else {
 		t, _ := s.topologyWith(ctx, exchange)
@@ -60,11 +59,9 @@ func (s *system) ProvisionExchange(ctx context.Context, exchange connectors.Exch
 	return connectors.Change{Description: strings.Join(made, ", "), Created: missing}, errors.Join(failures...)
 }
 
-func (s *system) declareRouting(ctx context.Context, exchange connectors.Exchange) error {
+func (s *system) routingStep(exchange connectors.Exchange) step {
 	a, _ := exchange.Address.(*exchangeAddress)
-	return s.request(ctx, func(ch *amqp.Channel) error {
-		return ch.ExchangeDeclare(a.Exchange, string(exchange.Type), a.Durable == nil || *a.Durable, false, false, false, nil)
-	})
+	return s.exchangeStep(&topic{Exchange: a.Exchange, Type: string(exchange.Type), Durable: a.Durable})
 }
 
 // topologyWith returns a topology that has the exchange, which must exist.
@@ -86,7 +83,7 @@ func (s *system) checkType(ctx context.Context, t *topology, exchange connectors
 	var actual string
 	if t != nil {
 		actual = t.exchangeTypes[exchange.Address.String()]
-	} else if err := s.declareRouting(ctx, exchange); err != nil && strings.Contains(err.Error(), "inequivalent arg 'type'") {
+	} else if err := s.routingStep(exchange).create(ctx); err != nil && strings.Contains(err.Error(), "inequivalent arg 'type'") {
 		_, actual, _ = strings.Cut(err.Error(), "but current is ")
 		actual = strings.Trim(actual, `'"`)
 	}

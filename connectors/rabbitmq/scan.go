@@ -120,17 +120,6 @@ func (g *getter) close(ctx context.Context) error {
 	return g.channel.Close(ctx)
 }
 
-// next returns the tag 0 at the end, and with an error.
-func (g *getter) next(ctx context.Context) (d connectors.Delivery, tag uint64, err error) {
-	if g.left == 0 {
-		return d, 0, nil
-	}
-	if err := g.channel.Get(g.queue); err != nil {
-		return d, 0, classify(err)
-	}
-	return g.answer(ctx)
-}
-
 // nextBatch asks for several at once: twice as many as the last time, while they are small. It returns none at the end.
 func (g *getter) nextBatch(ctx context.Context, most int) (batch []connectors.Delivery, tags []uint64, _ error) {
 	asked, largest := min(max(g.width, 1), most, g.left), 1
@@ -140,29 +129,19 @@ func (g *getter) nextBatch(ctx context.Context, most int) (batch []connectors.De
 		}
 	}
 	for range asked {
-		d, tag, err := g.answer(ctx)
-		if err != nil {
-			return nil, nil, err
-		}
-		if tag != 0 {
-			batch, tags, largest = append(batch, d), append(tags, tag), max(largest, d.Message.Size())
+		select {
+		case content := <-g.answers:
+			g.left, g.remaining = g.left-1, int(content.Remaining)
+			if content.Tag != 0 {
+				d := g.converter.delivery(&content, time.Now())
+				batch, tags, largest = append(batch, d), append(tags, content.Tag), max(largest, d.Message.Size())
+			}
+		case <-g.ended:
+			return nil, nil, classify(g.channel.Err())
+		case <-ctx.Done():
+			return nil, nil, noAnswer(ctx)
 		}
 	}
 	g.width = min(2*len(batch), scanBytes/largest)
 	return batch, tags, nil
-}
-
-func (g *getter) answer(ctx context.Context) (d connectors.Delivery, tag uint64, err error) {
-	select {
-	case content := <-g.answers:
-		g.left, g.remaining = g.left-1, int(content.Remaining)
-		if content.Tag != 0 {
-			d = g.converter.delivery(&content, time.Now())
-		}
-		return d, content.Tag, nil
-	case <-g.ended:
-		return d, 0, classify(g.channel.Err())
-	case <-ctx.Done():
-		return d, 0, noAnswer(ctx)
-	}
 }

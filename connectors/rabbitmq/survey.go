@@ -49,7 +49,7 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, since t
 		}
 	}
 
-	routes := t.followDeadLetters()
+	routes := t.deadLetterRoutes()
 	survey.Queues = make([]connectors.SurveyedQueue, len(others))
 	var group errgroup.Group
 	group.SetLimit(maxCalls / 2)
@@ -147,14 +147,8 @@ func (d *deadLetterRoutes) keysReachedFrom(queue string) (keys []string) {
 
 // clients are those that the login may see. At its default rates_mode, RabbitMQ does not record where a channel publishes.
 func (s *system) clients(ctx context.Context, sampled sampling) (clients []connectors.Client, _ error) {
-	var connections []struct {
-		Name  string `json:"name"`
-		Given string `json:"user_provided_name"`
-		User  string `json:"user"`
-		Host  string `json:"peer_host"`
-	}
 	// With statistics turned off, these fail or tell little.
-	connectionsErr := s.get(ctx, "vhosts", "connections", "columns=name,user_provided_name,user,peer_host", &connections)
+	connections, connectionsErr := s.listConnections(ctx)
 	channels, channelsErr := sampled.read(func(query string) (all []counted, err error) {
 		err = s.get(ctx, "vhosts", "channels", strings.TrimSuffix("columns=name,connection_details,"+statsColumns+"&"+query, "&"), &all)
 		return all, err
@@ -180,7 +174,7 @@ func (s *system) notesOnBroker(ctx context.Context, t *topology) (notes []string
 	vhosts, _ := s.virtualHosts(ctx)
 	var others []string
 	for _, v := range vhosts {
-		if v.Name != s.settings.nodes[0].Vhost {
+		if v.Name != s.vhost() {
 			others = append(others, v.Name)
 		}
 	}

@@ -122,19 +122,11 @@ func (s *system) queueCounters(ctx context.Context, sampled sampling) (map[strin
 // awaitStatistics lets the statistics reach the present. It returns advice unless it has seen
 // them move on every node, since counters that nobody collects look like silence.
 func (s *system) awaitStatistics(ctx context.Context) (advice string, err error) {
-	type node struct {
-		Name   string `json:"name"`
-		Uptime int64  `json:"uptime"`
-	}
-	uptimes := func() (nodes []node, err error) {
-		err = s.getPath(ctx, "nodes?columns=name,uptime", &nodes)
-		return nodes, err
-	}
 	t, err := s.recentTopology(ctx)
 	if err != nil {
 		return "", err
 	}
-	before, denied := uptimes()
+	before, denied := s.listNodes(ctx)
 	deadline := time.Now().Add(statsTimeout)
 	for pause := statsLag; wait.Sleep(ctx, pause); pause = time.Second {
 		switch {
@@ -143,11 +135,11 @@ func (s *system) awaitStatistics(ctx context.Context) (advice string, err error)
 		case denied != nil:
 			return "give the management login the monitoring tag, which shows other users' connections and each node's restarts", nil
 		}
-		now, err := uptimes()
+		now, err := s.listNodes(ctx)
 		switch {
 		case err != nil:
 			return "", err
-		case !slices.ContainsFunc(now, func(n node) bool { return slices.Contains(before, n) }):
+		case !slices.ContainsFunc(now, func(n nodeFacts) bool { return slices.Contains(before, n) }):
 			return "", nil
 		case time.Now().After(deadline):
 			return fmt.Sprintf("RabbitMQ's statistics have stood still for %v: start any node that is down, or lower collect_statistics_interval", statsTimeout), nil
