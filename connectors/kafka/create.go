@@ -33,11 +33,11 @@ func (s *system) planTopic(ctx context.Context, a *address, retention time.Durat
 	const safeReplicas = 3
 	plan := &topicPlan{name: a.Topic, partitions: cmp.Or(a.Partitions, 1), replicas: a.Replicas, config: topicConfig{"cleanup.policy": "delete"}}
 	if plan.replicas == 0 {
-		client, err := s.control()
+		admin, err := s.admin()
 		if err != nil {
 			return nil, err
 		}
-		cluster, err := kadm.NewClient(client).BrokerMetadata(ctx)
+		cluster, err := admin.BrokerMetadata(ctx)
 		if err != nil {
 			return nil, s.explain(err, subject{verb: "create", topic: a.Topic})
 		}
@@ -70,7 +70,8 @@ func (s *system) createTopic(ctx context.Context, plan *topicPlan) (t *topic, cr
 		return nil, false, err
 	}
 	for failures := 0; ; failures++ {
-		if t, err = s.topic(ctx, plan.name, 0); err == nil {
+		t, err = s.topic(ctx, plan.name, 0)
+		if err == nil {
 			_, err = s.edges(ctx, t, logEnd, t.all()...)
 		}
 		if !isAny(err, connectors.ErrNoQueue, connectors.ErrUnavailable) || !wait.Sleep(ctx, backOff(failures)) {

@@ -17,11 +17,7 @@ import (
 
 // topicNames lists the topics that the login may describe, sorted, without Kafka's own.
 func (s *system) topicNames(ctx context.Context) (names []string, _ error) {
-	client, err := s.control()
-	if err != nil {
-		return nil, err
-	}
-	response, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client)
+	response, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, s)
 	if err != nil {
 		return nil, s.explainListing(err, "topics")
 	}

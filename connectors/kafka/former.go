@@ -17,15 +17,15 @@ func (s *system) formerPositions(ctx context.Context, a *address, t *topic) (map
 			former[partition] = position{offset: at.offset, epoch: at.epoch, mark: mark{Lost: at.mark.Lost}}
 		}
 	}
-	if own := ownGroup(s.env.Bridge, t.name); a.Group != "" {
-		found, err := s.positions(ctx, own, t, t.all()...)
-		if err != nil && !errors.Is(err, connectors.ErrDenied) { // it has not read in a group that it may not use
+	if a.Group != "" {
+		found, err := s.ownPositions(ctx, t)
+		if err != nil {
 			return nil, err
 		}
 		for partition, at := range found {
 			note(partition, at)
 		}
-		groups = append(groups, own)
+		groups = append(groups, ownGroup(s.env.Bridge, t.name))
 	}
 	for _, group := range groups {
 		for _, partition := range t.all() {
@@ -39,6 +39,15 @@ func (s *system) formerPositions(ctx context.Context, a *address, t *topic) (map
 		}
 	}
 	return former, nil
+}
+
+// ownPositions returns those of the bridge's own group. It cannot have read in a group that it may not use.
+func (s *system) ownPositions(ctx context.Context, t *topic) (map[int32]position, error) {
+	found, err := s.positions(ctx, ownGroup(s.env.Bridge, t.name), t, t.all()...)
+	if errors.Is(err, connectors.ErrDenied) {
+		return nil, nil
+	}
+	return found, err
 }
 
 // readerLog is log for an address's reader. Where the bridge would go on from its former positions, it has those.

@@ -53,7 +53,7 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 	}
 	for _, name := range names {
 		if s.isOwnTopic(name) {
-			remove("topic "+name, func() error { return s.deleteIfDone(ctx, admin, name) })
+			remove("topic "+name, func() error { return s.deleteIfDone(ctx, name) })
 		}
 	}
 	if failures != nil { // the offsets say what is left in those topics
@@ -71,14 +71,21 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 	return removed, errors.Join(failures...)
 }
 
-func (s *system) deleteIfDone(ctx context.Context, admin *kadm.Client, name string) error {
+func (s *system) deleteIfDone(ctx context.Context, name string) error {
 	switch left, err := s.leftIn(ctx, name); {
 	case err != nil:
 		return err
 	case left > 0:
 		return fmt.Errorf("it holds %s", text.Count(left, "record"))
 	}
-	_, err := admin.DeleteTopic(ctx, name)
+	return s.deleteTopic(ctx, name)
+}
+
+func (s *system) deleteTopic(ctx context.Context, name string) error {
+	admin, err := s.admin()
+	if err == nil {
+		_, err = admin.DeleteTopic(ctx, name)
+	}
 	return s.explain(causeOf(err), subject{verb: "delete", topic: name})
 }
 

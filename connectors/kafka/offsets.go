@@ -92,17 +92,13 @@ const (
 )
 
 func (s *system) fetchPositions(ctx context.Context, group string, t *topic, wanted stability, partitions []int32) (map[int32]position, error) {
-	client, err := s.control()
-	if err != nil {
-		return nil, err
-	}
 	request := kmsg.NewPtrOffsetFetchRequest()
 	request.RequireStable = wanted == stableOffsets
 	asked := kmsg.NewOffsetFetchRequestGroup()
 	asked.Group, asked.Topics = group, []kmsg.OffsetFetchRequestGroupTopic{{Topic: t.name, TopicID: t.id, Partitions: partitions}}
 	request.Groups = append(request.Groups, asked)
 	about := subject{verb: "read the offsets of", topic: t.name, group: group}
-	response, err := request.RequestWith(ctx, client)
+	response, err := request.RequestWith(ctx, s)
 	if err != nil {
 		return nil, s.explain(err, about)
 	}
@@ -152,9 +148,8 @@ func (s *system) confirmGone(ctx context.Context, t *topic) error {
 // commit stores offsets from outside the group, so it fails with ErrBusy while the group has members.
 // Kafka stores whatever it is given: the caller makes sure that no offset goes backwards.
 func (s *system) commit(ctx context.Context, group string, t *topic, positions map[int32]position) error {
-	client, err := s.control()
-	if err != nil || len(positions) == 0 {
-		return err
+	if len(positions) == 0 {
+		return nil
 	}
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group, request.Topics = group, []kmsg.OffsetCommitRequestTopic{{Topic: t.name, TopicID: t.id}}
@@ -164,7 +159,7 @@ func (s *system) commit(ctx context.Context, group string, t *topic, positions m
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, p)
 	}
 	about := subject{verb: "read", topic: t.name, group: group}
-	response, err := request.RequestWith(ctx, client)
+	response, err := request.RequestWith(ctx, s)
 	if err != nil {
 		return s.explain(err, about)
 	}

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -48,9 +47,7 @@ func (s *system) Overlap(ctx context.Context, standIn connectors.Address, patien
 func (s *system) bridgePositions(ctx context.Context, a *address, t *topic) (map[int32]position, error) {
 	found, err := s.positions(ctx, a.Group, t, t.all()...)
 	if err == nil && len(found) == 0 {
-		if found, err = s.positions(ctx, ownGroup(s.env.Bridge, t.name), t, t.all()...); errors.Is(err, connectors.ErrDenied) {
-			return nil, nil // it has not read in a group that it may not use
-		}
+		found, err = s.ownPositions(ctx, t)
 	}
 	maps.DeleteFunc(found, func(_ int32, at position) bool { return at.mark.isOfAnother(t) })
 	return found, err

@@ -30,11 +30,7 @@ type producer struct {
 }
 
 func (s *system) newProducer(ctx context.Context) (*producer, error) {
-	client, err := s.control()
-	if err != nil {
-		return nil, err
-	}
-	response, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, client)
+	response, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, s)
 	if err != nil {
 		return nil, err
 	}

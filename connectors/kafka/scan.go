@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -54,7 +55,9 @@ func (s *system) Scan(ctx context.Context, at connectors.Address, visit func(con
 	}
 	// With more partitions, a tombstone could go before its letter.
 	if a.role == roleDead && spent > 0 && len(t.partitions) == 1 {
-		s.trim(ctx, t, spent)
+		if err := s.trim(ctx, t, spent); err != nil { // their tombstones hide them anyway, so the login need not have that right
+			s.env.Log.Debug("removed dead letters stay in their topic", "topic", t.name, "error", err)
+		}
 	}
 	return failure
 }
@@ -77,18 +80,14 @@ func (s *system) readRemaining(ctx context.Context, t *topic, partition int32, f
 	}
 }
 
-// trim deletes the records before an offset. Their tombstones hide them anyway, so the login need not have that right.
-func (s *system) trim(ctx context.Context, t *topic, before int64) {
+// trim deletes the records before an offset.
+func (s *system) trim(ctx context.Context, t *topic, before int64) error {
 	admin, err := s.admin()
-	if err == nil {
-		var answers kadm.DeleteRecordsResponses
-		if answers, err = admin.DeleteRecords(ctx, kadm.Offsets{t.name: {0: {Topic: t.name, At: before}}}); err == nil {
-			err = answers.Error()
-		}
-	}
 	if err != nil {
-		s.env.Log.Debug("removed dead letters stay in their topic", "topic", t.name, "error", err)
+		return err
 	}
+	answers, err := admin.DeleteRecords(ctx, kadm.Offsets{t.name: {0: {Topic: t.name, At: before}}})
+	return cmp.Or(err, answers.Error())
 }
 
 func (s *system) ReadLog(ctx context.Context, at connectors.Address, spans []connectors.Span, visit func(partition int, offset int64, d connectors.Delivery)) error {

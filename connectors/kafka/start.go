@@ -148,16 +148,12 @@ func (s *start) followTruncation(ctx context.Context, at position) (position, er
 	if at.epoch == noEpoch || at.epoch == current {
 		return at, nil
 	}
-	client, err := s.control()
-	if err != nil {
-		return at, err
-	}
 	request, p := kmsg.NewPtrOffsetForLeaderEpochRequest(), kmsg.NewOffsetForLeaderEpochRequestTopicPartition()
 	p.Partition, p.LeaderEpoch = s.partition, at.epoch
 	request.ReplicaID = -1
 	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: s.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{p}}}
 	about := subject{verb: "describe", topic: s.topic.name}
-	response, err := request.RequestWith(ctx, client)
+	response, err := request.RequestWith(ctx, s.system)
 	if err != nil {
 		return at, s.explain(err, about)
 	}

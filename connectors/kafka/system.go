@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/qbridge/qbridge/connectors"
 )
@@ -57,6 +58,15 @@ func (s *system) client(purpose string) (*kgo.Client, error) {
 
 // control returns the client for metadata, offsets and administration.
 func (s *system) control() (*kgo.Client, error) { return s.client("control") }
+
+// Request makes the system a kmsg.Requestor, which sends through the control client.
+func (s *system) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	client, err := s.control()
+	if err != nil {
+		return nil, err
+	}
+	return client.Request(ctx, request)
+}
 
 func (s *system) Close(context.Context) error {
 	s.mu.Lock()

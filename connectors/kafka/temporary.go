@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-
 	"github.com/qbridge/qbridge/connectors"
 )
 
@@ -28,20 +26,12 @@ func (s *system) OpenTemporary(ctx context.Context) (replies connectors.Source, 
 	}
 	t := &temporary{system: s, topic: a.Topic}
 	if t.Source, err = s.OpenSource(ctx, a, connectors.SourceOptions{}); err != nil {
-		return nil, "", errors.Join(err, t.delete(ctx))
+		return nil, "", errors.Join(err, s.deleteTopic(ctx, a.Topic))
 	}
 	return t, a.Topic, nil
 }
 
 func (t *temporary) Close(ctx context.Context) error {
 	_ = t.Source.Close(ctx) // its offsets go with the topic
-	return t.delete(ctx)
-}
-
-func (t *temporary) delete(ctx context.Context) error {
-	client, err := t.system.control()
-	if err == nil {
-		_, err = kadm.NewClient(client).DeleteTopic(ctx, t.topic)
-	}
-	return t.system.explain(err, subject{verb: "delete", topic: t.topic})
+	return t.system.deleteTopic(ctx, t.topic)
 }

@@ -109,14 +109,10 @@ func (s *system) topic(ctx context.Context, name string, maxAge time.Duration) (
 }
 
 func (s *system) askForTopic(ctx context.Context, name string) (*topic, error) {
-	client, err := s.control()
-	if err != nil {
-		return nil, err
-	}
 	request, asked := kmsg.NewPtrMetadataRequest(), time.Now()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
 	request.IncludeTopicAuthorizedOperations = true
-	response, err := request.RequestWith(ctx, client)
+	response, err := request.RequestWith(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -148,10 +144,6 @@ const (
 // edges returns that offset for each of the partitions.
 func (s *system) edges(ctx context.Context, t *topic, which edge, partitions ...int32) (map[int32]int64, error) {
 	const earliest, latest = -2, -1
-	client, err := s.control()
-	if err != nil {
-		return nil, err
-	}
 	request := kmsg.NewPtrListOffsetsRequest()
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: t.name}}
 	if which == stableEnd {
@@ -169,7 +161,7 @@ func (s *system) edges(ctx context.Context, t *topic, which edge, partitions ...
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, p)
 	}
 	about := subject{verb: "describe", topic: t.name}
-	response, err := request.RequestWith(ctx, client)
+	response, err := request.RequestWith(ctx, s)
 	if err != nil {
 		return nil, s.explain(err, about)
 	}
@@ -199,14 +191,10 @@ func (c topicConfig) number(name string) int64 {
 
 // config fails with ErrDenied if the login lacks DescribeConfigs, which sending and reading do not need.
 func (s *system) config(ctx context.Context, name string) (topicConfig, error) {
-	client, err := s.control()
-	if err != nil {
-		return nil, err
-	}
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	request.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name}}
 	about := subject{verb: "read the settings of", topic: name}
-	response, err := request.RequestWith(ctx, client)
+	response, err := request.RequestWith(ctx, s)
 	if err != nil {
 		return nil, s.explain(err, about)
 	}
