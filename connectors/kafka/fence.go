@@ -84,8 +84,8 @@ func (s *source) transact(ctx context.Context, positions map[int32]position) err
 
 // awaitVisible waits for a transaction's offsets to show, which is a moment after its commit.
 func (s *source) awaitVisible(ctx context.Context) {
-	const patience = 7
-	for failures := range patience {
+	const attempts = 7
+	for failures := range attempts {
 		_, err := s.system.fetchPositions(ctx, s.group, s.topic, stableOffsets, s.topic.numbers(s.address))
 		if !errors.Is(err, errUnstable) || !wait.Sleep(ctx, backOff(failures)) {
 			return

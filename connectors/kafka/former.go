@@ -50,7 +50,7 @@ func (s *system) ownPositions(ctx context.Context, t *topic) (map[int32]position
 	return found, err
 }
 
-// readerLog is log for an address's reader. Where the bridge would go on from its former positions, it has those.
+// readerLog returns the log with the positions of the address's group or, if the bridge would resume from them, its former positions.
 func (s *system) readerLog(ctx context.Context, a *address, t *topic) (*connectors.Log, error) {
 	log, err := s.log(ctx, t, s.reader(a), t.numbers(a)...)
 	carried := a.role == roleSubscription || a.role == roleQueue && !a.isHome()

@@ -82,7 +82,7 @@ func (s *system) members(ctx context.Context, group, topic string) ([]member, er
 	return found, s.explain(causeOf(err), subject{verb: "list the consumers of", topic: topic, group: group})
 }
 
-// describeGroup takes a group of no known type for a classic one.
+// describeGroup returns a group's members. It assumes a classic group if the type is not known.
 func describeGroup(ctx context.Context, admin *kadm.Client, g kadm.ListedGroup) (found []member, _ error) {
 	switch kind := strings.ToLower(g.GroupType); {
 	case g.State == emptyGroup:

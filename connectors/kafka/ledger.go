@@ -174,7 +174,8 @@ func (s *system) ledgerTopic(ctx context.Context) (*topic, error) {
 
 func (s *system) ensureLedger(ctx context.Context, dryRun bool) (t *topic, change connectors.Change, err error) {
 	a := s.ledgerAddress()
-	if t, err = s.topic(ctx, a.Topic, 0); errors.Is(err, connectors.ErrNoQueue) {
+	t, err = s.topic(ctx, a.Topic, 0)
+	if errors.Is(err, connectors.ErrNoQueue) {
 		var plan *topicPlan
 		if plan, err = s.planTopic(ctx, a, 0); err != nil {
 			return nil, change, err

@@ -65,9 +65,9 @@ func (m mark) isOfAnother(t *topic) bool { return m.Version != 0 && m.Topic != t
 var errUnstable = connectors.Mark(connectors.ErrUnavailable, "an open transaction may still change the consumer group's offsets")
 
 // positions returns a group's committed offsets in those of the partitions that have one. It fails with errUnstable
-// while an application's transaction may still change them. Those of a bridge that is reading never cease.
+// while an application's transaction may still change them. A reading bridge always has one open, so that is not awaited.
 func (s *system) positions(ctx context.Context, group string, t *topic, partitions ...int32) (map[int32]position, error) {
-	const patience = 6
+	const maxFailures = 6
 	for failures := 0; ; failures++ {
 		found, err := s.fetchPositions(ctx, group, t, stableOffsets, partitions)
 		if !errors.Is(err, errUnstable) {
@@ -77,7 +77,7 @@ func (s *system) positions(ctx context.Context, group string, t *topic, partitio
 		if err != nil || slices.ContainsFunc(partitions, func(p int32) bool { return found[p].mark.Reader != "" }) {
 			return found, err
 		}
-		if failures == patience || !wait.Sleep(ctx, backOff(failures)) {
+		if failures == maxFailures || !wait.Sleep(ctx, backOff(failures)) {
 			return nil, errUnstable
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 // Overlap implements connectors.LogSystem. A reader that stops cleanly gives up its claim, so a claim is that of
 // a killed one until it is seen to change. The reader that follows a killed one sets mark.Doubt.
-func (s *system) Overlap(ctx context.Context, standIn connectors.Address, patience time.Duration) (int64, error) {
+func (s *system) Overlap(ctx context.Context, standIn connectors.Address, timeout time.Duration) (int64, error) {
 	a := addressOf(standIn)
 	t, err := s.topic(ctx, a.Topic, 0)
 	if err != nil || a.Group == "" { // with no group, no application goes on from the bridge's offsets
@@ -27,7 +27,7 @@ func (s *system) Overlap(ctx context.Context, standIn connectors.Address, patien
 		return 0, err
 	}
 	ends, err := s.edges(ctx, t, stableEnd, t.all()...)
-	for now, until := first, time.Now().Add(patience); err == nil; now, err = s.bridgePositions(ctx, a, t) {
+	for now, until := first, time.Now().Add(timeout); err == nil; now, err = s.bridgePositions(ctx, a, t) {
 		var overlap int64
 		for partition, at := range now {
 			end := ends[partition]
@@ -43,7 +43,7 @@ func (s *system) Overlap(ctx context.Context, standIn connectors.Address, patien
 	return 0, err
 }
 
-// bridgePositions has those of the bridge's own group, if the address has been given its group since the bridge read.
+// bridgePositions falls back on the bridge's own group, since the address may have been given its group after the bridge read.
 func (s *system) bridgePositions(ctx context.Context, a *address, t *topic) (map[int32]position, error) {
 	found, err := s.positions(ctx, a.Group, t, t.all()...)
 	if err == nil && len(found) == 0 {

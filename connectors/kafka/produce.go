@@ -79,7 +79,7 @@ func (k *sink) write(ctx context.Context, from *producer, lanes []*lane) (doubt 
 		k.sendBatches(ctx, from, lanes)
 		failures := 0
 		for _, l := range lanes {
-			doubt = cmp.Or(doubt, k.conclude(ctx, from, l))
+			doubt = cmp.Or(doubt, k.handleAnswer(ctx, from, l))
 			failures = max(failures, l.failures)
 		}
 		lanes = slices.DeleteFunc(lanes, func(l *lane) bool { return len(l.items) == 0 })
@@ -171,8 +171,8 @@ func errorOf(p kmsg.ProduceResponseTopicPartition) error {
 	return err
 }
 
-// conclude acts on the answer to a lane's batch. It returns an error if the outcome will stay unknown.
-func (k *sink) conclude(ctx context.Context, from *producer, l *lane) (doubt error) {
+// handleAnswer acts on the answer to a lane's batch. It returns an error if the outcome will stay unknown.
+func (k *sink) handleAnswer(ctx context.Context, from *producer, l *lane) (doubt error) {
 	about := subject{verb: "write to", topic: l.topic.name, transaction: from.transaction}
 	switch err := l.answer; {
 	case err == nil, errors.Is(err, kerr.DuplicateSequenceNumber):

@@ -28,7 +28,7 @@ type transactor struct {
 	client      *kgo.Client
 	coordinator *kgo.Broker // nil until it is found
 	ledger      *ledger
-	open        bool // a transaction may be
+	open        bool // a transaction may have begun and not ended
 }
 
 // writeOnce decides the items of a round in which some have keys.

@@ -18,7 +18,7 @@ const (
 	roleCaller            // where an application waits for a reply; stored or plain, like a topic
 	roleDead
 	roleReplies // takes in <subject>.<token>
-	roleInlet
+	roleConnector
 	roleReceipts
 )
 

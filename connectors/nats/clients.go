@@ -31,7 +31,7 @@ type connectionList struct {
 	Error *struct{ Description string }
 }
 
-// clients cannot tell what a connection has sent, or even that its last activity was sending.
+// clients lists the applications' connections. The server tells only when each was last active, not whether it was publishing.
 func (s *system) clients(ctx context.Context, l *link) (clients []connectors.Client, err error) {
 	answers, err := l.askEveryServer(ctx, connectionsSubject, []byte(`{"subscriptions": true, "limit": 100000}`))
 	for _, answer := range answers {

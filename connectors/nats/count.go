@@ -13,7 +13,7 @@ import (
 // nothing of an application between two fetches.
 const workingTime = 30 * time.Second
 
-// Count is Inspect, except of a home.
+// Count gives the backlog of the applications on a home. For any other address it is Inspect.
 func (s *system) Count(ctx context.Context, at connectors.Address) (info connectors.QueueInfo, err error) {
 	a := addressOf(at)
 	if a.use != connectors.UseHome || a.role == roleDead {

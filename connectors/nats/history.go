@@ -107,7 +107,8 @@ func (k *sink) load(ctx context.Context, h *keyHistory, a *address, s *stream) e
 	if err != nil {
 		return err
 	}
-	if h.receipts, err = k.openReceipts(ctx, a, s, info.State.LastSeq); err != nil || info.State.LastSeq == 0 {
+	h.receipts, err = k.openReceipts(ctx, a, s, info.State.LastSeq)
+	if err != nil || info.State.LastSeq == 0 {
 		return err
 	}
 	found, timeLimit := evidence{searchFrom: 1}, fullSearchTime

@@ -92,7 +92,8 @@ func (src *plainSource) watch(open context.Context, group string, onGap func(err
 				return
 			}
 			var err error
-			if l, err = s.link(open, readConn); err == nil {
+			l, err = s.link(open, readConn)
+			if err == nil {
 				sub, _ = l.subscribe(s.life, src.from.Subject, group, src.backlog.push) // one that is abandoned might stay
 			}
 		}

@@ -66,7 +66,7 @@ func (s *system) announce(ctx context.Context, l *link, subject string, as reade
 		}
 		s.mu.Unlock()
 		if sub != nil {
-			_ = sub.Unsubscribe() // likewise
+			_ = sub.Unsubscribe() // it fails only on a connection that is gone
 		}
 	}
 	if errors.Is(err, connectors.ErrDenied) {

@@ -31,7 +31,8 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 	}
 	create := missing && stream == nil && err == nil
 	if create {
-		if stream, err = s.createStream(ctx, l, a, options); err == nil {
+		stream, err = s.createStream(ctx, l, a, options)
+		if err == nil {
 			made = append(made, describeCreated(&stream.Config, a))
 		}
 	}
@@ -68,8 +69,8 @@ func (s *system) maintain(ctx context.Context, l *link, stream *jetstream.Stream
 	return nil
 }
 
-// streamToProvision returns nil, and no error, where nothing can be missing. Only an operator gives
-// a topic a stream: that answers plain requests, and is in the way of a stream made later.
+// streamToProvision returns nil, and no error, if there is nothing to create. Only an operator creates a topic's
+// stream, because it would answer requests on the subject, and block a stream that an application creates later.
 func (s *system) streamToProvision(ctx context.Context, l *link, a *address, byOperator bool) (*jetstream.StreamInfo, error) {
 	if a.role == roleSubscription {
 		stream, stored, err := l.topicStream(ctx, a)

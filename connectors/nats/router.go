@@ -46,7 +46,7 @@ func (s *system) openRouter(ctx context.Context, exchange connectors.Exchange) (
 		return nil, err
 	}
 	r := &router{system: s, link: l, exchange: exchange, address: exchangeAddressOf(exchange.Address)}
-	if !l.throughLeaf() { // or else only a stream tells its server's release
+	if !l.throughLeaf() { // through a leaf, only a stream's metadata tells the hub's release
 		if err := checkSourcing(l.conn.ConnectedServerVersion()); err != nil {
 			return nil, err
 		}
@@ -158,11 +158,12 @@ func (s *system) ProvisionExchange(ctx context.Context, exchange connectors.Exch
 
 func (r *router) createStream(ctx context.Context, dryRun bool) (err error) {
 	a := r.address.intake()
-	a.Subject, a.role = r.unopenedSubject(), roleSubscription // whose stream keeps what a consumer wants
+	a.Subject, a.role = r.unopenedSubject(), roleSubscription // that role gives the stream interest retention
 	a.Stream = cmp.Or(a.Stream, "exchange_"+nameFor(r.address.prefix()))
 	options := connectors.ProvisionOptions{DryRun: dryRun, Metadata: map[string]string{metadataExchange: r.exchange.Name, metadataNonce: rand.Text()}}
 	r.feeds = map[string]*jetstream.ConsumerInfo{}
-	switch r.stream, err = r.system.createStream(ctx, r.link, a, options); {
+	r.stream, err = r.system.createStream(ctx, r.link, a, options)
+	switch {
 	case err == nil && !dryRun:
 		return checkSourcing(r.stream.Config.Metadata[metadataRelease])
 	case !errors.Is(err, connectors.ErrNoQueue):

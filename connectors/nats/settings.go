@@ -151,7 +151,7 @@ func (s *settings) BridgeQueues(names connectors.BridgeQueueNames) connectors.Br
 	return connectors.BridgeQueues{
 		Dead:            dead,
 		Replies:         s.ownAddress(names.Replies, roleReplies, connectors.UseStandIn),
-		ConnectorQueues: []connectors.Address{s.ownAddress(names.Connector, roleInlet, connectors.UseStandIn)},
+		ConnectorQueues: []connectors.Address{s.ownAddress(names.Connector, roleConnector, connectors.UseStandIn)},
 	}
 }
 

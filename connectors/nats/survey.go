@@ -57,17 +57,17 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, _ time.
 	if err != nil {
 		survey.Unseen = []string{"its streams cannot be listed: " + err.Error()}
 	}
-	within := map[string][]*address{} // by stream
+	knownIn := map[string][]*address{} // by stream
 	for _, at := range known {
 		if a := addressOf(at); !a.Core {
 			if stream, err := l.streamOf(ctx, a); err == nil { // the caller hears of the others from Inspect
-				within[stream.Config.Name] = append(within[stream.Config.Name], a)
+				knownIn[stream.Config.Name] = append(knownIn[stream.Config.Name], a)
 			}
 		}
 	}
 	for _, name := range names {
 		found := connectors.SurveyedQueue{Name: name}
-		found.Err = s.surveyStream(ctx, l, &found, within[name])
+		found.Err = s.surveyStream(ctx, l, &found, knownIn[name])
 		if !errors.Is(found.Err, connectors.ErrNoQueue) {
 			survey.Queues = append(survey.Queues, found)
 		}

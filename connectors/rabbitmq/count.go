@@ -50,7 +50,7 @@ func (s *system) Count(ctx context.Context, at connectors.Address) (connectors.Q
 	}
 }
 
-// countedType takes a queue that the login may not probe for a quorum queue, whose zero proves least.
+// countedType assumes a quorum queue if the login may not probe the type, since its count of zero is the least reliable.
 func (s *system) countedType(ctx context.Context, queue string) (string, error) {
 	return s.countedTypes.get(ctx, queue, countMemory, func(ctx context.Context) (string, error) {
 		// For statistics, the API would go through every consumer and channel.

@@ -48,7 +48,7 @@ func findVhost(vhosts []virtualHost, name string) virtualHost {
 
 // parameter is a runtime parameter, such as a shovel or an operator policy.
 type parameter struct {
-	placed
+	inVhost
 	Component string          `json:"component"`
 	Name      string          `json:"name"`
 	Value     json.RawMessage `json:"value"`

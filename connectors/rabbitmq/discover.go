@@ -46,7 +46,7 @@ func (s *system) definitions(ctx context.Context, dump io.Reader) (*definitions,
 	}
 }
 
-// discoverQueues takes, by queue, the bindings to make a note of.
+// discoverQueues adds a note for each binding in staying, which has those that stay on RabbitMQ, by queue.
 func (s *system) discoverQueues(d *definitions, staying map[string][]binding) (found []connectors.Discovered) {
 	vhost := s.vhost()
 	bridges, notes := d.bridges(), d.unroutableNotes()
@@ -180,7 +180,7 @@ func (d *definitions) addShovelNotes(notes map[string][]string, vhost, kind stri
 	}
 }
 
-// namesVhost takes a shovel's URI, or its list of them.
+// namesVhost reports whether a shovel's URI, or one of its list of URIs, is in the virtual host.
 func namesVhost(uris any, vhost string) bool {
 	if list, ok := uris.([]any); ok {
 		return slices.ContainsFunc(list, func(uri any) bool { return namesVhost(uri, vhost) })

@@ -15,7 +15,7 @@ import (
 
 // queueFacts is a queue as the management API or a definitions file describes it.
 type queueFacts struct {
-	placed
+	inVhost
 	Name            string          `json:"name"`
 	Type            string          `json:"type"`
 	Durable         bool            `json:"durable"`

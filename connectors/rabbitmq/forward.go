@@ -54,7 +54,7 @@ func (*settings) ForwardingQueue(f connectors.Forwarding) (connectors.Address, e
 	return a, checkQueueName(a.Queue)
 }
 
-// provisionForwarding leaves other products alone, since a reply that one did not forward would be lost in silence.
+// provisionForwarding refuses brokers other than RabbitMQ, which might discard a reply instead of forwarding it.
 func (s *system) provisionForwarding(ctx context.Context, a *address, options connectors.ProvisionOptions) error {
 	if release, err := s.release(ctx); release == 0 {
 		return cmp.Or(err, connectors.Mark(errors.ErrUnsupported, "the broker is not RabbitMQ"))

@@ -210,7 +210,7 @@ func (a *address) facts() *queueFacts {
 	return q
 }
 
-// describe falls back on what the address says of the queue.
+// describe asks the management API about a queue. Without an answer, it returns what the address says.
 func (s *system) describe(ctx context.Context, a *address, state amqp.Queue) (queueFacts, *topology, error) {
 	assumed := *a.facts()
 	if s.settings.ManagementURL == "" {

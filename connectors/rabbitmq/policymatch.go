@@ -14,7 +14,7 @@ import (
 
 // policy is a policy or an operator policy.
 type policy struct {
-	placed
+	inVhost
 	Name       string     `json:"name,omitempty"`
 	Pattern    string     `json:"pattern"`
 	ApplyTo    string     `json:"apply-to"`

@@ -19,8 +19,8 @@ const (
 	maxSpans = 1024
 )
 
-// streamPosition says what the bridge has yet to carry from a stream: Returned, and all from Next on. It is
-// stored in Env.SharedStore, as JSON. Copies share Returned, so that never changes in place.
+// streamPosition says what the bridge has yet to carry from a stream: MovedBack, and all from Next on. It is
+// stored in Env.SharedStore, as JSON. Copies share MovedBack, so that never changes in place.
 // A message's own offset rides in its extension, as rabbitmq.offset.<Stream>.
 type streamPosition struct {
 	Version int    `json:"version"`
@@ -28,10 +28,10 @@ type streamPosition struct {
 	Next    int64  `json:"next"`
 	Sum     uint32 `json:"sum,omitempty"` // of the message before Next, if that is known
 
-	// Returned are the messages that a move back took from their home unread. Turn counts such
-	// returns, so that the home does not take them for duplicates when they come again.
-	Returned []span `json:"returned,omitempty"`
-	Turn     int    `json:"turn,omitempty"`
+	// MovedBack are the messages that a move back took from their home unread. Turn counts such
+	// moves, so that the home does not take them for duplicates when they come again.
+	MovedBack []span `json:"returned,omitempty"`
+	Turn      int    `json:"turn,omitempty"`
 
 	gaps
 }
@@ -56,21 +56,21 @@ func newPosition(next int64) streamPosition {
 
 // oldest is the first offset that is yet to be carried.
 func (p *streamPosition) oldest() int64 {
-	if len(p.Returned) > 0 {
-		return p.Returned[0].From
+	if len(p.MovedBack) > 0 {
+		return p.MovedBack[0].From
 	}
 	return p.Next
 }
 
 // skipTo gives up all before an offset, and returns how many of those were yet to be carried.
 func (p *streamPosition) skipTo(offset int64) (skipped int64) {
-	for len(p.Returned) > 0 && p.Returned[0].From < offset {
-		first, rest := p.Returned[0], p.Returned[1:]
+	for len(p.MovedBack) > 0 && p.MovedBack[0].From < offset {
+		first, rest := p.MovedBack[0], p.MovedBack[1:]
 		skipped += min(first.End, offset) - first.From
 		if first.End > offset {
 			rest = append([]span{{offset, first.End}}, rest...)
 		}
-		p.Returned = rest
+		p.MovedBack = rest
 	}
 	if offset > p.Next {
 		skipped, p.Next, p.Sum = skipped+offset-p.Next, offset, 0
@@ -99,7 +99,7 @@ func (p *streamPosition) pass(e *entry) {
 
 // takeBack has messages carried again.
 func (p *streamPosition) takeBack(offsets []int64) {
-	spans := slices.Clone(p.Returned)
+	spans := slices.Clone(p.MovedBack)
 	for _, offset := range offsets {
 		if offset < p.Next {
 			spans = append(spans, span{offset, offset + 1})
@@ -117,12 +117,12 @@ func (p *streamPosition) takeBack(offsets []int64) {
 		}
 		spans = joined
 	}
-	p.Returned, p.Turn = spans, p.Turn+1
+	p.MovedBack, p.Turn = spans, p.Turn+1
 }
 
 func (p *streamPosition) isValid() bool {
 	var end int64
-	for _, s := range p.Returned {
+	for _, s := range p.MovedBack {
 		if s.From < end || s.End <= s.From {
 			return false
 		}

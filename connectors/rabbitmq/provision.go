@@ -92,7 +92,7 @@ func (s *system) planQueue(ctx context.Context, a *address, missing bool, option
 	return steps, err
 }
 
-// isMissing takes what the login may not look at to exist.
+// isMissing assumes that a queue or exchange exists if the login may not look at it.
 func isMissing(lookUpErr error) (bool, error) {
 	switch {
 	case errors.Is(lookUpErr, connectors.ErrNoQueue):

@@ -36,7 +36,7 @@ func (s *system) probeArguments(ctx context.Context, a *address) queueFacts {
 			q.Type = kind
 		}
 	}
-	q.undeclared = err != nil || q.kind() == stream // whose refusals end at the guard
+	q.undeclared = err != nil || q.kind() == stream // a stream refuses guardValue before it names other arguments
 	q.release, _ = s.release(ctx)                   // 0 if the connection has just failed
 	return q
 }

@@ -93,7 +93,7 @@ func (s *system) checkType(ctx context.Context, t *topology, exchange connectors
 	return connectors.Mark(errors.ErrUnsupported, "it is a %s exchange there, and the file says %s: correct the file, or delete the exchange", actual, exchange.Type)
 }
 
-// missingKeys takes the keys that bring each queue events now, even by way of other exchanges.
+// missingKeys returns the keys that a binding lacks. Actual has each queue's present keys, even by way of other exchanges.
 func missingKeys(exchange connectors.Exchange, b connectors.Binding, actual map[string][]string) []string {
 	present, bound := actual[b.Address.String()]
 	if exchange.Type == connectors.ExchangeFanout && !bound {

@@ -65,15 +65,15 @@ func (s *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	}
 	s.callers.check(ctx, s.system, batch, time.Now())
 	shared := s.prepare(ctx, batch) // the result of all that follows a failure
-	var returned []bool
+	var movedBack []bool
 	if shared == nil {
-		returned, shared = s.system.findReturned(ctx, batch)
+		movedBack, shared = s.system.findMovedBack(ctx, batch)
 		shared = s.latch.Note(shared)
 	}
 	now := time.Now()
 	for i := range batch {
 		err := shared
-		if returned != nil && returned[i] {
+		if movedBack != nil && movedBack[i] {
 			err = connectors.ErrDuplicate
 		}
 		if err == nil {

@@ -22,23 +22,23 @@ const (
 
 var _ connectors.Bookmarker = (*system)(nil)
 
-// survey is a stream, and where the bridge would go on reading it now.
-type survey struct {
+// streamStatus is a stream, and where the bridge would go on reading it now.
+type streamStatus struct {
 	streamPosition
 	saved streamPosition // of Version 0 if none is stored
 	last  *entry         // nil if the stream is empty
 }
 
 // end is one past the newest message.
-func (v *survey) end() int64 {
+func (v *streamStatus) end() int64 {
 	if v.last == nil {
 		return v.Next
 	}
 	return v.last.offset + 1
 }
 
-// survey stores nothing.
-func (s *system) survey(ctx context.Context, a *address) (v survey, err error) {
+// streamStatus compares the stored position with the stream. It does not save the result.
+func (s *system) streamStatus(ctx context.Context, a *address) (v streamStatus, err error) {
 	if v.saved, err = s.loadPosition(ctx, a.Queue); err != nil {
 		return v, err
 	}
@@ -101,7 +101,7 @@ func (s *system) firstOffset(ctx context.Context, queue string) (int64, error) {
 }
 
 // isSameStream looks for the message that was read last, unless retention has removed it.
-func (s *system) isSameStream(ctx context.Context, queue string, v *survey, first int64) (bool, error) {
+func (s *system) isSameStream(ctx context.Context, queue string, v *streamStatus, first int64) (bool, error) {
 	if v.end() < v.Next || v.Sum == 0 || first >= v.Next {
 		return v.end() >= v.Next, nil
 	}
@@ -122,7 +122,7 @@ func (s *system) Bookmark(ctx context.Context, standIn connectors.Address) error
 	if err != nil {
 		return err
 	}
-	v, err := s.survey(ctx, a)
+	v, err := s.streamStatus(ctx, a)
 	if err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func (s *system) ensurePosition(ctx context.Context, a *address) error {
 
 // countStream replaces the broker's count of all that a stand-in holds with what is yet to be carried.
 func (s *system) countStream(ctx context.Context, a *address, info *connectors.QueueInfo) error {
-	v, err := s.survey(ctx, a)
+	v, err := s.streamStatus(ctx, a)
 	if err != nil {
 		return err
 	}

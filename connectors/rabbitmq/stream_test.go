@@ -210,12 +210,12 @@ func TestPositionsOfVersion1Open(t *testing.T) {
 	c := open(t, &settings{URL: urls("amqp://localhost/")})
 	must(t, c.env.SharedStore.Put(c.ctx, "stream log", golden))
 	got, err := c.loadPosition(c.ctx, "log")
-	want := streamPosition{Version: 1, Stream: "K3T7QW2MZ5XA", Next: 900, Sum: 77, Returned: []span{{5, 6}, {600, 900}}, Turn: 2, gaps: gaps{3, 4, 5, true}}
+	want := streamPosition{Version: 1, Stream: "K3T7QW2MZ5XA", Next: 900, Sum: 77, MovedBack: []span{{5, 6}, {600, 900}}, Turn: 2, gaps: gaps{3, 4, 5, true}}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v and %v", got, err)
 	}
 	for _, damage := range []func(*streamPosition){
-		func(p *streamPosition) { p.Version = 2 }, func(p *streamPosition) { p.Next = -1 }, func(p *streamPosition) { p.Returned = []span{{9, 3}} },
+		func(p *streamPosition) { p.Version = 2 }, func(p *streamPosition) { p.Next = -1 }, func(p *streamPosition) { p.MovedBack = []span{{9, 3}} },
 	} {
 		damaged := want
 		damage(&damaged)
@@ -234,8 +234,8 @@ func TestScatteredReturnsAreJoinedAndNoneIsForgotten(t *testing.T) {
 		offsets = append(offsets, offset, offset/2)
 	}
 	p.takeBack(offsets)
-	if len(p.Returned) > maxSpans || !p.isValid() {
-		t.Fatalf("it has %d spans", len(p.Returned))
+	if len(p.MovedBack) > maxSpans || !p.isValid() {
+		t.Fatalf("it has %d spans", len(p.MovedBack))
 	}
 	for _, offset := range offsets {
 		rest := p

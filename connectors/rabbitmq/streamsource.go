@@ -48,7 +48,7 @@ func (s *system) openStream(ctx context.Context, a *address, memory connectors.B
 // begin finds the position. Nothing may be unsettled.
 func (s *streamSource) begin(ctx context.Context) error {
 	queue := s.address.Queue
-	v, err := s.system.survey(ctx, s.address)
+	v, err := s.system.streamStatus(ctx, s.address)
 	if err != nil {
 		return err
 	}

@@ -58,7 +58,7 @@ func (s *system) Survey(ctx context.Context, known []connectors.Address, since t
 		*found = connectors.SurveyedQueue{Name: q.Name, Own: s.isOwn(q), Feeds: routes.keysReachedFrom(q.Name)}
 		var used connectors.Traffic
 		if c := counters[q.Name]; c != nil {
-			used = either(sampled.arrivals(&c.Stats), sampled.traffic(c.Stats.GetEmpty, c.Stats.Polling))
+			used = mergeTraffic(sampled.arrivals(&c.Stats), sampled.traffic(c.Stats.GetEmpty, c.Stats.Polling))
 		}
 		found.LastUsed = used.Last
 		if recorded := wait.Latest(used.QuietSince, t.restarted); recorded.After(since.Add(sampled.step)) { // samples are no finer
@@ -156,7 +156,7 @@ func (s *system) clients(ctx context.Context, sampled sampling) (clients []conne
 	published := map[string]connectors.Traffic{}
 	for _, c := range channels {
 		name, _ := c.Connection.text("name")
-		published[name] = either(published[name], sampled.traffic(c.Stats.Publish, c.Stats.Publishing))
+		published[name] = mergeTraffic(published[name], sampled.traffic(c.Stats.Publish, c.Stats.Publishing))
 	}
 	for _, c := range connections {
 		if !connectors.IsBridgeConnectionName(s.env.Bridge, c.Given) {

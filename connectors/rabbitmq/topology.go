@@ -41,15 +41,15 @@ type topology struct {
 	defaultQueueType     string
 }
 
-// placed is the virtual host of something in a definitions file. One virtual host's export leaves it out.
-type placed struct {
+// inVhost is the virtual host of something in a definitions file. One virtual host's export leaves it out.
+type inVhost struct {
 	Vhost string `json:"vhost"`
 }
 
-func (p placed) vhost() string { return p.Vhost }
+func (p inVhost) vhost() string { return p.Vhost }
 
 type exchange struct {
-	placed
+	inVhost
 	Name      string     `json:"name"`
 	Type      string     `json:"type"`
 	Arguments jsonObject `json:"arguments"`
@@ -60,7 +60,7 @@ type exchange struct {
 }
 
 type binding struct {
-	placed
+	inVhost
 	Source          string `json:"source"`
 	Destination     string `json:"destination"`
 	DestinationType string `json:"destination_type"`

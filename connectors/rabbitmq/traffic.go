@@ -82,10 +82,10 @@ func (s sampling) traffic(total int64, history samples) (t connectors.Traffic) {
 
 // arrivals also goes by deliveries, since only what comes over AMQP 0-9-1 is counted as published.
 func (s sampling) arrivals(stats *messageStats) connectors.Traffic {
-	return either(s.traffic(stats.Publish, stats.Publishing), s.traffic(stats.Deliver, stats.Delivering))
+	return mergeTraffic(s.traffic(stats.Publish, stats.Publishing), s.traffic(stats.Deliver, stats.Delivering))
 }
 
-func either(a, b connectors.Traffic) connectors.Traffic {
+func mergeTraffic(a, b connectors.Traffic) connectors.Traffic {
 	return connectors.Traffic{Last: wait.Latest(a.Last, b.Last), QuietSince: wait.Latest(a.QuietSince, b.QuietSince)}
 }
 

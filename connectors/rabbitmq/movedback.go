@@ -23,8 +23,8 @@ const (
 
 func hasOffset(f message.Field) bool { return strings.HasPrefix(f.Name, offsetPrefix) }
 
-// findReturned marks the messages that their destination holds already. It returns nil if there are none.
-func (s *system) findReturned(ctx context.Context, batch []connectors.Outgoing) (returned []bool, _ error) {
+// findMovedBack marks the messages that their destination holds already. It returns nil if there are none.
+func (s *system) findMovedBack(ctx context.Context, batch []connectors.Outgoing) (movedBack []bool, _ error) {
 	var homes []*address
 	for i := range batch {
 		if !slices.ContainsFunc(batch[i].Message.Native, hasOffset) {
@@ -37,17 +37,17 @@ func (s *system) findReturned(ctx context.Context, batch []connectors.Outgoing) 
 	if homes == nil || s.env.SharedStore == nil {
 		return nil, nil
 	}
-	returned = make([]bool, len(batch))
+	movedBack = make([]bool, len(batch))
 	for _, home := range homes {
 		// A stream that is gone, or can no longer be read, is left to the publication.
-		if err := s.takeBack(ctx, home, batch, returned); err != nil && !connectors.NeedsOperator(err) && !errors.Is(err, connectors.ErrUnreadable) {
+		if err := s.takeBack(ctx, home, batch, movedBack); err != nil && !connectors.NeedsOperator(err) && !errors.Is(err, connectors.ErrUnreadable) {
 			return nil, err
 		}
 	}
-	return returned, nil
+	return movedBack, nil
 }
 
-func (s *system) takeBack(ctx context.Context, home *address, batch []connectors.Outgoing, returned []bool) error {
+func (s *system) takeBack(ctx context.Context, home *address, batch []connectors.Outgoing, movedBack []bool) error {
 	release, err := acquire(ctx, s.standIn(home.Queue).opening)
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func (s *system) takeBack(ctx context.Context, home *address, batch []connectors
 		}
 	}
 	for _, i := range indexes {
-		returned[i] = true
+		movedBack[i] = true
 	}
 	return nil
 }
@@ -94,7 +94,7 @@ func (s *system) stillHeld(ctx context.Context, a *address, id string) (span, er
 	if kind, err := s.probeType(ctx, a.Queue); kind != stream {
 		return span{}, err
 	}
-	v, err := s.survey(ctx, a)
+	v, err := s.streamStatus(ctx, a)
 	if err != nil || v.Stream != id || v.last == nil {
 		return span{}, err
 	}
