@@ -59,7 +59,7 @@ func (s *system) discoverQueues(d *definitions, staying map[string][]binding) (f
 		}
 		next := d.discovered(q, staying[q.Name])
 		next.Notes = append(next.Notes, notes[q.Name]...)
-		if name, rest, _ := strings.Cut(q.Name, "."); bridges[name] && isOwnSuffix(rest) {
+		if name, _, _ := strings.Cut(q.Name, "."); bridges[name] && connectors.IsBridgeQueueName(name, q.Name) {
 			next.NotConsumed = fmt.Sprintf("it seems to belong to another bridge, named %s", name)
 		}
 		found = append(found, next)
@@ -199,12 +199,6 @@ func (t *topology) bridges() map[string]bool {
 	}
 	maps.DeleteFunc(connector, func(name string, _ bool) bool { return !replies[name] })
 	return connector
-}
-
-// isOwnSuffix is true of what follows a bridge's name in the names of its own queues.
-func isOwnSuffix(rest string) bool {
-	word, _, _ := strings.Cut(rest, ".")
-	return rest == "connector" || rest == "dead" || word == "replies" || word == "topic"
 }
 
 func (t *topology) discovered(q *queueFacts, staying []binding) connectors.Discovered {

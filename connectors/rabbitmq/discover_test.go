@@ -139,3 +139,22 @@ func TestInspectWarnsAndNamesConsumers(t *testing.T) {
 	must(t, err)
 	await("orders", 1, "[billing-worker")
 }
+
+func TestDiscoverKnowsEveryQueueOfAnotherBridge(t *testing.T) {
+	t.Parallel()
+	c := open(t, &settings{URL: urls("amqp://unused.invalid")})
+	found, err := c.Discover(c.ctx, strings.NewReader(`{"queues": [
+		{"name": "east.connector"}, {"name": "east.replies.one"}, {"name": "east.dead"}, {"name": "east.topic.prices"},
+		{"name": "east.holding.orders"}, {"name": "east.dead.fallback-1"}, {"name": "east.local-replies.one"},
+		{"name": "east.orders"}, {"name": "west.dead"}]}`))
+	must(t, err)
+	var ordinary []string
+	for _, d := range found {
+		if !strings.Contains(d.NotConsumed, "another bridge, named east") {
+			ordinary = append(ordinary, d.Name)
+		}
+	}
+	if diff := cmp.Diff([]string{"east.orders", "west.dead"}, ordinary); diff != "" {
+		t.Error(diff)
+	}
+}
