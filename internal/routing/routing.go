@@ -27,8 +27,8 @@ func Translate(key string, from, to []string) string {
 		}
 	}
 	for i, pattern := range from {
-		if matched, ok := match(Words(pattern), keyWords); ok {
-			if filled := fill(Words(to[min(i, len(to)-1)]), matched); filled != nil && matchesAny(to, filled) {
+		if words := Words(pattern); matches(words, keyWords) {
+			if filled := fill(Words(to[min(i, len(to)-1)]), capture(words, keyWords)); filled != nil && matchesAny(to, filled) {
 				return strings.Join(filled, ".")
 			}
 		}
@@ -84,56 +84,33 @@ func fixedStart(patterns []string) []string {
 }
 
 func matchesAny(patterns, key []string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		_, ok := match(Words(pattern), key)
-		return ok
-	})
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(Words(pattern), key) })
 }
 
-// match returns the words that each wildcard of the pattern stands for.
-func match(pattern, key []string) (matched [][]string, ok bool) {
-	var m matcher
-	return m.match(pattern, key)
+// matches takes ">" for one word and then any number.
+func matches(pattern, key []string) bool {
+	if i := slices.Index(pattern, ">"); i >= 0 {
+		return matches(slices.Concat(pattern[:i], []string{"*", "#"}, pattern[i+1:]), key)
+	}
+	return MatchesBinding(pattern, key)
 }
 
-// matcher remembers where it has failed, or a key could take exponential time against several "#".
-type matcher struct {
-	failed map[[2]int]bool // by the lengths of the rest of the pattern and of the key
-}
-
-func (m *matcher) match(pattern, key []string) (matched [][]string, ok bool) {
-	if len(pattern) == 0 {
-		return nil, len(key) == 0
-	}
-	fewest, most := 1, min(1, len(key))
-	switch pattern[0] {
-	case "#":
-		fewest, most = 0, len(key)
-	case ">":
-		most = len(key)
-	case "*":
-	default:
-		if len(key) == 0 || key[0] != pattern[0] {
-			return nil, false
+// capture returns the words that each wildcard stands for in a key that matches. Earlier ones take as many as they can.
+func capture(pattern, key []string) (parts [][]string) {
+	for i, word := range pattern {
+		n := 1
+		if word == "#" || word == ">" {
+			n = len(key)
+			for !matches(pattern[i+1:], key[n:]) {
+				n--
+			}
 		}
-		return m.match(pattern[1:], key[1:])
-	}
-	at := [2]int{len(pattern), len(key)}
-	if m.failed[at] {
-		return nil, false
-	}
-	for n := most; n >= fewest; n-- {
-		if rest, ok := m.match(pattern[1:], key[n:]); ok {
-			return append([][]string{key[:n]}, rest...), true
+		if isWildcard(word) {
+			parts = append(parts, key[:n])
 		}
+		key = key[n:]
 	}
-	if most > fewest {
-		if m.failed == nil {
-			m.failed = map[[2]int]bool{}
-		}
-		m.failed[at] = true
-	}
-	return nil, false
+	return parts
 }
 
 // fill returns nil unless the pattern has one wildcard for each part.
