@@ -52,34 +52,8 @@ func (l *returnLog) flushAnswers(ctx context.Context) {
 	}
 }
 
-func (l *returnLog) Span(ctx context.Context) (first, last uint64, err error) {
-	stream, err := l.current(ctx)
-	if err != nil {
-		return 0, 0, err
-	}
-	return stream.CachedInfo().State.FirstSeq, stream.CachedInfo().State.LastSeq, nil
-}
-
-func (l *returnLog) ScanAfter(ctx context.Context, position uint64, visit func(position uint64, data []byte) error) error {
-	stream, err := l.current(ctx)
-	if err != nil {
-		return err
-	}
-	return readStream(ctx, stream, "", position, visit)
-}
-
-// current returns the stream as it is now.
-func (l *returnLog) current(ctx context.Context) (jetstream.Stream, error) {
-	o, err := l.open(ctx, shortestKeep)
-	if err != nil {
-		return nil, err
-	}
-	stream, err := o.js.Stream(ctx, o.config.Name)
-	return stream, l.failed(err)
-}
-
 func (l *returnLog) Scan(ctx context.Context, record func(position uint64, data []byte) error, answer func(place uint64)) error {
-	if l.untouched() {
+	if l.store.Untouched() {
 		return nil
 	}
 	js, err := l.store.System.JetStream(ctx)

@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -18,7 +17,6 @@ type journal struct {
 	store    *store.Store
 	maxAge   time.Duration
 	maxBytes int64
-	embedded bool
 	log      *slog.Logger
 	ready    atomic.Pointer[jetstream.JetStream]
 	opening  chan struct{} // held by the one of many pipes that opens the stream
@@ -33,7 +31,7 @@ func (j *journal) limit(ctx context.Context) (int64, error) {
 	// JetStream frees a disk in blocks of 4 MiB, unless the stream is tiny.
 	const tooSmallForBlocks, tiny = 2 << 20, 120_000
 	limit, err := j.store.Share(ctx, j.maxBytes, 4)
-	if j.embedded && limit < min(j.maxBytes, tooSmallForBlocks) {
+	if j.store.Dir != "" && limit < min(j.maxBytes, tooSmallForBlocks) {
 		limit = min(limit, tiny)
 	}
 	return limit, err
@@ -111,37 +109,4 @@ func (j *journal) dropOlderHalf(ctx context.Context) error {
 	}
 	j.log.Warn("the state store is full, so the journal drops its older half", "pages", held.Msgs-held.Msgs/2)
 	return stream.Purge(ctx, jetstream.WithPurgeSequence(held.LastSeq+1-held.Msgs/2))
-}
-
-// ReadJournal visits the pages that a queue has now, oldest first; with "", those of
-// all queues. It reports whether the journal's limits have removed any pages, of
-// whichever queue.
-func (s *State) ReadJournal(ctx context.Context, queue string, visit func(*bridge.JournalPage) error) (trimmed bool, err error) {
-	first, _, err := s.JournalSpan(ctx)
-	if err != nil {
-		return false, err
-	}
-	return first > 1, s.ReadJournalAfter(ctx, queue, 0, func(_ uint64, page *bridge.JournalPage) error { return visit(page) })
-}
-
-// ReadJournalAfter is ReadJournal for the pages after a position, and gives each page's own.
-func (s *State) ReadJournalAfter(ctx context.Context, queue string, after uint64, visit func(uint64, *bridge.JournalPage) error) error {
-	if s.untouched() {
-		return nil
-	}
-	_, stream, err := s.journal.open(ctx)
-	if err != nil || stream.CachedInfo().State.LastSeq <= after {
-		return err
-	}
-	filter := "*"
-	if queue != "" {
-		filter = store.KeyPart(queue)
-	}
-	return readStream(ctx, stream, s.main.Subject("journal", filter), after, func(position uint64, data []byte) error {
-		page, err := decodePage(data)
-		if err != nil {
-			return fmt.Errorf("journal page %d: %w", position, err)
-		}
-		return visit(position, page)
-	})
 }

@@ -18,7 +18,7 @@ const pausedKey = "paused"
 
 // Paused returns the names of the paused queues and topics, sorted.
 func (s *State) Paused(ctx context.Context) ([]string, error) {
-	data, err := s.read(ctx, pausedKey)
+	data, err := s.main.Read(ctx, pausedKey)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func (s *State) Paused(ctx context.Context) ([]string, error) {
 // WithholdLeases keeps this instance from taking any queue, or with nil lets it again.
 // It is for the time until it knows which are paused.
 func (s *State) WithholdLeases(why error) {
-	if s.leases != nil {
+	if s.isShared() {
 		s.leases.Withhold(why)
 	}
 }
@@ -46,7 +46,7 @@ func decodePaused(data []byte) (names []string, err error) {
 // SetPaused pauses or resumes the named queues, and returns all that are paused now. A name may
 // be a bridge.PipeName, whose pause ends with any change to its queue's.
 func (s *State) SetPaused(ctx context.Context, names []string, paused bool) (all []string, err error) {
-	err = s.update(ctx, pausedKey, func(data []byte) (any, error) {
+	err = s.main.UpdateJSON(ctx, pausedKey, func(data []byte) (any, error) {
 		before, err := decodePaused(data)
 		all = slices.DeleteFunc(before, func(name string) bool {
 			return slices.ContainsFunc(names, func(named string) bool { return name == named || strings.HasPrefix(name, bridge.PipeName(named, "")) })
@@ -65,7 +65,7 @@ func (s *State) SetPaused(ctx context.Context, names []string, paused bool) (all
 // ends. Where the state is not shared there are none, and it returns at once.
 func (s *State) WatchPaused(ctx context.Context, changed func(paused []string)) {
 	const interval, timeout = 500 * time.Millisecond, 2 * time.Second
-	if s.main == s.local {
+	if !s.isShared() {
 		return
 	}
 	var newest uint64
@@ -76,7 +76,8 @@ func (s *State) WatchPaused(ctx context.Context, changed func(paused []string)) 
 			// A lagging replica may answer with an older list.
 			data, revision, err := kv.Read(limited, pausedKey)
 			names, damage := decodePaused(data)
-			if s.main.ResetOn(errors.Join(err, damage)) == nil && (revision > newest || kv != source && revision != newest) {
+			err = s.main.ResetOn(errors.Join(err, damage))
+			if err == nil && (revision > newest || kv != source && revision != newest) {
 				newest, source = revision, kv
 				changed(names)
 			}

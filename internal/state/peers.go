@@ -32,7 +32,7 @@ const withStandby = "standby"
 // AnswerPeers tells commands, wherever they run, of this instance's pipes until ctx
 // ends. Where the state is not shared, it returns at once.
 func (s *State) AnswerPeers(ctx context.Context, pipes func() []bridge.PipeStatus) {
-	if s.leases == nil {
+	if !s.isShared() {
 		return
 	}
 	answer := func(question *nats.Msg) {
@@ -63,7 +63,7 @@ func (s *State) AnswerPeers(ctx context.Context, pipes func() []bridge.PipeStatu
 // PeerPipes returns the pipes of all instances that share the state, except those
 // that stand by. It reports false if none answers.
 func (s *State) PeerPipes(ctx context.Context) (pipes []bridge.PipeStatus, answered bool) {
-	if s.leases == nil {
+	if !s.isShared() {
 		return nil, false
 	}
 	pipes, answered, _ = s.askPeers(ctx, "")
@@ -106,7 +106,7 @@ func (s *State) askPeers(ctx context.Context, question string) (pipes []bridge.P
 // AwaitPaused returns once every instance that shares the state has paused, or resumed, the named queues.
 // Where the state is not shared, it returns at once.
 func (s *State) AwaitPaused(ctx context.Context, names []string, paused bool) error {
-	if s.leases == nil {
+	if !s.isShared() {
 		return nil
 	}
 	named := map[string]bool{}

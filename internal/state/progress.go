@@ -2,8 +2,7 @@ package state
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -43,20 +42,17 @@ type storedProgress struct {
 }
 
 // decodeProgress takes a damaged record for an empty one, which shows nothing.
-func decodeProgress(data []byte) (stored storedProgress, err error) {
-	damage := json.Unmarshal(data, &stored)
-	if stored.Version > progressVersion {
-		return storedProgress{}, fmt.Errorf("the record of a queue's progress has version %d and this release reads version %d", stored.Version, progressVersion)
+func decodeProgress(data []byte) (storedProgress, error) {
+	stored, err := decodeVersioned[storedProgress]("a queue's progress", progressVersion, data)
+	if errors.Is(err, errDamaged) {
+		return stored, nil
 	}
-	if damage != nil || stored.Version != progressVersion {
-		return storedProgress{}, nil
-	}
-	return stored, nil
+	return stored, err
 }
 
 // UpdateProgress calls change again if someone else wrote meanwhile.
 func (s *State) UpdateProgress(ctx context.Context, queue string, change func(*Progress)) error {
-	return s.update(ctx, "progress."+store.KeyPart(queue), func(data []byte) (any, error) {
+	return s.main.UpdateJSON(ctx, "progress."+store.KeyPart(queue), func(data []byte) (any, error) {
 		stored, err := decodeProgress(data)
 		change(&stored.Progress)
 		return storedProgress{progressVersion, queue, stored.Progress}, err
@@ -73,7 +69,7 @@ type ProgressReader struct {
 
 // Read returns every queue's progress. It makes no store where there is none yet.
 func (r *ProgressReader) Read(ctx context.Context, s *State) (map[string]Progress, error) {
-	if s.untouched() {
+	if !s.Exists() {
 		return nil, nil
 	}
 	kv, err := s.main.Bucket(ctx)

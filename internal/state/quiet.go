@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -50,11 +49,9 @@ func encodeQuiet(sources map[QuietKey]Quiet) storedQuiet {
 
 // decodeQuiet takes a damaged record for an empty one, which proves nothing.
 func decodeQuiet(data []byte) (map[QuietKey]Quiet, error) {
-	sources := map[QuietKey]Quiet{}
-	var stored storedQuiet
-	damage := json.Unmarshal(data, &stored)
-	if stored.Version > quietVersion {
-		return nil, fmt.Errorf("the record of quiet queues has version %d and this release reads version %d", stored.Version, quietVersion)
+	stored, err := decodeVersioned[storedQuiet]("quiet queues", quietVersion, data)
+	if err != nil && !errors.Is(err, errDamaged) {
+		return nil, err
 	}
 	at := func(milliseconds int64) time.Time {
 		if milliseconds <= 0 {
@@ -62,10 +59,9 @@ func decodeQuiet(data []byte) (map[QuietKey]Quiet, error) {
 		}
 		return time.UnixMilli(milliseconds)
 	}
-	if damage == nil && stored.Version == quietVersion {
-		for key, times := range stored.Sources {
-			sources[key] = Quiet{at(times[0]), at(times[1]), at(times[2])}
-		}
+	sources := map[QuietKey]Quiet{}
+	for key, times := range stored.Sources {
+		sources[key] = Quiet{at(times[0]), at(times[1]), at(times[2])}
 	}
 	return sources, nil
 }
@@ -81,10 +77,10 @@ func (s *State) quietFile(system string) string {
 func (s *State) Quiet(ctx context.Context, system string) (map[QuietKey]Quiet, error) {
 	var data []byte
 	var err error
-	if s.main == s.local {
-		data, err = os.ReadFile(s.quietFile(system))
+	if s.isShared() {
+		data, err = s.main.Read(ctx, quietName(system))
 	} else {
-		data, err = s.read(ctx, quietName(system))
+		data, err = os.ReadFile(s.quietFile(system))
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -94,8 +90,8 @@ func (s *State) Quiet(ctx context.Context, system string) (map[QuietKey]Quiet, e
 
 // UpdateQuiet calls change again if another instance wrote meanwhile.
 func (s *State) UpdateQuiet(ctx context.Context, system string, change func(map[QuietKey]Quiet)) error {
-	if s.main != s.local {
-		return s.update(ctx, quietName(system), func(data []byte) (any, error) {
+	if s.isShared() {
+		return s.main.UpdateJSON(ctx, quietName(system), func(data []byte) (any, error) {
 			sources, err := decodeQuiet(data)
 			if err == nil {
 				change(sources)

@@ -28,7 +28,7 @@ func TestQuietKeepsItsFormat(t *testing.T) {
 	}
 	inFile, err := os.ReadFile(local.options.Dir + "/qbridge.quiet.legacy")
 	must(t, err)
-	inBucket, err := shared.read(t.Context(), "quiet.legacy")
+	inBucket, err := shared.main.Read(t.Context(), "quiet.legacy")
 	must(t, err)
 	if golden = bytes.TrimSpace(golden); !bytes.Equal(inFile, golden) || !bytes.Equal(inBucket, golden) {
 		t.Errorf("it is stored as %s and %s", inFile, inBucket)

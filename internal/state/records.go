@@ -12,9 +12,8 @@ import (
 
 // records is one system's connectors.Store.
 type records struct {
-	store     *store.Store
-	system    string
-	untouched func() bool // reports that there is no store yet, so that reading need not make one
+	store  *store.Store
+	system string
 }
 
 func (r *records) key(key string) string {
@@ -22,18 +21,7 @@ func (r *records) key(key string) string {
 }
 
 func (r *records) Get(ctx context.Context, key string) ([]byte, error) {
-	if r.untouched() {
-		return nil, nil
-	}
-	kv, err := r.store.Bucket(ctx)
-	if err != nil {
-		return nil, err
-	}
-	value, revision, err := kv.Read(ctx, r.key(key))
-	if revision == 0 {
-		return nil, r.store.ResetOn(err)
-	}
-	return append([]byte{}, value...), nil // an empty value is not an absent one
+	return r.store.Read(ctx, r.key(key))
 }
 
 func (r *records) Put(ctx context.Context, key string, value []byte) error {

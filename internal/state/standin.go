@@ -3,9 +3,7 @@ package state
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -55,7 +53,7 @@ func standInKey(queue, system string) string {
 
 // StandIn leaves out the losses that are older than the journal's age limit.
 func (s *State) StandIn(ctx context.Context, queue, system string) (StandIn, error) {
-	data, err := s.read(ctx, standInKey(queue, system))
+	data, err := s.main.Read(ctx, standInKey(queue, system))
 	if err != nil {
 		return StandIn{}, err
 	}
@@ -63,28 +61,19 @@ func (s *State) StandIn(ctx context.Context, queue, system string) (StandIn, err
 }
 
 func (s *State) decodeStandIn(data []byte) (StandIn, error) {
-	if len(data) == 0 {
-		return StandIn{}, nil
-	}
-	var stored storedStandIn
-	if err := json.Unmarshal(data, &stored); err != nil {
-		return StandIn{}, fmt.Errorf("the record of a stand-in is damaged: %w", err)
-	}
-	if stored.Version != standInVersion {
-		return StandIn{}, fmt.Errorf("the record of a stand-in has version %d and this release reads version %d", stored.Version, standInVersion)
-	}
+	stored, err := decodeVersioned[storedStandIn]("a stand-in", standInVersion, data)
 	if time.Since(stored.Missing) > s.journal.maxAge {
 		stored.Missing = time.Time{}
 	}
 	if time.Since(stored.VanishedAt) > s.journal.maxAge {
 		stored.Vanished, stored.VanishedAt = 0, time.Time{}
 	}
-	return stored.StandIn, nil
+	return stored.StandIn, err
 }
 
 // UpdateStandIn calls change again if someone else wrote meanwhile.
 func (s *State) UpdateStandIn(ctx context.Context, queue, system string, change func(*StandIn)) error {
-	return s.update(ctx, standInKey(queue, system), func(data []byte) (any, error) {
+	return s.main.UpdateJSON(ctx, standInKey(queue, system), func(data []byte) (any, error) {
 		seen, err := s.decodeStandIn(data)
 		change(&seen)
 		return storedStandIn{standInVersion, seen}, err

@@ -16,10 +16,7 @@ package state
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -69,44 +66,41 @@ func New(options Options) *State {
 	options.JournalMaxBytes = cmp.Or(options.JournalMaxBytes, bridge.DefaultJournalMaxBytes)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 
-	s := &State{options: options, spools: map[string]connectors.Address{}}
-	s.embedded = nats.Embedded(s.storeDir())
+	dir := filepath.Join(options.Dir, "store")
+	s := &State{options: options, embedded: nats.Embedded(dir), spools: map[string]connectors.Address{}}
 	s.local = store.New(options.Bridge, "state", s.embedded, options.Log)
+	s.local.Dir = dir
 	s.main = s.local
-	if options.Shared != nil {
+	if s.isShared() {
 		s.main = store.New(options.Bridge, options.SharedName, options.Shared, options.Log)
 		s.leases = lease.New(s.main, options.Instance)
 	}
-	s.returns = &returnLog{store: s.main, untouched: s.untouched}
+	s.returns = &returnLog{store: s.main}
 	s.journal = &journal{
-		store: s.main, embedded: s.main == s.local, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes, log: options.Log,
+		store: s.main, maxAge: options.JournalMaxAge, maxBytes: options.JournalMaxBytes, log: options.Log,
 		opening: make(chan struct{}, 1),
 	}
 	return s
 }
 
-func (s *State) storeDir() string { return filepath.Join(s.options.Dir, "store") }
+func (s *State) isShared() bool { return s.options.Shared != nil }
 
-// untouched reports whether there is no state yet, so that reading need not make one.
-func (s *State) untouched() bool { return s.main == s.local && s.localUntouched() }
+// Exists reports whether anything has been stored yet.
+func (s *State) Exists() bool { return !s.main.Untouched() }
 
-func (s *State) localUntouched() bool {
-	_, err := os.Stat(s.storeDir())
-	return errors.Is(err, fs.ErrNotExist)
+// BelongsToAnotherUser reports whether files that this process made in the store would lock out its owner.
+func (s *State) BelongsToAnotherUser() bool {
+	return !s.isShared() && hasAnotherOwner(s.options.Dir)
 }
 
 // Services returns what a bridge needs of the state.
 func (s *State) Services() bridge.Services {
 	services := bridge.Services{
 		Log: s.options.Log, Returns: s.returns, Journal: s.journal, Spool: s.spool, StandInProvisioned: s.standInProvisioned,
-		SharedStore: func(system string) connectors.Store {
-			return &records{store: s.main, system: system, untouched: s.untouched}
-		},
-		Store: func(system string) connectors.Store {
-			return &records{store: s.local, system: system, untouched: s.localUntouched}
-		},
+		SharedStore: func(system string) connectors.Store { return &records{store: s.main, system: system} },
+		Store:       func(system string) connectors.Store { return &records{store: s.local, system: system} },
 	}
-	if s.leases != nil {
+	if s.isShared() {
 		services.Leases = s.leases
 	}
 	return services
@@ -144,7 +138,7 @@ func (s *State) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	s.returns.flushAnswers(ctx)
-	if s.leases != nil {
+	if s.isShared() {
 		s.leases.Close(ctx)
 		_ = s.main.System.Close(ctx) // every write was confirmed when it was made
 	}

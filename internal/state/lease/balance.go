@@ -32,13 +32,13 @@ func (m member) load() (n int) {
 }
 
 // decide returns this member's next row, and whether it is sure to own all of that already.
-func (s *manager) decide(members table) (me member, certain bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (m *manager) decide(members table) (me member, certain bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	others := maps.Clone(members)
-	delete(others, s.id)
-	s.forgetIfChanged(slices.Sorted(maps.Keys(others)))
-	wanted := s.dropIdle()
+	delete(others, m.id)
+	m.forgetIfChanged(slices.Sorted(maps.Keys(others)))
+	wanted := m.dropIdle()
 
 	taken, anyUnderloaded := map[string]bool{}, false
 	for _, other := range others {
@@ -50,18 +50,18 @@ func (s *manager) decide(members table) (me member, certain bool) {
 	total := member{Owns: wanted}.load()
 	share := (total + len(others)) / (len(others) + 1)
 
-	me, certain = member{Instance: s.instance}, true
-	load := member{Owns: slices.Collect(maps.Keys(s.owned))}.load()
+	me, certain = member{Instance: m.instance}, true
+	load := member{Owns: slices.Collect(maps.Keys(m.owned))}.load()
 	for _, name := range wanted {
 		switch {
 		case taken[name]:
-			delete(s.freeSince, name)
-			if s.owned[name] { // the table was wiped, or this is an old copy of it
+			delete(m.freeSince, name)
+			if m.owned[name] { // the table was wiped, or this is an old copy of it
 				certain = false
 			}
-		case s.owned[name]:
+		case m.owned[name]:
 			me.Owns = append(me.Owns, name)
-		case !isQueue(name) || load < share || !anyUnderloaded || s.unclaimedTooLong(name):
+		case !isQueue(name) || load < share || !anyUnderloaded || m.unclaimedTooLong(name):
 			me.Owns, certain = append(me.Owns, name), false
 			if isQueue(name) {
 				load++
@@ -69,7 +69,7 @@ func (s *manager) decide(members table) (me member, certain bool) {
 		}
 	}
 	me.Underloaded = load < share
-	s.shedSurplus(me, others)
+	m.shedSurplus(me, others)
 	return me, certain
 }
 
@@ -85,34 +85,34 @@ func (b *balance) forgetIfChanged(members []string) {
 
 // dropIdle gives up the names that no pipe works under any more, and returns those
 // that are still wanted, sorted.
-func (s *manager) dropIdle() []string {
-	for name, c := range s.names {
-		if c.holders == 0 && (c.waiters == 0 || s.shedding[name]) {
-			c.end()
-			delete(s.owned, name)
-			delete(s.shedding, name)
+func (m *manager) dropIdle() []string {
+	for name, d := range m.names {
+		if d.holders == 0 && (d.waiters == 0 || m.shedding[name]) {
+			d.end()
+			delete(m.owned, name)
+			delete(m.shedding, name)
 		}
-		if c.holders == 0 && c.waiters == 0 {
-			delete(s.names, name)
-			delete(s.freeSince, name)
+		if d.holders == 0 && d.waiters == 0 {
+			delete(m.names, name)
+			delete(m.freeSince, name)
 		}
 	}
-	return slices.Sorted(maps.Keys(s.names))
+	return slices.Sorted(maps.Keys(m.names))
 }
 
 // unclaimedTooLong reports whether a free name has been left to others for long enough.
 // During a roll-out they may not know it.
-func (s *manager) unclaimedTooLong(name string) bool {
-	since, left := s.freeSince[name]
+func (m *manager) unclaimedTooLong(name string) bool {
+	since, left := m.freeSince[name]
 	if !left {
-		s.freeSince[name] = time.Now()
+		m.freeSince[name] = time.Now()
 	}
-	s.kept[name] = left && time.Since(since) > 2*s.timing.beat
-	return s.kept[name]
+	m.kept[name] = left && time.Since(since) > 2*m.timing.beat
+	return m.kept[name]
 }
 
 // shedSurplus asks pipes to hand over as many names as the underloaded members can take.
-func (s *manager) shedSurplus(me member, others table) {
+func (m *manager) shedSurplus(me member, others table) {
 	load, room, sum := me.load(), 0, me.load()
 	for _, other := range others {
 		sum += other.load()
@@ -123,46 +123,46 @@ func (s *manager) shedSurplus(me member, others table) {
 			room += ceiling - other.load()
 		}
 	}
-	surplus := min(max(load-ceiling, 1), room) - len(s.shedding) - len(s.freeSince)
+	surplus := min(max(load-ceiling, 1), room) - len(m.shedding) - len(m.freeSince)
 	for _, name := range slices.Backward(me.Owns) {
-		if surplus > 0 && isQueue(name) && s.owned[name] && !s.shedding[name] && !s.kept[name] {
-			s.shedding[name] = true
-			s.names[name].end()
+		if surplus > 0 && isQueue(name) && m.owned[name] && !m.shedding[name] && !m.kept[name] {
+			m.shedding[name] = true
+			m.names[name].end()
 			surplus--
 		}
 	}
 }
 
 // grant acts on a table that is known to be true of this member.
-func (s *manager) grant(members table) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (m *manager) grant(members table) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	owners := map[string]string{}
-	clear(s.owned)
-	for id, m := range members {
-		for _, name := range m.Owns {
-			if id == s.id {
-				s.owned[name] = true
-				delete(s.freeSince, name)
+	clear(m.owned)
+	for id, row := range members {
+		for _, name := range row.Owns {
+			if id == m.id {
+				m.owned[name] = true
+				delete(m.freeSince, name)
 			} else {
-				owners[name] = m.Instance
+				owners[name] = row.Instance
 			}
 		}
 	}
 	news := false
-	for name, c := range s.names {
+	for name, d := range m.names {
 		switch {
-		case !s.owned[name] && c.term != nil:
-			c.term.lost.Store(true)
-			c.end()
-		case s.owned[name] && c.term == nil && c.holders == 0 && !s.shedding[name] && s.valid():
-			c.term, news = &term{ending: make(chan struct{})}, true
+		case !m.owned[name] && d.term != nil:
+			d.term.lost.Store(true)
+			d.end()
+		case m.owned[name] && d.term == nil && d.holders == 0 && !m.shedding[name] && m.valid():
+			d.term, news = &term{ending: make(chan struct{})}, true
 		}
-		if c.owner != owners[name] {
-			c.owner, news = owners[name], true
+		if d.owner != owners[name] {
+			d.owner, news = owners[name], true
 		}
 	}
 	if news {
-		s.announce()
+		m.announce()
 	}
 }

@@ -69,18 +69,18 @@ func (l *Leases) Acquire(ctx context.Context, name string, waiting func(owner st
 	if l.stop == nil {
 		l.start()
 	}
-	c := l.names[name]
-	if c == nil {
-		c = &demand{}
-		l.names[name] = c
+	d := l.names[name]
+	if d == nil {
+		d = &demand{}
+		l.names[name] = d
 	}
-	c.waiters++
-	defer func() { c.waiters-- }()
+	d.waiters++
+	defer func() { d.waiters-- }()
 	defer l.wake()
 	l.wake()
 
-	for c.term == nil {
-		owner, err, changed := c.owner, l.err, l.changed
+	for d.term == nil {
+		owner, err, changed := d.owner, l.err, l.changed
 		l.mu.Unlock()
 		if owner != "" || err != nil {
 			waiting(owner, err)
@@ -94,8 +94,8 @@ func (l *Leases) Acquire(ctx context.Context, name string, waiting func(owner st
 			return nil, ctx.Err()
 		}
 	}
-	c.holders++
-	return &lease{leases: l, demand: c, term: c.term}, nil
+	d.holders++
+	return &lease{leases: l, demand: d, term: d.term}, nil
 }
 
 func (l *Leases) start() {
@@ -133,18 +133,18 @@ func (l *Leases) expire() {
 	if l.valid() {
 		return
 	}
-	for _, c := range l.names {
-		if c.term != nil {
-			c.term.lost.Store(true)
-			c.end()
+	for _, d := range l.names {
+		if d.term != nil {
+			d.term.lost.Store(true)
+			d.end()
 		}
 	}
 }
 
-func (c *demand) end() {
-	if c.term != nil {
-		close(c.term.ending)
-		c.term = nil
+func (d *demand) end() {
+	if d.term != nil {
+		close(d.term.ending)
+		d.term = nil
 	}
 }
 

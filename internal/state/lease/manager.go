@@ -57,21 +57,22 @@ type lastHeartbeat struct {
 	at       time.Time
 }
 
-func (s *manager) run(ctx context.Context) {
-	ticker := time.NewTicker(s.timing.beat)
+func (m *manager) run(ctx context.Context) {
+	ticker := time.NewTicker(m.timing.beat)
 	defer ticker.Stop()
 	for {
-		limited, cancel := context.WithTimeout(ctx, s.timing.held/2)
-		err := s.round(limited)
+		limited, cancel := context.WithTimeout(ctx, m.timing.held/2)
+		err := m.round(limited)
 		cancel()
 		if ctx.Err() != nil {
 			return
 		}
-		s.setErr(err)
-		wakeup := s.wakeup
+		m.setErr(err)
+		wakeup := m.wakeup
 		if errors.Is(err, store.ErrConflict) {
-			time.AfterFunc(s.timing.beat/25, s.wake)
-		} else if s.store.ResetOn(err) != nil {
+			time.AfterFunc(m.timing.beat/25, m.wake)
+		} else if err != nil {
+			_ = m.store.ResetOn(err)
 			wakeup = nil
 		}
 		select {
@@ -83,20 +84,20 @@ func (s *manager) run(ctx context.Context) {
 	}
 }
 
-func (s *manager) round(ctx context.Context) error {
-	kv, err := s.store.Bucket(ctx)
+func (m *manager) round(ctx context.Context) error {
+	kv, err := m.store.Bucket(ctx)
 	if err != nil {
 		return err
 	}
-	if why := s.withheld.Load(); why != nil && *why != nil {
+	if why := m.withheld.Load(); why != nil && *why != nil {
 		return *why
 	}
-	if s.listener == nil || !s.listener.IsValid() {
+	if m.listener == nil || !m.listener.IsValid() {
 		// Only to learn of a hand-over sooner than the next round would.
-		s.listener, _ = kv.JS.Conn().Subscribe(kv.Subject(tableKey), func(*nats.Msg) { s.wake() })
+		m.listener, _ = kv.JS.Conn().Subscribe(kv.Subject(tableKey), func(*nats.Msg) { m.wake() })
 	}
-	if time.Since(s.lastBeat) > s.timing.beat/2 {
-		if err := s.beat(ctx, kv); err != nil {
+	if time.Since(m.lastBeat) > m.timing.beat/2 {
+		if err := m.beat(ctx, kv); err != nil {
 			return err
 		}
 	}
@@ -104,70 +105,70 @@ func (s *manager) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	evicted, err := s.evictSilent(ctx, kv, members)
+	evicted, err := m.evictSilent(ctx, kv, members)
 	if err != nil {
 		return err
 	}
-	me, certain := s.decide(members)
-	if was, listed := members[s.id]; !listed || !certain || len(evicted) > 0 || was.Underloaded != me.Underloaded || !slices.Equal(was.Owns, me.Owns) {
-		members[s.id] = me
+	me, certain := m.decide(members)
+	if was, listed := members[m.id]; !listed || !certain || len(evicted) > 0 || was.Underloaded != me.Underloaded || !slices.Equal(was.Owns, me.Owns) {
+		members[m.id] = me
 		if err := writeTable(ctx, kv, members, revision); err != nil {
 			return err
 		}
 	}
-	s.grant(members)
+	m.grant(members)
 	for _, id := range evicted {
 		_ = kv.Erase(ctx, heartbeatKey+id) // a key that stays does no harm
 	}
 	return nil
 }
 
-func (s *manager) beat(ctx context.Context, kv *store.Bucket) error {
-	if s.id == "" {
-		s.id, s.revision = rand.Text(), 0
+func (m *manager) beat(ctx context.Context, kv *store.Bucket) error {
+	if m.id == "" {
+		m.id, m.revision = rand.Text(), 0
 	}
 	began := time.Now()
-	revision, err := kv.Swap(ctx, heartbeatKey+s.id, []byte(alive), s.revision)
+	revision, err := kv.Swap(ctx, heartbeatKey+m.id, []byte(alive), m.revision)
 	if err == nil {
-		s.revision, s.lastBeat = revision, began
-		s.extend(began)
+		m.revision, m.lastBeat = revision, began
+		m.extend(began)
 		return nil
 	}
 	if !errors.Is(err, store.ErrConflict) {
 		return err
 	}
 	// Either a heartbeat that timed out was stored after all, or this member is evicted.
-	value, revision, readErr := kv.Read(ctx, heartbeatKey+s.id)
+	value, revision, readErr := kv.Read(ctx, heartbeatKey+m.id)
 	switch {
 	case readErr != nil:
 		return readErr
 	case string(value) == alive:
-		s.revision = max(s.revision, revision)
+		m.revision = max(m.revision, revision)
 	default:
-		s.id, s.balance = "", balance{}
-		s.expireNow()
+		m.id, m.balance = "", balance{}
+		m.expireNow()
 	}
 	return err
 }
 
 // evictSilent removes from members those that are certain never to work again.
-func (s *manager) evictSilent(ctx context.Context, kv *store.Bucket, members table) (evicted []string, err error) {
+func (m *manager) evictSilent(ctx context.Context, kv *store.Bucket, members table) (evicted []string, err error) {
 	heard := map[string]lastHeartbeat{}
 	for _, id := range slices.Collect(maps.Keys(members)) {
-		if id == s.id {
+		if id == m.id {
 			continue
 		}
 		value, revision, err := kv.Read(ctx, heartbeatKey+id)
 		if err != nil {
 			return nil, err
 		}
-		last, known := s.heard[id]
+		last, known := m.heard[id]
 		if !known || last.revision != revision {
 			last = lastHeartbeat{revision, time.Now()}
 		}
 		heard[id] = last
 		if string(value) != dead {
-			if time.Since(last.at) < s.timing.silence {
+			if time.Since(last.at) < m.timing.silence {
 				continue
 			}
 			if _, err := kv.Swap(ctx, heartbeatKey+id, []byte(dead), revision); err != nil {
@@ -177,24 +178,24 @@ func (s *manager) evictSilent(ctx context.Context, kv *store.Bucket, members tab
 		delete(members, id)
 		evicted = append(evicted, id)
 	}
-	s.heard = heard
+	m.heard = heard
 	return evicted, nil
 }
 
 // leave hands everything over at once. If it cannot, silence does the same later.
-func (s *manager) leave(ctx context.Context) {
-	if s.listener != nil {
-		_ = s.listener.Unsubscribe()
+func (m *manager) leave(ctx context.Context) {
+	if m.listener != nil {
+		_ = m.listener.Unsubscribe()
 	}
-	kv := s.store.Opened()
-	for kv != nil && s.id != "" {
+	kv := m.store.Opened()
+	for kv != nil && m.id != "" {
 		members, revision, err := readTable(ctx, kv)
 		if err == nil {
-			delete(members, s.id)
+			delete(members, m.id)
 			err = writeTable(ctx, kv, members, revision)
 		}
 		if err == nil {
-			_ = kv.Erase(ctx, heartbeatKey+s.id)
+			_ = kv.Erase(ctx, heartbeatKey+m.id)
 		}
 		if !errors.Is(err, store.ErrConflict) {
 			return

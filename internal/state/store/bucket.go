@@ -1,7 +1,9 @@
 package store
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -54,4 +56,46 @@ func (b *Bucket) Swap(ctx context.Context, key string, value []byte, revision ui
 		return 0, ErrConflict
 	}
 	return revision, err
+}
+
+// Read returns a key's value, or nil if it is absent. It makes no store where there is none yet.
+func (s *Store) Read(ctx context.Context, key string) ([]byte, error) {
+	if s.Untouched() {
+		return nil, nil
+	}
+	kv, err := s.Bucket(ctx)
+	if err != nil {
+		return nil, err
+	}
+	value, revision, err := kv.Read(ctx, key)
+	if revision == 0 {
+		return nil, s.ResetOn(err)
+	}
+	return append([]byte{}, value...), nil // an empty value is not an absent one
+}
+
+// UpdateJSON stores as JSON what change makes of a key's value, unless that is the same.
+// It calls change again if someone else wrote meanwhile.
+func (s *Store) UpdateJSON(ctx context.Context, key string, change func([]byte) (any, error)) error {
+	kv, err := s.Bucket(ctx)
+	if err != nil {
+		return err
+	}
+	for {
+		old, revision, err := kv.Read(ctx, key)
+		if err != nil {
+			return s.ResetOn(err)
+		}
+		value, err := change(old)
+		if err != nil {
+			return err
+		}
+		data, err := json.Marshal(value)
+		if err == nil && !bytes.Equal(data, old) {
+			_, err = kv.Swap(ctx, key, data, revision)
+		}
+		if !errors.Is(err, ErrConflict) {
+			return s.ResetOn(err)
+		}
+	}
 }

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
 	"strings"
 	"sync/atomic"
 
@@ -23,6 +25,7 @@ const (
 // Store is one JetStream that holds state. It is safe for concurrent use.
 type Store struct {
 	System nats.JetStreamSystem
+	Dir    string // "" unless it is embedded
 
 	bridge string
 	opened atomic.Pointer[Bucket]
@@ -32,6 +35,15 @@ type Store struct {
 func New(bridge, system string, settings nats.JetStreamSettings, log *slog.Logger) *Store {
 	env := connectors.Env{Bridge: bridge, Instance: "state", System: system, Log: log.With("system", system)}
 	return &Store{System: settings.OpenJetStream(env), bridge: KeyPart(bridge)}
+}
+
+// Untouched reports whether an embedded store has yet to be made. Reading should not make it.
+func (s *Store) Untouched() bool {
+	if s.Dir == "" {
+		return false
+	}
+	_, err := os.Stat(s.Dir)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // Name names a stream or bucket.
@@ -98,7 +110,8 @@ func (s *Store) Share(ctx context.Context, bytes, parts int64) (int64, error) {
 func checkLayout(ctx context.Context, kv jetstream.KeyValue) error {
 	entry, err := kv.Get(ctx, versionKey)
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
-		if _, err = kv.Create(ctx, versionKey, []byte(layoutVersion)); !errors.Is(err, jetstream.ErrKeyExists) {
+		_, err = kv.Create(ctx, versionKey, []byte(layoutVersion))
+		if !errors.Is(err, jetstream.ErrKeyExists) {
 			return err
 		}
 		entry, err = kv.Get(ctx, versionKey)
