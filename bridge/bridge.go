@@ -23,8 +23,8 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 )
 
-// startTimeout bounds the wait for stand-ins to be created: a far outage must not keep
-// the process from being ready.
+// startTimeout bounds the wait for stand-ins to be created: a system that is down must
+// not keep the process from being ready.
 const startTimeout = 3 * time.Second
 
 var errStopped = errors.New("the bridge has stopped")
@@ -43,13 +43,13 @@ type Bridge struct {
 	started    atomic.Bool
 	background sync.WaitGroup
 
-	leaveExchanges func() // stops keeping those of the topology in force; guarded by changing
+	stopExchanges func() // ends the last keepExchanges; guarded by changing
 }
 
 // New returns a bridge that has not yet touched any system. Status, Places, System
 // and the dead-letter methods work without Start. Stop releases what they opened.
 func New(config Config, services Services) (*Bridge, error) {
-	b := &Bridge{services: services, leaveExchanges: func() {}}
+	b := &Bridge{services: services, stopExchanges: func() {}}
 	b.env = pipe.Env{
 		Topology: &b.current, Log: cmp.Or(services.Log, slog.New(slog.DiscardHandler)),
 		Returns: services.Returns, Leases: services.Leases, Journal: services.Journal, StandInProvisioned: services.StandInProvisioned,
@@ -84,12 +84,12 @@ func (b *Bridge) Start(ctx context.Context) error {
 	}
 	b.started.Store(true)
 	b.startPipes(ctx, t.pipes)
-	b.leaveExchanges = b.keepExchanges(ctx, t)
+	b.stopExchanges = b.keepExchanges(ctx, t)
 	return nil
 }
 
 // serve opens the listeners of new systems, and creates their dead-letter queues so that
-// operators can watch those from the start. Parking tries again.
+// operators can watch those from the start. If that fails, the first dead letter tries again.
 func (b *Bridge) serve(ctx context.Context, t *topology, added []*system) error {
 	t.admit()
 	for _, s := range added {
@@ -160,7 +160,7 @@ func (b *Bridge) Update(ctx context.Context, config Config) error {
 }
 
 func (b *Bridge) replace(ctx context.Context, old, next *topology) error {
-	b.leaveExchanges()
+	b.stopExchanges()
 	b.drain(without(old.pipes, next.pipes))
 	added := without(next.sortedSystems(), old.sortedSystems())
 	if b.lifetime.Err() != nil {
@@ -176,7 +176,7 @@ func (b *Bridge) replace(ctx context.Context, old, next *topology) error {
 	}
 	b.startPipes(ctx, next.pipes)
 	if b.started.Load() {
-		b.leaveExchanges = b.keepExchanges(ctx, next)
+		b.stopExchanges = b.keepExchanges(ctx, next)
 	}
 	return nil
 }
@@ -229,11 +229,15 @@ func (b *Bridge) shutDown() {
 func (b *Bridge) closeSystems(systems []*system) {
 	ctx, cancel := context.WithTimeout(context.Background(), client.CloseGrace)
 	defer cancel()
-	inParallel(systems, func(s *system) {
-		if err := s.Close(ctx); err != nil {
-			b.env.Log.Debug("system did not close cleanly", "system", s.Name, "error", err)
-		}
-	})
+	var closing sync.WaitGroup
+	for _, s := range systems {
+		closing.Go(func() {
+			if err := s.Close(ctx); err != nil {
+				b.env.Log.Debug("system did not close cleanly", "system", s.Name, "error", err)
+			}
+		})
+	}
+	closing.Wait()
 }
 
 // System returns the named system, or nil. It is the bridge's own: do not close it,
@@ -276,14 +280,6 @@ func (b *Bridge) StatusOf(name string) (all []PipeStatus) {
 		}
 	}
 	return all
-}
-
-func inParallel[T any](items []T, work func(T)) {
-	var all sync.WaitGroup
-	for _, item := range items {
-		all.Go(func() { work(item) })
-	}
-	all.Wait()
 }
 
 func without[T comparable](all, except []T) []T {

@@ -25,12 +25,12 @@ const (
 // DeadLetters visits this bridge's dead letters on every system, oldest first, and
 // uses up no delivery limit. A system that fails keeps it from none of the others.
 func (b *Bridge) DeadLetters(ctx context.Context, visit func(DeadLetter) DeadAction) error {
-	return b.scanDead(ctx, b.journalingDrops(ctx, visit))
+	return b.scanDead(ctx, b.oneByOne(ctx, visit))
 }
 
 // DeadLettersOn is DeadLetters for one system.
 func (b *Bridge) DeadLettersOn(ctx context.Context, name string, visit func(DeadLetter) DeadAction) error {
-	return b.scanDeadOn(ctx, name, b.journalingDrops(ctx, visit))
+	return b.scanDeadOn(ctx, name, b.oneByOne(ctx, visit))
 }
 
 func (b *Bridge) scanDeadOn(ctx context.Context, name string, visit deadletter.Visitor) error {
@@ -42,23 +42,31 @@ func (b *Bridge) scanDeadOn(ctx context.Context, name string, visit deadletter.V
 	return err
 }
 
-// journalingDrops lets an audit tell a dead letter that was dropped from one that was lost.
-func (b *Bridge) journalingDrops(ctx context.Context, visit func(DeadLetter) DeadAction) deadletter.Visitor {
+// oneByOne shows visit no letter after a DeadStop.
+func (b *Bridge) oneByOne(ctx context.Context, visit func(DeadLetter) DeadAction) deadletter.Visitor {
 	journaled := map[string]bool{} // a letter may be stored twice
-	return deadletter.OneByOne(func(l *deadletter.Letter) DeadAction {
-		action := visit(l.Summary)
-		if action&DeadDrop == 0 || l.Via != RoleStandIn || journaled[l.ID] {
-			return action
+	return func(letters []*deadletter.Letter, actions []DeadAction) {
+		for i, l := range letters {
+			actions[i] = visit(l.Summary)
+			if actions[i]&DeadDrop != 0 && l.Via == RoleStandIn && !journaled[l.ID] {
+				journaled[l.ID] = true
+				b.journalDrop(ctx, l)
+			}
+			if actions[i]&DeadStop != 0 {
+				return
+			}
 		}
-		journaled[l.ID] = true
-		now := time.Now()
-		t := convert.NewTransfer(l.Delivery(now), now)
-		t.Target, t.Message, t.Fate, t.Reason = b.current.Load().homes[l.Queue], *l.Message, Dropped, "its dead letter was dropped"
-		if err := b.recordFates(ctx, &convert.Source{Endpoint: convert.Endpoint{System: l.System}, Target: t.Target}, t); err != nil {
-			b.env.Log.Warn("a dead letter's fate is missing from the journal", "id", l.ID, "error", err)
-		}
-		return action
-	})
+	}
+}
+
+// journalDrop lets an audit tell a dead letter that was dropped from one that was lost.
+func (b *Bridge) journalDrop(ctx context.Context, l *deadletter.Letter) {
+	now := time.Now()
+	t := convert.NewTransfer(l.Delivery(now), now)
+	t.Target, t.Message, t.Fate, t.Reason = b.current.Load().homes[l.Queue], *l.Message, Dropped, "its dead letter was dropped"
+	if err := b.recordFates(ctx, &convert.Source{Endpoint: convert.Endpoint{System: l.System}, Target: t.Target}, t); err != nil {
+		b.env.Log.Warn("a dead letter's fate is missing from the journal", "id", l.ID, "error", err)
+	}
 }
 
 func (b *Bridge) recordFates(ctx context.Context, source *convert.Source, transfers ...*convert.Transfer) error {
@@ -96,7 +104,7 @@ func (b *Bridge) ReplayOn(ctx context.Context, name string, choose func(DeadLett
 	return b.scanDeadOn(ctx, name, r.visit)
 }
 
-// sourceOf returns the way that a dead letter would travel today.
+// sourceOf returns the source and target that the current configuration gives a dead letter.
 func (t *topology) sourceOf(l *deadletter.Letter) (*convert.Source, error) {
 	if source := t.findSource(l.Via, l.Queue, l.System, l.To); source != nil {
 		return source, nil

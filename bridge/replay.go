@@ -30,17 +30,17 @@ type replay struct {
 	*Bridge
 	ctx     context.Context // ends a little after the caller's, so that what was sent is confirmed
 	cancel  context.CancelFunc
-	stopped func() error // the caller's
+	stopped func() error // the Err of the caller's context
 	choose  func(DeadLetter) bool
 	done    func(DeadLetter, error)
 
-	senders map[way]*replaySender
+	senders map[sourceKey]*replaySender
 	removed map[string]bool // by id: a killed scan may have stored a letter twice
 
-	// Letters go together only where the last attempt succeeded.
+	// proven has the targets whose last attempt succeeded. Only those get letters in batches.
 	proven map[*convert.Target]bool
 
-	// No more go where a subscriber has refused, since each attempt would give the other subscribers a copy.
+	// partial has the targets where a subscriber has refused. They get no more, since each attempt would give the others a copy.
 	partial map[*convert.Target]error
 }
 
@@ -51,15 +51,15 @@ type replayed struct {
 	err      error
 }
 
-// way is what decides a letter's source.
-type way struct {
+// sourceKey is what decides a letter's source.
+type sourceKey struct {
 	via               Role
 	system, queue, to string
 }
 
 func (b *Bridge) newReplay(ctx context.Context, choose func(DeadLetter) bool, done func(DeadLetter, error)) *replay {
 	r := &replay{
-		Bridge: b, stopped: ctx.Err, choose: choose, done: done, senders: map[way]*replaySender{}, removed: map[string]bool{},
+		Bridge: b, stopped: ctx.Err, choose: choose, done: done, senders: map[sourceKey]*replaySender{}, removed: map[string]bool{},
 		proven: map[*convert.Target]bool{}, partial: map[*convert.Target]error{},
 	}
 	r.ctx, r.cancel = wait.Grace(ctx, client.CloseGrace)
@@ -76,21 +76,21 @@ func (r *replay) close() {
 // visit sends the chosen letters of each queue in their order.
 func (r *replay) visit(letters []*deadletter.Letter, verdicts []DeadAction) {
 	var chosen []*replayed
-	var ways []way
-	byWay := map[way][]*replayed{}
+	var keys []sourceKey
+	bySource := map[sourceKey][]*replayed{}
 	for _, l := range letters {
 		if r.removed[l.ID] || slices.ContainsFunc(chosen, func(other *replayed) bool { return other.ID == l.ID }) || !r.choose(l.Summary) {
 			continue
 		}
-		w := way{l.Via, l.System, l.Queue, l.To}
-		if byWay[w] == nil {
-			ways = append(ways, w)
+		key := sourceKey{l.Via, l.System, l.Queue, l.To}
+		if bySource[key] == nil {
+			keys = append(keys, key)
 		}
 		chosen = append(chosen, &replayed{Letter: l})
-		byWay[w] = append(byWay[w], chosen[len(chosen)-1])
+		bySource[key] = append(bySource[key], chosen[len(chosen)-1])
 	}
-	for _, w := range ways {
-		r.sendAll(w, byWay[w])
+	for _, key := range keys {
+		r.sendAll(key, bySource[key])
 	}
 	for _, l := range chosen {
 		r.done(l.Summary, l.err)
@@ -105,7 +105,7 @@ func (r *replay) visit(letters []*deadletter.Letter, verdicts []DeadAction) {
 	}
 }
 
-func (r *replay) sendAll(w way, letters []*replayed) {
+func (r *replay) sendAll(key sourceKey, letters []*replayed) {
 	source, err := r.current.Load().sourceOf(letters[0].Letter)
 	if err != nil {
 		for _, l := range letters {
@@ -113,13 +113,13 @@ func (r *replay) sendAll(w way, letters []*replayed) {
 		}
 		return
 	}
-	if r.senders[w] == nil {
-		r.senders[w] = r.newReplaySender(r.ctx, w, source.Target)
+	if r.senders[key] == nil {
+		r.senders[key] = r.newReplaySender(r.ctx, key, source.Target)
 	}
-	sender := r.senders[w]
+	sender := r.senders[key]
 	converter, _ := r.env.NewConverter(source, sender.keyPrefix)
 	for len(letters) > 0 {
-		together := letters[:min(r.width(source.Target), len(letters))]
+		together := letters[:min(r.batchSize(source.Target), len(letters))]
 		letters = letters[len(together):]
 		for _, l := range together {
 			now := time.Now()
@@ -130,7 +130,7 @@ func (r *replay) sendAll(w way, letters []*replayed) {
 			}
 		}
 		r.send(sender, together)
-		r.conclude(source, together)
+		r.recordOutcomes(source, together)
 		if len(together) == 1 && together[0].err == nil && source.Target != nil {
 			r.proven[source.Target] = true
 		}
@@ -138,9 +138,9 @@ func (r *replay) sendAll(w way, letters []*replayed) {
 	}
 }
 
-// width is 1 where a failure among many would cost too much: each at-most-once letter in doubt
+// batchSize is 1 where a failure among many would cost too much: each at-most-once letter in doubt
 // is dropped, and each event that one subscriber refuses has reached the others.
-func (r *replay) width(to *convert.Target) int {
+func (r *replay) batchSize(to *convert.Target) int {
 	switch {
 	case !r.proven[to], to.AtMostOnce(), to.Via == RoleSubscription:
 		return 1
@@ -185,8 +185,8 @@ func (r *replay) deliver(sender *replaySender, transfers ...*convert.Transfer) e
 	return err
 }
 
-// conclude records what has left the dead-letter queue, and gives each other letter its error.
-func (r *replay) conclude(source *convert.Source, letters []*replayed) {
+// recordOutcomes records what has left the dead-letter queue, and gives each other letter its error.
+func (r *replay) recordOutcomes(source *convert.Source, letters []*replayed) {
 	var ended []*convert.Transfer
 	for _, l := range letters {
 		switch t := l.transfer; {

@@ -14,7 +14,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// replaySender sends the letters of one way. Its name is the same in every replay, so that one finds the keys and the
+// replaySender sends the letters of one source. Its name is the same in every replay, so that one finds the keys and the
 // record that a killed one has left. It is no pipe's name, since a destination may allow each name only one writer.
 type replaySender struct {
 	*client.Sender
@@ -23,9 +23,9 @@ type replaySender struct {
 }
 
 // newReplaySender takes a nil target where each letter names its own.
-func (b *Bridge) newReplaySender(ctx context.Context, w way, to *convert.Target) *replaySender {
-	from := b.current.System(w.system)
-	name := strings.Join([]string{from.Env.Bridge, "replay", string(w.via), w.system, w.queue, w.to}, "\x00")
+func (b *Bridge) newReplaySender(ctx context.Context, key sourceKey, to *convert.Target) *replaySender {
+	from := b.current.System(key.system)
+	name := strings.Join([]string{from.Env.Bridge, "replay", string(key.via), key.system, key.queue, key.to}, "\x00")
 	sum := sha256.Sum256([]byte(name))
 	options := connectors.SinkOptions{Pipe: hex.EncodeToString(sum[:4]), Window: unremovedLetters, Deduplicate: to != nil && to.Deduplicates()}
 	return &replaySender{

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -12,35 +13,43 @@ import (
 // ProvisionInterval is how long the bridge believes that a queue which it has seen still exists.
 const ProvisionInterval = 30 * time.Second
 
+// repliesName names a replies queue: BRIDGE.WORD, and then .INSTANCE if it belongs to one.
+type repliesName struct{ word, suffix string }
+
+// repliesNames returns the names of System.Replies and System.LocalReplies.
+func repliesNames(instance string, sharedState bool) (common, local repliesName) {
+	if sharedState {
+		return repliesName{"replies", ""}, repliesName{"local-replies", "." + instance}
+	}
+	own := repliesName{"replies", "." + instance}
+	return own, own
+}
+
+func (n repliesName) of(bridge string) string { return bridge + "." + n.word + n.suffix }
+
+func (n repliesName) retryFor(callers string) repliesName {
+	return repliesName{n.word + "-for-" + SafeName(callers), n.suffix}
+}
+
 // QueueNames returns the default names of a bridge's own queues.
 func QueueNames(bridge, instance string, sharedState bool) connectors.BridgeQueueNames {
-	names := connectors.BridgeQueueNames{
-		Dead: bridge + ".dead", Connector: bridge + ".connector", Replies: bridge + ".replies", HoldingPrefix: bridge + ".holding.",
+	replies, _ := repliesNames(instance, sharedState)
+	return connectors.BridgeQueueNames{
+		Dead: bridge + ".dead", Connector: bridge + ".connector", Replies: replies.of(bridge), HoldingPrefix: bridge + ".holding.",
 	}
-	if !sharedState {
-		names.Replies += "." + instance
-	}
-	return names
 }
 
 // ReplyQueueNames returns the names of all the reply queues and retry queues that an instance may create on a system.
 func ReplyQueueNames(bridge, instance string, sharedState bool, systems []string) (names []string) {
-	add := func(word, suffix string) {
-		names = append(names, bridge+"."+word+suffix)
+	common, local := repliesNames(instance, sharedState)
+	for _, name := range slices.Compact([]repliesName{common, local}) {
+		names = append(names, name.of(bridge))
 		for _, callers := range systems {
-			names = append(names, bridge+"."+retryWord(word, callers)+suffix)
+			names = append(names, name.retryFor(callers).of(bridge))
 		}
-	}
-	if sharedState {
-		add("replies", "")
-		add("local-replies", "."+instance)
-	} else {
-		add("replies", "."+instance)
 	}
 	return names
 }
-
-func retryWord(word, callers string) string { return word + "-for-" + SafeName(callers) }
 
 // SafeName replaces whatever some system forbids in a queue's name.
 func SafeName(name string) string {
@@ -57,39 +66,35 @@ type OwnQueue struct {
 	Address connectors.Address
 	Options connectors.ProvisionOptions
 
-	system       *System
-	word, suffix string // of a replies queue, whose name is BRIDGE.WORD[.INSTANCE]
+	system *System
+	name   repliesName // if it is a replies queue
 
 	mu      sync.Mutex
 	checked time.Time
-	lacking error
+	failure error // why only an operator can provide it
 }
 
 func (s *System) nameOwnQueues() {
 	own := connectors.BridgeQueuesOf(s.Settings, QueueNames(s.Env.Bridge, s.Env.Instance, s.SharedState))
 	s.Dead, s.ConnectorQueues = &OwnQueue{system: s, Address: own.Dead}, own.ConnectorQueues
-	perInstance := "." + s.Env.Instance
-	if s.SharedState {
-		s.Replies = s.repliesQueue("replies", "")
-	} else {
-		s.Replies = s.repliesQueue("replies", perInstance)
-	}
+	common, local := repliesNames(s.Env.Instance, s.SharedState)
+	s.Replies = s.repliesQueue(common)
 	s.LocalReplies = s.Replies
 	if s.SharedState && !s.Local() {
-		s.LocalReplies = s.repliesQueue("local-replies", perInstance)
+		s.LocalReplies = s.repliesQueue(local)
 	}
 }
 
 // repliesQueue returns nil if the system has no replies.
-func (s *System) repliesQueue(word, suffix string) *OwnQueue {
+func (s *System) repliesQueue(name repliesName) *OwnQueue {
 	names := QueueNames(s.Env.Bridge, s.Env.Instance, s.SharedState)
-	names.Replies = s.Env.Bridge + "." + word + suffix
+	names.Replies = name.of(s.Env.Bridge)
 	address := connectors.BridgeQueuesOf(s.Settings, names).Replies
 	if address == nil {
 		return nil
 	}
-	q := &OwnQueue{system: s, Address: address, word: word, suffix: suffix}
-	if suffix != "" { // an instance that never comes back must not leave its queues for ever
+	q := &OwnQueue{system: s, Address: address, name: name}
+	if name.suffix != "" { // an instance that never comes back must not leave its queues for ever
 		q.Options.ExpireUnused = max(2*s.ReplyTTL, 7*24*time.Hour)
 	}
 	return q
@@ -104,26 +109,26 @@ func (s *System) NewOwnQueue(address connectors.Address, options connectors.Prov
 func (q *OwnQueue) Exists() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.lacking == nil && time.Since(q.checked) < ProvisionInterval
+	return q.failure == nil && time.Since(q.checked) < ProvisionInterval
 }
 
 // RetryQueue returns the queue where replies from q wait while their callers' system is down.
 func (q *OwnQueue) RetryQueue(callers string) *OwnQueue {
-	return q.system.repliesQueue(retryWord(q.word, callers), q.suffix)
+	return q.system.repliesQueue(q.name.retryFor(callers))
 }
 
 // Ensure returns nil if the queue exists.
 func (q *OwnQueue) Ensure(ctx context.Context) error {
 	q.mu.Lock()
-	checked, lacking := q.checked, q.lacking
+	checked, failure := q.checked, q.failure
 	q.mu.Unlock()
 	if time.Since(checked) < ProvisionInterval {
-		return lacking
+		return failure
 	}
 	_, err := q.system.Provision(ctx, q.Address, q.Options)
 	if err == nil || connectors.NeedsOperator(err) {
 		q.mu.Lock()
-		q.checked, q.lacking = time.Now(), err
+		q.checked, q.failure = time.Now(), err
 		q.mu.Unlock()
 	}
 	return err

@@ -49,8 +49,8 @@ func keyOf(d *connectors.Delivery) string {
 	return cmp.Or(d.Message.Headers.Text(headerCopy), d.Message.Headers.Text(headerID))
 }
 
-// spoil marks a letter that cannot be replayed. It loses its message's id, which a whole letter may have too.
-func (l *Letter) spoil(fault error) { l.ID, l.fault = l.key(), fault }
+// markDamaged is for a letter that cannot be replayed. It loses its message's id, which a whole letter may have too.
+func (l *Letter) markDamaged(fault error) { l.ID, l.fault = l.key(), fault }
 
 // letterFor returns a letter with a new key.
 func (p *Parker) letterFor(t *convert.Transfer) *Letter {

@@ -100,7 +100,7 @@ func join(system string, first *connectors.Delivery, count int, others map[int][
 	for n := 2; n <= count; n++ {
 		body, found := others[n]
 		if !found {
-			l.spoil(errIncomplete)
+			l.markDamaged(errIncomplete)
 			return l
 		}
 		bodies = append(bodies, body)
@@ -114,7 +114,7 @@ func join(system string, first *connectors.Delivery, count int, others map[int][
 	m := message.Message{Body: body}
 	message.Unpack(&m, string(extension))
 	if m.Headers.Text(headerID) != l.ID {
-		l.spoil(errors.New("the parts of this dead letter are damaged"))
+		l.markDamaged(errors.New("the parts of this dead letter are damaged"))
 		return l
 	}
 	m.ReplyTo = m.Headers.Text(headerReplyTo)

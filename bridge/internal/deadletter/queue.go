@@ -47,18 +47,6 @@ func (q *Queue) lock(ctx context.Context) (unlock func(), err error) {
 // Visitor sets the verdict on each of some letters, which is Keep at first.
 type Visitor func([]*Letter, []connectors.Verdict)
 
-// OneByOne shows visit no letter after a Stop.
-func OneByOne(visit func(*Letter) connectors.Verdict) Visitor {
-	return func(letters []*Letter, verdicts []connectors.Verdict) {
-		for i, l := range letters {
-			verdicts[i] = visit(l)
-			if verdicts[i]&connectors.Stop != 0 {
-				return
-			}
-		}
-	}
-}
-
 // Scan visits this bridge's letters, oldest first, and reports whether visit stopped it.
 func (q *Queue) Scan(ctx context.Context, visit Visitor) (stopped bool, err error) {
 	if _, ok := q.system.Connector.(connectors.Scanner); !ok {
@@ -85,7 +73,7 @@ type scan struct {
 
 	tombstones map[string]bool
 	parts      map[string]map[int][]byte // of letters whose first part is still to come
-	orphans    map[string]*Letter        // stand for those
+	orphans    map[string]*Letter        // for each of those, the letter to show if its first part never comes
 	early      []*connectors.Delivery    // first parts that came before their others, as a scan of a quorum queue can leave them
 	leftovers  []string                  // the keys of removed letters of which something remains
 }
@@ -112,7 +100,7 @@ func (s *scan) run(ctx context.Context) error {
 	})
 	for _, first := range s.early {
 		if !s.stopped && err == nil {
-			s.showLate(s.joined(keyOf(first), first))
+			s.visitPassed(s.joined(keyOf(first), first))
 		}
 	}
 	if err == nil {
@@ -135,7 +123,7 @@ func (s *scan) readBatch(batch []connectors.Delivery, verdicts []connectors.Verd
 			letters, places = append(letters, l), append(places, i)
 		}
 	}
-	for i, verdict := range s.show(letters) {
+	for i, verdict := range s.visitAll(letters) {
 		_, count := position(batch[places[i]].Message.Headers)
 		if verdict&connectors.Remove != 0 && (count > 1 || s.appendOnly()) {
 			s.leftovers = append(s.leftovers, letters[i].key())
@@ -172,7 +160,7 @@ func (s *scan) joined(key string, first *connectors.Delivery) *Letter {
 	return l
 }
 
-func (s *scan) show(letters []*Letter) []connectors.Verdict {
+func (s *scan) visitAll(letters []*Letter) []connectors.Verdict {
 	verdicts := make([]connectors.Verdict, len(letters))
 	if len(letters) > 0 {
 		s.visit(letters, verdicts)
@@ -181,9 +169,9 @@ func (s *scan) show(letters []*Letter) []connectors.Verdict {
 	return verdicts
 }
 
-// showLate is for a letter that the reading has passed.
-func (s *scan) showLate(l *Letter) {
-	if s.show([]*Letter{l})[0]&connectors.Remove != 0 {
+// visitPassed is for a letter whose messages the scan has passed, so that it must be removed afterwards.
+func (s *scan) visitPassed(l *Letter) {
+	if s.visitAll([]*Letter{l})[0]&connectors.Remove != 0 {
 		s.leftovers = append(s.leftovers, l.key())
 	}
 }
@@ -193,8 +181,8 @@ func (s *scan) visitOrphans() {
 	for _, l := range slices.SortedFunc(maps.Values(s.orphans), func(a, b *Letter) int { return a.At.Compare(b.At) }) {
 		if !s.stopped && time.Since(l.At) > orphanAge {
 			l.Reason = "left over from parking or removing a large message, and safe to drop: " + l.Reason
-			l.spoil(errIncomplete)
-			s.showLate(l)
+			l.markDamaged(errIncomplete)
+			s.visitPassed(l)
 		}
 	}
 }

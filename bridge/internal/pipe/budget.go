@@ -12,18 +12,18 @@ const (
 	// The bounds of what each pipe may hold whatever the others do.
 	leastStanding, mostStanding = 4 << 10, 256 << 10
 
-	// An overdraft holds up those for other destinations only so long, since its own may be silent.
+	// An overdraft delays the overdrafts for other destinations only so long, since its own destination may be silent.
 	overdraftTimeout = 5 * time.Second
 
-	// That of a pipe that is blocked, or whose source has not filled it, holds up none after this long. By then
+	// If its pipe is blocked, or its source has not sent the message, it delays no other after this long. By then
 	// the other pipes to its destination have probed, and wait too if the fault is not that one queue's.
 	blockedOverdraftTimeout = 3 * recheckInterval
 )
 
 // Budget is the bytes that all pipes may have in memory together.
 //
-// Each pipe leaves a part of what the others leave. Busy pipes therefore tend toward equal shares,
-// and however many of them stall, some room is left for the rest. A message that does not fit
+// A pipe may use only a part of what the other pipes have left free. Busy pipes therefore tend toward
+// equal shares, and however many of them stall, some room is left for the rest. A message that does not fit
 // passes as an overdraft, of which there is one at a time, in the order of asking.
 type Budget struct {
 	mu         sync.Mutex
@@ -162,8 +162,8 @@ func (a *account) allowance() (bytes, standing int64) {
 	return max(a.left()/2, standing), standing
 }
 
-// isInTheWay reports whether a pipe that waits should move its messages to disk.
-func (a *account) isInTheWay() bool {
+// shouldSpill reports whether a pipe that waits should move its messages to disk.
+func (a *account) shouldSpill() bool {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()

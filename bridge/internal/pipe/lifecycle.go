@@ -245,11 +245,11 @@ func (r *run) noteSourceSeen() {
 func (r *run) showFailure(why *client.WaitReason) {
 	defer r.tried()
 	ownQueue := r.Target == nil
-	lacking := ownQueue && connectors.NeedsOperator(why) && !r.sourceSeen
+	unavailable := ownQueue && connectors.NeedsOperator(why) && !r.sourceSeen
 	switch {
-	case lacking && r.Role == convert.RoleReplies:
+	case unavailable && r.Role == convert.RoleReplies:
 		r.meter.enter(Standby, why.While("replies from this system are off"))
-	case lacking:
+	case unavailable:
 		r.meter.enter(Standby, why.While("messages cannot name their own destination on this system"))
 	case r.Traits.Optional && errors.Is(why, connectors.ErrNoQueue) && !ownQueue, ownQueue && errors.Is(why, connectors.ErrBusy):
 		r.meter.enter(Standby, why)

@@ -28,7 +28,7 @@ type spilledBody struct {
 // pause makes way for other pipes, and sleeps. It reports false if ctx ends first.
 func (s *session) pause(ctx context.Context, d time.Duration) bool {
 	account := s.window.account
-	if account.isInTheWay() {
+	if account.shouldSpill() {
 		s.spillHeld()
 		if source, ok := s.source.(connectors.Spiller); ok {
 			source.Spill()

@@ -92,7 +92,8 @@ func (tr *Translator) findForwarded(ctx context.Context, token string, m *messag
 	latest := index.latestThrough(name)
 	if latest == nil || !now.Before(latest.expires) {
 		var err error
-		if latest, err = tr.store.search(ctx, index, false, now, func(who *caller) bool { return who.forwarder == name }); latest == nil {
+		latest, err = tr.store.search(ctx, index, false, now, func(who *caller) bool { return who.forwarder == name })
+		if latest == nil {
 			return nil, err
 		}
 	}

@@ -114,7 +114,7 @@ func (fs *Forwarders) mirrorFor(q *request, now time.Time) *forwarder {
 func (fs *Forwarders) forwarderFor(q *request, now time.Time) *forwarder {
 	own, common := q.forwarderKeys()
 	if own.kind == byID && q.ids() == nil {
-		return nil // tokens take no id's place
+		return nil // it has no ids to keep, so tokens will do
 	}
 	if !fs.deservesOwn(own, q, now) {
 		return fs.claim(common, q, now, !q.Target.IsAnswer())
@@ -236,7 +236,8 @@ func (fs *Forwarders) noteRefusal(f *forwarder, on *client.System, cause error, 
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	fs.warn(on, f.kind, cause, now)
-	if later := now.Add(client.ProvisionInterval); f.kind == mirror {
+	later := now.Add(client.ProvisionInterval)
+	if f.kind == mirror {
 		f.refused, f.gone = true, later
 	} else {
 		f.gone, fs.refused[on.Name] = now, later

@@ -82,9 +82,9 @@ func (x *index) add(r *record, now time.Time) {
 		}
 		for _, id := range who.keys {
 			key := hashOf(who.forwarder, id)
-			if known, _ := x.places.get(key); x.places.put(key, max(known, placeOf(r.position, i))) {
-				x.forgot = true
-			}
+			known, _ := x.places.get(key)
+			forgot := x.places.put(key, max(known, placeOf(r.position, i)))
+			x.forgot = x.forgot || forgot
 		}
 	}
 }
@@ -195,7 +195,8 @@ func (s *search) between(ctx context.Context, after, upTo uint64) (err error) {
 		defer cancel()
 		for position := after + 1; err == nil && position <= upTo; position++ {
 			var data []byte
-			if data, err = s.log.Read(limited, position); err == nil {
+			data, err = s.log.Read(limited, position)
+			if err == nil {
 				err = visit(position, data)
 			}
 		}

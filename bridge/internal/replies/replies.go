@@ -93,7 +93,8 @@ func (tr *Translator) findCaller(ctx context.Context, t *convert.Transfer, now t
 		return who, token, err
 	}
 	for _, token = range [...]string{m.CorrelationID, m.ID} {
-		if who, _, err = tr.store.find(ctx, token, now); who != nil || err != nil {
+		who, _, err = tr.store.find(ctx, token, now)
+		if who != nil || err != nil {
 			break
 		}
 	}
