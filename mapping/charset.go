@@ -29,9 +29,9 @@ func (m *Mapping) charsetRule() string { return "transcode text to " + m.charset
 
 // transcode takes the content type from before the rules, so that a rule which
 // replaces it does not lose the body's character set.
-func (m *Mapping) transcode(p *execution, arrivedAs string) error {
+func (m *Mapping) transcode(p *execution) error {
 	msg := p.message
-	from, err := bodyCharset(msg, arrivedAs)
+	from, err := bodyCharset(msg, p.arrivedAs)
 	if from == nil && err == nil {
 		return nil
 	}

@@ -356,7 +356,7 @@ func (d *ruleCompiler) compileDrop() {
 	if pattern, ok := strings.CutPrefix(r.subject, headersPrefix); ok {
 		header := field{place: inHeaders, key: pattern}
 		d.refuse(verbDrop, header.checkChangeable())
-		r.headersMatch = func(name string) bool { return matchesGlob(pattern, name) }
+		r.droppedHeaders = pattern
 		return
 	}
 	for _, name := range d.fields.names() {

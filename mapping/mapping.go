@@ -81,7 +81,7 @@ func (m *Mapping) apply(p *execution) error {
 	if err := m.run(p); err != nil || m.charset == nil {
 		return err
 	}
-	return m.transcode(p, p.arrivedAs)
+	return m.transcode(p)
 }
 
 func (m *Mapping) run(p *execution) error {
@@ -139,8 +139,8 @@ type rule struct {
 	transform transform
 	to        field
 
-	dropped      []field
-	headersMatch func(name string) bool
+	dropped        []field
+	droppedHeaders string // a pattern, or ""
 
 	included *Mapping
 }
@@ -227,13 +227,13 @@ func (r *rule) drop(p *execution) {
 			p.note(r, f.name, "")
 		}
 	}
-	if r.headersMatch == nil {
+	if r.droppedHeaders == "" {
 		return
 	}
 	kept := p.message.Headers[:0]
 	for _, f := range p.message.Headers {
 		switch {
-		case !r.headersMatch(f.Name) || strings.HasPrefix(f.Name, message.HeaderPrefix):
+		case !matchesGlob(r.droppedHeaders, f.Name) || strings.HasPrefix(f.Name, message.HeaderPrefix):
 			kept = append(kept, f)
 		case p.tracing:
 			p.note(r, headersPrefix+f.Name, "")
