@@ -1,12 +1,12 @@
 package view
 
 import (
-	"bytes"
 	"fmt"
 	"mime"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/qbridge/qbridge/internal/text"
 	"github.com/qbridge/qbridge/internal/text/charset"
 	"github.com/qbridge/qbridge/internal/text/clip"
 	"github.com/qbridge/qbridge/message"
@@ -33,26 +33,31 @@ type Field struct {
 // NewReading describes m, with at most textLimit bytes of its text.
 func NewReading(m *message.Message, textLimit int) Reading {
 	r := Reading{Headers: typed(m.Headers), Native: typed(m.Native)}
-	if set := charsetOf(m); set != charset.UTF8 {
-		if text, err := set.Decode(m.Body); err == nil {
-			r.Charset, r.Text, r.Truncated = set.Name(), clip.Text(string(text), textLimit), len(text) > textLimit
-		}
+	if set, body := decodeBody(m); set != charset.UTF8 {
+		r.Charset, r.Text, r.Truncated = set.Name(), clip.Text(body, textLimit), len(body) > textLimit
 	}
 	return r
 }
 
-// charsetOf also looks at the content encoding, which is where Spring names it, and for a byte order mark.
-func charsetOf(m *message.Message) *charset.Charset {
+// decodeBody returns UTF8 unless the body is valid text in another character set. It also looks at the content
+// encoding, which is where Spring names that. Text that names none is read as a file is.
+func decodeBody(m *message.Message) (*charset.Charset, string) {
 	_, parameters, _ := mime.ParseMediaType(m.ContentType)
 	for _, name := range []string{parameters["charset"], m.ContentEncoding} {
 		if set, known := charset.ByName(name); known {
-			return set
+			body, err := set.Decode(m.Body)
+			if err != nil {
+				return charset.UTF8, ""
+			}
+			return set, string(body)
 		}
 	}
-	if charset.IsText(m.ContentType) && (bytes.HasPrefix(m.Body, []byte{0xff, 0xfe}) || bytes.HasPrefix(m.Body, []byte{0xfe, 0xff})) {
-		return charset.UTF16
+	if charset.IsText(m.ContentType) && !utf8.Valid(m.Body) {
+		if body := text.Decode(m.Body); !strings.ContainsRune(body, utf8.RuneError) {
+			return charset.UTF16, body
+		}
 	}
-	return charset.UTF8
+	return charset.UTF8, ""
 }
 
 func typed(fields message.Fields) (described []Field) {
