@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // Error is the body of every answer of the API but a success.
@@ -20,6 +22,17 @@ func (e *Error) Error() string { return e.Message }
 
 func failure(status int, format string, args ...any) error {
 	return &Error{status, fmt.Sprintf(format, args...)}
+}
+
+// refusalOf takes an operation's usage error for a name that the catalog lacks, since handlers check the rest of a request.
+func refusalOf(err error) *Error {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return refusal
+	}
+	if errors.Is(err, ops.ErrUsage) {
+		return &Error{http.StatusNotFound, err.Error()}
+	}
+	return &Error{http.StatusInternalServerError, err.Error()}
 }
 
 // api guards a handler, bounds its request, and encodes what it returns.
@@ -37,10 +50,7 @@ func (s *Server) api(needs access, handle func(*http.Request) (any, error)) http
 		}
 		w.Header().Set("Content-Type", "application/json")
 		if err != nil {
-			refusal, ok := errors.AsType[*Error](err)
-			if !ok {
-				refusal = &Error{http.StatusInternalServerError, err.Error()}
-			}
+			refusal := refusalOf(err)
 			if refusal.Status == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", "Bearer")
 			}

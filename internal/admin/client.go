@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
 )
@@ -25,14 +26,16 @@ type Client struct {
 // NewClient returns a client that finds the address, the token and the certificate in file.
 func NewClient(file *config.File) *Client { return &Client{file} }
 
-// Status returns the pipes of the chosen queues, or all.
-func (c *Client) Status(ctx context.Context, chosen ops.Queues) (Status, error) {
+// Pipes implements ops.Running.
+func (c *Client) Pipes(ctx context.Context) ([]bridge.PipeStatus, error) {
 	var status Status
-	err := c.askStatus(ctx, url.Values{"queue": chosen.Names, "collection": {chosen.Collection}}, &status, &status.Name)
-	return status, err
+	if err := c.askStatus(ctx, nil, &status, &status.Name); err != nil {
+		return nil, err
+	}
+	return status.Pipes, nil
 }
 
-// Flows is Status with what the brokers hold, and may take a few seconds.
+// Flows returns the pipes of the chosen queues, or all, with what the brokers hold. It may take a few seconds.
 func (c *Client) Flows(ctx context.Context, chosen ops.Queues) (Flows, error) {
 	var flows Flows
 	err := c.askStatus(ctx, url.Values{"queue": chosen.Names, "collection": {chosen.Collection}, "counts": {""}}, &flows, &flows.Name)
@@ -50,7 +53,7 @@ func (c *Client) askStatus(ctx context.Context, query url.Values, answer any, na
 	return err
 }
 
-// SetPaused returns the names of the chosen queues, once they have paused or resumed.
+// SetPaused implements ops.Running.
 func (c *Client) SetPaused(ctx context.Context, chosen ops.Queues, paused bool) ([]string, error) {
 	path := "resume"
 	if paused {
@@ -61,14 +64,14 @@ func (c *Client) SetPaused(ctx context.Context, chosen ops.Queues, paused bool) 
 	return changed.Names, err
 }
 
-// Reload returns once the file on disk is in force.
+// Reload implements ops.Running.
 func (c *Client) Reload(ctx context.Context) error {
 	return c.change(ctx, "reload", nil, new(struct{}))
 }
 
 // change shows the token only to a server that says it is this configuration's bridge.
 func (c *Client) change(ctx context.Context, path string, request, answer any) error {
-	if _, err := c.Status(ctx, ops.Queues{}); err != nil {
+	if _, err := c.Pipes(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, workTimeout+readTimeout)

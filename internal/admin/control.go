@@ -17,14 +17,13 @@ func (s *Server) setPaused(r *http.Request, paused bool) (any, error) {
 	if chosen.Empty() {
 		return nil, failure(http.StatusBadRequest, `give "queues" or "collection"`)
 	}
-	names, err := chosen.Resolve(s.host.File().Catalog)
-	if err != nil {
-		return nil, failure(http.StatusNotFound, "%v", err)
+	if chosen.From != "" {
+		if err := findSystem(chosen.From, s.host.File().SystemNames()); err != nil {
+			return nil, err
+		}
 	}
-	if _, known := s.host.File().Systems[chosen.From]; chosen.From != "" && !known {
-		return nil, failure(http.StatusNotFound, "%v", unknown("system", chosen.From, s.host.File().SystemNames()))
-	}
-	return ops.Queues{Names: names}, s.host.SetPaused(r.Context(), chosen.ToPause(names), paused)
+	names, err := s.host.SetPaused(r.Context(), chosen, paused)
+	return ops.Queues{Names: names}, err
 }
 
 func (s *Server) reload(r *http.Request) (any, error) {

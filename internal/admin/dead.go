@@ -106,8 +106,10 @@ func (s *Server) actOnDead(r *http.Request, act deadletters.Action) (any, error)
 	if err := chosen.Validate(); err != nil {
 		return nil, failure(http.StatusBadRequest, `%v: give "ids", "queue" or "all"`, err)
 	}
-	if _, known := s.host.File().Systems[chosen.System]; chosen.System != "" && !known {
-		return nil, failure(http.StatusNotFound, "%v", unknown("system", chosen.System, s.host.File().SystemNames()))
+	if chosen.System != "" {
+		if err := findSystem(chosen.System, s.host.File().SystemNames()); err != nil {
+			return nil, err
+		}
 	}
 	defer s.monitor.RecountDeadLetters()
 	var outcome deadOutcome

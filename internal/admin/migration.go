@@ -3,7 +3,6 @@ package admin
 import (
 	"errors"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/foreignq"
@@ -16,7 +15,7 @@ import (
 func (s *Server) migration(r *http.Request) (any, error) {
 	from := r.URL.Query().Get("from")
 	if from != "" {
-		if err := s.findSystem(from); err != nil {
+		if err := findSystem(from, progress.SystemsOf(s.host.File())); err != nil {
 			return nil, err
 		}
 	}
@@ -42,7 +41,7 @@ func (s *Server) verify(r *http.Request) (any, error) {
 	chosen, catalog := ops.Queues{Names: request.Queues, Collection: request.Collection}, s.host.File().Catalog
 	names, err := chosen.Resolve(catalog)
 	if err != nil {
-		return nil, failure(http.StatusNotFound, "%v", err)
+		return nil, err
 	}
 	var queues []*foreignq.Queue
 	for _, name := range names {
@@ -64,7 +63,7 @@ func (s *Server) checkRetirement(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.findSystem(request.System); err != nil {
+	if err := findSystem(request.System, progress.SystemsOf(s.host.File())); err != nil {
 		return nil, err
 	}
 	quietFor, err := parseQuietFor(request.QuietFor)
@@ -79,13 +78,6 @@ func started(what string, err error) (any, error) {
 		return nil, failure(http.StatusConflict, "cannot %s: %v", what, err)
 	}
 	return struct{}{}, err
-}
-
-func (s *Server) findSystem(name string) error {
-	if systems := progress.SystemsOf(s.host.File()); !slices.Contains(systems, name) {
-		return failure(http.StatusNotFound, "%v", unknown("system", name, systems))
-	}
-	return nil
 }
 
 func parseQuietFor(text string) (time.Duration, error) {

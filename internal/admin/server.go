@@ -17,6 +17,7 @@ import (
 	"github.com/qbridge/qbridge/internal/admin/console"
 	"github.com/qbridge/qbridge/internal/admin/metrics"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/deadletters"
 	"github.com/qbridge/qbridge/internal/ops/monitor"
 	"github.com/qbridge/qbridge/internal/ops/progress"
@@ -33,7 +34,12 @@ const (
 
 // Host is the running process that a Server speaks for. Its methods are safe for concurrent use.
 type Host interface {
-	progress.Host
+	ops.Running
+	Env() ops.Env
+	Bridge() *bridge.Bridge
+
+	// File is the configuration in force.
+	File() *config.File
 
 	// Token is "" if there is none, which shuts the routes that need it.
 	Token() connectors.Secret
@@ -41,12 +47,8 @@ type Host interface {
 	// Ready reports whether the bridge has started, and is not yet stopping.
 	Ready() bool
 
-	// Reload reads the configuration again. ReloadError says why the last attempt failed, if it did.
-	Reload(ctx context.Context) error
+	// ReloadError says why the last reload failed, if it did.
 	ReloadError() error
-
-	// SetPaused pauses or resumes queues and topics, for this run and later ones.
-	SetPaused(ctx context.Context, names []string, paused bool) error
 }
 
 // Server serves one Host.
@@ -79,7 +81,7 @@ func Listen(settings config.HTTP, host Host, log *slog.Logger) (*Server, error) 
 	}
 	s := &Server{host: host, listen: settings.Listen, log: log, listener: listener, served: make(chan struct{})}
 	s.monitor = monitor.New(host.Bridge())
-	s.progress = progress.New(host, s.monitor)
+	s.progress = progress.New(host.Env, s.monitor)
 	s.server = &http.Server{
 		Handler:        withSafeHeaders(s.routes()),
 		MaxHeaderBytes: maxHeaderBytes,

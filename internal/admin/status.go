@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -48,7 +47,7 @@ func (s *Server) status(r *http.Request) (any, error) {
 	if !chosen.Empty() {
 		var err error
 		if names, err = chosen.Resolve(file.Catalog); err != nil {
-			return nil, failure(http.StatusNotFound, "%v", err)
+			return nil, err
 		}
 	}
 	if query.Has("counts") {
@@ -70,8 +69,11 @@ func pipesOf(pipes []bridge.PipeStatus, names []string) []bridge.PipeStatus {
 	})
 }
 
-func unknown(what, name string, known []string) error {
-	return fmt.Errorf("the catalog has no %s %q%s", what, name, config.Hint(name, known))
+func findSystem(name string, known []string) error {
+	if !slices.Contains(known, name) {
+		return failure(http.StatusNotFound, "the catalog has no system %q%s", name, config.Hint(name, known))
+	}
+	return nil
 }
 
 func (s *Server) queues(r *http.Request) (any, error) {
@@ -103,7 +105,7 @@ func (s *Server) queue(r *http.Request) (any, error) {
 	name, catalog := r.PathValue("name"), s.host.File().Catalog
 	names, err := ops.Queues{Names: []string{name}}.Resolve(catalog)
 	if err != nil {
-		return nil, failure(http.StatusNotFound, "%v", err)
+		return nil, err
 	}
 	detail := queueDetail{Rules: []string{}, Pipes: pipesOf(s.host.Bridge().Status(), names), Bindings: bindingsOf(catalog, name)}
 	var policy foreignq.Policy

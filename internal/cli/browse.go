@@ -27,8 +27,8 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 			}
 			return nil
 		},
-		RunE: a.withEngine(func(in invocation) error {
-			at, err := client.FindEndpoint(in.file, in.args[0], on)
+		RunE: a.withEnv(func(in invocation) error {
+			at, err := client.FindEndpoint(in.Env, in.args[0], on)
 			if err != nil {
 				return err
 			}
@@ -36,14 +36,11 @@ Where the broker cannot do that harmlessly, browse says so and touches nothing.`
 			if at.Address.Traits().PushOnly {
 				a.notef("qbridge: a queue on %s cannot be read, so this shows only what senders have pushed to the bridge", at.System)
 			}
-			err = client.Browse(in.Context(), in.engine.System(at.System), at.Address, most, out.printDelivery)
-			switch {
-			case err != nil:
-				return at.Failed("browse", err)
-			case out.printed == 0:
+			err = at.Browse(in.Context(), most, out.printDelivery)
+			if err == nil && out.printed == 0 {
 				a.notef("%s on %s has no message waiting", at.Name, at.System)
 			}
-			return nil
+			return err
 		}),
 	}
 	addOnFlag(cmd, &on)

@@ -17,11 +17,11 @@ const checkHeap = 300 << 20
 
 func (a *app) checkCommand() *cobra.Command {
 	var connect bool
-	run := a.withEngine(func(in invocation) error {
+	run := a.withEnv(func(in invocation) error {
 		if connect {
-			return a.printCheck(in.file, check.Connect(in.Context(), in.file, in.engine.Bridge), true)
+			return a.printCheck(in.File, check.Connect(in.Context(), in.File, in.Bridge), true)
 		}
-		return a.printCheck(in.file, check.Plan(in.file, in.engine.Bridge), false)
+		return a.printCheck(in.File, check.Plan(in.File, in.Bridge), false)
 	})
 	cmd := &cobra.Command{
 		Use:   "check",

@@ -91,9 +91,7 @@ func (a *app) report(err error) {
 var errReported = errors.New("the failure has been reported")
 
 // usageErrorf returns an error that makes the command exit 2, as config.Problems does. Any other makes it exit 1.
-func usageErrorf(format string, args ...any) error {
-	return connectors.Mark(ops.ErrUsage, format, args...)
-}
+func usageErrorf(format string, args ...any) error { return ops.Usagef(format, args...) }
 
 // noteStart lets Main tell a command's errors from cobra's own.
 func (a *app) noteStart(cmd *cobra.Command) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/admin/view"
-	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/deadletters"
 )
 
@@ -48,25 +46,19 @@ func (a *app) deadSubcommand(cmd *cobra.Command, chosen *deadletters.Selection, 
 		}
 		return nil
 	}
-	cmd.RunE = a.withEngine(func(in invocation) error {
-		ctx, b := in.Context(), in.engine.Bridge
-		if name := chosen.Queue; name != "" && in.file.Catalog.Topic(name) == nil {
-			// A retired queue may have left dead letters.
-			if _, err := ops.FindQueue(in.file, name); err != nil && !isOwnQueue(b, name) && !deadletters.AnyOf(ctx, b, name) {
+	cmd.RunE = a.withEnv(func(in invocation) error {
+		if chosen.Queue != "" {
+			if err := deadletters.CheckQueue(in.Context(), in.Env, chosen.Queue); err != nil {
 				return err
 			}
 		}
-		missing, err := work(deadJob{ctx, b, *chosen})
+		missing, err := work(deadJob{in.Context(), in.Bridge, *chosen})
 		if len(missing) > 0 {
 			err = errors.Join(err, fmt.Errorf("found no dead letter with the id %s", strings.Join(missing, ", ")))
 		}
 		return err
 	})
 	return cmd
-}
-
-func isOwnQueue(b *bridge.Bridge, name string) bool {
-	return slices.ContainsFunc(b.Status(), func(p bridge.PipeStatus) bool { return p.Queue == name })
 }
 
 // each prints the chosen dead letters, and returns how many there were.

@@ -5,18 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin/view"
-	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/config/edit"
-	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/discover"
 )
 
@@ -46,7 +42,7 @@ definitions, or an MQSC dump.`,
   dmpmqcfg -m QM1 -a | qbridge discover host --file -`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: firstArgument(a.completeSystems),
-		RunE:              a.withEngine(func(in invocation) error { return a.discover(in, in.args[0], o) }),
+		RunE:              a.withEnv(func(in invocation) error { return a.discover(in, in.args[0], o) }),
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&o.Match, "match", nil, "only queues whose names match this `glob`; may be repeated")
@@ -58,12 +54,21 @@ definitions, or an MQSC dump.`,
 }
 
 func (a *app) discover(in invocation, system string, o discoverOptions) error {
-	if err := o.check(in.file, system); err != nil {
-		return err
+	if o.file == "-" {
+		o.Dump = a.Stdin
+	} else if o.file != "" {
+		opened, err := os.Open(o.file)
+		if err != nil {
+			return usageErrorf("discover %s: --file: %w", system, err)
+		}
+		defer opened.Close()
+		o.Dump = opened
 	}
-	found, err := a.listQueues(in, system, o)
+	ctx, cancel := context.WithTimeout(in.Context(), o.timeout)
+	defer cancel()
+	found, err := discover.Run(ctx, in.File, system, in.Bridge.System(system), o.Options)
 	if err != nil {
-		return fmt.Errorf("discover %s: %w", system, err)
+		return err
 	}
 	proposals := found.Proposals
 	if err := a.printProposals(found); err != nil {
@@ -115,47 +120,6 @@ func describeSkipped(s discover.Skipped) string {
 		names += fmt.Sprintf(" and %d more, which --match can select", more)
 	}
 	return fmt.Sprintf("%s (%s): %s", count(len(s.Names), "queue"), s.Reason, names)
-}
-
-func (o discoverOptions) check(file *config.File, system string) error {
-	systems := append([]string{system}, o.ForeignIn...)
-	for i, name := range systems {
-		if err := ops.CheckSystem(file, name); err != nil {
-			return err
-		}
-		if slices.Contains(systems[:i], name) {
-			return usageErrorf("--foreign-in: the queues are on %s already", name)
-		}
-	}
-	for _, glob := range o.Match {
-		if _, err := path.Match(glob, ""); err != nil {
-			return usageErrorf("--match: %q is not a valid glob", glob)
-		}
-	}
-	if o.Collection != "" && config.CheckName(o.Collection+"/queue") != nil {
-		return usageErrorf("--collection: %q cannot be the part of a queue's name before the slash", o.Collection)
-	}
-	return nil
-}
-
-func (a *app) listQueues(in invocation, system string, o discoverOptions) (found discover.Result, err error) {
-	discoverer, ok := in.engine.System(system).(connectors.Discoverer)
-	if !ok {
-		return found, usageErrorf("a system of kind %s cannot list its queues", in.file.Systems[system].Kind)
-	}
-	if o.file == "-" {
-		o.Dump = a.Stdin
-	} else if o.file != "" {
-		opened, err := os.Open(o.file)
-		if err != nil {
-			return found, usageErrorf("--file: %w", err)
-		}
-		defer opened.Close()
-		o.Dump = opened
-	}
-	ctx, cancel := context.WithTimeout(in.Context(), o.timeout)
-	defer cancel()
-	return discover.Run(ctx, in.file, system, discoverer, o.Options)
 }
 
 func (a *app) printProposals(found discover.Result) error {

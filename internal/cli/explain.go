@@ -38,8 +38,8 @@ SAMPLE is a message in a YAML or JSON file; one is built in. For example:
 			}
 			return a.completeQueues(cmd, args, prefix)
 		},
-		RunE: a.withEngine(func(in invocation) error {
-			e := explain.New(in.file, in.engine.Bridge, a.Kinds)
+		RunE: a.withEnv(func(in invocation) error {
+			e := explain.New(in.File, in.Bridge)
 			pipe, err := e.Pipe(in.args[0], from)
 			m := e.BuiltInSample()
 			if err == nil && len(in.args) > 1 {

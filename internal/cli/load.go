@@ -1,10 +1,16 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 
+	"github.com/spf13/cobra"
+
+	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/daemon"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // load reads the configuration. Its errors make the command exit 2.
@@ -21,4 +27,50 @@ func (a *app) badConfiguration(err error) error {
 		return usageErrorf("%s does not exist: name a configuration with -c, or write one with 'qbridge init'", a.configPath)
 	}
 	return usageErrorf("%w", err)
+}
+
+// openEnv touches no system. Its Bridge is not started.
+func (a *app) openEnv(file *config.File) (env ops.Env, closeEnv func(), err error) {
+	engine, err := daemon.Open(file, a.log)
+	if err != nil {
+		return ops.Env{}, nil, err
+	}
+	notef := func(format string, args ...any) { a.notef("qbridge: "+format, args...) }
+	return ops.Env{File: file, Bridge: engine.Bridge, State: engine.State, Running: admin.NewClient(file), Log: a.log, Notef: notef}, engine.Close, nil
+}
+
+// invocation is one run of a command, with its configuration loaded.
+type invocation struct {
+	*cobra.Command
+	ops.Env
+	args []string
+}
+
+// withEnv returns a RunE that loads the configuration and opens its Env, for as long as run takes.
+func (a *app) withEnv(run func(invocation) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		file, err := a.load()
+		if err != nil {
+			return err
+		}
+		env, closeEnv, err := a.openEnv(file)
+		if err != nil {
+			return err
+		}
+		defer closeEnv()
+		return run(invocation{cmd, env, args})
+	}
+}
+
+// clientForBrokenConfig returns a client of the running bridge where the configuration failed to load, or else that failure.
+func (a *app) clientForBrokenConfig(ctx context.Context, failure error) (*admin.Client, error) {
+	contact := config.ReadContact(a.configPath)
+	if contact == nil {
+		return nil, failure
+	}
+	client := admin.NewClient(contact)
+	if _, err := client.Pipes(ctx); err != nil {
+		return nil, failure
+	}
+	return client, nil
 }

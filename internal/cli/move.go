@@ -1,30 +1,20 @@
 package cli
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/config"
-	"github.com/qbridge/qbridge/internal/daemon"
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
-type moveOptions struct {
-	migrate.Allowed
-	to, collection string
-	dryRun         bool
-	timeout        time.Duration
-}
-
 func (a *app) moveCommand() *cobra.Command {
-	var o moveOptions
+	var request migrate.Request
+	var collection string
 	cmd := &cobra.Command{
 		Use:   "move [QUEUE|GLOB...] --to SYSTEM",
 		Short: "Give queues a new home, and follow their backlog there",
@@ -41,107 +31,48 @@ after an interruption. Where the file is read-only, it prints the edit instead a
   qbridge move 'billing.*' --to cloud --wait
   qbridge move --collection billing --to legacy --dry-run`,
 		ValidArgsFunction: a.completeQueues,
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.move(cmd.Context(), args, o) },
+		RunE:              a.withEnv(func(in invocation) error { return a.move(in, collection, request) }),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.to, "to", "", "the new home's `system`")
-	flags.StringVar(&o.collection, "collection", "", "every queue of this `collection`")
-	flags.BoolVar(&o.Provision, "provision", false, "create the new home if it is missing")
-	flags.BoolVar(&o.Wait, "wait", false, "make way for consumers at the new home, and wait for those at the old one to stop")
-	flags.BoolVar(&o.AcceptChanges, "accept-changes", false, "move although the new home will behave differently, or the old one is a delay queue or collects dead letters")
-	flags.BoolVar(&o.Force, "force", false, "move although the old home has consumers, or a killed bridge has left copies; implies --accept-changes")
-	flags.BoolVar(&o.dryRun, "dry-run", false, "print the plan and the edit, and change nothing")
-	flags.DurationVar(&o.timeout, "timeout", 0, "give up waiting after this long (default: never)")
+	flags.StringVar(&request.To, "to", "", "the new home's `system`")
+	flags.StringVar(&collection, "collection", "", "every queue of this `collection`")
+	flags.BoolVar(&request.Provision, "provision", false, "create the new home if it is missing")
+	flags.BoolVar(&request.Wait, "wait", false, "make way for consumers at the new home, and wait for those at the old one to stop")
+	flags.BoolVar(&request.AcceptChanges, "accept-changes", false, "move although the new home will behave differently, or the old one is a delay queue or collects dead letters")
+	flags.BoolVar(&request.Force, "force", false, "move although the old home has consumers, or a killed bridge has left copies; implies --accept-changes")
+	flags.BoolVar(&request.DryRun, "dry-run", false, "print the plan and the edit, and change nothing")
+	flags.DurationVar(&request.Timeout, "timeout", 0, "give up waiting after this long (default: never)")
 	return cmd
 }
 
-func (a *app) move(ctx context.Context, patterns []string, o moveOptions) error {
-	file, err := a.load()
-	if err != nil {
-		return err
-	}
-	if o.to == "" {
+func (a *app) move(in invocation, collection string, request migrate.Request) (err error) {
+	if request.To == "" {
 		return usageErrorf("name the new home with --to")
 	}
-	if err := ops.CheckSystem(file, o.to); err != nil {
+	if err := ops.CheckSystem(in.File, request.To); err != nil {
 		return err
 	}
-	queues, err := ops.ChooseQueues(file, patterns, o.collection)
-	if err != nil {
-		return err
-	}
-	cutover, err := migrate.Plan(file, a.Kinds, queues, o.to, o.Allowed)
-	if err != nil {
-		return refusedEdit(err)
-	}
-	if o.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, o.timeout, fmt.Errorf("not done within %v", o.timeout))
-		defer cancel()
-	}
-	engine, err := a.openCutover(ctx, file, cutover)
-	if err != nil {
-		return err
-	}
-	defer engine.Close()
-
-	env := migrationEnv(file, engine)
-	refusal := cutover.Check(ctx, env)
-	if err := a.printMoves(cutover.Moves, o); err != nil {
-		return err
-	}
-	if o.dryRun && !a.json {
-		fmt.Fprint(a.Stdout, safeLines(cutover.Edit.Diff()))
-	}
-	if refusal != nil || o.dryRun {
-		return refusal
-	}
-
-	vacancy, err := cutover.Vacate(ctx, env, a.pauseFrom)
-	endVacancy := func(moved bool) {
-		if err := vacancy.End(ctx, moved); err != nil {
-			a.notef("qbridge: %v", err)
-		}
-	}
-	defer endVacancy(false)
-	if err != nil {
+	if request.Queues, err = ops.ChooseQueues(in.File, in.args, collection); err != nil {
 		return err
 	}
 	bar := progressBar{app: a}
 	defer bar.end()
-	err = cutover.Run(ctx, env, migrate.Hooks{
+	return migrate.MoveQueues(in.Context(), in.Env, request, migrate.Hooks{
+		Checked: func(moves []*migrate.Move, edit *config.Edit) error {
+			err := a.printMoves(moves, request.Provision)
+			if request.DryRun && !a.json {
+				a.sayLines(edit.Diff())
+			}
+			return err
+		},
 		Waiting:  func(what string) { a.notef("%s", what) },
-		Written:  func(edit *config.Edit) { a.putInForce(ctx, edit); endVacancy(true) },
+		ReadOnly: func(edit *config.Edit) { a.sayLines(edit.Diff()) },
+		Written:  a.printChanged,
 		Progress: bar.show,
 	})
-	if errors.Is(err, config.ErrReadOnly) {
-		out := a.Stdout
-		if a.json {
-			out = a.Stderr
-		}
-		fmt.Fprint(out, safeLines(cutover.Edit.Diff()))
-	}
-	return err
 }
 
-// openCutover completes the edit with what the brokers tell, and returns the engine of the result.
-func (a *app) openCutover(ctx context.Context, file *config.File, cutover *migrate.Cutover) (*daemon.Engine, error) {
-	engine, err := daemon.Open(cutover.Edit.File, a.log)
-	if err != nil {
-		return nil, err
-	}
-	changed, err := cutover.Adopt(ctx, migrationEnv(file, engine))
-	if err == nil && !changed {
-		return engine, nil
-	}
-	engine.Close()
-	if err != nil {
-		return nil, refusedEdit(err)
-	}
-	return daemon.Open(cutover.Edit.File, a.log)
-}
-
-func (a *app) printMoves(moves []*migrate.Move, o moveOptions) error {
+func (a *app) printMoves(moves []*migrate.Move, provision bool) error {
 	if a.json {
 		return printEach(a, moves)
 	}
@@ -153,7 +84,7 @@ func (a *app) printMoves(moves []*migrate.Move, o moveOptions) error {
 		if m.Backlog != connectors.Unknown {
 			plan += fmt.Sprintf(", %d waiting", m.Backlog)
 		}
-		if m.HomeMissing && o.Provision {
+		if m.HomeMissing && provision {
 			plan += "; the new home is to be created"
 		}
 		a.printf("%s", plan)
@@ -167,11 +98,8 @@ func (a *app) printMoves(moves []*migrate.Move, o moveOptions) error {
 	return nil
 }
 
-func (a *app) putInForce(ctx context.Context, edit *config.Edit) {
+func (a *app) printChanged(edit *config.Edit) {
 	if !edit.Empty() && !a.json {
 		a.printf("changed %s", strings.Join(edit.Paths(), ", "))
-	}
-	if _, err := a.reloadBridge(ctx, edit.File); err != nil {
-		a.notef("qbridge: the bridge did not confirm its reload, and will notice the change by itself: %v", err)
 	}
 }

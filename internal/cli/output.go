@@ -34,6 +34,22 @@ func (a *app) notef(format string, args ...any) {
 	fmt.Fprintln(a.Stderr, safe(fmt.Sprintf(format, args...)))
 }
 
+// sayf is printf for what has no form in JSON, and then goes to standard error.
+func (a *app) sayf(format string, args ...any) {
+	if a.json {
+		a.notef(format, args...)
+	} else {
+		a.printf(format, args...)
+	}
+}
+
+// sayLines is sayf for text that has its own line breaks, such as a diff.
+func (a *app) sayLines(text string) {
+	for line := range strings.Lines(safeLines(text)) {
+		a.sayf("%s", strings.TrimSuffix(line, "\n"))
+	}
+}
+
 // onTerminal reports whether a person is watching standard output.
 func (a *app) onTerminal() bool {
 	file, ok := a.Stdout.(*os.File)

@@ -6,8 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/internal/admin"
-	"github.com/qbridge/qbridge/internal/daemon"
 	"github.com/qbridge/qbridge/internal/ops"
 )
 
@@ -60,12 +58,7 @@ func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func (a *app) pauseFrom(ctx context.Context, queues []string, system string, paused bool) error {
-	_, err := a.setPaused(ctx, ops.Queues{Names: queues, From: system}, paused)
-	return err
-}
-
-// setPaused asks the running bridge, or else writes to the state, where any bridge will find it.
+// setPaused reaches a running bridge even if the configuration does not load.
 func (a *app) setPaused(ctx context.Context, chosen ops.Queues, paused bool) ([]string, error) {
 	file, err := a.load()
 	if err != nil {
@@ -75,30 +68,10 @@ func (a *app) setPaused(ctx context.Context, chosen ops.Queues, paused bool) ([]
 		}
 		return client.SetPaused(ctx, chosen, paused)
 	}
-	names, noBridge := admin.NewClient(file).SetPaused(ctx, chosen, paused)
-	if !errors.Is(noBridge, ops.ErrNoBridge) {
-		return names, noBridge
-	}
-
-	if names, err = chosen.Resolve(file.Catalog); err != nil {
-		return nil, err
-	}
-	engine, err := daemon.Open(file, a.log)
+	env, closeEnv, err := a.openEnv(file)
 	if err != nil {
 		return nil, err
 	}
-	defer engine.Close()
-	ctx, cancel := context.WithTimeout(ctx, ops.Timeout+file.DrainTimeout)
-	defer cancel()
-	if _, err := engine.State.SetPaused(ctx, chosen.ToPause(names), paused); err != nil {
-		return nil, err
-	}
-	if err := engine.State.AwaitPaused(ctx, chosen.ToPause(names), paused); err != nil {
-		return nil, err
-	}
-	a.notef("qbridge: recorded in the state; %v", noBridge)
-	if file.HTTP.Listen == "" && file.State.System == "" {
-		a.notef("qbridge: if a bridge runs, it follows within a second and then drains its pipes; its log says when that is done")
-	}
-	return names, nil
+	defer closeEnv()
+	return env.SetPaused(ctx, chosen, paused)
 }

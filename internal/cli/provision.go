@@ -22,13 +22,13 @@ that goes to standard output, and all else then to standard error.`,
 		Example: `  qbridge provision
   qbridge provision --dry-run --on host > queues.mqsc`,
 		Args: cobra.NoArgs,
-		RunE: a.withEngine(func(in invocation) error {
+		RunE: a.withEnv(func(in invocation) error {
 			if on != "" {
-				if err := ops.CheckSystem(in.file, on); err != nil {
+				if err := ops.CheckSystem(in.File, on); err != nil {
 					return err
 				}
 			}
-			return a.printProvisions(provision.Run(in.Context(), in.engine.Bridge, on, dryRun), dryRun)
+			return a.printProvisions(provision.Run(in.Context(), in.Bridge, on, dryRun), dryRun)
 		}),
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be created")

@@ -1,21 +1,16 @@
 package cli
 
 import (
-	"context"
-	"errors"
-
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/client"
 )
 
 func (a *app) receiveCommand() *cobra.Command {
 	var (
 		on, reply string
-		take      client.Receiver
 		out       = printer{app: a}
+		take      = client.Receiver{Handle: out.printDelivery}
 	)
 	cmd := &cobra.Command{
 		Use:   "receive QUEUE",
@@ -32,41 +27,15 @@ func (a *app) receiveCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: a.withEngine(func(in invocation) error {
-			from, err := client.FindEndpoint(in.file, in.args[0], on)
+		RunE: a.withEnv(func(in invocation) error {
+			from, err := client.FindEndpoint(in.Env, in.args[0], on)
 			if err != nil {
 				return err
 			}
-			system := in.engine.System(from.System)
-			replies := &client.Sender{System: system, Timeout: ops.Timeout}
-			defer replies.Close()
-
-			var taken int64
-			take.Handle = func(d connectors.Delivery) error {
-				err := out.printDelivery(d)
-				if err == nil && in.Flags().Changed("reply") {
-					err = replies.Reply(context.WithoutCancel(in.Context()), in.file.Systems[from.System].Settings, d, []byte(reply))
-				}
-				if errors.Is(err, client.ErrUnanswerable) { // the request is still removed
-					a.notef("qbridge: %v", err)
-				} else if err != nil {
-					return err
-				}
-				taken++
-				return nil
+			if in.Flags().Changed("reply") {
+				return from.Receive(in.Context(), take, &reply)
 			}
-			source, err := client.Open(in.Context(), system, from.Address)
-			if err == nil {
-				a.log.Debug("waiting for messages", "queue", from.Name, "system", from.System)
-				err = take.Run(in.Context(), source)
-			}
-			if err := migrationEnv(in.file, in.engine).NoteReceived(in.Context(), in.file.Catalog.Queue(from.Name), from.System, taken); err != nil {
-				a.notef("qbridge: verify will not know that these were consumed: %v", err)
-			}
-			if err != nil {
-				return from.Failed("receive from", err)
-			}
-			return nil
+			return from.Receive(in.Context(), take, nil)
 		}),
 	}
 	addOnFlag(cmd, &on)

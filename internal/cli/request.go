@@ -30,8 +30,8 @@ The body is the argument, or else --file, or else standard input.`,
 			}
 			return nil
 		},
-		RunE: a.withEngine(func(in invocation) error {
-			to, err := client.FindEndpoint(in.file, in.args[0], on)
+		RunE: a.withEnv(func(in invocation) error {
+			to, err := client.FindEndpoint(in.Env, in.args[0], on)
 			if err != nil {
 				return err
 			}
@@ -48,15 +48,7 @@ The body is the argument, or else --file, or else standard input.`,
 			if err != nil {
 				return err
 			}
-
-			replies, err := client.Request(in.Context(), in.engine.System(to.System), to.Address, d.fill(template, body))
-			if err != nil {
-				return to.Failed("send a request to", err)
-			}
-			if err := take.Run(in.Context(), replies); err != nil {
-				return to.Failed("get a reply from", err)
-			}
-			return nil
+			return to.Request(in.Context(), d.fill(template, body), take)
 		}),
 	}
 	addOnFlag(cmd, &on)

@@ -2,27 +2,17 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/internal/config"
-	"github.com/qbridge/qbridge/internal/daemon"
-	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/retire"
 )
 
-type retireOptions struct {
-	quietFor time.Duration
-	dryRun   bool
-}
-
 func (a *app) retireCommand() *cobra.Command {
-	var o retireOptions
+	o := retire.Options{Found: a.printFindings, Written: a.printChanged}
 	cmd := &cobra.Command{
 		Use:   "retire SYSTEM",
 		Short: "List what still needs a system, and take it out of use once nothing does",
@@ -34,10 +24,10 @@ bridge reload, and deletes the bridge's own queues there. Where the file is read
 		Example:           "  qbridge retire legacy --dry-run\n  qbridge retire legacy --quiet-for 24h",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: firstArgument(a.completeSystems),
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.retire(cmd.Context(), args[0], o) },
+		RunE:              a.withEnv(func(in invocation) error { return a.retire(in, in.args[0], o) }),
 	}
-	addQuietFor(cmd, &o.quietFor)
-	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "check, print the edit, and change nothing")
+	addQuietFor(cmd, &o.QuietFor)
+	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "check, print the edit, and change nothing")
 	return cmd
 }
 
@@ -58,108 +48,31 @@ func (d longDuration) Set(text string) (err error) {
 	return nil
 }
 
-func (a *app) retirementEnv(file *config.File, engine *daemon.Engine) retire.Env {
-	return retire.Env{
-		File: file, Bridge: engine.Bridge, State: engine.State, Pipes: runningPipes(file, engine),
-		Reload: func(ctx context.Context) error { _, err := a.reloadBridge(ctx, file); return err },
+func (a *app) retire(in invocation, system string, o retire.Options) error {
+	result, err := retire.System(in.Context(), in.Env, system, o)
+	verb, verdict := "would delete", "nothing needs "+system
+	if result.Written {
+		verb, verdict = "deleted", system+" is retired: nothing needs it, and the bridge no longer connects to it"
 	}
-}
-
-func (a *app) retire(ctx context.Context, system string, o retireOptions) error {
-	file, err := a.load()
-	if err != nil {
-		return err
+	a.sayLines(result.Diff)
+	for _, what := range result.Leftovers {
+		a.sayf("%s %s", verb, what)
 	}
-	file = file.WithRetired(system)
-	if err := ops.CheckSystem(file, system); err != nil {
-		return err
-	}
-	engine, err := daemon.Open(file, a.log)
-	if err != nil {
-		return err
-	}
-	defer engine.Close()
-
-	env := a.retirementEnv(file, engine)
-	if err := a.printFindings(env.CheckSystem(ctx, system, o.quietFor), system+" is still needed, so nothing was changed"); err != nil {
-		return err
-	}
-	planned, err := config.Retire(a.configPath, a.Kinds, system)
-	if err != nil {
-		return refusedEdit(err)
-	}
-	if o.dryRun {
-		return a.previewRetirement(ctx, env, system, planned)
-	}
-	if err := planned.Write(); errors.Is(err, config.ErrReadOnly) {
-		return errors.Join(a.previewRetirement(ctx, env, system, planned), fmt.Errorf(
-			"%w; make the edit above where the file comes from. Then run this again to delete the bridge's queues on %s, and delete any subscription elsewhere by hand", err, system))
-	} else if err != nil {
-		return err
-	}
-	a.putInForce(ctx, planned)
-	late, err := env.ReleaseSystem(ctx, system, planned)
-	if err := cmp.Or(err, a.printFindings(late, system+" is still needed, so the edit was taken back")); err != nil {
-		return err
-	}
-	if err := a.removeLeftovers(ctx, env, system, planned, false); err != nil {
-		return fmt.Errorf("%s is out of the configuration, but not all that the bridge left is gone:\n%w\nKeep the broker, and run this again", system, err)
-	}
-	a.sayf("%s is retired: nothing needs it, and the bridge no longer connects to it", system)
-	return nil
-}
-
-func (a *app) previewRetirement(ctx context.Context, env retire.Env, system string, planned *config.Edit) error {
-	for line := range strings.Lines(safeLines(planned.Diff())) {
-		a.sayf("%s", strings.TrimSuffix(line, "\n"))
-	}
-	if err := a.removeLeftovers(ctx, env, system, planned, true); err != nil {
-		return err
-	}
-	a.sayf("nothing needs %s", system)
-	return nil
-}
-
-func (a *app) removeLeftovers(ctx context.Context, env retire.Env, system string, planned *config.Edit, dryRun bool) error {
-	after, err := daemon.Open(planned.File, a.log)
-	if err != nil {
-		return err
-	}
-	defer after.Close()
-	removed, err := env.RemoveLeftovers(ctx, system, after.Bridge, dryRun)
-	for _, what := range removed {
-		if dryRun {
-			a.sayf("would delete %s", what)
-		} else {
-			a.sayf("deleted %s", what)
-		}
+	if result.Unneeded {
+		a.sayf("%s", verdict)
 	}
 	return err
 }
 
-// sayf is printf for what has no form in JSON, and then goes to standard error.
-func (a *app) sayf(format string, args ...any) {
-	if a.json {
-		a.notef(format, args...)
-	} else {
-		a.printf(format, args...)
-	}
-}
-
-// printFindings fails with the verdict if there is any need.
-func (a *app) printFindings(found retire.Findings, verdict string) error {
+func (a *app) printFindings(found retire.Findings) {
 	for _, need := range found.Needs {
-		if !a.json {
+		if a.json {
+			_ = a.printJSON(need) // the exit code still tells
+		} else {
 			a.printf("%s: %s", cmp.Or(need.Queue, need.System), need.Problem)
-		} else if err := a.printJSON(need); err != nil {
-			return err
 		}
 	}
 	for _, note := range found.Notes {
 		a.notef("note: %s", note)
 	}
-	if len(found.Needs) > 0 {
-		return errors.New(verdict)
-	}
-	return nil
 }

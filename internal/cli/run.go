@@ -14,6 +14,7 @@ import (
 
 	"github.com/qbridge/qbridge/internal/daemon"
 	"github.com/qbridge/qbridge/internal/daemon/winservice"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -72,8 +73,8 @@ func (a *app) run(ctx context.Context, session winservice.Session) error {
 	daemon.TuneCollector()
 
 	d, err := daemon.Start(ctx, daemon.Options{Path: a.configPath, Kinds: a.Kinds, Log: a.log})
-	if bad, ok := errors.AsType[*daemon.LoadError](err); ok {
-		return a.badConfiguration(bad.Cause)
+	if errors.Is(err, ops.ErrUsage) {
+		return a.badConfiguration(err)
 	}
 	if errors.Is(err, context.Canceled) { // told to stop while starting
 		return nil

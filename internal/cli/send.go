@@ -2,8 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -11,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/foreignq"
-	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/client"
 	"github.com/qbridge/qbridge/message"
@@ -53,7 +50,7 @@ With --type, leave QUEUE out: the catalog finds the queue by that type, and by -
 			}
 			return nil
 		},
-		RunE: a.withEngine(func(in invocation) error { return a.send(in, &o) }),
+		RunE: a.withEnv(func(in invocation) error { return a.send(in, &o) }),
 	}
 	addOnFlag(cmd, &o.on)
 	o.addFlags(cmd)
@@ -69,7 +66,7 @@ With --type, leave QUEUE out: the catalog finds the queue by that type, and by -
 }
 
 func (a *app) send(in invocation, o *sendOptions) error {
-	to, args, err := o.destination(in.file, in.args)
+	to, args, err := o.destination(in.Env, in.args)
 	if err != nil {
 		return err
 	}
@@ -83,64 +80,41 @@ func (a *app) send(in invocation, o *sendOptions) error {
 	}
 	defer input.Close()
 
-	out := &client.Sender{System: in.engine.System(to.System), To: to.Address, Timeout: o.timeout}
-	defer out.Close()
+	var sent int
 	if o.lines {
-		err = out.SendLines(in.Context(), input, func(line []byte) *message.Message { return o.fill(template, line) })
+		sent, err = to.SendLines(in.Context(), input, o.timeout, func(line []byte) *message.Message { return o.fill(template, line) })
 	} else {
-		err = o.sendCopies(in, out, template, input)
-	}
-	if err != nil && out.Confirmed() > 0 {
-		err = fmt.Errorf("%w (after %s)", err, count(out.Confirmed(), "confirmed message"))
+		numbered := in.Flags().Changed("count")
+		sent, err = to.SendCopies(in.Context(), input, o.copies, o.timeout, func(body []byte, n int) *message.Message {
+			m := o.fill(template, body)
+			if number := strconv.Itoa(n); numbered {
+				m.Body = bytes.ReplaceAll(body, []byte(numberPlaceholder), []byte(number))
+				m.ID = strings.ReplaceAll(m.ID, numberPlaceholder, number)
+			}
+			return m
+		})
 	}
 	if err != nil {
-		return to.Failed("send to", err)
+		return err
 	}
 	if a.json {
 		return a.printJSON(struct {
 			Queue  string `json:"queue"`
 			System string `json:"system"`
 			Sent   int    `json:"sent"`
-		}{to.Name, to.System, out.Confirmed()})
+		}{to.Name, to.System, sent})
 	}
-	a.printf("sent %s to %s on %s", count(out.Confirmed(), "message"), to.Name, to.System)
+	a.printf("sent %s to %s on %s", count(sent, "message"), to.Name, to.System)
 	return nil
 }
 
 // destination returns where to send, and the arguments that remain.
-func (o *sendOptions) destination(file *config.File, args []string) (client.Endpoint, []string, error) {
+func (o *sendOptions) destination(env ops.Env, args []string) (client.Endpoint, []string, error) {
 	if o.queueType != "" {
-		queue, err := file.Catalog.LocateOne(foreignq.Query{Type: o.queueType, Label: o.Label})
-		if err != nil {
-			return client.Endpoint{}, nil, usageErrorf("%w", err)
-		}
+		to, err := client.LocateEndpoint(env, foreignq.Query{Type: o.queueType, Label: o.Label}, o.on)
 		o.Label = ""
-		to, err := client.QueueEndpoint(file, queue, o.on)
 		return to, args, err
 	}
-	if topic := file.Catalog.Topic(args[0]); topic != nil {
-		to, err := client.TopicEndpoint(topic, o.on)
-		return to, args[1:], err
-	}
-	to, err := client.FindEndpoint(file, args[0], o.on)
+	to, err := client.FindDestination(env, args[0], o.on)
 	return to, args[1:], err
-}
-
-func (o *sendOptions) sendCopies(in invocation, out *client.Sender, template *message.Message, input io.Reader) error {
-	ctx, numbered := in.Context(), in.Flags().Changed("count")
-	body, err := client.ReadBody(ctx, input)
-	if err != nil {
-		return err
-	}
-	for n := 1; n <= o.copies; n++ {
-		m := o.fill(template, body)
-		if number := strconv.Itoa(n); numbered {
-			m.Body = bytes.ReplaceAll(body, []byte(numberPlaceholder), []byte(number))
-			m.ID = strings.ReplaceAll(m.ID, numberPlaceholder, number)
-		}
-		if err := out.Add(ctx, m); err != nil {
-			return err
-		}
-	}
-	return out.Flush(ctx)
 }

@@ -25,12 +25,12 @@ Examples are under "tests" in the configuration, or beside it in qbridge.test.ya
     - {name: a ping, queue: orders, from: legacy, given: {label: ping}, want_discard: a ping}`,
 		Example: `  qbridge test
   qbridge test examples/*.yaml`,
-		RunE: a.withEngine(a.runExamples),
+		RunE: a.withEnv(a.runExamples),
 	}
 }
 
 func (a *app) runExamples(in invocation) error {
-	examples, err := explain.New(in.file, in.engine.Bridge, a.Kinds).ReadExamples(in.args)
+	examples, err := explain.New(in.File, in.Bridge).ReadExamples(in.args)
 	if err != nil {
 		return usageErrorf("%w", err)
 	}

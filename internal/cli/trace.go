@@ -26,15 +26,15 @@ journal: true. A binary id is given in hexadecimal. It exits 1 if there is none.
 			}
 			return nil
 		},
-		RunE: a.withEngine(func(in invocation) error { return a.trace(in, in.args[0], queue) }),
+		RunE: a.withEnv(func(in invocation) error { return a.trace(in, in.args[0], queue) }),
 	}
 	cmd.Flags().StringVar(&queue, "queue", "", "look only in this `queue`'s journal")
 	return cmd
 }
 
 func (a *app) trace(in invocation, id, queue string) error {
-	found, trimmed, err := trace.Find(in.Context(), in.engine.State, id, queue)
-	switch catalog := in.file.Catalog; {
+	found, trimmed, err := trace.Find(in.Context(), in.State, id, queue)
+	switch catalog := in.File.Catalog; {
 	case err != nil:
 		return fmt.Errorf("cannot read the journal: %w", err)
 	case len(found) == 0 && queue != "" && catalog.Queue(queue) == nil && catalog.Topic(queue) == nil:

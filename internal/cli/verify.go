@@ -24,20 +24,20 @@ The verdict is ok, failed (something is waiting, parked or lost) or unproven, wh
 Only ok exits 0. The queue needs a journal, which move turns on.`,
 		Example:           "  qbridge verify orders\n  qbridge verify '*' --json",
 		ValidArgsFunction: a.completeQueues,
-		RunE:              a.withEngine(func(in invocation) error { return a.verify(in, collection) }),
+		RunE:              a.withEnv(func(in invocation) error { return a.verify(in, collection) }),
 	}
 	cmd.Flags().StringVar(&collection, "collection", "", "every queue of this `collection`")
 	return cmd
 }
 
 func (a *app) verify(in invocation, collection string) error {
-	queues, err := ops.ChooseQueues(in.file, in.args, collection)
+	queues, err := ops.ChooseQueues(in.File, in.args, collection)
 	if err != nil {
 		return err
 	}
 
 	var outcome error
-	for _, report := range migrationEnv(in.file, in.engine).Verify(in.Context(), queues) {
+	for _, report := range (migrate.Env{Env: in.Env}).Verify(in.Context(), queues) {
 		if !report.OK {
 			outcome = errReported
 		}

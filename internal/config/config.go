@@ -31,6 +31,7 @@ type File struct {
 	MaxInFlight    int64 // bytes
 	State          State
 
+	Kinds   []connectors.Kind // as given to Load
 	Systems map[string]System
 	Retired map[string]System // defined too, but used by nothing
 	Catalog *foreignq.Catalog
@@ -105,4 +106,16 @@ func (f *File) BridgeQueueRole(system string, address connectors.Address) string
 		return "holding queue"
 	}
 	return own.roles[address.Key()]
+}
+
+// BridgeConfig returns what package bridge needs of the file.
+func (f *File) BridgeConfig() bridge.Config {
+	systems := map[string]bridge.System{}
+	for name, system := range f.Systems {
+		systems[name] = bridge.System{Kind: system.Kind, Settings: system.Settings, Revision: system.Revision}
+	}
+	return bridge.Config{
+		Name: f.Name, Instance: f.Instance, Systems: systems, Catalog: f.Catalog,
+		DrainTimeout: f.DrainTimeout, ConfirmTimeout: f.ConfirmTimeout, MaxInFlight: f.MaxInFlight,
+	}
 }

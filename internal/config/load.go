@@ -27,7 +27,6 @@ func Load(path string, kinds []connectors.Kind) (*File, error) {
 // loader turns documents into a File. It goes on past a mistake, to find the others.
 type loader struct {
 	report
-	kinds     []connectors.Kind
 	overlay   map[string][]byte // by path: what to read instead of the file
 	documents []*document       // the main file first
 	file      *File
@@ -58,9 +57,9 @@ func load(path string, kinds []connectors.Kind, overlay map[string][]byte) (*loa
 
 func loadWith(r report, path string, kinds []connectors.Kind, overlay map[string][]byte) (*loader, error) {
 	l := &loader{
-		report: r, kinds: kinds, overlay: overlay,
+		report: r, overlay: overlay,
 		file: &File{
-			Path: path, Systems: map[string]System{}, Catalog: &foreignq.Catalog{},
+			Path: path, Kinds: kinds, Systems: map[string]System{}, Catalog: &foreignq.Catalog{},
 			positions: map[string]Position{}, exchangePositions: map[string]Position{}, own: map[string]ownQueues{},
 		},
 		systems: map[string]*system{}, rules: map[string]definition{}, mappingRevisions: map[string]string{},

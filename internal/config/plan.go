@@ -207,7 +207,7 @@ func (p *planner) rewrite(apply func(*document, *edit.Text)) error {
 		apply(d, s)
 		overlay[d.path] = []byte(s.String())
 	}
-	next, err := load(p.original.file.Path, p.original.kinds, overlay)
+	next, err := load(p.original.file.Path, p.original.file.Kinds, overlay)
 	if err == nil {
 		p.current = next
 	}

@@ -25,7 +25,7 @@ func (l *loader) readMappings() {
 		rules[def.name()], l.rules[def.name()] = list, def
 	}
 	scope := mapping.Scope{Systems: l.systemNames}
-	for _, kind := range l.kinds {
+	for _, kind := range l.file.Kinds {
 		scope.Fields = append(scope.Fields, kind.Fields...)
 	}
 	var problems []mapping.Problem

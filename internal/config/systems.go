@@ -50,7 +50,7 @@ func (l *loader) readSystems() {
 }
 
 func (l *loader) findKind(def definition) (connectors.Kind, bool) {
-	what, names := named("system", def.name()), kindNames(l.kinds)
+	what, names := named("system", def.name()), kindNames(l.file.Kinds)
 	if !def.isMap(def.value, what) && !yamlnode.IsNull(def.value) {
 		return connectors.Kind{}, false
 	}
@@ -68,7 +68,7 @@ func (l *loader) findKind(def definition) (connectors.Kind, bool) {
 	var name string
 	def.decodeValue(node, reflect.ValueOf(&name).Elem(), field{key: "kind", enum: names})
 	if i := slices.Index(names, name); i >= 0 {
-		return l.kinds[i], true
+		return l.file.Kinds[i], true
 	}
 	return connectors.Kind{}, false
 }

@@ -3,6 +3,7 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -14,7 +15,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
-	"github.com/qbridge/qbridge/internal/state"
+	"github.com/qbridge/qbridge/internal/ops"
 )
 
 // pollInterval is how often the daemon looks at its files.
@@ -26,12 +27,6 @@ type Options struct {
 	Kinds []connectors.Kind
 	Log   *slog.Logger
 }
-
-// LoadError is Start's error for a configuration that is bad, or cannot be read.
-type LoadError struct{ Cause error }
-
-func (e *LoadError) Error() string { return e.Cause.Error() }
-func (e *LoadError) Unwrap() error { return e.Cause }
 
 // Daemon is a running bridge. It is safe for concurrent use.
 type Daemon struct {
@@ -62,11 +57,12 @@ type inForce struct {
 }
 
 // Start returns once the listeners are open. The bridge then runs until Stop, whatever becomes of ctx.
+// A configuration that is bad, or cannot be read, is an ops.ErrUsage.
 func Start(ctx context.Context, options Options) (*Daemon, error) {
 	d := &Daemon{options: options}
 	file, err := d.load()
 	if err != nil {
-		return nil, &LoadError{err}
+		return nil, ops.Usagef("%w", err)
 	}
 	if err := d.holdInstanceName(file); err != nil {
 		options.Log.Warn("the instance's name cannot be remembered, so replies may be missed if the host name changes; set instance", "error", err)
@@ -146,13 +142,15 @@ func (d *Daemon) HTTPAddr() string {
 // Bridge implements admin.Host.
 func (d *Daemon) Bridge() *bridge.Bridge { return d.engine.Bridge }
 
-// State implements admin.Host.
-func (d *Daemon) State() *state.State { return d.engine.State }
-
-// OpenIdle implements admin.Host.
-func (d *Daemon) OpenIdle(file *config.File) (*bridge.Bridge, error) {
-	return bridge.New(bridgeConfig(file), d.engine.State.Services())
+// Env implements admin.Host.
+func (d *Daemon) Env() ops.Env {
+	log := d.options.Log
+	notef := func(format string, args ...any) { log.Warn(fmt.Sprintf(format, args...)) }
+	return ops.Env{File: d.File(), Bridge: d.engine.Bridge, State: d.engine.State, Running: d, Log: log, Notef: notef}
 }
+
+// Pipes implements admin.Host.
+func (d *Daemon) Pipes(context.Context) ([]bridge.PipeStatus, error) { return d.engine.Status(), nil }
 
 // File implements admin.Host.
 func (d *Daemon) File() *config.File { return d.inForce.Load().file }

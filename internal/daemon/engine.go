@@ -41,7 +41,7 @@ func Open(file *config.File, log *slog.Logger) (*Engine, error) {
 	}
 	services := st.Services()
 	services.Tracing = spans.Provider()
-	b, err := bridge.New(bridgeConfig(file), services)
+	b, err := bridge.New(file.BridgeConfig(), services)
 	if err != nil {
 		spans.Close()
 		st.Close()
@@ -55,15 +55,4 @@ func (e *Engine) Close() {
 	e.Stop()
 	e.State.Close()
 	e.spans.Close()
-}
-
-func bridgeConfig(file *config.File) bridge.Config {
-	systems := map[string]bridge.System{}
-	for name, system := range file.Systems {
-		systems[name] = bridge.System{Kind: system.Kind, Settings: system.Settings, Revision: system.Revision}
-	}
-	return bridge.Config{
-		Name: file.Name, Instance: file.Instance, Systems: systems, Catalog: file.Catalog,
-		DrainTimeout: file.DrainTimeout, ConfirmTimeout: file.ConfirmTimeout, MaxInFlight: file.MaxInFlight,
-	}
 }

@@ -12,7 +12,7 @@ import (
 
 // followLogs records the offsets of the journaled queues that are logs, so that verify can tell what retention has removed unread.
 func (d *Daemon) followLogs(ctx context.Context) {
-	env, due := migrate.Env{Bridge: d.engine.Bridge, State: d.engine.State}, map[logPlace]time.Time{}
+	env, due := migrate.Env{Env: d.Env()}, map[logPlace]time.Time{}
 	var file *config.File
 	var places []logPlace
 	for wait.Sleep(ctx, standInInterval) {

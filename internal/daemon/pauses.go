@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
@@ -12,11 +13,15 @@ import (
 const stateTimeout = 5 * time.Second
 
 // SetPaused implements admin.Host.
-func (d *Daemon) SetPaused(ctx context.Context, names []string, paused bool) error {
-	if err := d.setPausedHere(ctx, names, paused); err != nil {
-		return err
+func (d *Daemon) SetPaused(ctx context.Context, chosen ops.Queues, paused bool) ([]string, error) {
+	names, err := chosen.Resolve(d.File().Catalog)
+	if err != nil {
+		return nil, err
 	}
-	return d.engine.State.AwaitPaused(ctx, names, paused)
+	if err := d.setPausedHere(ctx, chosen.ToPause(names), paused); err != nil {
+		return nil, err
+	}
+	return names, d.engine.State.AwaitPaused(ctx, chosen.ToPause(names), paused)
 }
 
 func (d *Daemon) setPausedHere(ctx context.Context, names []string, paused bool) error {

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/qbridge/qbridge/bridge"
-	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
 )
@@ -16,9 +15,9 @@ func FindQueue(file *config.File, name string) (*foreignq.Queue, error) {
 		return queue, nil
 	}
 	if file.Catalog.Topic(name) != nil {
-		return nil, connectors.Mark(ErrUsage, "%q is a topic, and this command needs a queue", name)
+		return nil, Usagef("%q is a topic, and this command needs a queue", name)
 	}
-	return nil, connectors.Mark(ErrUsage, "%s has no queue %q%s", file.Path, name, config.Hint(name, file.Catalog.QueueNames()))
+	return nil, Usagef("%s has no queue %q%s", file.Path, name, config.Hint(name, file.Catalog.QueueNames()))
 }
 
 // CheckSystem fails unless the user has named a system that is in use.
@@ -27,15 +26,15 @@ func CheckSystem(file *config.File, name string) error {
 		return nil
 	}
 	if _, retired := file.Retired[name]; retired {
-		return connectors.Mark(ErrUsage, "%s is retired; to use it again, take it off the list under retired in %s", name, file.Path)
+		return Usagef("%s is retired; to use it again, take it off the list under retired in %s", name, file.Path)
 	}
-	return connectors.Mark(ErrUsage, "%s has no system %q%s", file.Path, name, config.Hint(name, file.SystemNames()))
+	return Usagef("%s has no system %q%s", file.Path, name, config.Hint(name, file.SystemNames()))
 }
 
 // ChooseQueues returns the queues that names, globs and a collection select, in the catalog's order.
 func ChooseQueues(file *config.File, patterns []string, collection string) ([]*foreignq.Queue, error) {
 	if len(patterns) == 0 && collection == "" {
-		return nil, connectors.Mark(ErrUsage, "name a queue or a glob, or give --collection")
+		return nil, Usagef("name a queue or a glob, or give --collection")
 	}
 	all, chosen := file.Catalog.Queues(), map[string]bool{}
 	if collection != "" {
@@ -59,7 +58,7 @@ func ChooseQueues(file *config.File, patterns []string, collection string) ([]*f
 		for _, q := range all {
 			matched, err := MatchGlob(pattern, q.Name)
 			if err != nil {
-				return nil, connectors.Mark(ErrUsage, "%q is not a valid glob", pattern)
+				return nil, Usagef("%q is not a valid glob", pattern)
 			}
 			if matched {
 				chosen[q.Name] = true
@@ -67,7 +66,7 @@ func ChooseQueues(file *config.File, patterns []string, collection string) ([]*f
 			}
 		}
 		if matches == 0 {
-			return nil, connectors.Mark(ErrUsage, "no queue in %s matches %q", file.Path, pattern)
+			return nil, Usagef("no queue in %s matches %q", file.Path, pattern)
 		}
 	}
 	return slices.DeleteFunc(all, func(q *foreignq.Queue) bool { return !chosen[q.Name] }), nil
@@ -105,7 +104,7 @@ func (q Queues) Resolve(catalog *foreignq.Catalog) ([]string, error) {
 	}
 	for _, name := range q.Names {
 		if catalog.Queue(name) == nil && catalog.Topic(name) == nil {
-			return nil, connectors.Mark(ErrUsage, "the catalog has no queue %q%s", name, config.Hint(name, known))
+			return nil, Usagef("the catalog has no queue %q%s", name, config.Hint(name, known))
 		}
 	}
 	var collections []string
@@ -120,8 +119,17 @@ func (q Queues) Resolve(catalog *foreignq.Catalog) ([]string, error) {
 	}
 	if q.Collection != "" && !slices.Contains(collections, q.Collection) {
 		slices.Sort(collections)
-		return nil, connectors.Mark(ErrUsage, "the catalog has no collection %q%s", q.Collection, config.Hint(q.Collection, slices.Compact(collections)))
+		return nil, Usagef("the catalog has no collection %q%s", q.Collection, config.Hint(q.Collection, slices.Compact(collections)))
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
+}
+
+// NamesOf returns the queues' names, in their order.
+func NamesOf(queues []*foreignq.Queue) []string {
+	names := make([]string, len(queues))
+	for i, q := range queues {
+		names[i] = q.Name
+	}
+	return names
 }

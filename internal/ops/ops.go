@@ -1,7 +1,7 @@
 // Package ops holds what the operations in its folders share.
 //
-// An operation takes plain arguments, returns plain results and prints nothing, so that a
-// command and the admin API can both call it.
+// An operation is one function. It takes an Env and plain arguments, returns plain results and
+// prints nothing, so that a command and the admin API can both call it.
 package ops
 
 import (
@@ -24,11 +24,11 @@ import (
 // Timeout bounds one exchange with a broker, where the user has given no limit.
 const Timeout = 30 * time.Second
 
-// ErrNoBridge means that the configuration's bridge does not run, or cannot be asked.
-var ErrNoBridge = errors.New("no bridge answers")
-
 // ErrUsage is the class of an error in the arguments, such as a name that the configuration lacks.
 var ErrUsage = errors.New("bad usage")
+
+// Usagef returns an error of the class ErrUsage.
+func Usagef(format string, args ...any) error { return connectors.Mark(ErrUsage, format, args...) }
 
 // Close closes a Source or Sink, even after the operation's context has ended.
 func Close(c interface{ Close(context.Context) error }) error {

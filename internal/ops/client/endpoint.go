@@ -10,7 +10,6 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
-	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
 )
 
@@ -18,40 +17,59 @@ import (
 type Endpoint struct {
 	Name, System string
 	Address      connectors.Address
+
+	env ops.Env
 }
 
 // FindEndpoint returns the named queue on a system, by default its home.
-func FindEndpoint(file *config.File, name, on string) (Endpoint, error) {
-	queue, err := ops.FindQueue(file, name)
+func FindEndpoint(env ops.Env, name, on string) (Endpoint, error) {
+	queue, err := ops.FindQueue(env.File, name)
 	if err != nil {
 		return Endpoint{}, err
 	}
-	return QueueEndpoint(file, queue, on)
+	return queueEndpoint(env, queue, on)
 }
 
-// QueueEndpoint is FindEndpoint for a queue that has been found.
-func QueueEndpoint(file *config.File, queue *foreignq.Queue, on string) (Endpoint, error) {
+// LocateEndpoint is FindEndpoint for the one queue that a query finds.
+func LocateEndpoint(env ops.Env, query foreignq.Query, on string) (Endpoint, error) {
+	queue, err := env.File.Catalog.LocateOne(query)
+	if err != nil {
+		return Endpoint{}, ops.Usagef("%w", err)
+	}
+	return queueEndpoint(env, queue, on)
+}
+
+func queueEndpoint(env ops.Env, queue *foreignq.Queue, on string) (Endpoint, error) {
 	on = cmp.Or(on, queue.Home)
-	if err := ops.CheckSystem(file, on); err != nil {
+	if err := ops.CheckSystem(env.File, on); err != nil {
 		return Endpoint{}, err
 	}
 	if !queue.On(on) {
-		return Endpoint{}, connectors.Mark(ops.ErrUsage, "queue %q is not on %q, only on %s", queue.Name, on, strings.Join(queue.Systems(), ", "))
+		return Endpoint{}, ops.Usagef("queue %q is not on %q, only on %s", queue.Name, on, strings.Join(queue.Systems(), ", "))
 	}
-	return Endpoint{queue.Name, on, queue.Addresses[on]}, nil
+	return Endpoint{queue.Name, on, queue.Addresses[on], env}, nil
 }
 
-// TopicEndpoint needs a system, since a topic has no home.
-func TopicEndpoint(topic *foreignq.Topic, on string) (Endpoint, error) {
+// FindDestination is FindEndpoint that takes a topic too. That needs a system, since it has no home.
+func FindDestination(env ops.Env, name, on string) (Endpoint, error) {
+	topic := env.File.Catalog.Topic(name)
+	if topic == nil {
+		return FindEndpoint(env, name, on)
+	}
 	if topic.Addresses[on] == nil {
-		return Endpoint{}, connectors.Mark(ops.ErrUsage, "topic %q has no home, so --on must name one of: %s",
+		return Endpoint{}, ops.Usagef("topic %q has no home, so --on must name one of: %s",
 			topic.Name, strings.Join(slices.Sorted(maps.Keys(topic.Addresses)), ", "))
 	}
-	return Endpoint{topic.Name, on, topic.Addresses[on]}, nil
+	return Endpoint{topic.Name, on, topic.Addresses[on], env}, nil
 }
 
-// Failed says where an action failed, and what may help.
-func (e Endpoint) Failed(action string, err error) error {
+func (e Endpoint) system() connectors.System { return e.env.Bridge.System(e.System) }
+
+// explain says where an action failed, if it did, and what may help.
+func (e Endpoint) explain(action string, err error) error {
+	if err == nil {
+		return nil
+	}
 	err = fmt.Errorf("cannot %s %s on %s: %w", action, e.Name, e.System, err)
 	if errors.Is(err, connectors.ErrNoQueue) {
 		return fmt.Errorf("%w\n'qbridge provision' creates missing queues", err)

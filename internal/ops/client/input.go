@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/qbridge/qbridge/internal/text"
 	"github.com/qbridge/qbridge/message"
@@ -36,9 +37,30 @@ func ReadBody(ctx context.Context, input io.Reader) ([]byte, error) {
 	}
 }
 
-// SendLines sends each line of a text as a message, in UTF-8.
-// It batches the lines that are at hand, and never holds one back to wait for the next.
-func (s *Sender) SendLines(ctx context.Context, input io.Reader, newMessage func(body []byte) *message.Message) error {
+// SendCopies reads one body, and sends the messages that newMessage makes of it for the numbers from 1 to copies.
+// It returns how many were confirmed. The timeout is for each batch.
+func (e Endpoint) SendCopies(ctx context.Context, input io.Reader, copies int, timeout time.Duration, newMessage func(body []byte, n int) *message.Message) (int, error) {
+	return e.send(timeout, func(s *sender) error {
+		body, err := ReadBody(ctx, input)
+		if err != nil {
+			return err
+		}
+		for n := 1; n <= copies; n++ {
+			if err := s.add(ctx, newMessage(body, n)); err != nil {
+				return err
+			}
+		}
+		return s.flush(ctx)
+	})
+}
+
+// SendLines is SendCopies for a message of each line of a text, in UTF-8.
+func (e Endpoint) SendLines(ctx context.Context, input io.Reader, timeout time.Duration, newMessage func(body []byte) *message.Message) (int, error) {
+	return e.send(timeout, func(s *sender) error { return s.sendLines(ctx, input, newMessage) })
+}
+
+// sendLines batches the lines that are at hand, and never holds one back to wait for the next.
+func (s *sender) sendLines(ctx context.Context, input io.Reader, newMessage func(body []byte) *message.Message) error {
 	var readErr error
 	lines := make(chan []byte, maxWindow)
 	go func() {
@@ -61,11 +83,11 @@ func (s *Sender) SendLines(ctx context.Context, input io.Reader, newMessage func
 				if ctx.Err() != nil {
 					return ErrInterrupted
 				}
-				return errors.Join(s.Flush(ctx), readErr)
+				return errors.Join(s.flush(ctx), readErr)
 			}
-			err := s.Add(ctx, newMessage(line))
+			err := s.add(ctx, newMessage(line))
 			if err == nil && len(lines) == 0 {
-				err = s.Flush(ctx)
+				err = s.flush(ctx)
 			}
 			if err != nil {
 				return err

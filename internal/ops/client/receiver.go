@@ -9,6 +9,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
 // Receiver hands messages to Handle, and removes each one that it has handled.
@@ -18,15 +19,44 @@ type Receiver struct {
 	Handle  func(connectors.Delivery) error
 }
 
-// Open starts reading a queue, beside any other consumers, and fetches no message that is not asked for.
-func Open(ctx context.Context, system connectors.System, from connectors.Address) (connectors.Source, error) {
-	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
-	defer cancel()
-	return system.OpenSource(ctx, from, connectors.SourceOptions{Application: true, OnDemand: true})
+// Receive takes messages beside any other consumers. It answers each with reply, unless that is nil.
+func (e Endpoint) Receive(ctx context.Context, r Receiver, reply *string) error {
+	replies := e.newSender(ops.Timeout)
+	defer replies.close()
+	handle, taken := r.Handle, int64(0)
+	r.Handle = func(d connectors.Delivery) error {
+		err := handle(d)
+		if err == nil && reply != nil {
+			err = replies.reply(context.WithoutCancel(ctx), e.env.File.Systems[e.System].Settings, d, []byte(*reply))
+		}
+		if errors.Is(err, errUnanswerable) { // the request is still removed
+			e.env.Notef("%v", err)
+		} else if err != nil {
+			return err
+		}
+		taken++
+		return nil
+	}
+	source, err := e.open(ctx)
+	if err == nil {
+		e.env.Log.Debug("waiting for messages", "queue", e.Name, "system", e.System)
+		err = r.run(ctx, source)
+	}
+	if err := (migrate.Env{Env: e.env}).NoteReceived(ctx, e.env.File.Catalog.Queue(e.Name), e.System, taken); err != nil {
+		e.env.Notef("verify will not know that these were consumed: %v", err)
+	}
+	return e.explain("receive from", err)
 }
 
-// Run takes messages from a source, and closes it.
-func (r Receiver) Run(ctx context.Context, source connectors.Source) (err error) {
+// open fetches no message that is not asked for.
+func (e Endpoint) open(ctx context.Context) (connectors.Source, error) {
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+	defer cancel()
+	return e.system().OpenSource(ctx, e.Address, connectors.SourceOptions{Application: true, OnDemand: true})
+}
+
+// run takes messages from a source, and closes it.
+func (r Receiver) run(ctx context.Context, source connectors.Source) (err error) {
 	defer func() { err = cmp.Or(err, ops.Close(source)) }()
 	for taken := 0; r.Count == 0 || taken < r.Count; {
 		most := maxWindow
@@ -90,10 +120,10 @@ func (r Receiver) handleAll(ctx context.Context, source connectors.Source, deliv
 }
 
 // Browse shows a queue's messages to visit, and leaves them there. It stops after most of them, unless that is 0.
-func Browse(ctx context.Context, system connectors.System, at connectors.Address, most int, visit func(connectors.Delivery) error) error {
+func (e Endpoint) Browse(ctx context.Context, most int, visit func(connectors.Delivery) error) error {
 	watchdog, seen := ops.NewWatchdog(ctx), 0
 	defer watchdog.Stop()
-	return watchdog.Explain(connectors.Scan(watchdog.Context, system, at, func(d connectors.Delivery) (connectors.Verdict, error) {
+	err := connectors.Scan(watchdog.Context, e.system(), e.Address, func(d connectors.Delivery) (connectors.Verdict, error) {
 		watchdog.Pause()
 		defer watchdog.Reset()
 		seen++
@@ -101,5 +131,6 @@ func Browse(ctx context.Context, system connectors.System, at connectors.Address
 			return connectors.Stop, err
 		}
 		return connectors.Keep, nil
-	}))
+	})
+	return e.explain("browse", watchdog.Explain(err))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/text"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -21,11 +22,11 @@ const (
 // ErrInterrupted means that the context ended before the work was done.
 var ErrInterrupted = errors.New("interrupted")
 
-// Sender sends messages in batches. It never sends one twice: the user decides what to do after a failure.
-type Sender struct {
-	System  connectors.System
-	To      connectors.Address
-	Timeout time.Duration // for each batch
+// sender sends messages in batches. It never sends one twice: the user decides what to do after a failure.
+type sender struct {
+	system  connectors.System
+	to      connectors.Address
+	timeout time.Duration // for each batch
 
 	sink      connectors.Sink
 	batch     []connectors.Outgoing
@@ -33,30 +34,42 @@ type Sender struct {
 	confirmed int
 }
 
-// Confirmed returns how many messages the system has confirmed.
-func (s *Sender) Confirmed() int { return s.confirmed }
+func (e Endpoint) newSender(timeout time.Duration) *sender {
+	return &sender{system: e.system(), to: e.Address, timeout: timeout}
+}
 
-// Add sends a message once its batch is full, or at the next Flush.
-func (s *Sender) Add(ctx context.Context, m *message.Message) error {
-	s.batch, s.bytes = append(s.batch, connectors.Outgoing{To: s.To, Message: m}), s.bytes+m.Size()
-	window := min(maxWindow, cmp.Or(s.To.Traits().MaxWindow, maxWindow))
+// send returns how many of the messages that work adds the system has confirmed.
+func (e Endpoint) send(timeout time.Duration, work func(*sender) error) (int, error) {
+	s := e.newSender(timeout)
+	defer s.close()
+	err := work(s)
+	if err != nil && s.confirmed > 0 {
+		err = fmt.Errorf("%w (after %s)", err, text.Count(s.confirmed, "confirmed message"))
+	}
+	return s.confirmed, e.explain("send to", err)
+}
+
+// add sends a message once its batch is full, or at the next flush.
+func (s *sender) add(ctx context.Context, m *message.Message) error {
+	s.batch, s.bytes = append(s.batch, connectors.Outgoing{To: s.to, Message: m}), s.bytes+m.Size()
+	window := min(maxWindow, cmp.Or(s.to.Traits().MaxWindow, maxWindow))
 	if len(s.batch) < window && s.bytes < maxWindowBytes {
 		return nil
 	}
-	return s.Flush(ctx)
+	return s.flush(ctx)
 }
 
-// Flush returns once the system has confirmed all that was added.
-func (s *Sender) Flush(ctx context.Context) (err error) {
+// flush returns once the system has confirmed all that was added.
+func (s *sender) flush(ctx context.Context) (err error) {
 	batch := s.batch
 	s.batch, s.bytes = nil, 0
 	if len(batch) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	if s.sink == nil {
-		sink, err := ops.OpenSink(ctx, s.System, maxWindow)
+		sink, err := ops.OpenSink(ctx, s.system, maxWindow)
 		if err != nil {
 			return err
 		}
@@ -77,17 +90,15 @@ func (s *Sender) Flush(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *Sender) sendOne(ctx context.Context, m *message.Message) error {
-	if err := s.Add(ctx, m); err != nil {
+func (s *sender) sendOne(ctx context.Context, m *message.Message) error {
+	if err := s.add(ctx, m); err != nil {
 		return err
 	}
-	return s.Flush(ctx)
+	return s.flush(ctx)
 }
 
-// Close may be followed by more sending, on a new Sink.
-func (s *Sender) Close() {
+func (s *sender) close() {
 	if s.sink != nil {
 		_ = ops.Close(s.sink) // every message has its result already
-		s.sink = nil
 	}
 }

@@ -230,13 +230,17 @@ func Count(ctx context.Context, b *bridge.Bridge) (total int64) {
 	return total
 }
 
-// AnyOf reports whether a dead letter of the queue was found.
-func AnyOf(ctx context.Context, b *bridge.Bridge, queue string) (found bool) {
-	_, _ = Visit(ctx, b, Selection{Queue: queue}, func(bridge.DeadLetter) bool {
-		found = true
+// CheckQueue fails for a name that no dead letter has or can have. A retired queue may have left some.
+func CheckQueue(ctx context.Context, env ops.Env, name string) error {
+	_, unknown := ops.FindQueue(env.File, name)
+	if unknown == nil || env.File.Catalog.Topic(name) != nil || slices.ContainsFunc(env.Bridge.Status(), func(p bridge.PipeStatus) bool { return p.Queue == name }) {
+		return nil
+	}
+	_, _ = Visit(ctx, env.Bridge, Selection{Queue: name}, func(bridge.DeadLetter) bool {
+		unknown = nil
 		return false
 	})
-	return found
+	return unknown
 }
 
 // Action is Replay or Drop.

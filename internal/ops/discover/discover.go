@@ -3,7 +3,9 @@ package discover
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"path"
 	"slices"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -13,7 +15,7 @@ import (
 	"github.com/qbridge/qbridge/internal/text"
 )
 
-// Options say which queues to propose, and how. Their globs, systems and collection must be valid.
+// Options say which queues to propose, and how.
 type Options struct {
 	Match      []string // globs; none matches every queue
 	ForeignIn  []string
@@ -53,20 +55,13 @@ type Proposal struct {
 }
 
 // Run lists the queues of the system that has the name home in file, and its exchanges if they can be on a system in ForeignIn.
-func Run(ctx context.Context, file *config.File, home string, system connectors.Discoverer, o Options) (Result, error) {
-	if o.Dump != nil {
-		o.Dump = text.NewReader(o.Dump)
-	}
-	var found []connectors.Discovered
-	var exchanges []connectors.DiscoveredExchange
-	var err error
-	if router, ok := system.(connectors.RoutingDiscoverer); ok && len(routers(file, o.ForeignIn)) > 0 {
-		found, exchanges, err = router.DiscoverRouting(ctx, o.Dump)
-	} else {
-		found, err = system.Discover(ctx, o.Dump)
-	}
-	if err != nil {
+func Run(ctx context.Context, file *config.File, home string, system connectors.System, o Options) (Result, error) {
+	if err := o.check(file, home); err != nil {
 		return Result{}, err
+	}
+	found, exchanges, err := o.list(ctx, file, home, system)
+	if err != nil {
+		return Result{}, fmt.Errorf("discover %s: %w", home, err)
 	}
 	p := newProposer(file, home, o)
 	var result Result
@@ -87,6 +82,42 @@ func Run(ctx context.Context, file *config.File, home string, system connectors.
 	result.Proposals = p.propose(candidates)
 	p.proposeExchanges(exchanges, &result)
 	return result, nil
+}
+
+func (o Options) check(file *config.File, system string) error {
+	systems := append([]string{system}, o.ForeignIn...)
+	for i, name := range systems {
+		if err := ops.CheckSystem(file, name); err != nil {
+			return err
+		}
+		if slices.Contains(systems[:i], name) {
+			return ops.Usagef("--foreign-in: the queues are on %s already", name)
+		}
+	}
+	for _, glob := range o.Match {
+		if _, err := path.Match(glob, ""); err != nil {
+			return ops.Usagef("--match: %q is not a valid glob", glob)
+		}
+	}
+	if o.Collection != "" && config.CheckName(o.Collection+"/queue") != nil {
+		return ops.Usagef("--collection: %q cannot be the part of a queue's name before the slash", o.Collection)
+	}
+	return nil
+}
+
+func (o Options) list(ctx context.Context, file *config.File, home string, system connectors.System) ([]connectors.Discovered, []connectors.DiscoveredExchange, error) {
+	discoverer, ok := system.(connectors.Discoverer)
+	if !ok {
+		return nil, nil, ops.Usagef("a system of kind %s cannot list its queues", file.Systems[home].Kind)
+	}
+	if o.Dump != nil {
+		o.Dump = text.NewReader(o.Dump)
+	}
+	if router, ok := system.(connectors.RoutingDiscoverer); ok && len(routers(file, o.ForeignIn)) > 0 {
+		return router.DiscoverRouting(ctx, o.Dump)
+	}
+	found, err := discoverer.Discover(ctx, o.Dump)
+	return found, nil, err
 }
 
 func (r *Result) skip(reason, name string, isExchange bool) {

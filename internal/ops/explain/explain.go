@@ -27,9 +27,9 @@ type Explainer struct {
 }
 
 // New takes the configuration's bridge, which need not be started.
-func New(file *config.File, b *bridge.Bridge, kinds []connectors.Kind) *Explainer {
+func New(file *config.File, b *bridge.Bridge) *Explainer {
 	e := &Explainer{file: file, bridge: b, samples: sample.Reader{Now: time.Now().Truncate(time.Second)}}
-	for _, kind := range kinds {
+	for _, kind := range file.Kinds {
 		e.samples.Fields = append(e.samples.Fields, kind.Fields...)
 	}
 	return e

@@ -9,34 +9,22 @@ import (
 	"github.com/qbridge/qbridge/foreignq"
 )
 
-// Adopt plans the edit anew, with what makes each new home behave as the old one does.
-// If it reports true, Edit.File is another, and needs an Env of its own.
-func (c *Cutover) Adopt(ctx context.Context, env Env) (bool, error) {
-	sweep(ctx, c.Moves, func(ctx context.Context, m *Move) {
+// planAdoptions finds what makes each new home behave as the old one does, and reports whether the edit needs any of it.
+func (c *cutover) planAdoptions(ctx context.Context, env Env) bool {
+	sweep(ctx, c.moves, func(ctx context.Context, m *Move) {
 		if _, adopts := m.settings.(connectors.Adopter); adopts && m.From != m.To {
 			m.adoption = m.planAdoption(ctx, env)
 		}
 	})
-	for _, m := range c.Moves {
+	for _, m := range c.moves {
 		if m.adoption.Name != "" || len(m.adoption.Keys) > 0 {
 			c.adoptions[m.Queue] = m.adoption
 		}
 	}
-	if len(c.adoptions) == 0 {
-		return false, nil
-	}
-	edit, err := c.planEdit()
-	if err != nil {
-		return false, err
-	}
-	c.Edit = edit
-	for _, m := range c.Moves {
-		m.after = edit.File.Catalog.Queue(m.Queue)
-	}
-	return true, nil
+	return len(c.adoptions) > 0
 }
 
-// planAdoption leaves a failure to Check, which meets it too, or else finds that the homes differ.
+// planAdoption leaves a failure to check, which meets it too, or else finds that the homes differ.
 func (m *Move) planAdoption(ctx context.Context, env Env) connectors.Adoption {
 	old, err := examine(ctx, env.Bridge.System(m.From), m.after.Addresses[m.From])
 	if err != nil {

@@ -10,15 +10,10 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/ops"
-	"github.com/qbridge/qbridge/internal/state"
 )
 
 // Env is what a move or an audit works with.
-type Env struct {
-	Bridge *bridge.Bridge // lends the systems; it need not be started
-	State  *state.State
-	Pipes  Pipes
-}
+type Env struct{ ops.Env }
 
 // mayUseState keeps a command that runs as root from making files that the bridge cannot
 // open. A running bridge serves any store that exists.
@@ -31,9 +26,6 @@ func (e Env) journalSpan(ctx context.Context) (first, last uint64, err error) {
 	defer cancel()
 	return e.State.JournalSpan(ctx)
 }
-
-// Pipes returns the pipes that run now, on any instance. It reports false if no bridge answers.
-type Pipes func(ctx context.Context) ([]bridge.PipeStatus, bool)
 
 // route names a pipe.
 type route struct{ queue, from, to string }

@@ -12,24 +12,20 @@ import (
 	"github.com/qbridge/qbridge/internal/state"
 )
 
-// PauseFrom pauses or resumes the pipes that read the queues' stand-ins on one system.
-type PauseFrom func(ctx context.Context, queues []string, system string, paused bool) error
-
-// Vacancy is the time in which the bridge leaves the new homes to their consumers, though they are still stand-ins.
-type Vacancy struct {
+// vacancy is the time in which the bridge leaves the new homes to their consumers, though they are still stand-ins.
+type vacancy struct {
 	env   Env
-	pause PauseFrom
 	moves []*Move // none once it has ended
 }
 
-// Vacate has the bridge stop reading the new homes that are still stand-ins, if Run will wait for consumers. A
+// vacate has the bridge stop reading the new homes that are still stand-ins, if run will wait for consumers. A
 // stand-in has room for one reader, and the new consumers must be able to start before the old ones stop.
-// It comes after Check. The caller ends the Vacancy, even after an error.
-func (c *Cutover) Vacate(ctx context.Context, env Env, pause PauseFrom) (*Vacancy, error) {
-	waits := c.allowed.Wait && slices.ContainsFunc(c.Moves, func(m *Move) bool { return len(m.Consumers) > 0 })
+// It comes after check. The caller ends the vacancy, even after an error.
+func (c *cutover) vacate(ctx context.Context, env Env) (*vacancy, error) {
+	waits := c.Wait && slices.ContainsFunc(c.moves, func(m *Move) bool { return len(m.Consumers) > 0 })
 	running, _ := env.Pipes(ctx)
-	v, pipes := &Vacancy{env: env, pause: pause}, byRoute(running)
-	for _, m := range c.Moves {
+	v, pipes := &vacancy{env: env}, byRoute(running)
+	for _, m := range c.moves {
 		// A pipe that is paused already may have been left so by a move that was killed.
 		if slices.Contains(m.before.ForeignIn, m.To) && (waits || pipes[route{m.Queue, m.To, m.From}].State == bridge.Paused) {
 			v.moves = append(v.moves, m)
@@ -45,10 +41,10 @@ func (c *Cutover) Vacate(ctx context.Context, env Env, pause PauseFrom) (*Vacanc
 	return v, nil
 }
 
-// End resumes the pipes, and does nothing when called again. Moved says that the file has the new homes.
-func (v *Vacancy) End(ctx context.Context, moved bool) error {
+// end resumes the pipes, and does nothing when called again. Moved says that the file has the new homes.
+func (v *vacancy) end(ctx context.Context, moved bool) {
 	if len(v.moves) == 0 {
-		return nil
+		return
 	}
 	defer func() { v.moves = nil }()
 	ctx = context.WithoutCancel(ctx)
@@ -58,22 +54,22 @@ func (v *Vacancy) End(ctx context.Context, moved bool) error {
 	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
 	defer cancel()
 	if err := v.setPaused(ctx, false); err != nil {
-		return fmt.Errorf("the pipes from %s may still be paused, which 'qbridge resume' ends: %w", v.moves[0].To, err)
+		v.env.Notef("the pipes from %s may still be paused, which 'qbridge resume' ends: %v", v.moves[0].To, err)
 	}
-	return nil
 }
 
-func (v *Vacancy) setPaused(ctx context.Context, paused bool) error {
+func (v *vacancy) setPaused(ctx context.Context, paused bool) error {
 	queues := make([]string, len(v.moves))
 	for i, m := range v.moves {
 		queues[i] = m.Queue
 	}
-	return v.pause(ctx, queues, v.moves[0].To, paused)
+	_, err := v.env.SetPaused(ctx, ops.Queues{Names: queues, From: v.moves[0].To}, paused)
+	return err
 }
 
 // beginPeriods records who reads the new homes from now on. Where a broker counts deliveries for each
 // consumer, verify would otherwise take the applications' for the bridge's, and miss as many.
-func (v *Vacancy) beginPeriods(ctx context.Context, readAt func(*Move) string) {
+func (v *vacancy) beginPeriods(ctx context.Context, readAt func(*Move) string) {
 	_, watched := v.env.Pipes(ctx)
 	d := &drain{Env: v.env, watched: watched}
 	position := d.journalEnd(ctx)

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/migrate"
@@ -24,13 +23,6 @@ type Audit struct {
 	Error   string `json:"error,omitempty"`
 }
 
-func (t *Tracker) pipes(ctx context.Context) ([]bridge.PipeStatus, bool) {
-	if pipes, answered := t.host.State().PeerPipes(ctx); answered {
-		return pipes, true
-	}
-	return t.host.Bridge().Status(), true
-}
-
 // StartVerify does in the background what the verify command does. The verdicts go into later reports.
 func (t *Tracker) StartVerify(queues []*foreignq.Queue) error {
 	t.mu.Lock()
@@ -38,15 +30,16 @@ func (t *Tracker) StartVerify(queues []*foreignq.Queue) error {
 	if t.alive.Err() != nil || t.audit != nil && t.audit.Running {
 		return ErrBusy
 	}
-	b, err := t.host.OpenIdle(t.host.File())
+	running := t.env()
+	env, err := running.With(running.File)
 	if err != nil {
 		return err
 	}
 	audit := &Audit{Queues: len(queues), Running: true}
 	t.audit = audit
 	t.jobs.Go(func() {
-		err := t.verify(migrate.Env{Bridge: b, State: t.host.State(), Pipes: t.pipes}, queues, audit)
-		b.Stop()
+		err := t.verify(migrate.Env{Env: env}, queues, audit)
+		env.Bridge.Stop()
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		audit.Running = false
@@ -85,16 +78,16 @@ func (t *Tracker) StartCheck(system string, quietFor time.Duration) error {
 	if t.alive.Err() != nil || t.checks[system].Running {
 		return ErrBusy
 	}
-	check := Check{At: time.Now(), Running: true, QuietFor: quietFor.Seconds(), file: t.host.File()}
-	file := check.file.WithRetired(system)
-	b, err := t.host.OpenIdle(file)
+	running := t.env()
+	check := Check{At: time.Now(), Running: true, QuietFor: quietFor.Seconds(), file: running.File}
+	env, err := running.With(running.File.WithRetired(system))
 	if err != nil {
 		return err
 	}
 	t.checks[system] = check
 	t.jobs.Go(func() {
-		found := retire.Env{File: file, Bridge: b, State: t.host.State(), Pipes: t.pipes}.CheckSystem(t.alive, system, quietFor)
-		b.Stop()
+		found := retire.CheckSystem(t.alive, env, system, quietFor)
+		env.Bridge.Stop()
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		if t.alive.Err() == nil {

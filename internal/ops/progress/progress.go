@@ -15,6 +15,7 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/config"
+	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/ops/monitor"
 	"github.com/qbridge/qbridge/internal/ops/retire"
 	"github.com/qbridge/qbridge/internal/state"
@@ -26,21 +27,9 @@ const (
 	stateWait  = 5 * time.Second
 )
 
-// Host is the running process. Its methods are safe for concurrent use.
-type Host interface {
-	Bridge() *bridge.Bridge
-	State() *state.State
-
-	// File is the configuration in force.
-	File() *config.File
-
-	// OpenIdle returns a bridge that is not started, as a command has one, with connections of its own. The caller stops it.
-	OpenIdle(file *config.File) (*bridge.Bridge, error)
-}
-
 // Tracker is safe for concurrent use.
 type Tracker struct {
-	host    Host
+	env     func() ops.Env // of the running bridge, as it is now
 	monitor *monitor.Monitor
 	started time.Time // since when the pipes have counted
 	records state.ProgressReader
@@ -54,9 +43,9 @@ type Tracker struct {
 	checks map[string]Check // by system
 }
 
-// New starts nothing. It comes before the host's pipes start.
-func New(host Host, m *monitor.Monitor) *Tracker {
-	t := &Tracker{host: host, monitor: m, started: time.Now(), checks: map[string]Check{}}
+// New starts nothing. It comes before the bridge's pipes start.
+func New(env func() ops.Env, m *monitor.Monitor) *Tracker {
+	t := &Tracker{env: env, monitor: m, started: time.Now(), checks: map[string]Check{}}
 	t.alive, t.stop = context.WithCancel(context.Background())
 	return t
 }
@@ -132,7 +121,8 @@ func SystemsOf(file *config.File) []string {
 }
 
 func (t *Tracker) gather(ctx context.Context, from string, quietFor time.Duration) (*evidence, error) {
-	e := &evidence{file: t.host.File(), quietFor: quietFor, working: map[route]*monitor.Pipe{}, seen: map[string]map[state.QuietKey]state.Quiet{}}
+	env := t.env()
+	e := &evidence{file: env.File, quietFor: quietFor, working: map[route]*monitor.Pipe{}, seen: map[string]map[state.QuietKey]state.Quiet{}}
 	briefly, cancel := context.WithTimeout(ctx, brokerWait)
 	defer cancel()
 	e.Snapshot = t.monitor.Look(briefly, monitor.Query{Standby: true})
@@ -142,7 +132,7 @@ func (t *Tracker) gather(ctx context.Context, from string, quietFor time.Duratio
 
 	ctx, cancel = context.WithTimeout(ctx, stateWait)
 	defer cancel()
-	statuses, _ := t.host.State().PeerPipes(ctx)
+	statuses, _ := env.State.PeerPipes(ctx)
 	for i := range e.Pipes {
 		p := &e.Pipes[i]
 		statuses = append(statuses, p.PipeStatus)
@@ -157,11 +147,11 @@ func (t *Tracker) gather(ctx context.Context, from string, quietFor time.Duratio
 	}
 
 	var err error
-	e.records, err = t.records.Read(ctx, t.host.State())
+	e.records, err = t.records.Read(ctx, env.State)
 	e.from = cmp.Or(from, e.oldSystem())
 	for system := range e.file.Systems {
 		var unread error
-		e.seen[system], unread = retire.Seen(ctx, t.host.State(), statuses, system, e.Time)
+		e.seen[system], unread = retire.Seen(ctx, env.State, statuses, system, e.Time)
 		err = cmp.Or(err, unread)
 	}
 	for i := range e.Pipes {

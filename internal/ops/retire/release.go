@@ -9,7 +9,6 @@ import (
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
 	"github.com/qbridge/qbridge/internal/wait"
@@ -17,21 +16,12 @@ import (
 
 const pollInterval = 250 * time.Millisecond
 
-// ReleaseSystem follows a check that has passed and an edit that is written. It waits for the bridge to
-// let go of the system, and counts again. If it finds a need, it has taken the edit back, so that the
+// release follows a check that has passed and an edit that is written. It waits for the bridge to
+// let go of the places, and counts again. If it finds a need, it has taken the edit back, so that the
 // bridge carries what came late. The error says that it could not.
-func (e Env) ReleaseSystem(ctx context.Context, system string, edit *config.Edit) (Findings, error) {
-	return e.release(ctx, e.placesOn(system), edit)
-}
-
-// ReleaseQueues is ReleaseSystem for the stand-ins of some queues.
-func (e Env) ReleaseQueues(ctx context.Context, queues []*foreignq.Queue, edit *config.Edit) (Findings, error) {
-	return e.release(ctx, e.placesOf(queues), edit)
-}
-
-func (e Env) release(ctx context.Context, places []bridge.Place, edit *config.Edit) (Findings, error) {
+func release(ctx context.Context, env ops.Env, places []bridge.Place, edit *config.Edit) (Findings, error) {
 	late := merge(ops.EachSystem(places, func(system string, places []bridge.Place) []Findings {
-		c := e.newCheck(system, places, 0)
+		c := newCheck(env, system, places, 0)
 		c.lookLast(ctx)
 		if len(c.Needs) == 0 && len(c.sources) > 0 {
 			c.checkDeadLetters(ctx) // the bridge may have parked one as it drained
@@ -44,18 +34,16 @@ func (e Env) release(ctx context.Context, places []bridge.Place, edit *config.Ed
 	if err := edit.Undo(); err != nil {
 		return late, fmt.Errorf("%s, and the edit cannot be taken back: %w. Reverse it by hand:\n%s", late.Needs[0].Problem, err, edit.Diff())
 	}
-	if err := e.Reload(context.WithoutCancel(ctx)); err != nil {
-		late.Notes = append(late.Notes, fmt.Sprintf("the bridge did not confirm its reload, and will notice the change by itself: %v", err))
-	}
+	env.PutInForce(context.WithoutCancel(ctx))
 	return late, nil
 }
 
 // releaseTimeout is how long a bridge may take to notice an edit and to drain.
-func (e Env) releaseTimeout() time.Duration { return e.File.DrainTimeout + 10*time.Second }
+func releaseTimeout(file *config.File) time.Duration { return file.DrainTimeout + 10*time.Second }
 
 // lookLast waits until no pipe reads the sources and all are proved empty, or one is not.
 func (c *check) lookLast(ctx context.Context) {
-	for deadline := time.Now().Add(c.releaseTimeout()); ; {
+	for deadline := time.Now().Add(releaseTimeout(c.File)); ; {
 		sources, _ := c.look(ctx)
 		if isEchoing(sources) {
 			limited, cancel := context.WithTimeout(ctx, ops.Timeout)
@@ -86,14 +74,19 @@ func isEchoing(sources []*source) bool {
 	return slices.ContainsFunc(sources, func(s *source) bool { return s.Role == bridge.RoleSubscription && !s.piped && s.Ready > 0 })
 }
 
-// RemoveLeftovers deletes what the bridge has made for itself on a system that it has let go of, and its
-// subscriptions elsewhere that after lacks, which would go on filling. It names each. No message is deleted,
+// removeLeftovers deletes what the bridge has made for itself on a system that it has let go of, and its
+// subscriptions elsewhere that the edit drops, which would go on filling. It names each. No message is deleted,
 // except events that were bound for the system.
-func (e Env) RemoveLeftovers(ctx context.Context, system string, after *bridge.Bridge, dryRun bool) (removed []string, err error) {
+func removeLeftovers(ctx context.Context, env ops.Env, system string, edit *config.Edit, dryRun bool) (removed []string, err error) {
+	after, err := env.With(edit.File)
+	if err != nil {
+		return nil, err
+	}
+	defer after.Bridge.Stop()
 	ctx, cancel := context.WithTimeout(ctx, 10*ops.Timeout)
 	defer cancel()
-	surveyor, lists := e.Bridge.System(system).(connectors.Surveyor)
-	for deadline := time.Now().Add(e.releaseTimeout()); lists; {
+	surveyor, lists := env.Bridge.System(system).(connectors.Surveyor)
+	for deadline := time.Now().Add(releaseTimeout(env.File)); lists; {
 		var names []string
 		names, err = surveyor.RemoveLeftovers(ctx, dryRun)
 		for _, name := range names {
@@ -105,11 +98,11 @@ func (e Env) RemoveLeftovers(ctx context.Context, system string, after *bridge.B
 	}
 
 	kept := map[[2]string]bool{}
-	for _, p := range after.Places() {
+	for _, p := range after.Bridge.Places() {
 		kept[[2]string{p.System, p.Address.Key()}] = true
 	}
-	for _, p := range e.Bridge.Places() {
-		subscriber, ok := e.Bridge.System(p.System).(connectors.Surveyor)
+	for _, p := range env.Bridge.Places() {
+		subscriber, ok := env.Bridge.System(p.System).(connectors.Surveyor)
 		if !ok || p.Role != bridge.RoleSubscription || p.System == system || kept[[2]string{p.System, p.Address.Key()}] {
 			continue
 		}

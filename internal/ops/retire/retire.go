@@ -3,206 +3,111 @@
 package retire
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/qbridge/qbridge/bridge"
-	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
-	"github.com/qbridge/qbridge/internal/state"
 )
 
 // DefaultQuietFor is for how long a stand-in must have had no message.
 const DefaultQuietFor = time.Hour
 
-// Env is what the checks work with. All of it is of the configuration before the edit.
-type Env struct {
-	File   *config.File
-	Bridge *bridge.Bridge // lends the systems; it is not started
-	State  *state.State
+// Options say how to take something out of use.
+type Options struct {
+	QuietFor time.Duration
+	DryRun   bool
 
-	// Pipes returns those that run now, on any instance. It reports false if no bridge answers.
-	Pipes func(ctx context.Context) ([]bridge.PipeStatus, bool)
-
-	// Reload has a running bridge put the files in force.
-	Reload func(ctx context.Context) error
+	Found   func(Findings)     // is told the result of each check
+	Written func(*config.Edit) // only for System: it is out of the files, and the bridge has yet to let go of it
 }
 
-// Need is one reason to keep a system or a queue.
-type Need struct {
-	Queue   string `json:"queue"` // the catalog's name, or else the system's own; "" if it concerns no one queue
-	Problem string `json:"problem"`
-	System  string `json:"system"`
+// judge fails with the verdict if there is any need.
+func (o Options) judge(found Findings, verdict string) error {
+	o.Found(found)
+	if len(found.Needs) > 0 {
+		return errors.New(verdict)
+	}
+	return nil
 }
 
-// Findings are the result of a check, which has passed if there are no Needs.
-type Findings struct {
-	Needs []Need
-	Notes []string
+// Result says how far the retirement of a system has come.
+type Result struct {
+	Written   bool
+	Diff      string   // the edit, if it was planned and not written
+	Leftovers []string // the bridge's own, which are deleted if Written
+	Unneeded  bool     // the checks have passed, and the leftovers were no obstacle
 }
 
-// CheckSystem lists all that needs a system, and changes nothing.
-func (e Env) CheckSystem(ctx context.Context, system string, quietFor time.Duration) Findings {
-	places := e.placesOn(system)
-	c := e.newCheck(system, places, quietFor)
-	for _, p := range places {
-		if p.Role == bridge.RoleHome {
-			c.need(p.Queue, "its home is on %s: move it with 'qbridge move', or take it out with 'qbridge queue remove'", system)
+// System takes a system out of the configuration once nothing needs it, and deletes what the bridge has made for itself there.
+func System(ctx context.Context, env ops.Env, system string, o Options) (Result, error) {
+	env, err := env.With(env.File.WithRetired(system))
+	if err != nil {
+		return Result{}, err
+	}
+	defer env.Bridge.Stop()
+	if err := ops.CheckSystem(env.File, system); err != nil {
+		return Result{}, err
+	}
+	if err := o.judge(CheckSystem(ctx, env, system, o.QuietFor), system+" is still needed, so nothing was changed"); err != nil {
+		return Result{}, err
+	}
+	edit, err := config.Retire(env.File.Path, env.File.Kinds, system)
+	if err != nil {
+		return Result{}, ops.RefusedEdit(err)
+	}
+	if o.DryRun {
+		return preview(ctx, env, system, edit)
+	}
+	if err := edit.Write(); errors.Is(err, config.ErrReadOnly) {
+		r, failure := preview(ctx, env, system, edit)
+		return r, errors.Join(failure, fmt.Errorf(
+			"%w; make the edit above where the file comes from. Then run this again to delete the bridge's queues on %s, and delete any subscription elsewhere by hand", err, system))
+	} else if err != nil {
+		return Result{}, err
+	}
+	o.Written(edit)
+	env.PutInForce(ctx)
+	late, err := release(ctx, env, placesOn(env.Bridge, system), edit)
+	if err := cmp.Or(err, o.judge(late, system+" is still needed, so the edit was taken back")); err != nil {
+		return Result{}, err
+	}
+	removed, err := removeLeftovers(ctx, env, system, edit, false)
+	if err != nil {
+		err = fmt.Errorf("%s is out of the configuration, but not all that the bridge left is gone:\n%w\nKeep the broker, and run this again", system, err)
+	}
+	return Result{Written: true, Leftovers: removed, Unneeded: err == nil}, err
+}
+
+func preview(ctx context.Context, env ops.Env, system string, edit *config.Edit) (Result, error) {
+	leftovers, err := removeLeftovers(ctx, env, system, edit, true)
+	return Result{Diff: edit.Diff(), Leftovers: leftovers, Unneeded: err == nil}, err
+}
+
+// Queues takes queues out of the catalog once nothing needs their stand-ins, or with force at once. It returns as ops.Env.EditQueues does.
+func Queues(ctx context.Context, env ops.Env, queues []*foreignq.Queue, force bool, o Options) (*ops.QueueEdit, error) {
+	names := ops.NamesOf(queues)
+	edit, err := config.Remove(env.File.Path, env.File.Kinds, names)
+	if err != nil {
+		return nil, ops.RefusedEdit(err)
+	}
+	if force {
+		return env.EditQueues(ctx, edit, "removed", names, o.DryRun)
+	}
+	places := placesOf(env.Bridge, queues)
+	if err := o.judge(checkStandIns(ctx, env, places, o.QuietFor), "Nothing was removed. --force skips these checks"); err != nil {
+		return nil, err
+	}
+	result, editErr := env.EditQueues(ctx, edit, "removed", names, o.DryRun)
+	if result != nil && result.Written {
+		late, err := release(ctx, env, places, edit)
+		if err := cmp.Or(err, o.judge(late, "The edit was taken back, so nothing was removed")); err != nil {
+			return nil, err
 		}
 	}
-	if e.File.State.System == system {
-		c.need("", "the bridge keeps its state and journal on %s: let the replies in flight arrive, verify, then change state.system and restart", system)
-	}
-	if c.gather(ctx) {
-		c.checkSources(ctx)
-		c.checkDeadLetters(ctx)
-		c.checkSurvey()
-		c.checkCallers(ctx)
-	}
-	if _, retired := e.File.Retired[system]; retired && len(c.Needs) > 0 {
-		c.note("%s is listed under retired, so no bridge reads it and no other command reaches it until you take it off that list", system)
-	}
-	return c.Findings
-}
-
-// CheckQueues lists all that needs the queues' stand-ins, and changes nothing.
-func (e Env) CheckQueues(ctx context.Context, queues []*foreignq.Queue, quietFor time.Duration) Findings {
-	return merge(ops.EachSystem(e.placesOf(queues), func(system string, places []bridge.Place) []Findings {
-		c := e.newCheck(system, places, quietFor)
-		if len(c.sources) == 0 || c.gather(ctx) {
-			c.checkSources(ctx)
-			c.checkFeeders()
-			c.checkDeadLetters(ctx)
-		}
-		return []Findings{c.Findings}
-	}))
-}
-
-func (e Env) placesOn(system string) []bridge.Place {
-	return slices.DeleteFunc(e.Bridge.Places(), func(p bridge.Place) bool { return p.System != system })
-}
-
-func (e Env) placesOf(queues []*foreignq.Queue) []bridge.Place {
-	chosen := map[string]bool{}
-	for _, q := range queues {
-		chosen[q.Name] = true
-	}
-	return slices.DeleteFunc(e.Bridge.Places(), func(p bridge.Place) bool { return !chosen[p.Queue] })
-}
-
-func merge(all []Findings) (merged Findings) {
-	for _, f := range all {
-		merged.Needs, merged.Notes = append(merged.Needs, f.Needs...), append(merged.Notes, f.Notes...)
-	}
-	return merged
-}
-
-// check is one look at one system.
-type check struct {
-	Env
-	Findings
-	system   string
-	quietFor time.Duration
-	began    time.Time
-	cutoff   time.Time // since when there must have been no message
-
-	places  []bridge.Place
-	sources []bridge.Place // those that pipes read
-
-	traffic    []connectors.Traffic // of each source; nil with trafficErr
-	trafficErr error
-	survey     connectors.Survey
-	surveyErr  error
-}
-
-func (e Env) newCheck(system string, places []bridge.Place, quietFor time.Duration) *check {
-	now := time.Now()
-	sources := slices.DeleteFunc(slices.Clone(places), func(p bridge.Place) bool { return p.Role == bridge.RoleHome || p.Role == bridge.RoleDead })
-	return &check{Env: e, system: system, quietFor: quietFor, began: now, cutoff: now.Add(-quietFor), places: places, sources: sources}
-}
-
-func (c *check) need(queue, format string, args ...any) {
-	c.Needs = append(c.Needs, Need{queue, fmt.Sprintf(format, args...), c.system})
-}
-
-func (c *check) note(format string, args ...any) {
-	c.Notes = append(c.Notes, fmt.Sprintf(format, args...))
-}
-
-// gather asks for the broker's records, which may take seconds, so it comes before any count.
-// It reports false if the system is down.
-func (c *check) gather(ctx context.Context) bool {
-	const timeout = 10 * ops.Timeout // for thousands of queues
-	system := c.Bridge.System(c.system)
-	if err := ops.Reach(ctx, system, c.places); err != nil {
-		c.need("", "%s cannot be asked, so nothing shows that it is empty: make it reachable, and run this again (%v)", c.system, err)
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	surveyed := make(chan struct{})
-	go func() {
-		defer close(surveyed)
-		c.survey, c.surveyErr = connectors.SurveyOf(ctx, system, addressesOf(c.places), c.cutoff)
-	}()
-	c.traffic, c.trafficErr = connectors.TrafficOf(ctx, system, addressesOf(c.sources), c.cutoff)
-	<-surveyed
-	return true
-}
-
-func addressesOf(places []bridge.Place) []connectors.Address {
-	addresses := make([]connectors.Address, len(places))
-	for i, p := range places {
-		addresses[i] = p.Address
-	}
-	return addresses
-}
-
-// inspection is what a system said of a queue.
-type inspection struct {
-	connectors.QueueInfo
-	err error
-}
-
-// inspectAll asks about a few queues at a time, since most of the work is waiting.
-func inspectAll(ctx context.Context, system connectors.System, addresses []connectors.Address) []inspection {
-	all := make([]inspection, len(addresses))
-	var group errgroup.Group
-	group.SetLimit(16)
-	for i, address := range addresses {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
-			defer cancel()
-			all[i].QueueInfo, all[i].err = connectors.Inspect(ctx, system, address)
-			return nil
-		})
-	}
-	_ = group.Wait() // each has its own error
-	return all
-}
-
-// listed names a few, and counts the rest.
-func listed(names []string) string {
-	const most = 10
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
-
-// clock is rounded up, so that it is safe to wait until then.
-func clock(t time.Time) string {
-	return t.Add(time.Second - 1).Truncate(time.Second).UTC().Format(time.RFC3339)
-}
-
-// span writes 1h0m0s as 1h.
-func span(d time.Duration) string {
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+	return result, editErr
 }
