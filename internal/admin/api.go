@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 
 	"github.com/qbridge/qbridge/internal/ops"
 )
@@ -77,17 +76,4 @@ func decode[T any](r *http.Request) (body T, err error) {
 	default:
 		return body, nil
 	}
-}
-
-// limitOf reads the parameter "limit".
-func limitOf(r *http.Request, usual, most int) (int, error) {
-	text := r.URL.Query().Get("limit")
-	if text == "" {
-		return usual, nil
-	}
-	limit, err := strconv.Atoi(text)
-	if err != nil || limit < 1 || limit > most {
-		return 0, failure(http.StatusBadRequest, "limit must be from 1 to %d", most)
-	}
-	return limit, nil
 }

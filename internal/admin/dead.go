@@ -16,6 +16,19 @@ const (
 	mostShown   = 1 << 20 // bytes of a body; the command "dead show" has no limit
 )
 
+// limitOf reads the parameter "limit".
+func limitOf(r *http.Request) (int, error) {
+	text := r.URL.Query().Get("limit")
+	if text == "" {
+		return usualListed, nil
+	}
+	limit, err := strconv.Atoi(text)
+	if err != nil || limit < 1 || limit > mostListed {
+		return 0, failure(http.StatusBadRequest, "limit must be from 1 to %d", mostListed)
+	}
+	return limit, nil
+}
+
 // deadList has the dead letters of the systems that could be read, and in Error why the others could not.
 type deadList struct {
 	Letters []bridge.DeadLetter `json:"dead_letters"`
@@ -24,7 +37,7 @@ type deadList struct {
 }
 
 func (s *Server) deadLetters(r *http.Request) (any, error) {
-	limit, err := limitOf(r, usualListed, mostListed)
+	limit, err := limitOf(r)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +61,7 @@ func (s *Server) deadLetters(r *http.Request) (any, error) {
 // reads no broker, and its pages do not shift as more are parked.
 func (s *Server) searchDead(r *http.Request) (any, error) {
 	query := r.URL.Query()
-	limit, err := limitOf(r, usualListed, mostListed)
+	limit, err := limitOf(r)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
+	"github.com/qbridge/qbridge/internal/admin/view"
 )
 
 type binding struct {
@@ -25,10 +26,7 @@ func (s *Server) exchange(r *http.Request) (any, error) {
 	if e == nil {
 		return nil, failure(http.StatusNotFound, "the catalog has no exchange %q", r.PathValue("name"))
 	}
-	detail := exchangeDetail{e.Name, e.Type, map[string]string{}, []binding{}}
-	for system, address := range e.Addresses {
-		detail.Addresses[system] = address.String()
-	}
+	detail := exchangeDetail{e.Name, e.Type, view.Addresses(e.Addresses), []binding{}}
 	for _, b := range e.Bindings {
 		detail.Bindings = append(detail.Bindings, binding{e.Name, b.Queue, b.Keys})
 	}

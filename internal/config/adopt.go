@@ -16,7 +16,7 @@ import (
 // Adopting plans a move again, and gives the queues' addresses on their new home the keys
 // that their adoptions ask for, unless the file has a value for them already.
 func (e *Edit) Adopting(home string, adoptions map[string]connectors.Adoption) (*Edit, error) {
-	return e.then(func(p *planner) error {
+	adopt := func(p *planner) error {
 		err := p.rewrite(func(d *document, s *edit.Text) {
 			additions := p.additions(d, home, adoptions)
 			for key, entry := range yamlnode.Entries(yamlnode.Child(d.written, "queues")) {
@@ -29,7 +29,8 @@ func (e *Edit) Adopting(home string, adoptions map[string]connectors.Adoption) (
 			return fmt.Errorf("the addresses on %q are written in a way that cannot be rewritten safely; edit the file by hand", home)
 		}
 		return err
-	})
+	}
+	return plan(e.File.Path, e.File.Kinds, append(slices.Clip(e.steps), adopt)...)
 }
 
 // additions returns, for the queues of one file, the keys that their addresses lack.

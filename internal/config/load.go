@@ -190,23 +190,19 @@ func (l *loader) readCatalog() {
 	for _, def := range l.definitions("collections", "collection") {
 		l.readCollection(def)
 	}
-	for _, def := range queues {
-		if !l.full() {
-			l.readQueue(def)
-		}
-	}
-	for _, def := range topics {
-		if !l.full() {
-			l.readTopic(def)
-		}
-	}
-	for _, def := range exchanges {
-		if !l.full() {
-			l.readExchange(def)
-		}
-	}
+	l.readEach(queues, l.readQueue)
+	l.readEach(topics, l.readTopic)
+	l.readEach(exchanges, l.readExchange)
 	for _, name := range l.systemNames {
 		l.systems[name].checkOverlaps()
+	}
+}
+
+func (l *loader) readEach(definitions []definition, read func(definition)) {
+	for _, def := range definitions {
+		if !l.full() {
+			read(def)
+		}
 	}
 }
 

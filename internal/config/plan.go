@@ -21,8 +21,7 @@ type Edit struct {
 	read    []*document // every file that the plan depends on
 	changes []change
 	again   func() (*Edit, error) // plans the same on the files as they are now
-
-	then func(step func(*planner) error) (*Edit, error) // plans the same, and a further step
+	steps   []func(*planner) error
 }
 
 // change is what an Edit does to one file.
@@ -135,7 +134,7 @@ type planner struct {
 	dropped           map[*yaml.Node]bool // the keys and items of original that are meant to go
 }
 
-func plan(path string, kinds []connectors.Kind, steps func(*planner) error) (*Edit, error) {
+func plan(path string, kinds []connectors.Kind, steps ...func(*planner) error) (*Edit, error) {
 	original, err := load(path, kinds, nil)
 	if err != nil {
 		return nil, err
@@ -144,18 +143,12 @@ func plan(path string, kinds []connectors.Kind, steps func(*planner) error) (*Ed
 		return nil, err
 	}
 	p := &planner{original, original, map[string]bool{}, map[*yaml.Node]bool{}}
-	if err := steps(p); err != nil {
-		return nil, err
+	for _, step := range steps {
+		if err := step(p); err != nil {
+			return nil, err
+		}
 	}
-	planned := &Edit{read: original.documents, again: func() (*Edit, error) { return plan(path, kinds, steps) }}
-	planned.then = func(step func(*planner) error) (*Edit, error) {
-		return plan(path, kinds, func(p *planner) error {
-			if err := steps(p); err != nil {
-				return err
-			}
-			return step(p)
-		})
-	}
+	planned := &Edit{read: original.documents, steps: steps, again: func() (*Edit, error) { return plan(path, kinds, steps...) }}
 	if planned.File, err = p.current.result(); err != nil {
 		return nil, fmt.Errorf("that would make the configuration invalid, so nothing was changed:\n%w", err)
 	}

@@ -12,10 +12,10 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
@@ -48,13 +48,23 @@ func EachSystem[T any](places []bridge.Place, work func(system string, places []
 	for _, place := range places {
 		bySystem[place.System] = append(bySystem[place.System], place)
 	}
-	results := make([][]T, len(bySystem))
-	var all sync.WaitGroup
-	for i, name := range slices.Sorted(maps.Keys(bySystem)) {
-		all.Go(func() { results[i] = work(name, bySystem[name]) })
+	names := slices.Sorted(maps.Keys(bySystem))
+	return slices.Concat(Gather(names, len(names), func(name string) []T { return work(name, bySystem[name]) })...)
+}
+
+// Gather works on so many items at once, since most of the work is waiting for brokers. The results are in the items' order.
+func Gather[T, Result any](items []T, atOnce int, work func(T) Result) []Result {
+	results := make([]Result, len(items))
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for i, item := range items {
+		group.Go(func() error {
+			results[i] = work(item)
+			return nil
+		})
 	}
-	all.Wait()
-	return slices.Concat(results...)
+	_ = group.Wait() // a failure is a result
+	return results
 }
 
 // Reach returns an error if a system is down or refuses the login. It asks about the last and the first of the

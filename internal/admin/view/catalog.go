@@ -2,6 +2,7 @@ package view
 
 import (
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
 )
 
@@ -17,20 +18,21 @@ type Queue struct {
 
 // NewQueue describes q.
 func NewQueue(q *foreignq.Queue) Queue {
-	v := Queue{q.Name, q.Home, append([]string{}, q.ForeignIn...), map[string]string{}, q.Type, q.Label}
-	for _, system := range q.Systems() {
-		v.Addresses[system] = q.Addresses[system].String()
-	}
-	return v
+	return Queue{q.Name, q.Home, append([]string{}, q.ForeignIn...), Addresses(q.Addresses), q.Type, q.Label}
 }
 
 // NewTopic describes t.
 func NewTopic(t *foreignq.Topic) Queue {
-	v := Queue{Queue: t.Name, ForeignIn: []string{}, Addresses: map[string]string{}}
-	for system, address := range t.Addresses {
-		v.Addresses[system] = address.String()
+	return Queue{Queue: t.Name, ForeignIn: []string{}, Addresses: Addresses(t.Addresses)}
+}
+
+// Addresses returns each system's address as applications write it.
+func Addresses(bySystem map[string]connectors.Address) map[string]string {
+	written := map[string]string{}
+	for system, address := range bySystem {
+		written[system] = address.String()
 	}
-	return v
+	return written
 }
 
 // DeadLetter is a dead letter with its message.

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
@@ -59,20 +57,9 @@ func (in inspector) inspectAll(ctx context.Context, places []bridge.Place, pipes
 	return slices.Concat(found, in.checkExactlyOnce(ctx, pipes), in.inspectExchanges(ctx))
 }
 
-// findEach looks at a few items at a time, and keeps the findings in the items' order.
 func findEach[T any](items []T, find func(T) []Finding) []Finding {
 	const atOnce = 8
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	found := make([][]Finding, len(items))
-	for i, item := range items {
-		group.Go(func() error {
-			found[i] = find(item)
-			return nil
-		})
-	}
-	_ = group.Wait() // failures are findings
-	return slices.Concat(found...)
+	return slices.Concat(ops.Gather(items, atOnce, find)...)
 }
 
 func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Finding) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/internal/text"
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -17,23 +18,14 @@ var errTooLarge = fmt.Errorf("a message may hold %d MiB at most", message.MaxSiz
 
 // ReadBody reads one body, byte for byte. It gives up when ctx ends, which a read from standard input does not notice.
 func ReadBody(ctx context.Context, input io.Reader) ([]byte, error) {
-	var (
-		body []byte
-		err  error
-	)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		body, err = io.ReadAll(io.LimitReader(input, message.MaxSize+1))
-	}()
-	select {
-	case <-done:
-		if len(body) > message.MaxSize {
-			return nil, errTooLarge
-		}
-		return body, err
-	case <-ctx.Done():
+	body, err := wait.Result(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(input, message.MaxSize+1)) }, nil)
+	switch {
+	case err != nil && ctx.Err() != nil:
 		return nil, ErrInterrupted
+	case len(body) > message.MaxSize:
+		return nil, errTooLarge
+	default:
+		return body, err
 	}
 }
 

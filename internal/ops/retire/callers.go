@@ -16,7 +16,7 @@ func (c *check) checkCallers(ctx context.Context) {
 		if p.Address.Traits().PushOnly {
 			continue
 		}
-		switch retry := inspectAll(ctx, c.Bridge.System(p.System), []connectors.Address{p.Address})[0]; {
+		switch retry := c.inspect(ctx, p.System, p.Address); {
 		case connectors.NeedsOperator(retry.err): // then the bridge has none either
 		case retry.err != nil:
 			c.need(p.Address.String(), "replies for %s may wait in it on %s, which cannot be asked: mend that, and run this again (%v)", c.system, p.System, retry.err)
@@ -36,7 +36,7 @@ func (c *check) checkCallers(ctx context.Context) {
 			callers, addresses = append(callers, w), append(addresses, address)
 		}
 	}
-	for i, queue := range inspectAll(ctx, c.Bridge.System(c.system), addresses) {
+	for i, queue := range c.inspectAll(ctx, addresses) {
 		if w := callers[i]; !errors.Is(queue.err, connectors.ErrNoQueue) {
 			c.need(w.ReplyTo, "this reply address on %s is in use, by %s with no reply yet: wait for the replies or until %s, or delete the queue if its callers have gone",
 				c.system, text.Count(w.Requests, "request"), clock(w.Until))

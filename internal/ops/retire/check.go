@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/foreignq"
@@ -151,21 +149,16 @@ type inspection struct {
 	err error
 }
 
-// inspectAll asks about a few queues at a time, since most of the work is waiting.
-func inspectAll(ctx context.Context, system connectors.System, addresses []connectors.Address) []inspection {
-	all := make([]inspection, len(addresses))
-	var group errgroup.Group
-	group.SetLimit(16)
-	for i, address := range addresses {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
-			defer cancel()
-			all[i].QueueInfo, all[i].err = connectors.Inspect(ctx, system, address)
-			return nil
-		})
-	}
-	_ = group.Wait() // each has its own error
-	return all
+func (c *check) inspect(ctx context.Context, system string, address connectors.Address) inspection {
+	ctx, cancel := context.WithTimeout(ctx, ops.Timeout)
+	defer cancel()
+	info, err := connectors.Inspect(ctx, c.Bridge.System(system), address)
+	return inspection{info, err}
+}
+
+func (c *check) inspectAll(ctx context.Context, addresses []connectors.Address) []inspection {
+	const atOnce = 16
+	return ops.Gather(addresses, atOnce, func(address connectors.Address) inspection { return c.inspect(ctx, c.system, address) })
 }
 
 // listed names a few, and counts the rest.

@@ -139,7 +139,7 @@ func (c *check) checkDeadQueueEmpty(ctx context.Context) {
 		if p.Role != bridge.RoleDead || p.Address.Traits().AppendOnly {
 			continue
 		}
-		if dead := inspectAll(ctx, c.Bridge.System(c.system), []connectors.Address{p.Address})[0]; dead.err == nil && heldBy(&dead.QueueInfo) > 0 {
+		if dead := c.inspect(ctx, c.system, p.Address); dead.err == nil && heldBy(&dead.QueueInfo) > 0 {
 			c.need(p.Address.String(), "it holds %s on %s that this bridge did not park: deal with them there, or purge it",
 				text.Count(heldBy(&dead.QueueInfo), "message"), c.system)
 		}

@@ -35,7 +35,7 @@ func (s *source) String() string {
 
 // look counts the sources, and then asks the bridge, so that a message that leaves one meanwhile shows in the other.
 func (c *check) look(ctx context.Context) ([]*source, []bridge.PipeStatus) {
-	inspections := inspectAll(ctx, c.Bridge.System(c.system), addressesOf(c.sources))
+	inspections := c.inspectAll(ctx, addressesOf(c.sources))
 	pipes, _ := c.Pipes(ctx)
 	byKey := map[state.QuietKey][]*bridge.PipeStatus{}
 	for i := range pipes {
