@@ -8,6 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 const (
@@ -104,7 +106,7 @@ func (c *rabbitClient) depth(context.Context) (int, error) {
 	if err := c.connect(); err != nil {
 		return 0, err
 	}
-	queue, err := c.channel.QueueDeclarePassive(c.queue, true, false, false, false, nil)
+	queue, err := testbroker.InspectOn(c.channel, c.queue)
 	return queue.Messages, err
 }
 

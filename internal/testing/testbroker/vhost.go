@@ -183,10 +183,28 @@ func (v *VHost) Delete(queue string) {
 func (v *VHost) Inspect(queue string) (state amqp.Queue) {
 	v.t.Helper()
 	v.do("inspect "+queue, func(ch *amqp.Channel) (err error) {
-		state, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		Eventually(v.t, func() error {
+			if state, err = InspectOn(ch, queue); errors.Is(err, errSlowCount) {
+				return err
+			}
+			return nil
+		})
 		return err
 	})
 	return state
+}
+
+var errSlowCount = errors.New("the queue was too slow to count its messages")
+
+// InspectOn is one attempt of Inspect. It refuses the zeros that RabbitMQ gives for a quorum queue whose leader is slow.
+func InspectOn(ch *amqp.Channel, queue string) (amqp.Queue, error) {
+	const countTimeout = 250 * time.Millisecond // the broker's
+	began := time.Now()
+	state, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+	if err == nil && state.Messages+state.Consumers == 0 && time.Since(began) >= countTimeout {
+		err = errSlowCount
+	}
+	return state, err
 }
 
 // Publish sends messages to a queue, and waits until the broker has confirmed them all.
