@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -21,7 +22,7 @@ var sharedKafka = sync.OnceValues(func() (string, error) {
 	if running := os.Getenv(kafkaVariable); running != "" {
 		return running, nil
 	}
-	return outliveTests(func(owner TB) string { return StartKafka(owner, KafkaOptions{}).Addr })
+	return outliveTests(startSharedKafka)
 })
 
 // ShareKafka is Share for Kafka.
@@ -30,7 +31,28 @@ func ShareKafka(t TB) string {
 	if running := os.Getenv(kafkaVariable); running != "" {
 		return kafkaVariable + "=" + running
 	}
-	return kafkaVariable + "=" + StartKafka(t, KafkaOptions{}).Addr
+	return kafkaVariable + "=" + startSharedKafka(t)
+}
+
+// startSharedKafka returns the address of a node whose coordinators answer. A new node starts them only
+// when it is first asked for one, which on a busy machine takes longer than a command waits.
+func startSharedKafka(t TB) string {
+	t.Helper()
+	node := StartKafka(t, KafkaOptions{})
+	keys := make([]string, 50) // one for each partition of their topics, since a single letter is its own hash
+	for i := range keys {
+		keys[i] = string('A' + rune(i))
+	}
+	eventuallyKafka(t, func(ctx context.Context) error {
+		transactions, err := node.Admin.DescribeTransactions(ctx, keys...)
+		for _, key := range keys {
+			if answer := transactions[key].Err; err == nil && !errors.Is(answer, kerr.TransactionalIDNotFound) {
+				err = errors.Join(errors.New("a transaction coordinator does not answer"), answer)
+			}
+		}
+		return errors.Join(err, node.Admin.FetchManyOffsets(ctx, keys...).Error())
+	})
+	return node.Addr
 }
 
 // Kafka is an application's and an administrator's view of a Kafka cluster.
