@@ -61,15 +61,11 @@ func (n *RabbitNode) HastenMetricsGC() {
 	n.Eval("sys:replace_state(rabbit_core_metrics_gc, fun({state, Timer, _}) -> {state, Timer, 200} end), rabbit_core_metrics_gc ! start_gc")
 }
 
-// AvoidMetricsGC waits until the node will keep the statistics of closed channels for the next half minute.
+// AvoidMetricsGC begins the node's two minutes anew, so that it keeps the statistics of closed channels for that long.
 func (n *RabbitNode) AvoidMetricsGC() {
 	n.t.Helper()
-	Eventually(n.t, func() error {
-		if n.Eval("{state, Timer, _} = sys:get_state(rabbit_core_metrics_gc), Left = erlang:read_timer(Timer), is_integer(Left) and (Left > 30000)") != "true" {
-			return errors.New("it is due soon")
-		}
-		return nil
-	})
+	n.Eval(`sys:replace_state(rabbit_core_metrics_gc, fun({state, Timer, Interval}) ->
+		erlang:cancel_timer(Timer), {state, erlang:send_after(Interval, self(), start_gc), Interval} end)`)
 }
 
 func (n *RabbitNode) eval(expressions string) (string, error) {
