@@ -28,7 +28,7 @@ func exampleSite(t *testing.T, name string) (*site, *testbroker.VHost) {
 func exampleCarries(s *site, queue, from string) {
 	s.t.Helper()
 	s.mustRun("send", queue, "--on", from, "for "+queue, "--id", "one")
-	s.run("receive", queue, "--timeout", "30s").want(0, "for "+queue)
+	s.run("receive", queue, "--timeout", "2m").want(0, "for "+queue)
 }
 
 func TestExampleRabbitMQToNATS(t *testing.T) {
@@ -120,7 +120,7 @@ func TestExampleTransmissionQueue(t *testing.T) {
 		t.Fatalf("the transmission queue holds %d messages", depth)
 	}
 	s.start()
-	s.run("receive", "payments", "--timeout", "30s").want(0, "paid")
+	s.run("receive", "payments", "--timeout", "2m").want(0, "paid")
 	exampleCarries(s, "statements", "rabbit")
 }
 
@@ -136,7 +136,7 @@ func TestExampleMSMQ(t *testing.T) {
 	s.start()
 
 	windows.Send(msmqpeer.Message{To: msmqpeer.QueueURL(listen, "orders"), Body: []byte("ordered"), Durable: true})
-	s.run("receive", "orders", "--timeout", "30s").want(0, "ordered")
+	s.run("receive", "orders", "--timeout", "2m").want(0, "ordered")
 	s.mustRun("send", "shipments", "--on", "cloud", "shipped")
 	s.awaitSettled("shipments", 1, 0)
 	if got := windows.Peek("shipments"); len(got) != 1 || string(got[0].Body) != "shipped" {

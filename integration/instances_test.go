@@ -296,7 +296,7 @@ func TestTwoBridgesWithNoSharedState(t *testing.T) {
 		f.sendIdentified(queue, 1, 100)
 		first.awaitSettled(queue, 100, 0)
 	}
-	first.proxy.Mute()
+	first.proxy.MuteFrom(firstAck)
 	for _, queue := range fourQueues {
 		f.sendIdentified(queue, 101, 200)
 	}

@@ -57,8 +57,7 @@ mappings: {deleting: [{set: kafka.tombstone, value: true, when: 'body == "2"'}]}
 
 func TestVerifyNoticesATopicThatWasMadeAnew(t *testing.T) {
 	s := movedToKafka(t)
-	_, err := s.kafka.Admin.DeleteTopic(t.Context(), s.topic)
-	noError(t, err)
+	s.kafka.DeleteTopic(s.topic)
 	s.awaitRefusal("the home on log was deleted, and", "verify", "orders")
 	s.kafka.CreateTopic(s.topic, 1)
 	s.produce(1, 10, 1)

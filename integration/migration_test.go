@@ -154,6 +154,12 @@ func TestTheMigrationGuideMoves200Queues(t *testing.T) {
 	noError(t, err)
 	defer consuming.Stop()
 	s.shell(steps.prove)
+	testbroker.Eventually(t, func() error {
+		if n := consumed.Load(); n < int64(senders.rounds) {
+			return fmt.Errorf("%d of %d are consumed", n, senders.rounds)
+		}
+		return nil
+	})
 
 	verdicts := jsonLines[verdict](s.mustRun("verify", "*", "--json"))
 	if len(verdicts) != len(senders.queues) {

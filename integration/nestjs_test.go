@@ -33,7 +33,7 @@ func nestSite(t *testing.T) (s *site, rabbit *testbroker.VHost, natsURL string) 
 
 func TestExampleNestJS(t *testing.T) {
 	s, rabbit, natsURL := nestSite(t)
-	service, err := nats.Connect(natsURL)
+	service, err := nats.Connect(natsURL, nats.Timeout(testbroker.Patience))
 	noError(t, err)
 	defer service.Close()
 	_, err = service.Subscribe(`{"cmd":"sum"}`, func(m *nats.Msg) { _ = m.Respond([]byte("3")) })

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -107,7 +108,10 @@ func TestVerifyTellsConsumedFromVanishedOnNATS(t *testing.T) {
 	bridge := c.start()
 	c.mustRun(append([]string{"move", "--to", "cloud", "--provision"}, moved...)...).want(0, "done: 160 messages arrived", "journal is turned on")
 	bridge.stop()
-	c.run("move", "deleted", "--to", "cloud", "--provision", "--timeout", "3s").want(1)
+	move := c.background("move", "deleted", "--to", "cloud", "--provision")
+	move.awaitOutput("0 of 20")
+	_ = move.cmd.Process.Signal(os.Interrupt) // it may have given up on the bridge already
+	move.wait().want(1, "The queues have moved")
 	c.rabbit.Delete("deleted")
 	bridge.restart()
 	c.awaitRunning() // which has made the stand-in anew

@@ -288,7 +288,7 @@ func TestAStrictRabbitMQ(t *testing.T) {
 	node := testbroker.StartRabbitMQ(t, testbroker.RabbitOptions{Config: []string{"max_message_size = 1048576", "consumer_timeout = 300"}})
 	node.Ctl("eval", "application:set_env(rabbit, channel_tick_interval, 100).")
 	t.Run("size limit", func(t *testing.T) { oversizedMessagesAreParkedWhole(t, node.NewVHost(t)) })
-	t.Run("consumer timeout", func(t *testing.T) { consumerTimeoutsCostOneDelivery(t, node.NewVHost(t)) })
+	t.Run("consumer timeout", func(t *testing.T) { consumerTimeoutsCostOneDelivery(t, node) })
 	t.Run("alarm", func(t *testing.T) { anAlarmBlocksThePipe(t, node) })
 }
 
@@ -313,8 +313,8 @@ func oversizedMessagesAreParkedWhole(t *testing.T, strict *testbroker.VHost) {
 	}
 }
 
-func consumerTimeoutsCostOneDelivery(t *testing.T, strict *testbroker.VHost) {
-	r := twoRabbitsOn(t, strict, testbroker.NewVHost(t), ordersOnFar+"  plain: {home: far, foreign_in: [near]}")
+func consumerTimeoutsCostOneDelivery(t *testing.T, node *testbroker.RabbitNode) {
+	r := twoRabbitsOn(t, node.NewVHost(t), testbroker.NewVHost(t), ordersOnFar+"  plain: {home: far, foreign_in: [near]}")
 	r.near.Declare("orders", amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 2})
 	r.far.Declare("orders", rabbitHolding(0))
 	r.far.Declare("plain", nil)
@@ -343,6 +343,8 @@ func consumerTimeoutsCostOneDelivery(t *testing.T, strict *testbroker.VHost) {
 	sendRabbitNumbers(r.near, "plain", 1, 1)
 	r.far.Take("plain", 1)
 
+	// On the pipe's next channel, a home that is merely slow must not cost the deliveries that are left.
+	node.Eval("application:unset_env(rabbit, consumer_timeout)")
 	r.far.Delete("orders")
 	r.far.Declare("orders", nil)
 	wantNumbers(t, firstArrivals(takeRabbitThrough(t, r.far, "orders", 20)), 1, 20)

@@ -100,7 +100,7 @@ func TestShortLivesEachMakeProgress(t *testing.T) {
 
 func TestStandInsThatRabbitMQWouldDeleteOutlastAnOutage(t *testing.T) {
 	t.Parallel()
-	const total, expires = 100, 6 * time.Second
+	const total, expires = 100, 12 * time.Second // that must outlast a restart on a busy machine
 	r := newTwoRabbits(t, ordersOnFar+"  quotes: {home: far, foreign_in: [near]}")
 	for _, queue := range []string{"orders", "quotes"} {
 		r.far.Declare(queue, nil)

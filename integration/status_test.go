@@ -26,6 +26,20 @@ func (s *site) awaitCounts(queue string, fields ...string) {
 	})
 }
 
+// awaitStatus waits until "status" prints each fragment. It leaves out a count whose last reading was slow.
+func (s *site) awaitStatus(args []string, fragments ...string) {
+	s.t.Helper()
+	testbroker.Eventually(s.t, func() error {
+		result := s.mustRun(append([]string{"status"}, args...)...)
+		for _, fragment := range fragments {
+			if !strings.Contains(result.stdout+result.stderr, fragment) {
+				return fmt.Errorf("status lacks %q:\n%s%s", fragment, result.stdout, result.stderr)
+			}
+		}
+		return nil
+	})
+}
+
 func TestStatusShowsWhatTheBrokersHoldAndTakesNothing(t *testing.T) {
 	t.Parallel()
 	c := newCutover(t, `
@@ -53,8 +67,8 @@ func TestStatusShowsWhatTheBrokersHoldAndTakesNothing(t *testing.T) {
 	sendRabbitNumbers(c.rabbit, "orders", 1, 7)
 	c.awaitCounts("invoices", `"at_home":409`, `"consumers":0`)
 	c.awaitCounts("orders", `"backlog":7`)
-	c.run("status").want(0, "BACKLOG", "AT HOME", ">=", "Unread at the home, with no consumer: invoices (409 on bare)")
-	c.run("status", "orders", "--json").want(0, `"oldest_age_seconds":`, `"counted_at":`)
+	c.awaitStatus(nil, "BACKLOG", "AT HOME", ">=", "Unread at the home, with no consumer: invoices (409 on bare)")
+	c.awaitStatus([]string{"orders", "--json"}, `"oldest_age_seconds":`, `"counted_at":`)
 	c.awaitMetric("qbridge_home_messages", exactly(409), `queue="invoices"`, `system="bare"`)
 	c.awaitMetric("qbridge_home_consumers", exactly(0), `queue="invoices"`)
 	for queue, n := range map[string]int{"invoices": 409, "orders": 7} {
@@ -82,7 +96,7 @@ func TestStatusShowsWhatTheBrokersHoldAndTakesNothing(t *testing.T) {
 
 	c.link.Down()
 	c.awaitCounts("events", "!at_home", "!consumers")
-	c.run("status").want(0, "cloud does not answer")
+	c.awaitStatus(nil, "cloud does not answer")
 	c.awaitMetric("qbridge_system_up", exactly(0), `system="cloud"`)
 	c.awaitMetric("qbridge_system_up", exactly(1), `system="bare"`)
 }
@@ -101,10 +115,10 @@ queues:
 	central.Stop()
 	bridge := s.start()
 	s.awaitCounts("orders", `"limit":1048576`, `"full":false`)
-	conn, err := nats.Connect("nats://" + listen)
+	conn, err := nats.Connect("nats://"+listen, nats.Timeout(testbroker.Patience))
 	noError(t, err)
 	defer conn.Close()
-	js, err := jetstream.New(conn)
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(testbroker.Patience))
 	noError(t, err)
 	for stored := 0; err == nil; stored++ {
 		if _, err = js.Publish(t.Context(), "orders", make([]byte, 100_000)); stored > 10 {
