@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -59,7 +58,7 @@ type bench struct {
 func newBench(t *testing.T, config ...string) *bench {
 	t.Helper()
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), testbroker.Patience)
 	t.Cleanup(cancel)
 	b := &bench{T: t, ctx: ctx, server: testbroker.StartNATS(t, config...)}
 	b.conn, b.js = b.server.Connect()

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -18,7 +17,7 @@ import (
 func newLeafBenches(t *testing.T) (hub, edge *bench) {
 	t.Helper()
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), testbroker.Patience)
 	t.Cleanup(cancel)
 	servers := testbroker.StartNATSLeaf(t, "", nil)
 	in := func(server *testbroker.NATS, domain string) *bench {

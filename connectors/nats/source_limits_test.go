@@ -99,7 +99,7 @@ func TestALimitThatStaysIsReported(t *testing.T) {
 }
 
 func TestAnExpiredConsumerResumes(t *testing.T) {
-	const threshold = time.Second
+	const threshold = 4 * time.Second // the consumer must last until the source opens
 	for name, c := range map[string]struct {
 		stream jetstream.StreamConfig
 		keys   address

@@ -159,7 +159,7 @@ func TestSharedReadersSplitTheQueue(t *testing.T) {
 
 func TestClaimOutlivesAckWait(t *testing.T) {
 	b := newBench(t)
-	const wait = 2 * time.Second
+	const wait = 4 * time.Second
 	app := b.consumer(b.stream(jetstream.StreamConfig{}), jetstream.ConsumerConfig{AckWait: wait, InactiveThreshold: wait})
 	b.publish("s", span(1, 3))
 	source := b.source(b.system, b.standIn(address{Subject: "s", Consumer: "app"}))

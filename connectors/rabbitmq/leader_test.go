@@ -89,7 +89,7 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 
 	t.Run("consumer timeout", func(t *testing.T) {
 		const total = 20
-		node.Eval("application:set_env(rabbit, consumer_timeout, 1000), application:set_env(rabbit, channel_tick_interval, 100)")
+		node.Eval("application:set_env(rabbit, consumer_timeout, 3000), application:set_env(rabbit, channel_tick_interval, 100)")
 		c, queue := standInOn(t, node.VHost, arguments)
 		c.send(numbered(queue, 1, total, 0)...)
 		for range 2 {
@@ -107,7 +107,7 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 			}
 			return err
 		})
-		time.Sleep(1500 * time.Millisecond)
+		time.Sleep(3500 * time.Millisecond)
 		if testbroker.Release(*release) == testbroker.RabbitMQ3 { // no queue is exempt before 3.12, but this one has no delivery limit
 			_ = s.Close(c.ctx)
 			node.Eval("application:unset_env(rabbit, consumer_timeout)")

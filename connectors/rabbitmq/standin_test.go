@@ -41,16 +41,16 @@ func TestAStandInThatWaitsDoesNotExpire(t *testing.T) {
 	t.Parallel()
 	const expires = 6 * time.Second
 	v := newVHost(t)
-	c := open(t, &settings{URL: urls(v.URL)})
+	readers := map[*address]*client{} // one each, so that the classic queue does not wait while a busy broker makes quorum queues
 	for _, kind := range []string{classic, quorum} {
-		queue := resolved(t, &address{Queue: kind, use: connectors.UseStandIn})
+		c, queue := open(t, &settings{URL: urls(v.URL)}), resolved(t, &address{Queue: kind})
 		v.Declare(kind, amqp.Table{argumentType: kind, argumentExpires: expires.Milliseconds()})
 		c.send(numbered(queue, 1, 50, 0)...)
+		c.Admit([]connectors.Address{queue})
+		readers[queue] = c
 	}
-	queues := []connectors.Address{resolved(t, &address{Queue: classic}), resolved(t, &address{Queue: quorum})}
-	c.Admit(queues)
 	time.Sleep(2 * expires) // a quorum queue looks at its expiry every five seconds
-	for _, queue := range queues {
+	for queue, c := range readers {
 		c.expect(c.source(queue), 1, 50, ample)
 	}
 }
