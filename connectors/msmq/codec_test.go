@@ -254,3 +254,18 @@ func TestWhicheverOfLabelAndApplIdentityDataWasChangedStands(t *testing.T) {
 		t.Errorf("new ApplIdentityData gave %q", got)
 	}
 }
+
+func TestALabelComesBackWholeBesideAnMQMD(t *testing.T) {
+	for _, label := range []string{"a\x00b", "\x00b", "a\x01b", "a\xffb", "a\uFFFEb", "a \x00", "\x01" + strings.Repeat("é", 300)} {
+		m := text("body")
+		m.Label = label
+		w := written(t, new(settings), address{MQMD: new(true)}, m)
+		if got := decode(w, dialect{}, noon).Message.Label; got != label {
+			t.Errorf("%q came back as %q", label, got)
+		}
+		w.Label = "edited"
+		if got := decode(w, dialect{}, noon).Message.Label; got != "edited" {
+			t.Errorf("an application's change to %q gave %q", label, got)
+		}
+	}
+}

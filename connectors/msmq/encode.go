@@ -98,6 +98,9 @@ func writeFields(w *mqmsg.Message, m *message.Message, to *address, now time.Tim
 		w.Extension = fields.appendDescriptor(nil, describe(m, now))
 	}
 	parts := readFields(w.Extension)
+	if parts.descriptor != nil {
+		parts.writtenIdentity = parts.descriptor.ApplIdentityData // its field is written last, but decides which label is read
+	}
 	shape := shapeOf(readPlain(w, &parts, to.BodyTypes, now))
 	if parts.descriptor != nil && m.ID != "" {
 		shape.Stamped &^= message.PropertyID // the application can change MsgId
@@ -110,8 +113,8 @@ func writeFields(w *mqmsg.Message, m *message.Message, to *address, now time.Tim
 	default:
 		w.Extension = fields.append(w.Extension, guidBridge, []byte(packed.Extension))
 	}
-	if d := parts.descriptor; d != nil && d.ApplIdentityData != "" {
-		w.Extension = fields.append(w.Extension, guidIdentity, []byte(d.ApplIdentityData))
+	if parts.writtenIdentity != "" {
+		w.Extension = fields.append(w.Extension, guidIdentity, []byte(parts.writtenIdentity))
 	}
 	return packed.Extension, err
 }
