@@ -64,6 +64,12 @@ func (c *Charset) CCSID() int { return c.ccsids[0] }
 // EBCDIC reports whether c belongs to the EBCDIC family.
 func (c *Charset) EBCDIC() bool { return c.ebcdic }
 
+// SingleByte reports whether c is a code page, with one byte for each character.
+func (c *Charset) SingleByte() bool {
+	_, single := c.codec.(singleByteCodec)
+	return single
+}
+
 // Decode converts data from c to UTF-8. The result may share memory with data.
 func (c *Charset) Decode(data []byte) ([]byte, error) {
 	text, fault := c.codec.decode(data)

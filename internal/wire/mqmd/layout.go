@@ -29,7 +29,7 @@ func Detect(data []byte, name, id string, size int, ccsid int32) (Layout, error)
 	stated, known := charset.ByCCSID(int(ccsid))
 	switch {
 	case string(data[:4]) == id:
-		if known && !stated.EBCDIC() && stated != charset.UTF8 && stated != charset.UTF16BE && stated != charset.UTF16LE {
+		if known && stated.SingleByte() && !stated.EBCDIC() {
 			layout.Charset = stated
 		}
 		return layout, nil

@@ -72,6 +72,15 @@ func TestEveryLayoutReadsBack(t *testing.T) {
 	}
 }
 
+func TestAStructureInASCIIIsReadWhicheverUnicodeIsStated(t *testing.T) {
+	want := full()
+	for _, ccsid := range []int32{1200, 1202, 1204, 1208} {
+		if got, err := Parse(want.Append(nil, Layout{}, 2), ccsid); err != nil || got != want {
+			t.Errorf("CCSID %d: %v%s", ccsid, err, cmp.Diff(want, got))
+		}
+	}
+}
+
 func TestDescriptorSurvivesAsAMessage(t *testing.T) {
 	now := time.Now()
 	for _, change := range []func(*Descriptor){
