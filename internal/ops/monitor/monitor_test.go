@@ -275,19 +275,30 @@ func TestBadQueuesHideNoGoodOne(t *testing.T) {
 	}
 }
 
+// A queue that tells no count is asked again, since it may tell one later: over AMQP 1.0, a quorum queue does once it holds a message.
 func TestNoCountIsInventedOrAskedForOften(t *testing.T) {
-	withMonitor(t, 2, func(t *testing.T, b *fakeBridge, m *Monitor) {
-		b.pipes[1].State = bridge.Standby
-		b.homes = []bridge.Place{{Role: bridge.RoleHome, Queue: "q0", System: "a", Address: queueName{name: "home"}}}
-		b.answer(connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown}, nil)
-		for range 3 {
-			pipes := look(t, m)
-			if p := pipes[0]; p.Backlog != nil || p.AtHome != nil || p.Consumers != nil || pipes[1].Backlog != nil || b.questions() != 2 {
-				t.Errorf("after %d questions: %+v", b.questions(), pipes)
+	home := bridge.Place{Role: bridge.RoleHome, Queue: "q0", System: "a", Address: queueName{name: "home"}}
+	for _, homes := range [][]bridge.Place{nil, {home}} {
+		withMonitor(t, 2, func(t *testing.T, b *fakeBridge, m *Monitor) {
+			b.pipes[1].State, b.homes = bridge.Standby, homes
+			b.answer(connectors.QueueInfo{Ready: connectors.Unknown, Unsettled: connectors.Unknown, Consumers: connectors.Unknown}, nil)
+			for second := range 180 {
+				pipes := look(t, m)
+				if slices.ContainsFunc(pipes, func(p Pipe) bool { return p.Backlog != nil || p.AtHome != nil || p.Consumers != nil }) {
+					t.Fatalf("after %d s, a count is invented: %+v", second, pipes)
+				}
+				// One for each queue in 10 s, and none for the pipe on standby.
+				if want := (1 + len(homes)) * (1 + second/10); b.questions() != want {
+					t.Fatalf("after %d s there were %d questions, want %d", second, b.questions(), want)
+				}
+				time.Sleep(time.Second)
 			}
-			time.Sleep(uncountedSpacing / 4)
-		}
-	})
+			b.answer(connectors.QueueInfo{Ready: 7}, nil)
+			if pipes := look(t, m); pipes[0].Backlog == nil || *pipes[0].Backlog != 7 || pipes[1].Backlog != nil {
+				t.Errorf("once the broker tells a count: %+v", pipes)
+			}
+		})
+	}
 }
 
 func TestAgeIsALowerBoundWhereTheBrokerDoesNotTell(t *testing.T) {
