@@ -1,13 +1,13 @@
 package charset
 
 import (
-	"bytes"
 	"encoding/binary"
 	"sync"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
 )
 
 type utf8Codec struct{}
@@ -27,51 +27,40 @@ func (utf8Codec) decode(src []byte) ([]byte, int) {
 	}
 }
 
-type byteOrder interface {
-	binary.ByteOrder
-	binary.AppendByteOrder
-}
-
 type utf16Codec struct {
-	order  byteOrder
-	marked bool
+	order unicode.Endianness
+	mark  unicode.BOMPolicy
 }
-
-const byteOrderMark = 0xFEFF
 
 func (c utf16Codec) encode(text []byte) ([]byte, int) {
-	dst := make([]byte, 0, 2*len(text)+2)
-	if c.marked {
-		dst = c.order.AppendUint16(dst, byteOrderMark)
-	}
-	var units [2]uint16
-	for _, r := range string(text) {
-		for _, unit := range utf16.AppendRune(units[:0], r) {
-			dst = c.order.AppendUint16(dst, unit)
-		}
-	}
+	dst, _ := unicode.UTF16(c.order, c.mark).NewEncoder().Bytes(text) // it has every character
 	return dst, noFault
 }
 
+// RFC 2781 makes these part of the character set "utf-16".
+var byteOrderMarks = map[string]unicode.Endianness{"\xFE\xFF": unicode.BigEndian, "\xFF\xFE": unicode.LittleEndian}
+
+// decode is not the library's, which would silently put U+FFFD for a lone surrogate or an odd byte.
 func (c utf16Codec) decode(src []byte) ([]byte, int) {
 	order, at := c.order, 0
-	switch {
-	case c.marked && bytes.HasPrefix(src, []byte{0xFE, 0xFF}):
-		order, at = binary.BigEndian, 2
-	case c.marked && bytes.HasPrefix(src, []byte{0xFF, 0xFE}):
-		order, at = binary.LittleEndian, 2
+	if marked, found := byteOrderMarks[string(src[:min(len(src), 2)])]; found && c.mark == unicode.UseBOM {
+		order, at = marked, 2
+	}
+	unit := binary.BigEndian.Uint16
+	if order == unicode.LittleEndian {
+		unit = binary.LittleEndian.Uint16
 	}
 	text := make([]byte, 0, len(src))
 	for ; at < len(src); at += 2 {
 		if len(src)-at < 2 {
 			return nil, at
 		}
-		r := rune(order.Uint16(src[at:]))
+		r := rune(unit(src[at:]))
 		if utf16.IsSurrogate(r) {
 			if len(src)-at < 4 {
 				return nil, at
 			}
-			r = utf16.DecodeRune(r, rune(order.Uint16(src[at+2:])))
+			r = utf16.DecodeRune(r, rune(unit(src[at+2:])))
 			if r == utf8.RuneError {
 				return nil, at
 			}

@@ -1,12 +1,12 @@
 package charset
 
 import (
-	"encoding/binary"
 	"fmt"
 	"sync"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
 )
 
 // The character sets that other packages name directly.
@@ -15,9 +15,12 @@ var (
 	Latin1 = &Charset{name: "iso-8859-1", ccsids: []int{819}, aliases: []string{"latin1", "l1"}, codec: singleByte(charmap.ISO8859_1)}
 
 	// UTF16 obeys a byte order mark, and is big-endian without one. It writes one.
-	UTF16   = &Charset{name: "utf-16", ccsids: []int{1204}, codec: utf16Codec{order: binary.BigEndian, marked: true}}
-	UTF16BE = &Charset{name: "utf-16be", ccsids: []int{1200, 1201, 13488, 17584}, codec: utf16Codec{order: binary.BigEndian}}
-	UTF16LE = &Charset{name: "utf-16le", ccsids: []int{1202, 1203}, codec: utf16Codec{order: binary.LittleEndian}}
+	UTF16   = &Charset{name: "utf-16", ccsids: []int{1204}, codec: utf16Codec{unicode.BigEndian, unicode.UseBOM}}
+	UTF16BE = &Charset{name: "utf-16be", ccsids: []int{1200, 1201, 13488, 17584}, codec: utf16Codec{unicode.BigEndian, unicode.IgnoreBOM}}
+	UTF16LE = &Charset{name: "utf-16le", ccsids: []int{1202, 1203}, codec: utf16Codec{unicode.LittleEndian, unicode.IgnoreBOM}}
+
+	// UTF16DefaultLE is like UTF16, but little-endian without a mark. No name or CCSID finds it.
+	UTF16DefaultLE = &Charset{name: "utf-16", ccsids: []int{1204}, codec: utf16Codec{unicode.LittleEndian, unicode.UseBOM}}
 
 	// IBM500 is international EBCDIC, the default of a z/OS queue manager.
 	IBM500 = ebcdic("ibm500", 500, charmap.CodePage037, international)

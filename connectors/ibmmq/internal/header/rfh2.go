@@ -1,7 +1,6 @@
 package header
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 
@@ -51,12 +50,12 @@ func (h *RFH2) parseOne(data []byte) (rest []byte, err error) {
 		}
 		text := r.Bytes(size)
 		if set != nil {
-			if text, err = asMarked(set, text).Decode(text); err != nil {
+			if text, err = set.Decode(text); err != nil {
 				return nil, fmt.Errorf("folder %d of the MQRFH2: %w", len(h.Folders)+1, err)
 			}
 		}
 		folder, _, _ := strings.Cut(string(text), "\x00")
-		folder = strings.TrimRight(strings.TrimPrefix(folder, byteOrderMark), " "+byteOrderMark)
+		folder = strings.TrimRight(folder, " \uFEFF") // IBM's Java class writes a second mark, before the padding
 		if folder != "" {
 			h.Folders = append(h.Folders, folder)
 		}
@@ -64,18 +63,8 @@ func (h *RFH2) parseOne(data []byte) (rest []byte, err error) {
 	return data[length:], nil
 }
 
-// IBM's Java class for the MQRFH2 writes UTF-16 big-endian whatever the header's order, with
-// this mark before each folder and before its padding.
-const byteOrderMark = "\uFEFF"
-
-func asMarked(stated *charset.Charset, text []byte) *charset.Charset {
-	if stated == charset.UTF16LE && bytes.HasPrefix(text, []byte{0xFE, 0xFF}) {
-		return charset.UTF16BE
-	}
-	return stated
-}
-
-// folderCharset returns nil for UTF-8, which is taken as it is.
+// folderCharset returns nil for UTF-8, which is taken as it is. UTF-16 is in the header's byte order unless
+// it has a mark, which IBM's Java class writes.
 func folderCharset(ccsid int32, bigEndian bool) (*charset.Charset, error) {
 	set, known := charset.ByCCSID(int(ccsid))
 	switch {
@@ -83,8 +72,10 @@ func folderCharset(ccsid int32, bigEndian bool) (*charset.Charset, error) {
 		return nil, fmt.Errorf("the MQRFH2 has the unknown NameValueCCSID %d", ccsid)
 	case set == charset.UTF8:
 		set = nil
-	case set == charset.UTF16BE && !bigEndian:
-		set = charset.UTF16LE
+	case set == charset.UTF16BE && bigEndian:
+		set = charset.UTF16
+	case set == charset.UTF16BE, set == charset.UTF16LE:
+		set = charset.UTF16DefaultLE
 	}
 	return set, nil
 }
