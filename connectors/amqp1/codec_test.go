@@ -30,7 +30,7 @@ func fromLibrary(t testing.TB, m *amqp.Message) connectors.Delivery {
 	t.Helper()
 	raw, err := m.MarshalBinary()
 	check(t, err)
-	d := otherProduct.decode(raw, noon)
+	d := otherProduct.decode("", raw, noon)
 	check(t, d.Fault)
 	return d
 }
@@ -244,7 +244,7 @@ var malformed = map[string]string{
 
 func TestMalformedMessagesAreKeptWhole(t *testing.T) {
 	for text, cause := range malformed {
-		d := otherProduct.decode(unhex(t, text), noon)
+		d := otherProduct.decode("", unhex(t, text), noon)
 		wantError(t, d.Fault, nil, cause)
 		if !bytes.Equal(d.Message.Body, unhex(t, text)) {
 			t.Errorf("of %s, only %x is kept", text, d.Message.Body)
@@ -265,8 +265,8 @@ func FuzzDecode(f *testing.F) {
 	f.Add(append([]byte("\x00\xa3\x11amqp:amqp-value:*"), unhex(f, "00 53 01 e0 04 02 50 01 02")...))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		new(sealingConn).seal(append([]byte{0, 0, 0, 0, 2, 0, 0, 0}, raw...))
-		first := otherProduct.decode(raw, noon).Message
-		second := otherProduct.decode(wire(t, connectors.Outgoing{To: orders, Message: first}), noon)
+		first := otherProduct.decode("", raw, noon).Message
+		second := otherProduct.decode("", wire(t, connectors.Outgoing{To: orders, Message: first}), noon)
 		check(t, second.Fault)
 		second.Message.ReplyTo = first.ReplyTo // it is never carried, so it must be valid text
 		wantSameMessage(t, first, second.Message)
@@ -307,7 +307,7 @@ func BenchmarkDecode(b *testing.B) {
 	raw := wire(b, connectors.Outgoing{To: orders, Message: benchmarkMessage()})
 	b.ReportAllocs()
 	for b.Loop() {
-		if d := otherProduct.decode(raw, noon); d.Fault != nil {
+		if d := otherProduct.decode("", raw, noon); d.Fault != nil {
 			b.Fatal(d.Fault)
 		}
 	}

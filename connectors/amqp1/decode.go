@@ -14,13 +14,8 @@ import (
 // traceHeaders are the W3C trace context.
 var traceHeaders = [...]string{"traceparent", "tracestate"}
 
-// decode reads a message, which goes on sharing raw.
-func (p product) decode(raw []byte, now time.Time) connectors.Delivery {
-	return p.decodeFor("", raw, now)
-}
-
-// decodeFor is decode for the named bridge, whose own requests may come back to it.
-func (p product) decodeFor(bridge string, raw []byte, now time.Time) connectors.Delivery {
+// decode reads a message, which goes on sharing raw. The named bridge's own requests may come back to it.
+func (p product) decode(bridge string, raw []byte, now time.Time) connectors.Delivery {
 	d := decoder{m: &message.Message{}, now: now, product: p}
 	for rest := raw; len(rest) > 0; {
 		var err error

@@ -3,7 +3,8 @@ package amqp1
 import (
 	"encoding/hex"
 	"strconv"
-	"strings"
+
+	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/message"
 )
@@ -40,9 +41,8 @@ func typedID(text, idType string) message.Value {
 		n, _ := strconv.ParseUint(text, 10, 64)
 		id = message.Uint64(n)
 	case idUUID:
-		if b, _ := hex.DecodeString(strings.ReplaceAll(text, "-", "")); len(b) == 16 {
-			id = message.UUID([16]byte(b))
-		}
+		parsed, _ := uuid.Parse(text)
+		id = message.UUID(parsed)
 	case idBinary:
 		b, _ := hex.DecodeString(text)
 		id = message.Bytes(b)

@@ -20,14 +20,14 @@ func through(t *testing.T, p product, to *address, m *message.Message) (*amqp.Me
 	check(t, err)
 	native := &amqp.Message{Properties: &amqp.MessageProperties{}}
 	check(t, native.UnmarshalBinary(raw))
-	return native, p.decode(raw, noon).Message
+	return native, p.decode("", raw, noon).Message
 }
 
 func fromProduct(t *testing.T, p product, native *amqp.Message) *message.Message {
 	t.Helper()
 	raw, err := native.MarshalBinary()
 	check(t, err)
-	return p.decode(raw, noon).Message
+	return p.decode("", raw, noon).Message
 }
 
 func contentTypeOf(m *amqp.Message) string {

@@ -140,7 +140,8 @@ func (c *connection) get(path string) (answer *amqp.Message, err error) {
 		Properties: &amqp.MessageProperties{MessageID: uint64(0), To: &path, Subject: new("GET"), ReplyTo: new("$me")},
 		Value:      amqp.Null{},
 	}
-	if err = l.sender.Send(ctx, request, nil); err == nil {
+	err = l.sender.Send(ctx, request, nil)
+	if err == nil {
 		answer, err = l.receiver.Receive(ctx, nil)
 	}
 	if err != nil {

@@ -43,7 +43,7 @@ func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
 	}
 	now := time.Now()
 	pieces := d.encode(now)
-	back := otherProduct.decode(bytes.Join(pieces[:], nil), now)
+	back := otherProduct.decode("", bytes.Join(pieces[:], nil), now)
 	return connectors.Preview{Native: d.describe(now), Carried: message.Carried(d.Extension), Back: *back.Message}, back.Fault
 }
 

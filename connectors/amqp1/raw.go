@@ -128,7 +128,7 @@ func (p product) unseal(m *amqp.Message, bridge string) connectors.Delivery {
 	if m.Format != 0 {
 		return undecodable(raw, fmt.Errorf("it has the vendor's format 0x%x", m.Format))
 	}
-	return p.decodeFor(bridge, raw, time.Now())
+	return p.decode(bridge, raw, time.Now())
 }
 
 // verbatim returns a message that the library writes as exactly these bytes.

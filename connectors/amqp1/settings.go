@@ -81,7 +81,7 @@ func parseURL(text connectors.URL) (*url.URL, error) {
 func (s *settings) checkLogin(server *url.URL, problems *connectors.Problems) {
 	hasPassword := s.Password != "" || s.PasswordFile != ""
 	switch mechanism := s.mechanism(server); {
-	case mechanism != saslPlain && mechanism != saslAnonymous && mechanism != saslExternal && mechanism != saslNone:
+	case !slices.Contains([]string{saslPlain, saslAnonymous, saslExternal, saslNone}, mechanism):
 		problems.Add("sasl", "sasl must be plain, anonymous, external or none")
 	case s.user(server) == "" && (mechanism == saslPlain || hasPassword):
 		problems.Add("user", "a login with a password needs a user")

@@ -1,7 +1,6 @@
 package amqp1
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,49 +96,6 @@ func (s *system) OpenTemporary(ctx context.Context) (connectors.Source, string, 
 		return nil, "", connectors.Mark(errors.ErrUnsupported, "the broker makes no temporary queue: it gave no address")
 	}
 	return newSource(l, &address{Address: l.receiver.Address()}), l.receiver.Address(), nil
-}
-
-func (s *system) Provision(ctx context.Context, a connectors.Address, _ connectors.ProvisionOptions) (connectors.Change, error) {
-	_, err := s.Inspect(ctx, a)
-	if errors.Is(err, connectors.ErrNoQueue) {
-		err = fmt.Errorf("%w; AMQP 1.0 cannot create a queue, so create it with the broker's own tools", err)
-	}
-	return connectors.Change{}, err
-}
-
-// Inspect attaches the links that the address's use needs, and moves no message.
-func (s *system) Inspect(ctx context.Context, queue connectors.Address) (connectors.QueueInfo, error) {
-	a := queue.(*address)
-	links := s.writers
-	if a.read {
-		links = s.readers
-	}
-	facts, err := links.facts(ctx, a)
-	info := facts.info(a)
-	if a.read { // a login that only sends may have no right to the facts
-		if err := cmp.Or(describe(err, "reading", a), facts.unreadable(a)); err != nil {
-			return info, err
-		}
-	}
-	check := func(l *link, err error) error {
-		if err != nil {
-			return err
-		}
-		return describe(l.close(ctx), "checking", a) // some brokers refuse a link after attaching it
-	}
-	if a.read {
-		if err := check(s.readers.openReceiver(ctx, a, false)); err != nil {
-			return info, err
-		}
-	}
-	if !a.written {
-		return info, nil
-	}
-	l, err := s.writers.openSender(ctx, a)
-	if err == nil && !a.read {
-		info.Warnings = s.transformerWarnings(ctx, l.conn)
-	}
-	return info, check(l, err)
 }
 
 func (s *system) Close(ctx context.Context) error {

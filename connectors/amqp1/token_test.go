@@ -36,10 +36,10 @@ func TestARequestComesBackFromArtemisWithTheTypeOfItsOwnID(t *testing.T) {
 		check(t, err)
 		raw, err := verbatim(d.encode(noon)).MarshalBinary()
 		check(t, err)
-		if back := artemis.decodeFor("qbridge", raw, noon).Message; back.ID != uuidTokenText || back.Native.Text(fieldMessageIDType) != idType {
+		if back := artemis.decode("qbridge", raw, noon).Message; back.ID != uuidTokenText || back.Native.Text(fieldMessageIDType) != idType {
 			t.Errorf("the type %q came back as the id %q with %v", idType, back.ID, back.Native)
 		}
-		if back := artemis.decodeFor("other", raw, noon).Message; idType == "" && back.Native.Text(fieldMessageIDType) != idUUID {
+		if back := artemis.decode("other", raw, noon).Message; idType == "" && back.Native.Text(fieldMessageIDType) != idUUID {
 			t.Errorf("another's request lost the type of its id: %v", back.Native)
 		}
 	}
@@ -49,7 +49,7 @@ func TestATokenReturnsFromArtemisAsItWasIssued(t *testing.T) {
 	for client, returned := range map[string]any{"core": "ID:" + uuidTokenText, "Qpid JMS": uuidToken} {
 		raw, err := (&amqp.Message{Properties: &amqp.MessageProperties{CorrelationID: returned}}).MarshalBinary()
 		check(t, err)
-		d := artemis.decode(raw, noon)
+		d := artemis.decode("", raw, noon)
 		artemis.readReply(&d)
 		if d.Message.CorrelationID != uuidTokenText || d.Message.Native.Text(fieldCorrelationIDType) != "" || d.Answer != nil {
 			t.Errorf("from %s came %q with %v and %+v", client, d.Message.CorrelationID, d.Message.Native, d.Answer)

@@ -127,7 +127,7 @@ func (d *draft) getsRFH2() bool {
 func (d *draft) needsRFH2() bool {
 	m := d.message
 	return d.to.role == roleDead && d.packed.Extension != "" ||
-		slices.ContainsFunc(m.Headers, func(h message.Field) bool { return !isBookkeeping(h.Name) && !impliedByDescriptor(h, &d.descriptor) }) ||
+		slices.ContainsFunc(m.Headers, d.isApplicationHeader) ||
 		slices.ContainsFunc(m.Native, func(f message.Field) bool {
 			// Descriptor fields are held as far as the context allows.
 			return f.Name != fieldSystemFolders && !mqmd.IsField(f.Name)
@@ -137,12 +137,11 @@ func (d *draft) needsRFH2() bool {
 		m.ContentEncoding != "" || !holdsContentType(m.ContentType, d.packed.ContentType)
 }
 
-func isBookkeeping(name string) bool {
-	switch name {
-	case message.HeaderID, message.HeaderHops, message.HeaderReason, message.HeaderExtension, message.HeaderExchange, message.HeaderRoutingKey:
-		return true
-	}
-	return false
+// bookkeeping are the bridge's own headers, which never cause an MQRFH2.
+var bookkeeping = []string{message.HeaderID, message.HeaderHops, message.HeaderReason, message.HeaderExtension, message.HeaderExchange, message.HeaderRoutingKey}
+
+func (d *draft) isApplicationHeader(h message.Field) bool {
+	return !slices.Contains(bookkeeping, h.Name) && !impliedByDescriptor(h, &d.descriptor)
 }
 
 func holdsID(text string, id mqmd.ID) bool { return id.String() == text || isHexOf(text, id) }

@@ -1,6 +1,7 @@
 package ibmmq
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -26,6 +27,9 @@ var (
 		2148, 2149, 2235, 2248, 2249, 2250, 2251, 2252, 2253, 2258, 2260, 2330, 2334, 2365, 2420, 2421, 2443, 2478, 2490, 2527,
 	}
 )
+
+// errChannelLimit has no class, so that the pool drops its connections: each keeps the MAXMSGL that its channel had when it started.
+var errChannelLimit = errors.New("a message waits for the channel's MAXMSGL to be raised")
 
 // queueError sorts a failure to use a queue, and names the authorities that it takes.
 func queueError(queue fmt.Stringer, authorities string, err error) error {

@@ -226,9 +226,9 @@ func writeFolders(p *message.Packed, paths propertyPaths, d *mqmd.Descriptor, ex
 	if isJMSCorrelation(p.CorrelationID) {
 		jms.Add("Cid", message.String(p.CorrelationID))
 	}
-	for i, properties := range []message.Fields{mcd, jms, usr} {
-		if len(properties) > 0 {
-			folders = append(folders, header.Folder([]string{"mcd", "jms", "usr"}[i], properties))
+	for _, f := range []folder{{name: "mcd", properties: mcd}, {name: "jms", properties: jms}, {name: "usr", properties: usr}} {
+		if len(f.properties) > 0 {
+			folders = append(folders, header.Folder(f.name, f.properties))
 		}
 	}
 	folders = append(folders, paths.folders(p.Headers)...)

@@ -21,12 +21,7 @@ var unknownAttributes = attributes{depth: connectors.Unknown, readers: connector
 
 // inquire gives unknownAttributes, and no error, to a login that lacks +inq. The bridge works without them.
 func inquire(conn *mqi.Conn, a *address) (attributes, error) {
-	var values []int32
-	q, err := conn.Open(a.name(), mqi.Inquire)
-	if err == nil {
-		values, err = q.Inquire(mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence, mqi.BackoutThreshold, mqi.MaxDepth, mqi.DeliverySequence)
-		err = errors.Join(err, q.Close())
-	}
+	values, err := conn.Inquire(a.name(), mqi.Depth, mqi.OpenInputCount, mqi.DefaultPersistence, mqi.BackoutThreshold, mqi.MaxDepth, mqi.DeliverySequence)
 	if mqi.ReasonOf(err) == mqi.NotAuthorized {
 		return unknownAttributes, nil
 	} else if err != nil {
@@ -83,6 +78,21 @@ func (s *system) countsOf(a *address, found attributes) connectors.QueueInfo {
 		}
 	}
 	return info
+}
+
+// SizeLimit knows the limit of a local queue on which the login has +inq.
+func (s *system) SizeLimit(ctx context.Context, queue connectors.Address) (connectors.SizeLimit, error) {
+	a := queue.(*address)
+	if a.QueueManager != "" {
+		return connectors.SizeLimit{}, nil
+	}
+	return query(ctx, s.pool, func(c *connection) (connectors.SizeLimit, error) {
+		values, err := c.Inquire(a.name(), mqi.MaxLength)
+		if err != nil || values[0] <= 0 {
+			return connectors.SizeLimit{}, queueError(a, "+inq on it", err)
+		}
+		return connectors.SizeLimit{Bytes: int64(values[0]), Setting: "the queue's MAXMSGL"}, nil
+	})
 }
 
 func (s *system) deniesIdentity(ctx context.Context, a *address) bool {

@@ -47,7 +47,11 @@ func (s *system) plan(ctx context.Context, a *address, options connectors.Provis
 	if options.Memory {
 		script.persistence = "DEFPSIST(NO)"
 	}
-	change := script.write(a)
+	description := script.define(a)
+	change := connectors.Change{Description: description, Script: script.definitions.String()}
+	if script.authorities.Len() > 0 {
+		change.Grants = "* Authorities. On z/OS, grant these through the security manager instead.\n" + script.authorities.String()
+	}
 	if !errors.Is(err, connectors.ErrNoQueue) {
 		change.Description += fmt.Sprintf(", unless it exists (%v)", err)
 		return change, err
@@ -67,15 +71,6 @@ const (
 	toRead  = "GET,BROWSE,INQ"
 	toWrite = "PUT,INQ"
 )
-
-func (s *script) write(a *address) connectors.Change {
-	description := s.define(a)
-	change := connectors.Change{Description: description, Script: s.definitions.String()}
-	if s.authorities.Len() > 0 {
-		change.Grants = "* Authorities. On z/OS, grant these through the security manager instead.\n" + s.authorities.String()
-	}
-	return change
-}
 
 func (s *script) define(a *address) (description string) {
 	transmission := s.system.settings.TransmissionQueues

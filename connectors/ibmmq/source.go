@@ -161,10 +161,6 @@ func (s *source) awaitRoom(bytes int64) bool {
 	return s.budget.Reserve(ctx, bytes) == nil
 }
 
-func allExact(selectors []mqi.Selector) bool {
-	return !slices.ContainsFunc(selectors, func(s mqi.Selector) bool { return !s.Exact() })
-}
-
 // nearThreshold returns a Delivery's NearLimit. The queue manager ignores BOTHRESH, but a
 // JMS reader takes a message that has reached it for poison.
 func (s *source) nearThreshold(backouts int32) string {
@@ -184,7 +180,7 @@ func (s *source) backOutOverdue() {
 	_ = s.backOut() // a broken connection shows in Settle
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.claimLost = s.from.Shared || !allExact(s.held)
+	s.claimLost = s.from.Shared || slices.ContainsFunc(s.held, func(m mqi.Selector) bool { return !m.Exact() })
 }
 
 // Recheck has the bridge drop its copy of a batch that it can no longer be sure to remove.

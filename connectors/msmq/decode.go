@@ -11,16 +11,13 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// readMessage converts a message that reached the bridge at the given time, by either transport.
+// readMessage converts a message that reached the bridge at the given time, by either transport. The caller sets its Identity.
 func readMessage(w *mqmsg.Message, in dialect, arrived time.Time) connectors.Delivery {
 	parts := in.extension.read(w.Extension)
 	m := readPlain(w, &parts, in.bodyTypes, arrived)
 	message.Unpack(m, cmp.Or(w.Note, parts.bridge))
 	m.Arrival = arrivalOf(w)
 	d := connectors.Delivery{Message: m}
-	if w.ID != srmp.Anonymous {
-		d.Identity = w.ID.String()
-	}
 	if w.IsAcknowledgment() {
 		return d
 	}

@@ -21,8 +21,10 @@ const (
 // only in the store, so senders cost no memory.
 type incomingStreams [64]sync.Mutex
 
-func (locks *incomingStreams) lockFor(key string) *sync.Mutex {
-	return &locks[crc32.ChecksumIEEE([]byte(key))%uint32(len(locks))]
+func (locks *incomingStreams) lock(key string) (unlock func()) {
+	mu := &locks[crc32.ChecksumIEEE([]byte(key))%uint32(len(locks))]
+	mu.Lock()
+	return mu.Unlock
 }
 
 // acceptStreamed spools a transactional message if it is the next of its stream.
@@ -33,9 +35,8 @@ func (locks *incomingStreams) lockFor(key string) *sync.Mutex {
 func (s *system) acceptStreamed(ctx context.Context, queue *address, a *arrival, m *srmp.Message) error {
 	stream := m.Stream
 	key, until := streamKey(queue, a, m)
-	lock := s.incoming.lockFor(key)
-	lock.Lock()
-	defer lock.Unlock()
+	unlock := s.incoming.lock(key)
+	defer unlock()
 	var state incomingRecord
 	if err := loadRecord(ctx, s.env.Store, key, &state); err != nil {
 		return err
@@ -77,9 +78,8 @@ func streamKey(queue *address, a *arrival, m *srmp.Message) (key string, until t
 
 // advanceStream makes sure that a stream's saved state has reached that of a spooled message.
 func (s *system) advanceStream(ctx context.Context, key string, spooled incomingRecord) error {
-	lock := s.incoming.lockFor(key)
-	lock.Lock()
-	defer lock.Unlock()
+	unlock := s.incoming.lock(key)
+	defer unlock()
 	var state incomingRecord
 	if err := loadRecord(ctx, s.env.Store, key, &state); err != nil {
 		return err
@@ -108,9 +108,8 @@ func (s *system) sweep() {
 func (s *system) sweepRecord(key string) {
 	ctx, cancel := context.WithTimeout(s.ctx, workLimit)
 	defer cancel()
-	lock := s.incoming.lockFor(key)
-	lock.Lock()
-	defer lock.Unlock()
+	unlock := s.incoming.lock(key)
+	defer unlock()
 	var r expiring
 	if loadRecord(ctx, s.env.Store, key, &r) == nil && !r.Until.IsZero() && r.Until.Before(time.Now()) {
 		_ = s.env.Store.Delete(ctx, key)

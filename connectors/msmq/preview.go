@@ -1,6 +1,7 @@
 package msmq
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"time"
@@ -20,9 +21,7 @@ func (s *settings) Preview(out connectors.Outgoing) (connectors.Preview, error) 
 	if err != nil {
 		return connectors.Preview{}, err
 	}
-	if w.To == "" {
-		w.To = out.To.String()
-	}
+	w.To = cmp.Or(w.To, out.To.String())
 	if w.Stream != nil {
 		w.Stream = &srmp.Stream{ID: srmp.StreamID{Source: w.ID.Source, Number: 1}, Current: 1}
 	}

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -141,8 +140,7 @@ func (s *settings) validateListener(found *connectors.Problems) {
 	host = cmp.Or(host, "127.0.0.1")
 	s.Listen = net.JoinHostPort(host, port)
 	if net.ParseIP(host).IsUnspecified() {
-		name, _ := os.Hostname() // localhost will do if there is none
-		host = cmp.Or(name, "localhost")
+		host = thisComputer()
 	}
 	s.advertised = s.listenerDirectory(host, port)
 	if s.Advertise == "" {

@@ -11,8 +11,7 @@ import (
 
 // The character sets that other packages name directly.
 var (
-	UTF8   = &Charset{name: "utf-8", ccsids: []int{1208}, codec: utf8Codec{}}
-	Latin1 = &Charset{name: "iso-8859-1", ccsids: []int{819}, aliases: []string{"latin1", "l1"}, codec: singleByte(charmap.ISO8859_1)}
+	UTF8 = &Charset{name: "utf-8", ccsids: []int{1208}, codec: utf8Codec{}}
 
 	// UTF16 obeys a byte order mark, and is big-endian without one. It writes one.
 	UTF16   = &Charset{name: "utf-16", ccsids: []int{1204}, codec: utf16Codec{unicode.BigEndian, unicode.UseBOM}}
@@ -27,7 +26,8 @@ var (
 )
 
 var all = []*Charset{
-	UTF8, UTF16, UTF16BE, UTF16LE, Latin1,
+	UTF8, UTF16, UTF16BE, UTF16LE,
+	{name: "iso-8859-1", ccsids: []int{819}, aliases: []string{"latin1", "l1"}, codec: singleByte(charmap.ISO8859_1)},
 	{name: "us-ascii", ccsids: []int{367}, aliases: []string{"ascii"}, codec: singleByte(charmap.ISO8859_1, sevenBits())},
 	{name: "iso-8859-2", ccsids: []int{912}, aliases: []string{"latin2"}, codec: singleByte(charmap.ISO8859_2)},
 	{name: "iso-8859-5", ccsids: []int{915}, codec: singleByte(charmap.ISO8859_5)},

@@ -2,6 +2,7 @@ package mqi
 
 import (
 	"encoding/binary"
+	"errors"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -171,12 +172,16 @@ const (
 	BackoutThreshold   Attribute = 22
 )
 
-// Inquire calls MQINQ. An attribute that this type of queue lacks is -1.
-func (q *Queue) Inquire(attributes ...Attribute) ([]int32, error) {
-	c, values := q.conn, make([]int32, len(attributes))
+// Inquire opens a queue, calls MQINQ, and closes it. An attribute that this type of queue lacks is -1.
+func (c *Conn) Inquire(name Name, attributes ...Attribute) ([]int32, error) {
+	q, err := c.Open(name, Inquire)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]int32, len(attributes))
 	purego.SyscallN(c.library.inq, uintptr(c.handle), uintptr(q.handle), uintptr(len(attributes)), uintptr(unsafe.Pointer(&attributes[0])),
 		uintptr(len(values)), uintptr(unsafe.Pointer(&values[0])), 0, 0, uintptr(unsafe.Pointer(&c.completion)), uintptr(unsafe.Pointer(&c.reason)))
-	return values, c.resultOrWarning("MQINQ")
+	return values, errors.Join(c.resultOrWarning("MQINQ"), q.Close())
 }
 
 func (c *Conn) preparePut(d *mqmd.Descriptor, context Context) {

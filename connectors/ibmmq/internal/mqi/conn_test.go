@@ -21,7 +21,7 @@ func start(t *testing.T) (*mqsim.QueueManager, *Conn, *Queue) {
 	})
 	must(t, err)
 	t.Cleanup(conn.Disconnect)
-	q, err := conn.Open(Name{Queue: "Q"}, InputExclusive|Output|Inquire)
+	q, err := conn.Open(Name{Queue: "Q"}, InputExclusive|Output)
 	must(t, err)
 	return qm, conn, q
 }
@@ -40,7 +40,7 @@ func TestMessagesOfAnySizeComeBackWhole(t *testing.T) {
 		d, data := mqmd.New(), bytes.Repeat([]byte{byte(size + 1)}, size)
 		must(t, q.Put(&d, data, DefaultContext))
 		must(t, conn.Commit())
-		if values, err := q.Inquire(Depth, OpenInputCount); err != nil || values[0] != 1 || values[1] != 1 {
+		if values, err := conn.Inquire(Name{Queue: q.Name}, Depth, OpenInputCount); err != nil || values[0] != 1 || values[1] != 1 {
 			t.Errorf("depth and readers: %v, %v", values, err)
 		}
 		if m, err := q.Get(&buffer, Take, Selector{}, 0); err != nil || !bytes.Equal(m.Data, data) {

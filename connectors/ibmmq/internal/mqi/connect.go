@@ -79,7 +79,7 @@ func (l *Library) Connect(target *Target) (*Conn, error) {
 		err := c.failure("MQCONNX")
 		c.Disconnect()
 		return nil, err
-	case c.completion == completed || c.completion == completedWithWarning:
+	case c.resultOrWarning("MQCONNX") == nil:
 		return c, nil
 	default:
 		c.leave()

@@ -3,6 +3,7 @@ package mqi
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Reason is an MQRC code.
@@ -27,12 +28,7 @@ const (
 // connectionGone reports whether the queue manager has let go of the connection,
 // and so of its unit of work.
 func (r Reason) connectionGone() bool {
-	switch r {
-	case 2009, 2018, 2059, 2162, 2203, 2223, 2273, 2548:
-		return true
-	default:
-		return false
-	}
+	return slices.Contains([]Reason{2009, 2018, 2059, 2162, 2203, 2223, 2273, 2548}, r)
 }
 
 func (r Reason) String() string {
