@@ -9,8 +9,8 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// secondLook is the pause between two counts, in which a link that only checks the queue has detached.
-const secondLook = time.Second
+// recountDelay is the pause between two counts, in which a link that only checks the queue has detached.
+const recountDelay = time.Second
 
 // soleConsumer keeps a pipe from sharing a RabbitMQ queue with an application.
 //
@@ -46,7 +46,7 @@ func (s *soleConsumer) recheck(ctx context.Context, c *connection) error {
 	if shared, err := s.isShared(ctx, c); !shared {
 		return err
 	}
-	if !wait.Sleep(ctx, secondLook) {
+	if !wait.Sleep(ctx, recountDelay) {
 		return ctx.Err()
 	}
 	if shared, err := s.isShared(ctx, c); !shared {

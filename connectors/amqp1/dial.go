@@ -78,7 +78,8 @@ func (s *settings) dial(ctx context.Context) (*connection, error) {
 		if err == nil {
 			return c, nil
 		}
-		if err = fmt.Errorf("connecting to %s: %w", server.Host, err); failure != nil {
+		err = fmt.Errorf("connecting to %s: %w", server.Host, err)
+		if failure != nil {
 			err = fmt.Errorf("%w; %w", failure, err)
 		}
 		failure = err

@@ -69,18 +69,18 @@ func (f *inflow) claim(m *amqp.Message, reserve func(bytes int64) bool) bool {
 		return true
 	}
 	var lacking int64
-	f.eachRoomless(m, func(at *spill.Place) { lacking += at.Size })
+	f.eachUnreserved(m, func(at *spill.Place) { lacking += at.Size })
 	if lacking == 0 {
 		return true
 	}
 	if !reserve(lacking) {
 		return false
 	}
-	f.eachRoomless(m, f.Granted)
+	f.eachUnreserved(m, f.Granted)
 	return true
 }
 
-func (f *inflow) eachRoomless(m *amqp.Message, visit func(*spill.Place)) {
+func (f *inflow) eachUnreserved(m *amqp.Message, visit func(*spill.Place)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	payloads, _ := f.of(m) // restore reports it

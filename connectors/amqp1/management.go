@@ -108,7 +108,7 @@ func (c *connection) facts(ctx context.Context, a *address) (queueFacts, error) 
 	answer, err := wait.Result(ctx, func() (*amqp.Message, error) {
 		defer func() { <-c.managementTurn }()
 		answer, err := c.get(path)
-		for try := 0; try < 3 && overtookCredit(err); try++ {
+		for try := 0; try < 3 && lackedCredit(err); try++ {
 			answer, err = c.get(path)
 		}
 		return answer, err
@@ -119,7 +119,7 @@ func (c *connection) facts(ctx context.Context, a *address) (queueFacts, error) 
 	return parseFacts(answer)
 }
 
-func overtookCredit(err error) bool {
+func lackedCredit(err error) bool {
 	cause, ok := errors.AsType[*amqp.Error](err)
 	return ok && cause.Condition == amqp.ErrCondPreconditionFailed
 }

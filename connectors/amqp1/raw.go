@@ -139,12 +139,12 @@ func verbatim(pieces encoded) *amqp.Message {
 // detached reports whether a sender's link has ended, which the library tells only to a
 // send. It refuses this one for its long tag, but looks at the link first.
 func detached(sender *amqp.Sender) bool {
-	_, err := sender.SendWithReceipt(context.Background(), neverSent, nil)
+	_, err := sender.SendWithReceipt(context.Background(), probeMessage, nil)
 	_, ended := errors.AsType[*amqp.LinkError](err)
 	return ended || endsSession(err)
 }
 
-var neverSent = &amqp.Message{DeliveryTag: make([]byte, 33)}
+var probeMessage = &amqp.Message{DeliveryTag: make([]byte, 33)}
 
 // libraryBuffer is what the library hands to a value that writes itself. Its type is
 // internal, so overwriteLike infers it from one of the library's own methods.

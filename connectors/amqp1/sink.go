@@ -34,10 +34,10 @@ type sink struct {
 
 // target is one address of a sink.
 type target struct {
-	address  *address
-	link     *link // nil until attached
-	lastUsed uint64
-	outgrown bool // a message waits for a higher size limit, which only a new link would tell
+	address       *address
+	link          *link // nil until attached
+	lastUsed      uint64
+	needsNewLimit bool // a message waits for a higher size limit, which only a new link would tell
 
 	starvedAt time.Time // when a reply last timed out waiting for credit
 
@@ -101,7 +101,7 @@ func (s *sink) attach(ctx context.Context, t *target) (err error) {
 
 // usable is false, among other times, once the broker has detached a link for being idle.
 func (t *target) usable() bool {
-	return !t.outgrown && !t.broken.Load() && !t.rejected.Load() && !t.link.conn.ended() && !detached(t.link.sender)
+	return !t.needsNewLimit && !t.broken.Load() && !t.rejected.Load() && !t.link.conn.ended() && !detached(t.link.sender)
 }
 
 // evict makes room by closing the idle link that was used longest ago.
@@ -126,7 +126,7 @@ func (t *target) detach() {
 	if l := t.link; l != nil {
 		go func() { _ = l.end() }()
 	}
-	t.link, t.outgrown = nil, false
+	t.link, t.needsNewLimit = nil, false
 	t.broken.Store(false)
 	t.rejected.Store(false)
 	t.unconfirmed.Store(0)
@@ -183,7 +183,7 @@ func (s *sink) prepare(ctx context.Context, out connectors.Outgoing, now time.Ti
 	pieces := d.encode(now)
 	if limit := t.link.sender.MaxMessageSize(); limit > 0 && uint64(pieces.size()) > limit {
 		err = connectors.Mark(connectors.ErrTooLarge, "the message has %d bytes, and %s takes %d at most", pieces.size(), t.address, limit)
-		t.outgrown = t.outgrown || out.WaitIfTooLarge
+		t.needsNewLimit = t.needsNewLimit || out.WaitIfTooLarge
 	}
 	return transfer{target: t, link: t.link, pieces: pieces, waits: out.WaitIfTooLarge, err: connectors.HoldTooLarge(out.WaitIfTooLarge, err)}
 }

@@ -159,7 +159,7 @@ func (s *source) Close(ctx context.Context) error {
 	case product == rabbitMQ && (outstanding || len(s.unsettled) > 0):
 		s.takeRequeued(ctx)
 	case product == activeMQClassic && (len(s.unsettled) > 0 || s.prefetched() != nil):
-		s.takeReturned(ctx)
+		s.takeRedelivered(ctx)
 	case product == otherProduct && !outstanding: // with credit left, a released message would come straight back
 		_ = settleEach(ctx, s.unsettled, s.link.receiver.ReleaseMessage) // the detach gives back what this does not
 	}
@@ -184,9 +184,9 @@ func (s *source) takeRequeued(ctx context.Context) {
 	}
 }
 
-// takeReturned does the same for Classic, which does not say which messages have been returned before. They come
+// takeRedelivered does the same for Classic, which does not say which messages it has delivered before. They come
 // first, and are no more than a source takes, so it takes that many. That costs no delivery.
-func (s *source) takeReturned(ctx context.Context) {
+func (s *source) takeRedelivered(ctx context.Context) {
 	const mostMessages, mostBytes, step = 10_000, 64 << 20, 64
 	if deadline, ok := ctx.Deadline(); ok { // a detach that comes too late would cost each a delivery
 		var cancel context.CancelFunc

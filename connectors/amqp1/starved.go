@@ -32,7 +32,7 @@ func (t *transfer) sendToCaller() error {
 	case err == nil:
 		to.starvedAt = time.Time{}
 		return nil
-	case ctx.Err() != nil && neverFinished(err):
+	case ctx.Err() != nil && gaveUpMidway(err):
 		to.starvedAt = time.Now()
 		to.broken.Store(true) // some of its frames may be out
 		return to.starved()
@@ -45,8 +45,8 @@ func (t *target) starved() error {
 	return connectors.Mark(connectors.ErrFull, "the broker gives no credit to send to %s, so it may be full", t.address)
 }
 
-// neverFinished reports whether the library gave up before a message's last frame.
-func neverFinished(err error) bool {
+// gaveUpMidway reports whether the library gave up before a message's last frame.
+func gaveUpMidway(err error) bool {
 	own, ok := err.(*amqp.Error) //nolint:errorlint // the broker's errors come wrapped
 	return ok && own.Condition == amqp.ErrCondTransferLimitExceeded || errors.Is(err, context.Canceled)
 }

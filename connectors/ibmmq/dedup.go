@@ -126,7 +126,8 @@ func (l *dedupLog) takeHead(c *connection, q *mqi.Queue) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m, err = q.Get(&l.buffer, mqi.Take, l.headSelector(), headWait); mqi.ReasonOf(err) == mqi.NoMessage {
+	m, err = q.Get(&l.buffer, mqi.Take, l.headSelector(), headWait)
+	if mqi.ReasonOf(err) == mqi.NoMessage {
 		return nil, fmt.Errorf("another connection holds the record of pipe %s; a dead one lets go when its channel times out", l.pipe)
 	}
 	return m.Data, err

@@ -67,9 +67,9 @@ type script struct {
 }
 
 const (
-	roomy   = "MAXDEPTH(999999999)"
-	toRead  = "GET,BROWSE,INQ"
-	toWrite = "PUT,INQ"
+	greatestDepth = "MAXDEPTH(999999999)"
+	toRead        = "GET,BROWSE,INQ"
+	toWrite       = "PUT,INQ"
 )
 
 func (s *script) define(a *address) (description string) {
@@ -79,11 +79,11 @@ func (s *script) define(a *address) (description string) {
 	switch {
 	case a == s.system.stateQueue:
 		s.definitions.WriteString("* Only exactly-once delivery needs this queue.\n")
-		s.local(a.Queue, "DEFPSIST(YES) SHARE "+roomy)
+		s.local(a.Queue, "DEFPSIST(YES) SHARE "+greatestDepth)
 		s.grant(a.Queue, toRead+",PUT")
 		return "state queue " + a.Queue
 	case a.role == roleTransmission:
-		s.local(a.Queue, "USAGE(XMITQ) NOTRIGGER DEFPSIST(YES) "+roomy)
+		s.local(a.Queue, "USAGE(XMITQ) NOTRIGGER DEFPSIST(YES) "+greatestDepth)
 		s.grant(a.Queue, toRead)
 		if a.Queue == transmission[0] && a.Queue != bridge {
 			s.remote(bridge, " ", bridge, a.Queue)
@@ -104,22 +104,22 @@ func (s *script) define(a *address) (description string) {
 		return "a route to queue manager " + a.QueueManager
 	case a.role == roleDead:
 		s.definitions.WriteString("* A dead letter is longer than its original. Raise MAXMSGL on the\n* queue manager and the channel too.\n")
-		s.local(a.Queue, fmt.Sprintf("DEFPSIST(YES) %s MAXMSGL(%d)", roomy, mqi.MaxMessageLength))
+		s.local(a.Queue, fmt.Sprintf("DEFPSIST(YES) %s MAXMSGL(%d)", greatestDepth, mqi.MaxMessageLength))
 		s.grant(a.Queue, toRead+",PUT,SETALL")
 		s.grantOnManager("SETALL")
 		// No address stands for the model queue either.
 		s.authorities.WriteString("* Only qbridge request needs the model queue.\n")
 		s.grant(s.system.settings.ModelQueue, "GET,PUT,DSP")
 	case a.role == roleHome:
-		s.local(a.Queue, s.persistence+" "+roomy)
+		s.local(a.Queue, s.persistence+" "+greatestDepth)
 		s.grantPuts(a.Queue, a.context())
 	case a.role == roleReplies:
 		// The queue manager puts a report with the authority of the original's user, who is the bridge.
-		s.local(a.Queue, s.persistence+" "+roomy)
+		s.local(a.Queue, s.persistence+" "+greatestDepth)
 		s.grant(a.Queue, toRead+",PUT,PASSID")
 		s.grantOnManager("PASSID")
 	default:
-		s.local(a.Queue, s.persistence+" "+roomy)
+		s.local(a.Queue, s.persistence+" "+greatestDepth)
 		s.grant(a.Queue, toRead)
 	}
 	return "local queue " + a.Queue

@@ -124,10 +124,10 @@ func (*sink) Close(context.Context) error { return nil }
 
 // writer puts messages in units of work.
 type writer struct {
-	limit      int // messages in one unit
-	dedup      *dedupLog
-	onProgress func() // or nil
-	outgrown   bool   // a message waits for a limit that only a new connection would see raised
+	limit         int // messages in one unit
+	dedup         *dedupLog
+	onProgress    func() // or nil
+	needsNewLimit bool   // a message waits for a limit that only a new connection would see raised
 }
 
 // write returns a result for each put. With an error, a unit of work may be open.
@@ -138,7 +138,8 @@ func (w *writer) write(ctx context.Context, c *connection, puts []put) (connecto
 		unit, err := w.commitUnit(ctx, c, puts[start:end])
 		if mqi.ReasonOf(err) == mqi.SyncpointLimitReached && end-start > 1 {
 			w.limit = (end - start) / 2
-			if err = c.Backout(); err == nil {
+			err = c.Backout()
+			if err == nil {
 				continue
 			}
 		}
@@ -155,7 +156,7 @@ func (w *writer) write(ctx context.Context, c *connection, puts []put) (connecto
 		}
 		start = end
 	}
-	if w.outgrown {
+	if w.needsNewLimit {
 		return results, errChannelLimit
 	}
 	return results, nil
@@ -181,7 +182,7 @@ func (w *writer) commitUnit(ctx context.Context, c *connection, puts []put) (res
 		if connectors.InDoubt(result) {
 			return nil, unexplained{result, &puts[i]}
 		}
-		w.outgrown = w.outgrown || puts[i].waits && slices.Contains(overChannelLimit, mqi.ReasonOf(result))
+		w.needsNewLimit = w.needsNewLimit || puts[i].waits && slices.Contains(overChannelLimit, mqi.ReasonOf(result))
 		result = connectors.HoldTooLarge(puts[i].waits, result)
 		results = append(results, result)
 		if blocksLater(&puts[i], result) {

@@ -17,9 +17,9 @@ type unexplained struct {
 
 func (u unexplained) Unwrap() error { return u.error }
 
-// blameMessage finds that out. It backs out, and puts in turn a blank message of the same
-// size and this one, backing out each. If MQ always takes the first and refuses the second
-// as before, it gives the put a fault, so that it is parked, and reports true.
+// blameMessage tests whether the message is at fault. It backs out, and puts in turn a blank message
+// of the same size and this one, backing out each. If MQ always takes the first and refuses the
+// second as before, it gives the put a fault, so that it is parked, and reports true.
 func (c *connection) blameMessage(ctx context.Context, failed unexplained) bool {
 	const rounds = 2
 	suspect, reason := failed.put, mqi.ReasonOf(failed)

@@ -35,7 +35,8 @@ func writeMessage(out *connectors.Outgoing, now time.Time, hasNote bool) (w *mqm
 	switch framework := format.framework(); {
 	case hasOwn && own.Kind() == message.KindBytes:
 		w.Extension = own.Bytes()
-		if carried, err = writeNote(w, m, to, now); err == nil && !hasNote && format != formatNone {
+		carried, err = writeNote(w, m, to, now)
+		if err == nil && !hasNote && format != formatNone {
 			err = keepHeaders(w, m, to)
 		}
 	case format == formatNone, w.IsAcknowledgment() && (hasNote || framework != nil): // Windows posts receipts with no attachment
@@ -108,7 +109,7 @@ func writeFields(w *mqmsg.Message, m *message.Message, to *address, now time.Tim
 	packed, err := message.Pack(m, shape)
 	switch {
 	case packed.Extension == "":
-	case parts.descriptor == nil && !slices.ContainsFunc(message.Carried(packed.Extension), isMessagesOwn):
+	case parts.descriptor == nil && !slices.ContainsFunc(message.Carried(packed.Extension), needsExtension):
 		w.Note = packed.Extension
 	default:
 		w.Extension = fields.append(w.Extension, guidBridge, []byte(packed.Extension))
@@ -119,9 +120,9 @@ func writeFields(w *mqmsg.Message, m *message.Message, to *address, now time.Tim
 	return packed.Extension, err
 }
 
-// isMessagesOwn is false for what is not worth an extension property, which some applications take for
-// poison: the bridge's own bookkeeping, and that a message which is now on disk did not ask to be.
-func isMessagesOwn(carried string) bool {
+// needsExtension is false for what is not worth an extension property, which some applications take for
+// poison: the bridge's own headers, and persistent=false on a message that MSMQ stores as recoverable.
+func needsExtension(carried string) bool {
 	return carried != "headers."+message.HeaderHops && carried != "headers."+message.HeaderID && carried != message.PropertyPersistent.String()
 }
 

@@ -52,7 +52,7 @@ func (*nativeSystem) SizeLimit(context.Context, connectors.Address) (connectors.
 	return connectors.SizeLimit{Bytes: srmp.MaxSize, Setting: "MSMQ's fixed limit"}, nil
 }
 
-func (s *nativeSystem) learn(queue queueName, transactional bool) {
+func (s *nativeSystem) cacheTransactional(queue queueName, transactional bool) {
 	const life, most = 10 * time.Minute, 10_000
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -62,15 +62,15 @@ func (s *nativeSystem) learn(queue queueName, transactional bool) {
 	s.remoteQueues[queue.key()] = remoteQueue{transactional, time.Now().Add(life)}
 }
 
-func (s *nativeSystem) learnt(queue queueName) (transactional, known bool) {
+func (s *nativeSystem) cachedTransactional(queue queueName) (transactional, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.remoteQueues[queue.key()]
 	return l.transactional, time.Now().Before(l.until)
 }
 
-// ownWord returns the word after the bridge's name in one of its own queues, such as "dead", or else "".
-func (s *nativeSystem) ownWord(queue queueName) string {
+// ownQueueKind returns the word after the bridge's name in one of its own queues, such as "dead", or else "".
+func (s *nativeSystem) ownQueueKind(queue queueName) string {
 	name, bridge := strings.ToLower(queue.bare()), strings.ToLower(s.env.Bridge)
 	name = strings.TrimSuffix(strings.TrimSuffix(name, twinSuffix), copiesSuffix)
 	switch {
@@ -88,7 +88,7 @@ func (s *nativeSystem) ownWord(queue queueName) string {
 
 // takesReplies reports whether a queue is one of the bridge's for replies, or its twin.
 func (s *nativeSystem) takesReplies(queue queueName) bool {
-	word := s.ownWord(queue)
+	word := s.ownQueueKind(queue)
 	return word == "temporary" || strings.Contains(word, "replies")
 }
 

@@ -48,7 +48,7 @@ func (s *nativeSystem) isTransactional(d *destination, guess bool) bool {
 	if d.described {
 		return d.properties.Transactional
 	}
-	if transactional, known := s.learnt(d.name); known {
+	if transactional, known := s.cachedTransactional(d.name); known {
 		return transactional
 	}
 	return guess

@@ -177,7 +177,8 @@ func (s *nativeSystem) Scan(ctx context.Context, queue connectors.Address, visit
 				d, err := s.read(ctx, stored, a)
 				visiting.Lock()
 				defer visiting.Unlock()
-				if err = errors.Join(err, ctx.Err()); err == nil {
+				err = errors.Join(err, ctx.Err())
+				if err == nil {
 					verdict, err = visit(d)
 				}
 				return verdict, err

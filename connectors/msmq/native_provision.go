@@ -30,7 +30,7 @@ func provision(a *address, options connectors.ProvisionOptions) (change connecto
 		case errors.Is(err, errElsewhere):
 			return connectors.Change{Script: remoteCreationScript(a)}, nil
 		case err == nil && a.role != roleHome && a.role != roleStandIn && properties.Transactional != p.transactional:
-			return change, connectors.Mark(connectors.ErrUnreadable, "%s must be %s: delete it, and the bridge makes it anew", p, sortOf(p.transactional))
+			return change, connectors.Mark(connectors.ErrUnreadable, "%s must be %s: delete it, and the bridge makes it anew", p, queueKind(p.transactional))
 		case err == nil, errors.Is(err, connectors.ErrDenied):
 			continue
 		case mqrt.CodeOf(err) != mqrt.QueueNotFound || p.reach != reachLocal:
@@ -41,12 +41,12 @@ func provision(a *address, options connectors.ProvisionOptions) (change connecto
 				return change, err
 			}
 		}
-		created = append(created, sortOf(p.transactional)+" queue "+p.String())
+		created = append(created, queueKind(p.transactional)+" queue "+p.String())
 	}
 	return connectors.Change{Description: strings.Join(created, ", "), Created: len(created) > 0}, nil
 }
 
-func sortOf(transactional bool) string {
+func queueKind(transactional bool) string {
 	if transactional {
 		return "transactional"
 	}

@@ -70,7 +70,8 @@ func (l *requestLog) find(ctx context.Context, id srmp.ID) (r requestRecord, err
 		return r, nil
 	}
 	today := dayOf(time.Now())
-	if err = loadRecord(ctx, l.store, requestKey(today, id), &r); err != nil || r.Version != 0 {
+	err = loadRecord(ctx, l.store, requestKey(today, id), &r)
+	if err != nil || r.Version != 0 {
 		return r, err
 	}
 	l.sending.Lock() // an answer can come before its request is saved

@@ -108,8 +108,9 @@ func (s *nativeSystem) readReturned(stored *mqrt.Stored) connectors.Delivery {
 	original.Message = m
 	d := readNative(&original, s.returned)
 	d.Answer, d.Reports = nil, nil
-	to, unnamed := parseQueueName(r.To)
-	if err = cmp.Or(err, unnamed); err != nil {
+	to, nameErr := parseQueueName(r.To)
+	err = cmp.Or(err, nameErr)
+	if err != nil {
 		d.Fault = fmt.Errorf("read from %s: %w", s.returned, err)
 		return d
 	}
@@ -125,8 +126,8 @@ func (s *nativeSystem) readReturned(stored *mqrt.Stored) connectors.Delivery {
 // That is how the bridge learns which sort of queue another computer has.
 func (s *nativeSystem) resend(ctx context.Context, stored *mqrt.Stored) (resent bool, _ error) {
 	m, r, err := originalOf(&stored.Message)
-	name, unnamed := parseQueueName(r.To)
-	if err != nil || unnamed != nil || r.Partial || name.reach == reachMany || r.Class != classQueueNotTransactional && r.Class != classMessageNotTransactional {
+	name, nameErr := parseQueueName(r.To)
+	if err != nil || nameErr != nil || r.Partial || name.reach == reachMany || r.Class != classQueueNotTransactional && r.Class != classMessageNotTransactional {
 		return false, nil
 	}
 	if !m.ExpiresAt.IsZero() && m.ExpiresAt.Before(time.Now()) {
@@ -136,7 +137,7 @@ func (s *nativeSystem) resend(ctx context.Context, stored *mqrt.Stored) (resent 
 	if !m.Transactional {
 		m.Priority = srmp.DefaultPriority
 	}
-	s.learn(name, m.Transactional)
+	s.cacheTransactional(name, m.Transactional)
 	p := &posting{to: s.settings.caller(name), message: &m}
 	if request, err := s.requests.find(ctx, m.ID); err != nil {
 		return false, err

@@ -21,11 +21,11 @@ type nativeSink struct {
 	system  *nativeSystem
 	options connectors.SinkOptions
 
-	mu           sync.Mutex // is held for all calls into MSMQ, which may outlast their callers
-	destinations map[queueName]*destination
-	latches      map[queueName]*connectors.Latch // of the queues that have failed
-	ledger       *ledger
-	returnsExist time.Time // when the queues for what comes back were last seen
+	mu            sync.Mutex // is held for all calls into MSMQ, which may outlast their callers
+	destinations  map[queueName]*destination
+	latches       map[queueName]*connectors.Latch // of the queues that have failed
+	ledger        *ledger
+	provisionedAt time.Time // when the queues for what comes back were last seen
 }
 
 // A posting is one message of a batch.
@@ -115,14 +115,14 @@ func (k *nativeSink) destination(to *address) (*destination, error) {
 	if d := k.destinations[to.name]; d != nil {
 		return d, nil
 	}
-	if word := k.system.ownWord(to.name); to.role == roleCaller && word != "" && !k.system.takesReplies(to.name) {
+	if word := k.system.ownQueueKind(to.name); to.role == roleCaller && word != "" && !k.system.takesReplies(to.name) {
 		return nil, connectors.Mark(connectors.ErrRejected, "%s is one of the bridge's own queues, and takes no replies", to)
 	}
-	if to.role != roleDead && time.Since(k.returnsExist) > destinationLife {
+	if to.role != roleDead && time.Since(k.provisionedAt) > destinationLife {
 		if _, err := provision(k.system.returned, connectors.ProvisionOptions{}); err != nil {
 			return nil, withoutNoQueue(err)
 		}
-		k.returnsExist = time.Now()
+		k.provisionedAt = time.Now()
 	}
 	d, err := openDestination(to.name)
 	if err == nil {
@@ -257,7 +257,7 @@ func (k *nativeSink) noteResult(p *posting) {
 	if latch.Err() == nil {
 		return
 	}
-	k.returnsExist = time.Time{}
+	k.provisionedAt = time.Time{}
 	if p.via != nil {
 		p.via.opened = time.Time{} // its handle may be stale
 	}

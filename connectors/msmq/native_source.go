@@ -88,7 +88,8 @@ func (s *nativeSystem) openSource(from *address, options connectors.SourceOption
 	}
 	for i := 0; i < len(parts) && err == nil; i++ {
 		var r *reader
-		if r, err = openReader(parts[i].queueName, from.Shared, options.Application); err == nil {
+		r, err = openReader(parts[i].queueName, from.Shared, options.Application)
+		if err == nil {
 			source.readers = append(source.readers, r)
 		}
 	}
@@ -255,7 +256,8 @@ func (s *nativeSource) take(r *reader, stored *mqrt.Stored) (d connectors.Delive
 	}
 	m := heldMessage{reader: r, id: stored.LookupID}
 	if r.claims {
-		if m.claim, err = mqrt.Begin(); err == nil {
+		m.claim, err = mqrt.Begin()
+		if err == nil {
 			taken, err = r.queue.Remove(m.id, m.claim)
 		}
 		if !taken {

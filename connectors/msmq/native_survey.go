@@ -69,7 +69,7 @@ func (s *nativeSystem) Discover(ctx context.Context, dump io.Reader) ([]connecto
 
 func (s *nativeSystem) discover(name queueName) (connectors.Discovered, error) {
 	d := connectors.Discovered{Name: name.bare()}
-	if s.ownWord(name) != "" {
+	if s.ownQueueKind(name) != "" {
 		d.Skipped = "the bridge's own"
 		return d, nil
 	}
@@ -166,7 +166,7 @@ func hasSharedConsumer(name queueName) bool {
 }
 
 func (s *nativeSystem) surveyQueue(name queueName) connectors.SurveyedQueue {
-	word := s.ownWord(name)
+	word := s.ownQueueKind(name)
 	q := connectors.SurveyedQueue{Name: name.String(), Own: word != "", RecordedSince: time.Now()} // MSMQ keeps no record of use
 	if word == stateSuffix[1:] {
 		return q // its records are no messages
@@ -224,7 +224,7 @@ func (s *nativeSystem) RemoveLeftovers(ctx context.Context, dryRun bool) ([]stri
 	o, err := wait.Result(ctx, func() (o outcome, _ error) {
 		queues, _, err := localQueues()
 		for _, name := range queues {
-			if s.ownWord(name) == "" {
+			if s.ownQueueKind(name) == "" {
 				continue
 			}
 			if kept := s.removeLeftover(name, dryRun); kept != nil {

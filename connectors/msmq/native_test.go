@@ -106,12 +106,12 @@ func TestTheBridgesOwnQueuesHaveLegalNames(t *testing.T) {
 	system := s.openNative(connectors.Env{Bridge: bridge})
 	for _, a := range append(own.ConnectorQueues, own.Dead, own.Replies, system.state) {
 		for _, p := range a.(*address).parts() {
-			if _, err := parseQueueName(p.String()); err != nil || system.ownWord(p.queueName) == "" {
+			if _, err := parseQueueName(p.String()); err != nil || system.ownQueueKind(p.queueName) == "" {
 				t.Errorf("%s is not known as the bridge's: %v", p, err)
 			}
 		}
 	}
-	if own.ConnectorQueues[1].Key() != system.returned.Key() || system.ownWord(privateName(bridge+".orders")) != "" {
+	if own.ConnectorQueues[1].Key() != system.returned.Key() || system.ownQueueKind(privateName(bridge+".orders")) != "" {
 		t.Errorf("the returned queue is %s and %s, or an application's queue is taken for the bridge's", own.ConnectorQueues[1], system.returned)
 	}
 }

@@ -30,7 +30,8 @@ type tracker struct {
 
 func (s *nativeSystem) openTracker() (_ *tracker, err error) {
 	t := &tracker{system: s, places: map[[20]byte]mqrt.LookupID{}}
-	if t.acknowledgments, err = openQueue(s.returned.twin(), mqrt.ForExclusiveReceive, rightReceive); err == nil {
+	t.acknowledgments, err = openQueue(s.returned.twin(), mqrt.ForExclusiveReceive, rightReceive)
+	if err == nil {
 		t.copies, err = openQueue(s.returned.copies(), mqrt.ForExclusiveReceive, rightReceive)
 	}
 	if err == nil {

@@ -106,9 +106,9 @@ type pendingMessage struct {
 	confirmed chan struct{}
 }
 
-func (f *pendingMessage) isConfirmed() bool {
+func (m *pendingMessage) isConfirmed() bool {
 	select {
-	case <-f.confirmed:
+	case <-m.confirmed:
 		return true
 	default:
 		return false
@@ -126,36 +126,36 @@ func (s *outgoingStream) save(ctx context.Context, state outgoingRecord) error {
 }
 
 // number gives each transfer its place in the stream, or marks it as a repeat. It remembers the keys of keep messages.
-func (s *outgoingStream) number(ctx context.Context, r *attempt, transfers []*transfer, receiptsTo string, keep int) error {
+func (s *outgoingStream) number(ctx context.Context, current *attempt, transfers []*transfer, receiptsTo string, keep int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.attempt != r { // what an earlier attempt left unconfirmed was reported as failed
-		s.attempt, s.pending = r, nil
+	if s.attempt != current { // what an earlier attempt left unconfirmed was reported as failed
+		s.attempt, s.pending = current, nil
 	}
 	state, pending := s.state, slices.Clip(s.pending)
 	state.Pending, state.Stored = maps.Clone(state.Pending), state.Stored[max(0, len(state.Stored)-keep):]
 	changed := false
-	for _, p := range transfers {
+	for _, t := range transfers {
 		previous := state.Confirmed
 		if len(pending) > 0 {
 			previous = pending[len(pending)-1].message.Stream.Current
 		}
-		if n := state.Pending[p.key]; n != 0 && n <= previous {
-			p.repeat = true
-			p.pending = pending[slices.IndexFunc(pending, func(f *pendingMessage) bool { return f.message.Stream.Current >= n })]
+		if n := state.Pending[t.key]; n != 0 && n <= previous {
+			t.repeat = true
+			t.pending = pending[slices.IndexFunc(pending, func(m *pendingMessage) bool { return m.message.Stream.Current >= n })]
 			continue
 		}
-		p.repeat = p.key != "" && slices.Contains(state.Stored, p.key)
-		if p.repeat {
+		t.repeat = t.key != "" && slices.Contains(state.Stored, t.key)
+		if t.repeat {
 			continue
 		}
 		if len(pending) > 0 && state.Assigned > math.MaxInt32 {
 			return connectors.Mark(connectors.ErrFull, "the stream has used up its numbers, and starts anew once all its messages are confirmed")
 		}
-		p.message.Stream = state.position(p.key, previous, len(pending) == 0, receiptsTo)
-		p.message.ID = srmp.ID{Source: state.Source, Number: state.Earlier + p.message.Stream.Current}
-		p.pending = &pendingMessage{message: p.message, confirmed: make(chan struct{})}
-		pending, changed = append(pending, p.pending), true
+		t.message.Stream = state.position(t.key, previous, len(pending) == 0, receiptsTo)
+		t.message.ID = srmp.ID{Source: state.Source, Number: state.Earlier + t.message.Stream.Current}
+		t.pending = &pendingMessage{message: t.message, confirmed: make(chan struct{})}
+		pending, changed = append(pending, t.pending), true
 	}
 	if !changed {
 		return nil
@@ -201,10 +201,10 @@ func (r *outgoingRecord) position(key string, previous uint32, idle bool, receip
 }
 
 // withdraw forgets a message that could not be posted, and those behind it. Their keys keep their numbers.
-func (s *outgoingStream) withdraw(f *pendingMessage) {
+func (s *outgoingStream) withdraw(m *pendingMessage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if i := slices.Index(s.pending, f); i >= 0 {
+	if i := slices.Index(s.pending, m); i >= 0 {
 		s.pending = s.pending[:i]
 	}
 }

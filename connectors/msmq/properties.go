@@ -32,9 +32,9 @@ func marked(guid uuid.UUID) uuid.UUID {
 	return guid
 }
 
-// isMadeUp reports whether a correlation id is an id that the bridge gave a message
+// isBridgeGenerated reports whether a correlation id is an id that the bridge gave a message
 // on its way to Windows, or its digest of one. Neither means anything to the caller.
-func isMadeUp(correlationID string) bool {
+func isBridgeGenerated(correlationID string) bool {
 	id, err := srmp.ParseID(correlationID)
 	return err == nil && id.Source == marked(id.Source)
 }

@@ -62,23 +62,23 @@ func (c *receiptSender) send(receipt *srmp.Message) {
 		c.system.warn("sent no stream receipt", errors.New("too many are waiting for senders that cannot be reached"))
 		return
 	}
-	l := c.hosts[to.Host]
-	if l == nil {
-		l = &hostReceipts{receipts: map[receiptKey]*srmp.Message{}, done: make(chan struct{})}
-		c.hosts[to.Host] = l
-		go c.run(to.Host, l)
+	queue := c.hosts[to.Host]
+	if queue == nil {
+		queue = &hostReceipts{receipts: map[receiptKey]*srmp.Message{}, done: make(chan struct{})}
+		c.hosts[to.Host] = queue
+		go c.run(to.Host, queue)
 	}
-	if l.receipts[key] == nil {
-		l.order, c.pending = append(l.order, key), c.pending+1
+	if queue.receipts[key] == nil {
+		queue.order, c.pending = append(queue.order, key), c.pending+1
 	}
-	l.receipts[key] = receipt
+	queue.receipts[key] = receipt
 }
 
-func (c *receiptSender) run(host string, l *hostReceipts) {
-	defer close(l.done)
+func (c *receiptSender) run(host string, queue *hostReceipts) {
+	defer close(queue.done)
 	for pause := receiptDelay; wait.Sleep(c.system.ctx, pause); {
 		c.mu.Lock()
-		due := len(l.order)
+		due := len(queue.order)
 		if due == 0 {
 			delete(c.hosts, host)
 		}
@@ -86,7 +86,7 @@ func (c *receiptSender) run(host string, l *hostReceipts) {
 		if due == 0 {
 			return
 		}
-		for due > 0 && c.deliverFirst(l) {
+		for due > 0 && c.deliverFirst(queue) {
 			due--
 		}
 		pause = min(2*pause, longestPause)
@@ -97,10 +97,10 @@ func (c *receiptSender) run(host string, l *hostReceipts) {
 }
 
 // deliverFirst reports false if the post failed and is to be tried again later.
-func (c *receiptSender) deliverFirst(l *hostReceipts) bool {
+func (c *receiptSender) deliverFirst(queue *hostReceipts) bool {
 	c.mu.Lock()
-	key := l.order[0]
-	receipt := l.receipts[key]
+	key := queue.order[0]
+	receipt := queue.receipts[key]
 	c.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(c.system.ctx, workLimit)
@@ -113,12 +113,12 @@ func (c *receiptSender) deliverFirst(l *hostReceipts) bool {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l.order = l.order[1:]
-	if finished && l.receipts[key] == receipt {
-		delete(l.receipts, key)
+	queue.order = queue.order[1:]
+	if finished && queue.receipts[key] == receipt {
+		delete(queue.receipts, key)
 		c.pending--
 	} else {
-		l.order = append(l.order, key)
+		queue.order = append(queue.order, key)
 	}
 	return finished
 }
@@ -130,9 +130,9 @@ func (c *receiptSender) flush(ctx context.Context) {
 	c.mu.Lock()
 	busy := slices.Collect(maps.Values(c.hosts))
 	c.mu.Unlock()
-	for _, l := range busy {
+	for _, queue := range busy {
 		select {
-		case <-l.done:
+		case <-queue.done:
 		case <-ctx.Done():
 		}
 	}

@@ -76,36 +76,36 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	var streamed []*transfer // a run of messages for one transactional queue
 	now := time.Now()
 	for i := range batch {
-		out, p := &batch[i], &r.transfers[i]
-		p.to, p.key, p.waits = out.To.(*address), out.DedupKey, out.WaitIfTooLarge
-		if p.to.role == roleDead {
-			k.park(ctx, p, out)
+		out, t := &batch[i], &r.transfers[i]
+		t.to, t.key, t.waits = out.To.(*address), out.DedupKey, out.WaitIfTooLarge
+		if t.to.role == roleDead {
+			k.park(ctx, t, out)
 			continue
 		}
-		_, p.report = out.Message.Headers.Get(message.HeaderFeedback)
-		p.message, _, p.result = encode(out, now)
-		p.result = connectors.HoldTooLarge(p.waits, p.result)
-		held := errors.Is(p.result, connectors.ErrAwaitsLimit)
-		if p.result != nil && !held {
+		_, t.report = out.Message.Headers.Get(message.HeaderFeedback)
+		t.message, _, t.result = encode(out, now)
+		t.result = connectors.HoldTooLarge(t.waits, t.result)
+		held := errors.Is(t.result, connectors.ErrAwaitsLimit)
+		if t.result != nil && !held {
 			continue
 		}
-		if len(streamed) > 0 && (held || streamed[0].to.Key() != p.to.Key()) {
+		if len(streamed) > 0 && (held || streamed[0].to.Key() != t.to.Key()) {
 			k.sendStreamed(ctx, r.attempt, streamed)
 			streamed = nil
 		}
 		if held {
-			k.fail(r.attempt, p.to, p.result)
+			k.fail(r.attempt, t.to, t.result)
 			continue
 		}
-		if p.to.Transactional {
-			streamed = append(streamed, p)
+		if t.to.Transactional {
+			streamed = append(streamed, t)
 			continue
 		}
-		p.result = cmp.Or(ctx.Err(), k.failure(r.attempt, p.to))
-		if p.result == nil {
-			p.message.ID = k.system.nextID()
-			p.result = connectors.HoldTooLarge(p.waits, k.deliver(ctx, p))
-			k.fail(r.attempt, p.to, p.result)
+		t.result = cmp.Or(ctx.Err(), k.failure(r.attempt, t.to))
+		if t.result == nil {
+			t.message.ID = k.system.nextID()
+			t.result = connectors.HoldTooLarge(t.waits, k.deliver(ctx, t))
+			k.fail(r.attempt, t.to, t.result)
 		}
 	}
 	if len(streamed) > 0 {
@@ -115,45 +115,45 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 }
 
 // park stores a dead letter in its neutral form, which none of MSMQ's limits touch.
-func (k *sink) park(ctx context.Context, p *transfer, out *connectors.Outgoing) {
-	sp, err := k.system.spool(ctx, p.to)
+func (k *sink) park(ctx context.Context, t *transfer, out *connectors.Outgoing) {
+	sp, err := k.system.spool(ctx, t.to)
 	if err != nil {
-		p.result = err
+		t.result = err
 		return
 	}
 	m := out.Message.Clone() // the write may outlast the caller's context
-	p.write = sp.add(&m, out.DedupKey)
+	t.write = sp.add(&m, out.DedupKey)
 }
 
 // deliver sends a message that belongs to no stream. Like a native sender's queue
 // manager, it takes a message for a stand-in even while the bridge is not running.
-func (k *sink) deliver(ctx context.Context, p *transfer) error {
-	m, target := p.message, p.to.postTo
-	if p.to.getsReceipts() && !m.IsReceipt() {
-		return k.postForReceipt(ctx, p.to, m)
+func (k *sink) deliver(ctx context.Context, t *transfer) error {
+	m, target := t.message, t.to.postTo
+	if t.to.getsReceipts() && !m.IsReceipt() {
+		return k.postForReceipt(ctx, t.to, m)
 	}
-	if err := k.askForReceipt(ctx, p); err != nil {
+	if err := k.askForReceipt(ctx, t); err != nil {
 		return err
 	}
-	if m.CommitmentReceipt != nil && p.to.commitmentsTo != "" {
-		target = p.to.commitmentsTo
+	if m.CommitmentReceipt != nil && t.to.commitmentsTo != "" {
+		target = t.to.commitmentsTo
 	}
 	if target != "" {
 		switch err := k.post(ctx, target, m); {
 		case !errors.Is(err, errUnreachable):
 			return err
-		case p.to.role == roleCaller && ctx.Err() == nil && k.system.settings.isElsewhere(target):
+		case t.to.role == roleCaller && ctx.Err() == nil && k.system.settings.isElsewhere(target):
 			// One caller's computer must hold up no other caller. The bridge parks a reply at once
 			// for ErrFull, whereas for ErrUnavailable all replies would wait for a leader's election.
 			return connectors.Mark(connectors.ErrFull, "the caller's computer cannot be reached: %w", err)
-		case !p.to.served():
+		case !t.to.served():
 			return err
 		}
 	}
 	a := &arrival{At: time.Now().UTC()}
 	a.ContentType, a.entity = m.Marshal()
-	if p.to.served() {
-		return k.system.spoolRequest(ctx, p.to, a, m)
+	if t.to.served() {
+		return k.system.spoolRequest(ctx, t.to, a, m)
 	}
 	return k.system.accept(ctx, a, m)
 }
@@ -177,35 +177,35 @@ func (k *sink) join() *attempt {
 	return k.attempt
 }
 
-func (k *sink) leave(r *attempt) {
+func (k *sink) leave(current *attempt) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	r.open--
-	if r.open == 0 && len(r.latches) == 0 {
+	current.open--
+	if current.open == 0 && len(current.latches) == 0 {
 		k.attempt = nil
 	}
 }
 
-func (k *sink) failure(r *attempt, to *address) error {
+func (k *sink) failure(current *attempt, to *address) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if len(r.latches) == 0 || r.latches[to.Key()] == nil {
+	if len(current.latches) == 0 || current.latches[to.Key()] == nil {
 		return nil
 	}
-	return r.latches[to.Key()].Err()
+	return current.latches[to.Key()].Err()
 }
 
-func (k *sink) fail(r *attempt, to *address, err error) {
+func (k *sink) fail(current *attempt, to *address, err error) {
 	// A caller's queue that is gone fails each of its replies by itself.
 	if err == nil || to.role == roleCaller && errors.Is(err, connectors.ErrNoQueue) {
 		return
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	latch := cmp.Or(r.latches[to.Key()], new(connectors.Latch))
+	latch := cmp.Or(current.latches[to.Key()], new(connectors.Latch))
 	_ = latch.Note(err)
 	if latch.Err() != nil {
-		r.latches[to.Key()] = latch
+		current.latches[to.Key()] = latch
 	}
 }
 
@@ -219,29 +219,29 @@ func (r *receipt) Wait(ctx context.Context) (results []error) {
 	defer r.sink.leave(r.attempt)
 	var inDoubt error // why the wait for a stream receipt ended
 	for i := range r.transfers {
-		p := &r.transfers[i]
+		t := &r.transfers[i]
 		switch {
-		case p.reply != nil:
-			p.result = r.sink.awaitReply(ctx, p)
-		case p.result != nil:
-		case p.write != nil:
-			p.result = p.write.wait(ctx)
-			r.sink.system.forgetSpool(ctx, p.to, p.result)
-		case p.pending != nil && !p.pending.isConfirmed():
+		case t.reply != nil:
+			t.result = r.sink.awaitReply(ctx, t)
+		case t.result != nil:
+		case t.write != nil:
+			t.result = t.write.wait(ctx)
+			r.sink.system.forgetSpool(ctx, t.to, t.result)
+		case t.pending != nil && !t.pending.isConfirmed():
 			if inDoubt == nil {
-				inDoubt = r.sink.awaitReceipt(ctx, p)
+				inDoubt = r.sink.awaitReceipt(ctx, t)
 			}
-			p.result = inDoubt
-			r.sink.fail(r.attempt, p.to, inDoubt)
+			t.result = inDoubt
+			r.sink.fail(r.attempt, t.to, inDoubt)
 		}
-		if p.result == nil && p.repeat {
-			p.result = connectors.ErrDuplicate
+		if t.result == nil && t.repeat {
+			t.result = connectors.ErrDuplicate
 		}
-		if p.result != nil {
+		if t.result != nil {
 			if results == nil {
 				results = make([]error, len(r.transfers))
 			}
-			results[i] = p.result
+			results[i] = t.result
 		}
 	}
 	return results

@@ -81,9 +81,9 @@ type awaitedReply struct {
 }
 
 // askForReceipt leaves alone a report, and a reply that asks for receipts on its sender's behalf.
-func (k *sink) askForReceipt(ctx context.Context, p *transfer) error {
-	m, awaited := p.message, &k.system.awaited
-	if p.report || m.IsReceipt() || m.Requests != (srmp.ReceiptRequests{}) || !p.to.confirmsReplies() {
+func (k *sink) askForReceipt(ctx context.Context, t *transfer) error {
+	m, awaited := t.message, &k.system.awaited
+	if t.report || m.IsReceipt() || m.Requests != (srmp.ReceiptRequests{}) || !t.to.confirmsReplies() {
 		return nil
 	}
 	directory, _, err := k.system.receiptDirectory(ctx)
@@ -91,25 +91,25 @@ func (k *sink) askForReceipt(ctx context.Context, p *transfer) error {
 		return err
 	}
 	m.Requests.DeliveryTo = queueURL(directory, receiptQueue)
-	p.reply = &awaitedReply{id: m.ID, came: make(chan struct{}, 1), deadline: time.Now().Add(awaited.replyLimit)}
-	awaited.byID.Store(m.ID, p.reply.came)
+	t.reply = &awaitedReply{id: m.ID, came: make(chan struct{}, 1), deadline: time.Now().Add(awaited.replyLimit)}
+	awaited.byID.Store(m.ID, t.reply.came)
 	return nil
 }
 
 // awaitReply must follow askForReceipt, even if the post has failed.
-func (k *sink) awaitReply(ctx context.Context, p *transfer) error {
-	defer k.system.awaited.byID.Delete(p.reply.id)
-	if p.result != nil || len(p.reply.came) > 0 {
-		return p.result
+func (k *sink) awaitReply(ctx context.Context, t *transfer) error {
+	defer k.system.awaited.byID.Delete(t.reply.id)
+	if t.result != nil || len(t.reply.came) > 0 {
+		return t.result
 	}
 	select {
-	case <-p.reply.came:
+	case <-t.reply.came:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(time.Until(p.reply.deadline)):
+	case <-time.After(time.Until(t.reply.deadline)):
 		return connectors.Mark(connectors.ErrRejected, "MSMQ answered 200 for %s but sent no receipt: it dropped the reply for a quota or a missing right, "+
-			"or it has the reply and cannot reach %s", p.to, k.system.settings.advertised)
+			"or it has the reply and cannot reach %s", t.to, k.system.settings.advertised)
 	}
 }
 

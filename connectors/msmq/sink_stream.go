@@ -19,22 +19,22 @@ const (
 )
 
 // sendStreamed posts messages for one transactional queue, without waiting for their receipt.
-func (k *sink) sendStreamed(ctx context.Context, r *attempt, transfers []*transfer) {
+func (k *sink) sendStreamed(ctx context.Context, current *attempt, transfers []*transfer) {
 	to := transfers[0].to
-	posted, err := k.postStreamed(ctx, r, transfers)
+	posted, err := k.postStreamed(ctx, current, transfers)
 	if err == nil {
 		return
 	}
-	k.fail(r, to, err)
-	k.fail(r, to, connectors.ErrBehind) // in a stream, a rejection stops those behind it too
-	for _, p := range transfers[posted:] {
-		p.result, err = err, cmp.Or(ctx.Err(), connectors.ErrBehind)
+	k.fail(current, to, err)
+	k.fail(current, to, connectors.ErrBehind) // in a stream, a rejection stops those behind it too
+	for _, t := range transfers[posted:] {
+		t.result, err = err, cmp.Or(ctx.Err(), connectors.ErrBehind)
 	}
 }
 
-func (k *sink) postStreamed(ctx context.Context, r *attempt, transfers []*transfer) (posted int, err error) {
+func (k *sink) postStreamed(ctx context.Context, current *attempt, transfers []*transfer) (posted int, err error) {
 	to := transfers[0].to
-	if err := k.failure(r, to); err != nil {
+	if err := k.failure(current, to); err != nil {
 		return 0, err
 	}
 	directory, listening, err := k.system.receiptDirectory(ctx)
@@ -49,17 +49,17 @@ func (k *sink) postStreamed(ctx context.Context, r *attempt, transfers []*transf
 		return 0, err
 	}
 	defer stream.posting.Release(1)
-	if err := stream.number(ctx, r, transfers, queueURL(directory, srmp.OrderQueue), 2*max(k.options.Window, streamWindow)); err != nil {
+	if err := stream.number(ctx, current, transfers, queueURL(directory, srmp.OrderQueue), 2*max(k.options.Window, streamWindow)); err != nil {
 		return 0, err
 	}
-	for i, p := range transfers {
-		p.stream = stream
-		if p.repeat || p.pending.isConfirmed() {
+	for i, t := range transfers {
+		t.stream = stream
+		if t.repeat || t.pending.isConfirmed() {
 			continue
 		}
-		if err := k.post(ctx, to.postTo, p.message); err != nil {
-			stream.withdraw(p.pending)
-			return i, connectors.HoldTooLarge(p.waits, err)
+		if err := k.post(ctx, to.postTo, t.message); err != nil {
+			stream.withdraw(t.pending)
+			return i, connectors.HoldTooLarge(t.waits, err)
 		}
 		stream.lastPost = time.Now()
 	}
@@ -68,21 +68,21 @@ func (k *sink) postStreamed(ctx context.Context, r *attempt, transfers []*transf
 
 // awaitReceipt resends the stream until a receipt covers the transfer. It tells the
 // bridge that it is blocked, because a time-out would only make duplicates.
-func (k *sink) awaitReceipt(ctx context.Context, p *transfer) error {
+func (k *sink) awaitReceipt(ctx context.Context, t *transfer) error {
 	began, pause := time.Now(), k.system.settings.ResendAfter
 	reason := func() string {
-		return fmt.Sprintf("MSMQ answered 200 for the queue %s but sent no stream receipt; can Windows reach %s?", p.to.Queue, p.stream.receiptsTo())
+		return fmt.Sprintf("MSMQ answered 200 for the queue %s but sent no stream receipt; can Windows reach %s?", t.to.Queue, t.stream.receiptsTo())
 	}
 	for resends := 0; ; resends++ {
 		select {
-		case <-p.pending.confirmed:
+		case <-t.pending.confirmed:
 			return nil
 		case <-ctx.Done():
 			return fmt.Errorf("%s (%w)", reason(), ctx.Err())
 		case <-time.After(pause):
 		}
-		resent, err := k.resend(ctx, p, time.Since(began) > longestReceiptDelay)
-		if err != nil && !p.pending.isConfirmed() {
+		resent, err := k.resend(ctx, t, time.Since(began) > longestReceiptDelay)
+		if err != nil && !t.pending.isConfirmed() {
 			// Whatever the refusal says, the first copy may be stored.
 			return errors.New("resend for lack of a stream receipt: " + err.Error())
 		}
@@ -99,21 +99,21 @@ func (k *sink) awaitReceipt(ctx context.Context, p *transfer) error {
 }
 
 // resend posts every unconfirmed message again, unless the stream is so busy that no receipt is due yet.
-func (k *sink) resend(ctx context.Context, p *transfer, overdue bool) (resent bool, err error) {
-	if err := p.stream.posting.Acquire(ctx, 1); err != nil {
+func (k *sink) resend(ctx context.Context, t *transfer, overdue bool) (resent bool, err error) {
+	if err := t.stream.posting.Acquire(ctx, 1); err != nil {
 		return false, err
 	}
-	defer p.stream.posting.Release(1)
-	if !overdue && time.Since(p.stream.lastPost) < k.system.settings.ResendAfter/2 {
+	defer t.stream.posting.Release(1)
+	if !overdue && time.Since(t.stream.lastPost) < k.system.settings.ResendAfter/2 {
 		return false, nil
 	}
-	for _, f := range p.stream.unconfirmed() {
-		if f.isConfirmed() {
+	for _, pending := range t.stream.unconfirmed() {
+		if pending.isConfirmed() {
 			continue
 		}
 		// While the sink is blocked, the bridge keeps no time limit.
 		limited, cancel := context.WithTimeout(ctx, workLimit)
-		err := k.system.client.post(limited, p.to.postTo, f.message)
+		err := k.system.client.post(limited, t.to.postTo, pending.message)
 		cancel()
 		if err != nil {
 			return true, err

@@ -96,7 +96,8 @@ func (s *source) Settle(ctx context.Context, n int) error {
 func (s *source) take(n int) (leaving []streamedMessage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.settled += n; len(s.streamed) > 0 && s.streamed[0].place <= s.settled; s.streamed = s.streamed[1:] {
+	s.settled += n
+	for ; len(s.streamed) > 0 && s.streamed[0].place <= s.settled; s.streamed = s.streamed[1:] {
 		leaving = append(leaving, s.streamed[0])
 	}
 	return leaving
@@ -114,7 +115,7 @@ func unspool(spooled connectors.Delivery, in dialect) (d connectors.Delivery, a 
 	}
 	d = decode(w, in, a.At)
 	d.Identity, d.Token = cmp.Or(a.identity(w), spooled.Identity), a.Token
-	if d.Token != "" && isMadeUp(d.Message.CorrelationID) {
+	if d.Token != "" && isBridgeGenerated(d.Message.CorrelationID) {
 		d.Message.CorrelationID = "" // the bridge fills in the one that the caller expects
 	}
 	switch {

@@ -21,7 +21,8 @@ func isFromMSMQ(r *http.Request) bool {
 
 // parse returns the message. If that fails, it sets a.fault, and returns what can be salvaged.
 func (a *arrival) parse() (m *srmp.Message) {
-	if m, a.fault = srmp.Parse(a.ContentType, a.entity); a.fault != nil {
+	m, a.fault = srmp.Parse(a.ContentType, a.entity)
+	if a.fault != nil {
 		m = srmp.Salvage(a.entity)
 	}
 	if m == nil {

@@ -82,7 +82,8 @@ func cutPart(b, delimiter []byte) (p part, rest []byte, err error) {
 		case strings.EqualFold(name, "Content-Id"):
 			p.id = strings.ToLower(strings.Trim(value, "<>"))
 		case strings.EqualFold(name, "Content-Length"):
-			if length, err = strconv.Atoi(value); err != nil || length < 0 || length > len(content) {
+			length, err = strconv.Atoi(value)
+			if err != nil || length < 0 || length > len(content) {
 				return p, nil, fmt.Errorf("its Content-Length is %.20q, with %d bytes left", value, len(content))
 			}
 		}

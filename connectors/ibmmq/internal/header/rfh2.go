@@ -40,7 +40,8 @@ func (h *RFH2) parseOne(data []byte) (rest []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for r.Rest = data[rfh2FixedSize:length]; len(r.Rest) > 0; {
+	r.Rest = data[rfh2FixedSize:length]
+	for len(r.Rest) > 0 {
 		size := -1
 		if len(r.Rest) >= 4 {
 			size = int(r.Int())
