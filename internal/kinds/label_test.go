@@ -31,3 +31,13 @@ func TestLabelAndApplIdentityDataFollowEachOther(t *testing.T) {
 		}
 	}
 }
+
+func TestAHexadecimalIDKeepsItsSpellingOnlyWithAnMQRFH2(t *testing.T) {
+	upper := strings.Repeat("00FF80", 8)
+	for keys, want := range map[string]string{"": strings.ToLower(upper), "rfh2: true": upper} {
+		m := &message.Message{Properties: message.Properties{ID: upper, CorrelationID: upper}}
+		if back := newCodec(t, ibmmq.Kind(), keys).cross(t, m); back.ID != want || back.CorrelationID != want {
+			t.Errorf("with %q, the ids came back as %q and %q", keys, back.ID, back.CorrelationID)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -142,7 +143,7 @@ func TestOutAndBackThroughEveryPair(t *testing.T) {
 }
 
 // An old IBM MQ application would take an MQRFH2 for a part of the body, so none is
-// written for the sender's context alone, or for the spelling of a plain content type.
+// written for the sender's context alone, or for the spelling of a plain content type or a hexadecimal id.
 func TestDefaultAddressesLoseOnlyWhatIsDocumented(t *testing.T) {
 	messages := messagetest.Message()
 	for _, kind := range All() {
@@ -159,10 +160,20 @@ func TestDefaultAddressesLoseOnlyWhatIsDocumented(t *testing.T) {
 				if strings.HasPrefix(sent.ContentType, "text/plain") || sent.ContentType == "application/octet-stream" {
 					back.ContentType = sent.ContentType
 				}
+				sent.ID, sent.CorrelationID = inLowerCaseIfHex(sent.ID), inLowerCaseIfHex(sent.CorrelationID)
 			}
 			wantSame(t, back, sent, c)
 		}))
 	}
+}
+
+var hexID = regexp.MustCompile(`^[[:xdigit:]]{48}$`)
+
+func inLowerCaseIfHex(id string) string {
+	if hexID.MatchString(id) {
+		return strings.ToLower(id)
+	}
+	return id
 }
 
 func TestOwnFieldsComeBackFromEverySystem(t *testing.T) {
