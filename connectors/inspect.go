@@ -137,6 +137,10 @@ type Counters struct {
 	Received int64 `json:"received"` // from any sender; or Unknown
 	Held     int64 `json:"held"`     // ready or unsettled now
 
+	// Unsettled is what clients held, where that includes those that take messages without
+	// being consumers. It is up to Lag old, so Held has it only while there is a consumer.
+	Unsettled int64 `json:"unsettled,omitempty"`
+
 	// Acknowledged counts what any consumer has settled, the bridge included; or Unknown.
 	Acknowledged int64 `json:"acknowledged"`
 
@@ -147,6 +151,13 @@ type Counters struct {
 	// it counts the deliveries that are no longer pending, redeliveries included. A consumer
 	// that is made anew has a new key.
 	Deliveries map[string]int64 `json:"deliveries,omitempty"`
+
+	// Redeliveries can make up for messages that left in another way, so Deliveries come with what is known of those.
+	// Purged is the last request to purge the queue or delete a message. Both times are zero without a PurgeRecorder's record.
+	PurgesSince time.Time `json:"purges_since,omitzero"`
+	Purged      time.Time `json:"purged,omitzero"`
+	Discards    bool      `json:"discards,omitempty"` // its settings can remove a message with no request
+	Full        bool      `json:"full,omitempty"`     // it is at a limit beyond which it discards its oldest
 
 	// Forgets: consumers may have taken more than was counted, so a count that falls short proves no loss.
 	// Even so, nothing was forgotten between two readings that have the same Life, if they have one.

@@ -20,6 +20,7 @@ const (
 	roleReplies // takes in <subject>.<token>
 	roleConnector
 	roleReceipts
+	rolePurges
 )
 
 const (

@@ -63,6 +63,8 @@ func (s *system) counters(ctx context.Context, l *link, a *address) (*connectors
 		Held: held, Acknowledged: connectors.Unknown, Deliveries: map[string]int64{},
 		Margin: max(removedFrom(later)-removedFrom(stream), awaitingRemoval(stream, consumers, held), 0),
 	}
+	c.PurgesSince, c.Purged = l.purgesOf(ctx, stream.Config.Name) // last, so that it has each purge that the counts reflect
+	c.Discards, c.Full = discarding(stream, queueLimits(&stream.Config, consumers, a))
 	if l.omitsConsumers(ctx, stream, a, len(consumers), min(stream.State.Consumers, later.State.Consumers)) {
 		c.Forgets, c.Life = true, ""
 	}
@@ -91,6 +93,16 @@ func (s *system) counters(ctx context.Context, l *link, a *address) (*connectors
 		}
 	}
 	return c, nil
+}
+
+// discarding reports whether a stream can remove messages unasked, and whether it is so full that it does.
+func discarding(stream *jetstream.StreamInfo, limits *connectors.Limits) (can, full bool) {
+	messages, bytes := int64(stream.State.Msgs), int64(stream.State.Bytes)
+	if !limits.RefusesWhenFull {
+		can = limits.MaxMessages > 0 || limits.MaxBytes > 0
+		full = limits.MaxMessages > 0 && messages >= limits.MaxMessages || limits.MaxBytes > 0 && bytes+bytes/max(messages, 1) > limits.MaxBytes
+	}
+	return can || limits.MaxAge > 0 || limits.KeepsNothing || stream.Config.AllowMsgTTL || stream.Config.AllowRollup, full
 }
 
 // omitsConsumers reports whether a cluster may have listed fewer than exist. It leaves out those with no leader.

@@ -2,6 +2,7 @@ package nats
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -44,6 +45,8 @@ func TestCountersOnACluster(t *testing.T) {
 		})
 	}
 
+	wantPurgeRecorded(t, system, js, home)
+
 	for _, node := range cluster.Nodes {
 		if conn, _ := node.Connect(); conn.ConnectedServerName() == host {
 			node.Kill()
@@ -53,6 +56,58 @@ func TestCountersOnACluster(t *testing.T) {
 		info, err := connectors.Examine(ctx, system, home)
 		if err == nil && !info.Counters.Forgets {
 			t.Errorf("without the consumer's server, the counters are %+v", info.Counters)
+		}
+		return err
+	})
+}
+
+func TestPurgesGoOnRecordInTheirOwnDomain(t *testing.T) {
+	hub, edge := newLeafBenches(t)
+	for _, b := range []*bench{hub, edge} {
+		b.stream(jetstream.StreamConfig{Name: "s", Subjects: []string{"s"}})
+		_, err := b.system.RecordPurges(b.ctx, false)
+		b.check(err)
+	}
+	counters := func(b *bench) *connectors.Counters {
+		return must(b.system.Examine(b.ctx, b.home(address{Subject: "s"}))).Counters
+	}
+	if c := counters(hub); c.PurgesSince.IsZero() || !c.Purged.IsZero() {
+		t.Fatalf("before any purge, the counters are %+v", c)
+	}
+	throughLeaf := must(jetstream.NewWithDomain(edge.conn, testbroker.HubDomain))
+	wantPurgeRecorded(t, hub.system, throughLeaf, hub.home(address{Subject: "s"}))
+	if c := counters(edge); c.PurgesSince.IsZero() || !c.Purged.IsZero() {
+		t.Errorf("the other domain has %+v", c)
+	}
+
+	for _, q := range must(hub.system.Survey(hub.ctx, nil, time.Time{})).Queues {
+		if q.Name == purgesStream && (!q.Own || q.Info.Ready > 0) {
+			t.Errorf("the record would keep the system from retiring: %+v", q)
+		}
+	}
+	if removed := must(hub.system.RemoveLeftovers(hub.ctx, false)); !slices.Equal(removed, []string{"stream " + purgesStream}) {
+		t.Errorf("retiring removes %q", removed)
+	}
+}
+
+// wantPurgeRecorded purges a home through a client, again if the record had no leader yet.
+func wantPurgeRecorded(t *testing.T, system connectors.System, js jetstream.JetStream, home *address) {
+	t.Helper()
+	ctx := t.Context()
+	testbroker.Eventually(t, func() error {
+		if _, err := system.(connectors.PurgeRecorder).RecordPurges(ctx, false); err != nil {
+			return err
+		}
+		stream, err := js.Stream(ctx, home.Subject)
+		if err != nil {
+			return err
+		}
+		if err := stream.Purge(ctx); err != nil {
+			return err
+		}
+		info, err := connectors.Examine(ctx, system, home)
+		if err == nil && info.Counters.Purged.IsZero() {
+			err = fmt.Errorf("no purge is on record in %+v", info.Counters)
 		}
 		return err
 	})

@@ -83,6 +83,9 @@ func (l *link) requiresMaxBytes(ctx context.Context, replicas int) bool {
 }
 
 func (l *link) shareOfAccount(ctx context.Context, config *jetstream.StreamConfig) int64 {
+	if config.Name == purgesStream {
+		return smallestMaxBytes
+	}
 	account, err := l.account(ctx)
 	if err != nil {
 		return usualMaxBytes
@@ -128,6 +131,8 @@ func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jets
 	case roleQueue:
 	case roleSubscription:
 		config.Retention = jetstream.InterestPolicy
+	case rolePurges:
+		configurePurges(&config)
 	case roleReceipts:
 		config.Retention, config.Discard = jetstream.LimitsPolicy, jetstream.DiscardOld
 		config.AllowAtomicPublish, config.AllowBatchPublish, config.PersistMode = false, false, persistModeOf(a, config.Replicas)

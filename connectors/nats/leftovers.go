@@ -20,10 +20,15 @@ func isReceipts(config *jetstream.StreamConfig) bool {
 	return allWithin(config.Subjects, receiptsPrefix+">")
 }
 
+// holdsMessages is false of the streams that hold only the bridge's records.
+func holdsMessages(config *jetstream.StreamConfig) bool {
+	return !isReceipts(config) && config.Name != purgesStream
+}
+
 // isOwnStream is false of another bridge's streams, and of a stream of the user's that takes in dead_letter.
 func (s *system) isOwnStream(config *jetstream.StreamConfig) bool {
-	if isReceipts(config) {
-		return config.Name == s.receiptsAddress("").Stream
+	if !holdsMessages(config) {
+		return config.Name == s.receiptsAddress("").Stream || config.Name == purgesStream
 	}
 	return len(config.Subjects) > 0 && !slices.ContainsFunc(config.Subjects, func(subject string) bool {
 		subject = strings.TrimPrefix(subject, closedPrefix)
@@ -96,7 +101,7 @@ func (l *link) deleteStreamIfIdle(ctx context.Context, stream *jetstream.StreamI
 		return errStillRead
 	}
 	name := stream.Config.Name
-	if !isReceipts(&stream.Config) {
+	if holdsMessages(&stream.Config) {
 		var open, closed []string
 		for _, subject := range stream.Config.Subjects {
 			subject = strings.TrimPrefix(subject, closedPrefix)

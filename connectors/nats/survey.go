@@ -85,7 +85,7 @@ func (s *system) surveyStream(ctx context.Context, l *link, found *connectors.Su
 		return err
 	}
 	found.Own = s.isOwnStream(&stream.Config)
-	if found.Own && isReceipts(&stream.Config) {
+	if found.Own && !holdsMessages(&stream.Config) {
 		return nil
 	}
 	found.Info.Ready = int64(stream.State.Msgs)

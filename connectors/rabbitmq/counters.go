@@ -78,8 +78,9 @@ func (q *queueFacts) counters(state amqp.Queue, t *topology) *connectors.Counter
 	totals := &q.Totals
 	c := &connectors.Counters{
 		Restarted: t.restarted, Lag: statsLag, CountsRefused: q.refusesWhenFull() && (q.has("max-length") || q.has("max-length-bytes")),
-		Received: totals.Publish, Held: int64(state.Messages), Acknowledged: totals.Ack + totals.DeliverNoAck + totals.GetNoAck,
-		Margin: int64((totals.Publishing.PerSecond + totals.Delivering.PerSecond) * 2 * statsLag.Seconds()),
+		Received: totals.Publish, Held: int64(state.Messages), Unsettled: q.Unacknowledged,
+		Acknowledged: totals.Ack + totals.DeliverNoAck + totals.GetNoAck,
+		Margin:       int64((totals.Publishing.PerSecond + totals.Delivering.PerSecond) * 2 * statsLag.Seconds()),
 	}
 	// A closed channel's last counts are discarded now and then, and a node's when it restarts. So they
 	// prove a loss only where there is no sign of a consumer, and every node's uptime is known.

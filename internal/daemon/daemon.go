@@ -97,6 +97,7 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	d.background.Go(func() { d.followFiles(background) })
 	d.background.Go(func() { d.followStandIns(background) })
 	d.background.Go(func() { d.followLogs(background) })
+	d.background.Go(func() { d.recordPurges(background) })
 	d.background.Go(func() { d.followQuiet(background) })
 	d.background.Go(func() { d.followPauses(background, unread == nil) })
 	d.background.Go(func() { d.engine.State.AnswerPeers(background, d.engine.Status) })

@@ -38,6 +38,15 @@ func TestTheHistoryOfALogKeepsItsFormat(t *testing.T) {
 	}})
 }
 
+func TestWhatCountsLeaveOutKeepsItsFormat(t *testing.T) {
+	t.Parallel()
+	began := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	wantHistoryStoredAs(t, "testdata/history-1-purges.json", []Period{{Began: began, Counters: map[string]*connectors.Counters{
+		"cloud":  {PurgesSince: began.Add(-time.Hour), Purged: began.Add(-time.Minute), Discards: true, Full: true},
+		"legacy": {Unsettled: 3},
+	}}})
+}
+
 func wantHistoryStoredAs(t *testing.T, file string, want []Period) {
 	t.Helper()
 	s := open(t, Options{Dir: t.TempDir()})

@@ -6,7 +6,11 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/state"
+	"github.com/qbridge/qbridge/internal/wait"
 )
+
+// clockSkew is the most by which a broker's clock is taken to differ from the bridge's.
+const clockSkew = time.Minute
 
 // history is what the state store knows of a queue.
 type history struct {
@@ -51,8 +55,10 @@ type balance struct {
 	// mayBeLow: applications may have taken more than consumed.
 	mayBeLow bool
 
-	// Where deliveries stand in for acknowledgments, so many more were counted than messages were removed.
-	surplus, removed int64
+	// Where deliveries stand in for acknowledgments, redeliveries can make up for a loss. These say what could be hidden.
+	purged      time.Time // a request to remove messages, of which the counts cannot show that it found none
+	unwatched   int64     // redeliveries while no purge would have gone on record
+	underLimits int64     // redeliveries while the queue could discard messages
 
 	// imprecise: the counts disagree, but only as refusals or traffic during the move can make them.
 	imprecise bool
@@ -67,7 +73,7 @@ func (h *history) wasEmptied(system string) bool {
 		if h.traffic[systemPeriod{system, i}].in > 0 || !h.covers(i) {
 			break
 		}
-		if c := p.Counters[system]; c != nil && p.Verified && p.Home == system && c.Held == 0 {
+		if c := p.Counters[system]; c != nil && p.Verified && p.Home == system && c.Held+c.Unsettled == 0 {
 			return true
 		}
 	}
@@ -121,8 +127,10 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 	if base != nil {
 		kept -= base.Acknowledged + base.Held
 	}
+	// Only refusals explain a surplus of publishes. Otherwise it is the bridge's messages that others have replaced.
+	onlyFromBridge := h.home == system && stored > 0 && kept == stored && (lost < 0 || now.CountsRefused)
 	switch {
-	case lost == 0, h.home == system && stored > 0 && kept == stored: // the bridge was its only sender
+	case lost == 0, onlyFromBridge:
 		return b
 	case base == nil || now.CountsRefused && h.home == system:
 		b.imprecise = lost < 0 || now.CountsRefused && h.home == system
@@ -146,38 +154,47 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 // segment is the periods between two readings of one system's counters.
 type segment struct {
 	start    *connectors.Counters // nil before the first reading
+	began    time.Time
+	purged   time.Time // the last purge before it
 	covered  bool
 	home     bool
 	moving   bool
 	out      int64 // by the bridge
+	repeats  int64 // of those
 	received int64 // by the receive command
 }
 
 // byDeliveries is for a broker that counts for each consumer. Consumers come and go, and the
 // bridge reads through an application's after a move, so each segment is balanced by itself.
 func (h *history) byDeliveries(system string, now *connectors.Counters) (b balance) {
-	var s segment
+	s := segment{began: h.firstUse(system)}
+	s.purged = s.began.Add(-clockSkew)
 	for i, p := range h.periods {
 		if c := p.Counters[system]; c != nil {
 			b.add(s, c)
-			s = segment{start: c, covered: h.covers(i)}
+			s = segment{start: c, began: p.Began, purged: wait.Latest(s.purged, c.Purged), covered: h.covers(i)}
+			if !c.PurgesSince.IsZero() {
+				s.purged = c.Purged // which needs no allowance for the broker's clock
+			}
+			if p.Verified {
+				b.purged, b.unwatched, b.underLimits = time.Time{}, 0, 0
+			}
 		}
 		t := h.traffic[systemPeriod{system, i}]
 		s.home = s.home || p.Home == system || p.Home == "" && t.in > 0
 		s.moving = s.moving || p.Moving
-		s.out, s.received = s.out+t.out, s.received+p.Received[system]
+		s.out, s.repeats, s.received = s.out+t.out, s.repeats+t.repeats, s.received+p.Received[system]
 	}
 	s.home = s.home || h.home == system
 	b.add(s, now)
 	return b
 }
 
-// deliveries counts those to applications between two readings.
-func (s segment) deliveries(start, end *connectors.Counters) int64 {
+// deliveries counts those to applications between two readings, or the most that there can be if a consumer was reset.
+func (s segment) deliveries(start, end *connectors.Counters, mayBeReset bool) int64 {
 	deliveries := s.received
 	for consumer, n := range end.Deliveries {
-		// The bridge may reset a consumer as it hands it back to the application.
-		if earlier := start.Deliveries[consumer]; earlier <= n && (!s.home || !s.moving) {
+		if earlier := start.Deliveries[consumer]; earlier <= n && !mayBeReset {
 			n -= earlier
 		}
 		deliveries += n
@@ -193,28 +210,61 @@ func (b *balance) add(s segment, end *connectors.Counters) {
 	if start == nil {
 		start = &connectors.Counters{}
 	}
-	deliveries := s.deliveries(start, end)
+	deliveries := s.deliveries(start, end, s.home && s.moving) // by the bridge, as it hands a consumer back to the application
 	b.consumed += deliveries
 	b.unclear = 0 // a later reading makes up for the lack of an earlier one
 	b.partial = end.Received == connectors.Unknown || start.Received == connectors.Unknown
 	removed := (end.Received - end.Held) - (start.Received - start.Held)
 	unexplained := max(removed-deliveries-s.out-start.Margin, 0)
-	if s.home && !s.moving && !b.partial {
-		b.surplus, b.removed = b.surplus+max(deliveries-s.out-removed-end.Margin-start.Margin, 0), b.removed+removed
-	}
+	b.addHidden(s, start, end, removed)
 	mayHaveForgotten := s.home && end.Forgets && (end.Life == "" || end.Life != start.Life)
-	b.mayBeLow = b.mayBeLow || mayHaveForgotten && (b.partial || unexplained > 0)
+	// A consumer that was there throughout left no room for another. Without one, a loss needs a known cause.
+	mayLackConsumer := s.home && (hasLostConsumer(start, end) || len(start.Deliveries) == 0 && !s.wasPurged(end) && !end.Full)
+	b.mayBeLow = b.mayBeLow || (mayHaveForgotten || mayLackConsumer) && (b.partial || unexplained > 0)
 	switch {
 	case b.partial:
-	case s.home && hasLostConsumer(start, end):
-		b.consumed, b.forgotten = b.consumed+unexplained, b.forgotten+unexplained
-	case s.start != nil && mayHaveForgotten:
+	case s.start != nil && mayHaveForgotten && !hasLostConsumer(start, end):
 		b.uncounted += unexplained
+	case s.start != nil && mayLackConsumer:
+		b.forgotten += unexplained
 	case s.start != nil && (s.covered || s.home && !s.moving):
 		b.vanished += unexplained
 	default:
 		b.unclear = unexplained
 	}
+}
+
+// addHidden notes what could have removed messages in a segment with no shortfall to show for it.
+func (b *balance) addHidden(s segment, start, end *connectors.Counters, removed int64) {
+	deliveries := s.deliveries(start, end, false)
+	// A home's count also has the messages that were delivered, and purged before their acknowledgment.
+	if s.wasPurged(end) && (b.partial || removed > 0) && (s.home || deliveries+s.repeats > 0) {
+		b.purged = end.Purged
+	}
+	if !s.home || b.partial {
+		return
+	}
+	surplus := deliveries - removed
+	if s.moving { // a shortfall is put down to a reset
+		surplus = max(surplus, -surplus)
+	}
+	switch surplus = max(surplus-s.out-start.Margin-end.Margin, 0); {
+	case start.Discards || end.Discards:
+		b.underLimits += surplus
+	case !s.wasWatched(start, end):
+		b.unwatched += surplus
+	}
+}
+
+func (s segment) wasPurged(end *connectors.Counters) bool {
+	return !end.Purged.IsZero() && end.Purged.After(s.purged)
+}
+
+// wasWatched reports whether the record of purges covers all of the segment.
+func (s segment) wasWatched(start, end *connectors.Counters) bool {
+	// The replicas of a stream differ a little on when it was made.
+	needed := wait.Latest(start.PurgesSince.Add(time.Second), s.began, end.Created)
+	return !end.PurgesSince.IsZero() && !end.PurgesSince.After(needed)
 }
 
 func hasLostConsumer(start, end *connectors.Counters) bool {
@@ -260,7 +310,6 @@ func (h *history) firstUse(system string) time.Time {
 
 // seemsNew reports whether a queue may not be the one that the bridge has used.
 func (h *history) seemsNew(system string, now *connectors.Counters) bool {
-	const clockSkew = time.Minute
 	first := h.firstSeen(system)
 	switch {
 	case first.IsZero():

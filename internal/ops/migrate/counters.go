@@ -88,7 +88,7 @@ func (c *placeCheck) step(ctx context.Context, now time.Time) {
 
 func sameCounts(a, b *connectors.Counters) bool {
 	return a != nil && b != nil && a.Received == b.Received && a.Held == b.Held && a.Acknowledged == b.Acknowledged &&
-		maps.Equal(a.Deliveries, b.Deliveries) && samePositions(a.Log, b.Log)
+		a.Unsettled == b.Unsettled && a.Purged.Equal(b.Purged) && maps.Equal(a.Deliveries, b.Deliveries) && samePositions(a.Log, b.Log)
 }
 
 // hasOtherHolders reports whether a stand-in may keep messages for a consumer besides the pipe's. Where there are

@@ -57,6 +57,7 @@ func MoveQueues(ctx context.Context, before ops.Env, request Request, hooks Hook
 	if err := cmp.Or(hooks.Checked(c.moves, c.edit), c.refusal()); err != nil || request.DryRun {
 		return err
 	}
+	c.recordPurges(ctx, env)
 	v, err := c.vacate(ctx, env)
 	defer v.end(ctx, false)
 	if err != nil {

@@ -96,9 +96,10 @@ func (p *place) needsCounters(h *history) bool {
 	return !p.isHome || p.unseen > 0 || !h.covers(0) || h.total(p.name).out > 0
 }
 
+const countersLost = " has lost its counters since, as it does when a node restarts"
+
 // weigh decides by the broker's evidence whether anything vanished.
 func (p *place) weigh(h *history) finding {
-	const countersLost = " has lost its counters since, as it does when a node restarts"
 	t := h.total(p.name)
 	owed := p.unseen > 0 || p.isHome && !h.covers(0) // the bridge's own messages need accounting for
 	c := p.info.Counters
@@ -123,8 +124,13 @@ func (p *place) weigh(h *history) finding {
 			" connection, or the queue was deleted and made anew, and only the applications' own records can settle it", p)}
 	case h.countsShort(p.name, c), t.in > 0 && c.Restarted.After(t.first.Add(2*c.Lag)):
 		return p.withoutCounters(owed && !h.wasEmptied(p.name), p.name+countersLost, "")
+	default:
+		return p.weighCounters(h, c, owed)
 	}
+}
 
+// weighCounters is for counters that reach back to the bridge's first use of the queue.
+func (p *place) weighCounters(h *history, c *connectors.Counters, owed bool) finding {
 	var b balance
 	switch {
 	case c.Acknowledged != connectors.Unknown:
@@ -140,6 +146,9 @@ func (p *place) weigh(h *history) finding {
 	f := p.weighBalance(b, p.gone(h), owed)
 	if first := h.firstUse(p.name); f.problem+f.doubt != "" && !first.IsZero() && c.Restarted.After(first) && b.vanished+b.uncounted == 0 {
 		return p.withoutCounters(owed && !h.wasEmptied(p.name), p.name+countersLost, "")
+	}
+	if f.problem+f.doubt == "" && c.Acknowledged != connectors.Unknown {
+		return worse(f, p.weighTotals(c, owed && !h.wasEmptied(p.name)))
 	}
 	return f
 }
@@ -164,20 +173,23 @@ func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
 		return finding{missing: missing, problem: fmt.Sprintf("%d delivered but missing from %s%s: %s", missing, p, example, causes)}
 	case b.vanished > 0:
 		return finding{missing: missing, problem: fmt.Sprintf("at least %d left %s with no acknowledgment: %s", b.vanished, p, causes)}
+	case b.forgotten > 0:
+		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record: either they were lost, or a consumer took them and was deleted with"+
+			" its counts: compare the consumers' own records with 'qbridge trace', and keep a durable consumer on other queues until they are verified", b.forgotten, p)}
 	case gone > b.consumed, b.uncounted > 0:
 		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record: either they were purged, expired or pushed out by a limit, or"+
-			" the broker miscounted, as it can in a crash or when a client disconnects: compare the applications' own records with 'qbridge trace'", max(gone-b.consumed, b.uncounted), p)}
-	case b.forgotten > 0:
-		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, since a consumer was deleted with its counts:"+
-			" only the consumers' own records can settle it", b.forgotten, p)}
+			" the broker miscounted, as it can in a crash or when a consumer goes away: compare the applications' own records with 'qbridge trace'", max(gone-b.consumed, b.uncounted), p)}
+	case !b.purged.IsZero() && !b.partial:
+		return finding{doubt: fmt.Sprintf("%s was purged or had a message deleted at %s, and its counts include redeliveries, so they cannot show"+
+			" that this cost nothing: compare the consumers' own records with 'qbridge trace'", p, b.purged.UTC().Format(time.RFC3339))}
 	case b.unclear > 0 && (owed || !p.isHome):
 		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, perhaps refused, rejected by consumers, uncounted in a"+
 			" broker's crash, or before the journal's oldest page: look in its dead-letter queue, or have 'qbridge move' to its present home take the counts from now", b.unclear, p)}
 	case b.imprecise:
 		return p.withoutCounters(owed, "the counters on "+p.name+" do not add up, as happens when a queue refuses messages or is busy during its move", "")
-	case b.surplus > 0 && owed:
+	case b.underLimits+b.unwatched > 0 && owed:
 		return p.weighRedeliveries(b)
-	case b.partial && p.isHome && owed && b.consumed == gone && !discards(p.info.Limits):
+	case b.partial && p.isHome && owed && b.consumed == gone && b.purged.IsZero() && !discards(p.info.Limits):
 		return finding{note: fmt.Sprintf("%s shares its stream, and its consumers have had just as many deliveries as messages have left", p)}
 	case b.partial:
 		return p.withoutCounters(owed && p.isHome, p.name+" does not count what this queue receives", "give it a stream of its own")
@@ -186,13 +198,29 @@ func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
 	}
 }
 
-// weighRedeliveries gives up where they are the rule, or a limit discards messages without anyone's doing.
+// weighRedeliveries is for those that could make up for a loss that left no other trace.
 func (p *place) weighRedeliveries(b balance) finding {
-	text := fmt.Sprintf("%s counts deliveries and not acknowledgments, and at least %d were redeliveries", p.name, b.surplus)
-	if discards(p.info.Limits) || 2*b.surplus > b.removed {
-		return finding{doubt: text + ", which can hide a loss: only the consumers' own records can settle it"}
+	why := "purges were not on record (an administrator's 'qbridge provision' begins that record)"
+	if b.underLimits > 0 {
+		why = "it can discard messages by age or length"
 	}
-	return finding{note: text + ", so a purge of fewer messages than were redelivered would not show"}
+	return finding{doubt: fmt.Sprintf("at least %d deliveries from %s were redeliveries, which can hide a loss, since %s:"+
+		" only the consumers' own records can settle it", b.underLimits+b.unwatched, p, why)}
+}
+
+// weighTotals is for totals that add up, and looks at what they leave out.
+func (p *place) weighTotals(c *connectors.Counters, owed bool) finding {
+	// The totals must bear it out, since a broker goes on reporting for a while what the pipe has settled.
+	held := min(c.Unsettled, c.Received-c.Acknowledged-p.info.Ready)
+	switch {
+	case held > 0 && !p.isHome && !p.info.Shared && p.info.Consumers == 0:
+		return finding{doubt: fmt.Sprintf("%d in %s are held by a client that has not settled them, such as one that polls with basic.get:"+
+			" stop it, and ask again when producers are idle", held, p)}
+	case owed && c.Restarted.IsZero():
+		return p.withoutCounters(true, p.name+" does not tell whether a restart has reset its counters", "give the login the tag monitoring")
+	default:
+		return finding{}
+	}
 }
 
 func (p *place) weighMissing(h *history) finding {

@@ -154,18 +154,28 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		return c
 	}
 	younger, shared := func(c *counters) { c.Created = after }, func(c *counters) { c.Received = connectors.Unknown }
+	watched := func(c *counters) *counters { return changed(c, func(c *counters) { c.PurgesSince = before }) }
+	purged := func(at time.Time, c *counters) *counters {
+		return changed(watched(c), func(c *counters) { c.Purged = at })
+	}
+	watchedLate, expiring := func(c *counters) { c.PurgesSince = after }, func(c *counters) { c.Discards = true }
+	noConsumer := func(received, held int64) *counters {
+		return &counters{Created: before, Received: received, Held: held, Acknowledged: connectors.Unknown}
+	}
 	for name, c := range map[string]struct {
 		atMove, now *counters // 100 were delivered in between, and the home is not scanned
 		want        Verdict
 		missing     int64
 	}{
 		"no counters":                        {nil, nil, Unproven, 0},
-		"acknowledged or held":               {nil, &counters{Received: 100, Acknowledged: 70, Held: 30}, OK, 0},
+		"acknowledged or held":               {nil, &counters{Restarted: before, Received: 100, Acknowledged: 70, Held: 30}, OK, 0},
+		"a restart would not show":           {nil, &counters{Received: 100, Acknowledged: 70, Held: 30}, Unproven, 0},
 		"purged":                             {nil, &counters{Received: 100}, Failed, 100},
 		"others' acknowledgments hide none":  {&counters{}, &counters{Received: 300, Acknowledged: 260}, Unproven, 0},
 		"the same, at an unknown time":       {nil, &counters{Received: 300, Acknowledged: 260}, Unproven, 0},
-		"purged before the move":             {&counters{Received: 40}, &counters{Received: 140, Acknowledged: 100}, OK, 0},
-		"the bridge was refused at times":    {&counters{}, &counters{Received: 170, Acknowledged: 100}, OK, 0},
+		"purged before the move":             {&counters{Received: 40}, &counters{Restarted: before, Received: 140, Acknowledged: 100}, OK, 0},
+		"the bridge was refused at times":    {&counters{}, &counters{Restarted: before, Received: 170, Acknowledged: 100, CountsRefused: true}, OK, 0},
+		"others replaced what was purged":    {&counters{}, &counters{Restarted: before, Received: 170, Acknowledged: 100}, Unproven, 0},
 		"and others send there too":          {&counters{}, &counters{Received: 170, Acknowledged: 120, CountsRefused: true}, Unproven, 0},
 		"perhaps rejected":                   {&counters{}, &counters{Received: 100, Acknowledged: 95, Rejected: 5}, Unproven, 0},
 		"counted from a restart":             {nil, &counters{Restarted: after, Received: 500, Acknowledged: 500}, Unproven, 0},
@@ -173,7 +183,19 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		"made anew, or a few went uncounted": {nil, &counters{Restarted: before, Received: 97, Acknowledged: 97}, Unproven, 0},
 		"made anew or restarted":             {nil, &counters{}, Unproven, 0},
 		"delivered to a consumer":            {perConsumer(5, 0, 5), perConsumer(105, 10, 95), OK, 0},
-		"with redeliveries":                  {perConsumer(0, 0, 0), perConsumer(100, 0, 130), OK, 0},
+		"with redeliveries":                  {watched(perConsumer(0, 0, 0)), watched(perConsumer(100, 0, 130)), OK, 0},
+		"and no record of purges":            {perConsumer(0, 0, 0), perConsumer(100, 0, 130), Unproven, 0},
+		"and a record that began late":       {perConsumer(0, 0, 0), changed(perConsumer(100, 0, 130), watchedLate), Unproven, 0},
+		"and a time limit, since lifted":     {changed(watched(perConsumer(0, 0, 0)), expiring), watched(perConsumer(100, 0, 130)), Unproven, 0},
+		"and a purge before the move":        {purged(delivered, perConsumer(0, 0, 0)), purged(delivered, perConsumer(100, 0, 130)), OK, 0},
+		"and a purge long before any use":    {nil, purged(before, perConsumer(100, 0, 130)), OK, 0},
+		"purged while they were delivered":   {watched(perConsumer(0, 0, 0)), purged(after, perConsumer(100, 0, 100)), Unproven, 0},
+		"the same on a shared stream":        {nil, purged(after, changed(perConsumer(0, 0, 100), shared)), Unproven, 0},
+		"purged with no consumer":            {watched(noConsumer(0, 0)), purged(after, noConsumer(100, 0)), Failed, 100},
+		"pushed out with no consumer":        {noConsumer(0, 0), changed(noConsumer(100, 30), func(c *counters) { c.Full = true }), Failed, 70},
+		"a consumer may have come and gone":  {watched(noConsumer(0, 0)), watched(noConsumer(100, 0)), Unproven, 0},
+		"the same with no earlier reading":   {nil, noConsumer(100, 0), Unproven, 0},
+		"a shared stream's consumer is gone": {changed(perConsumer(0, 0, 0), shared), changed(noConsumer(0, 0), shared), Unproven, 0},
 		"with as many again":                 {perConsumer(0, 0, 0), perConsumer(100, 0, 200), Unproven, 0},
 		"the consumer was deleted":           {perConsumer(0, 0, 0), &counters{Created: before, Received: 100, Acknowledged: connectors.Unknown}, Unproven, 0},
 		"earlier deliveries hide none":       {perConsumer(500, 0, 500), perConsumer(600, 0, 560), Failed, 40},

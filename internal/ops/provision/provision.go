@@ -39,6 +39,7 @@ func Run(ctx context.Context, b *bridge.Bridge, only string, dryRun bool) []Resu
 		if outage != nil {
 			return results
 		}
+		results = append(results, recordPurges(ctx, b, places, dryRun)...)
 		return append(results, exchangesOn(ctx, b.Catalog(), system, b.System(system), dryRun)...)
 	})
 }
@@ -89,6 +90,26 @@ func newResult(place bridge.Place, change connectors.Change, err error) Result {
 		r.Error, r.Optional = err.Error(), place.Address.Traits().Optional && connectors.NeedsOperator(err)
 	}
 	return r
+}
+
+// recordPurges begins the record that verify needs, if any of one system's places belongs to a journaled queue.
+func recordPurges(ctx context.Context, b *bridge.Bridge, places []bridge.Place, dryRun bool) []Result {
+	for _, place := range places {
+		recorder, ok := connectors.PurgeRecorderOf(b.System(place.System), place.Address)
+		if q := b.Catalog().Queue(place.Queue); !ok || q == nil || !q.Journal {
+			continue
+		}
+		limited, cancel := context.WithTimeout(ctx, ops.Timeout)
+		change, err := recorder.RecordPurges(limited, dryRun)
+		cancel()
+		if err == nil && change.Description == "" {
+			return nil
+		}
+		r := newResult(place, change, err)
+		r.Queue, r.Address, r.Optional = "", "a record of purges", connectors.NeedsOperator(err)
+		return []Result{r}
+	}
+	return nil
 }
 
 // exactlyOnceQueues returns the names of the queues that have an exactly-once pipe.
