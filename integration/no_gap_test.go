@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -42,6 +44,28 @@ func TestAWaitingMoveMakesWayForTheNewConsumers(t *testing.T) {
 
 	c.mustRun("move", "orders", "--to", "legacy", "--wait")
 	wantNumbers(t, takeRabbitNumbers(t, c.rabbit, "orders", 2), 2, 3)
+}
+
+func TestAWaitingMoveFollowsAChangeOfToken(t *testing.T) {
+	t.Parallel()
+	c := newCutover(t, "\n  orders: {home: legacy, foreign_in: [cloud]}\n")
+	c.rabbit.Declare("orders", nil)
+	old := c.rabbit.Channel()
+	_, err := old.Consume("orders", "", false, false, false, false, nil)
+	noError(t, err)
+	bridge := c.start()
+	c.awaitState("orders", "running", "")
+	move := c.background("move", "orders", "--to", "cloud", "--wait")
+	move.awaitLog("waiting for the consumers of orders", 1)
+
+	withToken := fmt.Sprintf("http: {listen: %q, token: %s}", c.http, strings.Repeat("new", 12))
+	c.writeFile("qbridge.yaml", strings.Replace(c.readFile("qbridge.yaml"), "http: "+c.http, withToken, 1))
+	bridge.awaitLog("configuration reloaded", 1)
+	noError(t, old.Close())
+	move.wait().want(0)
+	if strings.Contains(move.log(), "token") {
+		t.Errorf("the bridge refused the move's requests:\n%s", move.log())
+	}
 }
 
 func TestVerifyCountsWhatNewConsumersTookWhileAMoveWaited(t *testing.T) {

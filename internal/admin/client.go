@@ -76,7 +76,14 @@ func (c *Client) change(ctx context.Context, path string, request, answer any) e
 	}
 	ctx, cancel := context.WithTimeout(ctx, workTimeout+readTimeout)
 	defer cancel()
-	return c.call(ctx, http.MethodPost, path, tokenHolder, request, answer)
+	err := c.call(ctx, http.MethodPost, path, tokenHolder, request, answer)
+	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Status == http.StatusUnauthorized {
+		// The token may have changed while a command waited.
+		if now := config.ReadContact(c.file.Path); now != nil && now.HTTP.Token != c.file.HTTP.Token {
+			return NewClient(now).change(ctx, path, request, answer)
+		}
+	}
+	return err
 }
 
 func (c *Client) call(ctx context.Context, method, path string, needs access, body, answer any) error {
