@@ -33,31 +33,27 @@ type Field struct {
 // NewReading describes m, with at most textLimit bytes of its text.
 func NewReading(m *message.Message, textLimit int) Reading {
 	r := Reading{Headers: typed(m.Headers), Native: typed(m.Native)}
-	if set, body := decodeBody(m); set != charset.UTF8 {
-		r.Charset, r.Text, r.Truncated = set.Name(), clip.Text(body, textLimit), len(body) > textLimit
+	if set := charsetOf(m); set != charset.UTF8 {
+		if body, err := set.Decode(m.Body); err == nil {
+			r.Charset, r.Text, r.Truncated = set.Name(), clip.Text(string(body), textLimit), len(body) > textLimit
+		}
 	}
 	return r
 }
 
-// decodeBody returns UTF8 unless the body is valid text in another character set. It also looks at the content
-// encoding, which is where Spring names that. Text that names none is read as a file is.
-func decodeBody(m *message.Message) (*charset.Charset, string) {
+// charsetOf also looks at the content encoding, which is where Spring names it.
+// Text that names none is UTF-16 if it becomes UTF-8 only when it is read as a file is.
+func charsetOf(m *message.Message) *charset.Charset {
 	_, parameters, _ := mime.ParseMediaType(m.ContentType)
 	for _, name := range []string{parameters["charset"], m.ContentEncoding} {
 		if set, known := charset.ByName(name); known {
-			body, err := set.Decode(m.Body)
-			if err != nil {
-				return charset.UTF8, ""
-			}
-			return set, string(body)
+			return set
 		}
 	}
-	if charset.IsText(m.ContentType) && !utf8.Valid(m.Body) {
-		if body := text.Decode(m.Body); !strings.ContainsRune(body, utf8.RuneError) {
-			return charset.UTF16, body
-		}
+	if charset.IsText(m.ContentType) && !utf8.Valid(m.Body) && utf8.ValidString(text.Decode(m.Body)) {
+		return charset.UTF16
 	}
-	return charset.UTF8, ""
+	return charset.UTF8
 }
 
 func typed(fields message.Fields) (described []Field) {
