@@ -73,6 +73,18 @@ func TestUTF16FolderFollowsItsMarkOrTheHeadersByteOrder(t *testing.T) {
 	}
 }
 
+func TestUTF8FolderMayBeginWithAMark(t *testing.T) {
+	const folder, marked = "<usr><a>ё</a></usr>", "\uFEFF<usr><a>ё</a></usr> "
+	w := mqmd.Writer{Data: []byte("RFH ")}
+	w.Int(2, int32(40+len(marked)), 546, 1208)
+	w.Text("", 8)
+	w.Int(0, 1208, int32(len(marked)))
+	w.Bytes([]byte(marked))
+	if h, _, err := ParseRFH2(w.Data, 819); err != nil || !slices.Equal(h.Folders, []string{folder}) {
+		t.Errorf("%q, %v", h.Folders, err)
+	}
+}
+
 var everyType = message.Fields{
 	{Name: "s", Value: message.String(" <a&b> ")}, {Name: "e", Value: message.String("")}, {Name: "n"},
 	{Name: "b", Value: message.Bool(true)}, {Name: "x", Value: message.Bytes([]byte{0, 255})},

@@ -56,6 +56,7 @@ func (h *RFH2) parseOne(data []byte) (rest []byte, err error) {
 			}
 		}
 		folder, _, _ := strings.Cut(string(text), "\x00")
+		folder = strings.TrimPrefix(folder, "\uFEFF") // no codec has removed it from UTF-8
 		folder = strings.TrimRight(folder, " \uFEFF") // IBM's Java class writes a second mark, before the padding
 		if folder != "" {
 			h.Folders = append(h.Folders, folder)
