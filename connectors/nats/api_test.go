@@ -50,3 +50,18 @@ func TestAFetchWaitsForANewConsumerToAnswer(t *testing.T) {
 	b.consumer(stream, jetstream.ConsumerConfig{})
 	b.check(<-fetched)
 }
+
+func TestAQueueInASharedStreamIsCountedWithOneRequest(t *testing.T) {
+	b := newBench(t)
+	b.stream(jetstream.StreamConfig{Name: "both", Subjects: []string{"a", "b"}})
+	b.publish("a", span(1, 3))
+	b.publish("b", span(1, 2))
+	l := must(b.system.link(b.ctx, readConn))
+	stream := must(l.stream(b.ctx, "both"))
+	before := l.conn.Stats().OutMsgs
+	n := must(l.count(b.ctx, stream, b.home(address{Subject: "a"})))
+	requests := l.conn.Stats().OutMsgs - before
+	if n != 3 || requests != 1 {
+		t.Errorf("it counts %d messages with %d requests", n, requests)
+	}
+}

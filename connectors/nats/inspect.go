@@ -141,25 +141,30 @@ func (s *system) countApplication(ctx context.Context, l *link, c *jetstream.Con
 	return err
 }
 
-// count returns how many of a stream's messages belong to an address.
-func (l *link) count(ctx context.Context, stream *jetstream.StreamInfo, a *address) (total int64, _ error) {
+// count returns how many of a stream's messages belong to an address. The library would first
+// ask for the stream's handle, which doubles the requests.
+func (l *link) count(ctx context.Context, stream *jetstream.StreamInfo, a *address) (total int64, err error) {
 	if stream.State.Msgs == 0 || holdsOnly(&stream.Config, a) {
 		return int64(stream.State.Msgs), nil
 	}
-	handle, err := l.handle(ctx, stream.Config.Name)
-	if err != nil {
-		return 0, err
+	request := struct {
+		Offset int    `json:"offset"`
+		Filter string `json:"subjects_filter"`
+	}{Filter: a.filter()}
+	for {
+		var response struct {
+			Total int
+			State jetstream.StreamState
+		}
+		err := l.call(ctx, "STREAM.INFO."+stream.Config.Name, request, &response)
+		for _, n := range response.State.Subjects {
+			total += int64(n)
+		}
+		request.Offset += len(response.State.Subjects)
+		if err != nil || len(response.State.Subjects) == 0 || request.Offset >= response.Total {
+			return total, err
+		}
 	}
-	filtered, err := api(ctx, l, "STREAM.INFO."+stream.Config.Name, func(ctx context.Context) (*jetstream.StreamInfo, error) {
-		return handle.Info(ctx, jetstream.WithSubjectFilter(a.filter()))
-	})
-	if err != nil {
-		return 0, err
-	}
-	for _, n := range filtered.State.Subjects {
-		total += int64(n)
-	}
-	return total, nil
 }
 
 // warningsOf names the settings that lose messages without telling the sender.

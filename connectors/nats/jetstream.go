@@ -45,7 +45,10 @@ func (s *system) JetStream(ctx context.Context) (jetstream.JetStream, error) {
 	if l.conn.IsReconnecting() { // the library would say only that its buffer is full
 		return nil, fmt.Errorf("cannot reconnect: %w", cmp.Or(l.dialer.lastError(), nats.ErrDisconnected))
 	}
-	return l.js, nil
+	if s.settings.Domain != "" {
+		return jetstream.NewWithDomain(l.conn, s.settings.Domain)
+	}
+	return jetstream.New(l.conn)
 }
 
 func (s *system) Capacity(ctx context.Context) (int64, error) {
