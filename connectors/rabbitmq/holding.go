@@ -291,7 +291,8 @@ func (s *system) restoreHeld(ctx context.Context, home *address) error {
 		return nil //nolint:nilerr // the home itself may be well, and the next probe looks again
 	}
 	for more := exists; more; {
-		if err = s.emptyHolding(ctx, home.Queue); err == nil {
+		err = s.emptyHolding(ctx, home.Queue)
+		if err == nil {
 			more, err = s.holdingHasMore(ctx, home.Queue)
 		}
 		if err != nil {

@@ -85,7 +85,8 @@ func (s *system) lookUpPromptly(ctx context.Context, queue string) (amqp.Queue, 
 		return state, err
 	}
 	began = time.Now()
-	if err = s.call(ctx, roundTrip); err == nil && took-time.Since(began) > countTimeout/2 {
+	err = s.call(ctx, roundTrip)
+	if err == nil && took-time.Since(began) > countTimeout/2 {
 		err = errSlowCount
 	}
 	return state, err

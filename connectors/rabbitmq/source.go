@@ -68,7 +68,8 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 	if err := src.checkStillBusy(ctx); err != nil {
 		return nil, err
 	}
-	switch src.settings, err = s.readableSettings(ctx, a); {
+	src.settings, err = s.readableSettings(ctx, a)
+	switch {
 	case err != nil:
 		return nil, err
 	case src.settings.kind == stream && options.Application:
