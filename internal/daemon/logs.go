@@ -12,7 +12,7 @@ import (
 
 // followLogs records the offsets of the journaled queues that are logs, so that verify can tell what retention has removed unread.
 func (d *Daemon) followLogs(ctx context.Context) {
-	env, due := migrate.Env{Env: d.Env()}, map[logPlace]time.Time{}
+	due := map[logPlace]time.Time{}
 	var file *config.File
 	var places []logPlace
 	for wait.Sleep(ctx, standInInterval) {
@@ -21,6 +21,7 @@ func (d *Daemon) followLogs(ctx context.Context) {
 		}
 		for _, at := range places {
 			if time.Now().After(due[at]) && wait.Sleep(ctx, standInSpacing) {
+				env := migrate.Env{Env: d.Env()}
 				due[at] = time.Now().Add(env.RecordLog(ctx, file.Catalog.Queue(at.queue), at.system))
 			}
 		}
