@@ -11,6 +11,7 @@ import (
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/daemon"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/state"
 )
 
 // load reads the configuration. Its errors make the command exit 2.
@@ -29,14 +30,10 @@ func (a *app) badConfiguration(err error) error {
 	return usageErrorf("%w", err)
 }
 
-// openEnv touches no system. Its Bridge is not started.
-func (a *app) openEnv(file *config.File) (env ops.Env, closeEnv func(), err error) {
-	engine, err := daemon.Open(file, a.log)
-	if err != nil {
-		return ops.Env{}, nil, err
-	}
+// newEnv returns an Env that has no Bridge yet.
+func (a *app) newEnv(file *config.File, st *state.State) ops.Env {
 	notef := func(format string, args ...any) { a.notef("qbridge: "+format, args...) }
-	return ops.Env{File: file, Bridge: engine.Bridge, State: engine.State, Running: admin.NewClient(file), Log: a.log, Notef: notef}, engine.Close, nil
+	return ops.Env{File: file, State: st, Running: admin.NewClient(file), Log: a.log, Notef: notef}
 }
 
 // invocation is one run of a command, with its configuration loaded.
@@ -53,12 +50,30 @@ func (a *app) withEnv(run func(invocation) error) func(*cobra.Command, []string)
 		if err != nil {
 			return err
 		}
-		env, closeEnv, err := a.openEnv(file)
+		engine, err := daemon.Open(file, a.log)
 		if err != nil {
 			return err
 		}
-		defer closeEnv()
+		defer engine.Close()
+		env := a.newEnv(file, engine.State)
+		env.Bridge = engine.Bridge
 		return run(invocation{cmd, env, args})
+	}
+}
+
+// withState is withEnv for an operation that needs no Bridge, or opens its own. One for a large catalog takes much memory.
+func (a *app) withState(run func(invocation) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		file, err := a.load()
+		if err != nil {
+			return err
+		}
+		st, err := daemon.OpenState(file, a.log)
+		if err != nil {
+			return err
+		}
+		defer st.Close()
+		return run(invocation{cmd, a.newEnv(file, st), args})
 	}
 }
 

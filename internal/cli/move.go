@@ -31,7 +31,7 @@ after an interruption. Where the file is read-only, it prints the edit instead a
   qbridge move 'billing.*' --to cloud --wait
   qbridge move --collection billing --to legacy --dry-run`,
 		ValidArgsFunction: a.completeQueues,
-		RunE:              a.withEnv(func(in invocation) error { return a.move(in, collection, request) }),
+		RunE:              a.withState(func(in invocation) error { return a.move(in, collection, request) }),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&request.To, "to", "", "the new home's `system`")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/qbridge/qbridge/internal/daemon"
 	"github.com/qbridge/qbridge/internal/ops"
 )
 
@@ -68,10 +69,10 @@ func (a *app) setPaused(ctx context.Context, chosen ops.Queues, paused bool) ([]
 		}
 		return client.SetPaused(ctx, chosen, paused)
 	}
-	env, closeEnv, err := a.openEnv(file)
+	st, err := daemon.OpenState(file, a.log)
 	if err != nil {
 		return nil, err
 	}
-	defer closeEnv()
-	return env.SetPaused(ctx, chosen, paused)
+	defer st.Close()
+	return a.newEnv(file, st).SetPaused(ctx, chosen, paused)
 }

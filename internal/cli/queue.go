@@ -40,7 +40,7 @@ func (a *app) queueAddCommand() *cobra.Command {
   qbridge queue add billing/invoices --address cloud=invoices.new --set delivery=exactly-once`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.withEnv(func(in invocation) error {
+		RunE: a.withState(func(in invocation) error {
 			entry, err := o.entry(in.args[0])
 			if err != nil {
 				return err

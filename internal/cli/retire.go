@@ -24,7 +24,7 @@ bridge reload, and deletes the bridge's own queues there. Where the file is read
 		Example:           "  qbridge retire legacy --dry-run\n  qbridge retire legacy --quiet-for 24h",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: firstArgument(a.completeSystems),
-		RunE:              a.withEnv(func(in invocation) error { return a.retire(in, in.args[0], o) }),
+		RunE:              a.withState(func(in invocation) error { return a.retire(in, in.args[0], o) }),
 	}
 	addQuietFor(cmd, &o.QuietFor)
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "check, print the edit, and change nothing")

@@ -20,8 +20,8 @@ type Engine struct {
 	spans *tracing.Exporter
 }
 
-// Open touches no system and writes no file.
-func Open(file *config.File, log *slog.Logger) (*Engine, error) {
+// OpenState touches no system and writes no file.
+func OpenState(file *config.File, log *slog.Logger) (*state.State, error) {
 	options := state.Options{
 		Bridge: file.Name, Instance: file.Instance, Dir: file.State.Dir, Log: log,
 		JournalMaxAge: file.State.JournalMaxAge, JournalMaxBytes: file.State.JournalMaxBytes,
@@ -34,7 +34,15 @@ func Open(file *config.File, log *slog.Logger) (*Engine, error) {
 		options.Shared, options.SharedName = shared, name
 	}
 	spill.SetFallback(file.State.Dir)
-	st := state.New(options)
+	return state.New(options), nil
+}
+
+// Open touches no system and writes no file.
+func Open(file *config.File, log *slog.Logger) (*Engine, error) {
+	st, err := OpenState(file, log)
+	if err != nil {
+		return nil, err
+	}
 	spans, err := tracing.Open(file.Name, file.Instance, log)
 	if err != nil {
 		log.Warn("no spans are exported", "error", err)

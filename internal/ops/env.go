@@ -13,7 +13,7 @@ import (
 // Env is what an operation works with, in a command or in the running bridge.
 type Env struct {
 	File    *config.File
-	Bridge  *bridge.Bridge // of File. It lends its systems, and need not be started
+	Bridge  *bridge.Bridge // of File. It lends its systems, and need not be started. Nil will do for With, SetPaused and AddQueue
 	State   *state.State
 	Running Running
 	Log     *slog.Logger
