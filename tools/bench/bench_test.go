@@ -89,9 +89,17 @@ func TestVerdicts(t *testing.T) {
 	r.atLeast("faster", fast.over(slow), 2)
 	r.atMost("slower", fast.over(slow), 1.5)
 	r.atMost("absent", fast.over(nil), 1)
+	r.eitherAtLeast("first", 2, 1.5, 0.5, 0.9)
+	r.eitherAtLeast("second", fast.over(nil), 1.5, 1, 0.9)
+	r.eitherAtLeast("neither", 1, 1.5, 0.5, 0.9)
+	r.eitherAtLeast("open", fast.over(nil), 1.5, 0.5, 0.9)
 	r.row(fast.String())
 	r.printTargets()
-	for _, want := range []string{"| 20 ±50% |", "| faster | ≥ 2 | 2 | met |", "| slower | ≤ 1.5 | 2 | **missed** |", "| absent | ≤ 1 | - | not measured |"} {
+	for _, want := range []string{
+		"| 20 ±50% |", "| faster | ≥ 2 | 2 | met |", "| slower | ≤ 1.5 | 2 | **missed** |", "| absent | ≤ 1 | - | not measured |",
+		"| first | ≥ 1.5 or ≥ 0.9 | 2 and 0.50 | met |", "| second | ≥ 1.5 or ≥ 0.9 | - and 1 | met |",
+		"| neither | ≥ 1.5 or ≥ 0.9 | 1 and 0.50 | **missed** |", "| open | ≥ 1.5 or ≥ 0.9 | - and 0.50 | not measured |",
+	} {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("no %q in:\n%s", want, &out)
 		}

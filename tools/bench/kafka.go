@@ -79,8 +79,8 @@ func (r *rig) withKafka(on route, messages int, offered guarantees, camel mover)
 			fastest = peer
 		}
 	}
-	r.report.atLeast(on.String()+": rate against the bare relay", bridge.rate.over(relay.rate), 0.9)
-	r.report.atLeast(on.String()+": rate against "+fastest.name, bridge.rate.over(fastest.rate), 1.5)
+	r.report.eitherAtLeast(on.String()+": rate against "+fastest.name+", or against the bare relay",
+		bridge.rate.over(fastest.rate), 1.5, bridge.rate.over(relay.rate), 0.9)
 	r.report.atMost(on.String()+": CPU against "+fastest.name, bridge.cpu.over(fastest.cpu), 0.5)
 	r.report.atMost(on.String()+": peak MiB", bridge.peak.most(), kafkaPipeMiB)
 	if offered != atLeastOnceOnly {

@@ -70,22 +70,31 @@ func (r *report) table(title string, columns ...string) {
 func (r *report) row(cells ...string) { fmt.Fprintf(r.out, "| %s |\n", strings.Join(cells, " | ")) }
 
 func (r *report) atLeast(what string, measured, target float64) {
-	r.judge(what, measured, fmt.Sprint("≥ ", target), measured >= target)
+	r.judge(what, fmt.Sprint("≥ ", target), measured >= target, measured)
 }
 
 func (r *report) atMost(what string, measured, target float64) {
-	r.judge(what, measured, fmt.Sprint("≤ ", target), measured <= target)
+	r.judge(what, fmt.Sprint("≤ ", target), measured <= target, measured)
 }
 
-func (r *report) judge(what string, measured float64, target string, met bool) {
+// eitherAtLeast judges a target that has two ways to be met. It is missed only if both were measured.
+func (r *report) eitherAtLeast(what string, first, firstTarget, second, secondTarget float64) {
+	r.judge(what, fmt.Sprint("≥ ", firstTarget, " or ≥ ", secondTarget), first >= firstTarget || second >= secondTarget, first, second)
+}
+
+func (r *report) judge(what, target string, met bool, measured ...float64) {
 	verdict := "**missed**"
 	switch {
-	case math.IsNaN(measured):
-		verdict = "not measured"
 	case met:
 		verdict = "met"
+	case slices.ContainsFunc(measured, math.IsNaN):
+		verdict = "not measured"
 	}
-	r.targets = append(r.targets, []string{r.prefix + what, target, figure(measured), verdict})
+	var figures []string
+	for _, value := range measured {
+		figures = append(figures, figure(value))
+	}
+	r.targets = append(r.targets, []string{r.prefix + what, target, strings.Join(figures, " and "), verdict})
 }
 
 func (r *report) printTargets() {
