@@ -53,7 +53,7 @@ func sumOf(body []byte) bodySum {
 }
 
 func guardOf(values ...Value) uint32 {
-	var b []byte
+	b := make([]byte, 0, 48) // enough for a time
 	for _, v := range values {
 		b = appendText(b, v.Text())
 	}
@@ -91,7 +91,7 @@ func (e *extension) encode(body []byte) string {
 		entry = appendValue(appendText(entry[:0], f.Name), f.Value)
 		b = appendEntry(b, entryNative, entry)
 	}
-	return extensionVersion + base64.RawStdEncoding.EncodeToString(b)
+	return string(base64.RawStdEncoding.AppendEncode(append(make([]byte, 0, 128), extensionVersion...), b))
 }
 
 func appendEntry(b []byte, tag byte, entry []byte) []byte {

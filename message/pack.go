@@ -154,18 +154,28 @@ const neverCarried = PropertyReplyTo | PropertyExpiresAt
 func changedProperties(want, plain *Properties, stamped Property) (carried []carriedProperty) {
 	for i := range propertyNames {
 		p := Property(1 << i)
-		if p&neverCarried != 0 {
+		if p&neverCarried != 0 || p&stamped == 0 && want.sameAs(plain, p) {
 			continue
 		}
-		if text := want.text(p); text != nil && p&stamped == 0 && *text == *plain.text(p) {
-			continue
+		c := carriedProperty{property: p, value: want.Property(p)}
+		if p&stamped == 0 {
+			c.guarded, c.guard = true, guardOf(plain.Property(p))
 		}
-		switch value, shown := want.Property(p), plain.Property(p); {
-		case p&stamped != 0:
-			carried = append(carried, carriedProperty{property: p, value: value})
-		case !value.Equal(shown):
-			carried = append(carried, carriedProperty{property: p, value: value, guarded: true, guard: guardOf(shown)})
-		}
+		carried = append(carried, c)
 	}
 	return carried
+}
+
+// sameAs reports whether both have the same value of p, without building the values.
+func (ps *Properties) sameAs(other *Properties, p Property) bool {
+	if text := ps.text(p); text != nil {
+		return *text == *other.text(p)
+	}
+	if at := ps.time(p); at != nil {
+		return at.Equal(*other.time(p))
+	}
+	if p == PropertyPersistent {
+		return ps.Persistent == other.Persistent
+	}
+	return ps.HasPriority == other.HasPriority && (!ps.HasPriority || ps.Priority == other.Priority)
 }

@@ -3,7 +3,6 @@ package nats
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -43,12 +42,22 @@ func parsePosition(reply string) (p position, ok bool) {
 		_, rest, _ = strings.Cut(rest, ".")
 	}
 	for _, field := range [...]*uint64{&p.deliveries, &p.stream, &p.consumer, &p.storedAt, &p.behind} {
-		var word string
-		word, rest, _ = strings.Cut(rest, ".")
-		n, err := strconv.ParseUint(word, 10, 64)
-		*field, ok = n, ok && err == nil
+		if ok {
+			*field, rest, ok = cutNumber(rest)
+		}
 	}
 	return p, ok
+}
+
+// cutNumber reads a subject's first token as a number, at less cost than Cut and ParseUint.
+func cutNumber(subject string) (n uint64, rest string, ok bool) {
+	const mostDigits = 19 // that cannot overflow
+	i := 0
+	for ; i < len(subject) && subject[i]-'0' <= 9; i++ {
+		n = 10*n + uint64(subject[i]-'0')
+	}
+	rest, dotted := strings.CutPrefix(subject[i:], ".")
+	return n, rest, i > 0 && i <= mostDigits && (dotted || rest == "")
 }
 
 // acknowledge sends an ack of the given kind for each delivery. With confirm, it returns only once

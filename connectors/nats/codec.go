@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -125,6 +126,30 @@ type decoder struct {
 
 	subject string // of the last message, whose Arrival the next can share
 	arrival message.Fields
+
+	names  []string   // of the last message's headers, in order
+	values [][]string // under each of those names
+}
+
+// sortHeaders sets names and values. A queue's messages mostly have the same names, which are then in order already.
+func (d *decoder) sortHeaders(header nats.Header) {
+	if len(header) != len(d.names) || !d.lookUp(header) {
+		d.names = slices.AppendSeq(slices.Delete(d.names, 0, len(d.names)), maps.Keys(header))
+		slices.Sort(d.names)
+		d.lookUp(header)
+	}
+}
+
+func (d *decoder) lookUp(header nats.Header) (foundAll bool) {
+	d.values = d.values[:0]
+	for _, name := range d.names {
+		values, found := header[name]
+		if !found {
+			return false
+		}
+		d.values = append(d.values, values)
+	}
+	return true
 }
 
 // decode reads a message. Reply is the sender's own reply subject, if it has one.
@@ -135,13 +160,9 @@ func (d *decoder) decode(subject, reply string, header nats.Header, body []byte)
 	m := &message.Message{Body: body, Arrival: d.arrival}
 	m.Persistent = d.stored
 	extension, ascii, verbatim := "", true, false
-	names := make([]string, 0, 16)
-	for name := range header {
-		names = append(names, name)
-	}
-	slices.Sort(names)
-	for done, name := range names {
-		values := header[name]
+	d.sortHeaders(header)
+	for done, name := range d.names {
+		values := d.values[done]
 		if name == message.HeaderExtension {
 			extension = values[0]
 			continue
@@ -157,7 +178,7 @@ func (d *decoder) decode(subject, reply string, header nats.Header, body []byte)
 			}
 			verbatim = verbatim || property != 0
 			if m.Headers == nil {
-				m.Headers = make(message.Fields, 0, len(names)-done)
+				m.Headers = make(message.Fields, 0, len(d.names)-done)
 			}
 			m.Headers.Add(name, message.String(value))
 		}

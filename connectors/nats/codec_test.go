@@ -124,8 +124,25 @@ func TestPositionInBothForms(t *testing.T) {
 			t.Errorf("%s gave %+v", reply, got)
 		}
 	}
-	if _, ok := parsePosition("_INBOX.S.C.1.20.3.1700.5"); ok {
-		t.Error("an inbox passed for a position")
+	for _, reply := range []string{
+		"_INBOX.S.C.1.20.3.1700.5", "$JS.ACK.S.C.1.20.3.1700", "$JS.ACK.S.C.1..3.1700.5", "$JS.ACK.S.C.1.20.3.1700.5x",
+		"$JS.ACK.S.C.1.-20.3.1700.5", "$JS.ACK.S.C.1.18446744073709551616.3.1700.5",
+	} {
+		if _, ok := parsePosition(reply); ok {
+			t.Errorf("%s passed for a position", reply)
+		}
+	}
+}
+
+func TestAMessageGetsNoHeaderOfTheOneBefore(t *testing.T) {
+	reader := decoder{from: &address{settings: &settings{}}}
+	for _, pairs := range [][]string{
+		{"a", "1", "b", "2"}, {"a", "3", "b", "4", "b", "5"}, {"a", "6", "c", "7"}, {"a", "8", "b", "9", "c", "10"}, {"c", "11"}, {}, {"d", "12"},
+	} {
+		got := reader.decode("orders", "", new(headerMap).of(pairs), nil).Message.Headers
+		if diff := cmp.Diff(texts(pairs...), got); diff != "" {
+			t.Errorf("%v:\n%s", pairs, diff)
+		}
 	}
 }
 

@@ -45,7 +45,7 @@ const (
 	headerAcquiredCount = "x-acquired-count"
 )
 
-var shape = message.Shape{Properties: fitProperties, Header: fitHeader}
+var shape = message.Shape{Properties: fitProperties, Header: fitHeader, KeepsText: keepsText}
 
 func fitProperties(p message.Properties) message.Properties {
 	for _, text := range [...]*string{&p.ID, &p.CorrelationID, &p.Label, &p.ContentType, &p.ContentEncoding, &p.App} {
@@ -60,8 +60,7 @@ func fitProperties(p message.Properties) message.Properties {
 }
 
 func fitHeader(f message.Field) (message.Field, bool) {
-	switch f.Name {
-	case "CC", "BCC", "x-delay", "x-deduplication-header", headerDeliveryCount, headerAcquiredCount, headerUser:
+	if hasEffect(f.Name) {
 		f.Name = inertPrefix + f.Name
 	}
 	ok := len(f.Name) <= maxShort
@@ -69,6 +68,18 @@ func fitHeader(f message.Field) (message.Field, bool) {
 		f.Value, ok = fitValue(f.Value)
 	}
 	return f, ok
+}
+
+func keepsText(name, _ string) bool { return len(name) <= maxShort && !hasEffect(name) }
+
+// hasEffect reports whether the broker or the bridge would act on a header of this name.
+func hasEffect(name string) bool {
+	switch name {
+	case "CC", "BCC", "x-delay", "x-deduplication-header", headerDeliveryCount, headerAcquiredCount, headerUser:
+		return true
+	default:
+		return false
+	}
 }
 
 // assertsUser reports whether the sender goes in user_id, which the broker checks against the login.
