@@ -54,11 +54,7 @@ func appendBatch(buffer []byte, items []*item, from *producer, sequence int32, c
 
 // contentSize is the size of the record's key, value and headers on the wire.
 func (r *record) contentSize() int {
-	size := sizedSize(len(r.key.bytes)) + sizedSize(len(r.value)) + varintSize(len(r.headers))
-	for i := range r.headers {
-		size += sizedSize(len(r.headers[i].name)) + sizedSize(len(r.headers[i].value.bytes))
-	}
-	return size
+	return sizedSize(len(r.key.bytes)) + sizedSize(len(r.value)) + varintSize(r.headers.count) + len(r.headers.wire)
 }
 
 // sizedSize is the size of so many bytes with their length before them. Null takes as much as empty.
@@ -84,11 +80,7 @@ func (it *item) appendTo(b []byte, index int) []byte {
 	} else {
 		b = append(binary.AppendVarint(b, int64(len(it.value))), it.value...)
 	}
-	b = binary.AppendVarint(b, int64(len(it.headers)))
-	for i := range it.headers {
-		b = it.headers[i].value.appendTo(some(it.headers[i].name).appendTo(b))
-	}
-	return b
+	return append(binary.AppendVarint(b, int64(it.headers.count)), it.headers.wire...)
 }
 
 func (n nullable) appendTo(b []byte) []byte {

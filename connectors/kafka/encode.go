@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"encoding/binary"
-	"slices"
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/message"
@@ -18,9 +17,14 @@ func some(bytes string) nullable { return nullable{bytes, true} }
 
 func nullableOf(v message.Value) nullable { return nullable{rawOf(v), v.Kind() != message.KindNull} }
 
-type header struct {
-	name  string
-	value nullable
+// headerBlock is a record's headers as they stand on the wire, so that a batch only has to copy them.
+type headerBlock struct {
+	count int
+	wire  []byte
+}
+
+func (h *headerBlock) add(name string, value nullable) {
+	h.count, h.wire = h.count+1, value.appendTo(some(name).appendTo(h.wire))
 }
 
 // record is a message in Kafka's terms. It has no time stamp: the batch gets the time at which
@@ -29,11 +33,11 @@ type record struct {
 	key       nullable
 	value     []byte
 	tombstone bool // the value is null
-	headers   []header
+	headers   headerBlock
 }
 
 // encode appends the record's headers to arena, which a batch shares.
-func encode(out *connectors.Outgoing, arena *[]header) (record, error) {
+func encode(out *connectors.Outgoing, arena *[]byte) (record, error) {
 	m, to := out.Message, addressOf(out.To)
 	if err := to.checkRoute(m.Route); err != nil {
 		return record{}, err
@@ -57,42 +61,44 @@ func encode(out *connectors.Outgoing, arena *[]header) (record, error) {
 		return encode(&again, arena)
 	}
 
-	headers, start := *arena, len(*arena)
+	headers := headerBlock{wire: *arena}
 	for _, p := range propertyHeaders {
-		if v := packed.Property(p.property); v.Kind() != message.KindNull {
-			headers = append(headers, header{p.name, some(v.Text())})
+		if packed.Has(p.property) {
+			headers.add(p.name, some(packed.Property(p.property).Text()))
 		}
 	}
-	headers = appendReplyHeaders(headers, packed.ReplyTo, to.correlation)
+	headers.addReply(packed.ReplyTo, to.correlation)
 	for i := range packed.Headers {
-		headers = append(headers, header{packed.Headers[i].Name, nullableOf(packed.Headers[i].Value)})
+		headers.add(packed.Headers[i].Name, nullableOf(packed.Headers[i].Value))
 	}
 	if packed.Extension != "" {
-		headers = append(headers, header{message.HeaderExtension, some(packed.Extension)})
+		headers.add(message.HeaderExtension, some(packed.Extension))
 	}
-	*arena, r.headers = headers, slices.Clip(headers[start:])
+	r.headers = headerBlock{headers.count, headers.wire[len(*arena):]}
+	*arena = headers.wire
 	return r, nil
 }
 
-// appendReplyHeaders says where a reply to the record goes, and which request the record answers.
+// addReply says where a reply to the record goes, and which request the record answers.
 // Spring has one header for the correlation of both, so a reply's own address is only in Reply-To.
-func appendReplyHeaders(headers []header, address, answers string) []header {
+func (h *headerBlock) addReply(address, answers string) {
 	if answers != "" {
-		headers = append(headers, header{headerCorrelation, some(answers)})
+		h.add(headerCorrelation, some(answers))
 	}
 	if address == "" {
-		return headers
+		return
 	}
 	r, err := parseReplyTo(address)
 	if err != nil || answers != "" {
-		return append(headers, header{headerReplyTo, some(address)})
+		h.add(headerReplyTo, some(address))
+		return
 	}
-	headers = append(headers, header{headerReplyTo, some(r.topic)}, header{headerReplyTopic, some(r.topic)})
+	h.add(headerReplyTo, some(r.topic))
+	h.add(headerReplyTopic, some(r.topic))
 	if r.partition != everyPartition {
-		headers = append(headers, header{headerReplyPartition, some(string(binary.BigEndian.AppendUint32(nil, uint32(r.partition))))})
+		h.add(headerReplyPartition, some(string(binary.BigEndian.AppendUint32(nil, uint32(r.partition)))))
 	}
 	if r.correlation != "" {
-		headers = append(headers, header{headerCorrelation, some(r.correlation)})
+		h.add(headerCorrelation, some(r.correlation))
 	}
-	return headers
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -13,7 +14,7 @@ import (
 )
 
 func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
-	r, err := encode(&out, new([]header))
+	r, err := encode(&out, new([]byte))
 	if err != nil {
 		return connectors.Preview{}, err
 	}
@@ -32,11 +33,13 @@ func (*settings) Preview(out connectors.Outgoing) (connectors.Preview, error) {
 		stored.Value = append([]byte{}, r.value...)
 	}
 	origins := headerOrigins(out.Message, formOf(out.Message, to))
-	for _, h := range r.headers {
-		stored.Headers = append(stored.Headers, kgo.RecordHeader{Key: h.name, Value: h.value.slice()})
-		show(origins[h.name], h.name, h.value.String())
-		if h.name == message.HeaderExtension {
-			preview.Carried = message.Carried(h.value.bytes)
+	headers := kbin.Reader{Src: r.headers.wire}
+	for range r.headers.count {
+		h := kgo.RecordHeader{Key: headers.VarintString(), Value: headers.VarintBytes()}
+		stored.Headers = append(stored.Headers, h)
+		show(origins[h.Key], h.Key, nullable{string(h.Value), h.Value != nil}.String())
+		if h.Key == message.HeaderExtension {
+			preview.Carried = message.Carried(string(h.Value))
 		}
 	}
 	preview.Back = *decode(stored, topicID{}, to.role).Message
@@ -57,7 +60,7 @@ func headerOrigins(m *message.Message, f form) map[string]string {
 		}
 	}
 	for _, p := range propertyHeaders {
-		if m.Property(p.property).Kind() != message.KindNull {
+		if m.Has(p.property) {
 			origins[p.name] = p.property.String()
 		}
 	}

@@ -145,18 +145,23 @@ func (f form) header(field message.Field) (message.Field, bool) {
 }
 
 func (f form) keepsText(name, text string) bool {
-	return f.name(name) == name && utf8.ValidString(text)
+	return !f.hasEffect(name) && utf8.ValidString(name) && utf8.ValidString(text)
 }
 
 // name returns a header's name in a form that Java can read, and that has no effect.
 func (f form) name(name string) string {
 	switch {
-	case name == headerReplyTo, name == headerReplyTopic,
-		f&formSpring != 0 && (name == headerReplyPartition || name == headerCorrelation),
-		f&formVerbatim == 0 && propertyNamed(name) != 0:
+	case f.hasEffect(name):
 		return inertPrefix + name
 	case utf8.ValidString(name): // much faster than ToValidUTF8
 		return name
 	}
 	return strings.ToValidUTF8(name, "_")
+}
+
+// hasEffect reports whether a header of this name would be read back as a property or a reply address.
+func (f form) hasEffect(name string) bool {
+	return name == headerReplyTo || name == headerReplyTopic ||
+		f&formSpring != 0 && (name == headerReplyPartition || name == headerCorrelation) ||
+		f&formVerbatim == 0 && propertyNamed(name) != 0
 }

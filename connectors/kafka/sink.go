@@ -79,7 +79,7 @@ type receipt struct {
 // arena holds a batch's items and their headers.
 type arena struct {
 	items   []item
-	headers []header
+	headers []byte
 }
 
 var arenas = sync.Pool{New: func() any { return new(arena) }}
@@ -95,7 +95,6 @@ func (r *receipt) finish() {
 		}
 	}
 	clear(r.items)
-	clear(r.headers)
 	arenas.Put(r.arena)
 	r.arena = nil
 	close(r.done)
@@ -149,10 +148,10 @@ func (k *sink) Send(ctx context.Context, batch []connectors.Outgoing) connectors
 	if err := ctx.Err(); err != nil || len(batch) == 0 {
 		return connectors.Failed(len(batch), k.latch.Note(err))
 	}
-	const usualProperties = 3
 	r := &receipt{sink: k, count: len(batch), arena: arenas.Get().(*arena), done: make(chan struct{})}
+	const usualHeaderBytes = 256
 	r.items = slices.Grow(r.items[:0], len(batch))[:len(batch)]
-	r.headers = slices.Grow(r.headers[:0], len(batch)*(min(len(batch[0].Message.Headers), 16)+usualProperties))
+	r.headers = slices.Grow(r.headers[:0], len(batch)*usualHeaderBytes)
 	for i := range batch {
 		out, it := &batch[i], &r.items[i]
 		var err error
@@ -291,6 +290,7 @@ func failUndecided(items []*item, err error) {
 // route sorts the undecided items by partition, and decides those that cannot be sent.
 func (k *sink) route(ctx context.Context, items []*item) (lanes []*lane) {
 	var t *topic
+	var l *lane // of the last item, and mostly of the next
 	byPartition := map[partitionOf]*lane{}
 	for _, it := range items {
 		if it.decided {
@@ -308,7 +308,9 @@ func (k *sink) route(ctx context.Context, items []*item) (lanes []*lane) {
 			continue
 		}
 		place := partitionOf{name: t.name, partition: k.partitionFor(it, t)}
-		l := byPartition[place]
+		if l == nil || l.place() != place {
+			l = byPartition[place]
+		}
 		if l == nil {
 			if err := t.checkWritable(place.partition); err != nil {
 				it.decide(k.latch.Note(err))

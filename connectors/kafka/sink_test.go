@@ -237,7 +237,7 @@ func (b *bench) stopBeforeCommit(s connectors.Sink, bodies ...string) {
 	records := &lane{topic: must(b.system.topic(b.ctx, b.topic, 0))}
 	var digests []digest
 	for _, out := range withKeys(b.outgoing(bodies...)) {
-		it := &item{record: must(encode(&out, new([]header)))}
+		it := &item{record: must(encode(&out, new([]byte)))}
 		it.key = some("any") // for a compacted topic
 		it.size = it.contentSize()
 		d, _ := digestOf(out.DedupKey)
