@@ -52,7 +52,9 @@ func TestTheFormatOfAPageOfKeys(t *testing.T) {
 	const name = "qbridge.log.0badcafe"
 	written := newLedger(name, 8192)
 	written.count = 258 * pageKeys
-	page := written.add([]digest{{0xaa}, {0xbb}})[0]
+	keys := []digest{{0xaa}, {0xbb}}
+	page := written.pages(keys, 1)[0]
+	written.add(keys)
 	stored := golden("keys-1.txt")
 	if got := fmt.Sprintf("partition %d\nkey %s\nvalue %x", written.partition(), page.key.bytes, page.value); got != stored {
 		t.Errorf("wrote\n%s", got)

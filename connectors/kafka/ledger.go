@@ -24,6 +24,8 @@ import (
 //	partition  CRC-32 of the transactional id, modulo ledgerPartitions
 //	key        the transactional id, "/", and the page's number modulo the slots
 //	value      ledgerVersion, the page's number in 8 bytes, big-endian, and up to pageKeys keys of 16 bytes
+//
+// A page replaces any earlier one of its number, even in the same transaction.
 const (
 	ledgerVersion    = 1
 	ledgerPartitions = 8
@@ -69,21 +71,24 @@ func (l *ledger) has(d digest) bool {
 	return found
 }
 
-// add returns the pages that the keys change.
-func (l *ledger) add(keys []digest) (pages []*item) {
-	filled := int(l.count % pageKeys)
-	number, start := l.count/pageKeys, len(l.recent)-filled
-	l.recent, l.count = append(l.recent, keys...), l.count+uint64(len(keys))
-	for page := range slices.Chunk(l.recent[start:], pageKeys) {
+// pages returns the pages that adding the keys would change, and then empty ones until there are at least so many.
+func (l *ledger) pages(keys []digest, least int) (pages []*item) {
+	rest := slices.Concat(l.recent[len(l.recent)-int(l.count%pageKeys):], keys)
+	for number := l.count / pageKeys; len(rest) > 0 || len(pages) < least; number++ {
+		page := rest[:min(len(rest), pageKeys)]
 		value := binary.BigEndian.AppendUint64(append(make([]byte, 0, pageHead+len(page)*len(digest{})), ledgerVersion), number)
 		for i := range page {
 			value = append(value, page[i][:]...)
 		}
 		it := &item{record: record{key: some(l.name + "/" + strconv.FormatUint(number%l.slots(), 10)), value: value}}
-		it.size, pages, number = it.contentSize(), append(pages, it), number+1
+		it.size, pages, rest = it.contentSize(), append(pages, it), rest[len(page):]
 	}
-	l.index(keys)
 	return pages
+}
+
+func (l *ledger) add(keys []digest) {
+	l.recent, l.count = append(l.recent, keys...), l.count+uint64(len(keys))
+	l.index(keys)
 }
 
 // index notes the newest keys, and forgets the oldest.
@@ -137,6 +142,8 @@ func (r *replay) apply(value []byte) {
 	case value == nil:
 	case size < 0 || value[0] != ledgerVersion || size%len(digest{}) != 0 || size > pageKeys*len(digest{}):
 		r.damaged = true
+	case size == 0: // its messages were refused, so the next keys go where theirs would have
+		delete(r.pages, binary.BigEndian.Uint64(value[1:]))
 	default:
 		r.pages[binary.BigEndian.Uint64(value[1:])] = value[pageHead:]
 	}

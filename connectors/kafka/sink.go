@@ -50,6 +50,7 @@ type sink struct {
 	limits      map[string]*sizeLimits // by topic
 	partitioner kgo.TopicPartitioner
 	keyed       kgo.Record // for the partitioner
+	lastRound   int        // how many messages it had
 }
 
 // item is a record on its way.
@@ -207,6 +208,7 @@ func (k *sink) run() {
 		for _, it := range items {
 			_ = k.latch.Note(it.result)
 		}
+		k.lastRound = len(items)
 		clear(items)
 		for _, r := range round {
 			r.finish()
@@ -215,26 +217,39 @@ func (k *sink) run() {
 }
 
 // gather lets a transaction fill up to half the window, for as long as a backlog keeps coming.
+// A large one holds up the source, so the first few messages after it get a moment to prove a backlog too.
 func (k *sink) gather() {
 	const backlog, lull = 128, 5 * time.Millisecond
+	var resumed <-chan time.Time
+	if k.lastRound >= max(k.options.Window/4, backlog) {
+		resumed = time.After(lull)
+	}
 	for {
-		messages, bytes := 0, 0
-		k.mu.Lock()
-		for _, r := range k.waiting {
-			if r.items[0].hasDigest {
-				messages, bytes = messages+len(r.items), bytes+r.bytes
-			}
+		messages, bytes := k.waitingWithKeys()
+		patience := resumed
+		if messages >= backlog {
+			patience = time.After(lull)
 		}
-		k.mu.Unlock()
-		if messages < backlog || messages >= k.options.Window/2 || bytes >= transactionBytes/2 {
+		if patience == nil || messages == 0 || messages >= k.options.Window/2 || bytes >= transactionBytes/2 {
 			return
 		}
 		select {
 		case <-k.sent:
-		case <-time.After(lull):
+		case <-patience:
 			return
 		}
 	}
+}
+
+func (k *sink) waitingWithKeys() (messages, bytes int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, r := range k.waiting {
+		if r.items[0].hasDigest {
+			messages, bytes = messages+len(r.items), bytes+r.bytes
+		}
+	}
+	return messages, bytes
 }
 
 // nextRound returns nil, and marks the sink as idle, if nothing is waiting.

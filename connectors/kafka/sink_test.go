@@ -243,7 +243,8 @@ func (b *bench) stopBeforeCommit(s connectors.Sink, bodies ...string) {
 		d, _ := digestOf(out.DedupKey)
 		records.items, digests = append(records.items, it), append(digests, d)
 	}
-	lanes := []*lane{records, {topic: must(b.system.ledgerTopic(b.ctx)), partition: k.once.ledger.partition(), items: k.once.ledger.add(digests)}}
+	lanes := []*lane{records, {topic: must(b.system.ledgerTopic(b.ctx)), partition: k.once.ledger.partition(), items: k.once.ledger.pages(digests, 1)}}
+	k.once.ledger.add(digests)
 	must(k.once.begin(b.ctx, lanes))
 	b.check(k.write(b.ctx, &k.once.producer, lanes))
 }
@@ -339,6 +340,37 @@ func TestKeysAndRecordsOutlastCompaction(t *testing.T) {
 		b.wantError(err, connectors.ErrDuplicate)
 	}
 	b.wantError(results[len(bodies)], connectors.ErrRejected) // it is sent again, though with no key that is in vain
+}
+
+// The keys go out with their records, before the broker has refused any.
+func TestASuccessorDoesNotTakeRefusedRecordsForStored(t *testing.T) {
+	b := newBench(t)
+	b.awaitCoordinators()
+	b.CreateTopic(b.topic, 1, "cleanup.policy=compact") // which refuses a record with no key
+	keyed := func(bodies ...string) []connectors.Outgoing {
+		batch := withKeys(b.outgoing(bodies...))
+		for i := range batch {
+			batch[i].Message.Native.Add(fieldKey, message.String(bodies[i]))
+		}
+		return batch
+	}
+	refused := numbered(1, pageKeys+20)
+	results := b.send(b.sink(connectors.SinkOptions{}), slices.Concat(keyed("first"), withKeys(b.outgoing(refused...)), keyed("last")))
+	b.check(errors.Join(results[0], results[len(refused)+1]))
+	for _, err := range results[1 : len(refused)+1] {
+		b.wantError(err, connectors.ErrRejected)
+	}
+
+	successor := b.sink(connectors.SinkOptions{})
+	b.store(successor, keyed(refused...))
+	all := slices.Concat([]string{"first", "last"}, refused)
+	if count := successor.(*sink).once.ledger.count; count != uint64(len(all)) {
+		t.Errorf("the ledger has used %d places for %d keys", count, len(all))
+	}
+	for _, err := range b.send(b.sink(connectors.SinkOptions{}), keyed(all...)) {
+		b.wantError(err, connectors.ErrDuplicate)
+	}
+	b.wantStored(all...)
 }
 
 func TestOneKeyTwiceInABatchIsStoredOnce(t *testing.T) {

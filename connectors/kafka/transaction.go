@@ -142,30 +142,43 @@ func (k *sink) transact(ctx context.Context, lanes []*lane, items []*item) error
 	if topic, err := tx.begin(ctx, append(slices.Clip(lanes), keysLane)); err != nil {
 		return k.explainTransaction(err, tx.transaction, topic)
 	}
-	if err := k.write(ctx, &tx.producer, lanes); err != nil {
+	// The keys share a request with their messages. If a message is refused, the same pages are written again without its key.
+	sent := keysOf(items)
+	pages := tx.ledger.pages(sent, 1)
+	err = k.writePages(ctx, keysLane, pages, lanes...)
+	stored := keysOf(items)
+	if err == nil && len(stored) < len(sent) {
+		err = k.writePages(ctx, keysLane, tx.ledger.pages(stored, len(pages)))
+	}
+	if err != nil {
 		return asOutage(err)
 	}
+	tx.ledger.add(stored)
+	if err := tx.finish(ctx, true); err != nil {
+		return fmt.Errorf("the outcome of a transaction is unknown: %s", k.explainTransaction(err, tx.transaction, lanes[0].topic.name).Error())
+	}
+	return nil
+}
+
+// keysOf returns the keys of the items that have not failed.
+func keysOf(items []*item) []digest {
 	keys := make([]digest, 0, len(items))
 	for _, it := range items {
 		if it.result == nil && it.hasDigest {
 			keys = append(keys, it.digest)
 		}
 	}
-	if len(keys) > 0 {
-		pages := tx.ledger.add(keys)
-		keysLane.items = pages
-		err = k.write(ctx, &tx.producer, []*lane{keysLane})
-		for _, page := range pages {
-			err = cmp.Or(err, page.result)
-		}
-		if err != nil {
-			return asOutage(err)
-		}
+	return keys
+}
+
+// writePages is write, and fails too if a page is refused.
+func (k *sink) writePages(ctx context.Context, keysLane *lane, pages []*item, others ...*lane) error {
+	keysLane.items = pages
+	err := k.write(ctx, &k.once.producer, append(slices.Clip(others), keysLane))
+	for _, page := range pages {
+		err = cmp.Or(err, page.result)
 	}
-	if err := tx.finish(ctx, true); err != nil {
-		return fmt.Errorf("the outcome of a transaction is unknown: %s", k.explainTransaction(err, tx.transaction, lanes[0].topic.name).Error())
-	}
-	return nil
+	return err
 }
 
 // asOutage keeps the failure of a whole transaction from being taken for a verdict on each of its messages.
