@@ -84,7 +84,7 @@ func (a *address) Resolve(name string) []connectors.Problem {
 	if _, ok := fitValue(message.Table(a.Arguments...)); !ok {
 		problems.Add("arguments", "an argument's name may have %d bytes at most", maxShort)
 	}
-	if words := strings.Split(cmp.Or(a.RoutingKey, "#"), "."); a.Exchange != "" && slices.ContainsFunc(words, isWildcard) {
+	if words := routing.Words(cmp.Or(a.RoutingKey, "#")); a.Exchange != "" && slices.ContainsFunc(words, isWildcard) {
 		a.pattern = words
 	}
 	return problems
@@ -185,7 +185,7 @@ func (t *topic) Resolve(name string) []connectors.Problem {
 	}
 	for _, key := range t.Keys {
 		problems.Check("keys", checkKey(key))
-		t.patterns = append(t.patterns, strings.Split(key, "."))
+		t.patterns = append(t.patterns, routing.Words(key))
 	}
 	return problems
 }
@@ -234,7 +234,7 @@ func checkRoute(key string, at connectors.Address, patterns ...[]string) error {
 	if err := checkKey(key); err != nil {
 		return rejected("%w", err)
 	}
-	words := strings.Split(key, ".")
+	words := routing.Words(key)
 	if !slices.ContainsFunc(patterns, func(pattern []string) bool { return routing.MatchesBinding(pattern, words) }) {
 		return rejected("the routing key %q is outside the address %s", key, at)
 	}

@@ -118,7 +118,11 @@ func (f *flattening) meet(a, b keySet) (both []keySet) {
 		return nil
 	}
 	f.intersect(nil, routing.Words(a.key), routing.Words(b.key), func(words []string) {
-		if keys := (keySet{key: strings.Join(words, ".")}); !slices.Contains(both, keys) {
+		keys := keySet{key: strings.Join(words, ".")}
+		if keys.key == "" && len(words) > 0 {
+			return // no key is one empty word
+		}
+		if !slices.Contains(both, keys) {
 			both = append(both, keys)
 		}
 	})

@@ -74,7 +74,7 @@ func (b binding) routes(kind, key string) bool {
 	case "direct":
 		return b.Key == key
 	case "topic":
-		return routing.MatchesBinding(strings.Split(b.Key, "."), strings.Split(key, "."))
+		return routing.MatchesBinding(routing.Words(b.Key), routing.Words(key))
 	default:
 		return true
 	}
