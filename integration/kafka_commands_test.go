@@ -131,6 +131,7 @@ queues:
 `, server.URL, node.SASLAddr)}
 	prefixed := func() *kadm.ACLBuilder { return kadm.NewACLs().ResourcePatternType(kadm.ACLPatternPrefixed) }
 	node.Allow("bridge", prefixed().Topics("qbridge.").Groups("qbridge.").Operations(kadm.OpAll))
+	node.Allow("bridge", prefixed().TransactionalIDs("qbridge.").Operations(kadm.OpWrite))
 	node.Allow("bridge", kadm.NewACLs().Topics("orders").Groups("workers").Operations(kadm.OpRead))
 	s.run("provision").want(1, "the login may not create it", "kafka-topics.sh --bootstrap-server '"+node.SASLAddr+"' --create --topic orders --partitions 1")
 	node.CreateTopic("orders", 1)

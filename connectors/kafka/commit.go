@@ -108,9 +108,6 @@ func (s *source) commit(ctx context.Context, claim bool) error {
 	s.mu.Lock()
 	err := s.fault
 	s.mu.Unlock()
-	if err == nil && !s.system.env.Replaceable { // or else that is part of the transaction
-		err = s.checkClaim(ctx)
-	}
 	if err == nil {
 		err = s.commitSettled(ctx, claim)
 	}
@@ -143,7 +140,7 @@ func (s *source) checkClaim(ctx context.Context) error {
 	return err
 }
 
-// isLate recognises the plain commit of an earlier reader that froze after it had checked its claim. Kafka cannot refuse
+// isLate recognises the plain commit of a process that froze while it was seeding the group. Kafka cannot refuse
 // that, so it is overwritten. A successor begins at this reader's offset, and an operator's reset has no mark.
 func (c *cursor) isLate(at position) bool {
 	return at.mark.Version != 0 && !at.mark.isOfAnother(c.source.topic) && at.offset < c.committed
@@ -153,7 +150,7 @@ func (s *source) commitSettled(ctx context.Context, claim bool) error {
 	s.mu.Lock()
 	positions, messages := s.settledPositions(claim), s.uncommitted
 	s.mu.Unlock()
-	if err := s.store(ctx, positions); err != nil {
+	if err := s.commitFenced(ctx, positions); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -163,13 +160,6 @@ func (s *source) commitSettled(ctx context.Context, claim bool) error {
 		c.committed = positions[c.partition].offset
 	}
 	return nil
-}
-
-func (s *source) store(ctx context.Context, positions map[int32]position) error {
-	if s.system.env.Replaceable {
-		return s.commitFenced(ctx, positions)
-	}
-	return s.system.commit(ctx, s.group, s.topic, positions)
 }
 
 // settledPositions needs s.mu, once the source is open.

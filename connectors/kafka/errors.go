@@ -41,7 +41,7 @@ func (s *system) explain(err error, about subject) error {
 	case errors.Is(err, kerr.GroupAuthorizationFailed):
 		return mark(connectors.ErrDenied, "the login may not use consumer group %s", about.group)
 	case errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
-		return mark(connectors.ErrDenied, "the login may not use the transactional id %s, which it needs for exactly once, or to read with shared state", about.transaction)
+		return mark(connectors.ErrDenied, "the login may not use the transactional id %s, which it needs to commit offsets, and for exactly once", about.transaction)
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
 		return mark(connectors.ErrDenied, "the login lacks a right on the cluster to %s topic %s", about.verb, about.topic)
 	case isAny(err, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.StaleMemberEpoch):

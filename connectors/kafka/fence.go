@@ -13,9 +13,9 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// Kafka stores a plain commit however late it comes. So a source that another instance can replace commits
-// in a transaction, and checks its claim between writing the offsets and ending that. A commit that came
-// before the write shows in the check, and Kafka ranks one that comes after it above the transaction's.
+// Kafka stores a plain commit however late it comes, and another bridge or the application may read on while a source is
+// frozen. So a source commits in a transaction, and checks its claim between writing the offsets and ending that. A commit
+// that came before the write shows in the check, and Kafka ranks one that comes after it above the transaction's.
 
 var errFenced = connectors.Mark(connectors.ErrUnavailable, "a commit of offsets was refused: another reader has begun, or its transaction has timed out")
 

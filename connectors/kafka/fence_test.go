@@ -34,7 +34,7 @@ func (b *bench) freezeInCommit(a *address, at kmsg.Key) (thaw func()) {
 		return false
 	})
 	owner.settings = &relayed
-	source := must(owner.sharingState("one").tryOpen(a, connectors.SourceOptions{ConfirmSettle: true}))
+	source := must(owner.restarted().tryOpen(a, connectors.SourceOptions{ConfirmSettle: true}))
 	b.hold(source, "1", "2")
 	armed.Store(true)
 	go func() {
@@ -56,7 +56,7 @@ func TestALateCommitRewindsNothing(t *testing.T) {
 	t.Parallel()
 	overtakers := map[string]func(*bench, *address){
 		"a successor": func(b *bench, a *address) {
-			source := b.sharingState("two").open(a)
+			source := b.restarted().open(a)
 			b.take(source, numbered(1, 7)...)
 			b.check(source.Close(b.ctx))
 		},
@@ -64,21 +64,24 @@ func TestALateCommitRewindsNothing(t *testing.T) {
 	}
 	for who, overtake := range overtakers {
 		for _, at := range []kmsg.Key{kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit, kmsg.EndTxn} {
-			t.Run(who+" before "+at.Name(), func(t *testing.T) {
-				b := newBench(t)
-				b.CreateTopic(b.topic, 1)
-				b.produce(0, numbered(1, 10)...)
-				a := b.address(address{Group: b.Name("workers"), Start: startAll})
-				thaw := b.freezeInCommit(a, at)
-				topic := must(b.system.topic(b.ctx, b.topic, 0))
-				testbroker.Eventually(t, func() error { // an open transaction hides nothing from status
-					_, err := b.system.positions(b.ctx, a.Group, topic, 0)
-					return err
+			for state, shared := range map[string]bool{"shared": true, "local": false} {
+				t.Run(who+" before "+at.Name()+" with "+state+" state", func(t *testing.T) {
+					b := newBench(t)
+					b.env.Replaceable = shared
+					b.CreateTopic(b.topic, 1)
+					b.produce(0, numbered(1, 10)...)
+					a := b.address(address{Group: b.Name("workers"), Start: startAll})
+					thaw := b.freezeInCommit(a, at)
+					topic := must(b.system.topic(b.ctx, b.topic, 0))
+					testbroker.Eventually(t, func() error { // an open transaction hides nothing from status
+						_, err := b.system.positions(b.ctx, a.Group, topic, 0)
+						return err
+					})
+					overtake(b, a)
+					thaw()
+					b.take(b.restarted().open(a), "8", "9", "10")
 				})
-				overtake(b, a)
-				thaw()
-				b.take(b.sharingState("three").open(a), "8", "9", "10")
-			})
+			}
 		}
 	}
 }

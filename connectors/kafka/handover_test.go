@@ -112,10 +112,12 @@ func TestACommitThatAFrozenOwnerHadBegunRewindsNobody(t *testing.T) {
 	b.awaitOffset(b.ownGroup(), 0, 7)
 	b.check(b.recheck(successor))
 	for _, claim := range []bool{true, false} {
-		b.check(frozen.commitSettled(b.ctx, claim)) // it had checked its claim before it froze
-		b.check(b.recheck(successor))
+		b.wantError(frozen.commitSettled(b.ctx, claim), connectors.ErrBusy, "someone else")
 		b.awaitOffset(b.ownGroup(), 0, 7)
 	}
+	b.check(b.system.commit(b.ctx, b.ownGroup(), frozen.topic, map[int32]position{0: {epoch: noEpoch}})) // as if it froze while seeding
+	b.check(b.recheck(successor))
+	b.awaitOffset(b.ownGroup(), 0, 7)
 	b.take(successor, "8")
 }
 

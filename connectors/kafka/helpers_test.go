@@ -147,9 +147,15 @@ func (b *bench) setOffset(group string, partition int32, offset int64) {
 	testbroker.Eventually(b.t, func() error { return b.Admin.CommitAllOffsets(b.ctx, group, offsets) })
 }
 
-// offset returns -1 if the group has none.
+// offset returns -1 if the group has none. Like a consumer, it waits for a transaction's offsets to show.
 func (b *bench) offset(group string, partition int32) int64 {
-	if found, ok := must(b.Admin.FetchOffsets(b.ctx, group)).Lookup(b.topic, partition); ok {
+	b.t.Helper()
+	var all kadm.OffsetResponses
+	testbroker.Eventually(b.t, func() (err error) {
+		all, err = b.Admin.FetchOffsets(kadm.RequireStable(b.ctx), group)
+		return cmp.Or(err, all.Error())
+	})
+	if found, ok := all.Lookup(b.topic, partition); ok {
 		return found.At
 	}
 	return -1

@@ -78,10 +78,8 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 		confirm: options.ConfirmSettle, budget: connectors.BudgetOf(options), news: make(chan struct{}, 1),
 		commits: commits{turn: make(chan struct{}, 1), reader: shortID(), inherited: map[int32]position{}},
 	}
-	if s.env.Replaceable {
-		if err := src.fence(ctx); err != nil {
-			return nil, err
-		}
+	if err := src.fence(ctx); err != nil {
+		return nil, err
 	}
 	var starts []*start
 	for _, partition := range t.numbers(a) {
@@ -96,7 +94,7 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 		starts, src.cursors = append(starts, where), append(src.cursors, newCursor(src, where, at))
 		src.inherited[partition] = where.stored
 	}
-	if err := src.store(ctx, src.settledPositions(true)); err != nil {
+	if err := src.commitFenced(ctx, src.settledPositions(true)); err != nil {
 		return nil, err
 	}
 	src.life, src.stop = context.WithCancel(s.life)
@@ -336,7 +334,7 @@ func (s *source) Close(ctx context.Context) error {
 	}
 	s.saveCopies(ctx) // first, since Kafka may be down
 	err := s.commit(ctx, false)
-	if err == nil && s.system.env.Replaceable {
+	if err == nil {
 		s.awaitVisible(ctx)
 	}
 	s.fail(errClosed)
