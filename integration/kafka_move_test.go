@@ -310,7 +310,8 @@ func TestAMoveFromKafkaGoesOnFromTheGroupsOffsets(t *testing.T) {
 }
 
 func TestAMoveToKafkaRepeatsNothingThatAKilledBridgeHadCarried(t *testing.T) {
-	s := newNATSTopicSite(t, "{home: legacy, foreign_in: [log], journal: true, addresses: {log: {topic: TOPIC, group: GROUP}}}")
+	const standInOnKafka = "{home: legacy, foreign_in: [log], journal: true, addresses: {log: {topic: TOPIC, group: GROUP}}}"
+	s := newNATSTopicSite(t, standInOnKafka)
 	s.mustRun("provision")
 	bridge := s.start()
 	s.produce(1, 20, 1)
@@ -319,8 +320,8 @@ func TestAMoveToKafkaRepeatsNothingThatAKilledBridgeHadCarried(t *testing.T) {
 	testbroker.Eventually(t, func() error { // as if the kill had come before the last commit
 		found, err := s.kafka.Admin.FetchOffsets(t.Context(), s.group)
 		last := found[s.topic][0].Offset
-		if err != nil || last.At < 12 && last.Metadata != "" {
-			return err
+		if err != nil || !strings.Contains(last.Metadata, `"reader"`) {
+			return fmt.Errorf("the bridge's claim does not show in %q: %w", last.Metadata, err)
 		}
 		var earlier kadm.Offsets
 		earlier.Add(kadm.Offset{Topic: s.topic, At: 12, LeaderEpoch: -1, Metadata: last.Metadata})
@@ -328,6 +329,9 @@ func TestAMoveToKafkaRepeatsNothingThatAKilledBridgeHadCarried(t *testing.T) {
 	})
 	s.run("move", "orders", "--to", "log").want(1, "did not stop cleanly", "Nothing was moved")
 	s.run("move", "orders", "--to", "log", "--dry-run", "--force").want(0, "did not stop cleanly")
+	s.describe(s.legacy, ordersOnKafka) // as if moved by hand
+	s.run("check", "--connect").want(0, "has not stopped cleanly", "up to 8 messages")
+	s.describe(s.legacy, standInOnKafka)
 
 	bridge.restart()
 	s.awaitRunning()
@@ -335,6 +339,9 @@ func TestAMoveToKafkaRepeatsNothingThatAKilledBridgeHadCarried(t *testing.T) {
 	wantNumbers(t, s.join(s.group, s.topic).take(20), 1, 20)
 	if offsets := s.offsets(s.group); offsets[0] != 40 {
 		t.Errorf("the consumers have got all twenty, and stand at %v of 40", offsets)
+	}
+	if checked := s.mustRun("check", "--connect"); strings.Contains(checked.stdout+checked.stderr, "stopped cleanly") {
+		t.Errorf("after the move, check says %s%s", checked.stdout, checked.stderr)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
@@ -107,7 +108,21 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Findin
 	for _, warning := range warnings {
 		report(Warning, "needs attention: %s", warning)
 	}
+	if n := in.overlap(ctx, p, info); n > 0 {
+		report(Warning, "was read by a bridge that has not stopped cleanly, so its consumers may get up to %s that it had carried", text.Count(n, "message"))
+	}
 	return found
+}
+
+// overlap is what move refuses, for a home that was a stand-in until a forced move or an edit of the file.
+func (in inspector) overlap(ctx context.Context, p bridge.Place, info connectors.QueueInfo) int64 {
+	const patience = 2 * time.Second // for a bridge that still reads it to show that it is alive
+	logs, ok := in.system.(connectors.LogSystem)
+	if !ok || p.Role != bridge.RoleHome || info.Log() == nil {
+		return 0
+	}
+	n, _ := logs.Overlap(ctx, p.Address, patience) // Inspect has just read the same offsets
+	return n
 }
 
 // look tries what the bridge will do with a place, short of taking or sending a message.
