@@ -27,11 +27,17 @@ func (a *app) newDeadProgress(job *deadJob) *deadProgress {
 
 func (p *deadProgress) step() {
 	const delay, interval = 500 * time.Millisecond, 100 * time.Millisecond
-	p.progress.Settled, p.progress.Left = p.progress.Settled+1, max(p.progress.Left-1, 0)
-	if elapsed := time.Since(p.began); elapsed > delay && time.Since(p.shownAt) > interval {
-		p.shownAt = time.Now()
-		fmt.Fprintf(p.Stdout, "\r%s %s\x1b[K", drawBar(p.progress), describeProgress(p.progress, 0, elapsed))
+	p.progress.Settled, p.progress.Left = p.progress.Settled+1, p.progress.Left-1
+	elapsed := time.Since(p.began)
+	if elapsed <= delay || time.Since(p.shownAt) <= interval {
+		return
 	}
+	p.shownAt = time.Now()
+	if p.progress.Left < 0 { // a broker told no count, or more have been parked since
+		fmt.Fprintf(p.Stdout, "\r%d so far\x1b[K", p.progress.Settled)
+		return
+	}
+	fmt.Fprintf(p.Stdout, "\r%s %s\x1b[K", drawBar(p.progress), describeProgress(p.progress, 0, elapsed))
 }
 
 // clear makes way for other output.
