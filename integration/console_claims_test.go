@@ -37,6 +37,10 @@ func TestTheConsoleClaimsNoMoreThanItKnows(t *testing.T) {
 		b.awaitText("h1.waiting", "1 queue is stalled")
 		b.awaitText(".obstacles", "refunds", "none has moved")
 	})
+	run("a stalled partition", func(b *browser) {
+		b.alter("flows", `Object.assign(pipe, {stalled: true, stalled_partitions: [0], backlog: 3, oldest_age_seconds: 200})`)
+		b.awaitText(".obstacles", "refunds", "messages wait in partition 0, and")
+	})
 	run("a queue on another instance", func(b *browser) {
 		b.alter("flows", `pipe.state = "standby"`)
 		b.awaitText("h1:not(.running)", "1 queue is on another instance")

@@ -10,10 +10,11 @@ groups:
           summary: "{{ $labels.queue }} from {{ $labels.from }} has been waiting for 5 minutes"
           description: "Nothing is lost. qbridge status gives the reason, and what to do."
 
-      # Whatever state the pipe reports, unless an operator has paused it. The histogram counts settled messages.
+      # Whatever state the pipe reports, unless an operator has paused it. The histogram counts settled messages,
+      # and qbridge_pipe_stalled also tells of one stuck partition among others that flow.
       - alert: QbridgeStalled
         expr: |
-          (qbridge_oldest_message_age_seconds > 300 and increase(qbridge_latency_seconds_count[5m]) == 0)
+          (qbridge_oldest_message_age_seconds > 300 and (increase(qbridge_latency_seconds_count[5m]) == 0 or qbridge_pipe_stalled == 1))
           unless ignoring (state) qbridge_pipe_state{state="paused"} == 1
         for: 1m
         labels: {severity: critical}

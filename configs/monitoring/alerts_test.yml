@@ -36,6 +36,20 @@ tests:
               summary: Messages of stuck wait on legacy, and none has moved for 5 minutes
               description: qbridge status gives the reason, and what to do.
 
+  - name: a stuck partition alerts while the others flow
+    interval: 1m
+    input_series:
+      - {series: 'qbridge_oldest_message_age_seconds{queue="partly"}', values: 0+60x10}
+      - {series: 'qbridge_latency_seconds_count{queue="partly"}', values: 0+500x10}
+      - {series: 'qbridge_pipe_stalled{queue="partly"}', values: 0 1x9}
+      - {series: 'qbridge_oldest_message_age_seconds{queue="draining"}', values: 9000x10}
+      - {series: 'qbridge_latency_seconds_count{queue="draining"}', values: 0+500x10}
+      - {series: 'qbridge_pipe_stalled{queue="draining"}', values: 0x10}
+    promql_expr_test:
+      - expr: count by (alertname, queue) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples: [{labels: '{alertname="QbridgeStalled", queue="partly"}', value: 1}]
+
   - name: new dead letters alert, even before the first scrape, and old ones do not
     interval: 1m
     input_series:

@@ -69,13 +69,33 @@ func writePipes(w io.Writer, pipes []monitor.Pipe) error {
 	}
 	t := newTable(w, append(titles, "BACKLOG", "OLDEST", "AT HOME", "CONSUMERS", "DEAD")...)
 	for _, p := range pipes {
-		cells := []string{p.Queue, p.From, cmp.Or(p.To, "(any)"), string(p.State)}
+		cells := []string{p.Queue, p.From, cmp.Or(p.To, "(any)"), stateOf(p)}
 		for _, c := range columns {
 			cells = append(cells, strconv.FormatInt(c.of(p), 10))
 		}
 		t.row(append(cells, orDash(p.Backlog), oldest(p), orDash(p.AtHome), orDash(p.Consumers), orDash(p.DeadLetters))...)
 	}
 	return t.flush()
+}
+
+func stateOf(p monitor.Pipe) string {
+	if p.Stalled {
+		return "stalled"
+	}
+	return string(p.State)
+}
+
+// nameStalled says where a stalled pipe's messages wait.
+func nameStalled(p monitor.Pipe) string {
+	name := p.Queue + " from " + p.From
+	switch n := len(p.StalledPartitions); n {
+	case 0:
+		return name
+	case 1:
+		return fmt.Sprintf("%s (partition %d)", name, p.StalledPartitions[0])
+	default:
+		return fmt.Sprintf("%s (partition %d and %d more)", name, p.StalledPartitions[0], n-1)
+	}
 }
 
 func isPositive(n *int64) bool { return n != nil && *n > 0 }
@@ -182,7 +202,7 @@ func writeRemarks(w io.Writer, status admin.Flows) {
 			countAge = max(countAge, status.Time.Sub(p.CountedAt))
 		}
 		if p.Stalled {
-			stalled = append(stalled, p.Queue+" from "+p.From)
+			stalled = append(stalled, nameStalled(p))
 		}
 		if isPositive(p.AtHome) && p.Consumers != nil && *p.Consumers == 0 {
 			unread = append(unread, fmt.Sprintf("%s (%d on %s)", p.Queue, *p.AtHome, p.To))

@@ -46,6 +46,15 @@ func TestStatusNamesAStalledPipe(t *testing.T) {
 	}
 }
 
+func TestStatusNamesAStalledPartitionAndDoesNotSayRunning(t *testing.T) {
+	var out strings.Builder
+	stalled := monitor.Pipe{PipeStatus: bridge.PipeStatus{Queue: "orders", From: "log", To: "cloud", State: bridge.Running}, Stalled: true, StalledPartitions: []int{2}}
+	err := writeStatus(&out, admin.Flows{Pipes: []monitor.Pipe{stalled}}, false)
+	if got := out.String(); err != nil || !strings.Contains(got, "orders from log (partition 2)") || !strings.Contains(got, " stalled ") || strings.Contains(got, "running") {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestStatusSaysThatCountsAreOld(t *testing.T) {
 	for age, want := range map[time.Duration]bool{3 * time.Second: false, 4 * time.Minute: true} {
 		var out strings.Builder

@@ -22,7 +22,7 @@ func TestAScrapeHasCumulativeBucketsAndNothingThatIsUnknown(t *testing.T) {
 	sources := Sources{
 		Look: func(context.Context, monitor.Query) monitor.Snapshot {
 			return monitor.Snapshot{
-				Pipes:  []monitor.Pipe{{PipeStatus: bridge.PipeStatus{Queue: "q0", From: "a", To: "b", Latency: latency}}},
+				Pipes:  []monitor.Pipe{{PipeStatus: bridge.PipeStatus{Queue: "q0", From: "a", To: "b", Latency: latency}, Stalled: true}},
 				Homes:  map[string]monitor.Home{"q0": {System: "b"}},
 				Health: map[string]monitor.Health{"a": {}, "b": {}},
 			}
@@ -33,7 +33,7 @@ func TestAScrapeHasCumulativeBucketsAndNothingThatIsUnknown(t *testing.T) {
 	answer := httptest.NewRecorder()
 	Handler(sources, slog.New(slog.DiscardHandler)).ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	text := answer.Body.String()
-	for _, want := range []string{`le="0.001"} 1`, `le="1"} 3`, `le="+Inf"} 7`, `_sum{from="a",queue="q0",to="b"} 9`} {
+	for _, want := range []string{`le="0.001"} 1`, `le="1"} 3`, `le="+Inf"} 7`, `_sum{from="a",queue="q0",to="b"} 9`, `pipe_stalled{from="a",queue="q0",to="b"} 1`} {
 		if !strings.Contains(text, want+"\n") {
 			t.Errorf("the scrape lacks %s", want)
 		}

@@ -36,6 +36,8 @@ func newSeries() []series {
 		gaugeOf("in_flight_messages", "Messages taken and not yet settled.", func(p *monitor.Pipe) float64 { return float64(p.InFlight) }),
 		gaugeOf("oldest_message_age_seconds", "How long the oldest message has waited. A lower bound where the broker does not tell.",
 			func(p *monitor.Pipe) float64 { return p.OldestAge }),
+		gaugeOf("pipe_stalled", "1 while the pipe runs, but its waiting messages, or those of one partition, have not moved for a minute.",
+			func(p *monitor.Pipe) float64 { return oneIf(p.Stalled) }),
 		counterOf("reconnects_total", "Times the pipe opened its source or destination again.", func(p *monitor.Pipe) int64 { return p.Reconnects }),
 		counterOf("gaps_total", "Times the pipe was cut off from a source that stores nothing, and may have missed messages.",
 			func(p *monitor.Pipe) int64 { return p.Gaps }),

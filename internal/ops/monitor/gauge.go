@@ -38,6 +38,8 @@ type gauge struct {
 
 	marks []backlogMark // oldest first
 	trend []reading     // likewise
+
+	partitions []standstill // of a log, by number
 }
 
 // backlogMark bounds the age of messages on a broker that does not tell it: a queue is first in, first out, so until the
@@ -85,6 +87,7 @@ func (g *gauge) record(info connectors.QueueInfo, taken int64) {
 	if !g.holds() {
 		g.trend = nil
 	}
+	g.recordPartitions(info.Log())
 
 	through := taken + max(info.Ready, 0)
 	g.marks = slices.DeleteFunc(g.marks, func(seen backlogMark) bool {
@@ -122,6 +125,7 @@ func (g *gauge) describe(status bridge.PipeStatus, now time.Time) Pipe {
 	if g.held == connectors.Unknown {
 		p.Backlog = new(g.ready + status.InFlight)
 	}
+	g.describePartitions(&p)
 	if !g.oldest.IsZero() { // as of the count, since that message may be gone by now
 		p.OldestAge, p.AgeExact = max(g.asked.Sub(g.oldest).Seconds(), 0), true
 	}

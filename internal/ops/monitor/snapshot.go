@@ -32,8 +32,9 @@ type Pipe struct {
 	OldestAge float64 `json:"oldest_age_seconds,omitempty"`
 	AgeExact  bool    `json:"oldest_age_exact,omitempty"`
 
-	// Stalled: the pipe runs and messages wait, but none has moved for a minute.
-	Stalled bool `json:"stalled,omitempty"`
+	// Stalled: the pipe runs and messages wait, but none has moved for a minute. On a log, one partition is enough.
+	Stalled           bool  `json:"stalled,omitempty"`
+	StalledPartitions []int `json:"stalled_partitions,omitempty"`
 
 	// These two are the queue's Home, so all its pipes have the same.
 	AtHome    *int64 `json:"at_home,omitempty"`
@@ -101,7 +102,7 @@ func (m *Monitor) snapshot(statuses []bridge.PipeStatus, query Query) Snapshot {
 	for i := range statuses {
 		g := m.sourceOf(&statuses[i], query)
 		p := g.describe(statuses[i], now)
-		p.Stalled = p.isStalled(now)
+		p.Stalled = p.isStalled(now) || len(p.StalledPartitions) > 0
 		if home := shot.Homes[p.Queue]; p.Role == bridge.RoleStandIn && home.System == p.To {
 			p.AtHome, p.Consumers = home.Messages, home.Consumers
 			if p.AtHome != nil && (p.CountedAt.IsZero() || m.homes[p.Queue].asked.Before(p.CountedAt)) {
@@ -143,13 +144,4 @@ func (shot *Snapshot) shareOutDeadLetters() {
 			}
 		}
 	}
-}
-
-const stallTime = time.Minute
-
-// isStalled finds what a pipe cannot notice by itself: a source that holds messages and hands over none, as Kafka does
-// behind an open transaction. A count from before the pipe's last message proves nothing, since that may have emptied the queue.
-func (p *Pipe) isStalled(now time.Time) bool {
-	return p.State == bridge.Running && p.OldestAge >= stallTime.Seconds() && (p.Backlog == nil || p.CountedAt.After(p.LastMessage)) &&
-		now.Sub(p.Since) >= stallTime && now.Sub(p.LastMessage) >= stallTime
 }

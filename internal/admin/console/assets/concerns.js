@@ -59,7 +59,9 @@ function waiting(pipes) {
 
 function stalled(queues) {
   const [queue, ...others] = queues.filter((queue) => queue.state === "stalled");
-  return queue && concern(anchor(queueLink(queue.name), queue.name), [andMore(others, "queue"), ": messages wait, and none has moved for a minute or more"], "",
+  const [partition, ...more] = queue?.pipes.flatMap((pipe) => pipe.stalled_partitions ?? []) ?? [];
+  const where = partition === undefined ? "" : ` in partition ${partition}${more.length > 0 ? ` and ${more.length} more` : ""}`;
+  return queue && concern(anchor(queueLink(queue.name), queue.name), [andMore(others, "queue"), `: messages wait${where}, and none has moved for a minute or more`], "",
     "look at the source for an open transaction, or a consumer that holds them");
 }
 
