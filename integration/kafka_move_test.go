@@ -336,12 +336,12 @@ func TestAMoveToKafkaRepeatsNothingThatAKilledBridgeHadCarried(t *testing.T) {
 	bridge.restart()
 	s.awaitRunning()
 	s.mustRun("move", "orders", "--to", "log")
+	if checked := s.mustRun("check", "--connect"); strings.Contains(checked.stdout+checked.stderr, "stopped cleanly") {
+		t.Errorf("after the move, check says %s%s", checked.stdout, checked.stderr)
+	}
 	wantNumbers(t, s.join(s.group, s.topic).take(20), 1, 20)
 	if offsets := s.offsets(s.group); offsets[0] != 40 {
 		t.Errorf("the consumers have got all twenty, and stand at %v of 40", offsets)
-	}
-	if checked := s.mustRun("check", "--connect"); strings.Contains(checked.stdout+checked.stderr, "stopped cleanly") {
-		t.Errorf("after the move, check says %s%s", checked.stdout, checked.stderr)
 	}
 }
 

@@ -33,6 +33,17 @@ func (s *source) fence(ctx context.Context) error {
 	return nil
 }
 
+// checkCanCommit looks for the coordinator of a reader's transactions, which fences nobody.
+func (s *system) checkCanCommit(ctx context.Context, a *address, t *topic) error {
+	client, err := s.control()
+	if err != nil {
+		return err
+	}
+	reader := &source{system: s, address: a.onePartition(0), topic: t, group: a.group(s.env.Bridge)}
+	tx := &transactor{producer: producer{transaction: reader.transactionalID()}, client: client}
+	return reader.explainTransaction(tx.ask(ctx, func() error { return nil }))
+}
+
 func (s *source) transactionalID() string {
 	return fmt.Sprintf("%s.offsets.%s.%s", s.system.env.Bridge, s.group, s.address.Key())
 }

@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -103,12 +105,28 @@ func TestAFencedOwnerThatStillHasItsClaimGoesOn(t *testing.T) {
 	b := newBench(t).sharingState("one")
 	b.CreateTopic(b.topic, 1)
 	b.produce(0, "1", "2")
-	source := must(b.tryOpen(b.fromStart(), connectors.SourceOptions{ConfirmSettle: true}))
-	b.take(source, "1")
+	owner := must(b.tryOpen(b.fromStart(), connectors.SourceOptions{ConfirmSettle: true}))
+	b.take(owner, "1")
 
-	stranger := *b
-	stranger.env.SharedStore = nil
-	stranger.sharingState("two").wantNoSource(b.fromStart(), connectors.ErrBusy, `instance "one"`)
-	b.take(source, "2")
+	// Another instance gets no further than its fence.
+	rival := &source{system: b.sharingState("two").system, address: b.fromStart(), topic: owner.(*source).topic, group: b.ownGroup()}
+	b.check(rival.fence(b.ctx))
+	b.take(owner, "2")
 	b.awaitOffset(b.ownGroup(), 0, 2)
+}
+
+func TestAClusterTooSmallForTransactionsIsNamed(t *testing.T) {
+	t.Parallel()
+	const setting = "transaction.state.log.replication.factor"
+	b := newBenchOn(t, testbroker.StartKafka(t, testbroker.KafkaOptions{Config: []string{setting + "=3"}}).Kafka) // Kafka's default
+	b.CreateTopic(b.topic, 1)
+	b.setOffset(b.ownGroup(), 0, 0)         // so the groups' coordinator is ready
+	testbroker.Eventually(t, func() error { // a new node has other passing reasons
+		_, err := b.system.OpenSource(b.ctx, b.fromStart(), connectors.SourceOptions{})
+		warnings, _ := b.system.Review(b.ctx, b.fromStart())
+		if !strings.Contains(fmt.Sprint(err), setting) || !strings.Contains(fmt.Sprint(warnings), setting) {
+			return fmt.Errorf("the pipe says %q, and check %q", fmt.Sprint(err), warnings)
+		}
+		return nil
+	})
 }

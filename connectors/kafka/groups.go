@@ -75,7 +75,7 @@ func (s *system) members(ctx context.Context, group, topic string) ([]member, er
 		switch g := listed[group]; {
 		case g.GroupType == shareGroup:
 			err = kerr.GroupIDNotFound
-		case err == nil && g.Group != "":
+		case g.Group != "": // whether or not the other brokers have answered
 			found, err = describeGroup(ctx, admin, g)
 		}
 	}

@@ -61,7 +61,12 @@ type bench struct {
 func newBench(t *testing.T) *bench {
 	t.Helper()
 	t.Parallel()
-	b := &bench{Kafka: testbroker.SharedKafka(t), t: t}
+	return newBenchOn(t, testbroker.SharedKafka(t))
+}
+
+func newBenchOn(t *testing.T, cluster *testbroker.Kafka) *bench {
+	t.Helper()
+	b := &bench{Kafka: cluster, t: t}
 	ctx, cancel := context.WithTimeout(context.Background(), testbroker.Patience)
 	t.Cleanup(cancel)
 	b.ctx, b.settings = ctx, valid(t, &settings{Brokers: slices.Clone(b.Brokers)})

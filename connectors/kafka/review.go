@@ -37,6 +37,10 @@ func (s *system) Review(ctx context.Context, at connectors.Address) ([]string, e
 	}
 	r.AddIf(a.Partitions > 0 && a.Partitions != len(t.partitions), "it has %s, and the address says %d: the bridge changes no topic that exists",
 		text.Count(len(t.partitions), "partition"), a.Partitions)
+	if a.role == roleSubscription || a.role == roleQueue && !a.isHome() {
+		err := s.checkCanCommit(ctx, a, t)
+		r.AddIf(connectors.Refused(err), "the bridge cannot read it: %v", err)
+	}
 	info, err := s.inspect(ctx, a, t)
 	if log := info.Log(); log != nil {
 		r = append(r, reviewOffsets(a, log)...)

@@ -78,21 +78,27 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 		confirm: options.ConfirmSettle, budget: connectors.BudgetOf(options), news: make(chan struct{}, 1),
 		commits: commits{turn: make(chan struct{}, 1), reader: shortID(), inherited: map[int32]position{}},
 	}
-	if err := src.fence(ctx); err != nil {
-		return nil, err
-	}
 	var starts []*start
 	for _, partition := range t.numbers(a) {
 		if _, err := t.leader(partition); err != nil {
 			return nil, err
 		}
 		where := &start{system: s, address: a, topic: t, group: src.group, partition: partition}
+		if err := where.checkUnclaimed(ctx); err != nil {
+			return nil, err
+		}
+		starts = append(starts, where)
+	}
+	if err := src.fence(ctx); err != nil {
+		return nil, err
+	}
+	for _, where := range starts {
 		at, err := where.find(ctx)
 		if err != nil {
 			return nil, err
 		}
-		starts, src.cursors = append(starts, where), append(src.cursors, newCursor(src, where, at))
-		src.inherited[partition] = where.stored
+		src.cursors = append(src.cursors, newCursor(src, where, at))
+		src.inherited[where.partition] = where.stored
 	}
 	if err := src.commitFenced(ctx, src.settledPositions(true)); err != nil {
 		return nil, err

@@ -172,6 +172,7 @@ func TestBridgesThatShareNoStateDoNotBothRead(t *testing.T) {
 	b.produce(0, "1", "2")
 	source := b.open(b.fromStart())
 	b.take(source, "1")
+	b.awaitOffset(b.ownGroup(), 0, 1) // so the commit that a fence would spoil is that of Close
 
 	b.env.SharedStore = &connectortest.MemoryStore{}
 	other := b.restarted()

@@ -34,6 +34,18 @@ func unreadable(format string, args ...any) error {
 
 func (s *start) name() string { return s.topic.describe(s.partition) }
 
+// checkUnclaimed comes before the fence, which would spoil the next commit of a bridge that is reading.
+func (s *start) checkUnclaimed(ctx context.Context) error {
+	found, err := s.fetchPositions(ctx, s.group, s.topic, committedOffsets, []int32{s.partition})
+	at := found[s.partition]
+	if err != nil || at.mark.Reader == "" || at.mark.isOfAnother(s.topic) {
+		return err
+	}
+	s.copied, _ = loadCopy(ctx, s.copies(s.address), copyKey(s.group, s.topic, s.partition)) // without it, the claim is another's
+	_, err = s.resume(at)
+	return err
+}
+
 func (s *start) find(ctx context.Context) (at position, err error) {
 	found, err := s.positions(ctx, s.group, s.topic, s.partition)
 	if err != nil {

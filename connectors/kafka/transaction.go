@@ -282,9 +282,17 @@ func (tx *transactor) ask(ctx context.Context, request func() error) error {
 			return err
 		}
 		if time.Since(began) > 2*retryTime || !wait.Sleep(ctx, pause) {
-			return connectors.Mark(connectors.ErrUnavailable, "the transaction coordinator is not ready: %s", err.Error())
+			return coordinatorNotReady(err)
 		}
 	}
+}
+
+func coordinatorNotReady(cause error) error {
+	var advice string
+	if errors.Is(cause, kerr.CoordinatorNotAvailable) {
+		advice = " (on fewer than three brokers, lower transaction.state.log.replication.factor and transaction.state.log.min.isr)"
+	}
+	return connectors.Mark(connectors.ErrUnavailable, "the transaction coordinator is not ready: %s%s", cause.Error(), advice)
 }
 
 func (tx *transactor) findCoordinator(ctx context.Context) error {
