@@ -171,6 +171,7 @@ func (h *history) byDeliveries(system string, now *connectors.Counters) (b balan
 	s.purged = s.began.Add(-clockSkew)
 	for i, p := range h.periods {
 		if c := p.Counters[system]; c != nil {
+			c = withPurgeRecord(c, p.Began, now)
 			b.add(s, c)
 			s = segment{start: c, began: p.Began, purged: wait.Latest(s.purged, c.Purged), covered: h.covers(i)}
 			if !c.PurgesSince.IsZero() {
@@ -188,6 +189,16 @@ func (h *history) byDeliveries(system string, now *connectors.Counters) (b balan
 	s.home = s.home || h.home == system
 	b.add(s, now)
 	return b
+}
+
+// withPurgeRecord completes an earlier reading that could not read the record of purges, if that has none to this day.
+func withPurgeRecord(earlier *connectors.Counters, readAt time.Time, now *connectors.Counters) *connectors.Counters {
+	if !earlier.PurgesSince.IsZero() || now.PurgesSince.After(readAt) || !now.Purged.IsZero() {
+		return earlier
+	}
+	c := *earlier
+	c.PurgesSince = now.PurgesSince
+	return &c
 }
 
 // deliveries counts those to applications between two readings, or the most that there can be if a consumer was reset.
@@ -262,8 +273,8 @@ func (s segment) wasPurged(end *connectors.Counters) bool {
 
 // wasWatched reports whether the record of purges covers all of the segment.
 func (s segment) wasWatched(start, end *connectors.Counters) bool {
-	// The replicas of a stream differ a little on when it was made.
-	needed := wait.Latest(start.PurgesSince.Add(time.Second), s.began, end.Created)
+	// The replicas of a stream differ a little on when it was made, and a bridge's first run makes it as its pipes start.
+	needed := wait.Latest(start.PurgesSince, s.began, end.Created).Add(time.Second)
 	return !end.PurgesSince.IsZero() && !end.PurgesSince.After(needed)
 }
 

@@ -57,7 +57,9 @@ func MoveQueues(ctx context.Context, before ops.Env, request Request, hooks Hook
 	if err := cmp.Or(hooks.Checked(c.moves, c.edit), c.refusal()); err != nil || request.DryRun {
 		return err
 	}
-	c.recordPurges(ctx, env)
+	if !c.lacksHomes() { // which need an account's last stream more
+		c.recordPurges(ctx, env)
+	}
 	v, err := c.vacate(ctx, env)
 	defer v.end(ctx, false)
 	if err != nil {
@@ -127,16 +129,21 @@ func (c *cutover) refusal() error {
 	return nothingMoved(errors.Join(all...))
 }
 
+func (c *cutover) lacksHomes() bool {
+	return slices.ContainsFunc(c.moves, func(m *Move) bool { return m.HomeMissing })
+}
+
 func nothingMoved(cause error) error { return fmt.Errorf("%w\nNothing was moved", cause) }
 
 func (c *cutover) run(ctx context.Context, env Env, v *vacancy, hooks Hooks) error {
 	// The new homes come first, so that consumers have somewhere to go.
-	if slices.ContainsFunc(c.moves, func(m *Move) bool { return m.HomeMissing }) {
+	if c.lacksHomes() {
 		provision(ctx, env.Bridge, c.moves)
 		if err := c.refusal(); err != nil {
 			return err
 		}
 		check(ctx, env.Bridge, c.moves) // a policy may have given them limits
+		c.recordPurges(ctx, env)
 	}
 	each(c.moves, func(m *Move) { m.seed(ctx, env.Bridge.System(m.To), false) })
 	bookmark(ctx, env, c.moves)

@@ -159,6 +159,7 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		return changed(watched(c), func(c *counters) { c.Purged = at })
 	}
 	watchedLate, expiring := func(c *counters) { c.PurgesSince = after }, func(c *counters) { c.Discards = true }
+	watchedAtStart := func(c *counters) { c.PurgesSince = delivered.Add(100 * time.Millisecond) }
 	noConsumer := func(received, held int64) *counters {
 		return &counters{Created: before, Received: received, Held: held, Acknowledged: connectors.Unknown}
 	}
@@ -186,6 +187,7 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		"with redeliveries":                  {watched(perConsumer(0, 0, 0)), watched(perConsumer(100, 0, 130)), OK, 0},
 		"and no record of purges":            {perConsumer(0, 0, 0), perConsumer(100, 0, 130), Unproven, 0},
 		"and a record that began late":       {perConsumer(0, 0, 0), changed(perConsumer(100, 0, 130), watchedLate), Unproven, 0},
+		"and one that the first run began":   {nil, changed(perConsumer(100, 0, 130), watchedAtStart), OK, 0},
 		"and a time limit, since lifted":     {changed(watched(perConsumer(0, 0, 0)), expiring), watched(perConsumer(100, 0, 130)), Unproven, 0},
 		"and a purge before the move":        {purged(delivered, perConsumer(0, 0, 0)), purged(delivered, perConsumer(100, 0, 130)), OK, 0},
 		"and a purge long before any use":    {nil, purged(before, perConsumer(100, 0, 130)), OK, 0},
@@ -227,6 +229,31 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		}
 		if got != c.want || f.missing != c.missing {
 			t.Errorf("%s: got %+v, want %s with %d missing", name, f, c.want, c.missing)
+		}
+	}
+}
+
+func TestARecordOfPurgesThatAMoveCouldNotReadStillCounts(t *testing.T) {
+	began := time.Now()
+	reading := func(n, deliveries int64, since, purged time.Time) *connectors.Counters {
+		return &connectors.Counters{Received: n, Acknowledged: connectors.Unknown, Deliveries: map[string]int64{"app": deliveries}, PurgesSince: since, Purged: purged}
+	}
+	var never time.Time
+	before, after := began.Add(-time.Hour), began.Add(time.Hour)
+	for name, c := range map[string]struct {
+		since, purged time.Time
+		unwatched     int64
+	}{
+		"it was there, and shows no purge": {before, never, 0},
+		"it shows one":                     {before, after, 30},
+		"it was made later":                {after, never, 30},
+	} {
+		h := newHistory("b", []state.Period{
+			{Began: began, Home: "b", Counters: map[string]*connectors.Counters{"b": reading(0, 0, before, never)}},
+			{Began: began.Add(time.Minute), Home: "b", Counters: map[string]*connectors.Counters{"b": reading(100, 130, never, never)}},
+		})
+		if got := h.byDeliveries("b", reading(100, 130, c.since, c.purged)); got.unwatched != c.unwatched {
+			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 }
