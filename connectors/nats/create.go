@@ -61,11 +61,11 @@ func (l *link) adapt(ctx context.Context, config *jetstream.StreamConfig, a *add
 		if refusal.ErrorCode == codeNoPeers {
 			l.log.Warn("too few servers for three replicas: the stream gets one", "stream", config.Name)
 		}
-		config.Replicas, config.PersistMode = 1, persistModeOf(a, 1)
+		config.Replicas = 1
 	case hasCode(refusal, codeInvalidJSON) && config.AllowBatchPublish: // before release 2.14
 		config.AllowBatchPublish = false
-	case hasCode(refusal, codeInvalidJSON) && (config.AllowAtomicPublish || config.PersistMode != jetstream.DefaultPersistMode): // before release 2.12
-		config.AllowAtomicPublish, config.PersistMode = false, jetstream.DefaultPersistMode
+	case hasCode(refusal, codeInvalidJSON) && config.AllowAtomicPublish: // before release 2.12
+		config.AllowAtomicPublish = false
 	case hasCode(refusal, codeMaxBytesRequired) && config.MaxBytes == 0:
 		config.MaxBytes = l.shareOfAccount(ctx, config)
 	case hasCode(refusal, codeNoStorageLeft, codeNoMemoryLeft, codeMaxBytesTooLarge) && a.MaxBytes == 0 && config.MaxBytes > smallestMaxBytes:
@@ -133,23 +133,14 @@ func streamConfig(l *link, a *address, options connectors.ProvisionOptions) jets
 		config.Retention = jetstream.InterestPolicy
 	case rolePurges:
 		configurePurges(&config)
-	case roleReceipts:
+	case roleReceipts: // not persist_mode async: a killed server would lose the receipts of messages that are consumed already
 		config.Retention, config.Discard = jetstream.LimitsPolicy, jetstream.DiscardOld
-		config.AllowAtomicPublish, config.AllowBatchPublish, config.PersistMode = false, false, persistModeOf(a, config.Replicas)
+		config.AllowAtomicPublish, config.AllowBatchPublish = false, false
 		fallthrough
 	default:
 		config.Metadata[metadataOwn] = "true"
 	}
 	return config
-}
-
-// persistModeOf spares each receipt a write and a sync of its own: the server writes them together,
-// within milliseconds. A replicated stream does not allow that, and shares its log's writes anyway.
-func persistModeOf(a *address, replicas int) jetstream.PersistModeType {
-	if a.role == roleReceipts && replicas <= 1 {
-		return jetstream.AsyncPersistMode
-	}
-	return jetstream.DefaultPersistMode
 }
 
 func describeCreated(config *jetstream.StreamConfig, a *address) string {

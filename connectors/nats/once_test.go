@@ -164,16 +164,15 @@ func TestMessagesAfterTheLastReceiptAreLookedFor(t *testing.T) {
 	b.wantResent(b.probed(b.settings, home, connectors.SinkOptions{}), home, span(1, 30), 20)
 }
 
-// The server syncs every write, but for those to a stream with this setting.
-func TestReceiptsCostAnEmbeddedServerNoSync(t *testing.T) {
-	b := newEmbeddedBench(t, 0)
+// With persist_mode async, a server that is killed loses the receipts of messages that a consumer has taken already.
+func TestReceiptsAreWrittenAtOnce(t *testing.T) {
+	b := newBench(t)
 	queue := b.standIn(address{Subject: "s", Stream: "S"})
 	b.provision(queue)
 	b.wantResent(b.sink(b.system), queue, span(1, 3), 0)
-	js := must(b.system.JetStream(b.ctx))
-	for name, want := range map[string]jetstream.PersistModeType{"S": jetstream.DefaultPersistMode, "qbridge_receipts": jetstream.AsyncPersistMode} {
-		if got := must(js.Stream(b.ctx, name)).CachedInfo().Config.PersistMode; got != want {
-			t.Errorf("the persist_mode of stream %s is %v, want %v", name, got, want)
+	for _, name := range []string{"S", "qbridge_receipts"} {
+		if got := must(b.js.Stream(b.ctx, name)).CachedInfo().Config.PersistMode; got != jetstream.DefaultPersistMode {
+			t.Errorf("the persist_mode of stream %s is %v", name, got)
 		}
 	}
 }
