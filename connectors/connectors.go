@@ -24,7 +24,7 @@
 //   - To carry events: [TopicSettings], [ExchangeSettings], [Router], [OriginReader], [KeyedAddress].
 //   - To tell check more: [Reviewer], [SizeLimiter], [Deduplicator].
 //   - To support discover: [Discoverer], [RoutingDiscoverer], [Namer].
-//   - To support move, verify and retire: [Examiner], [Adopter], [PurgeRecorder], [Surveyor].
+//   - To support move, verify and retire: [Examiner], [Adopter], [PurgeRecorder], [QueueMarker], [Surveyor].
 //   - To use less time or memory: [Counter], [BatchScanner], [Redeliverer], [Spiller].
 //   - For queues that keep what was read: [Partitioner], [LogSystem], [Bookmarker].
 //   - For a system that this process serves: [Listener], [QueueAllowlister], [Spooler].

@@ -193,3 +193,51 @@ queues:
 	c.awaitTotals("busy", 30, 0)
 	c.wantVerdicts(map[string]string{"held": "unproven: lost its counters", "emptied": "ok", "busy": "unproven: monitoring"})
 }
+
+func TestVerifyNoticesAQueueThatWasMadeAnewAndRefilled(t *testing.T) {
+	t.Parallel()
+	c := newCutover(t, `
+  home: {home: legacy, foreign_in: [cloud], journal: true}
+  early: {home: legacy, foreign_in: [cloud], journal: true}
+  untouched: {home: legacy, foreign_in: [cloud], journal: true}
+  stand-in: {home: cloud, foreign_in: [legacy], journal: true}
+`)
+	homes := []string{"home", "early", "untouched"}
+	c.mustRun("provision")
+	bridge := c.start("--log-level", "debug")
+	bridge.awaitLog("marked a queue", 4)
+	makeAnew := func(queue string) {
+		c.rabbit.Delete(queue)
+		c.rabbit.Declare(queue, nil)
+	}
+	makeAnew("early")
+	for _, queue := range homes {
+		sendNATSNumbers(t, c.js, queue, 1, 10)
+	}
+	c.awaitDelivered(10, homes...)
+	for _, queue := range homes {
+		c.awaitTotals(queue, 10, 0) // or else the counts could be dropped, or go to the new queue
+	}
+	bridge.stop()
+
+	newCountedApp(t, c.rabbit, "stand-in").send(1, 10)
+	c.awaitTotals("stand-in", 10, 0)
+	makeAnew("stand-in")
+	makeAnew("home")
+	for queue, waiting := range map[string]int{"home": 0, "untouched": 10} {
+		app := newCountedApp(t, c.rabbit, queue)
+		app.send(11, 30)
+		app.take(waiting + 20)
+		c.awaitTotals(queue, waiting+20, 0)
+	}
+	bridge.restart()
+	c.awaitRunning()
+	const lost = "unproven: deleted and made anew"
+	want := map[string]string{"home": lost, "stand-in": lost, "early": `ok: "found":10`, "untouched": `ok: "consumed":10`}
+	c.wantVerdicts(want)
+
+	// The markers are back, and the doubts remain.
+	newCountedApp(t, c.rabbit, "early").take(10)
+	want["early"] = `ok: "consumed":10`
+	c.wantVerdicts(want)
+}

@@ -45,7 +45,7 @@ func (t *topology) applicationExchanges() []exchange {
 		byName[name] = exchange{Name: name}
 	}
 	for _, e := range t.Exchanges {
-		if _, bound := byName[e.Name]; bound || e.Name != "" && !strings.HasPrefix(e.Name, reservedPrefix) && !isKeyedExchange(e.Name) {
+		if _, bound := byName[e.Name]; bound || e.Name != "" && !strings.HasPrefix(e.Name, reservedPrefix) && !isBridgeExchange(e.Name) {
 			byName[e.Name] = e
 		}
 	}

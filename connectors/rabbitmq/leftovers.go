@@ -35,7 +35,7 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 		}
 	}
 	for _, e := range t.Exchanges {
-		if strings.HasPrefix(e.Name, s.env.Bridge+keyedInfix) {
+		if strings.HasPrefix(e.Name, s.env.Bridge+keyedInfix) || e.Name == s.markersExchange() {
 			remove("exchange "+e.Name, func() error {
 				return s.request(ctx, func(ch *amqp.Channel) error { return ch.ExchangeDelete(e.Name, false, false) })
 			})

@@ -35,6 +35,8 @@ type topology struct {
 	boundTo       map[string][]binding // by queue
 	boundFrom     map[string][]binding // by exchange, to queues and to exchanges
 
+	bridgeExchanges map[string][]string // by the queue that is bound to them; the maps above leave these out
+
 	// These are filled in at their first use, since pipes fetch the topology often and need neither.
 	followOnce, typeOnce sync.Once
 	dead                 *deadLetterRoutes
@@ -95,14 +97,16 @@ func (t *topology) index() {
 		}
 	}
 
-	t.boundTo, t.boundFrom = map[string][]binding{}, map[string][]binding{}
+	t.boundTo, t.boundFrom, t.bridgeExchanges = map[string][]binding{}, map[string][]binding{}, map[string][]string{}
 	for _, b := range t.Bindings {
-		if b.Source == "" || isKeyedExchange(b.Source) {
-			continue
-		}
-		t.boundFrom[b.Source] = append(t.boundFrom[b.Source], b)
-		if !b.toExchange() {
-			t.boundTo[b.Destination] = append(t.boundTo[b.Destination], b)
+		switch {
+		case b.Source == "":
+		case isBridgeExchange(b.Source):
+			t.bridgeExchanges[b.Destination] = append(t.bridgeExchanges[b.Destination], b.Source)
+		case b.toExchange():
+			t.boundFrom[b.Source] = append(t.boundFrom[b.Source], b)
+		default:
+			t.boundFrom[b.Source], t.boundTo[b.Destination] = append(t.boundFrom[b.Source], b), append(t.boundTo[b.Destination], b)
 		}
 	}
 

@@ -16,6 +16,7 @@ import (
 	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
+	"github.com/qbridge/qbridge/internal/ops/migrate"
 )
 
 // pollInterval is how often the daemon looks at its files.
@@ -97,7 +98,8 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	d.background.Go(func() { d.followFiles(background) })
 	d.background.Go(func() { d.followStandIns(background) })
 	d.background.Go(func() { d.followLogs(background) })
-	d.background.Go(func() { d.recordPurges(background) })
+	d.background.Go(func() { d.prepareEvidence(background, migrate.Env.RecordPurges) })
+	d.background.Go(func() { d.prepareEvidence(background, migrate.Env.MarkQueues) })
 	d.background.Go(func() { d.followQuiet(background) })
 	d.background.Go(func() { d.followPauses(background, unread == nil) })
 	d.background.Go(func() { d.engine.State.AnswerPeers(background, d.engine.Status) })

@@ -11,7 +11,7 @@ import (
 )
 
 // StandIn is what running bridges have seen of a journaled queue's stand-in. It is evidence
-// for verify that a broker loses with the queue, or never keeps.
+// for verify that a broker loses with the queue, or never keeps. A home has one too, for its marker.
 type StandIn struct {
 	Since   time.Time `json:"since,omitzero"`   // when it was first seen to exist
 	Missing time.Time `json:"missing,omitzero"` // when it was last found missing
@@ -22,6 +22,10 @@ type StandIn struct {
 	// Vanished counts the messages that left while nobody was reading.
 	Vanished   int64     `json:"vanished,omitempty"`
 	VanishedAt time.Time `json:"vanished_at,omitzero"`
+
+	// Marked is the key of the address that a connectors.QueueMarker has marked.
+	Marked     string    `json:"marked,omitempty"`
+	MarkerLost time.Time `json:"marker_lost,omitzero"` // when it was last found without the marker
 }
 
 // Backlog is a count of waiting messages, all of which the journal must show after a position.
@@ -64,6 +68,9 @@ func (s *State) decodeStandIn(data []byte) (StandIn, error) {
 	stored, err := decodeVersioned[storedStandIn]("a stand-in", standInVersion, data)
 	if time.Since(stored.Missing) > s.journal.maxAge {
 		stored.Missing = time.Time{}
+	}
+	if time.Since(stored.MarkerLost) > s.journal.maxAge {
+		stored.MarkerLost = time.Time{}
 	}
 	if time.Since(stored.VanishedAt) > s.journal.maxAge {
 		stored.Vanished, stored.VanishedAt = 0, time.Time{}

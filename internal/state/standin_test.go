@@ -33,3 +33,21 @@ func TestAStandInKeepsItsFormat(t *testing.T) {
 		t.Errorf("a later version gives %v", err)
 	}
 }
+
+func TestAMarkerKeepsItsFormat(t *testing.T) {
+	t.Parallel()
+	s := open(t, Options{Dir: t.TempDir(), JournalMaxAge: time.Hour})
+	must(t, s.UpdateStandIn(t.Context(), "orders", "legacy", func(seen *StandIn) {
+		*seen = StandIn{Marked: "orders", MarkerLost: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}
+	}))
+	golden, err := os.ReadFile("testdata/standin-1-marked.json")
+	must(t, err)
+	stored, _, err := s.main.Opened().Read(t.Context(), "standin.orders.legacy")
+	must(t, err)
+	if !bytes.Equal(stored, bytes.TrimSpace(golden)) {
+		t.Errorf("it is stored as %s", stored)
+	}
+	if got, err := s.decodeStandIn(golden); err != nil || got.Marked != "orders" || !got.MarkerLost.IsZero() {
+		t.Errorf("after the journal's age limit it is read as %+v, %v", got, err)
+	}
+}

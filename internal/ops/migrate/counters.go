@@ -18,6 +18,8 @@ type placeCheck struct {
 	audit   *audit
 	finding finding
 
+	lostMarker bool
+
 	began               time.Time // of the whole check
 	first, changed, due time.Time // of its looks
 	looks               int

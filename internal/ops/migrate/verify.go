@@ -73,6 +73,7 @@ func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
 		}
 	}
 	weighAll(ctx, checks)
+	each(checks, func(c *placeCheck) { c.checkMarker(ctx) })
 	for _, c := range checks {
 		c.report()
 	}
@@ -81,6 +82,7 @@ func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
 	}
 	if spanErr == nil && e.State.Exists() && e.mayUseState(watched) {
 		each(audits, func(a *audit) { a.recordProof(ctx, e, position) })
+		each(checks, func(c *placeCheck) { c.renewMarker(ctx, e.State) })
 		e.recordVerdicts(ctx, audits, began)
 	}
 	return reports
