@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/msmqpeer"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 // exampleSite runs a file in configs/ as it is, with its variables pointing at private brokers.

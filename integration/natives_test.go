@@ -17,9 +17,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/msmqpeer"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 	"github.com/qbridge/qbridge/internal/wire/mqmd"
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 

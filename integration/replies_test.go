@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/msmqpeer"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 // callerStyle is one way to ask and to wait for the answer.

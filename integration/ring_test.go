@@ -14,8 +14,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/internal/testing/mqsim"
+	"github.com/qbridge/qbridge/internal/testing/msmqpeer"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 func TestRingOfFiveSystems(t *testing.T) {

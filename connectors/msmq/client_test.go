@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
+	"github.com/qbridge/qbridge/internal/testing/msmqpeer"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 

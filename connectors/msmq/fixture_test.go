@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/msmqpeer"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 // A site is a listening system with the stand-in "Orders", and the Windows computer at its url.

@@ -14,8 +14,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/msmqpeer"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 	"github.com/qbridge/qbridge/internal/wire/srmp"
 )
 

@@ -14,7 +14,6 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/wait"
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 // An appMessage is as much of a message as the demo's applications care about.
@@ -183,36 +182,4 @@ func (a *rabbitApplication) receive(ctx context.Context, queue string) (appMessa
 	case <-ctx.Done():
 		return appMessage{}, ctx.Err()
 	}
-}
-
-// windowsApplication addresses foreign queues as DIRECT=http://bridge/msmq/private$/queue.
-type windowsApplication struct {
-	peer   *msmqpeer.Peer
-	bridge string
-}
-
-func newWindowsApplication(peer *msmqpeer.Peer, bridge string) *windowsApplication {
-	peer.CreateTransactionalQueue("invoices")
-	peer.CreateQueue("answers")
-	return &windowsApplication{peer, bridge}
-}
-
-func (a *windowsApplication) send(_ context.Context, queue string, n appMessage) error {
-	a.peer.SendTransactional(msmqpeer.Message{To: msmqpeer.QueueURL(a.bridge, queue), Body: []byte(n.body), Label: n.label})
-	return nil
-}
-
-func (a *windowsApplication) receive(ctx context.Context, queue string) (appMessage, error) {
-	m, err := a.peer.Receive(ctx, queue)
-	return appMessage{body: string(m.Body), label: m.Label}, err
-}
-
-// ask sends a request, and waits in its response queue for the answer to it.
-func (a *windowsApplication) ask(ctx context.Context, queue, question string) (answer string, err error) {
-	id := a.peer.Send(msmqpeer.Message{To: msmqpeer.QueueURL(a.bridge, queue), Body: []byte(question), ResponseQueue: a.peer.QueueURL("answers")})
-	reply, err := a.peer.Receive(ctx, "answers")
-	if err == nil && reply.Correlation != id.Bytes() {
-		err = errors.New("the reply's correlation id is not the request's id")
-	}
-	return string(reply.Body), err
 }

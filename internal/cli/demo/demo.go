@@ -19,7 +19,6 @@ import (
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/daemon"
-	"github.com/qbridge/qbridge/internal/wire/msmqpeer"
 )
 
 // Catalog is the part of the demo's configuration that says what the bridge does.
@@ -113,11 +112,6 @@ func (d *Demo) start(ctx context.Context) error {
 		return err
 	}
 	d.cleanups = append(d.cleanups, func() error { return os.RemoveAll(dir) })
-	peer, err := msmqpeer.Start(msmqpeer.Options{})
-	if err != nil {
-		return err
-	}
-	d.onClose(peer.Close)
 	var rabbit *rabbitApplication
 	if d.options.RabbitMQ != "" {
 		if rabbit, err = connectRabbit(d.options.RabbitMQ, d.name+"."); err != nil {
@@ -130,15 +124,17 @@ func (d *Demo) start(ctx context.Context) error {
 		return err
 	}
 	at.http = cmp.Or(d.options.Listen, at.http)
-	d.windows = newWindowsApplication(peer, at.msmq)
+	if d.windows, err = d.startWindows(at.msmq); err != nil {
+		return err
+	}
 	d.Systems = []System{
 		{"shop", "NATS JetStream, embedded", "nats://" + at.shop},
 		{"cloud", "NATS JetStream, embedded", "nats://" + at.cloud},
-		{"windows", "MSMQ over HTTP, simulated", peer.URL()},
+		{"windows", "MSMQ over HTTP, simulated", d.windows.url},
 	}
 
 	path := filepath.Join(dir, "qbridge.yaml")
-	if err := os.WriteFile(path, []byte(d.configuration(at, peer.URL())), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte(d.configuration(at, d.windows.url)), 0o600); err != nil {
 		return err
 	}
 	if d.Daemon, err = daemon.Start(ctx, daemon.Options{Path: path, Kinds: d.options.Kinds, Log: d.options.Log}); err != nil {

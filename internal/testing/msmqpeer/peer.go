@@ -1,5 +1,5 @@
-// Package msmqpeer plays a Windows computer with MSMQ's HTTP support, for tests
-// and the demo. It follows the sender's and the receiver's rules of [MC-MQSRM],
+// Package msmqpeer plays a Windows computer with MSMQ's HTTP support, for tests.
+// It follows the sender's and the receiver's rules of [MC-MQSRM],
 // keeps its queues in memory, and fails on cue.
 //
 //	windows, err := msmqpeer.Start(msmqpeer.Options{})
