@@ -136,3 +136,15 @@ func TestAcknowledgedMessagesThatAwaitRemovalAreCounted(t *testing.T) {
 		}
 	}
 }
+
+func TestRetiringLeavesTheRecordOfPurgesToAnotherBridge(t *testing.T) {
+	b := newBench(t)
+	_, err := b.system.RecordPurges(b.ctx, false)
+	b.check(err)
+	b.stream(jetstream.StreamConfig{Name: "second_dead", Subjects: []string{"second.dead"}, Metadata: map[string]string{metadataOwn: "true"}})
+	for _, dryRun := range []bool{true, false} {
+		if removed := must(b.system.RemoveLeftovers(b.ctx, dryRun)); len(removed) > 0 {
+			t.Errorf("retiring removes %q", removed)
+		}
+	}
+}

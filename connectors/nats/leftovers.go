@@ -58,6 +58,10 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 			failures = append(failures, fmt.Errorf("%s: %w", what, err))
 		}
 	}
+	if i := slices.Index(names, purgesStream); i >= 0 { // it goes last, since all bridges share it
+		names = append(slices.Delete(names, i, i+1), purgesStream)
+	}
+	otherBridge := false
 	for _, name := range names {
 		stream, err := l.stream(ctx, name)
 		var consumers []*jetstream.ConsumerInfo
@@ -65,11 +69,13 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 			consumers, err = l.consumers(ctx, name)
 		}
 		switch {
+		case name == purgesStream && otherBridge:
 		case err != nil, dryRun && s.isOwnStream(&stream.Config):
 			note("stream "+name, err)
 		case s.isOwnStream(&stream.Config):
 			note("stream "+name, l.deleteStreamIfIdle(ctx, stream, consumers))
 		default:
+			otherBridge = otherBridge || stream.Config.Metadata[metadataOwn] != ""
 			for _, c := range slices.DeleteFunc(consumers, func(c *jetstream.ConsumerInfo) bool { return !s.isOwnConsumer(c, &stream.Config) }) {
 				if !dryRun {
 					err = l.deleteConsumerIfIdle(ctx, c)
