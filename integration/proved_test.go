@@ -85,6 +85,8 @@ mappings:
 	if r := s.run("dead", "replay", "--queue", "order").want(2, `did you mean "orders"`); r.stdout != "" {
 		t.Errorf("a replay of an unknown queue printed %q", r.stdout)
 	}
+	s.configure("systems: {a: {kind: rabbitmq, url: %q}}\n", "amqp://"+testbroker.FreeAddr(t))
+	s.run("dead", "drop", "--queue", "orders").want(1, "dead letters on a")
 	s.configure("systems: {a: {kind: rabbitmq, url: %q}}\n", v.URL)
 	s.run("dead", "drop", "--queue", "orders").want(0, "dropped 1")
 }

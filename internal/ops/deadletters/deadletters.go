@@ -236,11 +236,19 @@ func CheckQueue(ctx context.Context, env ops.Env, name string) error {
 	if unknown == nil || env.File.Catalog.Topic(name) != nil || slices.ContainsFunc(env.Bridge.Status(), func(p bridge.PipeStatus) bool { return p.Queue == name }) {
 		return nil
 	}
-	_, _ = Visit(ctx, env.Bridge, Selection{Queue: name}, func(bridge.DeadLetter) bool {
-		unknown = nil
+	found := false
+	_, err := Visit(ctx, env.Bridge, Selection{Queue: name}, func(bridge.DeadLetter) bool {
+		found = true
 		return false
 	})
-	return unknown
+	switch {
+	case found:
+		return nil
+	case err != nil: // so it is not known to be a mistake
+		return fmt.Errorf("%s\nA removed queue may have left dead letters, and not all can be read: %w", unknown.Error(), err)
+	default:
+		return unknown
+	}
 }
 
 // Action is Replay or Drop.
