@@ -13,7 +13,7 @@ import (
 // begins one when it switches, and another when its backlog has left the stand-ins. Verify
 // begins one when it has proved all that went before, and the bridge to record the offsets of a log.
 type Period struct {
-	Began    time.Time                       `json:"began"`
+	Began    time.Time                       `json:"began"`    // once its counters had been read
 	Position uint64                          `json:"position"` // of the last journal page before it
 	Home     string                          `json:"home,omitempty"`
 	Counters map[string]*connectors.Counters `json:"counters,omitempty"` // by system

@@ -6,7 +6,6 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/state"
-	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // clockSkew is the most by which a broker's clock is taken to differ from the bridge's.
@@ -19,10 +18,16 @@ type history struct {
 	oldest  uint64         // the position of the journal's oldest page
 
 	standIns map[string]watchedStandIn // by system
+
+	// overlap counts the messages that a period has in the journal, and that its first counters may already show as gone.
+	overlap map[systemPeriod]int64
 }
 
 func newHistory(home string, stored []state.Period) *history {
-	return &history{summary: newSummary(home), periods: append([]state.Period{{}}, stored...), standIns: map[string]watchedStandIn{}}
+	return &history{
+		summary: newSummary(home), periods: append([]state.Period{{}}, stored...),
+		standIns: map[string]watchedStandIn{}, overlap: map[systemPeriod]int64{},
+	}
 }
 
 func (h *history) periodAt(position uint64) int {
@@ -149,142 +154,6 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 		b.imprecise = true
 	}
 	return b
-}
-
-// segment is the periods between two readings of one system's counters.
-type segment struct {
-	start    *connectors.Counters // nil before the first reading
-	began    time.Time
-	purged   time.Time // the last purge before it
-	covered  bool
-	home     bool
-	moving   bool
-	out      int64 // by the bridge
-	repeats  int64 // of those
-	received int64 // by the receive command
-}
-
-// byDeliveries is for a broker that counts for each consumer. Consumers come and go, and the
-// bridge reads through an application's after a move, so each segment is balanced by itself.
-func (h *history) byDeliveries(system string, now *connectors.Counters) (b balance) {
-	s := segment{began: h.firstUse(system)}
-	s.purged = s.began.Add(-clockSkew)
-	for i, p := range h.periods {
-		if c := p.Counters[system]; c != nil {
-			c = withPurgeRecord(c, p.Began, now)
-			b.add(s, c)
-			s = segment{start: c, began: p.Began, purged: wait.Latest(s.purged, c.Purged), covered: h.covers(i)}
-			if !c.PurgesSince.IsZero() {
-				s.purged = c.Purged // which needs no allowance for the broker's clock
-			}
-			if p.Verified {
-				b.purged, b.unwatched, b.underLimits = time.Time{}, 0, 0
-			}
-		}
-		t := h.traffic[systemPeriod{system, i}]
-		s.home = s.home || p.Home == system || p.Home == "" && t.in > 0
-		s.moving = s.moving || p.Moving
-		s.out, s.repeats, s.received = s.out+t.out, s.repeats+t.repeats, s.received+p.Received[system]
-	}
-	s.home = s.home || h.home == system
-	b.add(s, now)
-	return b
-}
-
-// withPurgeRecord completes an earlier reading that could not read the record of purges, if that has none to this day.
-func withPurgeRecord(earlier *connectors.Counters, readAt time.Time, now *connectors.Counters) *connectors.Counters {
-	if !earlier.PurgesSince.IsZero() || now.PurgesSince.After(readAt) || !now.Purged.IsZero() {
-		return earlier
-	}
-	c := *earlier
-	c.PurgesSince = now.PurgesSince
-	return &c
-}
-
-// deliveries counts those to applications between two readings, or the most that there can be if a consumer was reset.
-func (s segment) deliveries(start, end *connectors.Counters, mayBeReset bool) int64 {
-	deliveries := s.received
-	for consumer, n := range end.Deliveries {
-		if earlier := start.Deliveries[consumer]; earlier <= n && !mayBeReset {
-			n -= earlier
-		}
-		deliveries += n
-	}
-	if !s.home {
-		return max(deliveries-s.out, 0)
-	}
-	return deliveries
-}
-
-func (b *balance) add(s segment, end *connectors.Counters) {
-	start := s.start
-	if start == nil {
-		start = &connectors.Counters{}
-	}
-	deliveries := s.deliveries(start, end, s.home && s.moving) // by the bridge, as it hands a consumer back to the application
-	b.consumed += deliveries
-	b.unclear = 0 // a later reading makes up for the lack of an earlier one
-	b.partial = end.Received == connectors.Unknown || start.Received == connectors.Unknown
-	removed := (end.Received - end.Held) - (start.Received - start.Held)
-	unexplained := max(removed-deliveries-s.out-start.Margin, 0)
-	b.addHidden(s, start, end, removed)
-	mayHaveForgotten := s.home && end.Forgets && (end.Life == "" || end.Life != start.Life)
-	// A consumer that was there throughout left no room for another. Without one, a loss needs a known cause.
-	mayLackConsumer := s.home && (hasLostConsumer(start, end) || len(start.Deliveries) == 0 && !s.wasPurged(end) && !end.Full)
-	b.mayBeLow = b.mayBeLow || (mayHaveForgotten || mayLackConsumer) && (b.partial || unexplained > 0)
-	switch {
-	case b.partial:
-	case s.start != nil && mayHaveForgotten && !hasLostConsumer(start, end):
-		b.uncounted += unexplained
-	case s.start != nil && mayLackConsumer:
-		b.forgotten += unexplained
-	case s.start != nil && (s.covered || s.home && !s.moving):
-		b.vanished += unexplained
-	default:
-		b.unclear = unexplained
-	}
-}
-
-// addHidden notes what could have removed messages in a segment with no shortfall to show for it.
-func (b *balance) addHidden(s segment, start, end *connectors.Counters, removed int64) {
-	deliveries := s.deliveries(start, end, false)
-	// A home's count also has the messages that were delivered, and purged before their acknowledgment.
-	if s.wasPurged(end) && (b.partial || removed > 0) && (s.home || deliveries+s.repeats > 0) {
-		b.purged = end.Purged
-	}
-	if !s.home || b.partial {
-		return
-	}
-	surplus := deliveries - removed
-	if s.moving { // a shortfall is put down to a reset
-		surplus = max(surplus, -surplus)
-	}
-	switch surplus = max(surplus-s.out-start.Margin-end.Margin, 0); {
-	case start.Discards || end.Discards:
-		b.underLimits += surplus
-	case !s.wasWatched(start, end):
-		b.unwatched += surplus
-	}
-}
-
-func (s segment) wasPurged(end *connectors.Counters) bool {
-	return !end.Purged.IsZero() && end.Purged.After(s.purged)
-}
-
-// wasWatched reports whether the record of purges covers all of the segment.
-func (s segment) wasWatched(start, end *connectors.Counters) bool {
-	// The replicas of a stream differ a little on when it was made, and a bridge's first run makes it as its pipes start.
-	needed := wait.Latest(start.PurgesSince, s.began, end.Created).Add(time.Second)
-	return !end.PurgesSince.IsZero() && !end.PurgesSince.After(needed)
-}
-
-func hasLostConsumer(start, end *connectors.Counters) bool {
-	for consumer := range start.Deliveries {
-		if _, exists := end.Deliveries[consumer]; !exists {
-			return true
-		}
-	}
-	return false
 }
 
 // countsShort reports whether a broker has counted fewer messages than are known to have passed through a queue.

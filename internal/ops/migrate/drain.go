@@ -157,7 +157,7 @@ func (d *drain) newPeriod(ctx context.Context, q *movingQueue, position uint64) 
 			position = end
 		}
 	}
-	period := state.Period{Began: time.Now().UTC(), Position: position, Home: q.To, Counters: map[string]*connectors.Counters{}}
+	period := state.Period{Position: position, Home: q.To, Counters: map[string]*connectors.Counters{}}
 	infos := map[string]connectors.QueueInfo{}
 	for _, system := range q.after.Systems() {
 		info, err := examine(ctx, d.Bridge.System(system), q.after.Addresses[system])
@@ -169,6 +169,7 @@ func (d *drain) newPeriod(ctx context.Context, q *movingQueue, position uint64) 
 			period.Counters[system] = info.Counters
 		}
 	}
+	period.Began = time.Now().UTC()
 	return period, infos
 }
 

@@ -330,3 +330,34 @@ func TestCountsThatRabbitMQDroppedAreNoLoss(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatLeftWhileTheCountersWereReadCountsOnce(t *testing.T) {
+	began := time.Now()
+	reading := func(removed int64) *connectors.Counters {
+		return &connectors.Counters{Received: removed, Acknowledged: connectors.Unknown}
+	}
+	for name, c := range map[string]struct {
+		takenAfter         time.Duration // the second reading; the journal has all three messages after it
+		second, now, wants int64
+	}{
+		"two had left by then":        {0, 2, 3, 0},
+		"and one more has vanished":   {0, 2, 4, 1},
+		"two had vanished by then":    {0, 2, 5, 2},
+		"and those were taken later":  {time.Minute, 2, 5, 2},
+		"more had left than it shows": {0, 5, 5, 2},
+	} {
+		h := newHistory("b", []state.Period{
+			{Began: began.Add(-time.Hour), Home: "b", Counters: map[string]*connectors.Counters{"a": reading(0)}},
+			{Began: began, Home: "b", Counters: map[string]*connectors.Counters{"a": reading(c.second)}},
+		})
+		p := page("a", "b", 1, "xyz", "xyz", bridge.Delivered)
+		for i := range p.Entries {
+			p.Entries[i].TakenAt = began.Add(c.takenAfter)
+		}
+		h.read(p, 2)
+		h.noteOverlap(p, 2)
+		if got := h.byDeliveries("a", reading(c.now)); got.vanished != c.wants {
+			t.Errorf("%s: got %+v, want %d vanished", name, got, c.wants)
+		}
+	}
+}

@@ -204,6 +204,7 @@ func (e Env) readHistories(ctx context.Context, audits []*audit) {
 	damaged, err := e.State.ReadJournals(watch.Context, slices.Collect(maps.Keys(byQueue)), func(queue string, position uint64, page *bridge.JournalPage) {
 		h := byQueue[queue].history
 		in, out := h.read(page, h.periodAt(position))
+		h.noteOverlap(page, h.periodAt(position))
 		h.standIns[page.From].addPage(position, 0, out)
 		h.standIns[page.To].addPage(position, in, 0)
 	})
