@@ -277,3 +277,45 @@ func TestAMoveUnderLoadIsNoLoss(t *testing.T) {
 	noError(t, producer.Wait())
 	c.wantVerdicts(want)
 }
+
+func TestAMoveDoesNotWipeOutAnEarlierLoss(t *testing.T) {
+	t.Parallel()
+	queues := []string{"stand-in", "home", "history", "unused"}
+	var catalog string
+	for _, queue := range queues {
+		catalog += fmt.Sprintf("\n  %s: {home: legacy, foreign_in: [cloud], journal: true}", queue)
+	}
+	c := newCutover(t, catalog)
+	c.mustRun("provision")
+	app := newCountedApp(t, c.rabbit, "history")
+	purge := func(queue string) {
+		_, err := app.ch.QueuePurge(queue, false)
+		noError(t, err)
+	}
+	app.send(1, 5)
+	c.awaitTotals("history", 5, 0)
+	purge("history") // before the bridge's time
+	bridge := c.start("--log-level", "debug")
+	bridge.awaitLog("marked a queue", len(queues))
+	c.awaitRunning()
+	for queue, published := range map[string]int{"home": 10, "history": 15} {
+		sendNATSNumbers(t, c.js, queue, 1, 10)
+		c.awaitTotals(queue, published, 0)
+	}
+	bridge.stop()
+
+	sendNATSNumbers(t, c.js, "stand-in", 1, 10)
+	noError(t, c.stream("stand-in").Purge(t.Context()))
+	newCountedApp(t, c.rabbit, "unused").send(1, 10)
+	purge("unused") // of nothing that the bridge has delivered
+	purge("home")
+	newCountedApp(t, c.rabbit, "home").send(11, 40)
+	c.awaitTotals("unused", 10, 0)
+	c.awaitTotals("home", 40, 0)
+	bridge.restart()
+	c.mustRun("move", "*", "--to", "cloud")
+	const lost = "unproven: 10 left the %s with no acknowledgment on record before the first move"
+	c.wantVerdicts(map[string]string{
+		"stand-in": fmt.Sprintf(lost, "home on cloud"), "home": fmt.Sprintf(lost, "stand-in on legacy"), "history": "ok", "unused": "ok",
+	})
+}

@@ -26,6 +26,10 @@ type StandIn struct {
 	// Marked is the key of the address that a connectors.QueueMarker has marked.
 	Marked     string    `json:"marked,omitempty"`
 	MarkerLost time.Time `json:"marker_lost,omitzero"` // when it was last found without the marker
+
+	// Unacknowledged is the most that had left it with no acknowledgment when it was Counted, as it was marked.
+	Counted        time.Time `json:"counted,omitzero"`
+	Unacknowledged int64     `json:"unacknowledged,omitempty"`
 }
 
 // Backlog is a count of waiting messages, all of which the journal must show after a position.

@@ -38,7 +38,8 @@ func TestAMarkerKeepsItsFormat(t *testing.T) {
 	t.Parallel()
 	s := open(t, Options{Dir: t.TempDir(), JournalMaxAge: time.Hour})
 	must(t, s.UpdateStandIn(t.Context(), "orders", "legacy", func(seen *StandIn) {
-		*seen = StandIn{Marked: "orders", MarkerLost: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}
+		at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+		*seen = StandIn{Marked: "orders", MarkerLost: at, Counted: at, Unacknowledged: 7}
 	}))
 	golden, err := os.ReadFile("testdata/standin-1-marked.json")
 	must(t, err)

@@ -51,6 +51,9 @@ type balance struct {
 	vanished int64 // left the queue with no acknowledgment, since a move took the first counts
 	unclear  int64 // may have, or did so at an unknown time
 
+	// beforeMove are unclear from the bridge's own time, which the first move's counts do not make up for.
+	beforeMove int64
+
 	// forgotten may have been consumed through a consumer that no longer exists.
 	forgotten int64
 
@@ -115,16 +118,18 @@ func (h *history) completed(system string, now *connectors.Counters) *connectors
 	return &c
 }
 
+func unacknowledged(c *connectors.Counters) int64 { return c.Received - c.Acknowledged - c.Held }
+
 // byAcknowledgments is for a broker that counts every consumer's acknowledgments in one total. Its count
 // of what it received includes messages that it never stored, so only the bridge's own can be proved lost.
 func (h *history) byAcknowledgments(system string, now *connectors.Counters) balance {
-	unacknowledged := func(c *connectors.Counters) int64 { return c.Received - c.Acknowledged - c.Held }
 	b := balance{consumed: max(now.Acknowledged-h.total(system).distinct(), 0) + now.Rejected + now.Margin, mayBeLow: now.Forgets}
 	var base *connectors.Counters
 	var stored int64 // by the bridge, since base
 	for i, p := range h.periods {
 		if c := p.Counters[system]; c != nil && p.Began.After(now.Restarted) && (base == nil || p.Verified) {
 			base, stored = c, 0
+			b.beforeMove = h.unacknowledgedBefore(p, system, now)
 		}
 		stored += h.traffic[systemPeriod{system, i}].in
 	}
@@ -154,6 +159,25 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 		b.imprecise = true
 	}
 	return b
+}
+
+// isInUseBefore reports whether a period's counters come too late to show all that befell a queue in the bridge's time.
+func (h *history) isInUseBefore(p state.Period, system string) bool {
+	return !p.Verified && h.covers(0) && h.firstSeen(system).Before(p.Began)
+}
+
+// unacknowledgedBefore is the least that left with no acknowledgment between the bridge's first sight of a queue and a period.
+func (h *history) unacknowledgedBefore(p state.Period, system string, now *connectors.Counters) int64 {
+	c := p.Counters[system]
+	if !h.isInUseBefore(p, system) || c.CountsRefused {
+		return 0
+	}
+	polled := min(now.Unsettled, now.Margin) // held by clients, and not in Held
+	n := min(unacknowledged(now)-polled, unacknowledged(c)+c.Margin) - c.Rejected
+	if seen := h.standIns[system]; seen.Counted.After(now.Restarted) {
+		n -= seen.Unacknowledged
+	}
+	return max(n, 0)
 }
 
 // countsShort reports whether a broker has counted fewer messages than are known to have passed through a queue.

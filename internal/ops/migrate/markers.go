@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,8 +17,8 @@ import (
 // markerSpacing keeps thousands of queues from flooding a broker.
 const markerSpacing = 50 * time.Millisecond
 
-// MarkQueues marks the homes and stand-ins of the journaled queues, where verify needs that. It marks each
-// only once, since a second marker would hide that the first has gone.
+// MarkQueues marks and counts the homes and stand-ins of the journaled queues, where verify needs that. It does
+// so only once for each, since a second marker would hide that the first has gone.
 func (e Env) MarkQueues(ctx context.Context, queues []*foreignq.Queue) error {
 	var failures, denials []error
 	for _, q := range queues {
@@ -49,15 +50,25 @@ func (e Env) markOnce(ctx context.Context, marker connectors.QueueMarker, q *for
 	if err != nil || seen.Marked == address.Key() {
 		return err
 	}
-	if err := marker.MarkQueue(ctx, address); err != nil {
-		return err
+	marking := marker.MarkQueue(ctx, address)
+	if mayCount := marking == nil || errors.Is(marking, connectors.ErrDenied) && seen.Counted.IsZero(); !mayCount {
+		return marking
 	}
-	if err := e.State.UpdateStandIn(ctx, q.Name, system, func(seen *state.StandIn) { seen.Marked = address.Key() }); err != nil {
-		return err
+	info, err := connectors.Examine(ctx, e.Bridge.System(system), address)
+	if err != nil || info.Counters == nil {
+		return cmp.Or(err, errors.New("it has no counters"))
 	}
-	e.Log.Debug("marked a queue", "queue", q.Name, "system", system)
+	err = e.State.UpdateStandIn(ctx, q.Name, system, func(seen *state.StandIn) {
+		seen.Counted, seen.Unacknowledged = time.Now().UTC(), max(unacknowledged(info.Counters), 0)+info.Counters.Margin
+		if marking == nil {
+			seen.Marked = address.Key()
+		}
+	})
+	if err == nil && marking == nil {
+		e.Log.Debug("marked a queue", "queue", q.Name, "system", system)
+	}
 	wait.Sleep(ctx, markerSpacing)
-	return nil
+	return cmp.Or(err, marking)
 }
 
 // checkMarker is for counters that add up, as those of a new queue do once it has had more traffic than the old one.

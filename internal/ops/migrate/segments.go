@@ -38,7 +38,7 @@ func (h *history) noteOverlap(page *bridge.JournalPage, period int) {
 // bridge reads through an application's after a move, so each segment is balanced by itself.
 func (h *history) byDeliveries(system string, now *connectors.Counters) (b balance) {
 	s := segment{began: h.firstUse(system)}
-	s.purged = s.began.Add(-clockSkew)
+	s.purged = h.firstSeen(system).Add(-clockSkew)
 	for i, p := range h.periods {
 		if c := p.Counters[system]; c != nil {
 			c = withPurgeRecord(c, p.Began, now)
@@ -46,12 +46,15 @@ func (h *history) byDeliveries(system string, now *connectors.Counters) (b balan
 				s.overlapAtEnd = min(s.shortfall(s.start, c), h.overlap[systemPeriod{system, i}])
 			}
 			b.add(s, c)
+			if s.start == nil && h.isInUseBefore(p, system) && (s.wasPurged(c) || c.Discards) {
+				b.beforeMove = max(b.unclear-h.overlap[systemPeriod{system, i}], 0)
+			}
 			s = segment{start: c, began: p.Began, purged: wait.Latest(s.purged, c.Purged), covered: h.covers(i), overlapAtStart: s.overlapAtEnd}
 			if !c.PurgesSince.IsZero() {
 				s.purged = c.Purged // which needs no allowance for the broker's clock
 			}
 			if p.Verified {
-				b.purged, b.unwatched, b.underLimits = time.Time{}, 0, 0
+				b.purged, b.unwatched, b.underLimits, b.beforeMove = time.Time{}, 0, 0, 0
 			}
 		}
 		t := h.traffic[systemPeriod{system, i}]
