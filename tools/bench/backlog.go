@@ -139,8 +139,9 @@ func (r *rig) drain(c *contender) {
 	}
 	var first, last reading
 	r.await(c.name+" to move the backlog", func() bool {
+		last = read()
 		// A tiny backlog may be gone between two readings. Then the last one before it must do.
-		if last = read(); first.at.IsZero() || first.arrived == 0 && last.arrived < c.backlog.count {
+		if first.at.IsZero() || first.arrived == 0 && last.arrived < c.backlog.count {
 			first = last
 		}
 		return last.arrived >= c.backlog.count && (isKafka(l.from) || l.from.depth(l.source) == 0)

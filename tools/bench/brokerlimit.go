@@ -150,7 +150,8 @@ func (r *rig) drainShared(lanes []lane, instances int) (rate, busier, ofBrokers 
 	last, lastCPU := first, firstCPU
 	resuming := r.start([]string{"QBRIDGE_STATE_DIR="}, append([]string{r.qbridge, "resume", "-c", bridges[0].file}, queues...)...)
 	r.await("the backlogs to move", func() bool {
-		if last, lastCPU = read(); first.arrived == 0 && last.arrived < len(lanes)*each.count {
+		last, lastCPU = read()
+		if first.arrived == 0 && last.arrived < len(lanes)*each.count {
 			first, firstCPU = last, lastCPU
 		}
 		return last.arrived >= len(lanes)*each.count

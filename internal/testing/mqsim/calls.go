@@ -268,11 +268,13 @@ func (s *session) get(call frame) answer {
 	}
 	d := m.descriptor()
 	a := answer{result: int32(len(m.data)), parts: frame{d.Append(nil, mqmd.Layout{}, intAt(md, 4)), gmo, m.data[:min(len(m.data), int(room))]}}
-	if a.warning = len(m.data) > int(room); a.warning {
-		if a.reason = truncationAccepted; options&acceptTruncated == 0 {
+	a.warning = len(m.data) > int(room)
+	if a.warning {
+		if options&acceptTruncated == 0 {
 			a.reason = truncationRefused
 			return a
 		}
+		a.reason = truncationAccepted
 	}
 	s.take(h, m, options)
 	return a

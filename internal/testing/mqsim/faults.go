@@ -51,7 +51,8 @@ func (qm *QueueManager) dueFault(call string) *Fault {
 		if fault.Call != call {
 			continue
 		}
-		if fault.Skip--; fault.Skip < 0 {
+		fault.Skip--
+		if fault.Skip < 0 {
 			qm.faults = slices.Delete(qm.faults, i, i+1)
 			close(fault.fired)
 			return fault

@@ -162,7 +162,8 @@ func (qm *QueueManager) MQSC(script string) {
 	for line := range strings.Lines(regexp.MustCompile(`\+\n *`).ReplaceAllString(script, "")) {
 		command := definePattern.FindStringSubmatch(line)
 		if command == nil {
-			if line = strings.TrimSpace(line); line != "" && line[0] != '*' && !strings.HasPrefix(line, "SET AUTHREC ") {
+			line = strings.TrimSpace(line)
+			if line != "" && line[0] != '*' && !strings.HasPrefix(line, "SET AUTHREC ") {
 				qm.t.Fatalf("not MQSC: %s", line)
 			}
 			continue

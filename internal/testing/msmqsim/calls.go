@@ -100,7 +100,8 @@ func (c *call) handle(field, kind string) (*handle, string) {
 
 // target returns a call's queue, and its transaction or nil.
 func (c *call) target(sending bool) (h, transaction *handle, failure string) {
-	if h, failure = c.handle("handle", "queue"); failure == "" && h.sends != sending {
+	h, failure = c.handle("handle", "queue")
+	if failure == "" && h.sends != sending {
 		failure = "MQ_ERROR_ACCESS_DENIED"
 	}
 	if failure == "" && c.in["transaction"] != nil {
@@ -202,7 +203,8 @@ func (c *call) queueProperties() string {
 	c.out.setText("PROPID_Q_LABEL", q.Label)
 	c.out["PROPID_Q_TYPE"] = slices.Clone(q.Type[:])
 	c.out.setNumber("PROPID_Q_PRIV_LEVEL", c.constant("MQ_PRIV_LEVEL_OPTIONAL"))
-	if c.out.setNumber("PROPID_Q_QUOTA", q.QuotaKB); q.QuotaKB == 0 {
+	c.out.setNumber("PROPID_Q_QUOTA", q.QuotaKB)
+	if q.QuotaKB == 0 {
 		c.out.setNumber("PROPID_Q_QUOTA", c.constant("INFINITE"))
 	}
 	if q.Transactional {
@@ -330,7 +332,8 @@ func (c *call) openQueue() string {
 	case !isLocal(path):
 		return "MQ_ERROR_UNSUPPORTED_FORMATNAME_OPERATION"
 	}
-	if h.queue = c.queues[path]; h.queue == nil {
+	h.queue = c.queues[path]
+	if h.queue == nil {
 		return "MQ_ERROR_QUEUE_NOT_FOUND"
 	}
 	if slices.Contains(h.queue.Denied, access) {
@@ -419,7 +422,8 @@ func (c *call) show(m *Message) string {
 	c.out.setNumber("PROPID_M_LOOKUPID", m.lookupID)
 	c.out.setNumber("PROPID_M_SENTTIME", uint64(m.sent.Unix()))
 	c.out.setNumber("PROPID_M_ARRIVEDTIME", uint64(m.arrived.Unix()))
-	if c.out.setNumber("PROPID_M_TIME_TO_BE_RECEIVED", c.constant("INFINITE")); !m.Expires.IsZero() {
+	c.out.setNumber("PROPID_M_TIME_TO_BE_RECEIVED", c.constant("INFINITE"))
+	if !m.Expires.IsZero() {
 		c.out.setNumber("PROPID_M_TIME_TO_BE_RECEIVED", uint64(max(time.Until(m.Expires), 0)/time.Second))
 	}
 	if c.in["whole"] != nil {

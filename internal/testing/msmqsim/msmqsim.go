@@ -126,7 +126,8 @@ func (s *Service) Queues() map[string]Queue {
 
 // Send sends as an application does, to a path or a format name, and returns the message's id.
 func (s *Service) Send(to string, m Message) (id [20]byte) {
-	if m.Destination = to; !strings.Contains(to, "=") {
+	m.Destination = to
+	if !strings.Contains(to, "=") {
 		m.Destination = "DIRECT=OS:" + to
 	}
 	s.with(func() {

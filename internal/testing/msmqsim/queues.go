@@ -152,7 +152,8 @@ func (s *Service) pathOf(formatName string) string {
 func (s *Service) stamp(m *Message) {
 	copy(m.ID[:], "\x01\x02simulated MSMQ")
 	binary.LittleEndian.PutUint32(m.ID[16:], uint32(s.next()))
-	if m.sent = time.Now(); m.Transactional {
+	m.sent = time.Now()
+	if m.Transactional {
 		m.Priority = 0
 	}
 }

@@ -104,7 +104,9 @@ func (s *Service) answer(p *process, request fields) fields {
 	var result string
 	takeEffect := func() {
 		s.with(func() {
-			if result = "MQ_ERROR_SERVICE_NOT_AVAILABLE"; !p.ended {
+			if p.ended {
+				result = "MQ_ERROR_SERVICE_NOT_AVAILABLE"
+			} else {
 				result = calls[name](c)
 			}
 		})
@@ -112,7 +114,8 @@ func (s *Service) answer(p *process, request fields) fields {
 	if intercept == nil {
 		takeEffect()
 	} else if failure := intercept(name, takeEffect); failure != "" {
-		if result = failure; freeing[name] {
+		result = failure
+		if freeing[name] {
 			s.with(func() { c.close() })
 		}
 	}

@@ -108,7 +108,8 @@ func (v *VHost) AwaitStatistics() {
 		var queue struct {
 			Stats struct{ Publish int } `json:"message_stats"`
 		}
-		if other.API(http.MethodGet, "queues/{vhost}/marker", "", &queue); queue.Stats.Publish == 0 {
+		other.API(http.MethodGet, "queues/{vhost}/marker", "", &queue)
+		if queue.Stats.Publish == 0 {
 			return errors.New("RabbitMQ has not counted the marker")
 		}
 		return nil
