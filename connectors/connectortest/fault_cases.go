@@ -64,7 +64,7 @@ func silence(f *fixture) {
 		select {
 		case err := <-done:
 			return err
-		case <-time.After(patience / 6): // less than any library's own time-out
+		case <-time.After(waitLimit / 6): // less than any library's own time-out
 			f.t.Fatalf("%s outlasts its context", what)
 			return nil
 		}

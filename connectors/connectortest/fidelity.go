@@ -150,7 +150,7 @@ func wantSame(t *testing.T, what string, got, want *message.Message, ignored mes
 			t.Errorf("%s %s is %v, want %v", what, p, got.Property(p), want.Property(p))
 		}
 	}
-	if got.ExpiresAt.Sub(want.ExpiresAt).Abs() > 2*patience {
+	if got.ExpiresAt.Sub(want.ExpiresAt).Abs() > 2*waitLimit {
 		t.Errorf("%s expires_at is %v, want about %v", what, got.ExpiresAt, want.ExpiresAt)
 	}
 	for _, h := range slices.Concat(want.Headers, got.Headers) {

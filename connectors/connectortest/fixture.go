@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// patience bounds what must happen. It is long, for overloaded machines.
-	patience = 60 * time.Second
+	// waitLimit bounds what must happen. It is long, for overloaded machines.
+	waitLimit = 60 * time.Second
 
 	// moment is how long a call is given when it is expected not to finish.
 	moment = 50 * time.Millisecond
@@ -69,7 +69,7 @@ func (f *fixture) closeLater(closer func(context.Context) error) func() {
 
 // call ends the context as soon as do returns: what a call opens must outlive it.
 func call(do func(context.Context) error) error {
-	return callWithin(patience, do)
+	return callWithin(waitLimit, do)
 }
 
 func callWithin(limit time.Duration, do func(context.Context) error) error {

@@ -67,7 +67,7 @@ func (s *sender) close() {
 // try returns one result for each message.
 func (s *sender) try(batch []connectors.Outgoing) []error {
 	s.f.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit)
 	defer cancel()
 	results := s.Send(ctx, batch).Wait(ctx)
 	if results == nil {

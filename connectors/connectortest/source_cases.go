@@ -245,7 +245,7 @@ func cancelledReceive(f *fixture) {
 	f.background(func(ctx context.Context) { _ = pipeline(ctx, s, outgoing(queue, want...)) }) // a failure shows as a loss
 	var got []connectors.Delivery
 	for limit := time.Duration(0); len(got) < len(want); limit = limit*5/4 + 10*time.Microsecond {
-		if limit > patience/4 {
+		if limit > waitLimit/4 {
 			f.t.Fatalf("cancelled calls lost messages: received only %q", bodies(got))
 		}
 		if batch := receiveWithin(limit); len(batch) > 0 {

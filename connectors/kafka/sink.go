@@ -226,16 +226,16 @@ func (k *sink) gather() {
 	}
 	for {
 		messages, bytes := k.waitingWithKeys()
-		patience := resumed
+		timeout := resumed
 		if messages >= backlog {
-			patience = time.After(lull)
+			timeout = time.After(lull)
 		}
-		if patience == nil || messages == 0 || messages >= k.options.Window/2 || bytes >= transactionBytes/2 {
+		if timeout == nil || messages == 0 || messages >= k.options.Window/2 || bytes >= transactionBytes/2 {
 			return
 		}
 		select {
 		case <-k.sent:
-		case <-patience:
+		case <-timeout:
 			return
 		}
 	}

@@ -79,7 +79,7 @@ func (k *sink) flow(messages int, receipts *receiptLog) int {
 // await returns nil once every message has its result.
 func (k *sink) await(l *link, c *confirmations) error {
 	defer k.watchForStall(l, c.stream)()
-	var giveUp, callerTimeUp <-chan time.Time
+	var refusalTimeUp, callerTimeUp <-chan time.Time
 	if c.round[0].to.role == roleCaller {
 		callerTimeUp = time.After(callerTimeout)
 	}
@@ -89,10 +89,10 @@ func (k *sink) await(l *link, c *confirmations) error {
 			return nil
 		case <-c.broken:
 			// The stream may never close a batch whose last messages it refused.
-			if giveUp == nil {
-				giveUp = time.After(2 * time.Second)
+			if refusalTimeUp == nil {
+				refusalTimeUp = time.After(2 * time.Second)
 			}
-		case <-giveUp:
+		case <-refusalTimeUp:
 			return fmt.Errorf("stream %s has not confirmed the messages before one that it refused", c.stream.config.Name)
 		case <-callerTimeUp:
 			c.stream.silent.Store(true)

@@ -176,11 +176,11 @@ func (s *source) ensureHolding(ctx context.Context, testPolicy bool) {
 		return
 	}
 	if err := s.system.createHolding(ctx, s.address.Queue, testPolicy); err != nil {
-		s.giveUpHolding(err)
+		s.disableHolding(err)
 	}
 }
 
-func (s *source) giveUpHolding(cause error) {
+func (s *source) disableHolding(cause error) {
 	s.holdingFailed = true
 	s.system.env.Log.Warn("redelivered messages cannot be moved to the holding queue, so they are parked if they near their delivery limit",
 		"queue", s.address.Queue, "error", cause)
@@ -255,7 +255,7 @@ func (s *source) moveBatch(ctx context.Context, sink connectors.Sink, most int) 
 	defer cancel()
 	stored, err := sendAll(ctx, sink, batch)
 	if err != nil {
-		s.giveUpHolding(err)
+		s.disableHolding(err)
 	}
 
 	s.mu.Lock()

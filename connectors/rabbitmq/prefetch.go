@@ -30,7 +30,7 @@ const (
 	growthBytes  = 256 << 10
 
 	resizeRetry = 250 * time.Millisecond
-	nudgeAfter  = 100 * time.Millisecond
+	wakeAfter   = 100 * time.Millisecond
 )
 
 type consumer struct {
@@ -207,7 +207,7 @@ func (r *reader) replaceConsumer(prefetch int) {
 		if err != nil {
 			s.fail(err)
 		} else if s.settings.kind == classic && r.channel.Conn().Release() == 3 && !s.settings.hidden {
-			time.AfterFunc(nudgeAfter, func() { r.nudge(ctx, next) })
+			time.AfterFunc(wakeAfter, func() { r.wakeQueue(ctx, next) })
 		}
 	}
 
@@ -261,9 +261,9 @@ func (r *reader) hasLeader(ctx context.Context) bool {
 	return state.Consumers > 0
 }
 
-// nudge wakes a classic queue with a single active consumer. RabbitMQ 3.10 promotes the
+// wakeQueue wakes a classic queue with a single active consumer. RabbitMQ 3.10 promotes the
 // next consumer, but gives it nothing until another one comes or a message is published.
-func (r *reader) nudge(ctx context.Context, c consumer) {
+func (r *reader) wakeQueue(ctx context.Context, c consumer) {
 	r.source.mu.Lock()
 	silent := r.lastTag == c.after && r.source.err == nil && !r.closing
 	r.source.mu.Unlock()

@@ -70,19 +70,19 @@ func (r *report) table(title string, columns ...string) {
 func (r *report) row(cells ...string) { fmt.Fprintf(r.out, "| %s |\n", strings.Join(cells, " | ")) }
 
 func (r *report) atLeast(what string, measured, target float64) {
-	r.judge(what, fmt.Sprint("≥ ", target), measured >= target, measured)
+	r.checkTarget(what, fmt.Sprint("≥ ", target), measured >= target, measured)
 }
 
 func (r *report) atMost(what string, measured, target float64) {
-	r.judge(what, fmt.Sprint("≤ ", target), measured <= target, measured)
+	r.checkTarget(what, fmt.Sprint("≤ ", target), measured <= target, measured)
 }
 
 // eitherAtLeast judges a target that has two ways to be met. It is missed only if both were measured.
 func (r *report) eitherAtLeast(what string, first, firstTarget, second, secondTarget float64) {
-	r.judge(what, fmt.Sprint("≥ ", firstTarget, " or ≥ ", secondTarget), first >= firstTarget || second >= secondTarget, first, second)
+	r.checkTarget(what, fmt.Sprint("≥ ", firstTarget, " or ≥ ", secondTarget), first >= firstTarget || second >= secondTarget, first, second)
 }
 
-func (r *report) judge(what, target string, met bool, measured ...float64) {
+func (r *report) checkTarget(what, target string, met bool, measured ...float64) {
 	verdict := "**missed**"
 	switch {
 	case met:

@@ -46,7 +46,7 @@ type calls struct {
 	callers       []caller
 	made          int
 	stopAnswering func()
-	troubles      chan error
+	errs          chan error
 }
 
 type caller struct {
@@ -55,7 +55,7 @@ type caller struct {
 }
 
 func (r *rig) newCalls(l lane) *calls {
-	c := &calls{rig: r, lane: l, callers: make([]caller, callers), troubles: make(chan error, 1)}
+	c := &calls{rig: r, lane: l, callers: make([]caller, callers), errs: make(chan error, 1)}
 	for i := range c.callers {
 		answers := make(chan parcel, 1)
 		c.callers[i] = caller{l.from.(inboxes).openInbox(func(p parcel) { answers <- p }), answers}
@@ -63,7 +63,7 @@ func (r *rig) newCalls(l lane) *calls {
 	c.stopAnswering = l.to.consume(l.destination, func(p parcel) {
 		if err := l.to.send(p.replyTo, parcel{id: "answer", correlation: p.correlation, body: slices.Concat(answerPrefix, p.body)[:usualSize]}); err != nil {
 			select {
-			case c.troubles <- err:
+			case c.errs <- err:
 			default:
 			}
 		}
@@ -101,7 +101,7 @@ func (c *calls) call(ctx context.Context, who caller, request parcel) error {
 			return fmt.Errorf("%s got a wrong answer, with the correlation id %q", request.correlation, answer.correlation)
 		}
 		return nil
-	case err := <-c.troubles:
+	case err := <-c.errs:
 		return fmt.Errorf("the responder: %w", err)
 	case <-time.After(testbroker.Patience):
 		return fmt.Errorf("%s got no answer", request.correlation)

@@ -116,12 +116,12 @@ func (in inspector) inspect(ctx context.Context, p bridge.Place) (found []Findin
 
 // overlap is what move refuses, for a home that was a stand-in until a forced move or an edit of the file.
 func (in inspector) overlap(ctx context.Context, p bridge.Place, info connectors.QueueInfo) int64 {
-	const patience = 2 * time.Second // for a bridge that still reads it to show that it is alive
+	const aliveTimeout = 2 * time.Second // for a bridge that still reads it to show that it is alive
 	logs, ok := in.system.(connectors.LogSystem)
 	if !ok || p.Role != bridge.RoleHome || info.Log() == nil {
 		return 0
 	}
-	n, _ := logs.Overlap(ctx, p.Address, patience) // Inspect has just read the same offsets
+	n, _ := logs.Overlap(ctx, p.Address, aliveTimeout) // Inspect has just read the same offsets
 	return n
 }
 

@@ -26,8 +26,8 @@ type Options struct {
 	Written func(*config.Edit) // only for System: it is out of the files, and the bridge has yet to let go of it
 }
 
-// judge fails with the verdict if there is any need.
-func (o Options) judge(found Findings, verdict string) error {
+// failIfNeeded fails with the verdict if anything is still needed.
+func (o Options) failIfNeeded(found Findings, verdict string) error {
 	o.Found(found)
 	if len(found.Needs) > 0 {
 		return errors.New(verdict)
@@ -53,7 +53,7 @@ func System(ctx context.Context, env ops.Env, system string, o Options) (Result,
 	if err := ops.CheckSystem(env.File, system); err != nil {
 		return Result{}, err
 	}
-	if err := o.judge(CheckSystem(ctx, env, system, o.QuietFor), system+" is still needed, so nothing was changed"); err != nil {
+	if err := o.failIfNeeded(CheckSystem(ctx, env, system, o.QuietFor), system+" is still needed, so nothing was changed"); err != nil {
 		return Result{}, err
 	}
 	edit, err := config.Retire(env.File.Path, env.File.Kinds, system)
@@ -73,7 +73,7 @@ func System(ctx context.Context, env ops.Env, system string, o Options) (Result,
 	o.Written(edit)
 	env.PutInForce(ctx)
 	late, err := release(ctx, env, placesOn(env.Bridge, system), edit)
-	if err := cmp.Or(err, o.judge(late, system+" is still needed, so the edit was taken back")); err != nil {
+	if err := cmp.Or(err, o.failIfNeeded(late, system+" is still needed, so the edit was taken back")); err != nil {
 		return Result{}, err
 	}
 	removed, err := removeLeftovers(ctx, env, system, edit, false)
@@ -99,13 +99,13 @@ func Queues(ctx context.Context, env ops.Env, queues []*foreignq.Queue, force bo
 		return env.EditQueues(ctx, edit, "removed", names, o.DryRun)
 	}
 	places := placesOf(env.Bridge, queues)
-	if err := o.judge(checkStandIns(ctx, env, places, o.QuietFor), "Nothing was removed. --force skips these checks"); err != nil {
+	if err := o.failIfNeeded(checkStandIns(ctx, env, places, o.QuietFor), "Nothing was removed. --force skips these checks"); err != nil {
 		return nil, err
 	}
 	result, editErr := env.EditQueues(ctx, edit, "removed", names, o.DryRun)
 	if result != nil && result.Written {
 		late, err := release(ctx, env, places, edit)
-		if err := cmp.Or(err, o.judge(late, "The edit was taken back, so nothing was removed")); err != nil {
+		if err := cmp.Or(err, o.failIfNeeded(late, "The edit was taken back, so nothing was removed")); err != nil {
 			return nil, err
 		}
 	}

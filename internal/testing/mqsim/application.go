@@ -13,8 +13,8 @@ import (
 	"github.com/qbridge/qbridge/internal/wire/mqmd"
 )
 
-// patience bounds a Get. It is long, for overloaded machines.
-const patience = 60 * time.Second
+// getTimeout bounds a Get. It is long, for overloaded machines.
+const getTimeout = 60 * time.Second
 
 // Message is a message as an application sees it. Its Content describes Body,
 // whatever headers come before that.
@@ -84,7 +84,7 @@ func (qm *QueueManager) Reply(request Message, body string) error {
 // Get waits for a message and takes it.
 func (qm *QueueManager) Get(queue string) Message {
 	qm.t.Helper()
-	m, ok := qm.TryGet(queue, patience)
+	m, ok := qm.TryGet(queue, getTimeout)
 	if !ok {
 		qm.t.Fatalf("no message came to %s", queue)
 	}
