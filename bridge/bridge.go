@@ -181,11 +181,10 @@ func (b *Bridge) replace(ctx context.Context, old, next *topology) error {
 	return nil
 }
 
-// PipeName stands, in SetPaused, for just the pipe that reads a queue's stand-in on one system.
+// PipeName returns the name by which SetPaused pauses only the pipe that reads a queue's stand-in on one system.
 func PipeName(queue, from string) string { return queue + "\n" + from }
 
-// SetPaused holds the pipes of the named queues and topics, once what they have in
-// flight is done, and lets all others run. It may come before Start.
+// SetPaused drains and pauses the pipes of the named queues and topics, and resumes all others. It may be called before Start.
 func (b *Bridge) SetPaused(ctx context.Context, names []string) {
 	b.changing.Lock()
 	defer b.changing.Unlock()
@@ -249,7 +248,7 @@ func (b *Bridge) System(name string) connectors.System {
 	return nil
 }
 
-// Catalog returns the one in force.
+// Catalog returns the current catalog.
 func (b *Bridge) Catalog() *foreignq.Catalog { return b.current.Catalog() }
 
 // Status describes every pipe: those of queues, of topics, then the bridge's own.

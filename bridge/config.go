@@ -72,7 +72,7 @@ func ReplyQueueNames(name, instance string, sharedState bool, systems []string) 
 	return client.ReplyQueueNames(name, instance, sharedState, systems)
 }
 
-// Services are what a process lends to its bridge. Each may be nil.
+// Services are what the process provides to its bridge. Each may be nil.
 type Services struct {
 	Log *slog.Logger
 

@@ -22,8 +22,8 @@ const (
 	DeadStop = connectors.Stop // look at no more
 )
 
-// DeadLetters visits this bridge's dead letters on every system, oldest first, and
-// uses up no delivery limit. A system that fails keeps it from none of the others.
+// DeadLetters visits this bridge's dead letters on every system, oldest first, and uses up no
+// delivery limit. If one system fails, the others are still read.
 func (b *Bridge) DeadLetters(ctx context.Context, visit func(DeadLetter) DeadAction) error {
 	return b.scanDead(ctx, b.oneByOne(ctx, visit))
 }
@@ -87,10 +87,9 @@ func (b *Bridge) scanDead(ctx context.Context, visit deadletter.Visitor) error {
 	return errors.Join(failures...)
 }
 
-// Replay converts the chosen dead letters by today's catalog and rules, sends them
-// straight to their destinations, and removes each once that has confirmed it. One
-// whose time has run out goes with no time limit. It tells done of each; one with an
-// error stays parked, unless that wraps message.ErrDiscarded or ErrMayHaveArrived.
+// Replay converts the chosen dead letters by the current catalog and rules, sends them straight to their
+// destinations, and removes each once it is confirmed. An expired letter is sent with no expiry. It calls done for
+// each letter. One with an error stays parked, unless the error wraps message.ErrDiscarded or ErrMayHaveArrived.
 func (b *Bridge) Replay(ctx context.Context, choose func(DeadLetter) bool, done func(DeadLetter, error)) error {
 	r := b.newReplay(ctx, choose, done)
 	defer r.close()

@@ -14,10 +14,9 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// DryRun converts a delivery as the pipe of a queue or topic would, and returns what that would hand to
-// its sink. It touches no system and no state, so the ids and tokens that it makes up lead nowhere. If
-// rules is not nil, it stands in for the queue's own. The error says why the message would not be sent,
-// and wraps message.ErrDiscarded if a rule would discard it.
+// DryRun converts a delivery as the pipe of a queue or topic would, and returns what the sink would get. It touches
+// no system and no state, so its ids and tokens are placeholders. If rules is not nil, it replaces the queue's own.
+// The error says why the message would not be sent, and wraps message.ErrDiscarded if a rule would discard it.
 func (b *Bridge) DryRun(way message.Crossing, d connectors.Delivery, rules foreignq.Rules) (connectors.Outgoing, error) {
 	t := b.current.Load()
 	found := cmp.Or(

@@ -75,8 +75,8 @@ func (t *topology) subscriptionPlan(topic *foreignq.Topic, from, to *system, aud
 	return plan
 }
 
-// ownPlans reads replies even where no queue is at home today: one may have been
-// a moment ago, or before a restart.
+// ownPlans returns the pipes of the connector queues and reply queues. Replies are read even on a
+// system that is no queue's home, since it may have been one before a reload or a restart.
 func (t *topology) ownPlans(withReplies bool) (plans []pipe.Plan) {
 	systems := t.sortedSystems()
 	anyLocal := slices.ContainsFunc(systems, (*system).Local)

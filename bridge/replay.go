@@ -18,7 +18,8 @@ const (
 	// replayWindow is the most letters that are sent together.
 	replayWindow = 256
 
-	// unremovedLetters is more than a crash can leave replayed and still parked. Destinations keep as many keys.
+	// unremovedLetters bounds the letters that a crash can leave sent but still parked. Destinations
+	// remember as many deduplication keys.
 	unremovedLetters = 4 * replayWindow
 )
 
@@ -138,8 +139,8 @@ func (r *replay) sendAll(key sourceKey, letters []*replayed) {
 	}
 }
 
-// batchSize is 1 where a failure among many would cost too much: each at-most-once letter in doubt
-// is dropped, and each event that one subscriber refuses has reached the others.
+// batchSize is 1 where a failed batch would be costly: at-most-once letters in doubt are dropped,
+// and an event that one subscriber refuses has reached the others.
 func (r *replay) batchSize(to *convert.Target) int {
 	switch {
 	case !r.proven[to], to.AtMostOnce(), to.Via == RoleSubscription:

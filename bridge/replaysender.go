@@ -14,8 +14,8 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// replaySender sends the letters of one source. Its name is the same in every replay, so that one finds the keys and the
-// record that a killed one has left. It is no pipe's name, since a destination may allow each name only one writer.
+// replaySender sends the letters of one source. Its name is the same in every replay, so that a replay finds the deduplication
+// keys and sent.Record of one that was killed. It differs from every pipe's, since a destination may allow one writer per name.
 type replaySender struct {
 	*client.Sender
 	keyPrefix string

@@ -13,7 +13,7 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// WaitingCaller is a reply address to which answers are owed.
+// WaitingCaller is a reply address with requests that are not answered yet.
 type WaitingCaller = replies.Waiting
 
 // WaitingCallers returns the addresses on a system whose requests have crossed, and have had no answer.
@@ -34,8 +34,8 @@ func (b *Bridge) RetryQueuesFor(callers string) (places []Place) {
 	return places
 }
 
-// DiscardEchoes takes from a system's subscriptions the events that their destinations have
-// already, up to the first that is new. It is for a bridge that is not started, once no other reads them.
+// DiscardEchoes removes from a system's subscriptions the events that the bridge itself published, up to the
+// first other event. Call it on a bridge that is not started, when no other bridge reads those subscriptions.
 func (b *Bridge) DiscardEchoes(ctx context.Context, system string) error {
 	var failures []error
 	for _, p := range b.current.Load().pipes {

@@ -13,15 +13,15 @@ type Budget interface {
 	// TryReserve reserves room if there is some now.
 	TryReserve(bytes int64) bool
 
-	// Reserve waits for room for the message that Receive must return next. Every size gets
-	// its turn, once the earlier messages are settled. It fails only when ctx ends.
+	// Reserve waits for room for the message that Receive must return next. Even one that exceeds the
+	// budget is granted, once the earlier messages are settled. It fails only when ctx ends.
 	Reserve(ctx context.Context, bytes int64) error
 
-	// Release gives back room that no Delivery will pass on.
+	// Release frees reserved bytes that will not go into a Delivery.Reserved.
 	Release(bytes int64)
 
-	// Standing is how many bytes a Source may ask its broker for with nothing reserved.
-	// It is small, since all idle pipes may be sent that much at once.
+	// Standing is how many bytes a Source may prefetch without reserving them. It is small, since all
+	// idle pipes may be sent that much at once.
 	Standing() int64
 }
 

@@ -105,15 +105,15 @@ func (ps *Problems) Check(key string, err error) {
 	}
 }
 
-// Env is what the process lends to a System.
+// Env is what the process provides to a System.
 type Env struct {
 	Bridge   string // the bridge's name, which prefixes all that it creates
 	Instance string // safe in any system's names: letters, digits, "_" and "-"
 	System   string // this system's name in the configuration
 	Log      *slog.Logger
 
-	// Replaceable is set if another instance takes over when this one falls silent
-	// for a few seconds. The broker should then be as quick to give up on it.
+	// Replaceable is set if another instance takes over when this one falls silent for a few seconds.
+	// The connector should then use a heartbeat that is as short.
 	Replaceable bool
 
 	// Store keeps this instance's small records about this system. It is opened

@@ -114,7 +114,7 @@ func InDoubt(err error) bool { return Classify(err) == ClassInDoubt }
 // Refused reports whether the system answered that it did not take the message.
 func Refused(err error) bool { return Classify(err) > ClassDuplicate }
 
-// NeedsOperator tells a queue or right that someone must provide from an outage, which passes.
+// NeedsOperator reports whether err is a missing queue, right or ability, which waiting will not fix.
 func NeedsOperator(err error) bool {
 	return errors.Is(err, ErrNoQueue) || errors.Is(err, ErrDenied) || errors.Is(err, errors.ErrUnsupported)
 }

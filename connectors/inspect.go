@@ -147,27 +147,26 @@ type Counters struct {
 	// Rejected is the most that consumers can have sent on to a dead-letter queue.
 	Rejected int64 `json:"rejected,omitempty"`
 
-	// Deliveries stands in for an unknown Acknowledged. For each consumer but the bridge's own,
-	// it counts the deliveries that are no longer pending, redeliveries included. A consumer
-	// that is made anew has a new key.
+	// Deliveries is used where Acknowledged is Unknown. For each consumer but the bridge's own, it counts the
+	// deliveries that are no longer pending, redeliveries included. A consumer that is recreated has a new key.
 	Deliveries map[string]int64 `json:"deliveries,omitempty"`
 
-	// Redeliveries can make up for messages that left in another way, so Deliveries come with what is known of those.
+	// Redeliveries in Deliveries can hide messages that were purged or discarded, so these say whether that can have happened.
 	// Purged is the last request to purge the queue or delete a message. Both times are zero without a PurgeRecorder's record.
 	PurgesSince time.Time `json:"purges_since,omitzero"`
 	Purged      time.Time `json:"purged,omitzero"`
 	Discards    bool      `json:"discards,omitempty"` // its settings can remove a message with no request
 	Full        bool      `json:"full,omitempty"`     // it is at a limit beyond which it discards its oldest
 
-	// Forgets: consumers may have taken more than was counted, so a count that falls short proves no loss.
-	// Even so, nothing was forgotten between two readings that have the same Life, if they have one.
+	// Forgets: the broker may have lost some counts, so a shortfall proves no loss. Two readings with
+	// the same non-empty Life have lost none between them.
 	Forgets bool   `json:"forgets,omitempty"`
 	Life    string `json:"life,omitempty"`
 
 	// Log is set where offsets take the place of Received and Acknowledged, which are Unknown.
 	Log *Log `json:"log,omitempty"`
 
-	// CountsRefused: Received includes what the queue has refused because it was full, as it can be.
+	// CountsRefused: the queue can be full, and Received includes the messages that it then refused.
 	CountsRefused bool `json:"-"`
 
 	// Skipped: the newest message has left the queue, though nothing was delivered since it came.

@@ -11,13 +11,13 @@ type LogSystem interface {
 	// a transaction is open within a span, or retention removes part of one meanwhile.
 	ReadLog(ctx context.Context, address Address, spans []Span, visit func(partition int, offset int64, d Delivery)) error
 
-	// Seed gives the home's applications a position wherever they lack one, and moves none that they have.
-	// Without one, a consumer that starts late would pass over what has arrived before.
+	// Seed commits a starting offset for the home's consumer group on each partition that has none.
+	// Without one, a consumer that starts late would skip what has arrived before.
 	Seed(ctx context.Context, home Address, dryRun bool) (Seeding, error)
 
-	// Overlap returns the most messages that applications would get again if they went on from the bridge's
-	// position, which trails what was carried if its reader did not stop cleanly. A running bridge has
-	// until the timeout to pass them, or to show that the reader is alive.
+	// Overlap returns the most messages that applications would get twice if they resumed from the
+	// bridge's committed offset, which lags if its reader did not stop cleanly. It waits up to the
+	// timeout for a running bridge to commit past them, or to show that its reader is alive.
 	Overlap(ctx context.Context, standIn Address, timeout time.Duration) (int64, error)
 }
 

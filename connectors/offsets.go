@@ -11,7 +11,7 @@ type Offsets struct {
 	Lost       int64 // offsets that retention removed before the bridge had read them
 	Unreadable int64 // offsets at which the broker delivered nothing, though it had them
 
-	// Single counts the gaps of one offset, which are left out of those two: the broker takes one for each file that it starts.
+	// Single counts the gaps of exactly one offset, which Lost and Unreadable leave out: the broker uses one for each new file.
 	Single int64
 
 	// Replaced: the queue no longer has what the bridge read last, as when it was made anew.

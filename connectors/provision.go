@@ -13,7 +13,7 @@ type Provisioner interface {
 	Provision(ctx context.Context, address Address, options ProvisionOptions) (Change, error)
 }
 
-// Provision takes every queue to exist, unless the system is a Provisioner.
+// Provision assumes that the queue exists, unless the system is a Provisioner.
 func Provision(ctx context.Context, system System, address Address, options ProvisionOptions) (Change, error) {
 	if p, ok := system.(Provisioner); ok {
 		return p.Provision(ctx, address, options)

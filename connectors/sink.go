@@ -82,8 +82,8 @@ type SinkOptions struct {
 	// a long Probe, or long work before a confirmation. The time limit starts anew.
 	OnProgress func()
 
-	// Owned, if set, reports whether the pipe is still this instance's to run. A Sink that
-	// holds keyed messages back asks before it writes them, and fails them on a no: the
+	// Owned, if set, reports whether this instance still holds the pipe's lease. A Sink that queues
+	// messages with a DedupKey checks it before writing them, and fails them if it is false: the
 	// process may have been frozen for longer than the system remembers their keys.
 	Owned func() bool
 }

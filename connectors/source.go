@@ -55,11 +55,10 @@ type Demand struct {
 	Messages int
 	Bytes    int64
 
-	// The most that the Source should hold in all, counting what is unsettled and
-	// what it has fetched ahead, since each such message spends a delivery if the pipe
-	// stops. Window starts at 1, except for a Redeliverer, and multiplies as the destination confirms.
-	// It falls back when the destination refuses or slows down. Otherwise both change slowly.
-	// WindowBytes reserves nothing: every idle pipe is offered the same bytes. See Budget.
+	// The most that the Source should hold in all, unsettled and prefetched, since each such message is
+	// redelivered if the pipe stops. Window starts at 1, except for a Redeliverer, and multiplies as the
+	// destination confirms. It shrinks when the destination refuses or slows down. Otherwise both change
+	// slowly. WindowBytes reserves nothing: every idle pipe is offered the same bytes. See Budget.
 	Window      int
 	WindowBytes int64
 }
@@ -84,8 +83,8 @@ type SourceOptions struct {
 	// before Receive could return them.
 	OnDropped func(messages int64)
 
-	// OnGap, if set, is told from any goroutine when a Source whose address stores nothing
-	// has stopped getting messages, so that it misses a number which nobody knows.
+	// OnGap, if set, is called from any goroutine when a Source whose address stores nothing is
+	// disconnected, and so misses an unknown number of messages.
 	OnGap func(cause error)
 
 	// Budget is set for a pipe. BudgetOf reads it.

@@ -46,7 +46,7 @@ type Spooler interface {
 	SpoolUsage(ctx context.Context) (SpoolUsage, error)
 }
 
-// SpoolUsage sets what a spool holds against its limit.
+// SpoolUsage is how much a spool holds, and its limit.
 type SpoolUsage struct {
 	Bytes int64 `json:"bytes"`
 	Limit int64 `json:"limit,omitempty"` // 0 if not known

@@ -28,8 +28,8 @@ const (
 	readBudget = 32 << 20
 )
 
-// body is a message's body as rules read it. Each form is made when a rule first asks for it. A body
-// that has no such form is an error, and never an absent value, on which a condition could discard it.
+// body is a message's body as rules read it, decoded or parsed on first use. A body that is not text,
+// or not JSON, is an error and never an absent value, since a condition could then discard the message.
 type body struct {
 	message   *message.Message
 	arrivedAs string // its content type before the rules

@@ -27,8 +27,8 @@ type Step struct {
 	To     string // the field that it wrote, if any
 }
 
-// Apply runs the rules on msg, in order. After an error, which begins with the
-// rule's Origin, msg may be half converted. That of a discard wraps message.ErrDiscarded.
+// Apply runs the rules on msg, in order. After an error, which begins with the rule's Origin, msg
+// may be half converted. A discard rule's error wraps message.ErrDiscarded.
 func (m *Mapping) Apply(msg *message.Message, crossing message.Crossing) error {
 	return m.apply(&execution{message: msg, crossing: crossing})
 }

@@ -121,8 +121,8 @@ func conversionNamed(name string) (conversion, message.Kind, error) {
 	return nil, message.KindNull, fmt.Errorf("unknown type %q%s", name, hint)
 }
 
-// exampleOf returns the value of a kind that is the likeliest to convert to another:
-// if it does not, none does. Text and binary data can spell anything, and have none.
+// exampleOf returns the value of a kind that converts to the most other kinds. Text and binary
+// data have none, since they can convert to anything.
 func exampleOf(kind message.Kind) (message.Value, bool) {
 	switch {
 	case kind == message.KindBool:

@@ -23,8 +23,8 @@ type extension struct {
 	native     Fields
 }
 
-// A guard is the checksum of what stands in for a carried value in plain sight.
-// If that has changed, an application changed it, and the carried value is stale.
+// A guard is the checksum of the native header or property that was written in place of a value in the extension.
+// If it no longer matches, an application has changed the native one, and the extension's value is stale.
 type carriedProperty struct {
 	property Property
 	value    Value

@@ -148,7 +148,7 @@ func appendValues(fs Fields, name string, values []Value) Fields {
 	return fs
 }
 
-// neverCarried are the properties whose native value is always the truth.
+// neverCarried are the properties that never go into the extension, so their native values always count.
 const neverCarried = PropertyReplyTo | PropertyExpiresAt
 
 func changedProperties(want, plain *Properties, stamped Property) (carried []carriedProperty) {

@@ -44,8 +44,8 @@ func (a *address) maxAge() time.Duration {
 	return a.MaxAge
 }
 
-// limitsDue returns the time and length limits that a stream of the bridge's making can be given now.
-// The server applies a limit to what the stream holds, so one that might delete a message is put off.
+// limitsDue returns the time and length limits that can be set now on a stream that the bridge created.
+// The server applies a limit to stored messages too, so one that might delete any is postponed.
 func limitsDue(stream *jetstream.StreamInfo, a *address) (maxAge time.Duration, maxMessages int64) {
 	const (
 		idleAfter = 10 * time.Second

@@ -218,8 +218,8 @@ func (l *link) streamsOf(ctx context.Context, a *address) (streams []*jetstream.
 // manySearches is how often a link searches for a queue's stream before it tries guessing.
 const manySearches = 500
 
-// guessStream returns the stream that was last found for a queue's subject, or is named after it, if that takes in all
-// of it, since then no other can. A search has the server go through every stream, which is slow where each of thousands is sought.
+// guessStream tries the stream last found for a queue's subject, or else the one named after it, and returns it if
+// it covers the whole subject. That avoids a search by subject, which is slow on a server with thousands of streams.
 func (l *link) guessStream(ctx context.Context, a *address) *jetstream.StreamInfo {
 	if a.role != roleQueue || a.Core || l.searches.Add(1) <= manySearches || l.mayNotGuess.Load() {
 		return nil

@@ -78,7 +78,7 @@ func (b *backlog) push(m *nats.Msg) {
 	}
 }
 
-// keep would rather exceed the budget than drop messages.
+// keep stores a segment in memory, or else on disk. If the disk fails it exceeds the budget, up to limits.memory.
 func (b *backlog) keep(s segment) error {
 	fits := b.inMemory+s.bytes <= b.limits.memory
 	if fits && b.budget.TryReserve(int64(s.bytes)) {
@@ -125,7 +125,7 @@ func (b *backlog) pop(dst []*nats.Msg, demand connectors.Demand) []*nats.Msg {
 	return b.head.popInto(dst, n)
 }
 
-// lacking returns the room that the next segment needs, unless it has that or can get it now.
+// lacking tries to reserve memory for the next segment. It returns the bytes needed if that fails, and otherwise 0.
 func (b *backlog) lacking() int64 {
 	if len(b.head.items) > 0 || len(b.middle) == 0 || b.middle[0].reservedIn == b.budget {
 		return 0
@@ -152,7 +152,7 @@ func (b *backlog) awaitRoom(ctx context.Context) {
 	}
 }
 
-// passOn returns the room that came with the head, once.
+// passOn returns the bytes reserved for the head, which then become the caller's.
 func (b *backlog) passOn() (reserved int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

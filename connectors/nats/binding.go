@@ -16,16 +16,15 @@ import (
 	"github.com/qbridge/qbridge/internal/routing"
 )
 
-// A binding is a feed, which is a consumer of the exchange's stream, and a source of the queue's stream that
-// names it. The server could make that consumer itself, but only later, and would forget its position
-// whenever the keys changed.
+// A binding has two parts: a consumer on the exchange's stream, called a feed, and a source on the queue's stream that names that
+// consumer. The server could create the consumer itself, but only later, and would reset its position whenever the keys changed.
 
 const (
 	metadataFeeds  = metadataPrefix + "feeds"  // on a feed: the subject of its queue
 	metadataBridge = metadataPrefix + "bridge" // on a feed: whose configuration asked for it
 
-	// metadataBound marks a queue's stream for good, since it may hold events under their own subjects.
-	// It lacks metadataPrefix, under which each move replaces the keys.
+	// metadataBound marks a queue's stream permanently, since it may hold events under their original
+	// subjects. It lacks metadataPrefix because each move replaces the keys with that prefix.
 	metadataBound = "qbridge-bound"
 
 	feedPrefix = "$JS.S.qbridge." // where the server's own sources are delivered too
@@ -188,7 +187,7 @@ func (r *router) provisionSource(ctx context.Context, b connectors.Binding, dryR
 	return added, nil
 }
 
-// widenConsumers takes the filter off the consumers that the bridge makes, while that changes nothing for them.
+// widenConsumers removes the subject filter from the bridge's consumers, before the stream is first bound and gets other subjects.
 func (r *router) widenConsumers(ctx context.Context, stream *jetstream.StreamInfo, a *address) error {
 	if isBound(&stream.Config) {
 		return nil

@@ -44,7 +44,7 @@ type receiver struct {
 	deliveries []connectors.Delivery
 }
 
-// take waits until pop has appended messages to taken. It empties deliveries for them.
+// take resets deliveries and taken, and waits until pop has put messages into taken.
 func (r *receiver) take(ctx context.Context, pop func(taken []*nats.Msg) []*nats.Msg) error {
 	clear(r.deliveries)
 	clear(r.taken)

@@ -136,8 +136,8 @@ func (l *link) lifeOf(stream *jetstream.StreamInfo) string {
 	return l.conn.ConnectedServerId()
 }
 
-// hasWholeCount reports whether a consumer's replicas have counted each delivery. Without them the count is saved up
-// to 100 ms after an acknowledged message is deleted. With them, a delivery is pending a moment before it is counted.
+// hasWholeCount reports whether a consumer's delivery count is exact. An unreplicated consumer saves it up to 100
+// ms after an acknowledged message is deleted. A replicated one counts a delivery a moment after it is pending.
 func hasWholeCount(stream *jetstream.StreamInfo, c *jetstream.ConsumerInfo) bool {
 	since211, replicated := stream.Config.Metadata["_nats.level"] != "", c.Cluster != nil && len(c.Cluster.Replicas) > 0
 	return since211 && replicated && c.Config.AckPolicy != jetstream.AckNonePolicy && !c.Config.FlowControl && c.NumAckPending == 0
@@ -155,7 +155,7 @@ func awaitingRemoval(stream *jetstream.StreamInfo, consumers []*jetstream.Consum
 	return min(held-int64(c.NumPending), int64(c.Delivered.Stream-stream.State.FirstSeq)+1) - int64(c.NumAckPending)
 }
 
-// skippedNewest sees a purge that redeliveries would make up for in the counts.
+// skippedNewest reports whether the newest message left the stream undelivered. That shows a purge which redeliveries would hide.
 func skippedNewest(stream *jetstream.StreamInfo, consumers []*jetstream.ConsumerInfo) bool {
 	var clockSkew time.Duration
 	if stream.Config.Replicas > 1 {

@@ -27,7 +27,7 @@ func digestOf(key string) (d digest, ok bool) {
 }
 
 const (
-	// A slow pipe has few messages unsettled, so it may forget keys that are this old, beyond so many.
+	// Keys older than keysKeptFor are forgotten, if fewestKeys newer ones remain: a slow pipe has few messages unsettled.
 	keysKeptFor = 2 * time.Minute
 	fewestKeys  = 256
 
@@ -58,7 +58,7 @@ type keyHistory struct {
 	// Until one turns out to be new, each needs an answer of its own.
 	lastWasNew, lastWasDuplicate bool
 
-	refused map[digest]struct{} // by a full stream, which has stored no copy since
+	refused map[digest]struct{} // keys that a full stream refused, and has not stored since
 }
 
 // historyFor returns the history of an address in a stream, loading it if need be.
@@ -216,8 +216,8 @@ func (h *keyHistory) record(round []*item, results []error) {
 	}
 }
 
-// noteFailure gets around replicated streams before release 2.12, which keep the id of a
-// message that they refused for the whole duplicate window: it is sent again under another.
+// noteFailure works around replicated streams before release 2.12, which remember a refused
+// message's id for the whole duplicate window. Such a message is resent under another id.
 func (h *keyHistory) noteFailure(it *item, err error) error {
 	_, wasRefused := h.refused[it.digest]
 	switch {

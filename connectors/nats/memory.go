@@ -9,13 +9,13 @@ import (
 	"github.com/qbridge/qbridge/internal/spill"
 )
 
-// memory is the part of a streamSource that keeps to the budget. A request for a backlog has room
-// reserved for it, and any other asks for so little that it needs none. streamSource.mu guards it.
+// memory is a streamSource's accounting in the budget. A pull for a backlog reserves its bytes
+// first, and any other pull stays within Budget.Standing. streamSource.mu guards it.
 type memory struct {
 	prefetch spill.Prefetch
 
-	// Messages that were left over or spilled have room of their own, or none. Once the source
-	// has started, only the goroutine that receives uses this.
+	// placed has the messages that are accounted for singly: those that an earlier reader left, and
+	// those on disk. Once the source has started, only the goroutine that receives uses it.
 	placed map[*nats.Msg]*spill.Place
 
 	waiting  int64 // the bytes of the other messages in ready
@@ -42,7 +42,7 @@ func (src *streamSource) place(m *nats.Msg, at spill.Place) {
 	src.prefetch.Keep(&at, &m.Data) // Size stays what it was on the wire
 }
 
-// roomFor returns how many bytes a request may ask for, and reserves them if they are many. Nothing unused may be reserved.
+// roomFor returns how many bytes a pull may ask for, and reserves them if they exceed Budget.Standing. Call releaseUnused first.
 func (src *streamSource) roomFor(tooFew, expected, most int64) (bytes int64, reserved bool) {
 	budget := src.prefetch.Budget
 	unreserved := src.waiting - src.reserved
@@ -59,7 +59,7 @@ func (src *streamSource) roomFor(tooFew, expected, most int64) (bytes int64, res
 	return min(standing, most), false
 }
 
-// releaseUnused follows the end of a request.
+// releaseUnused frees what a finished pull had reserved and not used.
 func (src *streamSource) releaseUnused() {
 	if unused := src.reserved - src.waiting; unused > 0 {
 		src.reserved = src.waiting
@@ -112,7 +112,7 @@ func (src *streamSource) withRoom(n int) int {
 	return n
 }
 
-// passOn returns the room that goes with messages that have left ready, except those that are placed.
+// passOn returns the bytes reserved for the taken messages, except those in placed. They become the caller's.
 func (src *streamSource) passOn(taken []*nats.Msg) int64 {
 	var bytes int64
 	for _, m := range taken {

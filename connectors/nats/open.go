@@ -69,7 +69,7 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 	return src, nil
 }
 
-// isDisposable reports whether a consumer holds no position that the stream lacks.
+// isDisposable reports whether a consumer can be deleted with no loss: it is the bridge's own, on a work queue.
 func (s *system) isDisposable(stream *jetstream.StreamInfo, a *address, consumer string) bool {
 	return stream.Config.Retention == jetstream.WorkQueuePolicy && s.owns(a, consumer)
 }

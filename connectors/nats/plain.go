@@ -70,8 +70,8 @@ func (s *system) subscribe(ctx context.Context, l *link, a *address, stored bool
 	return src, nil
 }
 
-// watch reports each loss of the connection, which is all that a slow consumer hears of its cut. It also
-// subscribes again, since a pipe whose destination is down opens no new Source until that is back.
+// watch reports each lost connection as a gap, since the server tells a slow consumer nothing else. It
+// also subscribes again, because a pipe whose destination is down opens no new Source until that is back.
 func (src *plainSource) watch(open context.Context, group string, onGap func(error)) {
 	const retry = 250 * time.Millisecond
 	s := src.system

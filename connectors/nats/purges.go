@@ -12,9 +12,8 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// A purge leaves no trace in a stream or its consumers. So a stream that answers nobody listens in on the requests
-// to purge a stream or delete a message, and keeps the last for each stream. Only one stream of an account can take
-// in those subjects, so all bridges share it.
+// A purge leaves no trace in a stream or its consumers. So a no_ack stream records the requests to purge a stream or delete a
+// message, and keeps the last for each stream. Only one stream of an account can have those subjects, so all bridges share it.
 const (
 	purgesStream  = "qbridge_purges"
 	purgeRequest  = "$JS.API.STREAM.PURGE."

@@ -27,11 +27,11 @@ type storedMessage struct {
 // directOverhead is more than the headers that a direct get adds to a message, besides its subject.
 const directOverhead = 512
 
-// get returns the message with a sequence number or, given a filter, the first
-// match from there on. It returns nil if there is none.
+// get returns the message with a sequence number or, given a filter, the first match from there
+// on. It returns nil if there is none.
 //
-// A leader answers in base64, and a leaf node drops its link to the hub, for all its clients,
-// if an answer exceeds max_payload. So through a leaf the leader is asked only where that cannot be.
+// A leader answers in base64, and a leaf node drops its link to the hub, for all its clients, if an answer
+// exceeds max_payload. So through a leaf node the leader is asked only if the largest message would fit.
 func (l *link) get(ctx context.Context, stream string, sequence uint64, filter string) (*storedMessage, error) {
 	request := getRequest{sequence, filter}
 	if !l.throughLeaf() {

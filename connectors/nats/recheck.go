@@ -10,11 +10,11 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// subjectsEvery is how many rechecks of a queue share one look at its stream. A sender is
-// told when no stream takes in its subject, whereas a topic's events would go unseen.
+// A queue's stream has its subjects checked at every sixth recheck, and a topic's at each. A queue's
+// sender gets an error when no stream has its subject, whereas a topic's events would be missed silently.
 const subjectsEvery = 6
 
-// Recheck asks for the consumer, and now and then for the stream.
+// Recheck fetches the consumer, and now and then the stream. It makes the request itself, to skip decoding an unchanged answer.
 func (src *streamSource) Recheck(ctx context.Context) error {
 	before := src.sample()
 	_, bound := src.system.bound.Load(src.stream.Config.Name)
@@ -50,7 +50,7 @@ func (src *streamSource) Recheck(ctx context.Context) error {
 // consumerState is what a source remembers of a recheck, so that it need not decode the same answer again.
 type consumerState struct {
 	hash      uint64
-	bound     bool // its stream is, to an exchange
+	bound     bool // its stream is bound to an exchange
 	waiting   int
 	delivered uint64
 }

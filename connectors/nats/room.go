@@ -124,8 +124,8 @@ func (k *sink) fitting(round []*item) ([]*item, error) {
 	n := s.room.fit(round)
 	s.room.messages -= int64(n)
 	s.room.bytes -= sizeOf(round[:n])
-	// The stream decides about a message that seems not to fit, unless the attempt does harm: it
-	// would reach a topic's plain subscribers, or reserve the message's id in a replicated stream.
+	// A message that seems not to fit is still sent, for the stream to decide, unless the attempt does harm:
+	// it would evict a message, reach a topic's plain subscribers, or reserve its id in a replicated stream.
 	harmful := evicts || first.to.role == roleTopic || first.key != "" && config.Replicas > 1
 	if n == 0 && harmful && !replacesBySubject(config) {
 		return round[:1], s.room.errFull(config)

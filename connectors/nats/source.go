@@ -303,7 +303,7 @@ func (src *streamSource) run() {
 	}
 }
 
-// acknowledgeSettled swaps the list of settled messages for an empty one.
+// acknowledgeSettled acks the settled messages. It takes an empty list to replace theirs, and returns theirs for reuse.
 func (src *streamSource) acknowledgeSettled(empty []unacked) ([]unacked, error) {
 	src.mu.Lock()
 	settled := src.settled

@@ -50,7 +50,7 @@ type targets struct {
 }
 
 const (
-	// What has been found stands this long against a message that it would fail.
+	// A look-up that is older than this is repeated before it fails a message.
 	targetValidFor = 500 * time.Millisecond
 	// A plain subject is checked this often for a stream that has come to take it in.
 	plainValidFor = 5 * time.Second
@@ -125,8 +125,7 @@ func (ts *targets) streamsOf(ctx context.Context, a *address, old *target) ([]*j
 	return ts.link.streamsOf(ctx, a)
 }
 
-// keep returns the stream as t knows it, with what has been learnt by using it,
-// unless it has changed.
+// keep returns t's entry for the stream, with what was learnt by using it, or fresh if the stream has changed.
 func (t *target) keep(fresh *stream) *stream {
 	if t != nil {
 		for _, s := range t.streams {

@@ -23,7 +23,7 @@ const (
 	directReplyTo  = "amq.rabbitmq.reply-to"
 	argumentType   = "x-queue-type"
 
-	// topicWindow bounds the events that a subscriber can refuse at once. The others get each of those twice.
+	// topicWindow bounds a topic's events in flight. If one subscriber refuses them, the others get each of them twice.
 	topicWindow = 256
 )
 

@@ -138,8 +138,8 @@ func (s *sink) noteRefusal(ctx context.Context, to connectors.Address) {
 	}
 }
 
-// guardResends makes messages that a drop-head queue may hold already wait for room, since
-// their copies would push older messages out.
+// guardResends makes in-doubt messages wait for room in a drop-head queue before they are resent.
+// The queue may hold them already, and their copies would push older messages out.
 func (s *sink) guardResends(ctx context.Context, a *address) {
 	resends := s.system.inDoubt.take(a.Queue)
 	if resends == 0 || a.reply { // one caller must not hold up the others

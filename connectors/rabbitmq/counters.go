@@ -37,8 +37,8 @@ type statsRate struct {
 
 func (t *topology) countsNothing() bool { return t.DisableStats || t.RatesMode == "none" }
 
-// confirmZero is for a quorum queue whose passive declare has counted no message and no consumer,
-// as it also does with no leader, or none that answers in time. It returns advice if it cannot.
+// confirmZero checks that a quorum queue which counted no message and no consumer is really empty: it
+// gives the same answer when its leader is missing or slow. It returns "" if so, and otherwise advice.
 func (s *system) confirmZero(ctx context.Context, q *queueFacts, answeredIn time.Duration) string {
 	if !q.fromAPI {
 		return "ask while the bridge reads it, or set a management_url that answers"

@@ -56,7 +56,7 @@ type entry struct {
 	offset int64
 }
 
-// sum tells the message from the one that another stream of the same name would have at its offset. It is never 0.
+// sum is a checksum of the message, never 0. It shows whether a stream was recreated under the same name.
 func (e *entry) sum() uint32 {
 	m := e.Message
 	return crc32.Update(crc32.ChecksumIEEE(m.Body), crc32.IEEETable, []byte(m.ID+m.Arrival.Text(fieldRoutingKey))) ^ uint32(m.SentAt.Unix())<<1 | 1
@@ -138,7 +138,7 @@ func (c *cursor) fail(cause error) {
 	wait.Signal(c.changed)
 }
 
-// isSpent reports whether a cursor that is well must give way to a new one.
+// isSpent reports whether a healthy cursor must be replaced: it has overrun its budget, or the prefetch has changed.
 func (c *cursor) isSpent(prefetch int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

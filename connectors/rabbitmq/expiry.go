@@ -11,8 +11,8 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// A queue with x-expires is deleted, with its messages, when it has gone unused for that
-// long. A pipe that waits or is paused has no consumer, so its queue is used for it.
+// A queue with x-expires is deleted, with its messages, when it has gone unused for that long. A
+// pipe that waits or is paused has no consumer, so the connector touches its queue regularly.
 
 const (
 	expirySweep   = 250 * time.Millisecond

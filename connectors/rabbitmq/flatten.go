@@ -129,7 +129,7 @@ func (f *flattening) meet(a, b keySet) (both []keySet) {
 	return both
 }
 
-// intersect yields patterns that begin with start, and together match just the rests that both p and q do.
+// intersect yields patterns that together match just the keys that both p and q match, each with start in front.
 func (f *flattening) intersect(start, p, q []string, yield func([]string)) {
 	f.steps++
 	if f.steps > flattenSteps {

@@ -88,7 +88,7 @@ func (s *system) provisionForwarding(ctx context.Context, a *address, options co
 	return s.renewForwarding(ctx, a.Queue)
 }
 
-// renewForwarding asks for a message, since nothing else starts a quorum queue's x-expires anew. One that it gets goes back.
+// renewForwarding does a basic.get, since nothing else restarts a quorum queue's x-expires. Any message that it gets is requeued.
 func (s *system) renewForwarding(ctx context.Context, queue string) error {
 	g, err := openGetter(ctx, &s.reading, queue, 1)
 	if err != nil {

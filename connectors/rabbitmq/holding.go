@@ -159,7 +159,7 @@ func (s *source) drainHolding(ctx context.Context) error {
 	}
 }
 
-// holdingHasMore follows drainHolding. Deliveries that were still on their way when the queue looked empty are back in it.
+// holdingHasMore checks again after drainHolding: deliveries that were in transit when the queue looked empty have been requeued.
 func (s *system) holdingHasMore(ctx context.Context, queue string) (bool, error) {
 	holding := s.holdingQueue(queue)
 	dead := s.standIn(holding).deadConsumers()
@@ -186,8 +186,8 @@ func (s *source) disableHolding(cause error) {
 		"queue", s.address.Queue, "error", cause)
 }
 
-// createHolding makes a quorum queue, unless a policy would give that a delivery limit too. The
-// test for that takes seconds, which a reader that keeps being cut off does not have.
+// createHolding makes a quorum queue, or a classic one if a policy would limit a quorum queue's deliveries.
+// Testing for such a policy takes seconds, so a reader that keeps being cut off passes false for testPolicy.
 func (s *system) createHolding(ctx context.Context, queue string, testPolicy bool) error {
 	if _, exists, err := s.lookUpHolding(ctx, queue); exists || err != nil {
 		return err
@@ -224,7 +224,7 @@ func (s *source) moveToHolding(ctx context.Context) error {
 	defer func() { _ = sink.Close(sending) }()
 	for left := r.fetched(); left > 0 && !s.holdingFailed; {
 		limited, cancel := context.WithTimeout(ctx, moveRoomWait)
-		_ = r.awaitRoom(limited) // the move goes on without
+		_ = r.awaitRoom(limited) // after a time-out, the move exceeds the budget
 		cancel()
 		moved, err := s.moveBatch(sending, sink, min(left, moveMessages))
 		if err != nil {

@@ -125,7 +125,7 @@ func (s *system) examineQueue(ctx context.Context, a *address, q queueFacts, sta
 	return q
 }
 
-// hideOwnExpiry is for the bridge's own queues, whose expiry is its choice and outlasts the replies' return addresses.
+// hideOwnExpiry removes x-expires from the facts of the bridge's own queues, where it is deliberate and needs no warning.
 func (a *address) hideOwnExpiry(q *queueFacts) {
 	if a.own {
 		delete(q.Arguments, argumentExpires)

@@ -19,9 +19,8 @@ const (
 	maxLeaderChecks = 8
 )
 
-// lookUpWithLeader makes sure that a quorum queue has a leader. Without one the queue
-// looks empty and unread, and consuming from it closes the whole connection. So it is
-// tried with a consumer of the given prefetch, if that is not 0, away from other readers.
+// lookUpWithLeader is lookUp that also checks that a quorum queue has a leader. Without one the queue looks empty and unread, and
+// consuming from it closes the whole connection. So unless prefetch is 0, a test consumer is started on a control connection.
 func (s *system) lookUpWithLeader(ctx context.Context, queue string, prefetch int) (amqp.Queue, error) {
 	state, err := s.lookUp(ctx, queue)
 	if err != nil || prefetch == 0 || !isBlank(state) && !s.standIn(queue).unhealthy.Load() {
@@ -56,8 +55,8 @@ func (s *system) confirmLeader(ctx context.Context, state amqp.Queue, prefetch i
 	return s.awaitUnread(ctx, state)
 }
 
-// observe is lookUpWithLeader for a caller that only looks at a stand-in or its holding queue. A consumer that was tried
-// beside a pipe's would take a message out of turn. So one is tried only after a prompt answer, and while no source opens.
+// observe is lookUpWithLeader for a caller that only inspects a stand-in or its holding queue. A test consumer beside a pipe's
+// would take a message out of order, so one is started only if the queue promptly counts nothing, and while no source opens.
 func (s *system) observe(ctx context.Context, standIn, queue string, prefetch int) (amqp.Queue, error) {
 	release, err := acquire(ctx, s.standIn(standIn).opening)
 	if err != nil {
@@ -92,8 +91,8 @@ func (s *system) lookUpPromptly(ctx context.Context, queue string) (amqp.Queue, 
 	return state, err
 }
 
-// provenEmpty is for a quorum queue that has counted no message and no consumer. A home is
-// never tried, since a message that arrived just then would be an application's.
+// provenEmpty checks with a test consumer that a quorum queue which counts nothing is really
+// empty. It is false for a home, where that consumer could take an application's message.
 func (s *system) provenEmpty(ctx context.Context, a *address) bool {
 	if a.use != connectors.UseStandIn {
 		return false

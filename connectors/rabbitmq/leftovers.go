@@ -49,8 +49,8 @@ func (s *system) RemoveLeftovers(ctx context.Context, dryRun bool) (removed []st
 	return removed, errors.Join(failures...)
 }
 
-// deleteIfIdle leaves the condition to a classic queue itself. A quorum queue takes none, so it is
-// unbound and counted first, and the broker says what came in the instant between.
+// deleteIfIdle deletes a classic queue with if-unused and if-empty. A quorum queue supports neither,
+// so it is unbound and counted first, and any message that the deletion still destroys is reported.
 func (s *system) deleteIfIdle(ctx context.Context, q *queueFacts, bindings []binding) error {
 	err := s.checkIdle(ctx, q.Name)
 	conditional := q.kind() == classic

@@ -26,8 +26,8 @@ type sweepListing struct {
 	consumers     map[string][]consumerFacts // by queue
 }
 
-// listed returns a queue as the sweep's listing has it. It reports false outside a sweep, and unless the
-// queue was idle, is still as AMQP has just counted it, and has no consumers but a bridge's.
+// listed returns a queue from the sweep's listing. It reports true only during a sweep, for an
+// idle queue whose listed counts equal those in state, and whose consumers are all a bridge's.
 func (s *system) listed(ctx context.Context, state amqp.Queue) (_ queueFacts, _ *topology, ok bool, _ error) {
 	if _, sweeping := connectors.SweepStart(ctx); !sweeping {
 		return queueFacts{}, nil, false, nil

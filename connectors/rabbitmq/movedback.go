@@ -10,8 +10,8 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// A move back brings a stream the messages that were read from it and not consumed elsewhere. It
-// still has them, so they are not written again. They are carried anew if the queue moves again.
+// When a queue moves back to a stream, the unconsumed messages that came from that stream are still in it. So
+// they are not published again; their offsets are recorded, and they are carried again if the queue moves again.
 
 const (
 	// offsetPrefix and a position's Stream name the native field that holds a message's offset there.

@@ -78,8 +78,8 @@ func (p *streamPosition) skipTo(offset int64) (skipped int64) {
 	return skipped
 }
 
-// miss gives up all before a message, on a stream whose oldest message is at first. What retention has not
-// removed is a stream's own records or compressed batches, and AMQP 0-9-1 does not tell which.
+// miss skips to offset, and counts the gap. What lies before first, the stream's oldest message, was lost to
+// retention. The rest is the stream's own records or compressed batches, and AMQP 0-9-1 does not tell which.
 func (p *streamPosition) miss(offset, first int64) {
 	lost := p.skipTo(min(first, offset))
 	if unreadable := p.skipTo(offset); lost+unreadable == 1 {

@@ -24,8 +24,8 @@ import (
 // RabbitMQ 4 the new consumer therefore takes the old one's tag, and with it the messages.
 
 const (
-	// A quorum queue's prefetch grows by this factor at a time, or up to these bytes. A consumer
-	// on a slow link is never full, so it stops short of more than a short-lived process can read.
+	// A quorum queue's prefetch grows by at most this factor at a time, or up to these bytes. On a slow
+	// link a consumer never fills its prefetch, so that stays within what a short-lived process can read.
 	growthFactor = 4
 	growthBytes  = 256 << 10
 

@@ -182,9 +182,9 @@ func (s *system) rebind(ctx context.Context, a *address) error {
 	return nil
 }
 
-// rebindStandIn never fails, since the messages that the queue has can be read without its
-// exchange. With no routing_key a binding might match more than the application's own, as on
-// a headers exchange, so it is added only once the exchange has been seen to lose them all.
+// rebindStandIn restores a stand-in's binding. It returns no error, since the queue can be read
+// without its exchange. With no routing_key a binding might match more than the application's own,
+// as on a headers exchange, so it is then added only after the exchange was seen to be missing.
 func (s *system) rebindStandIn(ctx context.Context, a *address) {
 	if a.Exchange == "" || a.use != connectors.UseStandIn {
 		return

@@ -234,7 +234,7 @@ func (r *reader) flush(ctx context.Context) error {
 	return err
 }
 
-// awaitAcksSent leaves held acks to a resize. Sent sooner, they would bring messages that its cancel then requeues.
+// awaitAcksSent waits for a resize to send the held acks. Sent sooner, they would bring messages that its cancel then requeues.
 func (r *reader) awaitAcksSent(ctx context.Context) error {
 	for s := r.source; ctx.Err() == nil; {
 		s.mu.Lock()

@@ -44,7 +44,7 @@ func defaultLimitOf(release int) deliveryLimit {
 	return defaultDeliveryLimit
 }
 
-// assumed allows for a policy, which sets a limit that AMQP does not show.
+// assumed is the limit, or the default if none is known: a policy may set one that AMQP does not show.
 func (l deliveryLimit) assumed() int {
 	if l < 0 {
 		return defaultDeliveryLimit
@@ -61,8 +61,8 @@ func (l deliveryLimit) hurryAt() int {
 	return max(l.moveAt()+1, min(l.assumed(), defaultDeliveryLimit)/2)
 }
 
-// stride is how many are then fetched before a move. Each loses a delivery if the reader dies first,
-// so it falls to a quarter with each requeue, and is 1 for the last five.
+// stride is how many messages are fetched before each move, past hurryAt. Each is requeued again if the
+// reader dies first, so the number falls to a quarter with each requeue, and is 1 for the last five.
 func (l deliveryLimit) stride(requeues int) int {
 	const last, mostSteps = 5, 5
 	return 1 << (2 * min(max(l.assumed()-requeues-last, 0), mostSteps))
@@ -194,8 +194,8 @@ func (s *source) sortOrMove(ctx context.Context) (moved bool, err error) {
 	return true, s.resumeMain(ctx)
 }
 
-// fetchRequeued fetches all requeued messages, or fewer once any of them shows that readers do not live that long.
-// What this reader has moved already shows that it has time for more.
+// fetchRequeued fetches all requeued messages, or only a stride of them once any has reached
+// hurryAt. The stride grows with what this reader has moved already.
 func (s *source) fetchRequeued(ctx context.Context, limit deliveryLimit) error {
 	r := s.main
 	most, seen, hurried := 0, 0, false

@@ -207,7 +207,7 @@ func (s *sink) send(ctx context.Context, out *connectors.Outgoing, at slot, now 
 		s.broken = err
 	} else if s.publisher.ended == nil {
 		s.acceptedBody = max(s.acceptedBody, len(m.Body))
-		if newUser { // of two users, one is not the login
+		if newUser { // two users were accepted, so the login may impersonate
 			s.impersonates, s.lastUser = s.lastUser != "", m.User
 		}
 	}

@@ -274,8 +274,8 @@ func (s *source) settle(n int) (*reader, error) {
 	return r, r.settle(n)
 }
 
-// checkAcksArrived comes before the channel closes, which would discard the acks that it keeps for a quorum queue's
-// next leader. It sends those on when it hears of that leader, which may be only after the first answer.
+// checkAcksArrived fails if a quorum queue has no leader, since closing the channel would discard the acks that it buffers
+// for the next one. It asks twice: the channel may learn of a new leader, and send the acks, only after the first answer.
 func (s *source) checkAcksArrived(ctx context.Context) error {
 	s.mu.Lock()
 	acked := s.options.ConfirmSettle && s.err == nil && s.main.lastTag > uint64(len(s.main.unsettled))

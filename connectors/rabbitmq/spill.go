@@ -8,8 +8,8 @@ import (
 	"github.com/qbridge/qbridge/internal/spill"
 )
 
-// intake finds a place for each message of one channel. RabbitMQ limits a consumer only by a
-// count, so it sends more bytes than were bargained for when messages suddenly grow.
+// intake puts each message of one channel in memory or on disk. RabbitMQ limits a consumer only
+// by a count, so it sends more bytes than were reserved when messages suddenly grow.
 type intake struct {
 	spill.Prefetch
 

@@ -133,7 +133,7 @@ func (s *system) Bookmark(ctx context.Context, standIn connectors.Address) error
 	return s.savePosition(ctx, a.Queue, &v.streamPosition)
 }
 
-// ensurePosition fixes what "new" means when the bridge first runs, though the home may not be ready until later.
+// ensurePosition stores the starting offset for "start: new" when the bridge first runs, even if the home is not ready yet.
 func (s *system) ensurePosition(ctx context.Context, a *address) error {
 	if a.use != connectors.UseStandIn || a.Start != startNew || !s.running.Load() {
 		return nil

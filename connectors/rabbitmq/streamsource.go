@@ -140,7 +140,7 @@ func (s *streamSource) take(ctx context.Context, a *arrival) error {
 	return nil
 }
 
-// explainGap counts the offsets that did not come before one that did.
+// explainGap counts and logs the offsets that the broker skipped before it delivered offset.
 func (s *streamSource) explainGap(ctx context.Context, offset int64, arrived time.Time) error {
 	if s.firstAt.Before(arrived) {
 		asked := time.Now()

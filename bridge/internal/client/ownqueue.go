@@ -51,7 +51,7 @@ func ReplyQueueNames(bridge, instance string, sharedState bool, systems []string
 	return names
 }
 
-// SafeName replaces whatever some system forbids in a queue's name.
+// SafeName replaces the characters that some system forbids in a queue's name.
 func SafeName(name string) string {
 	return strings.Map(func(r rune) rune {
 		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || r == '_' {

@@ -82,7 +82,7 @@ func (s *Sender) DropBroken() (dropped bool) {
 	return dropped
 }
 
-// Probe returns what is known to stand in the way of sending to a target. No receipt may be open.
+// Probe returns the error that sending to a target is known to cause. No receipt may be open.
 func (s *Sender) Probe(ctx context.Context, to *convert.Target) error {
 	w, err := s.sinkTo(ctx, to.System)
 	if err != nil {

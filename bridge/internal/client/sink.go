@@ -29,8 +29,7 @@ func TimedOut(err error) bool {
 	return ok
 }
 
-// watchedSink is a Sink with a watchdog, which cancels it when its system owes
-// confirmations and stays silent.
+// watchedSink is a Sink with a watchdog, which cancels it when confirmations are outstanding and its system stays silent.
 type watchedSink struct {
 	connectors.Sink
 	system *System

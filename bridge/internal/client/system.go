@@ -110,8 +110,8 @@ func (s *System) call(ctx context.Context, limit time.Duration, f func(context.C
 	return err
 }
 
-// AwaitTurnToClose keeps thousands of sources from closing at once, which would take much memory, and have them all time
-// out together. A turn ends with done, or soon enough that a silent system holds up the others only briefly.
+// AwaitTurnToClose limits how many sources close at once: thousands would take much memory, and all time out
+// together. A turn ends with done, or after longestTurn, so that a silent system delays the others only briefly.
 func (s *System) AwaitTurnToClose(ctx context.Context) (done func()) {
 	const longestTurn = 250 * time.Millisecond
 	select {
@@ -154,8 +154,8 @@ func (s *System) Depth(ctx context.Context, address connectors.Address) (depth i
 	return depth, err
 }
 
-// ReplyAddress parses an address that an application chose. The bridge writes there with
-// its own rights, so its dead letters, connector queues and state are out of bounds.
+// ReplyAddress parses an address that an application chose. It refuses the bridge's dead-letter
+// queue, connector queues and state, since the bridge would write there with its own rights.
 func (s *System) ReplyAddress(replyTo string) (connectors.Address, error) {
 	address, err := connectors.ReplyAddress(s.Settings, replyTo)
 	if err != nil {

@@ -61,7 +61,7 @@ func (c *Converter) Convert(ctx context.Context, transfers []*Transfer, now time
 	if err := c.Replies.Issue(ctx, transfers, now); err != nil {
 		return err
 	}
-	// The marks have checksums of the ids, which are final only now.
+	// The Hops and Audience headers hold checksums of the ids, which are final only now.
 	for _, t := range transfers {
 		if t.IsPending() && t.hops.count > 0 {
 			t.Message.Headers.Add(message.HeaderHops, message.String(c.formatHops(t.hops, &t.Message)))

@@ -15,7 +15,7 @@ const (
 	duplicate         // the destination had it already
 	retry             // hold it, and all behind it, and send it again
 	park              // move it to the dead-letter queue
-	drop              // count it as dropped, and go on once the destination is well
+	drop              // count it as dropped, and go on once the destination has recovered
 	unroutable        // as on_unroutable says
 )
 
@@ -49,8 +49,8 @@ func (t *Transfer) actionFor(class connectors.Class) action {
 	}
 }
 
-// Decide gives t the outcome that the result of sending it calls for. It reports false if the
-// pipe must stop sending until the destination is well.
+// Decide sets t's outcome from the result of sending it. It reports false if the pipe must stop
+// sending until the destination has recovered.
 func (t *Transfer) Decide(result error) (goOn bool) {
 	class := connectors.Classify(result)
 	t.MayHaveArrived = t.MayHaveArrived || class == connectors.ClassInDoubt

@@ -10,10 +10,9 @@ import (
 	"github.com/qbridge/qbridge/message"
 )
 
-// Qbridge-Hops reads "3; since=1700000000; of=5f3a09c1": three crossings since that Unix time, by
-// the message whose ids and body have that checksum. The count starts again after a minute, so
-// only a fast loop reaches the limit, and waiting out the minute throttles it. It also starts again
-// on a message that was only given the header. A first crossing does without the checksum.
+// Qbridge-Hops reads "3; since=1700000000; of=5f3a09c1": three crossings since that Unix time, by the message whose ids
+// and body have that checksum. The count restarts after a minute, so only a fast loop reaches the limit, and then waits
+// out the minute. It also restarts if the header was copied to another message. A first crossing omits the checksum.
 const (
 	maxHops   = 16
 	hopPeriod = 60 // seconds

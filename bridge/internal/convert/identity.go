@@ -52,8 +52,8 @@ func appendContent(b []byte, m *message.Message) []byte {
 	return binary.BigEndian.AppendUint64(b, uint64(m.SentAt.UnixMicro()))
 }
 
-// LetterID returns the id of t's dead letter however often the source delivers the message, or "" if
-// nothing tells its redelivery from another message. The transfer need not have been converted.
+// LetterID returns an id for t's dead letter that is the same on every redelivery, or "" if a
+// redelivery cannot be told from another message. The transfer need not have been converted.
 func (s *Source) LetterID(t *Transfer) string {
 	to, original := cmp.Or(t.Target, s.Target), t.In.Message
 	b := appendTexts(nil, s.System, string(s.Role), s.Name, original.ID)

@@ -70,12 +70,12 @@ type Outcome struct {
 	Fate       Fate
 	Reason     string
 	NeedsPark  bool // its dead letter is not confirmed yet
-	Unroutable bool // no queue took it, which a probe has yet to tell from an outage
+	Unroutable bool // no queue took it; a probe must still rule out an outage
 }
 
 var spare = sync.Pool{New: func() any { return new(Transfer) }}
 
-// NewTransfer begins the way of a message that was taken from a source.
+// NewTransfer returns the transfer for a message that was taken from a source.
 func NewTransfer(d connectors.Delivery, now time.Time) *Transfer {
 	t, _ := spare.Get().(*Transfer)
 	t.In, t.Size, t.TakenAt = d, int64(d.Message.Size()), now

@@ -49,7 +49,7 @@ func keyOf(d *connectors.Delivery) string {
 	return cmp.Or(d.Message.Headers.Text(headerCopy), d.Message.Headers.Text(headerID))
 }
 
-// markDamaged is for a letter that cannot be replayed. It loses its message's id, which a whole letter may have too.
+// markDamaged marks a letter that cannot be replayed. Its ID becomes its key, since an intact copy may have the same ID.
 func (l *Letter) markDamaged(fault error) { l.ID, l.fault = l.key(), fault }
 
 // letterFor returns a letter with a new key.
@@ -77,8 +77,8 @@ func (p *Parker) letterFor(t *convert.Transfer) *Letter {
 	return l
 }
 
-// Delivery returns the message as its source delivered it, with no deadline if that has passed. Its Identity is
-// the letter's own, so a replay is taken for a copy only of an earlier replay of this letter.
+// Delivery returns the message as its source delivered it, without an expiry that has passed. Its Identity
+// is the letter's id, so a destination deduplicates a replay only against earlier replays of this letter.
 func (l *Letter) Delivery(now time.Time) connectors.Delivery {
 	m := *l.Message
 	if m.ExpiresAt.Before(now) {

@@ -169,7 +169,7 @@ func (s *scan) visitAll(letters []*Letter) []connectors.Verdict {
 	return verdicts
 }
 
-// visitPassed is for a letter whose messages the scan has passed, so that it must be removed afterwards.
+// visitPassed visits a letter that the scan is already past, so its removal takes a second pass.
 func (s *scan) visitPassed(l *Letter) {
 	if s.visitAll([]*Letter{l})[0]&connectors.Remove != 0 {
 		s.leftovers = append(s.leftovers, l.key())

@@ -130,7 +130,7 @@ func (w *Writer) RecordFates(ctx context.Context, transfers []*convert.Transfer)
 	return nil
 }
 
-// write puts no message's fate on an earlier page than its taking.
+// write splits the entries into pages. A message's fate is never on an earlier page than the record that it was taken.
 func (w *Writer) write(ctx context.Context, to *convert.Target, transfers []*convert.Transfer) error {
 	w.writing.Lock()
 	defer w.writing.Unlock()

@@ -11,7 +11,7 @@ import (
 
 func goesAtMostOnce(t *convert.Transfer) bool { return t.Target.AtMostOnce() }
 
-// newSentRecord returns nil if the pipe has no use for one. The queue's next owner needs it too.
+// newSentRecord returns nil if the pipe needs none. A leased queue's record is in the shared store, for its next owner.
 func (p *Plan) newSentRecord() *sent.Record {
 	switch {
 	case !p.Needs.AtMostOnce || p.Traits.Volatile:
@@ -43,7 +43,7 @@ func (s *session) settleFirst(transfers []*convert.Transfer) error {
 	return nil
 }
 
-// sendRecorded sends nothing until the state has all that settleFirst has admitted.
+// sendRecorded saves the record of at-most-once messages, and only then sends.
 func (s *session) sendRecorded(transfers []*convert.Transfer) (client.Sent, error) {
 	if err := s.sent.Save(s.work); err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (s *session) sendRecorded(transfers []*convert.Transfer) (client.Sent, erro
 	return s.data.Send(transfers)
 }
 
-// forgetAlike follows the closing of a source that has every settlement.
+// forgetAlike runs after the source has closed cleanly; see sent.Record.ForgetAlike.
 func (s *session) forgetAlike(ctx context.Context) {
 	if s.sent == nil || s.aborted() != nil || !s.owned() {
 		return

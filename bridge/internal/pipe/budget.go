@@ -9,22 +9,22 @@ import (
 )
 
 const (
-	// The bounds of what each pipe may hold whatever the others do.
+	// The bounds of the bytes that each pipe may hold even when the budget is used up.
 	leastStanding, mostStanding = 4 << 10, 256 << 10
 
-	// An overdraft delays the overdrafts for other destinations only so long, since its own destination may be silent.
+	// An overdraft blocks those for other destinations only this long, since its own destination may not be answering.
 	overdraftTimeout = 5 * time.Second
 
-	// If its pipe is blocked, or its source has not sent the message, it delays no other after this long. By then
-	// the other pipes to its destination have probed, and wait too if the fault is not that one queue's.
+	// If its pipe is blocked, or its message has not arrived, it blocks those for the same destination only this
+	// long. By then the other pipes have probed that destination, and wait too if the fault affects all its queues.
 	blockedOverdraftTimeout = 3 * recheckInterval
 )
 
 // Budget is the bytes that all pipes may have in memory together.
 //
-// A pipe may use only a part of what the other pipes have left free. Busy pipes therefore tend toward
-// equal shares, and however many of them stall, some room is left for the rest. A message that does not fit
-// passes as an overdraft, of which there is one at a time, in the order of asking.
+// A pipe may use only a part of what the other pipes have left free. Busy pipes therefore tend toward equal
+// shares, and however many of them stall, some room is left for the rest. A message that does not fit may
+// exceed the limit, which is called an overdraft. Overdrafts are granted one at a time, in the order of asking.
 type Budget struct {
 	mu         sync.Mutex
 	limit      int64
@@ -54,8 +54,8 @@ type account struct {
 
 	held, overdraft int64
 	overdrawnAt     time.Time
-	ticket          uint64 // of a request that was given up, whose place the next one takes
-	gaveUp          bool   // a request, since the last call of isAsking
+	ticket          uint64 // of a cancelled request, so that the next one keeps its place in line
+	gaveUp          bool   // a request was cancelled since the last call of isAsking
 	paused, refused bool   // why the pipe waits for its destination, if it does
 	blocked         bool   // by any system, which may be one that only takes its dead letters and reports
 	closed          bool
@@ -129,7 +129,7 @@ func (a *account) waits() bool { return a.paused || a.refused }
 // left is what the other pipes leave.
 func (a *account) left() int64 { return a.budget.limit - a.budget.held + a.held }
 
-// fits allows more than the allowance, which a source can follow only roughly.
+// fits reports whether the account may reserve bytes. It allows more than allowance, which a source can follow only roughly.
 func (a *account) fits(bytes int64) bool {
 	b := a.budget
 	if a.waits() && b.held+bytes > b.limit/2 {
@@ -173,7 +173,7 @@ func (a *account) shouldSpill() bool {
 // count notes bytes that are in memory already, whether or not they fit.
 func (a *account) count(bytes int64) { a.budget.change(func() { a.add(bytes) }) }
 
-// setPaused ends an overdraft. What is still in memory counts like the rest.
+// setPaused notes whether the pipe waits to retry. Pausing turns its overdraft into ordinary held bytes.
 func (a *account) setPaused(paused bool) {
 	a.budget.change(func() {
 		rest := a.overdraft
@@ -185,7 +185,8 @@ func (a *account) setPaused(paused bool) {
 	})
 }
 
-// setBlocked keeps room from a pipe only if its destination blocks it. A source's broker may block until it is drained.
+// setBlocked takes the systems that block the pipe. Only a block by the destination limits its
+// memory: a source's broker may block until the pipe has drained it.
 func (a *account) setBlocked(by []string) {
 	a.budget.change(func() { a.blocked, a.refused = len(by) > 0, slices.Contains(by, a.destination) })
 }

@@ -104,8 +104,8 @@ func (s *session) stream() (failure error) {
 	return cmp.Or(s.aborted(), client.FirstError(failure, f.err))
 }
 
-// read takes messages and sends them on, until the flow ends. Every recheckInterval it probes the destination, if the pipe is idle.
-// It then goes on in a new goroutine: one that waits this deep would keep for ever the large stack that sending took.
+// read takes messages and sends them on, until the flow ends. Every recheckInterval it probes the destination, if the
+// pipe is idle, and continues in a new goroutine, so that an idle pipe does not keep the large stack that sending took.
 func (s *session) read(f *flow) {
 	period, cancel := context.WithTimeout(f.ctx, wait.Aligned(recheckInterval))
 	s.forward(period, f)

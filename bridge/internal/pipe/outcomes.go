@@ -9,8 +9,8 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// verifyUnroutable tells a message that nothing is bound for from an exchange or
-// stream that is offline, or missing altogether. Those are outages, and the message waits.
+// verifyUnroutable probes the destination of each unroutable message. If the exchange or stream
+// itself is offline or missing, that is an outage, and the message becomes pending again.
 func (s *session) verifyUnroutable() (failure error) {
 	var probed *convert.Target
 	var outage error
@@ -31,8 +31,8 @@ func (s *session) verifyUnroutable() (failure error) {
 	return failure
 }
 
-// report tells the senders who asked, and marks each transfer that needs no more as Reported.
-// A report that only its own address refuses is parked or dropped, and holds up nothing.
+// report sends the reports that senders asked for, and sets Reported on each transfer that has none
+// outstanding. A report that its address refuses is parked or dropped, and does not block the pipe.
 func (s *session) report(final []*convert.Transfer) error {
 	var subjects, reports []*convert.Transfer
 	for _, t := range final {

@@ -21,19 +21,19 @@ const (
 	longestPartialWait = 5 * time.Minute
 )
 
-// retry works through the held messages until all are finished and the destination is well. It
-// keeps them meanwhile, since giving them back would spend their source's delivery limit.
+// retry resends the held messages until all are finished and the destination has recovered. It
+// does not requeue them, since that would count against their source's delivery limit.
 //
-// It sends one message at first, and doubles the number after each success. So no message overtakes
-// one that is still refused, and a Sink can tell which message broke its channel.
+// It sends one message at first, and doubles the number after each success. So no message
+// overtakes one that is still refused, and a Sink can tell which message broke its channel.
 //
-// If the source takes its messages back meanwhile, only the next Settle shows that, and ends the
-// session. Until then the held copy is sent, since fetching another would spend a delivery.
+// If the source requeues its messages meanwhile, only the next Settle shows that, and ends the
+// session. Until then the held copy is sent, since fetching another would count as a redelivery.
 func (s *session) retry(failure error) error {
 	if !errors.Is(failure, errSettleFirst) {
 		s.window.restart()
 	}
-	if errors.Is(failure, connectors.ErrPartial) { // the first attempt is far off, and what was confirmed need not wait for it
+	if errors.Is(failure, connectors.ErrPartial) { // settle what was confirmed before the long wait
 		failure = client.FirstError(s.finishOldest(false), failure)
 	}
 	var pause backOff
@@ -171,7 +171,8 @@ func (s *session) parkNearLimit() (parked bool) {
 	return parked
 }
 
-// awaitSubscriber waits out a pause, or until a probe passes that had failed. It reports false if ctx ends.
+// awaitSubscriber waits until the delay is over and a probe passes, or a probe passes after one
+// has failed. It reports false if ctx ends.
 func (s *session) awaitSubscriber(ctx context.Context, delay time.Duration) bool {
 	var pause backOff
 	for until, wasFull := time.Now().Add(delay), false; s.pause(ctx, pause.next()); {

@@ -173,8 +173,8 @@ func (s *session) recheck() {
 	}
 }
 
-// isDueForRecheck lets idle stand-ins take turns where there are very many. Another consumer costs nothing
-// until messages come, and then the pipe gets some of them too. A subscription is idle when its binding is gone.
+// isDueForRecheck spreads the rechecks of idle stand-ins where there are thousands: a second consumer does
+// no harm while no message comes. A subscription is always due, since a lost binding makes it look idle.
 func (s *session) isDueForRecheck() bool {
 	s.rechecks++
 	turns := max(s.pipe.env.PipeCount()/idleRechecks, 1)
@@ -192,8 +192,8 @@ func (s *session) drainWhenEnding(lease Lease) {
 	}
 }
 
-// drain lets what is in flight finish until the deadline. A pipe that waits would not finish, so
-// it only lets an attempt that is under way end, if its source can take the messages back.
+// drain lets what is in flight finish until the deadline. A stalled pipe would not finish, so it
+// gets only lastAnswerWait, unless its source cannot requeue the messages.
 func (s *session) drain(why error, deadline time.Time) {
 	const lastAnswerWait = time.Second
 	s.begin(why, deadline)

@@ -7,7 +7,7 @@ import (
 	"github.com/qbridge/qbridge/bridge/internal/client"
 )
 
-// shutdown has a context for each step in which a session ends. Each ends no later than the next.
+// shutdown has one context for each stage of ending a session. They end in the order of the fields.
 type shutdown struct {
 	intake   context.Context // for taking messages
 	work     context.Context // for sending those that were taken

@@ -11,8 +11,8 @@ import (
 	"github.com/qbridge/qbridge/internal/wait"
 )
 
-// spilled is the bodies that a waiting pipe has moved to disk. It can neither give its
-// messages back, which would spend their deliveries, nor keep the budget from other pipes.
+// spilled is the bodies that a waiting pipe has moved to disk, to free memory for other pipes.
+// Requeueing the messages instead would count against their delivery limit.
 type spilled struct {
 	store  spill.Store
 	bodies map[*convert.Transfer]spilledBody
@@ -25,7 +25,7 @@ type spilledBody struct {
 	converted bool
 }
 
-// pause makes way for other pipes, and sleeps. It reports false if ctx ends first.
+// pause spills the held messages if memory is short, and sleeps. It reports false if ctx ends first.
 func (s *session) pause(ctx context.Context, d time.Duration) bool {
 	account := s.window.account
 	if account.shouldSpill() {

@@ -37,8 +37,8 @@ const (
 
 // window bounds what one pipe has in flight. The reader takes, and the run's goroutine does the rest.
 //
-// Each message in flight spends one of its deliveries if the pipe stops, and a source may discard
-// it after a few of those. So a window starts at one message, and opens as the destination confirms.
+// If the pipe stops, each message in flight is redelivered, and a source may discard it after a
+// few redeliveries. So a window starts at one message, and grows as the destination confirms.
 type window struct {
 	account         *account
 	floor, ceiling  int
@@ -125,7 +125,8 @@ func (w *window) awaitRoom(ctx context.Context) (connectors.Demand, error) {
 	return connectors.Demand{}, ctx.Err()
 }
 
-// room asks for few bytes after a pause, since a source may return what it has not reserved.
+// room returns the next Demand, and whether it is worth a Receive. After an idle period it asks
+// for few bytes, since a source may return bytes that it has not reserved in the budget.
 func (w *window) room() (connectors.Demand, bool) {
 	allowance, standing := w.account.allowance()
 	windowBytes := int64(1) << (bits.Len64(uint64(allowance+allowance/8)) - 1)

@@ -132,7 +132,8 @@ func (fs *Forwarders) forwarderFor(q *request, now time.Time) *forwarder {
 	return fs.claim(common, q, now, !q.Target.IsAnswer()) // a reply must keep its correlation id
 }
 
-// deservesOwn keeps applications that make a reply address for each request from getting a queue for each.
+// deservesOwn reports whether a caller gets a forwarding queue of its own. Only maxNewcomers get
+// one at their first request, since some applications make a new reply address for each request.
 func (fs *Forwarders) deservesOwn(key forwarderKey, q *request, now time.Time) bool {
 	if fs.live(key, now) != nil {
 		return true

@@ -211,8 +211,8 @@ func (tr *Translator) newRequest(t *convert.Transfer, who *caller) *request {
 	}
 }
 
-// useForwarder changes no id that the request has, unless another request there has it too. It fills
-// one that is missing where the responder might echo just that, and the caller could not do with none.
+// useForwarder sets the request's reply address to its forwarding queue. A token replaces an id only
+// if another request on that queue has the same id, or if the id is empty and the reply may need it.
 func (q *request) useForwarder(r *record, index int) {
 	m, keys := &q.Message, q.caller.keys
 	if q.via.kind == mirror {

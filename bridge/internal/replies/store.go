@@ -213,8 +213,8 @@ func (s *store) at(ctx context.Context, place uint64, now time.Time, test func(*
 	return nil, nil //nolint:nilnil // its replies are parked
 }
 
-// tokenIn finds a token among the ids of a message that belongs to who. A request that kept
-// its ids may have had another's token there, which is then its own id.
+// tokenIn reports whether id is a token for who. A request that went through a forwarding queue
+// kept its ids, so another caller's token there counts as an ordinary id.
 func (s *store) tokenIn(ctx context.Context, id string, who *caller, now time.Time) (isToken bool, where slot, err error) {
 	if place, ok := s.uuidPlace(id); ok && place != who.place {
 		return false, 0, nil // a responder's own id is often a UUID, and must not cost a read

@@ -25,8 +25,8 @@ func (s *store) noteAnswer(who *caller) {
 	}
 }
 
-// answerKey stands in a note for the place of a request, where a forwarding queue
-// serves one address and the reply's record was not looked for. No place is that high.
+// answerKey replaces a request's place in an answer note, where the reply came through a forwarding
+// queue for one address and its record was not looked up. The top bit, which no place has, marks it.
 func answerKey(forwarder, echoed string) uint64 { return hashOf(forwarder, echoed) | 1<<63 }
 
 // answerKeys returns every key that a reply to the request may be noted by.
@@ -37,7 +37,7 @@ func (c *caller) answerKeys() []uint64 {
 	return []uint64{answerKey(c.forwarder, c.seenID), answerKey(c.forwarder, c.seenCorrelationID)}
 }
 
-// Waiting is a reply address to which answers are owed.
+// Waiting is a reply address with requests that are not answered yet.
 type Waiting struct {
 	ReplyTo  string
 	Requests int

@@ -54,7 +54,7 @@ func fingerprintOf(d *connectors.Delivery) fingerprint {
 
 func (f fingerprint) isAnonymous() bool { return f&1 != 0 }
 
-// inherited stands for the redeliveries of a message that an earlier reader sent.
+// inherited is the redelivery count of a message that was loaded from the store, and so sent by an earlier reader.
 const inherited = -1
 
 // Record is for one reading of a source, and one goroutine at a time.
@@ -68,7 +68,7 @@ type Record struct {
 	added        uint64
 	unsaved      [pages]bool
 	loaded       bool
-	caughtUp     bool // a first delivery has come, so all that earlier readers left has too
+	caughtUp     bool // a first delivery has come, so no redelivery from an earlier reader is left
 }
 
 // NewRecord returns a record without reading it. With no store, it knows nothing of earlier readers.
@@ -113,7 +113,7 @@ func (r *Record) Load(ctx context.Context) error {
 
 // Admit reports false if the message may have been sent already. Otherwise it adds it, and it may be sent after Save.
 //
-// Where messages are alike, each that was sent accounts for one redelivery, of a higher count than its own.
+// Among identical messages, each recorded one matches a single redelivery, whose count must be higher than its own.
 func (r *Record) Admit(d *connectors.Delivery) bool {
 	f, redeliveries := fingerprintOf(d), int32(min(d.Redeliveries, math.MaxInt32))
 	switch {
@@ -150,8 +150,8 @@ func (r *Record) Forget(d *connectors.Delivery) {
 	}
 }
 
-// ForgetAlike is for a source that has closed cleanly, with some first deliveries unsettled. If its producers send
-// messages that are alike, those that it had prefetched would pass for repeats, so all that could be mistaken go.
+// ForgetAlike is called when a source has closed cleanly. If its producers send identical messages, prefetched ones
+// would be taken for repeats when they are redelivered, so it forgets every fingerprint that could be mistaken.
 func (r *Record) ForgetAlike(unsettled []*connectors.Delivery) {
 	if len(r.ring) == 0 {
 		return

@@ -45,7 +45,7 @@ type Diversion interface {
 type Channel struct {
 	conn     *Conn
 	handler  Handler
-	numbered func() // passes the turn on
+	numbered func() // lets the next channel be opened
 
 	calling sync.Mutex // the library takes one call at a time
 	library *amqp.Channel

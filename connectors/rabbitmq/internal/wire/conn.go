@@ -141,7 +141,7 @@ func (c *Conn) Abort(cause error) {
 	channels := slices.Collect(maps.Values(c.channels))
 	c.mu.Unlock()
 	close(c.done)
-	go func() { _ = c.socket.Close() }() // TLS would wait to say goodbye
+	go func() { _ = c.socket.Close() }() // closing TLS can block on its close alert
 	for _, ch := range channels {
 		ch.end(cause)
 	}
@@ -155,7 +155,7 @@ func (c *Conn) lost(cause error) {
 	c.Abort(fmt.Errorf("lost the connection to RabbitMQ at %s: %w", c.socket.RemoteAddr(), cause))
 }
 
-// Close says goodbye, unless the broker is not listening or ctx ends first.
+// Close sends connection.close, unless the broker has blocked the connection or ctx ends first.
 func (c *Conn) Close(ctx context.Context) {
 	if c.Blocked() == "" {
 		_ = await(ctx, c.library.Close)

@@ -203,7 +203,7 @@ func (ch *Channel) divert(piece []byte) error {
 		body, err := in.diversion.Abandon(make([]byte, 0, in.size), failure)
 		if err != nil {
 			ch.end(err)
-			return nil //nolint:nilerr // the connection is well
+			return nil //nolint:nilerr // the connection is still usable
 		}
 		in.Body, in.diversion, in.diverted = append(body, piece...), nil, 0
 	} else {

@@ -60,7 +60,7 @@ func (o *outbox) reset() {
 
 func (c *Conn) flush() { wait.Signal(c.wake) }
 
-// writeLoop alone waits for the socket. What gathers meanwhile goes in one write.
+// writeLoop is the only goroutine that writes to the socket. Frames queued during one write go out together in the next.
 func (c *Conn) writeLoop() {
 	var writing outbox
 	var rest net.Buffers
