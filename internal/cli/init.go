@@ -41,9 +41,6 @@ func (a *app) writeStarter(force bool) error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	if a.json {
-		return a.printJSON(map[string]string{"file": a.configPath})
-	}
-	a.printf("Wrote %s. Put your systems and queues in it, then run 'qbridge provision' and 'qbridge run'.", a.configPath)
-	return nil
+	return a.printResult(map[string]string{"file": a.configPath},
+		"Wrote %s. Put your systems and queues in it, then run 'qbridge provision' and 'qbridge run'.", a.configPath)
 }

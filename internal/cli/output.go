@@ -29,6 +29,15 @@ func (a *app) printf(format string, args ...any) {
 	fmt.Fprintln(a.Stdout, safe(fmt.Sprintf(format, args...)))
 }
 
+// printResult writes the object with --json, and otherwise the line.
+func (a *app) printResult(object any, format string, args ...any) error {
+	if a.json {
+		return a.printJSON(object)
+	}
+	a.printf(format, args...)
+	return nil
+}
+
 // notef is printf for a remark that is no part of the results, and goes to standard error.
 func (a *app) notef(format string, args ...any) {
 	fmt.Fprintln(a.Stderr, safe(fmt.Sprintf(format, args...)))

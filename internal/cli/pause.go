@@ -11,7 +11,7 @@ import (
 )
 
 func (a *app) pauseCommand() *cobra.Command {
-	return a.pauseOrResume(true, &cobra.Command{
+	return a.pauseOrResume(true, "paused", &cobra.Command{
 		Use:   "pause [QUEUE...]",
 		Short: "Hold a queue's pipes",
 		Long: `Finish what a queue or topic has in flight, then take no more: messages wait in its stand-ins.
@@ -21,14 +21,14 @@ A pause lasts over restarts, and holds on every instance that shares the state.`
 }
 
 func (a *app) resumeCommand() *cobra.Command {
-	return a.pauseOrResume(false, &cobra.Command{
+	return a.pauseOrResume(false, "resumed", &cobra.Command{
 		Use:     "resume [QUEUE...]",
 		Short:   "Let a paused queue's pipes run again",
 		Example: "  qbridge resume orders\n  qbridge resume --collection billing",
 	})
 }
 
-func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
+func (a *app) pauseOrResume(paused bool, verb string, cmd *cobra.Command) *cobra.Command {
 	var chosen ops.Queues
 	cmd.Flags().StringVar(&chosen.Collection, "collection", "", "every queue of this `collection`")
 	cmd.ValidArgsFunction = a.completeQueues
@@ -42,17 +42,11 @@ func (a *app) pauseOrResume(paused bool, cmd *cobra.Command) *cobra.Command {
 			return asUsageIfUnknown(err)
 		}
 		for _, name := range names {
-			switch {
-			case a.json:
-				err = errors.Join(err, a.printJSON(struct {
-					Queue  string `json:"queue"`
-					Paused bool   `json:"paused"`
-				}{name, paused}))
-			case paused:
-				a.printf("paused %s", name)
-			default:
-				a.printf("resumed %s", name)
-			}
+			result := struct {
+				Queue  string `json:"queue"`
+				Paused bool   `json:"paused"`
+			}{name, paused}
+			err = errors.Join(err, a.printResult(result, "%s %s", verb, name))
 		}
 		return err
 	}

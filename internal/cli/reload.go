@@ -29,13 +29,8 @@ It does what SIGHUP does, on any operating system, and fails if the bridge keeps
 				return fmt.Errorf("%w\nA bridge that runs still reloads by itself when its files change", err)
 			case err != nil:
 				return err
-			case a.json:
-				return a.printJSON(struct {
-					Reloaded bool `json:"reloaded"`
-				}{true})
 			}
-			a.printf("reloaded %s", file.Path)
-			return nil
+			return a.printResult(map[string]bool{"reloaded": true}, "reloaded %s", file.Path)
 		},
 	}
 }

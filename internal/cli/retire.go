@@ -66,11 +66,7 @@ func (a *app) retire(in invocation, system string, o retire.Options) error {
 
 func (a *app) printFindings(found retire.Findings) {
 	for _, need := range found.Needs {
-		if a.json {
-			_ = a.printJSON(need) // the exit code still tells
-		} else {
-			a.printf("%s: %s", cmp.Or(need.Queue, need.System), need.Problem)
-		}
+		_ = a.printResult(need, "%s: %s", cmp.Or(need.Queue, need.System), need.Problem) // the exit code still tells
 	}
 	for _, note := range found.Notes {
 		a.notef("note: %s", note)

@@ -97,15 +97,12 @@ func (a *app) send(in invocation, o *sendOptions) error {
 	if err != nil {
 		return err
 	}
-	if a.json {
-		return a.printJSON(struct {
-			Queue  string `json:"queue"`
-			System string `json:"system"`
-			Sent   int    `json:"sent"`
-		}{to.Name, to.System, sent})
-	}
-	a.printf("sent %s to %s on %s", count(sent, "message"), to.Name, to.System)
-	return nil
+	result := struct {
+		Queue  string `json:"queue"`
+		System string `json:"system"`
+		Sent   int    `json:"sent"`
+	}{to.Name, to.System, sent}
+	return a.printResult(result, "sent %s to %s on %s", count(sent, "message"), to.Name, to.System)
 }
 
 // destination returns where to send, and the arguments that remain.

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -31,7 +30,7 @@ func (a *app) serviceCommand() *cobra.Command {
 			if err := winservice.Uninstall(cmd.Context(), name); err != nil {
 				return asUsageIfNotWindows(err)
 			}
-			return a.printService(name, false, "removed the service "+name)
+			return a.printResult(serviceResult{Service: name}, "removed the service %s", name)
 		},
 	})
 	return cmd
@@ -60,8 +59,8 @@ Run this as administrator. It does not start the service.`,
 			for _, warning := range warnings {
 				a.notef("qbridge: warning: %v", warning)
 			}
-			return a.printService(in.Name, true, fmt.Sprintf("installed the service %s, which runs as %s; start it with: net start %[1]s",
-				in.Name, cmp.Or(account, winservice.OwnAccount(in.Name))))
+			return a.printResult(serviceResult{Service: in.Name, Installed: true},
+				"installed the service %s, which runs as %s; start it with: net start %[1]s", in.Name, cmp.Or(account, winservice.OwnAccount(in.Name)))
 		},
 	}
 	cmd.Flags().StringVar(&account, "account", "", "run as this `user`, rather than as NT SERVICE\\NAME")
@@ -106,15 +105,9 @@ func (a *app) installation(name, account, passwordFile string) (*winservice.Inst
 	return in, err
 }
 
-func (a *app) printService(name string, installed bool, text string) error {
-	if !a.json {
-		a.printf("%s", text)
-		return nil
-	}
-	return a.printJSON(struct {
-		Service   string `json:"service"`
-		Installed bool   `json:"installed"`
-	}{name, installed})
+type serviceResult struct {
+	Service   string `json:"service"`
+	Installed bool   `json:"installed"`
 }
 
 func asUsageIfNotWindows(err error) error {
