@@ -48,7 +48,12 @@ SAMPLE is a message in a YAML or JSON file; one is built in. For example:
 			if err != nil {
 				return usageErrorf("%w", err)
 			}
-			return a.explain(pipe.Crossing, pipe.Explain(m), wide)
+			explanation := pipe.Explain(m)
+			err = a.printExplanation(pipe.Crossing, explanation, wide)
+			if explanation.Stopped != nil {
+				return fmt.Errorf("the message would not be delivered: %w", explanation.Stopped)
+			}
+			return err
 		}),
 	}
 	cmd.Flags().StringVar(&from, "from", "", "the `system` that the message is sent on (default: the only one)")
@@ -56,20 +61,10 @@ SAMPLE is a message in a YAML or JSON file; one is built in. For example:
 	return cmd
 }
 
-func (a *app) explain(c message.Crossing, e explain.Explanation, wide bool) error {
-	var err error
+func (a *app) printExplanation(c message.Crossing, e explain.Explanation, wide bool) error {
 	if a.json {
-		err = printEach(a, e.Fields)
-	} else {
-		err = a.printExplanation(c, e.Fields, e.Rules, wide)
+		return printEach(a, e.Fields)
 	}
-	if e.Stopped != nil {
-		return fmt.Errorf("the message would not be delivered: %w", e.Stopped)
-	}
-	return err
-}
-
-func (a *app) printExplanation(c message.Crossing, rows []explain.Field, rules []explain.Rule, wide bool) error {
 	const columnWidth = 40
 	fit := func(text string) string {
 		if !wide && len(text) > columnWidth {
@@ -80,10 +75,10 @@ func (a *app) printExplanation(c message.Crossing, rows []explain.Field, rules [
 	a.printf("%s: from %s (%s) to %s (%s)", c.Queue, c.Source, c.SourceKind, c.Destination, c.DestinationKind)
 	a.printf("")
 	fields := newTable(a.Stdout, "FIELD", "AT THE SOURCE", "RULES", "AT THE HOME", "FATE")
-	for _, row := range rows {
+	for _, row := range e.Fields {
 		var marks []string
 		for _, rule := range row.Rules {
-			marks = append(marks, fmt.Sprintf("[%d]", slices.Index(rules, rule)+1))
+			marks = append(marks, fmt.Sprintf("[%d]", slices.Index(e.Rules, rule)+1))
 		}
 		home := strings.Join(row.Native, ", ")
 		if home == "" && row.Fate == explain.FateNative {
@@ -91,12 +86,12 @@ func (a *app) printExplanation(c message.Crossing, rows []explain.Field, rules [
 		}
 		fields.row(fit(row.Field), fit(row.Source), fit(strings.Join(marks, "")), fit(home), row.Fate)
 	}
-	if err := fields.flush(); err != nil || len(rules) == 0 {
+	if err := fields.flush(); err != nil || len(e.Rules) == 0 {
 		return err
 	}
 	a.printf("")
 	legend := newTable(a.Stdout)
-	for i, rule := range rules {
+	for i, rule := range e.Rules {
 		legend.row(fmt.Sprintf("[%d]", i+1), rule.At, rule.Rule)
 	}
 	return legend.flush()

@@ -43,38 +43,39 @@ type invocation struct {
 	args []string
 }
 
-// withEnv returns a RunE that loads the configuration and opens its Env, for as long as run takes.
-func (a *app) withEnv(run func(invocation) error) func(*cobra.Command, []string) error {
+// withFile returns a RunE that loads the configuration. The Env has no State and no Bridge.
+func (a *app) withFile(run func(invocation) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		file, err := a.load()
 		if err != nil {
 			return err
 		}
-		engine, err := daemon.Open(file, a.log)
+		return run(invocation{cmd, a.newEnv(file, nil), args})
+	}
+}
+
+// withEnv is withFile that also opens the State and the Bridge, for as long as run takes.
+func (a *app) withEnv(run func(invocation) error) func(*cobra.Command, []string) error {
+	return a.withFile(func(in invocation) error {
+		engine, err := daemon.Open(in.File, a.log)
 		if err != nil {
 			return err
 		}
 		defer engine.Close()
-		env := a.newEnv(file, engine.State)
-		env.Bridge = engine.Bridge
-		return run(invocation{cmd, env, args})
-	}
+		in.State, in.Bridge = engine.State, engine.Bridge
+		return run(in)
+	})
 }
 
 // withState is withEnv for an operation that needs no Bridge, or opens its own. One for a large catalog takes much memory.
 func (a *app) withState(run func(invocation) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		file, err := a.load()
-		if err != nil {
+	return a.withFile(func(in invocation) (err error) {
+		if in.State, err = daemon.OpenState(in.File, a.log); err != nil {
 			return err
 		}
-		st, err := daemon.OpenState(file, a.log)
-		if err != nil {
-			return err
-		}
-		defer st.Close()
-		return run(invocation{cmd, a.newEnv(file, st), args})
-	}
+		defer in.State.Close()
+		return run(in)
+	})
 }
 
 // clientForBrokenConfig returns a client of the running bridge where the configuration failed to load, or else that failure.

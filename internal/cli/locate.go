@@ -2,10 +2,7 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"slices"
 
-	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
 	"github.com/qbridge/qbridge/foreignq"
@@ -24,7 +21,13 @@ func (a *app) locateCommand() *cobra.Command {
   qbridge locate --collection billing --json`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: firstArgument(a.completeQueues),
-		RunE:              func(_ *cobra.Command, args []string) error { return a.locate(query, args) },
+		RunE: a.withFile(func(in invocation) error {
+			found, err := ops.Locate(in.File, query, in.args)
+			if err != nil {
+				return err
+			}
+			return a.printLocations(found)
+		}),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&query.Type, "type", "", "only queues of the type with this `GUID`")
@@ -32,42 +35,6 @@ func (a *app) locateCommand() *cobra.Command {
 	flags.StringVar(&query.Collection, "collection", "", "only queues in this `collection`")
 	flags.StringVar(&query.System, "on", "", "only queues that are at home or foreign in this `system`")
 	return cmd
-}
-
-func (a *app) locate(query foreignq.Query, names []string) error {
-	file, err := a.load()
-	if err != nil {
-		return err
-	}
-	if query.Type != "" {
-		id, err := uuid.Parse(query.Type)
-		if err != nil {
-			return usageErrorf("--type: %q is not a GUID", query.Type)
-		}
-		query.Type = id.String()
-	}
-	if query.System != "" {
-		if err := ops.CheckSystem(file, query.System); err != nil {
-			return err
-		}
-	}
-	if query.Collection != "" {
-		if _, err := ops.ChooseQueues(file, nil, query.Collection); err != nil {
-			return err
-		}
-	}
-	found := file.Catalog.Locate(query)
-	for _, name := range names {
-		named, err := ops.FindQueue(file, name)
-		if err != nil {
-			return err
-		}
-		found = slices.DeleteFunc(found, func(q *foreignq.Queue) bool { return q != named })
-	}
-	if len(found) == 0 && query != (foreignq.Query{}) {
-		return errors.New("no queue matches")
-	}
-	return a.printLocations(found)
 }
 
 func (a *app) printLocations(queues []*foreignq.Queue) error {

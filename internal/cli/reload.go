@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/internal/admin"
 	"github.com/qbridge/qbridge/internal/ops"
 )
 
@@ -18,19 +17,14 @@ func (a *app) reloadCommand() *cobra.Command {
 It does what SIGHUP does, on any operating system, and fails if the bridge keeps the old one.`,
 		Example: "  qbridge reload",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			file, err := a.load()
-			if err != nil {
-				return err
-			}
-			err = admin.NewClient(file).Reload(cmd.Context())
-			switch {
-			case errors.Is(err, ops.ErrNoBridge) && file.HTTP.Listen == "":
+		RunE: a.withFile(func(in invocation) error {
+			switch err := in.Running.Reload(in.Context()); {
+			case errors.Is(err, ops.ErrNoBridge) && in.File.HTTP.Listen == "":
 				return fmt.Errorf("%w\nA bridge that runs still reloads by itself when its files change", err)
 			case err != nil:
 				return err
 			}
-			return a.printResult(map[string]bool{"reloaded": true}, "reloaded %s", file.Path)
-		},
+			return a.printResult(map[string]bool{"reloaded": true}, "reloaded %s", in.File.Path)
+		}),
 	}
 }

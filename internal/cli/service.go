@@ -3,10 +3,8 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -88,21 +86,9 @@ func (a *app) installation(name, account, passwordFile string) (*winservice.Inst
 	if err != nil {
 		return nil, err
 	}
-	in := &winservice.Installation{
-		Name: name, Account: account, Password: password, DrainTimeout: file.DrainTimeout,
-		OwnsStateDir: file.State.HasOwnDir(), Environment: file.State.Environment(),
-		Args: []string{"run", "--" + winservice.Flag, "-c", a.configPath, "--log-level", a.logLevel, "--log-format", a.logFormat},
-	}
-	for _, path := range file.Files {
-		if dir := filepath.Dir(path); !slices.Contains(in.ConfigDirs, dir) {
-			in.ConfigDirs = append(in.ConfigDirs, dir)
-		}
-	}
-	if in.StateDir, err = filepath.Abs(file.State.Dir); err != nil {
-		return nil, err
-	}
-	in.Program, err = os.Executable()
-	return in, err
+	args := []string{"run", "--" + winservice.Flag, "-c", a.configPath, "--log-level", a.logLevel, "--log-format", a.logFormat}
+	in := &winservice.Installation{Name: name, Args: args, Account: account, Password: password}
+	return in, in.FillFrom(file)
 }
 
 type serviceResult struct {

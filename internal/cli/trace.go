@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops/trace"
 )
 
@@ -33,19 +31,9 @@ journal: true. A binary id is given in hexadecimal. It exits 1 if there is none.
 }
 
 func (a *app) trace(in invocation, id, queue string) error {
-	found, trimmed, err := trace.Find(in.Context(), in.State, id, queue)
-	switch catalog := in.File.Catalog; {
-	case err != nil:
-		return fmt.Errorf("cannot read the journal: %w", err)
-	case len(found) == 0 && queue != "" && catalog.Queue(queue) == nil && catalog.Topic(queue) == nil:
-		return fmt.Errorf("the journal has no message %q, and the catalog has no queue %q%s", id, queue, config.Hint(queue, catalog.QueueNames()))
-	case len(found) == 0 && trimmed:
-		return fmt.Errorf("the journal has no message %q; it no longer holds its oldest entries", id)
-	case len(found) == 0:
-		return fmt.Errorf("the journal has no message %q; it records only queues with journal: true, once a message's fate is known", id)
-	}
-	if trimmed {
-		a.notef("qbridge: the journal no longer holds its oldest entries, so earlier crossings may be missing")
+	found, err := trace.Find(in.Context(), in.Env, id, queue)
+	if err != nil {
+		return err
 	}
 	if a.json {
 		return printEach(a, found)

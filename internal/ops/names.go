@@ -1,8 +1,11 @@
 package ops
 
 import (
+	"errors"
 	"slices"
 	"strings"
+
+	"github.com/google/uuid"
 
 	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/foreignq"
@@ -70,6 +73,37 @@ func ChooseQueues(file *config.File, patterns []string, collection string) ([]*f
 		}
 	}
 	return slices.DeleteFunc(all, func(q *foreignq.Queue) bool { return !chosen[q.Name] }), nil
+}
+
+// Locate returns the queues that match a query and have the names, if any are given. It fails if the query matches none.
+func Locate(file *config.File, query foreignq.Query, names []string) ([]*foreignq.Queue, error) {
+	if query.Type != "" {
+		id, err := uuid.Parse(query.Type)
+		if err != nil {
+			return nil, Usagef("--type: %q is not a GUID", query.Type)
+		}
+		query.Type = id.String()
+	}
+	if query.System != "" {
+		if err := CheckSystem(file, query.System); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := (Queues{Collection: query.Collection}).Resolve(file.Catalog); err != nil {
+		return nil, err
+	}
+	found := file.Catalog.Locate(query)
+	for _, name := range names {
+		named, err := FindQueue(file, name)
+		if err != nil {
+			return nil, err
+		}
+		found = slices.DeleteFunc(found, func(q *foreignq.Queue) bool { return q != named })
+	}
+	if len(found) == 0 && query != (foreignq.Query{}) {
+		return nil, errors.New("no queue matches")
+	}
+	return found, nil
 }
 
 // Queues chooses queues and topics: by name, and all those of a collection.

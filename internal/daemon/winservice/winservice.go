@@ -6,9 +6,13 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/config"
 )
 
 // DefaultName is the name of the service, and of its source in the event log.
@@ -47,6 +51,21 @@ type Installation struct {
 	StateDir     string
 	OwnsStateDir bool // nothing else is in it, so other users can be kept out
 	DrainTimeout time.Duration
+}
+
+// FillFrom sets the paths, variables and time limit with which this program runs a configuration, whose Path must be absolute.
+func (in *Installation) FillFrom(file *config.File) (err error) {
+	in.DrainTimeout, in.OwnsStateDir, in.Environment = file.DrainTimeout, file.State.HasOwnDir(), file.State.Environment()
+	for _, path := range file.Files {
+		if dir := filepath.Dir(path); !slices.Contains(in.ConfigDirs, dir) {
+			in.ConfigDirs = append(in.ConfigDirs, dir)
+		}
+	}
+	if in.StateDir, err = filepath.Abs(file.State.Dir); err != nil {
+		return err
+	}
+	in.Program, err = os.Executable()
+	return err
 }
 
 // OwnAccount returns the virtual account that Windows gives a service.

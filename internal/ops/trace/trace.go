@@ -4,14 +4,15 @@ package trace
 import (
 	"context"
 	"encoding/hex"
+	"fmt"
 	"strings"
 	"time"
 
 	oteltrace "go.opentelemetry.io/otel/trace"
 
 	"github.com/qbridge/qbridge/bridge"
+	"github.com/qbridge/qbridge/internal/config"
 	"github.com/qbridge/qbridge/internal/ops"
-	"github.com/qbridge/qbridge/internal/state"
 )
 
 // Crossing is one passage of a message through the bridge.
@@ -30,14 +31,14 @@ type Crossing struct {
 }
 
 // Find returns the crossings of the messages that have an id, correlation id or trace id, on one queue or, for "", on all.
-// A binary id is given in hexadecimal. trimmed says that the journal no longer holds its oldest entries.
-func Find(ctx context.Context, store *state.State, id, queue string) (found []Crossing, trimmed bool, err error) {
+// A binary id is given in hexadecimal. If there is none, the error says why that may be.
+func Find(ctx context.Context, env ops.Env, id, queue string) (found []Crossing, _ error) {
 	binary, notHex := hex.DecodeString(id)
 	wanted := func(text string) bool { return text == id || notHex == nil && text == string(binary) }
 	traceID := parseTraceID(id)
 	watch := ops.NewWatchdog(ctx)
 	defer watch.Stop()
-	trimmed, err = store.ReadJournal(watch.Context, queue, func(page *bridge.JournalPage) error {
+	trimmed, err := env.State.ReadJournal(watch.Context, queue, func(page *bridge.JournalPage) error {
 		watch.Reset()
 		for _, e := range page.Entries {
 			if wanted(e.ID) || wanted(e.CorrelationID) || traceID.IsValid() && e.TraceID == traceID {
@@ -49,7 +50,20 @@ func Find(ctx context.Context, store *state.State, id, queue string) (found []Cr
 		}
 		return nil
 	})
-	return found, trimmed, watch.Explain(err)
+	switch catalog := env.File.Catalog; {
+	case err != nil:
+		return nil, fmt.Errorf("cannot read the journal: %w", watch.Explain(err))
+	case len(found) == 0 && queue != "" && catalog.Queue(queue) == nil && catalog.Topic(queue) == nil:
+		return nil, fmt.Errorf("the journal has no message %q, and the catalog has no queue %q%s", id, queue, config.Hint(queue, catalog.QueueNames()))
+	case len(found) == 0 && trimmed:
+		return nil, fmt.Errorf("the journal has no message %q; it no longer holds its oldest entries", id)
+	case len(found) == 0:
+		return nil, fmt.Errorf("the journal has no message %q; it records only queues with journal: true, once a message's fate is known", id)
+	}
+	if trimmed {
+		env.Notef("the journal no longer holds its oldest entries, so earlier crossings may be missing")
+	}
+	return found, nil
 }
 
 // parseTraceID takes a trace id or a whole traceparent, and returns zeros for anything else.
