@@ -40,24 +40,20 @@ type exchangeCheck struct {
 	exchange *foreignq.Exchange
 }
 
-func (l *loader) readExchange(def definition) {
-	s, keys := definitionCheck{def, "exchange", nil}, exchangeKeys{}
-	if err := CheckName(def.name()); err != nil {
-		def.failf(def.key, "%s: %v", s, err)
+func (l *loader) readExchange(s definitionCheck) {
+	if node := yamlnode.Child(s.value, "type"); node != nil && node.Value == "headers" {
+		s.failf(node, "%s: %s", s, headersAdvice)
 		return
 	}
-	if node := yamlnode.Child(def.value, "type"); node != nil && node.Value == "headers" {
-		def.failf(node, "%s: %s", s, headersAdvice)
-		return
-	}
-	def.decode(def.value, &keys, s.String())
+	var keys exchangeKeys
+	s.decode(s.value, &keys, s.String())
 	if keys.Type == "" {
 		if !s.unsure("type") {
 			s.failHere("", "%s needs a type: topic, direct or fanout", s)
 		}
 		return
 	}
-	e := &foreignq.Exchange{Name: def.name(), Type: connectors.ExchangeType(keys.Type), Addresses: map[string]connectors.Address{}}
+	e := &foreignq.Exchange{Name: s.name(), Type: connectors.ExchangeType(keys.Type), Addresses: map[string]connectors.Address{}}
 	c, known := exchangeCheck{s, l, e}, len(l.problems)
 	c.readBindings(keys.Bindings)
 	for _, on := range c.systems(keys.Addresses) {
@@ -66,7 +62,7 @@ func (l *loader) readExchange(def definition) {
 	if len(l.problems) == known {
 		s.failConflicts(l.file.Catalog.AddExchange(e))
 	}
-	l.file.exchangePositions[e.Name] = def.at(def.key)
+	l.file.exchangePositions[e.Name] = s.at(s.key)
 }
 
 func (c exchangeCheck) readBindings(bindings *yaml.Node) {

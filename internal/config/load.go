@@ -190,18 +190,22 @@ func (l *loader) readCatalog() {
 	for _, def := range l.definitions("collections", "collection") {
 		l.readCollection(def)
 	}
-	l.readEach(queues, l.readQueue)
-	l.readEach(topics, l.readTopic)
-	l.readEach(exchanges, l.readExchange)
+	l.readEach(queues, "queue", l.readQueue)
+	l.readEach(topics, "topic", l.readTopic)
+	l.readEach(exchanges, "exchange", l.readExchange)
 	for _, name := range l.systemNames {
 		l.systems[name].checkOverlaps()
 	}
 }
 
-func (l *loader) readEach(definitions []definition, read func(definition)) {
+// readEach reads the definitions whose names are valid.
+func (l *loader) readEach(definitions []definition, noun string, read func(definitionCheck)) {
 	for _, def := range definitions {
-		if !l.full() {
-			read(def)
+		s := definitionCheck{def, noun, nil}
+		if err := CheckName(s.name()); err != nil {
+			s.failf(s.key, "%s: %v", s, err)
+		} else if !l.full() {
+			read(s)
 		}
 	}
 }

@@ -70,24 +70,20 @@ func (l *loader) findSystems(s definitionCheck, key string, names []string) []*s
 	return found
 }
 
-func (l *loader) readQueue(def definition) {
-	s, keys := definitionCheck{def, "queue", nil}, queueKeys{Policy: defaultPolicy}
-	q := &foreignq.Queue{Name: def.name(), Addresses: map[string]connectors.Address{}}
-	if err := CheckName(q.Name); err != nil {
-		def.failf(def.key, "%s: %v", s, err)
-		return
-	}
+func (l *loader) readQueue(s definitionCheck) {
+	keys := queueKeys{Policy: defaultPolicy}
+	q := &foreignq.Queue{Name: s.name(), Addresses: map[string]connectors.Address{}}
 	if c := l.collections[q.Collection()]; c != nil {
-		def.countRepeat(def.key, c.weight)
-		if def.repeatsTooMuch() {
+		s.countRepeat(s.key, c.weight)
+		if s.repeatsTooMuch() {
 			return
 		}
 		s.defaults, keys = c, c.keys
 	}
-	def.decode(def.value, &keys, s.String())
+	s.decode(s.value, &keys, s.String())
 	_, journalKey := s.find("journal")
 	l.placements[q.Name] = placement{edit.Placement{Home: keys.Home, ForeignIn: keys.ForeignIn, Journal: keys.Policy.Journal}, journalKey != nil}
-	l.file.positions[q.Name] = def.at(def.key)
+	l.file.positions[q.Name] = s.at(s.key)
 
 	policy, rules := l.readPolicy(s, keys.Policy)
 	q.Home, q.Type, q.Label, q.Policy = keys.Home, string(keys.Type), keys.Label, policy

@@ -9,15 +9,11 @@ import (
 	"github.com/qbridge/qbridge/internal/config/yamlnode"
 )
 
-func (l *loader) readTopic(def definition) {
-	s, keys := definitionCheck{def, "topic", nil}, topicKeys{Policy: defaultPolicy}
-	if err := CheckName(def.name()); err != nil {
-		def.failf(def.key, "%s: %v", s, err)
-		return
-	}
-	def.decode(def.value, &keys, s.String())
+func (l *loader) readTopic(s definitionCheck) {
+	keys := topicKeys{Policy: defaultPolicy}
+	s.decode(s.value, &keys, s.String())
 	policy, rules := l.readPolicy(s, keys.Policy)
-	t := &foreignq.Topic{Name: def.name(), Addresses: map[string]connectors.Address{}, Policy: policy}
+	t := &foreignq.Topic{Name: s.name(), Addresses: map[string]connectors.Address{}, Policy: policy}
 
 	places := l.readTopicPlaces(s)
 	l.checkPublishers(s, keys)
@@ -42,7 +38,7 @@ func (l *loader) readTopic(def definition) {
 		s.failConflicts(err)
 		return
 	}
-	l.file.positions[t.Name] = def.at(def.key)
+	l.file.positions[t.Name] = s.at(s.key)
 }
 
 func (l *loader) readTopicPlaces(s definitionCheck) []place {
