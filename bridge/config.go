@@ -52,14 +52,19 @@ type System struct {
 }
 
 func (c Config) withDefaults() Config {
-	host, _ := os.Hostname()
 	c.Name = cmp.Or(c.Name, DefaultName)
-	c.Instance = client.SafeName(cmp.Or(c.Instance, host, "default"))
+	c.Instance = InstanceName(c.Instance)
 	c.Catalog = cmp.Or(c.Catalog, &foreignq.Catalog{})
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, DefaultDrainTimeout)
 	c.ConfirmTimeout = cmp.Or(c.ConfirmTimeout, DefaultConfirmTimeout)
 	c.MaxInFlight = cmp.Or(c.MaxInFlight, DefaultMaxInFlight)
 	return c
+}
+
+// InstanceName returns name, or the host's name for "", with "-" for each character that some system forbids in a queue's name.
+func InstanceName(name string) string {
+	host, _ := os.Hostname()
+	return client.SafeName(cmp.Or(name, host, "local"))
 }
 
 // QueueNames returns the default names of a bridge's own queues.

@@ -56,7 +56,7 @@ func (l *loader) readProcess(d *document, keys mainKeys) {
 		d.failf(yamlnode.Child(d.root, "name"), `name: use at most %d ASCII letters, digits, "_" and "-"`, longestName)
 		f.Name = bridge.DefaultName
 	}
-	f.Instance = unsafeInNames.ReplaceAllString(keys.Instance, "-") // readState gives the default
+	f.Instance = keys.Instance // readState gives the default, and makes it safe
 
 	f.HTTP = d.readHTTP(keys.HTTP)
 
@@ -108,12 +108,6 @@ func parseListen(text string) (string, bool) {
 	return text, err == nil && !strings.ContainsAny(host, "/@ ")
 }
 
-// HostInstance returns the host's name as an instance name.
-func HostInstance() string {
-	host, _ := os.Hostname()
-	return unsafeInNames.ReplaceAllString(cmp.Or(host, "local"), "-")
-}
-
 func (l *loader) readState(d *document, keys stateKeys) {
 	state := State{string(keys.Dir), keys.System, keys.JournalMaxAge, int64(keys.JournalMaxBytes)}
 	if keys.JournalMaxAge < time.Second {
@@ -130,8 +124,9 @@ func (l *loader) readState(d *document, keys stateKeys) {
 	if f := l.file; f.Instance == "" {
 		f.InstanceFile = filepath.Join(state.Dir, "instance")
 		remembered, _ := os.ReadFile(f.InstanceFile) // there is none before the first run
-		f.Instance = cmp.Or(unsafeInNames.ReplaceAllString(strings.TrimSpace(string(remembered)), "-"), HostInstance())
+		f.Instance = strings.TrimSpace(string(remembered))
 	}
+	l.file.Instance = bridge.InstanceName(l.file.Instance)
 
 	if state.System != "" {
 		node, _ := yamlnode.Descend(d.root, "state.system")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/internal/config"
 )
 
@@ -29,7 +30,7 @@ func (d *Daemon) holdInstanceName(file *config.File) error {
 		// Without shared state, the running bridge has the very return addresses that this one will
 		// use, as in a rolling update. With it, the two only share a volume.
 		if file.State.System != "" {
-			file.Instance = config.HostInstance()
+			file.Instance = bridge.InstanceName("")
 		}
 		return nil
 	}

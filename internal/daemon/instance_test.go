@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/qbridge/qbridge/bridge"
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/connectors/nats"
 	"github.com/qbridge/qbridge/internal/config"
@@ -13,7 +14,7 @@ import (
 )
 
 func TestTheInstanceNameOutlivesTheHostName(t *testing.T) {
-	server, host := testbroker.StartNATS(t), config.HostInstance()
+	server, host := testbroker.StartNATS(t), bridge.InstanceName("")
 	for name, c := range map[string]struct {
 		settings, remembered string
 		first, second        string // the names of two bridges that run at once
