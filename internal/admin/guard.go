@@ -53,7 +53,7 @@ func (s *Server) admitMonitor(r *http.Request) error {
 func (s *Server) guardOnLoopback(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := s.admitMonitor(r); err != nil {
-			writeText(w, http.StatusForbidden, err.Error())
+			http.Error(w, err.Error(), http.StatusForbidden)
 			return
 		}
 		next.ServeHTTP(w, r)

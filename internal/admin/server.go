@@ -101,7 +101,7 @@ func Listen(settings config.HTTP, host Host, log *slog.Logger) (*Server, error) 
 
 func (s *Server) routes() *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", s.readiness)
 	sources := metrics.Sources{Look: s.monitor.Look, Exchanges: s.host.Bridge().Exchanges, ReloadError: s.host.ReloadError}
 	mux.Handle("GET /metrics", s.guardOnLoopback(metrics.Handler(sources, s.log)))
@@ -150,7 +150,7 @@ func (s *Server) Close() {
 // readiness ignores the pipes unless asked: a far outage must not take a sidecar's pod out of service.
 func (s *Server) readiness(w http.ResponseWriter, r *http.Request) {
 	if !s.host.Ready() {
-		writeText(w, http.StatusServiceUnavailable, "starting or stopping")
+		http.Error(w, "starting or stopping", http.StatusServiceUnavailable)
 		return
 	}
 	if r.URL.Query().Has("pipes") {
@@ -160,16 +160,10 @@ func (s *Server) readiness(w http.ResponseWriter, r *http.Request) {
 				if s.admitMonitor(r) == nil {
 					reason = fmt.Sprintf("%s from %s is %s", pipe.Queue, pipe.From, pipe.State)
 				}
-				writeText(w, http.StatusServiceUnavailable, reason)
+				http.Error(w, reason, http.StatusServiceUnavailable)
 				return
 			}
 		}
 	}
-	writeText(w, http.StatusOK, "ok")
-}
-
-func writeText(w http.ResponseWriter, status int, line string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.WriteHeader(status)
-	fmt.Fprintln(w, line)
+	fmt.Fprintln(w, "ok")
 }

@@ -6,17 +6,16 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+
+	"github.com/gofrs/flock"
 )
 
 // lockDirectory makes concurrent edits take turns, without a lock file in the
 // user's directory. A file system that has no locks is edited without one.
 func lockDirectory(path string) (unlock func()) {
-	dir, err := os.Open(path)
-	if err != nil {
-		return func() {}
-	}
-	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX)
-	return func() { _ = dir.Close() }
+	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
+	_ = lock.Lock()
+	return func() { _ = lock.Close() }
 }
 
 func mayWrite(path string) bool {
