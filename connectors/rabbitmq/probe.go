@@ -36,6 +36,11 @@ func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 		return err
 	}
 	if a, ok := to.(*address); ok {
+		if a.Exchange != "" && a.hasQueue() { // any other queue that is bound would have its messages confirmed
+			if _, err := s.system.lookUp(ctx, a.Queue); err != nil && !isHidden(err) {
+				return err
+			}
+		}
 		if err := s.system.restoreHeld(ctx, a); err != nil {
 			return err
 		}

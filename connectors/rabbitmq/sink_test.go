@@ -65,6 +65,17 @@ func TestMissingExchange(t *testing.T) {
 	}
 }
 
+// Another queue that is bound to the exchange would have the messages confirmed.
+func TestAHomeBehindAnExchangeMustExist(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	to := resolved(t, &address{Queue: "orders", Exchange: "shop", RoutingKey: "new", use: connectors.UseHome})
+	c.provision(to)
+	v.Delete("orders")
+	wantError(t, connectors.Probe(c.ctx, c.sink(), to), connectors.ErrNoQueue, "orders")
+	must(t, connectors.Probe(c.ctx, c.sink(), resolved(t, &address{Exchange: "shop", use: connectors.UseHome})))
+}
+
 func TestOversizedHeadersAreRejected(t *testing.T) {
 	t.Parallel()
 	_, c := connect(t)
