@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -32,9 +33,10 @@ type renewal struct {
 	due      time.Time
 }
 
-// Admit names the queues to keep from expiring.
+// Admit names the queues to keep bound and from expiring. It adds the dead-letter queue, which has no consumer either.
 func (s *system) Admit(queues []connectors.Address) {
-	var queued []*renewal
+	dead := s.env.Bridge + ".dead"
+	queued := []*renewal{{address: deadLetterAddress(cmp.Or(s.settings.DeadLetter, dead), dead)}}
 	for _, queue := range queues {
 		if a, ok := queue.(*address); ok {
 			queued = append(queued, &renewal{address: a})
@@ -69,7 +71,7 @@ func (s *system) renewUnread(ctx context.Context, queues []*renewal) {
 // postponeIfRead puts off the renewal of a queue that a pipe is reading.
 func (s *system) postponeIfRead(queue *renewal) {
 	s.standIn(queue.address.Queue).each(func(src *source) {
-		if src.current == src.main {
+		if src.current == src.main && src.main.poller == nil { // a poller stops asking while its window is full
 			queue.learnt, queue.due = time.Time{}, time.Now().Add(renewalInterval(src.settings))
 		}
 	})
@@ -96,13 +98,22 @@ func (s *system) renew(ctx context.Context, queue *renewal) (err error) {
 			return err
 		}
 		queue.settings, queue.learnt = s.withPolicy(ctx, queue.address, queue.settings), time.Now()
+		if queue.settings.kind == quorum {
+			_, exists, err := s.lookUpHolding(ctx, queue.address.Queue)
+			q.hasHolding.Store(exists || err != nil)
+		}
 	}
 	queue.due = time.Now().Add(renewalInterval(queue.settings))
-	if queue.settings.hidden || queue.settings.kind == quorum && queue.settings.expires == 0 {
+	return errors.Join(s.renewMain(ctx, queue), s.renewHolding(ctx, queue), s.rebind(ctx, queue.address))
+}
+
+// renewMain leaves a quorum queue of dead letters alone, since they must not move to a holding queue.
+func (s *system) renewMain(ctx context.Context, queue *renewal) error {
+	if queue.settings.hidden || queue.settings.kind == quorum && (queue.settings.expires == 0 || queue.address.deadLetters != nil) {
 		return nil
 	}
 	state, err := s.lookUp(ctx, queue.address.Queue) // that renews a classic queue
-	if err != nil || queue.settings.kind != quorum || state.Consumers > q.deadConsumers() {
+	if err != nil || queue.settings.kind != quorum || state.Consumers > s.standIn(queue.address.Queue).deadConsumers() {
 		return err
 	}
 	return s.renewQuorum(ctx, queue, state.Messages > 0)
@@ -139,5 +150,30 @@ func (s *system) renewQuorum(ctx context.Context, queue *renewal, hasMessages bo
 		return err
 	}
 	src.standIn.renewed.Store(true)
+	src.standIn.hasHolding.Store(true)
 	return src.moveToHolding(ctx)
+}
+
+// renewHolding is for a policy that gives the holding queue an expiry too. Consuming from it for
+// a moment keeps its order, and costs nothing unless the policy also limits deliveries.
+func (s *system) renewHolding(ctx context.Context, queue *renewal) error {
+	q := s.standIn(queue.address.Queue)
+	reading := false
+	q.each(func(*source) { reading = true })
+	if reading || !q.hasHolding.Load() {
+		return nil
+	}
+	state, exists, err := s.lookUpHolding(ctx, q.queue) // that renews a classic queue
+	if !exists {
+		q.hasHolding.Store(err != nil)
+		return err
+	}
+	facts, _ := s.managedQueue(ctx, state.Name)
+	holding := queueSettings{}.with(&facts)
+	queue.due = time.Now().Add(min(renewalInterval(queue.settings), renewalInterval(holding)))
+	if holding.expires == 0 || facts.kind() != quorum || facts.deliveryLimit() != noDeliveryLimit || state.Consumers > 0 {
+		return nil
+	}
+	src := s.newSource(queue.address, connectors.SourceOptions{})
+	return errors.Join(src.openHolding(ctx), src.Close(ctx))
 }

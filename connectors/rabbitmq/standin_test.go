@@ -55,6 +55,59 @@ func TestAStandInThatWaitsDoesNotExpire(t *testing.T) {
 	}
 }
 
+func TestAPolledStandInWhosePipeIsFullDoesNotExpire(t *testing.T) {
+	t.Parallel()
+	const expires = 6 * time.Second
+	v := newVHost(t)
+	c, queue := open(t, &settings{URL: urls(v.URL)}), resolved(t, &address{use: connectors.UseStandIn})
+	_, err := v.Channel().QueueDeclare(queue.Queue, true, true, false, false, amqp.Table{argumentExpires: expires.Milliseconds()})
+	must(t, err)
+	c.send(numbered(queue, 1, 50, 0)...)
+	c.Admit([]connectors.Address{queue})
+	s := c.source(queue)
+	c.hold(s, 1, one)
+	time.Sleep(2 * expires)
+	must(t, s.Settle(c.ctx, 1))
+	c.expect(s, 2, 50, ample)
+}
+
+// The argument stands for a policy that matches every queue.
+func TestDeadLettersAndHeldMessagesDoNotExpire(t *testing.T) {
+	t.Parallel()
+	const expires = 8 * time.Second
+	v, c := connect(t)
+	queue := c.queue(quorum)
+	dead, holding := &address{Queue: "qbridge.dead"}, &address{Queue: c.holdingQueue(queue.Queue)}
+	arguments := amqp.Table{argumentType: quorum, argumentExpires: expires.Milliseconds()}
+	must(t, c.declareDurable(c.ctx, declaration{queue: holding.Queue, own: true, unlimited: true, arguments: arguments}))
+	v.Declare(dead.Queue, amqp.Table{argumentExpires: expires.Milliseconds()})
+	c.Admit([]connectors.Address{queue})
+	c.send(append(numbered(holding, 1, 100, 0), text(dead, "letter"))...)
+	time.Sleep(2 * expires) // a quorum queue looks at its expiry every five seconds
+	v.Take(dead.Queue, 1)
+	c.expect(c.source(queue), 1, 100, ample)
+}
+
+func TestASubscriptionThatNobodyReadsIsBoundAgain(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	events := resolved(t, &topic{Exchange: "events"})
+	subscription := c.settings.Subscription(events, "qbridge.events")
+	c.provision(events)
+	c.provision(subscription)
+	must(t, v.Channel().ExchangeDelete("events", false, false))
+	c.provision(events)
+	c.Admit([]connectors.Address{subscription})
+	producer := v.Channel()
+	testbroker.Eventually(t, func() error {
+		must(t, producer.Publish("events", "paid", false, false, amqp.Publishing{}))
+		if v.Inspect("qbridge.events").Messages == 0 {
+			return errors.New("no event reaches the subscription")
+		}
+		return nil
+	})
+}
+
 func TestRecheckNamesAConsumerThatJoins(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{classic, quorum} {
