@@ -149,14 +149,14 @@ func (s *source) resumeMain(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.main.consume(ctx, 1)
+	return s.startMain(ctx)
 }
 
 // sortOrMove fetches the requeued messages and puts them in order. It reports whether it
 // has moved them. If the holding queue cannot be had they stay, and NearLimit protects them.
 func (s *source) sortOrMove(ctx context.Context) (moved bool, err error) {
 	r := s.main
-	if s.holdingFailed {
+	if s.holdingFailed || s.settings.kind != quorum {
 		return false, nil
 	}
 	if err := r.fetch(ctx, func() bool { return len(r.waiting) > 0 }); err != nil {
@@ -195,7 +195,7 @@ func (s *source) sortOrMove(ctx context.Context) (moved bool, err error) {
 }
 
 // fetchRequeued fetches all requeued messages, or only a stride of them once any has reached
-// hurryAt. The stride grows with what this reader has moved already.
+// hurryAt or, if they cannot be moved, is near the limit. The stride grows with what this reader has moved already.
 func (s *source) fetchRequeued(ctx context.Context, limit deliveryLimit) error {
 	r := s.main
 	most, seen, hurried := 0, 0, false

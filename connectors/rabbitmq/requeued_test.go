@@ -254,6 +254,29 @@ func TestAMoveBackReturnsHeldMessages(t *testing.T) {
 	c.awaitReady(queue, 0)
 }
 
+func TestHeldMessagesOutlastAStandInThatIsMadeAnewAsAClassicQueue(t *testing.T) {
+	t.Parallel()
+	for _, autoDelete := range []bool{false, true} {
+		v := newVHost(t)
+		c, queue := standInOn(t, v, amqp.Table{argumentType: quorum})
+		c.send(numbered(queue, 1, 20, 0)...)
+		fetchAndHangUp(t, v, queue.Queue, 20, 20)
+		s := c.source(queue)
+		c.hold(s, 1, one)
+		must(t, s.Close(c.ctx))
+		c.awaitReady(queue, 20)
+
+		v.Delete(queue.Queue)
+		_, err := v.Channel().QueueDeclare(queue.Queue, true, autoDelete, false, false, nil)
+		must(t, err)
+		c.send(numbered(queue, 21, 40, 0)...)
+		s = c.source(queue)
+		c.expect(s, 1, 30, ample)
+		must(t, s.Close(c.ctx))
+		c.awaitReady(queue, 10)
+	}
+}
+
 func TestWithoutAHoldingQueueMessagesNearTheLimitSaySo(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)

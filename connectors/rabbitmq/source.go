@@ -132,23 +132,18 @@ func (s *source) open(ctx context.Context) (err error) {
 	if err := s.main.open(ctx); err != nil {
 		return err
 	}
-	prepares := s.settings.kind == quorum && !s.options.Application
-	if prepares {
+	if !s.options.Application { // a classic queue may have replaced a quorum queue that left one
 		err = s.openHolding(ctx)
 	}
-	switch {
-	case err != nil, s.holding != nil:
-	case s.settings.autoDelete, s.settings.unknown && !s.options.Application:
-		err = s.main.startPolling(ctx)
-	default:
-		err = s.main.consume(ctx, 1)
+	if err == nil && s.holding == nil {
+		err = s.startMain(ctx)
 	}
 	if err != nil {
 		return err
 	}
 
 	s.standIn.add(s)
-	if !prepares {
+	if s.options.Application || s.settings.kind != quorum && s.holding == nil {
 		s.receiveFrom(s.main)
 		return nil
 	}
@@ -160,6 +155,13 @@ func (s *source) open(ctx context.Context) (err error) {
 		}
 	})
 	return nil
+}
+
+func (s *source) startMain(ctx context.Context) error {
+	if s.settings.autoDelete || s.settings.unknown && !s.options.Application {
+		return s.main.startPolling(ctx)
+	}
+	return s.main.consume(ctx, 1)
 }
 
 // exclusive reports whether nobody else may consume the queue.
