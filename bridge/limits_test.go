@@ -81,6 +81,23 @@ func TestAMessageNearItsLimitIsParkedIfTheDestinationIsSilent(t *testing.T) {
 	})
 }
 
+// The source may have fetched the messages behind the settled one, and a stop would spend their last deliveries.
+func TestAtMostOnceParksMessagesNearTheirLimitAtAFullHome(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.orders.Delivery = foreignq.AtMostOnce
+		r.b.onSend = func(connectors.Outgoing) error { return connectors.ErrFull }
+		r.a.put("orders", numbered(1, 10)...)
+		q := r.a.queues["orders"]
+		q.deliveryLimit, q.returns = 20, map[string]int{}
+		for _, d := range q.held[:5] {
+			q.returns[d.Identity] = 19
+		}
+		r.start()
+		r.pass(time.Minute)
+		r.wantBodies(r.a, "qbridge.dead", numbers(1, 5)...)
+	})
+}
+
 func TestAtMostOnceSettlesBeforeItSends(t *testing.T) {
 	for _, source := range []string{"orders", "qbridge.connector"} {
 		withRig(t, func(r *rig) {

@@ -204,7 +204,8 @@ func (s *source) fetchRequeued(ctx context.Context, limit deliveryLimit) error {
 			most = max(most, r.waiting[seen].requeues)
 		}
 		stride := min(max(limit.stride(most), growthFactor*s.moved), maxStride)
-		hurried = !r.hasAllRequeued() && most >= limit.hurryAt() && s.canHold() && (seen >= stride || r.bytes >= growthBytes)
+		urgent := most >= limit.hurryAt() && s.canHold() || limit.warning(most) != ""
+		hurried = urgent && !r.hasAllRequeued() && (seen >= stride || r.bytes >= growthBytes)
 		return hurried || r.hasAllRequeued()
 	})
 	if hurried && !s.warnedOfOrder {

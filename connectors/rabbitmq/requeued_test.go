@@ -277,6 +277,22 @@ func TestHeldMessagesOutlastAStandInThatIsMadeAnewAsAClassicQueue(t *testing.T) 
 	}
 }
 
+func TestMessagesNearTheLimitThatCannotBeMovedAreFetchedSingly(t *testing.T) {
+	t.Parallel()
+	const total = 100
+	v := newVHost(t)
+	c, queue := standInOn(t, v, amqp.Table{argumentType: quorum, argumentDeliveryLimit: 4})
+	c.send(numbered(queue, 1, total, 0)...)
+	fetchAndHangUp(t, v, queue.Queue, total, total, total)
+	for range 3 {
+		s, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{ConfirmSettle: true})
+		must(t, err)
+		c.hold(s, 1, one)
+		must(t, s.Close(c.ctx))
+	}
+	c.awaitReady(queue, total)
+}
+
 func TestWithoutAHoldingQueueMessagesNearTheLimitSaySo(t *testing.T) {
 	t.Parallel()
 	v := newVHost(t)

@@ -157,7 +157,7 @@ func (s *session) parkNearLimit() (parked bool) {
 	reason := ""
 	for _, t := range slices.Backward(s.held) {
 		switch {
-		case isNearLimit(t) && !t.Settled && (t.IsPending() || reason == ""):
+		case isNearLimit(t) && (t.IsPending() || !t.Settled && reason == ""): // a settled one keeps those behind it waiting
 			reason = t.In.NearLimit
 			if t.IsPending() {
 				t.Park("its source would soon discard it, and its destination did not take it: " + reason)
