@@ -2,13 +2,11 @@ package nats
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/qbridge/qbridge/connectors"
-	"github.com/qbridge/qbridge/internal/wait"
 )
 
 const (
@@ -145,34 +143,4 @@ func hasActiveReader(c *jetstream.ConsumerInfo) bool { return c.NumWaiting > 0 |
 // unsettledBy counts the messages that a consumer has yet to deliver, or to have acknowledged.
 func unsettledBy(c *jetstream.ConsumerInfo) int64 {
 	return int64(c.NumPending) + int64(c.NumAckPending)
-}
-
-func applicationIsReading(c *jetstream.ConsumerInfo) error {
-	return connectors.Mark(connectors.ErrBusy, "an application is reading stream %s through consumer %s", c.Stream, c.Name)
-}
-
-// checkNoReader fails if an application reads through c. One that is busy with
-// its messages has no request waiting, so a consumer used of late is watched for a while.
-func (l *link) checkNoReader(ctx context.Context, c *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, error) {
-	const recently, watch = 5 * time.Second, 400 * time.Millisecond
-	busy := applicationIsReading(c)
-	if hasActiveReader(c) {
-		return nil, busy
-	}
-	if last := c.Delivered.Last; c.NumAckPending == 0 && (last == nil || c.TimeStamp.Sub(*last) > recently) {
-		return c, nil
-	}
-	if !wait.Sleep(ctx, watch) {
-		return nil, context.Cause(ctx)
-	}
-	switch later, err := l.consumer(ctx, c.Stream, c.Name); {
-	case err != nil:
-		return nil, err
-	case later == nil:
-		return nil, fmt.Errorf("consumer %s on stream %s was deleted", c.Name, c.Stream)
-	case hasActiveReader(later) || later.Delivered.Consumer != c.Delivered.Consumer || later.NumAckPending != c.NumAckPending:
-		return nil, busy
-	default:
-		return later, nil
-	}
 }

@@ -35,6 +35,11 @@ func (s *system) Examine(ctx context.Context, at connectors.Address) (connectors
 			info.Limits.MaxAge, info.Limits.MaxMessages = maxAge, max(maxMessages, 0)
 		}
 	}
+	if a.use == connectors.UseStandIn && info.Consumers == 0 && info.Ready+info.Unsettled > 0 {
+		if err := s.countBusyApplications(ctx, l, a, &info); err != nil {
+			return info, err
+		}
+	}
 	info.Counters, err = s.counters(ctx, l, a)
 	return info, err
 }
@@ -83,7 +88,7 @@ func (s *system) counters(ctx context.Context, l *link, a *address) (*connectors
 	}
 	c.Skipped = c.Received != connectors.Unknown && skippedNewest(stream, consumers)
 	for _, consumer := range consumers {
-		if a.use == connectors.UseStandIn {
+		if a.use == connectors.UseStandIn || s.owns(a, consumer.Name) { // a move asks about the stand-in as its new home
 			c.Margin += int64(consumer.NumAckPending) // the journal may have them already
 		}
 		if !s.owns(a, consumer.Name) {

@@ -1,9 +1,11 @@
 package nats
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
+	"github.com/qbridge/qbridge/internal/wait"
 )
 
 func TestCountersOnACluster(t *testing.T) {
@@ -146,5 +149,34 @@ func TestRetiringLeavesTheRecordOfPurgesToAnotherBridge(t *testing.T) {
 		if removed := must(b.system.RemoveLeftovers(b.ctx, dryRun)); len(removed) > 0 {
 			t.Errorf("retiring removes %q", removed)
 		}
+	}
+}
+
+func TestExamineSeesAnApplicationThatWorksOffItsBuffer(t *testing.T) {
+	const buffered = 2000
+	b := newBench(t)
+	stream := b.stream(jetstream.StreamConfig{Name: "s", Subjects: []string{"s"}, Retention: jetstream.WorkQueuePolicy})
+	b.publish("s", span(1, buffered))
+	consumer := must(stream.CreateConsumer(b.ctx, jetstream.ConsumerConfig{Durable: "app", AckWait: time.Hour, MaxAckPending: buffered}))
+	var held []jetstream.Msg
+	for m := range must(consumer.Fetch(buffered, jetstream.FetchMaxWait(testbroker.Patience))).Messages() {
+		held = append(held, m)
+	}
+	working, stop := context.WithCancel(b.ctx)
+	defer stop()
+	var worker sync.WaitGroup
+	worker.Go(func() {
+		for i := 0; i < len(held) && wait.Sleep(working, 100*time.Millisecond); i++ {
+			_ = held[i].DoubleAck(b.ctx)
+		}
+	})
+	standIn := b.standIn(address{Subject: "s"})
+	if info := must(b.system.Examine(b.ctx, standIn)); !slices.Equal(info.ConsumerNames, []string{"app"}) || info.Consumers != 1 {
+		t.Errorf("while it works, the queue is %+v", info)
+	}
+	stop()
+	worker.Wait()
+	if info := must(b.system.Examine(b.ctx, standIn)); info.Consumers != 0 || info.Ready+info.Unsettled == 0 {
+		t.Errorf("once it has died, the queue is %+v", info)
 	}
 }
