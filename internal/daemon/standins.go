@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge"
@@ -159,7 +160,10 @@ func (w *standInWatch) observe(ctx context.Context, pipe *bridge.PipeStatus) (ob
 	case info.Ready == connectors.Unknown, info.Offsets != nil, info.Log() != nil: // offsets show a loss by themselves
 		return observation{}, errNoCount
 	}
-	seen := observation{missing: missing, consumed: info.Consumers > 0 || info.Shared, ready: info.Ready, pipe: activityOf(pipe)}
-	seen.unread = info.Unsettled == 0 && info.Consumers == 0 && pipe.InFlight == 0
-	return seen, nil
+	paused, err := w.state.Paused(ctx)
+	// A move has paused this one pipe to make way for the new consumers, and one that polls cannot be seen.
+	consumed := info.Consumers > 0 || slices.Contains(paused, bridge.PipeName(pipe.Queue, pipe.From))
+	seen := observation{missing: missing, consumed: consumed || info.Shared, ready: info.Ready, pipe: activityOf(pipe)}
+	seen.unread = info.Unsettled == 0 && info.Consumers == 0 && !consumed && pipe.InFlight == 0
+	return seen, err
 }
