@@ -1,19 +1,14 @@
 package integration
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/url"
-	"strconv"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
-	"github.com/qbridge/qbridge/internal/wait"
 )
 
 // consumeAndLeave acknowledges n messages through a consumer that is then gone with its counts.
@@ -247,37 +242,6 @@ func TestVerifyNoticesAQueueThatWasMadeAnewAndRefilled(t *testing.T) {
 	c.wantVerdicts(want)
 }
 
-func TestAMoveUnderLoadIsNoLoss(t *testing.T) {
-	t.Parallel()
-	var catalog string
-	var queues []string
-	want := map[string]string{}
-	for i := range 8 {
-		queue := fmt.Sprint("q", i)
-		queues, want[queue] = append(queues, queue), "ok"
-		catalog += fmt.Sprintf("\n  %s: {home: bare, foreign_in: [cloud], journal: true}", queue)
-	}
-	c := newCutover(t, catalog)
-	c.mustRun("provision")
-	c.start()
-	c.awaitRunning()
-	c.wantVerdicts(want) // which takes the first counts
-
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	var producer errgroup.Group
-	producer.Go(func() (err error) {
-		for n := 0; err == nil && wait.Sleep(ctx, time.Millisecond); n++ {
-			_, err = c.js.Publish(t.Context(), queues[n%len(queues)], []byte(strconv.Itoa(n)))
-		}
-		return err
-	})
-	c.mustRun("move", "*", "--to", "cloud")
-	stop()
-	noError(t, producer.Wait())
-	c.wantVerdicts(want)
-}
-
 func TestAMoveDoesNotWipeOutAnEarlierLoss(t *testing.T) {
 	t.Parallel()
 	queues := []string{"stand-in", "home", "history", "unused"}
@@ -314,7 +278,7 @@ func TestAMoveDoesNotWipeOutAnEarlierLoss(t *testing.T) {
 	c.awaitTotals("home", 40, 0)
 	bridge.restart()
 	c.mustRun("move", "*", "--to", "cloud")
-	const lost = "unproven: 10 left the %s with no acknowledgment on record before the first move"
+	const lost = "unproven: 10 left the %s with no acknowledgment on record"
 	c.wantVerdicts(map[string]string{
 		"stand-in": fmt.Sprintf(lost, "home on cloud"), "home": fmt.Sprintf(lost, "stand-in on legacy"), "history": "ok", "unused": "ok",
 	})

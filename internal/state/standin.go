@@ -27,9 +27,10 @@ type StandIn struct {
 	Marked     string    `json:"marked,omitempty"`
 	MarkerLost time.Time `json:"marker_lost,omitzero"` // when it was last found without the marker
 
-	// Unacknowledged is the most that had left it with no acknowledgment when it was Counted, as it was marked.
+	// It is Counted as it is marked. Unacknowledged had left it with no acknowledgment by then, give or take Margin.
 	Counted        time.Time `json:"counted,omitzero"`
 	Unacknowledged int64     `json:"unacknowledged,omitempty"`
+	Margin         int64     `json:"margin,omitempty"`
 }
 
 // Backlog is a count of waiting messages, all of which the journal must show after a position.

@@ -39,7 +39,7 @@ func TestAMarkerKeepsItsFormat(t *testing.T) {
 	s := open(t, Options{Dir: t.TempDir(), JournalMaxAge: time.Hour})
 	must(t, s.UpdateStandIn(t.Context(), "orders", "legacy", func(seen *StandIn) {
 		at := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-		*seen = StandIn{Marked: "orders", MarkerLost: at, Counted: at, Unacknowledged: 7}
+		*seen = StandIn{Marked: "orders", MarkerLost: at, Counted: at, Unacknowledged: 7, Margin: 3}
 	}))
 	golden, err := os.ReadFile("testdata/standin-1-marked.json")
 	must(t, err)

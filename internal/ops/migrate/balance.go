@@ -51,9 +51,6 @@ type balance struct {
 	vanished int64 // left the queue with no acknowledgment, since a move took the first counts
 	unclear  int64 // may have, or did so at an unknown time
 
-	// beforeMove are unclear from the bridge's own time, which the first move's counts do not make up for.
-	beforeMove int64
-
 	// forgotten may have been consumed through a consumer that no longer exists.
 	forgotten int64
 
@@ -129,7 +126,6 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 	for i, p := range h.periods {
 		if c := p.Counters[system]; c != nil && p.Began.After(now.Restarted) && (base == nil || p.Verified) {
 			base, stored = c, 0
-			b.beforeMove = h.unacknowledgedBefore(p, system, now)
 		}
 		stored += h.traffic[systemPeriod{system, i}].in
 	}
@@ -139,8 +135,11 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 	}
 	// Only refusals explain a surplus of publishes. Otherwise it is the bridge's messages that others have replaced.
 	onlyFromBridge := h.home == system && stored > 0 && kept == stored && (lost < 0 || now.CountsRefused)
+	allowed, exact := h.allowance(system, now)
 	switch {
-	case lost == 0, onlyFromBridge:
+	case lost == 0, exact && lost == allowed, onlyFromBridge:
+		return b
+	case exact && h.home != system && lost == allowed+now.Rejected: // by its consumers, while it was the home
 		return b
 	case base == nil || now.CountsRefused && h.home == system:
 		b.imprecise = lost < 0 || now.CountsRefused && h.home == system
@@ -149,35 +148,46 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 		}
 		return b
 	}
-	switch excess := lost - max(unacknowledged(base), 0) - base.Margin; {
-	case lost == unacknowledged(base):
+	polled := min(now.Unsettled, now.Margin) // held by clients, and not in Held
+	switch excess, earlier := lost-max(unacknowledged(base), 0)-base.Margin, lost-polled-now.Rejected-allowed; {
 	case excess > max(now.Rejected-base.Rejected, 0)+now.Margin && !now.CountsRefused:
 		b.uncounted = excess
 	case excess > 0:
 		b.unclear = excess
+	case earlier > 0 && !now.CountsRefused: // the base hides them, since it came late or the queue was busy
+		b.uncounted = earlier
+	case lost == unacknowledged(base):
 	default:
 		b.imprecise = true
 	}
 	return b
 }
 
-// isInUseBefore reports whether a period's counters come too late to show all that befell a queue in the bridge's time.
-func (h *history) isInUseBefore(p state.Period, system string) bool {
-	return !p.Verified && h.covers(0) && h.firstSeen(system).Before(p.Began)
+// allowance returns the most that had left a queue with no acknowledgment before that could concern the bridge's
+// messages. It is exact if the queue was idle when it was counted. A busy reading never replaces an earlier one that holds.
+func (h *history) allowance(system string, now *connectors.Counters) (most int64, exact bool) {
+	most, exact = 0, true
+	if seen := h.standIns[system]; seen.Counted.After(now.Restarted) {
+		most, exact = seen.Unacknowledged+seen.Margin, seen.Margin == 0
+	}
+	first := true
+	for _, p := range h.periods {
+		c := p.Counters[system]
+		if c == nil || !p.Began.After(now.Restarted) {
+			continue
+		}
+		startsAfresh := first && (!h.wasInUseBefore(p, system) || h.firstSeen(system).Before(now.Restarted))
+		if startsAfresh || p.Verified && c.Margin == 0 {
+			most, exact = max(unacknowledged(c), 0)+c.Margin, c.Margin == 0
+		}
+		first = false
+	}
+	return most, exact
 }
 
-// unacknowledgedBefore is the least that left with no acknowledgment between the bridge's first sight of a queue and a period.
-func (h *history) unacknowledgedBefore(p state.Period, system string, now *connectors.Counters) int64 {
-	c := p.Counters[system]
-	if !h.isInUseBefore(p, system) || c.CountsRefused {
-		return 0
-	}
-	polled := min(now.Unsettled, now.Margin) // held by clients, and not in Held
-	n := min(unacknowledged(now)-polled, unacknowledged(c)+c.Margin) - c.Rejected
-	if seen := h.standIns[system]; seen.Counted.After(now.Restarted) {
-		n -= seen.Unacknowledged
-	}
-	return max(n, 0)
+// wasInUseBefore reports whether a queue was a stand-in, or had deliveries from the bridge, before a period began.
+func (h *history) wasInUseBefore(p state.Period, system string) bool {
+	return h.covers(0) && h.firstSeen(system).Before(p.Began)
 }
 
 // countsShort reports whether a broker has counted fewer messages than are known to have passed through a queue.

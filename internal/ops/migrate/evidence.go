@@ -182,9 +182,6 @@ func (p *place) weighBalance(b balance, gone int64, owed bool) finding {
 	case !b.purged.IsZero() && !b.partial:
 		return finding{doubt: fmt.Sprintf("%s was purged or had a message deleted at %s, and its counts include redeliveries, so they cannot show"+
 			" that this cost nothing: compare the consumers' own records with 'qbridge trace'", p, b.purged.UTC().Format(time.RFC3339))}
-	case b.beforeMove > 0:
-		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record before the first move: either they were purged or"+
-			" expired, or the broker miscounted: compare the applications' own records with 'qbridge trace'", b.beforeMove, p)}
 	case b.unclear > 0 && (owed || !p.isHome):
 		return finding{doubt: fmt.Sprintf("%d left %s with no acknowledgment on record, perhaps refused, rejected by consumers, uncounted in a"+
 			" broker's crash, or before the journal's oldest page: look in its dead-letter queue, or have 'qbridge move' to its present home take the counts from now", b.unclear, p)}

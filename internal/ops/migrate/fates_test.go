@@ -51,7 +51,8 @@ func TestWhatTheJournalAndAStandInProve(t *testing.T) {
 		a.weighUnknownFates()
 		a.checkStandIn("a", 0)
 		a.addUp()
-		if a.conclude(); a.Verdict != c.want {
+		a.setVerdict()
+		if a.Verdict != c.want {
 			t.Errorf("%s: got %+v, want %s", name, a.Report, c.want)
 		}
 	}

@@ -50,13 +50,13 @@ func checkOverlaps(ctx context.Context, env Env, moves []*Move) {
 		if !ok || m.HomeMissing || len(m.Errors) > 0 || !slices.Contains(m.before.ForeignIn, m.To) {
 			return
 		}
-		patience := 2 * time.Second // for a bridge that reads, and cannot be asked
+		timeout := 2 * time.Second // for a bridge that reads, and cannot be asked
 		if state := pipes()[route{m.Queue, m.To, m.From}].State; state == bridge.Running || state == bridge.Waiting {
-			patience = ops.Timeout
+			timeout = ops.Timeout
 		}
-		ctx, cancel := context.WithTimeout(ctx, patience+ops.Timeout)
+		ctx, cancel := context.WithTimeout(ctx, timeout+ops.Timeout)
 		defer cancel()
-		switch n, err := system.Overlap(ctx, m.after.Addresses[m.To], patience); {
+		switch n, err := system.Overlap(ctx, m.after.Addresses[m.To], timeout); {
 		case err != nil:
 			m.Errors = append(m.Errors, fmt.Sprintf("the bridge's position on %s cannot be read: %v", m.To, err))
 		case n > 0:

@@ -59,7 +59,7 @@ func (e Env) markOnce(ctx context.Context, marker connectors.QueueMarker, q *for
 		return cmp.Or(err, errors.New("it has no counters"))
 	}
 	err = e.State.UpdateStandIn(ctx, q.Name, system, func(seen *state.StandIn) {
-		seen.Counted, seen.Unacknowledged = time.Now().UTC(), max(unacknowledged(info.Counters), 0)+info.Counters.Margin
+		seen.Counted, seen.Unacknowledged, seen.Margin = time.Now().UTC(), max(unacknowledged(info.Counters), 0), info.Counters.Margin
 		if marking == nil {
 			seen.Marked = address.Key()
 		}

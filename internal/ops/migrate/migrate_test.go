@@ -361,3 +361,41 @@ func TestWhatLeftWhileTheCountersWereReadCountsOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatLeftRabbitMQBeforeTheBridgeCountedIt(t *testing.T) {
+	type counters = connectors.Counters
+	marked := time.Now()
+	short := func(n, margin int64) *counters {
+		return &counters{Restarted: marked.Add(-time.Hour), Received: 2000, Acknowledged: 2000 - n, Margin: margin, Forgets: true}
+	}
+	rejecting := func(n int64, c *counters) *counters {
+		c.Rejected = n
+		return c
+	}
+	for name, c := range map[string]struct {
+		atMarking, earlier, now *counters // the bridge has delivered 100 there before the earlier reading
+		verified                bool
+		want                    Verdict
+	}{
+		"a purge after a busy verify":    {short(0, 0), short(30, 600), short(50, 0), true, Unproven},
+		"a purge after a busy move":      {short(0, 0), short(30, 600), short(50, 0), false, Unproven},
+		"a purge before an idle move":    {short(0, 0), short(50, 0), short(50, 0), false, Unproven},
+		"history, and no other reading":  {short(1, 0), nil, short(1, 0), false, OK},
+		"history, and a busy move":       {short(1, 0), short(30, 600), short(1, 0), false, OK},
+		"history, and one more":          {short(1, 0), short(30, 600), short(2, 0), false, Unproven},
+		"history in a busy queue":        {short(20, 600), short(50, 0), short(50, 0), false, OK},
+		"more than that can explain":     {short(20, 600), short(700, 0), short(700, 0), false, Unproven},
+		"dead-lettered by its consumers": {short(0, 0), rejecting(20, short(22, 200)), rejecting(24, short(24, 0)), false, OK},
+		"and one more is gone":           {short(0, 0), rejecting(20, short(22, 200)), rejecting(24, short(25, 0)), false, Unproven},
+	} {
+		h := newHistory("a", []state.Period{{Began: marked.Add(time.Minute), Home: "a", Verified: c.verified, Counters: map[string]*counters{"b": c.earlier}}})
+		h.traffic[systemPeriod{"b", 0}] = traffic{in: 100, first: marked}
+		h.standIns["b"] = watchedStandIn{StandIn: state.StandIn{Counted: marked, Unacknowledged: unacknowledged(c.atMarking), Margin: c.atMarking.Margin}}
+		h.traffic[systemPeriod{"b", 1}] = traffic{out: 100, first: marked.Add(time.Minute)}
+		p := &place{name: "b", address: plainAddress{}, info: connectors.QueueInfo{Counters: c.now}}
+		p.compare(t.Context(), h)
+		if f := p.weigh(h); f.problem != "" || (f.doubt == "") != (c.want == OK) {
+			t.Errorf("%s: got %+v, want %s", name, f, c.want)
+		}
+	}
+}

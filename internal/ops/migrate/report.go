@@ -37,7 +37,7 @@ type HomeCheck struct {
 	Unknown  int64 `json:"unknown,omitempty"`
 }
 
-func (r *Report) conclude() {
+func (r *Report) setVerdict() {
 	switch {
 	case len(r.Problems) > 0:
 		r.Verdict = Failed

@@ -46,15 +46,15 @@ func (h *history) byDeliveries(system string, now *connectors.Counters) (b balan
 				s.overlapAtEnd = min(s.shortfall(s.start, c), h.overlap[systemPeriod{system, i}])
 			}
 			b.add(s, c)
-			if s.start == nil && h.isInUseBefore(p, system) && (s.wasPurged(c) || c.Discards) {
-				b.beforeMove = max(b.unclear-h.overlap[systemPeriod{system, i}], 0)
+			if s.start == nil && !p.Verified && h.wasInUseBefore(p, system) && s.wasPurged(c) { // so the first reading makes up for nothing
+				b.uncounted += max(b.unclear-h.overlap[systemPeriod{system, i}], 0)
 			}
 			s = segment{start: c, began: p.Began, purged: wait.Latest(s.purged, c.Purged), covered: h.covers(i), overlapAtStart: s.overlapAtEnd}
 			if !c.PurgesSince.IsZero() {
 				s.purged = c.Purged // which needs no allowance for the broker's clock
 			}
 			if p.Verified {
-				b.purged, b.unwatched, b.underLimits, b.beforeMove = time.Time{}, 0, 0, 0
+				b.purged, b.unwatched, b.underLimits = time.Time{}, 0, 0
 			}
 		}
 		t := h.traffic[systemPeriod{system, i}]
@@ -143,10 +143,11 @@ func (b *balance) addHidden(s segment, start, end *connectors.Counters) {
 		return
 	}
 	surplus := deliveries - removed
-	if s.moving { // a shortfall is put down to a reset
+	if s.moving && s.start != nil { // a shortfall is put down to a reset
 		surplus = max(surplus, -surplus)
 	}
-	switch surplus = max(surplus-s.out-start.Margin-end.Margin, 0); {
+	surplus = max(surplus-s.out-start.Margin-end.Margin, 0)
+	switch {
 	case start.Discards || end.Discards:
 		b.underLimits += surplus
 	case !s.wasWatched(start, end):

@@ -78,7 +78,7 @@ func (e Env) Verify(ctx context.Context, queues []*foreignq.Queue) []*Report {
 		c.report()
 	}
 	for _, r := range reports {
-		r.conclude()
+		r.setVerdict()
 	}
 	if spanErr == nil && e.State.Exists() && e.mayUseState(watched) {
 		each(audits, func(a *audit) { a.recordProof(ctx, e, position) })
