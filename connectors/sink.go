@@ -96,7 +96,8 @@ type Outgoing struct {
 	// DedupKey, if set, is 40 hexadecimal digits that are the same whenever this
 	// message is sent again. If a message with this key was stored, the result is
 	// ErrDuplicate. That must hold across crashes and long outages, for at least
-	// the pipe's last 2 × SinkOptions.Window keys. When in doubt, store it again.
+	// the pipe's last 2 × SinkOptions.Window keys. A Sink also keeps until Close the keys that it found at
+	// its start, since any number of new messages may overtake a redelivery. When in doubt, store it again.
 	DedupKey string
 
 	// WaitIfTooLarge keeps later messages behind this one if it is over a size limit. The Sink passes

@@ -103,6 +103,7 @@ func Run(t *testing.T, start func(t *testing.T) Harness) {
 		{"FullQueue", fullQueue},
 		{"Busy", busy},
 		{"Deduplication", deduplication},
+		{"DeduplicationOfTheOvertaken", deduplicationOfTheOvertaken},
 		{"ProvisionCreates", provisionCreates},
 		{"ProvisionLeavesAlone", provisionLeavesAlone},
 		{"Inspect", inspect},

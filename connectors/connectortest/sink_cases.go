@@ -247,3 +247,25 @@ func deduplication(f *fixture) {
 	sendKeyed(6, 5)
 	f.reader(queue).expectOnly(numbers(1, 6)...)
 }
+
+// A source with priorities may deliver any number of new messages before those that a crash left unsettled.
+func deduplicationOfTheOvertaken(f *fixture) {
+	const unsettled, total = 3, 7 * window
+	queue := f.queue()
+	f.skipIf(queue.Traits().Deduplication == connectors.DeduplicatesNever, "deduplication", "the address DeduplicatesNever")
+	f.needStorage(queue)
+	all := outgoing(queue, numbers(1, total)...)
+	for i := range all {
+		all[i].DedupKey = fmt.Sprintf("%s%032x", pipe, i+1)
+	}
+	first := f.sender()
+	first.store(all[:unsettled])
+	first.close()
+	second := f.sender()
+	for batch := range slices.Chunk(all[unsettled:], min(sendWindow(queue), 50)) {
+		second.store(batch)
+	}
+	for i, err := range second.try(all[:unsettled]) {
+		f.wantClass(fmt.Sprintf("resending message %d", i+1), err, connectors.ErrDuplicate)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,6 +32,7 @@ type dedupLog struct {
 	head      page
 	pages     []page // oldest first
 	known     map[string]bool
+	first     map[string]bool // known, as it was first loaded
 }
 
 const (
@@ -171,8 +173,13 @@ func (l *dedupLog) load(q *mqi.Queue, head []byte) (err error) {
 			l.known[key] = true
 		}
 	}
+	if l.first == nil {
+		l.first = maps.Clone(l.known)
+	}
 	return nil
 }
+
+func (l *dedupLog) has(key string) bool { return l.known[key] || l.first[key] }
 
 func (l *dedupLog) read(q *mqi.Queue, selector mqi.Selector, first, next mqi.Mode) (pages []page, err error) {
 	for mode := first; ; mode = next {

@@ -202,7 +202,7 @@ func (w *writer) putOnce(c *connection, p *put) error {
 	switch {
 	case p.fault != nil:
 		return p.fault
-	case p.key != "" && w.dedup.known[p.key]:
+	case p.key != "" && w.dedup.has(p.key):
 		return connectors.ErrDuplicate
 	}
 	err := c.put(p)

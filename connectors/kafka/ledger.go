@@ -52,6 +52,7 @@ type ledger struct {
 	keep   int
 	recent []digest // oldest first
 	known  map[digest]struct{}
+	loaded int    // how many of recent were restored; those stay known
 	count  uint64 // of all keys ever added
 }
 
@@ -97,10 +98,10 @@ func (l *ledger) index(newest []digest) {
 		l.known[d] = struct{}{}
 	}
 	old := max(len(l.recent)-l.keep, 0)
-	for _, d := range l.recent[:old] {
+	for _, d := range l.recent[min(l.loaded, old):old] {
 		delete(l.known, d)
 	}
-	l.recent = l.recent[old:]
+	l.recent, l.loaded = l.recent[old:], max(l.loaded-old, 0)
 }
 
 // replay rebuilds a ledger from its partition.
@@ -160,6 +161,7 @@ func (l *ledger) restore(r *replay) error {
 		}
 	}
 	l.recent = slices.Clone(l.recent[max(len(l.recent)-l.keep, 0):])
+	l.loaded = len(l.recent)
 	l.index(l.recent)
 	return nil
 }

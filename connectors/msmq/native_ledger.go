@@ -3,6 +3,7 @@ package msmq
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -27,6 +28,7 @@ type ledger struct {
 
 	reader, writer *mqrt.Queue
 	known          map[string]bool // nil if the queue must be read again
+	first          map[string]bool // known, as it was first loaded
 	records        int
 }
 
@@ -118,8 +120,13 @@ func (l *ledger) load() error {
 	}
 	l.known, l.records = make(map[string]bool, len(keys)), 0
 	l.note(keys)
+	if l.first == nil {
+		l.first = maps.Clone(l.known)
+	}
 	return err
 }
+
+func (l *ledger) has(key string) bool { return l.known[key] || l.first[key] }
 
 func (l *ledger) write(keys []string, expiresAt time.Time, t *mqrt.Transaction) error {
 	if len(keys) == 0 {

@@ -276,10 +276,10 @@ func (k *nativeSink) postRun(ctx context.Context, run []*posting) int {
 		}
 		seen := make(map[string]bool, len(run))
 		for i, p := range run {
-			if i == 0 && k.ledger.known[p.key] {
+			if i == 0 && k.ledger.has(p.key) {
 				p.result = connectors.ErrDuplicate
 				return 1
-			} else if p.key != "" && (k.ledger.known[p.key] || seen[p.key]) {
+			} else if p.key != "" && (k.ledger.has(p.key) || seen[p.key]) {
 				run = run[:i]
 				break
 			}

@@ -96,6 +96,8 @@ type outgoingStream struct {
 
 	mu      sync.Mutex
 	state   outgoingRecord
+	sink    *sink             // the last that sent
+	first   []string          // the stored keys, as that found them
 	attempt *attempt          // the one that sent the pending messages
 	pending []*pendingMessage // in order of their numbers
 }
@@ -125,10 +127,14 @@ func (s *outgoingStream) save(ctx context.Context, state outgoingRecord) error {
 	return nil
 }
 
-// number gives each transfer its place in the stream, or marks it as a repeat. It remembers the keys of keep messages.
-func (s *outgoingStream) number(ctx context.Context, current *attempt, transfers []*transfer, receiptsTo string, keep int) error {
+// number gives each transfer its place in the stream, or marks it as a repeat.
+func (s *outgoingStream) number(ctx context.Context, k *sink, current *attempt, transfers []*transfer, receiptsTo string) error {
+	keep := 2 * max(k.options.Window, streamWindow)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.sink != k {
+		s.sink, s.first = k, slices.Clip(s.state.Stored)
+	}
 	if s.attempt != current { // what an earlier attempt left unconfirmed was reported as failed
 		s.attempt, s.pending = current, nil
 	}
@@ -145,7 +151,7 @@ func (s *outgoingStream) number(ctx context.Context, current *attempt, transfers
 			t.pending = pending[slices.IndexFunc(pending, func(m *pendingMessage) bool { return m.message.Stream.Current >= n })]
 			continue
 		}
-		t.repeat = t.key != "" && slices.Contains(state.Stored, t.key)
+		t.repeat = t.key != "" && (slices.Contains(state.Stored, t.key) || slices.Contains(s.first, t.key))
 		if t.repeat {
 			continue
 		}

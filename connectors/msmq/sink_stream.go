@@ -49,7 +49,7 @@ func (k *sink) postStreamed(ctx context.Context, current *attempt, transfers []*
 		return 0, err
 	}
 	defer stream.posting.Release(1)
-	if err := stream.number(ctx, current, transfers, queueURL(directory, srmp.OrderQueue), 2*max(k.options.Window, streamWindow)); err != nil {
+	if err := stream.number(ctx, k, current, transfers, queueURL(directory, srmp.OrderQueue)); err != nil {
 		return 0, err
 	}
 	for i, t := range transfers {

@@ -46,6 +46,7 @@ type keyHistory struct {
 
 	keys     []digest // oldest first
 	known    map[digest]struct{}
+	loaded   int // how many of the keys were loaded; those stay known
 	capacity int
 	older    int // how many of the keys were there at olderAt
 	olderAt  time.Time
@@ -125,6 +126,7 @@ func (k *sink) load(ctx context.Context, h *keyHistory, a *address, s *stream) e
 	for _, d := range append(found.keys, held...) {
 		h.add(d)
 	}
+	h.loaded = len(h.keys)
 	h.sentSince, h.compactNow = found.receipts, found.searchFrom <= info.State.LastSeq
 	k.compactIfDue(ctx, h)
 	return nil
@@ -139,10 +141,10 @@ func (k *sink) compactIfDue(ctx context.Context, h *keyHistory) {
 	if time.Since(h.olderAt) > keysKeptFor && len(h.keys)-h.older >= fewestKeys {
 		excess, h.older, h.olderAt = max(excess, h.older), len(h.keys), time.Now()
 	}
-	for _, d := range h.keys[:excess] {
+	for _, d := range h.keys[min(h.loaded, excess):excess] {
 		delete(h.known, d)
 	}
-	h.keys, h.older = slices.Delete(h.keys, 0, excess), max(h.older-excess, 0)
+	h.keys, h.older, h.loaded = slices.Delete(h.keys, 0, excess), max(h.older-excess, 0), max(h.loaded-excess, 0)
 	h.sentSince, h.storedSince, h.compactNow = 0, false, false
 	if h.receipts == nil {
 		return

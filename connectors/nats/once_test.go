@@ -124,6 +124,21 @@ func TestReceiptsStayFewAndKeepTheLastKeys(t *testing.T) {
 	b.wantResent(b.probed(b.settings, home, connectors.SinkOptions{Window: window}), home, span(total-2*window+1, total+5), total)
 }
 
+func TestKeysFromBeforeARestartOutlastThoseThatOvertakeThem(t *testing.T) {
+	options := connectors.SinkOptions{Window: 200}
+	b := newBench(t)
+	b.stream(jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy, AllowBatchPublish: true})
+	home := b.home(address{Subject: "s"})
+	b.wantResent(b.probed(b.settings, home, options), home, span(1, 20), 0)
+	b.awaitSettledState("qbridge_receipts")
+	b.forget()
+	sink := b.probed(b.settings, home, options)
+	for batch := range slices.Chunk(span(101, 2000), 200) {
+		b.wantResent(sink, home, batch, 0)
+	}
+	b.wantResent(sink, home, span(1, 25), 20)
+}
+
 func TestReceiptsOfADeletedStreamProveNothing(t *testing.T) {
 	b := newBench(t)
 	home := b.home(address{Subject: "s"})
