@@ -107,16 +107,38 @@ func (s *system) renew(ctx context.Context, queue *renewal) (err error) {
 	return errors.Join(s.renewMain(ctx, queue), s.renewHolding(ctx, queue), s.rebind(ctx, queue.address))
 }
 
-// renewMain leaves a quorum queue of dead letters alone, since they must not move to a holding queue.
 func (s *system) renewMain(ctx context.Context, queue *renewal) error {
-	if queue.settings.hidden || queue.settings.kind == quorum && (queue.settings.expires == 0 || queue.address.deadLetters != nil) {
+	if queue.settings.hidden || queue.settings.kind == quorum && queue.settings.expires == 0 {
 		return nil
+	}
+	if queue.settings.kind == quorum && queue.address.deadLetters != nil {
+		return s.renewDeadLetters(ctx, queue)
 	}
 	state, err := s.lookUp(ctx, queue.address.Queue) // that renews a classic queue
 	if err != nil || queue.settings.kind != quorum || state.Consumers > s.standIn(queue.address.Queue).deadConsumers() {
 		return err
 	}
 	return s.renewQuorum(ctx, queue, state.Messages > 0)
+}
+
+// renewDeadLetters takes a letter and gives it back, while no scan could miss it. That costs nothing without a delivery limit.
+func (s *system) renewDeadLetters(ctx context.Context, queue *renewal) error {
+	if queue.settings.limit != noDeliveryLimit {
+		return nil
+	}
+	private := &pool{system: s, purpose: "dead letters"}
+	defer private.close(ctx)
+	if err := s.lockScan(ctx, private, queue.address.deadLetters.lock); err != nil {
+		return err
+	}
+	g, err := openGetter(ctx, private, queue.address.Queue, 1)
+	if err != nil {
+		return err
+	}
+	if _, _, err = g.nextBatch(ctx, 1); err == nil {
+		queue.due = time.Now().Add(min(queue.settings.expires/4, settingsStale))
+	}
+	return cmp.Or(err, g.close(ctx))
 }
 
 // renewQuorum consumes for a moment, which is all that a quorum queue counts as use.

@@ -271,3 +271,19 @@ func TestRetriesAndRechecksCauseNoRefusals(t *testing.T) {
 	must(t, err)
 	wantNoRefusal(c, func() { must(t, s.Recheck(c.ctx)) })
 }
+
+func TestAQuorumQueueOfDeadLettersDoesNotExpire(t *testing.T) {
+	t.Parallel()
+	const expires = 8 * time.Second
+	v, c := connect(t)
+	dead := &address{Queue: "qbridge.dead"}
+	arguments := amqp.Table{argumentType: quorum, argumentExpires: expires.Milliseconds()}
+	must(t, c.declareDurable(c.ctx, declaration{queue: dead.Queue, own: true, unlimited: true, arguments: arguments}))
+	c.Admit(nil)
+	c.send(text(dead, "first"), text(dead, "second"))
+	time.Sleep(2 * expires) // a quorum queue looks at its expiry every five seconds
+	must(t, c.Close(c.ctx))
+	if letters := v.Take(dead.Queue, 2); string(letters[0].Body) != "first" {
+		t.Errorf("the first letter is %q", letters[0].Body)
+	}
+}
