@@ -21,7 +21,7 @@
 //   - To create queues, count them and read dead letters: [Provisioner], [Inspector], [Scanner].
 //   - To notice a fault before a message meets it: [Prober], [Rechecker].
 //   - To carry replies: [BridgeQueuer], [Replier], [Requester], [Forwarder].
-//   - To carry events: [TopicSettings], [ExchangeSettings], [Router], [OriginReader], [KeyedAddress].
+//   - To carry events: [TopicSettings], [ExchangeSettings], [Router], [OriginReader], [KeyedAddress], [VolatileSource].
 //   - To tell check more: [Reviewer], [SizeLimiter], [Deduplicator].
 //   - To support discover: [Discoverer], [RoutingDiscoverer], [Namer].
 //   - To support move, verify and retire: [Examiner], [Adopter], [PurgeRecorder], [QueueMarker], [Surveyor].

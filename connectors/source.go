@@ -49,6 +49,11 @@ type Redeliverer interface {
 	RedeliversFreely() bool
 }
 
+// VolatileSource is a Source that may find at its opening that nothing stores its messages, though its address is not Volatile.
+type VolatileSource interface {
+	IsVolatile() bool
+}
+
 // Demand bounds a Receive. Whatever it says of bytes, one message is allowed.
 type Demand struct {
 	// The most that this call may return. It stops at the message that reaches Bytes.

@@ -345,3 +345,14 @@ func TestATopicIsBoundAgainWhenItsExchangeComesBack(t *testing.T) {
 	s.publishOnRabbit("order.new", "1")
 	wantEvents(t, onNATS, "events.order.new 1")
 }
+
+func TestATopicWithNoStreamIsBestEffortAndKeepsWhatItHolds(t *testing.T) {
+	s := newEventSite(t, orderEvents+"    from: [cloud]\ndrain_timeout: 2s\n")
+	s.onRabbit("full", "#", rabbitHolding(0))
+	s.launch()
+	s.run("status", "--json").want(0, `"guarantee":"best-effort"`)
+	s.publishOnNATS("events.order.paid", "1")
+	s.awaitState("orders", "waiting", "full")
+	s.mustRun("pause", "orders")
+	noError(t, s.haveDeadLetters(1))
+}

@@ -120,6 +120,9 @@ func (src *plainSource) Receive(ctx context.Context, demand connectors.Demand) (
 	return src.deliveries, nil
 }
 
+// IsVolatile is for a topic that no stream keeps.
+func (*plainSource) IsVolatile() bool { return true }
+
 func (src *plainSource) Spill() { src.backlog.spill() }
 
 // Settle succeeds even on a lost connection: an at-most-once pipe would otherwise drop what it has taken.

@@ -140,7 +140,7 @@ func (r *run) retrying() phase {
 func (r *run) closing() phase {
 	s := r.session
 	drained := context.Cause(s.intake)
-	if s.source != nil && len(s.held) == 0 && !s.Traits.Volatile { // nothing is urgent
+	if s.source != nil && len(s.held) == 0 && !s.pipe.isVolatile() { // nothing is urgent
 		defer r.From.AwaitTurnToClose(s.closing)()
 	}
 	s.close()

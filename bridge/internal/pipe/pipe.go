@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/qbridge/qbridge/bridge/internal/client"
@@ -27,6 +28,8 @@ type Pipe struct {
 	keyPrefix string // connectors.SinkOptions.Pipe
 	log       *slog.Logger
 	meter     *meter
+
+	foundVolatile atomic.Bool // by the last source that opened
 
 	mu       sync.Mutex
 	run      *run // nil unless it is started
@@ -143,6 +146,9 @@ func (p *Pipe) isStarted() bool {
 	return p.run != nil
 }
 
+// isVolatile reports whether the source cannot take a message back.
+func (p *Pipe) isVolatile() bool { return p.Traits.Volatile || p.foundVolatile.Load() }
+
 // IsStalled reports whether the pipe is paused, or it or one of its children waits.
 func (p *Pipe) IsStalled() bool {
 	state := p.meter.state()
@@ -152,7 +158,7 @@ func (p *Pipe) IsStalled() bool {
 // Status describes the pipe, with its partitions added up, and then any retry queues that it has started.
 func (p *Pipe) Status() []Status {
 	own := p.meter.snapshot()
-	own.Queue, own.From, own.To, own.Role, own.Source, own.Guarantee = p.Name, p.System, p.To(), p.Role, p.Address, p.guarantee()
+	own.Queue, own.From, own.To, own.Role, own.Source, own.Guarantee = p.Name, p.System, p.To(), p.Role, p.Address, p.guarantee(p.isVolatile())
 	all := []Status{own}
 	p.mu.Lock()
 	children, former := slices.Clone(p.children), slices.Collect(maps.Values(p.former))

@@ -130,11 +130,13 @@ func (p *Plan) leaseName() string {
 	}
 }
 
-func (p *Plan) guarantee() foreignq.Delivery {
+func (p *Plan) guarantee(volatileSource bool) foreignq.Delivery {
 	if p.Target == nil {
 		return foreignq.AtLeastOnce
 	}
-	return foreignq.Guarantee(p.Policy.Delivery, p.Traits, p.Target.Traits)
+	from := p.Traits
+	from.Volatile = volatileSource
+	return foreignq.Guarantee(p.Policy.Delivery, from, p.Target.Traits)
 }
 
 // NewConverter returns a converter for a source, and the translator of replies that it uses.

@@ -80,7 +80,7 @@ func (s *session) retry(failure error) error {
 
 // waitContext ends at a stop, or at its deadline if the source cannot take the held messages back.
 func (s *session) waitContext() context.Context {
-	if s.Traits.Volatile && len(s.held) > 0 {
+	if s.pipe.isVolatile() && len(s.held) > 0 {
 		return s.work
 	}
 	return s.intake

@@ -132,6 +132,8 @@ func (s *session) open() error {
 		return err
 	}
 	s.opened = time.Now()
+	source, mayBeVolatile := s.source.(connectors.VolatileSource)
+	s.pipe.foundVolatile.Store(mayBeVolatile && source.IsVolatile())
 	if s.mayStartFast() {
 		s.window.skipSlowStart()
 	}
@@ -197,7 +199,7 @@ func (s *session) drainWhenEnding(lease Lease) {
 func (s *session) drain(why error, deadline time.Time) {
 	const lastAnswerWait = time.Second
 	s.begin(why, deadline)
-	if s.health.isStalled() && !s.Traits.Volatile {
+	if s.health.isStalled() && !s.pipe.isVolatile() {
 		s.after(lastAnswerWait, s.cancelWork)
 	}
 }
@@ -229,7 +231,7 @@ func (s *session) close() {
 // rescue parks the unsent messages that the source will not deliver again: all that came from a
 // volatile source, and those that were settled first.
 func (s *session) rescue(ctx context.Context) {
-	stranded := convert.Leading(s.held, func(t *convert.Transfer) bool { return t.Settled || s.Traits.Volatile })
+	stranded := convert.Leading(s.held, func(t *convert.Transfer) bool { return t.Settled || s.pipe.isVolatile() })
 	if len(stranded) == 0 {
 		return
 	}

@@ -106,7 +106,7 @@ func (s *session) load(t *convert.Transfer) error {
 	body, err := stored.Load(nil)
 	if err != nil {
 		t.Drop(err.Error()) // which counts only if the source cannot take it back
-		if t.Settled || s.Traits.Volatile {
+		if t.Settled || s.pipe.isVolatile() {
 			s.pipe.log.Error("a message is lost", "error", err)
 		}
 		return s.abort(err)
