@@ -36,7 +36,7 @@ type ProvisionOptions struct {
 // Change is what Provision did, or would do.
 type Change struct {
 	Description string // "quorum queue orders"; "" if nothing was missing
-	Created     bool   // the queue itself was missing
+	Created     bool   // the queue itself was missing, or the position in it
 	Script      string // for an administrator, where the bridge cannot do it; needs no broker
 	Grants      string // commands that give the bridge its rights there, one a line; shown after all scripts
 }

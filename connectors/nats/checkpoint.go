@@ -47,10 +47,17 @@ func (s *system) loadCheckpoint(ctx context.Context, a *address) (saved checkpoi
 }
 
 // resumingConfig is the configuration for a consumer that is missing. It goes on from the
-// address's checkpoint, if there is one.
+// consumer of a topic's earlier subject, or from the address's checkpoint, if there is one.
 func (s *system) resumingConfig(ctx context.Context, stream *jetstream.StreamInfo, a *address, application bool) (jetstream.ConsumerConfig, error) {
 	config := s.consumerConfig(stream, a, application)
 	if application || stream.Config.Retention == jetstream.WorkQueuePolicy {
+		return config, nil
+	}
+	former, err := s.formerConsumers(ctx, stream, a)
+	if err != nil {
+		return config, err
+	} else if len(former) > 0 {
+		resumeAfter(former[0], &config)
 		return config, nil
 	}
 	saved, err := s.loadCheckpoint(ctx, a)

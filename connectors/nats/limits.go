@@ -48,6 +48,23 @@ func (src *streamSource) liftLimits(ctx context.Context, c *jetstream.ConsumerIn
 	return updated
 }
 
+// recallExhausted has a work queue's consumer deliver again what it had given up on at max_deliver. Before
+// release 2.14 it cannot, and those messages stay in the backlog.
+func (src *streamSource) recallExhausted(ctx context.Context, c *jetstream.ConsumerInfo) *jetstream.ConsumerInfo {
+	first := src.stream.State.FirstSeq
+	if src.stream.Config.Retention != jetstream.WorkQueuePolicy || liftedMaxDeliver(&c.Config) == 0 || first == 0 || first > c.Delivered.Stream || !src.link.atLeast(14) {
+		return c
+	}
+	reset, err := api(ctx, src.link, "CONSUMER.RESET."+c.Stream+"."+c.Name, func(ctx context.Context) (*jetstream.ConsumerResetResponse, error) {
+		return src.link.js.ResetConsumerToSequence(ctx, c.Stream, c.Name, first)
+	})
+	if err != nil {
+		src.link.log.Warn("messages that have used up a consumer's max_deliver do not cross", "consumer", c.Name, "error", err)
+		return c
+	}
+	return reset.ConsumerInfo
+}
+
 // liftedMaxDeliver returns the max_deliver that is switched off, or 0.
 func liftedMaxDeliver(config *jetstream.ConsumerConfig) int {
 	limit, _ := strconv.Atoi(config.Metadata[metadataMaxDeliver])

@@ -99,7 +99,8 @@ func (src *streamSource) takeOver(ctx context.Context, other readerKind) (c *jet
 		}
 	}
 	if src.alone {
-		c = src.liftLimits(ctx, c)
+		c = src.recallExhausted(ctx, src.liftLimits(ctx, c))
+		src.deleteFormerConsumers(ctx)
 	}
 	if soleReader && c.NumAckPending > 0 {
 		return src.rewind(ctx, c)

@@ -48,11 +48,11 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 	if !options.DryRun {
 		l.restoreLimits(ctx, stream, a)
 	}
-	consumer, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, create)
+	consumer, skips, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, create)
 	if consumer != "" {
 		made = append(made, fmt.Sprintf("consumer %s on stream %s", consumer, stream.Config.Name))
 	}
-	return connectors.Change{Description: strings.Join(made, ", and "), Created: create}, err
+	return connectors.Change{Description: strings.Join(made, ", and "), Created: create || skips}, err
 }
 
 // maintain brings an existing stream up to date where it may, and returns what it changed.
@@ -90,30 +90,35 @@ func (s *system) streamToProvision(ctx context.Context, l *link, a *address, byO
 }
 
 // provisionConsumer creates the consumer that must exist before the first message
-// does, and returns its name if it was missing.
-func (s *system) provisionConsumer(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address, dryRun, newStream bool) (string, error) {
+// does, and returns its name if it was missing. Skips says that it replaces one whose backlog it will not deliver.
+func (s *system) provisionConsumer(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address, dryRun, newStream bool) (name string, skips bool, _ error) {
 	workQueue := stream.Config.Retention == jetstream.WorkQueuePolicy
 	marksStart := !workQueue && a.Start != "" && a.use == connectors.UseStandIn
 	if !marksStart && (a.Consumer == "" || !newStream) {
-		return "", nil
+		return "", false, nil
 	}
 	config := s.consumerConfig(stream, a, false)
 	if !newStream {
 		if existing, err := l.consumer(ctx, stream.Config.Name, config.Name); existing != nil || err != nil {
-			return "", err
+			return "", false, err
 		}
 	}
 	if dryRun {
-		return config.Name, nil
+		return config.Name, false, nil
 	}
 	config, err := s.resumingConfig(ctx, stream, a, false)
 	if err == nil {
 		_, err = l.createConsumer(ctx, stream.Config.Name, config)
 	}
 	if err != nil {
-		return "", err
+		return "", false, err
 	}
-	return config.Name, nil
+	saved, err := s.loadCheckpoint(ctx, a)
+	skips = saved.StreamCreated.Equal(stream.Created) && config.DeliverPolicy == jetstream.DeliverNewPolicy
+	if skips {
+		s.env.Log.Warn("the bridge's consumer was deleted, so what it had not read does not cross", "stream", stream.Config.Name, "consumer", config.Name)
+	}
+	return config.Name, skips, err
 }
 
 // topicStream returns the stream that a topic can be read from without taking from

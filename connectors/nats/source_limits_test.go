@@ -215,3 +215,62 @@ func TestCheckpointVersion1(t *testing.T) {
 		t.Errorf("read %+v, %v", config, err)
 	}
 }
+
+func TestWhatAnApplicationGaveUpOnStillCrosses(t *testing.T) {
+	b := newBench(t)
+	app := b.consumer(b.stream(jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy}), jetstream.ConsumerConfig{MaxDeliver: 1})
+	b.publish("s", span(1, 6))
+	for i, m := range b.fetch(app, 4) {
+		if i%2 == 0 {
+			b.check(m.Nak())
+		} else {
+			b.check(m.DoubleAck(b.ctx))
+		}
+	}
+	b.check(b.fetch(app, 1)[0].DoubleAck(b.ctx))
+	b.awaitConsumer("app", func(c *jetstream.ConsumerInfo) bool { return c.NumAckPending == 0 })
+	b.wantTaken(b.source(b.system, b.standIn(address{Subject: "s"})), []int{1, 3, 6})
+}
+
+func TestATopicKeepsItsPositionWhenItsSubjectChanges(t *testing.T) {
+	for name, retention := range map[string]jetstream.RetentionPolicy{"history": jetstream.LimitsPolicy, "interest": jetstream.InterestPolicy} {
+		for _, crossed := range []int{0, 2} {
+			t.Run(fmt.Sprint(name, crossed), func(t *testing.T) {
+				b := newBench(t)
+				stream := b.stream(jetstream.StreamConfig{Subjects: []string{"events.>"}, Retention: retention})
+				subscription := func(subject string) connectors.Address {
+					a := b.settings.Subscription(resolved(t, b.settings, connectors.UseTopic, address{Subject: subject}), "qbridge.topic.orders.legacy")
+					b.provision(a)
+					return a
+				}
+				b.publish("events.order.paid", span(-2, 0))
+				narrow := subscription("events.order.*")
+				b.publish("events.order.paid", span(1, 5))
+				if crossed > 0 {
+					source := b.source(b.system, narrow)
+					b.wantTaken(source, span(1, crossed))
+					b.check(errors.Join(source.Settle(b.ctx, crossed), source.Close(b.ctx)))
+				}
+				b.wantTaken(b.source(b.system, subscription("events.order.>")), span(crossed+1, 5))
+				if n := must(stream.Info(b.ctx)).State.Consumers; n != 1 {
+					t.Errorf("the stream has %d consumers", n)
+				}
+			})
+		}
+	}
+}
+
+func TestAConsumerThatWasDeletedWithItsBacklogIsReported(t *testing.T) {
+	b := newBench(t)
+	stream := b.stream(jetstream.StreamConfig{})
+	queue, sys := b.standIn(address{Subject: "s", Start: startNew}), b.restart()
+	provision := func() connectors.Change { return must(sys.Provision(b.ctx, queue, connectors.ProvisionOptions{})) }
+	if change := provision(); change.Created {
+		t.Errorf("the first start gives %+v", change)
+	}
+	b.check(b.source(sys, queue).Close(b.ctx))
+	b.check(stream.DeleteConsumer(b.ctx, sys.ownConsumer(queue, false)))
+	if change := provision(); !change.Created {
+		t.Errorf("without its consumer, the queue gives %+v", change)
+	}
+}
