@@ -92,6 +92,9 @@ type SourceOptions struct {
 	// disconnected, and so misses an unknown number of messages.
 	OnGap func(cause error)
 
+	// OnBlocked, if set, is told from Recheck why the queue can deliver nothing though the Source is sound, and "" when it can again.
+	OnBlocked func(reason string)
+
 	// Budget is set for a pipe. BudgetOf reads it.
 	Budget Budget
 }

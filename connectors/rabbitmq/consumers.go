@@ -106,13 +106,13 @@ func (s *source) Recheck(ctx context.Context) error {
 	if err := s.system.rebind(ctx, s.address); err != nil {
 		return err
 	}
-	if !s.exclusive() || s.settings.hidden {
+	if s.settings.hidden || !s.exclusive() && s.settings.kind != quorum {
 		return nil
 	}
 	s.mu.Lock()
 	oldest, pastHolding := s.main.oldestConsumer(), s.current == s.main
 	s.mu.Unlock()
-	if pastHolding && s.standIn.hasHolding.Load() {
+	if s.exclusive() && pastHolding && s.standIn.hasHolding.Load() {
 		state, exists, err := s.system.lookUpHolding(ctx, s.address.Queue)
 		s.standIn.hasHolding.Store(exists || err != nil) // the broker logs each look-up of a deleted one
 		if state.Messages > 0 {
@@ -131,11 +131,15 @@ func (s *source) Recheck(ctx context.Context) error {
 	return err
 }
 
-// checkAlone fails with ErrBusy if the queue counts more consumers than the source has had since the given one.
+// checkAlone fails with ErrBusy if a queue that is not shared counts more consumers than the source has had since the given one.
 func (s *source) checkAlone(ctx context.Context, oldest int) error {
 	state, err := s.main.lookUp(ctx)
-	if err != nil || state.Consumers == 0 {
+	if err != nil {
 		return err
+	}
+	s.noteCount(state)
+	if state.Consumers == 0 || !s.exclusive() {
+		return nil
 	}
 	s.mu.Lock()
 	own := s.main.consumersSince(oldest)

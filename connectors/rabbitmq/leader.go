@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,6 +15,8 @@ import (
 const (
 	leaderTimeout = 10 * time.Second
 	countTimeout  = 250 * time.Millisecond // after which the broker counts 0 for a quorum queue
+
+	noLeader = "queue %q has no leader, or has lost its majority"
 
 	// maxLeaderChecks bounds the connections that are open only to check an unhealthy queue.
 	maxLeaderChecks = 8
@@ -47,7 +50,7 @@ func (s *system) confirmLeader(ctx context.Context, state amqp.Queue, prefetch i
 	}
 	switch {
 	case unhealthy:
-		return state, connectors.Mark(connectors.ErrUnavailable, "queue %q has no leader, or has lost its majority", queue)
+		return state, connectors.Mark(connectors.ErrUnavailable, noLeader, queue)
 	case err != nil:
 		return state, err
 	}
@@ -133,4 +136,29 @@ func (s *system) tryConsuming(ctx context.Context, on *pool, queue string, prefe
 		}
 		return roundTrip(ch)
 	}))
+}
+
+// leaderWatch notices that a quorum queue has lost its leader, which its consumers are not told.
+type leaderWatch struct {
+	wasBlank bool   // at the last look
+	lastTag  uint64 // of the last delivery before that look
+	reported bool
+}
+
+// noteCount reports the queue as blocked once it has twice left the source's consumer out of its count, with no delivery in
+// between: a slow leader does that once. The source stays open, since its consumer goes on under the next leader.
+func (s *source) noteCount(state amqp.Queue) {
+	s.mu.Lock()
+	blank := isBlank(state) && s.settings.kind == quorum && s.current == s.main && s.main.consumer.prefetch > 0
+	tag := s.main.lastTag
+	s.mu.Unlock()
+	last := s.leader
+	s.leader = leaderWatch{blank, tag, blank && last.wasBlank && tag == last.lastTag}
+	switch {
+	case s.options.OnBlocked == nil:
+	case s.leader.reported:
+		s.options.OnBlocked(fmt.Sprintf(noLeader, s.address.Queue))
+	case last.reported:
+		s.options.OnBlocked("")
+	}
 }

@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -43,6 +44,30 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 			}
 			return err
 		})
+	})
+
+	t.Run("an open source says while it has no leader", func(t *testing.T) {
+		c, queue := standInOn(t, node.VHost, arguments)
+		var reason string
+		s, err := c.OpenSource(c.ctx, queue, connectors.SourceOptions{OnBlocked: func(why string) { reason = why }})
+		must(t, err)
+		c.send(numbered(queue, 1, 1, 0)...)
+		c.expect(s, 1, 1, ample)
+		awaitReason := func(want string) {
+			testbroker.Eventually(t, func() error {
+				must(t, s.(connectors.Rechecker).Recheck(c.ctx))
+				if reason != want {
+					return fmt.Errorf("the source is blocked by %q", reason)
+				}
+				return nil
+			})
+		}
+		restore := node.StopLeader(queue.Queue)
+		awaitReason(fmt.Sprintf("queue %q has no leader, or has lost its majority", queue.Queue))
+		restore()
+		awaitReason("")
+		c.send(numbered(queue, 2, 2, 0)...)
+		c.expect(s, 2, 2, ample)
 	})
 
 	t.Run("a close with no leader is not clean", func(t *testing.T) {

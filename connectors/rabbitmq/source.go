@@ -34,6 +34,8 @@ type source struct {
 	warnedOfOrder bool
 	moved         int // to the holding queue
 
+	leader leaderWatch // belongs to Recheck
+
 	// These belong to the goroutine that receives.
 	converter converter
 	taken     []arrival
