@@ -230,6 +230,22 @@ func TestVerifyTellsAPurgeFromDeliveriesThatAKilledServerForgot(t *testing.T) {
 	c.wantVerdicts(map[string]string{"whole": "unproven: miscounted", "purged": `failed: "missing":3`})
 }
 
+func TestAPipeWaitsWhileItsStandInHasNoLeader(t *testing.T) {
+	t.Parallel()
+	node, cloud := testbroker.StartRabbitMQ(t, testbroker.RabbitOptions{}), testbroker.StartNATS(t)
+	s := newSite(t, "systems:\n  legacy: {kind: rabbitmq, url: %q}\n  cloud: {kind: nats, url: %q}\n"+
+		"queues:\n  orders: {home: cloud, foreign_in: [legacy]}\n", node.URL, cloud.URL)
+	node.Declare("orders", amqp.Table{"x-queue-type": "quorum"})
+	s.mustRun("provision")
+	s.start()
+	sendRabbitNumbers(node.VHost, "orders", 1, 7)
+	s.awaitSettled("orders", 7, 0)
+	restore := node.StopLeader("orders")
+	s.awaitState("orders", "waiting", "no leader")
+	restore()
+	s.awaitRunning()
+}
+
 func TestVerifyDoesNotTrustAStandInWithNoLeader(t *testing.T) {
 	t.Parallel()
 	node, cloud := testbroker.StartRabbitMQ(t, testbroker.RabbitOptions{}), testbroker.StartNATS(t)

@@ -17,6 +17,7 @@ type health struct {
 
 	mu      sync.Mutex
 	blocked map[*client.System]string
+	source  *client.WaitReason // why the source can deliver nothing, or nil
 	failing bool
 	changes int // counts calls to fail and clear, so that a delayed clear can tell that it is stale
 	closed  bool
@@ -68,6 +69,16 @@ func (h *health) noteBlocked(by *client.System, reason string) {
 	h.show()
 }
 
+func (h *health) noteSourceBlocked(by *client.System, reason string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.source = nil
+	if reason != "" {
+		h.source = by.Blocked(reason)
+	}
+	h.show()
+}
+
 func (h *health) show() {
 	if h.closed {
 		return
@@ -76,7 +87,11 @@ func (h *health) show() {
 		h.meter.enter(Waiting, system.Blocked(reason))
 		return
 	}
-	if !h.failing {
+	switch {
+	case h.failing:
+	case h.source != nil:
+		h.meter.enter(Waiting, h.source)
+	default:
 		h.meter.enter(Running, nil)
 	}
 }

@@ -119,7 +119,7 @@ func (s *session) open() error {
 	}
 	options := connectors.SourceOptions{
 		ConfirmSettle: s.Needs.AtMostOnce, OnDropped: s.pipe.meter.lostAtSource, OnGap: s.pipe.meter.gap, Budget: s.window.account,
-		OnBlocked: func(reason string) { s.health.noteBlocked(s.From, reason) },
+		OnBlocked: func(reason string) { s.health.noteSourceBlocked(s.From, reason) },
 	}
 	err := s.From.Call(s.intake, func(ctx context.Context) error {
 		source, err := s.From.Connector.OpenSource(ctx, s.Address, options)
