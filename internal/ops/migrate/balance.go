@@ -21,12 +21,15 @@ type history struct {
 
 	// overlap counts the messages that a period has in the journal, and that its first counters may already show as gone.
 	overlap map[systemPeriod]int64
+
+	// takenBeforeCount had left each stand-in by the time that it was marked. The broker counts their acknowledgments late.
+	takenBeforeCount map[string]int64
 }
 
 func newHistory(home string, stored []state.Period) *history {
 	return &history{
 		summary: newSummary(home), periods: append([]state.Period{{}}, stored...),
-		standIns: map[string]watchedStandIn{}, overlap: map[systemPeriod]int64{},
+		standIns: map[string]watchedStandIn{}, overlap: map[systemPeriod]int64{}, takenBeforeCount: map[string]int64{},
 	}
 }
 
@@ -164,11 +167,12 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 }
 
 // allowance returns the most that had left a queue with no acknowledgment before that could concern the bridge's
-// messages. It is exact if the queue was idle when it was counted. A busy reading never replaces an earlier one that holds.
+// messages. That is until the bridge first used the queue, or else until the first move. It is exact if the queue was idle then.
 func (h *history) allowance(system string, now *connectors.Counters) (most int64, exact bool) {
 	most, exact = 0, true
-	if seen := h.standIns[system]; seen.Counted.After(now.Restarted) {
-		most, exact = seen.Unacknowledged+seen.Margin, seen.Margin == 0
+	seen, used := h.standIns[system], h.firstSeen(system)
+	if inTime := used.IsZero() || seen.Counted.Before(used.Add(2*now.Lag)); inTime && seen.Counted.After(now.Restarted) {
+		most, exact = max(seen.Unacknowledged-h.takenBeforeCount[system], 0)+seen.Margin, seen.Margin == 0
 	}
 	first := true
 	for _, p := range h.periods {

@@ -15,7 +15,7 @@ import (
 )
 
 // markerSpacing keeps thousands of queues from flooding a broker.
-const markerSpacing = 50 * time.Millisecond
+const markerSpacing = 20 * time.Millisecond
 
 // MarkQueues marks and counts the homes and stand-ins of the journaled queues, where verify needs that. It does
 // so only once for each, since a second marker would hide that the first has gone.
@@ -54,6 +54,7 @@ func (e Env) markOnce(ctx context.Context, marker connectors.QueueMarker, q *for
 	if mayCount := marking == nil || errors.Is(marking, connectors.ErrDenied) && seen.Counted.IsZero(); !mayCount {
 		return marking
 	}
+	defer wait.Sleep(ctx, markerSpacing)
 	info, err := connectors.Examine(ctx, e.Bridge.System(system), address)
 	if err != nil || info.Counters == nil {
 		return cmp.Or(err, errors.New("it has no counters"))
@@ -67,7 +68,6 @@ func (e Env) markOnce(ctx context.Context, marker connectors.QueueMarker, q *for
 	if err == nil && marking == nil {
 		e.Log.Debug("marked a queue", "queue", q.Name, "system", system)
 	}
-	wait.Sleep(ctx, markerSpacing)
 	return cmp.Or(err, marking)
 }
 

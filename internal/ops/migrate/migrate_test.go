@@ -366,7 +366,7 @@ func TestWhatLeftRabbitMQBeforeTheBridgeCountedIt(t *testing.T) {
 	type counters = connectors.Counters
 	marked := time.Now()
 	short := func(n, margin int64) *counters {
-		return &counters{Restarted: marked.Add(-time.Hour), Received: 2000, Acknowledged: 2000 - n, Margin: margin, Forgets: true}
+		return &counters{Restarted: marked.Add(-time.Hour), Lag: time.Second, Received: 2000, Acknowledged: 2000 - n, Margin: margin, Forgets: true}
 	}
 	rejecting := func(n int64, c *counters) *counters {
 		c.Rejected = n
@@ -396,6 +396,32 @@ func TestWhatLeftRabbitMQBeforeTheBridgeCountedIt(t *testing.T) {
 		p.compare(t.Context(), h)
 		if f := p.weigh(h); f.problem != "" || (f.doubt == "") != (c.want == OK) {
 			t.Errorf("%s: got %+v, want %s", name, f, c.want)
+		}
+	}
+}
+
+func TestALateCountForgivesNothing(t *testing.T) {
+	began := time.Now()
+	now := &connectors.Counters{Restarted: began.Add(-time.Hour), Lag: 6 * time.Second}
+	for name, c := range map[string]struct {
+		countedAfter time.Duration
+		taken        string // at the start
+		want         int64  // of the 3 that the count had as unacknowledged
+	}{
+		"at the start":            {time.Second, "", 3},
+		"while a backlog drained": {time.Second, "xy", 1},
+		"long after":              {time.Minute, "", 0},
+	} {
+		h := newHistory("b", nil)
+		h.standIns["a"] = watchedStandIn{StandIn: state.StandIn{Since: began, Counted: began.Add(c.countedAfter), Unacknowledged: 3}}
+		p := page("a", "b", 1, c.taken, c.taken, bridge.Delivered)
+		for i := range p.Entries {
+			p.Entries[i].TakenAt = began
+		}
+		h.read(p, 0)
+		h.noteOverlap(p, 0)
+		if got, _ := h.allowance("a", now); got != c.want {
+			t.Errorf("%s: %d are forgiven, want %d", name, got, c.want)
 		}
 	}
 }

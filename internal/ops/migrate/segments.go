@@ -24,10 +24,14 @@ type segment struct {
 	overlapAtStart, overlapAtEnd int64
 }
 
-// noteOverlap counts a page's messages for each period whose counters were read after they were taken.
+// noteOverlap counts a page's messages for each reading of the counters that came after they were taken.
 func (h *history) noteOverlap(page *bridge.JournalPage, period int) {
 	const skew = 2 * time.Second // between a command's clock and the bridge's
+	counted := h.standIns[page.From].Counted
 	for _, entry := range page.Entries {
+		if entry.TakenAt.Before(counted) {
+			h.takenBeforeCount[page.From]++
+		}
 		for i := period; i > 0 && entry.TakenAt.Before(h.periods[i].Began.Add(skew)); i-- {
 			h.overlap[systemPeriod{page.From, i}]++
 		}
