@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -47,6 +48,25 @@ func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 	}
 	exchange, _ := exchangeOf(to)
 	return s.probeCapacity(ctx, to, exchange)
+}
+
+// checkHome fails if a home behind an exchange is missing, since a sink that is in use is not probed. Any other failure is left to the send.
+func (s *sink) checkHome(ctx context.Context, a *address) error {
+	const seenFor = 5 * time.Second
+	if err := s.latch.Err(); err != nil {
+		return err
+	}
+	_, err := s.system.homeSeen.get(ctx, a.Queue, seenFor, func(ctx context.Context) (struct{}, error) {
+		err := s.system.lookUpExchange(ctx, a.Exchange)
+		if !errors.Is(err, connectors.ErrNoQueue) {
+			_, err = s.system.lookUp(ctx, a.Queue)
+		}
+		if !errors.Is(err, connectors.ErrNoQueue) {
+			err = nil
+		}
+		return struct{}{}, err
+	})
+	return s.latch.Note(err)
 }
 
 // exchangeOf returns the exchange of an address and one of its keys, or "" for a plain queue.

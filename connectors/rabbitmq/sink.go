@@ -28,7 +28,7 @@ const (
 type sink struct {
 	system    *system
 	onBlocked func(string)
-	latch     connectors.Latch // closed by a full queue behind an exchange, an unbound keyed exchange, or a size limit
+	latch     connectors.Latch // closed by a full or missing queue behind an exchange, an unbound keyed exchange, or a size limit
 
 	// These belong to the goroutine that sends.
 	capacity
@@ -225,6 +225,8 @@ func (s *sink) route(ctx context.Context, out *connectors.Outgoing) (route, erro
 	case err != nil || a == nil:
 	case a.deadLetters != nil:
 		r.key, err = s.system.deadLetterQueue(ctx, a)
+	case a.throughExchange() && a.hasQueue():
+		err = s.checkHome(ctx, a)
 	case s.callers.gone[a.Queue]:
 		err = connectors.Mark(connectors.ErrNoQueue, "the caller has gone: its direct reply-to address has no consumer")
 	case a.reply:

@@ -76,6 +76,25 @@ func TestAHomeBehindAnExchangeMustExist(t *testing.T) {
 	must(t, connectors.Probe(c.ctx, c.sink(), resolved(t, &address{Exchange: "shop", use: connectors.UseHome})))
 }
 
+// A busy pipe does not probe, and nor does the connector queue's.
+func TestAHomeBehindAnExchangeMustExistWithNoProbe(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	audit := c.queue(classic)
+	must(t, v.Channel().QueueBind(audit.Queue, "#", "amq.topic", false, nil))
+	to, s := resolved(t, &address{Queue: "orders", Exchange: "amq.topic", RoutingKey: "new", use: connectors.UseHome}), c.sink()
+	results := c.try(s, text(to, "astray"), text(to, "behind"))
+	wantError(t, results[0], connectors.ErrNoQueue, "orders")
+	wantError(t, results[1], connectors.ErrBehind, "orders")
+
+	c.provision(to)
+	must(t, connectors.Probe(c.ctx, s, to))
+	must(t, c.try(s, text(to, "1"))[0])
+	if got := string(v.Take(audit.Queue, 1)[0].Body); got != "1" {
+		t.Errorf("the other queue got %q", got)
+	}
+}
+
 func TestOversizedHeadersAreRejected(t *testing.T) {
 	t.Parallel()
 	_, c := connect(t)

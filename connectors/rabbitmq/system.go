@@ -35,6 +35,7 @@ type system struct {
 	limits    cache[lengthLimits]
 	parkingIn cache[string]
 	nodeDown  cache[bool]
+	homeSeen  cache[struct{}]
 
 	// For Count.
 	countedTypes cache[string]
