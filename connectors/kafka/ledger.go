@@ -160,7 +160,8 @@ func (l *ledger) restore(r *replay) error {
 			l.recent, l.count = append(l.recent, digest(key)), l.count+1
 		}
 	}
-	l.recent = slices.Clone(l.recent[max(len(l.recent)-l.keep, 0):])
+	wanted := max(l.keep, 2*maxWindow+pageKeys) // the window may have been lowered since a crash
+	l.recent = slices.Clone(l.recent[max(len(l.recent)-wanted, 0):])
 	l.loaded = len(l.recent)
 	l.index(l.recent)
 	return nil

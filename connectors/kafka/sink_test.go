@@ -415,3 +415,9 @@ func TestALedgerThatCouldLoseKeysIsReported(t *testing.T) {
 	_, err := b.system.PrepareDeduplication(b.ctx, b.fromStart(), true)
 	b.wantError(err, errors.ErrUnsupported, "cleanup.policy=compact")
 }
+
+func TestASmallerWindowKeepsTheKeysOfALargerOne(t *testing.T) {
+	b, unsettled := newOnceBench(t), numbered(1, 500)
+	b.wantDuplicates(b.sink(connectors.SinkOptions{Window: maxWindow}), nil, unsettled...)
+	b.wantDuplicates(b.sink(connectors.SinkOptions{Window: 1}), unsettled[:1], "next")
+}
