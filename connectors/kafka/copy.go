@@ -41,6 +41,9 @@ func (s *system) copyKeys(ctx context.Context, a *address) ([]string, error) {
 
 func (s *system) deleteCopies(ctx context.Context, a *address) error {
 	keys, err := s.copyKeys(ctx, a)
+	if m, _ := s.loadMemo(ctx, a); m.Version != 0 {
+		keys = append(keys, s.memoKey(a))
+	}
 	for _, key := range keys {
 		err = cmp.Or(err, s.copies(a).Delete(ctx, key))
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/qbridge/qbridge/connectors"
 )
 
-// formerPositions returns where the bridge last stood in a topic, for an address whose group lacks offsets. It may have
-// been given its group since, or Kafka may have forgotten them. The address's start holds only where there are none.
+// formerPositions returns where the bridge last stood in a topic, for an address whose group lacks offsets. Its group
+// may have changed since, or Kafka may have forgotten them. The address's start holds only where there are none.
 func (s *system) formerPositions(ctx context.Context, a *address, t *topic) (map[int32]position, error) {
 	former, groups := map[int32]position{}, []string{a.group(s.env.Bridge)}
 	note := func(partition int32, at position) {
@@ -17,15 +17,26 @@ func (s *system) formerPositions(ctx context.Context, a *address, t *topic) (map
 			former[partition] = position{offset: at.offset, epoch: at.epoch, mark: mark{Lost: at.mark.Lost}}
 		}
 	}
+	saved, err := s.loadMemo(ctx, a)
+	if err != nil {
+		return nil, fmt.Errorf("state store: %w", err)
+	}
 	if a.Group != "" {
-		found, err := s.ownPositions(ctx, t)
+		groups = append(groups, ownGroup(s.env.Bridge, t.name))
+	}
+	if saved.Group != "" && saved.Group != a.Group && a.Start != "" {
+		groups = append(groups, saved.Group)
+	}
+	for _, group := range groups[1:] {
+		found, err := s.earlierPositions(ctx, group, t)
 		if err != nil {
 			return nil, err
 		}
 		for partition, at := range found {
-			note(partition, at)
+			if group != saved.Group || at.mark.Version != 0 { // what its applications have read since, the bridge has not carried
+				note(partition, at)
+			}
 		}
-		groups = append(groups, ownGroup(s.env.Bridge, t.name))
 	}
 	for _, group := range groups {
 		for _, partition := range t.all() {
@@ -38,12 +49,17 @@ func (s *system) formerPositions(ctx context.Context, a *address, t *topic) (map
 			}
 		}
 	}
+	if saved.Awaited && len(former) == 0 {
+		for _, partition := range t.all() {
+			former[partition] = position{epoch: noEpoch}
+		}
+	}
 	return former, nil
 }
 
-// ownPositions returns those of the bridge's own group. It cannot have read in a group that it may not use.
-func (s *system) ownPositions(ctx context.Context, t *topic) (map[int32]position, error) {
-	found, err := s.positions(ctx, ownGroup(s.env.Bridge, t.name), t, t.all()...)
+// earlierPositions returns those of a group that the address no longer reads in, or none if the login may not use it.
+func (s *system) earlierPositions(ctx context.Context, group string, t *topic) (map[int32]position, error) {
+	found, err := s.positions(ctx, group, t, t.all()...)
 	if errors.Is(err, connectors.ErrDenied) {
 		return nil, nil
 	}

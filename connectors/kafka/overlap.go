@@ -47,7 +47,7 @@ func (s *system) Overlap(ctx context.Context, standIn connectors.Address, timeou
 func (s *system) bridgePositions(ctx context.Context, a *address, t *topic) (map[int32]position, error) {
 	found, err := s.positions(ctx, a.Group, t, t.all()...)
 	if err == nil && len(found) == 0 {
-		found, err = s.ownPositions(ctx, t)
+		found, err = s.earlierPositions(ctx, ownGroup(s.env.Bridge, t.name), t)
 	}
 	maps.DeleteFunc(found, func(_ int32, at position) bool { return at.mark.isOfAnother(t) })
 	return found, err

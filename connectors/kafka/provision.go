@@ -16,6 +16,10 @@ import (
 func (s *system) Provision(ctx context.Context, at connectors.Address, options connectors.ProvisionOptions) (connectors.Change, error) {
 	a := addressOf(at)
 	t, err := s.topic(ctx, a.Topic, 0)
+	byPipe := !options.ByOperator && !options.DryRun && !a.isHome()
+	if byPipe && a.Start == startNew && errors.Is(err, connectors.ErrNoQueue) {
+		s.saveMemo(ctx, a, memo{Awaited: true})
+	}
 	switch {
 	case err == nil && a.role == roleSubscription:
 		return s.provisionSubscription(ctx, a, t, options.DryRun)

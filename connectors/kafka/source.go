@@ -105,6 +105,9 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 	}
 	src.life, src.stop = context.WithCancel(s.life)
 	src.saveCopies(ctx)
+	if a.Group != "" {
+		s.saveMemo(ctx, a, memo{Group: a.Group})
+	}
 	for i, where := range starts {
 		s.ousted.Delete(copyKey(src.group, t, where.partition))
 		if where.lost > 0 {

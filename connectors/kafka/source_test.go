@@ -445,3 +445,50 @@ func TestABacklogDoesNotHaveAQuietTopicPolledMoreOften(t *testing.T) {
 	b.Produce(&kgo.Record{Topic: quietAddress.Topic, Value: []byte("second")})
 	b.take(quiet, "second")
 }
+
+func TestATopicThatComesAfterItsPipeIsReadFromItsStart(t *testing.T) {
+	b := newBench(t)
+	b.awaitCoordinators()
+	subscription := b.settings.Subscription(b.address(address{}), b.Name("subscription"))
+	_, err := b.system.Provision(b.ctx, subscription, connectors.ProvisionOptions{})
+	b.wantError(err, connectors.ErrNoQueue)
+	b.CreateTopic(b.topic, 1)
+	b.produce(0, "first")
+	b = b.restarted()
+	source := b.open(subscription)
+	b.produce(0, "second")
+	b.take(source, "first", "second")
+}
+
+func TestABacklogOutlastsAChangeOfGroup(t *testing.T) {
+	for _, start := range []string{startNew, startAll} {
+		for _, next := range []string{"", "others"} {
+			t.Run(start+" "+next, func(t *testing.T) {
+				b := newBench(t)
+				b.CreateTopic(b.topic, 1)
+				source := b.open(b.address(address{Group: b.Name("workers"), Start: start}))
+				b.produce(0, "carried", "backlog")
+				b.take(source, "carried")
+				b.check(source.Close(b.ctx))
+				edited := b.address(address{Start: start})
+				if next != "" {
+					edited.Group = b.Name(next)
+				}
+				source = b.open(edited)
+				b.produce(0, "later")
+				b.take(source, "backlog", "later")
+			})
+		}
+	}
+}
+
+// The text is what a release has stored, and never changes.
+func TestTheFormatOfAMemo(t *testing.T) {
+	const key, stored = "memo/qbridge.reader.orders/orders", `{"qbridge":1,"awaited":true,"group":"workers"}`
+	store, a := &connectortest.MemoryStore{}, resolved(address{}, "orders")
+	s, want := &system{env: connectors.Env{Bridge: "qbridge", SharedStore: store}}, memo{markVersion, true, "workers"}
+	s.saveMemo(t.Context(), a, want)
+	if text, read := string(must(store.Get(t.Context(), key))), must(s.loadMemo(t.Context(), a)); text != stored || read != want {
+		t.Errorf("wrote %s, and read %+v", text, read)
+	}
+}

@@ -47,6 +47,7 @@ type address struct {
 	settings   *settings
 	use        connectors.Use
 	role       role
+	queue      string   // its default subject, which stays when the address is edited
 	former     *address // one of the bridge's own queues, without the domain in its subject
 	subscriber string   // names a subscription's consumer or queue group
 }
@@ -62,6 +63,7 @@ func addressOf(a connectors.Address) *address {
 func (a *address) Resolve(name string) []connectors.Problem {
 	var found connectors.Problems
 	key := "subject"
+	a.queue = name
 	if a.Subject == "" {
 		a.Subject, key = name, ""
 	}

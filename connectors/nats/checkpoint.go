@@ -47,7 +47,7 @@ func (s *system) loadCheckpoint(ctx context.Context, a *address) (saved checkpoi
 }
 
 // resumingConfig is the configuration for a consumer that is missing. It goes on from the
-// consumer of a topic's earlier subject, or from the address's checkpoint, if there is one.
+// consumer that a queue or topic had before an edit, or from the address's checkpoint, if there is one.
 func (s *system) resumingConfig(ctx context.Context, stream *jetstream.StreamInfo, a *address, application bool) (jetstream.ConsumerConfig, error) {
 	config := s.consumerConfig(stream, a, application)
 	if application || stream.Config.Retention == jetstream.WorkQueuePolicy {
@@ -59,6 +59,9 @@ func (s *system) resumingConfig(ctx context.Context, stream *jetstream.StreamInf
 	} else if len(former) > 0 {
 		resumeAfter(former[0], &config)
 		return config, nil
+	}
+	if resumed, err := s.resumeAfterLastReader(ctx, stream, a, &config); resumed || err != nil {
+		return config, err
 	}
 	saved, err := s.loadCheckpoint(ctx, a)
 	switch {

@@ -66,6 +66,9 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 		release()
 		return nil, err
 	}
+	if !application {
+		s.saveLastReader(ctx, stream, a)
+	}
 	return src, nil
 }
 

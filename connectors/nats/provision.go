@@ -34,6 +34,8 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 		stream, err = s.createStream(ctx, l, a, options)
 		if err == nil {
 			made = append(made, describeCreated(&stream.Config, a))
+		} else if askedByPipe(a, options) { // all is new in a stream that someone else creates later
+			(&checkpointer{system: s, from: a}).ensure(ctx)
 		}
 	}
 	if errors.Is(err, errNoJetStream) && a.role == roleSubscription {
@@ -49,10 +51,18 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 		l.restoreLimits(ctx, stream, a)
 	}
 	consumer, skips, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, create)
+	if err == nil && askedByPipe(a, options) { // the pipe may never open, while its home is down
+		s.saveLastReader(ctx, stream, a)
+	}
 	if consumer != "" {
 		made = append(made, fmt.Sprintf("consumer %s on stream %s", consumer, stream.Config.Name))
 	}
 	return connectors.Change{Description: strings.Join(made, ", and "), Created: create || skips}, err
+}
+
+// askedByPipe reports whether a pipe is provisioning a stand-in whose address says where to start. A command records no position.
+func askedByPipe(a *address, options connectors.ProvisionOptions) bool {
+	return !options.ByOperator && !options.DryRun && a.role == roleQueue && a.use == connectors.UseStandIn && a.Start != ""
 }
 
 // maintain brings an existing stream up to date where it may, and returns what it changed.

@@ -274,3 +274,62 @@ func TestAConsumerThatWasDeletedWithItsBacklogIsReported(t *testing.T) {
 		t.Errorf("without its consumer, the queue gives %+v", change)
 	}
 }
+
+func TestAQueueKeepsItsPositionWhenItsAddressChanges(t *testing.T) {
+	own, named := address{Subject: "s.a", Start: startNew}, address{Subject: "s.a", Start: startNew, Consumer: "app"}
+	for name, c := range map[string]struct {
+		before, after address
+		first         int
+	}{
+		"a wider subject":          {own, address{Subject: "s.>", Start: startNew}, 3},
+		"a consumer":               {own, named, 3},
+		"no consumer":              {named, own, 3},
+		"no consumer, start all":   {named, address{Subject: "s.a", Start: startAll}, 3},
+		"a wider subject, its all": {own, address{Subject: "s.>", Start: startAll}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			b.stream(jetstream.StreamConfig{Subjects: []string{"s.>"}})
+			sys := b.restart()
+			provisioned := func(keys address) *address {
+				keys.settings, keys.use = b.settings, connectors.UseStandIn
+				if problems := keys.Resolve("orders"); len(problems) > 0 {
+					t.Fatal(problems)
+				}
+				must(sys.Provision(b.ctx, &keys, connectors.ProvisionOptions{}))
+				return &keys
+			}
+			b.publish("s.b", span(0, 0))
+			source := b.source(sys, provisioned(c.before))
+			b.publish("s.a", span(1, 5))
+			b.wantTaken(source, span(1, 2))
+			b.check(errors.Join(source.Settle(b.ctx, 2), source.Close(b.ctx)))
+			source = b.source(sys, provisioned(c.after))
+			b.publish("s.a", span(6, 12))
+			b.wantTaken(source, span(c.first, 6))
+		})
+	}
+}
+
+func TestAStandInThatComesAfterItsPipeIsReadFromItsStart(t *testing.T) {
+	b := newBench(t)
+	queue, sys := b.standIn(address{Subject: "s", Start: startNew, Replicas: 3}), b.restart()
+	if _, err := sys.Provision(b.ctx, queue, connectors.ProvisionOptions{}); err == nil {
+		t.Fatal("one server has created three replicas")
+	}
+	b.stream(jetstream.StreamConfig{})
+	b.publish("s", span(1, 2))
+	source := b.source(sys, queue)
+	b.publish("s", span(3, 4))
+	b.wantTaken(source, span(1, 2))
+}
+
+// The text is what a release has stored, and never changes.
+func TestLastReaderVersion1(t *testing.T) {
+	sys := &system{env: connectors.Env{Store: new(recordStore)}}
+	_ = sys.env.Store.Put(t.Context(), "reader orders", []byte(`{"version":1,"stream_created":"2026-01-02T03:04:05Z","consumer":"app"}`))
+	stream := &jetstream.StreamInfo{Created: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)}
+	if name, err := sys.loadLastReader(t.Context(), stream, &address{queue: "orders", use: connectors.UseStandIn}); name != "app" {
+		t.Errorf("read %q, %v", name, err)
+	}
+}

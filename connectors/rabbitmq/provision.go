@@ -27,6 +27,11 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 	if err != nil {
 		return connectors.Change{}, err
 	}
+	if a, ok := at.(*address); ok && queueMissing && !options.DryRun {
+		if err := s.awaitStream(ctx, a); err != nil {
+			return connectors.Change{}, err
+		}
+	}
 	var described []string
 	for _, step := range steps {
 		if step.description != "" {

@@ -135,7 +135,7 @@ func (s *system) Bookmark(ctx context.Context, standIn connectors.Address) error
 
 // ensurePosition stores the starting offset for "start: new" when the bridge first runs, even if the home is not ready yet.
 func (s *system) ensurePosition(ctx context.Context, a *address) error {
-	if a.use != connectors.UseStandIn || a.Start != startNew || !s.running.Load() {
+	if !s.readsFromEnd(a) {
 		return nil
 	}
 	if kind, err := s.probeType(ctx, a.Queue); kind != stream {
@@ -145,6 +145,21 @@ func (s *system) ensurePosition(ctx context.Context, a *address) error {
 		return err
 	}
 	return s.Bookmark(ctx, a)
+}
+
+// awaitStream is ensurePosition for a stream that is missing. Whoever creates it, all that it gets is new.
+func (s *system) awaitStream(ctx context.Context, a *address) error {
+	if !s.readsFromEnd(a) {
+		return nil
+	}
+	if saved, err := s.loadPosition(ctx, a.Queue); saved.Version != 0 || err != nil {
+		return err
+	}
+	return s.savePosition(ctx, a.Queue, new(newPosition(0)))
+}
+
+func (s *system) readsFromEnd(a *address) bool {
+	return a.use == connectors.UseStandIn && a.Start == startNew && s.running.Load()
 }
 
 // countStream replaces the broker's count of all that a stand-in holds with what is yet to be carried.

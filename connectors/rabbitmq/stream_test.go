@@ -92,6 +92,21 @@ func TestWhereAStreamBegins(t *testing.T) {
 	wantError(t, err, connectors.ErrUnreadable, "for a stream")
 }
 
+func TestAStreamThatComesAfterItsPipeIsReadFromItsStart(t *testing.T) {
+	t.Parallel()
+	v := newVHost(t)
+	c := open(t, &settings{URL: urls(v.NewUser("^qbridge", ".*", ".*"))})
+	log := resolved(t, &address{Start: startNew, use: connectors.UseStandIn})
+	c.Admit(nil)
+	_, err := c.Provision(c.ctx, log, connectors.ProvisionOptions{})
+	wantError(t, err, connectors.ErrNoQueue, "cannot create")
+	v.Declare(log.Queue, amqp.Table{argumentType: stream})
+	c.send(numbered(log, 1, 3, 0)...)
+	c.provision(log)
+	c.send(numbered(log, 4, 6, 0)...)
+	c.expect(c.stream(log), 1, 3, ample)
+}
+
 func TestAStreamThatIsMadeAnewIsReadFromItsStart(t *testing.T) {
 	t.Parallel()
 	for _, length := range []int{0, 2, 9} {
