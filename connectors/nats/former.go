@@ -39,7 +39,10 @@ func resumeAfter(former *jetstream.ConsumerInfo, config *jetstream.ConsumerConfi
 }
 
 // deleteFormerConsumers comes once the source's own consumer exists. They would keep an interest stream from ever emptying.
-func (src *streamSource) deleteFormerConsumers(ctx context.Context) {
+func (src *streamSource) deleteFormerConsumers(ctx context.Context, own *jetstream.ConsumerInfo) {
+	if own.Config.DeliverPolicy == jetstream.DeliverNewPolicy { // it took over from none
+		return
+	}
 	former, err := src.system.formerConsumers(ctx, src.stream, src.from)
 	for i := 0; i < len(former) && err == nil; i++ {
 		err = src.link.deleteConsumer(ctx, former[i].Stream, former[i].Name)

@@ -103,7 +103,7 @@ func (src *streamSource) takeOver(ctx context.Context, other readerKind) (c *jet
 	}
 	if src.alone {
 		c = src.recallExhausted(ctx, src.liftLimits(ctx, c))
-		src.deleteFormerConsumers(ctx)
+		src.deleteFormerConsumers(ctx, c)
 	}
 	if soleReader && c.NumAckPending > 0 {
 		return src.rewind(ctx, c)
