@@ -53,6 +53,7 @@ func TestQuorumQueuesOnATroubledNode(t *testing.T) {
 		must(t, err)
 		c.send(numbered(queue, 1, 1, 0)...)
 		c.expect(s, 1, 1, ample)
+		awaitGrown(t, s.(*source))
 		awaitReason := func(want string) {
 			testbroker.Eventually(t, func() error {
 				must(t, s.(connectors.Rechecker).Recheck(c.ctx))
@@ -173,4 +174,17 @@ func TestWhichConsumersAreTakenForDead(t *testing.T) {
 			t.Errorf("%s: dead = %v, with %+v", name, dead, q.dead)
 		}
 	}
+}
+
+// awaitGrown waits until a source has replaced its first consumer. RabbitMQ fails a consume that meets the leader's end.
+func awaitGrown(t *testing.T, s *source) {
+	t.Helper()
+	testbroker.Eventually(t, func() error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.main.consumer.prefetch <= 1 || s.main.resizing != nil {
+			return fmt.Errorf("the consumer's prefetch is %d", s.main.consumer.prefetch)
+		}
+		return nil
+	})
 }

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
+
+var errStrayReply = errors.New("RabbitMQ sent a reply that no call had asked for")
 
 // Content is a message on the wire.
 type Content struct {
@@ -153,10 +156,14 @@ func (ch *Channel) Call(ctx context.Context, f func(*amqp.Channel) error) error 
 	return await(ctx, func() error {
 		ch.calling.Lock()
 		defer ch.calling.Unlock()
-		if err := f(ch.library); err != nil {
-			return cmp.Or(ch.Err(), err)
+		err := f(ch.library)
+		if err == nil {
+			return nil
 		}
-		return nil
+		if errors.Is(err, amqp.ErrCommandInvalid) { // each later call would take its predecessor's reply for its own
+			ch.conn.Abort(errStrayReply)
+		}
+		return cmp.Or(ch.Err(), err)
 	})
 }
 

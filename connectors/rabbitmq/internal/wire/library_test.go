@@ -152,3 +152,22 @@ func TestTheLibraryDoesWithoutTheFramesThatCarryMessages(t *testing.T) {
 	expect("cancelled")
 	must(t, ch.Close(t.Context()))
 }
+
+func TestAReplyThatNoCallAskedForEndsTheConnection(t *testing.T) {
+	t.Parallel()
+	c := connect(t, amqp.Config{})
+	ended := make(chan error, 1)
+	ch, err := c.Channel(t.Context(), Handler{Ended: func(cause error) { ended <- cause }})
+	must(t, err)
+	const basicQos method = classBasic<<16 | 10
+	must(t, ch.send(basicQos, make([]byte, 7)))
+	err = ch.Call(t.Context(), func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclarePassive("amq.topic", "topic", true, false, false, false, nil)
+	})
+	if !errors.Is(err, errStrayReply) {
+		t.Fatalf("the call got %v", err)
+	}
+	if cause := next(t, ended); !errors.Is(cause, errStrayReply) {
+		t.Errorf("the channel ended with %v", cause)
+	}
+}
