@@ -100,7 +100,7 @@ func (qm *QueueManager) TryGet(queue string, wait time.Duration) (Message, bool)
 	if q == nil {
 		return Message{}, false
 	}
-	m := qm.await(q, wait, qm.t.Context().Done(), func(*stored) bool { return true })
+	m := qm.await(q, nil, wait, qm.t.Context().Done(), func(*stored) bool { return true })
 	if m == nil {
 		return Message{}, false
 	}
@@ -109,10 +109,10 @@ func (qm *QueueManager) TryGet(queue string, wait time.Duration) (Message, bool)
 }
 
 // await lets go of the lock while it waits.
-func (qm *QueueManager) await(q *queue, wait time.Duration, gone <-chan struct{}, wanted func(*stored) bool) *stored {
+func (qm *QueueManager) await(q *queue, cursor *stored, wait time.Duration, gone <-chan struct{}, wanted func(*stored) bool) *stored {
 	deadline := time.Now().Add(wait)
 	for !q.deleted {
-		if m := qm.find(q, wanted); m != nil || !time.Now().Before(deadline) {
+		if m := qm.find(q, cursor, wanted); m != nil || !time.Now().Before(deadline) {
 			return m
 		}
 		arrival := q.arrival
@@ -137,7 +137,7 @@ func (qm *QueueManager) Browse(queue string) (messages []Message) {
 	qm.mu.Lock()
 	defer qm.mu.Unlock()
 	if q := qm.queues[queue]; q != nil {
-		qm.find(q, func(m *stored) bool {
+		qm.find(q, nil, func(m *stored) bool {
 			messages = append(messages, m.open())
 			return false
 		})

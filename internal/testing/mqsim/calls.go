@@ -256,7 +256,11 @@ func (s *session) get(call frame) answer {
 		h.cursor = nil
 	}
 	wait := time.Duration(options&getWait) * time.Duration(uint32(intAt(gmo, 12))) * time.Millisecond
-	m := s.qm.await(h.target, wait, s.gone, h.selection(&asked, gmo))
+	var cursor *stored
+	if options&browseNext != 0 {
+		cursor = h.cursor
+	}
+	m := s.qm.await(h.target, cursor, wait, s.gone, h.selection(&asked, gmo))
 	switch {
 	case h.target.deleted:
 		return answer{reason: queueDeleted}

@@ -189,9 +189,13 @@ func (qm *QueueManager) putNow(name, manager string, d *mqmd.Descriptor, data []
 	return r
 }
 
-// find returns the first available message that is wanted, discarding the expired.
-func (qm *QueueManager) find(q *queue, wanted func(*stored) bool) *stored {
-	for e := q.messages.Front(); e != nil; {
+// find returns the first available message that is wanted, discarding the expired. It begins at a cursor, if that is still queued.
+func (qm *QueueManager) find(q *queue, cursor *stored, wanted func(*stored) bool) *stored {
+	e := q.messages.Front()
+	if cursor != nil && cursor.element.Prev() != nil {
+		e = cursor.element
+	}
+	for e != nil {
 		m := messageAt(e)
 		e = e.Next()
 		switch {
