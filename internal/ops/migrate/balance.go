@@ -124,14 +124,7 @@ func unacknowledged(c *connectors.Counters) int64 { return c.Received - c.Acknow
 // of what it received includes messages that it never stored, so only the bridge's own can be proved lost.
 func (h *history) byAcknowledgments(system string, now *connectors.Counters) balance {
 	b := balance{consumed: max(now.Acknowledged-h.total(system).distinct(), 0) + now.Rejected + now.Margin, mayBeLow: now.Forgets}
-	var base *connectors.Counters
-	var stored int64 // by the bridge, since base
-	for i, p := range h.periods {
-		if c := p.Counters[system]; c != nil && p.Began.After(now.Restarted) && (base == nil || p.Verified) {
-			base, stored = c, 0
-		}
-		stored += h.traffic[systemPeriod{system, i}].in
-	}
+	base, stored := h.baseCount(system, now)
 	lost, kept := unacknowledged(now), now.Acknowledged+now.Held
 	if base != nil {
 		kept -= base.Acknowledged + base.Held
@@ -164,6 +157,18 @@ func (h *history) byAcknowledgments(system string, now *connectors.Counters) bal
 		b.imprecise = true
 	}
 	return b
+}
+
+// baseCount returns the last verified count since the broker's restart, or else the first, or nil.
+// It also returns how many messages the bridge has stored in the queue since.
+func (h *history) baseCount(system string, now *connectors.Counters) (base *connectors.Counters, stored int64) {
+	for i, p := range h.periods {
+		if c := p.Counters[system]; c != nil && p.Began.After(now.Restarted) && (base == nil || p.Verified) {
+			base, stored = c, 0
+		}
+		stored += h.traffic[systemPeriod{system, i}].in
+	}
+	return base, stored
 }
 
 // allowance returns the most that had left a queue with no acknowledgment before that could concern the bridge's
