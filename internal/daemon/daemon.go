@@ -3,6 +3,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -89,8 +90,11 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 	if unread != nil {
 		options.Log.Warn("the list of paused queues cannot be read yet", "error", unread)
 	}
-	if err := d.engine.Start(ctx); err != nil {
+	if err := d.unlessRenamed(ctx, file, func() error { return d.engine.Start(ctx) }); err != nil {
 		d.Stop()
+		if _, renamed := errors.AsType[config.Problems](err); renamed {
+			err = ops.Usagef("%w", err)
+		}
 		return nil, err
 	}
 	d.serveBookmarks(ctx, file)

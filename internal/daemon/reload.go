@@ -39,7 +39,7 @@ func (d *Daemon) reload(ctx context.Context) error {
 			log.Warn("some changes take effect only after a restart", "settings", fixed)
 		}
 		// A caller who hangs up must not leave the change half made.
-		err = d.engine.Update(context.WithoutCancel(ctx), next.BridgeConfig())
+		err = d.unlessRenamed(ctx, next, func() error { return d.engine.Update(context.WithoutCancel(ctx), next.BridgeConfig()) })
 	}
 	if err != nil {
 		d.inForce.Store(&inForce{old.file, old.token, err})
