@@ -160,6 +160,7 @@ func TestEvidenceAtTheHome(t *testing.T) {
 	}
 	watchedLate, expiring := func(c *counters) { c.PurgesSince = after }, func(c *counters) { c.Discards = true }
 	watchedAtStart := func(c *counters) { c.PurgesSince = delivered.Add(100 * time.Millisecond) }
+	remadeSoon := func(c *counters) { c.PurgesSince = delivered.Add(-time.Second / 2) }
 	noConsumer := func(received, held int64) *counters {
 		return &counters{Created: before, Received: received, Held: held, Acknowledged: connectors.Unknown}
 	}
@@ -187,6 +188,7 @@ func TestEvidenceAtTheHome(t *testing.T) {
 		"with redeliveries":                  {watched(perConsumer(0, 0, 0)), watched(perConsumer(100, 0, 130)), OK, 0},
 		"and no record of purges":            {perConsumer(0, 0, 0), perConsumer(100, 0, 130), Unproven, 0},
 		"and a record that began late":       {perConsumer(0, 0, 0), changed(perConsumer(100, 0, 130), watchedLate), Unproven, 0},
+		"and one made anew after the move":   {watched(perConsumer(0, 0, 0)), changed(perConsumer(100, 0, 130), remadeSoon), Unproven, 0},
 		"and one that the first run began":   {nil, changed(perConsumer(100, 0, 130), watchedAtStart), OK, 0},
 		"and a time limit, since lifted":     {changed(watched(perConsumer(0, 0, 0)), expiring), watched(perConsumer(100, 0, 130)), Unproven, 0},
 		"and a purge before the move":        {purged(delivered, perConsumer(0, 0, 0)), purged(delivered, perConsumer(100, 0, 130)), OK, 0},

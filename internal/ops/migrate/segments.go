@@ -165,8 +165,11 @@ func (s segment) wasPurged(end *connectors.Counters) bool {
 
 // wasWatched reports whether the record of purges covers all of the segment.
 func (s segment) wasWatched(start, end *connectors.Counters) bool {
-	// The replicas of a stream differ a little on when it was made, and a bridge's first run makes it as its pipes start.
-	needed := wait.Latest(start.PurgesSince, s.began, end.Created).Add(time.Second)
+	const replicaSkew = 100 * time.Millisecond // between their times of the record's creation
+	needed := wait.Latest(start.PurgesSince.Add(replicaSkew), s.began, end.Created)
+	if start.PurgesSince.IsZero() { // a bridge's first run makes it as its pipes start
+		needed = needed.Add(time.Second)
+	}
 	return !end.PurgesSince.IsZero() && !end.PurgesSince.After(needed)
 }
 
