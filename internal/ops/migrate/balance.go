@@ -208,7 +208,7 @@ func (h *history) countsShort(system string, now *connectors.Counters) bool {
 	case now.Acknowledged == connectors.Unknown:
 		return now.Received < max(t.in, t.distinct())
 	default:
-		return now.Received < t.in || now.Acknowledged+now.Held+now.Margin < t.distinct() || slices.ContainsFunc(h.periods, func(p state.Period) bool {
+		return now.Received < t.in || now.Acknowledged+now.Held+now.Margin < t.distinct()-t.copies || slices.ContainsFunc(h.periods, func(p state.Period) bool {
 			earlier := p.Counters[system]
 			return earlier != nil && now.Received < earlier.Received && p.Began.After(now.Restarted.Add(2*now.Lag))
 		})

@@ -43,6 +43,7 @@ type traffic struct {
 	in          int64     // stored there
 	out         int64     // taken from there and settled
 	repeats     int64     // of out, those that may be redeliveries after a crash
+	copies      int64     // of the rest, those with the id and body of an earlier one: sent twice, or redelivered to an open source
 	undelivered int64     // of out, those that were parked, expired or dropped
 	discarded   int64     // of out, those that a rule discarded
 	first       time.Time // zero if it did nothing
@@ -50,7 +51,7 @@ type traffic struct {
 
 func (t *traffic) add(u traffic) {
 	t.in, t.out, t.repeats, t.undelivered = t.in+u.in, t.out+u.out, t.repeats+u.repeats, t.undelivered+u.undelivered
-	t.discarded += u.discarded
+	t.copies, t.discarded = t.copies+u.copies, t.discarded+u.discarded
 	t.first = earliest(t.first, u.first)
 }
 
@@ -265,6 +266,8 @@ func (r *routeSummary) departure(entry *bridge.JournalEntry, run uint64) traffic
 	t := traffic{out: 1, first: entry.TakenAt}
 	if earlier, ok := r.delivered[entry.Fingerprint]; ok && (earlier.run != run || entry.Fate == bridge.Duplicate) {
 		t.repeats = 1
+	} else if earlier.hasID {
+		t.copies = 1
 	}
 	if entry.Fate == bridge.Discarded {
 		t.discarded = 1

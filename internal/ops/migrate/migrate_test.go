@@ -427,3 +427,18 @@ func TestALateCountForgivesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestARedeliveryWithinARunIsNoSignOfANewQueue(t *testing.T) {
+	for received, want := range map[int64]bool{3: false, 2: true} {
+		h := newHistory("b", nil)
+		for _, letters := range []string{"xyz", "y"} {
+			p := withIDs(page("a", "b", 1, letters, letters, bridge.Delivered))
+			p.Entries[0].TakenAt = time.Now()
+			h.read(p, 0)
+		}
+		counted := &connectors.Counters{Restarted: time.Now().Add(-time.Hour), Forgets: true, Received: received, Acknowledged: received}
+		if got := h.seemsNew("a", counted); got != want {
+			t.Errorf("with %d of 3 messages counted, it seems new: %t", received, got)
+		}
+	}
+}
