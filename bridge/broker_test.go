@@ -11,6 +11,7 @@ import (
 
 	"github.com/qbridge/qbridge/connectors"
 	"github.com/qbridge/qbridge/internal/routing"
+	"github.com/qbridge/qbridge/internal/wait"
 	"github.com/qbridge/qbridge/message"
 )
 
@@ -478,14 +479,10 @@ type receipt struct {
 }
 
 func (r receipt) Wait(ctx context.Context) []error {
-	var due <-chan time.Time
-	if !slices.Contains(r.results, errSilent) {
-		due = time.After(time.Until(r.due))
-	}
-	select {
-	case <-due:
+	if slices.Contains(r.results, errSilent) {
+		<-ctx.Done()
+	} else if wait.Sleep(ctx, time.Until(r.due)) {
 		return r.results
-	case <-ctx.Done():
-		return connectors.Failed(len(r.results), ctx.Err())
 	}
+	return connectors.Failed(len(r.results), ctx.Err())
 }

@@ -8,6 +8,9 @@ import (
 
 // Sleep reports false if ctx ends before the time has passed.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	if d <= 0 { // under synctest, two timers that are due at once can crash Go's race detector
+		return ctx.Err() == nil
+	}
 	select {
 	case <-time.After(d):
 		return true
