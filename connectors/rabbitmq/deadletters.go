@@ -101,7 +101,7 @@ func (s *system) scanDeadLetters(ctx context.Context, a *address, visit connecto
 	var unreachable, missing error
 	found, stopped := false, false
 	for _, queue := range append([]string{a.Queue}, a.deadLetters.fallbacks...) {
-		state, err := s.lookUp(ctx, queue)
+		_, err := s.lookUp(ctx, queue)
 		switch {
 		case errors.Is(err, connectors.ErrNoQueue), isHidden(err) && queue != a.Queue:
 			missing = cmp.Or(missing, err)
@@ -113,7 +113,7 @@ func (s *system) scanDeadLetters(ctx context.Context, a *address, visit connecto
 			return err
 		}
 		found = true
-		err = s.scanDeadLetterQueue(ctx, private, queue, state.Messages, func(batch []connectors.Delivery, verdicts []connectors.Verdict) error {
+		err = s.scanDeadLetterQueue(ctx, private, queue, func(batch []connectors.Delivery, verdicts []connectors.Verdict) error {
 			err := visit(batch, verdicts)
 			stopped = connectors.Stops(verdicts)
 			return err
@@ -131,12 +131,12 @@ func (s *system) scanDeadLetters(ctx context.Context, a *address, visit connecto
 	return cmp.Or(unreachable, missing)
 }
 
-func (s *system) scanDeadLetterQueue(ctx context.Context, on *pool, queue string, messages int, visit connectors.BatchVisitor) error {
+func (s *system) scanDeadLetterQueue(ctx context.Context, on *pool, queue string, visit connectors.BatchVisitor) error {
 	switch kind, err := s.queueType(ctx, queue); {
 	case err != nil:
 		return err
 	case kind == classic:
-		return browse(ctx, on, queue, messages, scanMessages, visit)
+		return browse(ctx, on, queue, scanMessages, visit)
 	case kind == stream:
 		return notBrowsable(queue)
 	default:

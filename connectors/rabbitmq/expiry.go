@@ -135,8 +135,12 @@ func (s *system) renewDeadLetters(ctx context.Context, queue *renewal) error {
 	if err != nil {
 		return err
 	}
-	if _, _, err = g.nextBatch(ctx, 1); err == nil {
+	_, tags, err := g.nextBatch(ctx, 1)
+	if err == nil {
 		queue.due = time.Now().Add(min(queue.settings.expires/4, settingsStale))
+	}
+	if len(tags) > 0 {
+		g.lastKept = tags[0]
 	}
 	return cmp.Or(err, g.close(ctx))
 }

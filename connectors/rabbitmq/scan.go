@@ -43,12 +43,12 @@ func (s *system) ScanBatches(ctx context.Context, at connectors.Address, visit c
 	if err == nil && kind != classic {
 		err = s.checkLavinBrowsable(ctx, a.Queue)
 	}
-	if err != nil {
+	if err != nil || state.Messages == 0 {
 		return err
 	}
 	private := &pool{system: s, purpose: "browsing"}
 	defer private.close(ctx)
-	return browse(ctx, private, a.Queue, state.Messages, 1, visit)
+	return browse(ctx, private, a.Queue, 1, visit)
 }
 
 func notBrowsable(queue string) error {
@@ -58,11 +58,8 @@ func notBrowsable(queue string) error {
 
 // browse holds each message until the end, when a classic queue puts them all back in
 // their places. Any other type would count that against its delivery limit.
-func browse(ctx context.Context, on *pool, queue string, messages, batch int, visit connectors.BatchVisitor) error {
-	if messages == 0 {
-		return nil
-	}
-	g, err := openGetter(ctx, on, queue, messages)
+func browse(ctx context.Context, on *pool, queue string, batch int, visit connectors.BatchVisitor) error {
+	g, err := openGetter(ctx, on, queue, 1)
 	if err != nil {
 		return err
 	}
@@ -75,14 +72,16 @@ func (g *getter) browse(ctx context.Context, most int, visit connectors.BatchVis
 		if len(batch) == 0 {
 			return err
 		}
-		if first { // what an earlier scan held goes back a moment after its end, and may have missed the count
-			g.left = max(g.left, g.remaining)
+		if first { // a look-up's count could overtake what an earlier scan has just requeued
+			g.left = g.remaining
 		}
 		verdicts := make([]connectors.Verdict, len(batch))
 		err = visit(batch, verdicts)
 		for i, verdict := range verdicts {
 			if verdict&connectors.Remove != 0 {
 				err = cmp.Or(err, g.channel.Ack(tags[i], false))
+			} else {
+				g.lastKept = tags[i]
 			}
 		}
 		if err != nil || connectors.Stops(verdicts) {
@@ -98,6 +97,7 @@ type getter struct {
 	left      int               // how many more to take
 	remaining int               // how many the queue had left at the last one
 	width     int               // of the next batch
+	lastKept  uint64            // the tag up to which close requeues
 	answers   chan wire.Content // with no tag if the queue is empty
 	ended     chan struct{}
 	converter converter
@@ -113,8 +113,12 @@ func openGetter(ctx context.Context, on *pool, queue string, messages int) (g *g
 	return g, err
 }
 
-// close lets an interrupted replay remove the letters that it has sent.
+// close lets an interrupted replay remove the letters that it has sent. It requeues the rest
+// itself, since RabbitMQ would do so only after it has answered, when the next scan may have begun.
 func (g *getter) close(ctx context.Context) error {
+	if g.lastKept != 0 {
+		_ = g.channel.Requeue(g.lastKept) // a channel that has ended requeues them too
+	}
 	ctx, cancel := wait.Grace(ctx, time.Second)
 	defer cancel()
 	return g.channel.Close(ctx)

@@ -1,23 +1,16 @@
 package rabbitmq
 
-import (
-	"testing"
+import "testing"
 
-	"github.com/qbridge/qbridge/connectors"
-)
-
-func TestAScanSeesWhatCameBackAfterTheCount(t *testing.T) {
+func TestAScanSeesWhatTheLastOneHeld(t *testing.T) {
 	t.Parallel()
 	_, c := connect(t)
-	queue := c.queue(classic)
-	c.send(numbered(queue, 1, 3, 0)...)
-	const counted = 2
-	seen := 0
-	must(t, browse(c.ctx, &c.reading, queue.Queue, counted, 1, connectors.OneByOne(func(connectors.Delivery) (connectors.Verdict, error) {
-		seen++
-		return connectors.Keep, nil
-	})))
-	if seen != 3 {
-		t.Errorf("the scan saw %d of 3 messages", seen)
+	dead := c.settings.BridgeQueues(ownNames).Dead
+	c.provision(dead)
+	c.send(numbered(dead, 1, 3, 0)...)
+	for scan := range 50 {
+		if got := c.scanIDs(dead); len(got) != 3 {
+			t.Fatalf("scan %d saw the letters %v", scan, got)
+		}
 	}
 }
