@@ -56,7 +56,7 @@ func (s *system) request(ctx context.Context, f func(*amqp.Channel) error) error
 // private one: another call may have been the cause.
 func (c *control) runIsolated(ctx context.Context, use func(*wire.Channel) error) error {
 	err := c.run(ctx, use)
-	if _, closed := errors.AsType[*wire.ConnectionError](err); !closed || overChannelLimit(err) {
+	if _, closed := errors.AsType[*wire.ConnectionError](err); !closed || refusedAt(err) > 0 {
 		return err
 	}
 	private := newControl(c.system)
@@ -66,7 +66,7 @@ func (c *control) runIsolated(ctx context.Context, use func(*wire.Channel) error
 
 // run lends a channel to use, and keeps it for the next call unless use fails or closes it.
 func (c *control) run(ctx context.Context, use func(*wire.Channel) error) error {
-	slots, limited := c.slots, c.system.channelLimit.reached.Load()
+	slots, limited := c.slots, c.system.channelLimit.reached()
 	if limited {
 		slots = c.system.channelLimit.turn
 	}
@@ -83,15 +83,28 @@ func (c *control) run(ctx context.Context, use func(*wire.Channel) error) error 
 		defer time.AfterFunc(slowCall, release).Stop()
 	}
 	err = use(ch)
-	if err == nil && ch.Err() == nil {
+	c.takeBack(ch, err)
+	return classify(err)
+}
+
+func (c *control) takeBack(ch *wire.Channel, failure error) {
+	if failure == nil && ch.Err() == nil {
 		select {
 		case c.idle <- ch:
-			return nil
+			return
 		default:
 		}
 	}
 	go func() { _ = ch.Close(c.system.alive) }() // the broker may still be working on the call
-	return classify(err)
+}
+
+// reserve sees that a channel is open for the next call.
+func (c *control) reserve(ctx context.Context) error {
+	ch, err := c.idleChannel(ctx)
+	if err == nil {
+		c.takeBack(ch, nil)
+	}
+	return err
 }
 
 func (c *control) idleChannel(ctx context.Context) (*wire.Channel, error) {
@@ -102,7 +115,7 @@ func (c *control) idleChannel(ctx context.Context) (*wire.Channel, error) {
 				return ch, nil
 			}
 		default:
-			return c.openChannel(ctx, wire.Handler{})
+			return c.openChannel(ctx, wire.Handler{}, nil)
 		}
 	}
 }

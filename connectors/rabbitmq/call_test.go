@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/qbridge/qbridge/connectors"
+	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
 func TestProbeReusesItsChannelAndNoticesADeletedHome(t *testing.T) {
@@ -74,4 +75,27 @@ func TestAUsersChannelLimitClosesAConnectionOnlyOnce(t *testing.T) {
 		must(t, s.publisher.channel.Err())
 	}
 	c.awaitProbe(sinks[0], queue)
+}
+
+func TestChannelsShareAConnectionAgainOnceTheLimitIsRaised(t *testing.T) {
+	t.Parallel()
+	v, admin := connect(t)
+	queue := admin.queue(classic)
+	login, _ := url.Parse(v.NewUser(".*", ".*", ".*"))
+	limit := "user-limits/" + login.User.Username() + "/max-channels"
+	v.API(http.MethodPut, limit, `{"value": 3}`, nil)
+	c := open(t, &settings{URL: urls(login.String())})
+	testbroker.Eventually(t, func() error {
+		if c.try(c.sink(), text(queue, ""))[0] == nil {
+			return errors.New("the limit is not reached")
+		}
+		return nil
+	})
+	v.API(http.MethodPut, limit, `{"value": 100}`, nil)
+	for range 30 {
+		must(t, c.try(c.sink(), text(queue, ""))[0])
+	}
+	if n := len(c.publishing.inUse()); n > 7 {
+		t.Errorf("30 sinks have %d connections", n)
+	}
 }

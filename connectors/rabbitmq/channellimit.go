@@ -3,7 +3,8 @@ package rabbitmq
 import (
 	"context"
 	"errors"
-	"strings"
+	"regexp"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/qbridge/qbridge/connectors"
@@ -11,53 +12,60 @@ import (
 )
 
 // channelLimit copes with a user's max-channels and a node's channel_max_per_node. RabbitMQ
-// announces neither, and closes the connection that opens one channel too many. Once that has
-// happened, channels are opened one at a time, each after a trial on a connection with nothing to lose.
+// announces neither, and closes the connection that opens one channel too many. Its count lags, so no
+// trial shows that there is room. After a refusal, each new channel therefore has a connection to itself.
 type channelLimit struct {
-	reached atomic.Bool
-	turn    chan struct{}
-	trials  pool
+	limit atomic.Int64 // as the last refusal gave it, or 0
+	turn  chan struct{}
 }
 
-func overChannelLimit(err error) bool {
+var channelLimitText = regexp.MustCompile(`number of channels opened .* \((\d+)\)`)
+
+// refusedAt returns the limit for which the broker closed a connection, or 0.
+func refusedAt(err error) int64 {
 	closed, ok := errors.AsType[*wire.ConnectionError](err)
-	return ok && strings.Contains(closed.Text, "number of channels opened")
+	if !ok {
+		return 0
+	}
+	match := channelLimitText.FindStringSubmatch(closed.Text)
+	if match == nil {
+		return 0
+	}
+	limit, _ := strconv.ParseInt(match[1], 10, 32)
+	return max(limit, 1)
 }
+
+func (l *channelLimit) reached() bool { return l.limit.Load() > 0 }
 
 // note returns the error of opening a channel, with a class if the limit caused it.
 func (l *channelLimit) note(err error) error {
-	if !overChannelLimit(err) {
+	limit := refusedAt(err)
+	if limit == 0 {
 		return err
 	}
-	l.reached.Store(true)
+	l.limit.Store(limit)
 	return connectors.Mark(connectors.ErrUnavailable, "%w: raise that limit to two channels for each pipe", err)
 }
 
-// channel opens a channel without putting the others on its connection at risk.
+// channel opens a channel. At the limit, it puts no other at risk and leaves one for synchronous calls.
 func (p *pool) channel(ctx context.Context, handler wire.Handler) (*wire.Channel, error) {
 	l := &p.system.channelLimit
-	if l.reached.Load() {
+	var except []*wire.Conn
+	if l.reached() {
 		release, err := acquire(ctx, l.turn)
 		if err != nil {
 			return nil, err
 		}
 		defer release()
-		if err := l.try(ctx); err != nil {
+		if err := p.system.control.reserve(ctx); err != nil {
 			return nil, l.note(err)
 		}
-	}
-	ch, err := p.openChannel(ctx, handler)
-	return ch, l.note(err)
-}
-
-// try opens two channels and closes them. The second leaves room for synchronous calls.
-func (l *channelLimit) try(ctx context.Context) error {
-	for range 2 {
-		ch, err := l.trials.openChannel(ctx, wire.Handler{})
-		if err != nil {
-			return err
+		except = p.inUse()
+		if int64(len(except)) > 2*l.limit.Load() { // it has been raised
+			l.limit.Store(0)
+			except = nil
 		}
-		defer func() { _ = ch.Close(ctx) }()
 	}
-	return nil
+	ch, err := p.openChannel(ctx, handler, except)
+	return ch, l.note(err)
 }

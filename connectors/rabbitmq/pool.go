@@ -35,10 +35,9 @@ type attempt struct {
 	finished time.Time // guarded by pool.mu
 }
 
-func (p *pool) openChannel(ctx context.Context, handler wire.Handler) (*wire.Channel, error) {
-	var full []*wire.Conn
+func (p *pool) openChannel(ctx context.Context, handler wire.Handler, except []*wire.Conn) (*wire.Channel, error) {
 	for {
-		conn, err := p.connection(ctx, full)
+		conn, err := p.connection(ctx, except)
 		if err != nil {
 			return nil, err
 		}
@@ -46,8 +45,14 @@ func (p *pool) openChannel(ctx context.Context, handler wire.Handler) (*wire.Cha
 		if !errors.Is(err, amqp.ErrChannelMax) {
 			return ch, err
 		}
-		full = append(full, conn)
+		except = append(except, conn)
 	}
+}
+
+func (p *pool) inUse() []*wire.Conn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(p.conns), func(c *wire.Conn) bool { return !c.InUse() })
 }
 
 func (p *pool) connection(ctx context.Context, except []*wire.Conn) (*wire.Conn, error) {

@@ -33,7 +33,7 @@ func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 		return err
 	}
 	// At the limit of channels, a sink that has its own can still publish.
-	if err := s.system.mayPublish(ctx, to); err != nil && (s.publisher == nil || !overChannelLimit(err)) {
+	if err := s.system.mayPublish(ctx, to); err != nil && (s.publisher == nil || refusedAt(err) == 0) {
 		return err
 	}
 	if a, ok := to.(*address); ok {

@@ -213,7 +213,7 @@ func (p *publisher) closeOnceCounted() bool {
 	p.sink.mu.Lock()
 	defer p.sink.mu.Unlock()
 	left := 2*statsLag - time.Since(p.lastStored)
-	if left <= 0 || len(p.pending) > 0 || p.ended != nil || system.settings.ManagementURL == "" || system.channelLimit.reached.Load() {
+	if left <= 0 || len(p.pending) > 0 || p.ended != nil || system.settings.ManagementURL == "" || system.channelLimit.reached() {
 		return false
 	}
 	p.released = true

@@ -59,14 +59,14 @@ func (s *settings) Open(env connectors.Env) connectors.System {
 	sys.publishing = pool{system: sys, purpose: "publishing"}
 	sys.flooding = pool{system: sys, purpose: "bulk publishing"}
 	sys.control = newControl(sys)
-	sys.channelLimit = channelLimit{turn: make(chan struct{}, 1), trials: pool{system: sys, purpose: "channel limit"}}
+	sys.channelLimit.turn = make(chan struct{}, 1)
 	return sys
 }
 
 func (s *system) Close(ctx context.Context) error {
 	s.stop()
 	var closing sync.WaitGroup
-	for _, p := range []*pool{&s.reading, &s.publishing, &s.flooding, &s.control.pool, &s.channelLimit.trials} {
+	for _, p := range []*pool{&s.reading, &s.publishing, &s.flooding, &s.control.pool} {
 		closing.Go(func() { p.close(ctx) })
 	}
 	closing.Wait()

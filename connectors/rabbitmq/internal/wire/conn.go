@@ -113,6 +113,13 @@ func (c *Conn) Err() error {
 	return c.err
 }
 
+// InUse reports whether the connection has a channel.
+func (c *Conn) InUse() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.channels) > 0
+}
+
 // Blocked says why the broker has stopped reading this connection, or is "".
 func (c *Conn) Blocked() string {
 	c.mu.Lock()
