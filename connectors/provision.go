@@ -31,6 +31,9 @@ type ProvisionOptions struct {
 	// ExpireUnused, if set, lets the system delete the queue, or else its messages, once
 	// nobody has read it for so long. It is for queues that belong to one instance.
 	ExpireUnused time.Duration
+
+	// RenewOnly asks a Forwarder to start a forwarding queue's expiry anew, and to fail with ErrNoQueue if it is gone.
+	RenewOnly bool
 }
 
 // Change is what Provision did, or would do.

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -302,4 +303,42 @@ func TestAReplyAddressThatNamesAnExchange(t *testing.T) {
 
 	p.call(amqp.Publishing{CorrelationId: "unanswered", ReplyTo: "amq.direct/waiting"})
 	p.run("retire", "fresh", "--quiet-for", "0", "--dry-run").want(1, "amq.direct/waiting")
+}
+
+// RabbitMQ deletes a queue by the shorter of its own expiry and its policy's.
+func TestAPolicysExpiryLosesNoLateReply(t *testing.T) {
+	t.Parallel()
+	p := startRPCPair(t, ", replies: mirror")
+	p.fresh.Declare("ann", nil)
+	p.fresh.Declare("orders/created", nil)
+	mirrored := p.call(amqp.Publishing{CorrelationId: "c1", ReplyTo: "ann"})
+	p.bridge.restart()
+	forwarded := p.call(amqp.Publishing{CorrelationId: "c2", ReplyTo: "orders/created"})
+
+	p.legacy.Declare("unused", amqp.Table{"x-queue-type": "quorum"})
+	p.legacy.API(http.MethodPut, "policies/{vhost}/tidy", `{"pattern": "^(ann|unused|qbridge.return)", "apply-to": "queues", "definition": {"expires": 25000}}`, nil)
+	for _, queue := range []string{"ann", forwarded.ReplyTo, "unused"} { // a new policy counts from a quorum queue's next use
+		testbroker.Eventually(t, func() error {
+			var q struct{ Policy string }
+			if p.legacy.API(http.MethodGet, "queues/{vhost}/"+queue, "", &q); q.Policy == "" {
+				return fmt.Errorf("%s has no policy", queue)
+			}
+			return nil
+		})
+		_, _, err := p.legacy.Channel().Get(queue, false)
+		noError(t, err)
+	}
+	testbroker.Eventually(t, func() error {
+		if len(queuesOn(p.legacy, "unused")) > 0 {
+			return errors.New("no queue has expired yet")
+		}
+		return nil
+	})
+	if got := queuesOn(p.legacy, "ann"); len(got) == 0 || len(queuesOn(p.legacy, forwardingPrefix)) == 0 {
+		t.Fatalf("only these queues are left: %q", queuesOn(p.legacy, ""))
+	}
+	answerOn(p.legacy, mirrored, "late")
+	answerOn(p.legacy, forwarded, "later")
+	wantAnswer(t, p.fresh, "ann", "c1", "late")
+	wantAnswer(t, p.fresh, "orders/created", "c2", "later")
 }

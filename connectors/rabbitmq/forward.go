@@ -61,10 +61,10 @@ func (s *system) provisionForwarding(ctx context.Context, a *address, options co
 	}
 	_, err := s.lookUp(ctx, a.Queue)
 	missing := errors.Is(err, connectors.ErrNoQueue)
-	if err != nil && !missing {
+	if err != nil && (!missing || options.RenewOnly) {
 		return err
 	}
-	if through := a.forwards.bound; through.exchange != "" {
+	if through := a.forwards.bound; through.exchange != "" && !options.RenewOnly {
 		if _, err := s.Provision(ctx, celeryReplyExchange(through.exchange), connectors.ProvisionOptions{}); err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ func (s *system) provisionForwarding(ctx context.Context, a *address, options co
 		if missing || a.forwards.borrowed { // RabbitMQ refuses it if another queue has the name
 			err = a.forwardingDeclaration(options).declare(ch)
 		}
-		if through := a.forwards.bound; err == nil && through.exchange != "" {
+		if through := a.forwards.bound; err == nil && through.exchange != "" && !options.RenewOnly {
 			err = ch.QueueBind(a.Queue, through.key, through.exchange, false, nil)
 		}
 		return err

@@ -34,3 +34,22 @@ func TestAForwardingQueuePassesOnRepliesAsTheyWereSent(t *testing.T) {
 		}
 	}
 }
+
+func TestRenewalCreatesNoForwardingQueueAndReadsNoApplicationsQueue(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	replies := c.settings.BridgeQueues(connectors.BridgeQueueNames{Dead: "qbridge.dead", Replies: "qbridge.replies"}).Replies
+	mirror, err := c.settings.ForwardingQueue(connectors.Forwarding{Bridge: "qbridge", To: replies, Token: connectors.MirrorToken + "ann"})
+	must(t, err)
+	renew := connectors.ProvisionOptions{ExpireUnused: time.Hour, RenewOnly: true}
+	_, err = c.Provision(c.ctx, mirror, renew)
+	wantError(t, err, connectors.ErrNoQueue, "ann")
+
+	v.Declare("ann", nil)
+	v.Publish("ann", amqp.Publishing{})
+	_, err = c.Provision(c.ctx, mirror, renew)
+	wantError(t, err, connectors.ErrNoQueue, "ann")
+	if v.Take("ann", 1)[0].Redelivered {
+		t.Error("the application's message was taken")
+	}
+}

@@ -3,12 +3,9 @@ package state
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // A list of answers shares the stream of return addresses, whose records begin with a lower byte.
@@ -53,20 +50,7 @@ func (l *returnLog) flushAnswers(ctx context.Context) {
 }
 
 func (l *returnLog) Scan(ctx context.Context, record func(position uint64, data []byte) error, answer func(place uint64)) error {
-	if l.store.Untouched() {
-		return nil
-	}
-	js, err := l.store.System.JetStream(ctx)
-	if err != nil {
-		return err
-	}
-	stream, err := js.Stream(ctx, l.store.Name("returns"))
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return readStream(ctx, stream, "", 0, func(position uint64, data []byte) error {
+	return l.ScanAfter(ctx, 0, func(position uint64, data []byte) error {
 		if len(data)%answerSize != 1 || data[0] != answersVersion {
 			return record(position, data)
 		}

@@ -177,7 +177,7 @@ func (l *returnLog) failed(err error) error {
 
 func (l *returnLog) Span(ctx context.Context) (first, last uint64, err error) {
 	stream, err := l.current(ctx)
-	if err != nil {
+	if stream == nil {
 		return 0, 0, err
 	}
 	return stream.CachedInfo().State.FirstSeq, stream.CachedInfo().State.LastSeq, nil
@@ -185,18 +185,24 @@ func (l *returnLog) Span(ctx context.Context) (first, last uint64, err error) {
 
 func (l *returnLog) ScanAfter(ctx context.Context, position uint64, visit func(position uint64, data []byte) error) error {
 	stream, err := l.current(ctx)
-	if err != nil {
+	if stream == nil {
 		return err
 	}
 	return readStream(ctx, stream, "", position, visit)
 }
 
-// current returns the stream as it is now.
+// current returns the stream as it is now, or nil if there is none yet.
 func (l *returnLog) current(ctx context.Context) (jetstream.Stream, error) {
-	o, err := l.open(ctx, shortestKeep)
+	if l.store.Untouched() {
+		return nil, nil
+	}
+	js, err := l.store.System.JetStream(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := o.js.Stream(ctx, o.config.Name)
+	stream, err := js.Stream(ctx, l.store.Name("returns"))
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, nil
+	}
 	return stream, l.failed(err)
 }

@@ -139,6 +139,9 @@ func (s *session) open() error {
 		s.window.skipSlowStart()
 	}
 	s.retryQueues.resume(s.intake)
+	if s.Replies != nil {
+		go s.pipe.env.forwarders.Renew(s.intake, s.From, s.Replies, s.pipe.env.Returns)
+	}
 	if _, ok := s.source.(connectors.Rechecker); ok || s.retryQueues != nil {
 		s.rechecks = rand.N(idleRechecks)
 		time.AfterFunc(wait.Aligned(recheckInterval/2+rand.N(recheckInterval/2)), s.recheck)

@@ -218,11 +218,9 @@ func (fs *Forwarders) obtain(key forwarderKey, q *request, now time.Time) *forwa
 		fs.warn(on, key.kind, err, now)
 		return nil
 	}
-	// It outlasts its return addresses, so that a late reply is parked. A mirror outlasts the bridge
-	// under the same name, and must be declared alike by the next run, whichever queue needs it first.
-	life := max(2*q.ttl, 4*client.ProvisionInterval)
+	life := max(2*q.ttl, 4*client.ProvisionInterval) // it outlasts its return addresses, so that a late reply is parked
 	if address.String() == key.owner {
-		life = max(life, 2*on.ReplyTTL, 2*DefaultTTL)
+		life = max(life, mirrorLife(on))
 	}
 	f := &forwarder{
 		kind: key.kind, system: on.Name, name: forwarderName(on.Name, token), gone: now.Add(life),
@@ -231,6 +229,9 @@ func (fs *Forwarders) obtain(key forwarderKey, q *request, now time.Time) *forwa
 	fs.open[key], fs.all = f, append(fs.all, f)
 	return f
 }
+
+// mirrorLife is the same for all queues, since the next run must declare a mirror alike, whichever needs it first.
+func mirrorLife(on *client.System) time.Duration { return 2 * max(on.ReplyTTL, DefaultTTL) }
 
 // noteRefusal makes choose do without a queue that its system would not provide.
 func (fs *Forwarders) noteRefusal(f *forwarder, on *client.System, cause error, now time.Time) {

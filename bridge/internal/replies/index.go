@@ -5,6 +5,7 @@ import (
 	"errors"
 	"hash/fnv"
 	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -101,6 +102,17 @@ func (x *index) latestThrough(forwarder string) *caller {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.latest[forwarder]
+}
+
+// validOn returns, for each forwarding queue on a system, the request that is valid the longest.
+func (x *index) validOn(system string, now time.Time) map[string]*caller {
+	x.mu.Lock()
+	valid := maps.Clone(x.latest)
+	x.mu.Unlock()
+	maps.DeleteFunc(valid, func(name string, who *caller) bool {
+		return !strings.HasPrefix(name, forwarderName(system, "")) || !now.Before(who.expires)
+	})
+	return valid
 }
 
 func (x *index) placeOf(forwarder, id string) (uint64, bool) {
