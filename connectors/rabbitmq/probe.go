@@ -41,6 +41,9 @@ func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 			if _, err := s.system.lookUp(ctx, a.Queue); err != nil && !isHidden(err) {
 				return err
 			}
+			if err := s.system.checkBound(ctx, a, limitsTTL); err != nil {
+				return err
+			}
 		}
 		if err := s.system.restoreHeld(ctx, a); err != nil {
 			return err
@@ -50,7 +53,7 @@ func (s *sink) Probe(ctx context.Context, to connectors.Address) error {
 	return s.probeCapacity(ctx, to, exchange)
 }
 
-// checkHome fails if a home behind an exchange is missing, since a sink that is in use is not probed. Any other failure is left to the send.
+// checkHome fails if a home behind an exchange is missing or unbound, since a sink that is in use is not probed. Any other failure is left to the send.
 func (s *sink) checkHome(ctx context.Context, a *address) error {
 	const seenFor = 5 * time.Second
 	if err := s.latch.Err(); err != nil {
@@ -62,7 +65,7 @@ func (s *sink) checkHome(ctx context.Context, a *address) error {
 			_, err = s.system.lookUp(ctx, a.Queue)
 		}
 		if !errors.Is(err, connectors.ErrNoQueue) {
-			err = nil
+			err = s.system.checkBound(ctx, a, seenFor)
 		}
 		return struct{}{}, err
 	})

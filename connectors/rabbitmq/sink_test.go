@@ -95,6 +95,26 @@ func TestAHomeBehindAnExchangeMustExistWithNoProbe(t *testing.T) {
 	}
 }
 
+func TestAHomeBehindAnExchangeMustBeBound(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	ch := v.Channel()
+	must(t, ch.QueueBind(c.queue(classic).Queue, "#", "amq.topic", false, nil))
+	v.Declare("orders", nil)
+	must(t, ch.QueueBind("orders", "old", "amq.topic", false, nil))
+	to, s := resolved(t, &address{Queue: "orders", Exchange: "amq.topic", RoutingKey: "new", use: connectors.UseHome}), c.sink()
+	wantError(t, c.try(s, text(to, "astray"))[0], connectors.ErrNoQueue, "no binding")
+	wantError(t, connectors.Probe(c.ctx, s, to), connectors.ErrNoQueue, "no binding")
+
+	must(t, ch.ExchangeBind("amq.fanout", "new", "amq.topic", false, nil))
+	must(t, ch.QueueBind("orders", "", "amq.fanout", false, nil))
+	c.awaitProbe(s, to)
+	must(t, c.try(s, text(to, "1"))[0])
+	if got := string(v.Take("orders", 1)[0].Body); got != "1" {
+		t.Errorf("the home got %q", got)
+	}
+}
+
 func TestOversizedHeadersAreRejected(t *testing.T) {
 	t.Parallel()
 	_, c := connect(t)

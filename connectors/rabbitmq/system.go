@@ -36,6 +36,7 @@ type system struct {
 	parkingIn cache[string]
 	nodeDown  cache[bool]
 	homeSeen  cache[struct{}]
+	bindings  cache[exchangeBindings]
 
 	// For Count.
 	countedTypes cache[string]
