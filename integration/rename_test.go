@@ -10,11 +10,12 @@ import (
 	"github.com/qbridge/qbridge/internal/testing/testbroker"
 )
 
-func TestRenamingASystemSkipsNoBacklog(t *testing.T) {
+func TestARenameSkipsNoBacklog(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct{ catalog, renamed, exchange string }{
-		"stream": {"queues:\n  orders: {home: far, foreign_in: [near], addresses: {near: {start: new}}}", "near", ""},
-		"topic":  {"topics:\n  orders: {from: [near], addresses: {near: amq.topic, far: amq.topic}}", "far", "amq.topic"},
+		"the topic":         {"topics:\n  events: {from: [near], addresses: {near: amq.topic, far: amq.topic}}", "events", "amq.topic"},
+		"a stream's system": {"queues:\n  orders: {home: far, foreign_in: [near], addresses: {near: {start: new}}}", "near", ""},
+		"a topic's system":  {"topics:\n  orders: {from: [near], addresses: {near: amq.topic, far: amq.topic}}", "far", "amq.topic"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -6,21 +6,27 @@ import "context"
 const systemsKey, systemsVersion = "systems", 1
 
 type storedSystems struct {
-	Version int               `json:"version"`
-	Kinds   map[string]string `json:"kinds"`
+	Version int `json:"version"`
+	Names
 }
 
-// PositionedSystems returns the kind of each system under whose name a running bridge last kept positions or subscriptions.
-func (s *State) PositionedSystems(ctx context.Context) (map[string]string, error) {
+// Names are those under which a running bridge keeps positions or subscriptions.
+type Names struct {
+	Systems map[string]string `json:"kinds"`            // the kind of each
+	Topics  map[string]string `json:"topics,omitempty"` // the addresses of each
+}
+
+// Names returns those of the configuration that was last in force.
+func (s *State) Names(ctx context.Context) (Names, error) {
 	data, err := s.main.Read(ctx, systemsKey)
 	if err != nil {
-		return nil, err
+		return Names{}, err
 	}
 	stored, err := decodeVersioned[storedSystems]("the systems' names", systemsVersion, data)
-	return stored.Kinds, err
+	return stored.Names, err
 }
 
-// SetPositionedSystems replaces what PositionedSystems returns.
-func (s *State) SetPositionedSystems(ctx context.Context, kinds map[string]string) error {
-	return s.main.UpdateJSON(ctx, systemsKey, func([]byte) (any, error) { return storedSystems{systemsVersion, kinds}, nil })
+// SetNames replaces what Names returns.
+func (s *State) SetNames(ctx context.Context, names Names) error {
+	return s.main.UpdateJSON(ctx, systemsKey, func([]byte) (any, error) { return storedSystems{systemsVersion, names}, nil })
 }

@@ -2,23 +2,27 @@ package state
 
 import (
 	"bytes"
-	"maps"
 	"os"
+	"reflect"
 	"testing"
 )
 
 func TestTheSystemsNamesKeepTheirFormat(t *testing.T) {
 	t.Parallel()
 	s := open(t, Options{Dir: t.TempDir()})
-	kinds := map[string]string{"legacy": "rabbitmq", "log": "kafka"}
-	must(t, s.SetPositionedSystems(t.Context(), kinds))
-	golden, err := os.ReadFile("testdata/systems-1.json")
-	must(t, err)
-	stored, err := s.main.Read(t.Context(), "systems")
-	if err != nil || !bytes.Equal(stored, bytes.TrimSpace(golden)) {
-		t.Errorf("they are stored as %s, %v", stored, err)
-	}
-	if got, err := s.PositionedSystems(t.Context()); err != nil || !maps.Equal(got, kinds) {
-		t.Errorf("they are read as %v, %v", got, err)
+	for file, names := range map[string]Names{
+		"systems-1.json":        {Systems: map[string]string{"legacy": "rabbitmq", "log": "kafka"}},
+		"systems-1-topics.json": {Systems: map[string]string{"legacy": "rabbitmq"}, Topics: map[string]string{"orders": "events"}},
+	} {
+		must(t, s.SetNames(t.Context(), names))
+		golden, err := os.ReadFile("testdata/" + file)
+		must(t, err)
+		stored, err := s.main.Read(t.Context(), "systems")
+		if err != nil || !bytes.Equal(stored, bytes.TrimSpace(golden)) {
+			t.Errorf("they are stored as %s, %v", stored, err)
+		}
+		if got, err := s.Names(t.Context()); err != nil || !reflect.DeepEqual(got, names) {
+			t.Errorf("they are read as %v, %v", got, err)
+		}
 	}
 }
