@@ -116,7 +116,7 @@ func (s *system) checkResumable(ctx context.Context, stream *jetstream.StreamInf
 }
 
 // checkUsable refuses a consumer that could not be read without loss.
-func checkUsable(c *jetstream.ConsumerInfo, a *address) error {
+func checkUsable(c *jetstream.ConsumerInfo, shared bool) error {
 	refuse := func(class error, why string) error {
 		return connectors.Mark(class, "consumer %s on stream %s %s", c.Name, c.Stream, why)
 	}
@@ -125,7 +125,7 @@ func checkUsable(c *jetstream.ConsumerInfo, a *address) error {
 		return refuse(connectors.ErrBusy, "is a push consumer, and the bridge reads only through pull consumers")
 	case config.AckPolicy != jetstream.AckExplicitPolicy && config.AckPolicy != jetstream.AckAllPolicy:
 		return refuse(connectors.ErrUnreadable, "takes no acknowledgments, so a crash would lose messages")
-	case config.AckPolicy == jetstream.AckAllPolicy && a.Shared:
+	case config.AckPolicy == jetstream.AckAllPolicy && shared:
 		return refuse(connectors.ErrUnreadable, "acknowledges all earlier messages with each, so it cannot be shared")
 	case c.Paused:
 		return refuse(connectors.ErrUnavailable, "is paused")

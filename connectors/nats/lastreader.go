@@ -65,7 +65,34 @@ func (s *system) saveLastReader(ctx context.Context, stream *jetstream.StreamInf
 	}
 	if err != nil {
 		s.env.Log.Warn("cannot record in the state which consumer reads a subject", "subject", a.Subject, "error", err)
+	} else if saved != "" && saved != name {
+		if err := s.deleteIfReplaced(ctx, stream, saved, name); err != nil {
+			s.env.Log.Warn("the bridge's consumer from before an edit may be left", "stream", stream.Config.Name, "consumer", saved, "error", err)
+		}
 	}
+}
+
+// deleteIfReplaced deletes a consumer of the bridge's whose successor will deliver all that it would. It would
+// keep an interest stream from emptying, and repeat what has crossed since if the edit were undone.
+func (s *system) deleteIfReplaced(ctx context.Context, stream *jetstream.StreamInfo, name, successor string) error {
+	l, err := s.link(ctx, readConn)
+	if err != nil {
+		return err
+	}
+	old, err := l.consumer(ctx, stream.Config.Name, name)
+	if old == nil || !s.isOwnConsumer(old, &stream.Config) || hasActiveReader(old) {
+		return err
+	}
+	next, err := l.consumer(ctx, stream.Config.Name, successor)
+	filter := filtersOf(old, &stream.Config)[0]
+	if next == nil || !anyCovers(filtersOf(next, &stream.Config), filter) {
+		return err
+	}
+	first, err := l.get(ctx, stream.Config.Name, firstUnsettled(stream, old), filter)
+	if err != nil || first != nil && first.Sequence < firstUnsettled(stream, next) {
+		return err
+	}
+	return l.deleteConsumer(ctx, stream.Config.Name, name)
 }
 
 // resumeAfterLastReader has a new consumer go on from the one that the queue had before an edit, and reports whether it does.

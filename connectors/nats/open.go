@@ -37,8 +37,11 @@ func (s *system) OpenSource(ctx context.Context, from connectors.Address, option
 func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.StreamInfo, a *address, options connectors.SourceOptions) (connectors.Source, error) {
 	application := options.Application
 	name, existing, err := s.findConsumer(ctx, l, stream, a, application)
+	shared := a.Shared
 	if err == nil && existing != nil {
-		err = checkUsable(existing, a)
+		// The bridge made that one before the address said shared, and no application reads through it.
+		shared = shared && (existing.Config.AckPolicy != jetstream.AckAllPolicy || !s.owns(a, name))
+		err = checkUsable(existing, shared)
 	}
 	if err == nil && existing != nil && isBound(&stream.Config) && leavesEvents(&existing.Config, a) && !s.isDisposable(stream, a, name) {
 		err = connectors.Mark(connectors.ErrUnreadable, "stream %s %s", stream.Config.Name, describeNarrow(existing))
@@ -56,7 +59,7 @@ func (s *system) openStream(ctx context.Context, l *link, stream *jetstream.Stre
 	}
 	src := &streamSource{
 		system: s, link: l, from: a, stream: stream, name: name, release: release,
-		application: application, alone: !application && !a.Shared, confirmSettle: options.ConfirmSettle,
+		application: application, alone: !application && !shared, confirmSettle: options.ConfirmSettle,
 	}
 	src.prefetch.Budget, src.prefetch.Log = connectors.BudgetOf(options), s.env.Log
 	if !application && stream.Config.Retention != jetstream.WorkQueuePolicy {

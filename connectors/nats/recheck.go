@@ -83,7 +83,7 @@ func (src *streamSource) checkConsumer(c *jetstream.ConsumerInfo, state consumer
 		src.joined.Store(true)
 		return applicationIsReading(c)
 	default:
-		return checkUsable(c, src.from)
+		return checkUsable(c, src.from.Shared && !src.alone)
 	}
 }
 

@@ -275,6 +275,17 @@ func TestAConsumerThatWasDeletedWithItsBacklogIsReported(t *testing.T) {
 	}
 }
 
+// provisionedOrders returns the queue "orders" at an address, as a pipe has it before it opens.
+func (b *bench) provisionedOrders(sys *system, keys address) *address {
+	b.Helper()
+	keys.settings, keys.use = b.settings, connectors.UseStandIn
+	if problems := keys.Resolve("orders"); len(problems) > 0 {
+		b.Fatal(problems)
+	}
+	must(sys.Provision(b.ctx, &keys, connectors.ProvisionOptions{}))
+	return &keys
+}
+
 func TestAQueueKeepsItsPositionWhenItsAddressChanges(t *testing.T) {
 	own, named := address{Subject: "s.a", Start: startNew}, address{Subject: "s.a", Start: startNew, Consumer: "app"}
 	for name, c := range map[string]struct {
@@ -291,22 +302,59 @@ func TestAQueueKeepsItsPositionWhenItsAddressChanges(t *testing.T) {
 			b := newBench(t)
 			b.stream(jetstream.StreamConfig{Subjects: []string{"s.>"}})
 			sys := b.restart()
-			provisioned := func(keys address) *address {
-				keys.settings, keys.use = b.settings, connectors.UseStandIn
-				if problems := keys.Resolve("orders"); len(problems) > 0 {
-					t.Fatal(problems)
-				}
-				must(sys.Provision(b.ctx, &keys, connectors.ProvisionOptions{}))
-				return &keys
-			}
 			b.publish("s.b", span(0, 0))
-			source := b.source(sys, provisioned(c.before))
+			source := b.source(sys, b.provisionedOrders(sys, c.before))
 			b.publish("s.a", span(1, 5))
 			b.wantTaken(source, span(1, 2))
 			b.check(errors.Join(source.Settle(b.ctx, 2), source.Close(b.ctx)))
-			source = b.source(sys, provisioned(c.after))
+			source = b.source(sys, b.provisionedOrders(sys, c.after))
 			b.publish("s.a", span(6, 12))
 			b.wantTaken(source, span(c.first, 6))
+		})
+	}
+}
+
+func TestAnUndoneEditRepeatsNothing(t *testing.T) {
+	own := address{Subject: "s.a", Start: startNew}
+	for name, edited := range map[string]address{
+		"a wider subject": {Subject: "s.>", Start: startNew},
+		"a consumer":      {Subject: "s.a", Start: startNew, Consumer: "app"},
+		"shared":          {Subject: "s.a", Start: startNew, Shared: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			stream := b.stream(jetstream.StreamConfig{Subjects: []string{"s.>"}})
+			sys := b.restart()
+			for n, keys := range []address{own, edited, own} {
+				source := b.source(sys, b.provisionedOrders(sys, keys))
+				b.publish("s.a", span(3*n+1, 3*n+3))
+				b.wantTaken(source, span(2*n+1, 2*n+2))
+				b.check(errors.Join(source.Settle(b.ctx, 2), source.Close(b.ctx)))
+				if got := must(stream.Info(b.ctx)).State.Consumers; n == 1 && got != 1 {
+					t.Errorf("%d consumers would each keep the messages of an interest stream", got)
+				}
+			}
+		})
+	}
+}
+
+func TestAnUndoneEditSkipsNothing(t *testing.T) {
+	own := address{Subject: "s.>", Start: startNew}
+	for name, edited := range map[string]address{
+		"a narrower subject":       {Subject: "s.a", Start: startNew},
+		"a consumer that is ahead": {Subject: "s.>", Consumer: "app"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			stream := b.stream(jetstream.StreamConfig{Subjects: []string{"s.>"}})
+			sys := b.restart()
+			b.provisionedOrders(sys, own)
+			b.publish("s.b", span(1, 2))
+			b.consumer(stream, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverNewPolicy})
+			b.check(b.source(sys, b.provisionedOrders(sys, edited)).Close(b.ctx))
+			source := b.source(sys, b.provisionedOrders(sys, own))
+			b.publish("s.b", span(3, 4))
+			b.wantTaken(source, span(1, 2))
 		})
 	}
 }
