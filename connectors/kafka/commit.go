@@ -173,7 +173,7 @@ func (s *source) settledPositions(claim bool) map[int32]position {
 		if claim {
 			at.mark.Instance, at.mark.Reader, at.mark.At = s.system.env.Instance, s.reader, time.Now().Unix()
 		} else {
-			at.mark = mark{Lost: at.mark.Lost, Doubt: at.mark.Doubt}
+			at.mark = at.mark.unclaimed()
 		}
 		positions[c.partition] = at
 	}

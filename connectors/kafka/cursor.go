@@ -39,7 +39,8 @@ type cursor struct {
 }
 
 func newCursor(s *source, where *start, at position) *cursor {
-	at.mark = mark{Lost: at.mark.Lost, Doubt: at.mark.Doubt, Owner: shortID()}
+	at.mark = at.mark.unclaimed()
+	at.mark.Owner = shortID()
 	if where.copied != nil {
 		at.mark.Owner = where.copied.mark.Owner
 	}

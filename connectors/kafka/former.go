@@ -66,6 +66,34 @@ func (s *system) earlierPositions(ctx context.Context, group string, t *topic) (
 	return found, err
 }
 
+// afterOtherGroup passes over what the bridge has carried in its other group, where an edit of the address
+// was undone. It does so only if that took over at this very offset, and stays put if it cannot tell.
+func (s *start) afterOtherGroup(ctx context.Context, at position) position {
+	if s.address.role != roleQueue {
+		return at
+	}
+	group := ownGroup(s.env.Bridge, s.topic.name)
+	if s.address.Group == "" {
+		saved, _ := s.loadMemo(ctx, s.address)
+		group = saved.Group
+	}
+	if group == "" {
+		return at
+	}
+	found, _ := s.fetchPositions(ctx, group, s.topic, committedOffsets, []int32{s.partition})
+	other := found[s.partition]
+	if other.mark.Version == 0 || other.mark.isOfAnother(s.topic) {
+		return at
+	}
+	if at.mark.Version != 0 && other.mark.TookOver == at.offset+1 && other.offset > at.offset {
+		at.offset, at.epoch, at.mark.Lost = other.offset, other.epoch, max(at.mark.Lost, other.mark.Lost)
+	}
+	if other.offset == at.offset {
+		at.mark.TookOver = at.offset + 1
+	}
+	return at
+}
+
 // readerLog returns the log with the positions of the address's group or, if the bridge would resume from them, its former positions.
 func (s *system) readerLog(ctx context.Context, a *address, t *topic) (*connectors.Log, error) {
 	log, err := s.log(ctx, t, s.reader(a), t.numbers(a)...)

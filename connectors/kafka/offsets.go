@@ -34,6 +34,9 @@ type mark struct {
 	// Doubt is the offset before which a reader that was killed may have carried records. It is 0 once they are passed.
 	Doubt int64 `json:"doubt,omitempty"`
 
+	// TookOver is one more than the offset at which the bridge came from its other group, after an edit of the address.
+	TookOver int64 `json:"took_over,omitempty"`
+
 	// While a bridge reads the partition, these say which, and when it last said so.
 	Instance string `json:"instance,omitempty"`
 	Owner    string `json:"owner,omitempty"`  // the same for all instances that share their state
@@ -46,6 +49,9 @@ func (m mark) of(t *topic) mark {
 	m.Version, m.Topic = markVersion, t.id.String()
 	return m
 }
+
+// unclaimed returns what stays of a mark when its reader stops.
+func (m mark) unclaimed() mark { return mark{Lost: m.Lost, Doubt: m.Doubt, TookOver: m.TookOver} }
 
 func (m mark) encode(t *topic) string {
 	text, _ := json.Marshal(m.of(t)) // it has only text and numbers

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -480,6 +481,35 @@ func TestABacklogOutlastsAChangeOfGroup(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAnUndoneChangeOfGroupRepeatsNothing(t *testing.T) {
+	for _, first := range []int{0, 1} {
+		t.Run(strconv.Itoa(first), func(t *testing.T) {
+			b := newBench(t)
+			b.CreateTopic(b.topic, 1)
+			addresses := []*address{b.address(address{Start: startAll}), b.address(address{Group: b.Name("workers"), Start: startAll})}
+			for n, body := range []string{"before", "edited", "undone", "edited again"} {
+				source := b.open(addresses[(first+n)%2])
+				b.produce(0, body)
+				b.take(source, body)
+				b.check(source.Close(b.ctx))
+			}
+		})
+	}
+}
+
+func TestAnUndoneChangeOfGroupSkipsNothing(t *testing.T) {
+	b := newBench(t)
+	b.CreateTopic(b.topic, 1)
+	own, theirs := b.address(address{Start: startAll}), b.address(address{Group: b.Name("workers")})
+	b.check(b.open(own).Close(b.ctx))
+	b.produce(0, "not carried", "carried")
+	b.setOffset(theirs.Group, 0, 1)
+	source := b.open(theirs)
+	b.take(source, "carried")
+	b.check(source.Close(b.ctx))
+	b.take(b.open(own), "not carried")
 }
 
 // The text is what a release has stored, and never changes.

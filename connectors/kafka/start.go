@@ -67,7 +67,7 @@ func (s *start) find(ctx context.Context) (at position, err error) {
 		at, err = s.first(ctx)
 	}
 	if err == nil {
-		at, err = s.followTruncation(ctx, at)
+		at, err = s.followTruncation(ctx, s.afterOtherGroup(ctx, at))
 	}
 	if err == nil {
 		at, err = s.inheritDoubt(ctx, at)
