@@ -29,6 +29,7 @@ var _ connectors.QueueAllowlister = (*system)(nil)
 type renewal struct {
 	address  *address
 	settings queueSettings
+	holding  *queueFacts // as the management API last told them, or nil
 	learnt   time.Time
 	due      time.Time
 }
@@ -81,7 +82,7 @@ func renewalInterval(q queueSettings) time.Duration {
 	return min(cmp.Or(q.expires/4, renewEvery), renewEvery)
 }
 
-func (s *system) renew(ctx context.Context, queue *renewal) (err error) {
+func (s *system) renew(ctx context.Context, queue *renewal) error {
 	q := s.standIn(queue.address.Queue)
 	select {
 	case q.opening <- struct{}{}:
@@ -92,12 +93,10 @@ func (s *system) renew(ctx context.Context, queue *renewal) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
 	defer cancel()
 	if time.Since(queue.learnt) > settingsStale {
-		queue.settings, err = s.readableSettings(ctx, queue.address)
-		if err != nil {
+		if err := s.learn(ctx, queue); err != nil {
 			queue.due = time.Now().Add(renewEvery / 5)
 			return err
 		}
-		queue.settings, queue.learnt = s.withPolicy(ctx, queue.address, queue.settings), time.Now()
 		if queue.settings.kind == quorum {
 			_, exists, err := s.lookUpHolding(ctx, queue.address.Queue)
 			q.hasHolding.Store(exists || err != nil)
@@ -105,6 +104,25 @@ func (s *system) renew(ctx context.Context, queue *renewal) (err error) {
 	}
 	queue.due = time.Now().Add(renewalInterval(queue.settings))
 	return errors.Join(s.renewMain(ctx, queue), s.renewHolding(ctx, queue), s.rebind(ctx, queue.address))
+}
+
+// learn keeps what it knew of a policy while the management API fails, and soon asks again.
+func (s *system) learn(ctx context.Context, queue *renewal) error {
+	settings, err := s.readableSettings(ctx, queue.address)
+	if err != nil {
+		return err
+	}
+	queue.learnt = time.Now()
+	if facts, ok := s.managedQueue(ctx, queue.address.Queue); ok {
+		settings = settings.with(&facts)
+	} else if s.settings.ManagementURL != "" {
+		queue.learnt = queue.learnt.Add(2*renewEvery - settingsStale)
+		if known := queue.settings; known.kind == settings.kind && known.expires > 0 {
+			settings.expires, settings.limit = min(known.expires, cmp.Or(settings.expires, known.expires)), known.limit
+		}
+	}
+	queue.settings = settings
+	return nil
 }
 
 func (s *system) renewMain(ctx context.Context, queue *renewal) error {
@@ -194,8 +212,11 @@ func (s *system) renewHolding(ctx context.Context, queue *renewal) error {
 		q.hasHolding.Store(err != nil)
 		return err
 	}
-	facts, _ := s.managedQueue(ctx, state.Name)
-	holding := queueSettings{}.with(&facts)
+	if facts, ok := s.managedQueue(ctx, state.Name); ok {
+		queue.holding = &facts
+	}
+	facts := cmp.Or(queue.holding, &queueFacts{})
+	holding := queueSettings{}.with(facts)
 	queue.due = time.Now().Add(min(renewalInterval(queue.settings), renewalInterval(holding)))
 	if holding.expires == 0 || facts.kind() != quorum || facts.deliveryLimit() != noDeliveryLimit || state.Consumers > 0 {
 		return nil

@@ -1,17 +1,12 @@
 package rabbitmq
 
 import (
-	"bufio"
 	"bytes"
-	"context"
 	"encoding/binary"
-	"io"
-	"net"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -30,65 +25,13 @@ type lavinMQ struct {
 
 func imitateLavinMQ(t *testing.T) *lavinMQ {
 	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	must(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	l := &lavinMQ{VHost: newVHost(t), addr: listener.Addr().String()}
+	l := &lavinMQ{VHost: newVHost(t)}
+	l.addr = changeFrames(t, l.Addr, func() (request, answer frameChange) {
+		c := &lavinConn{broker: l, confirming: map[uint16]*lavinChannel{}}
+		return c.request, c.answer
+	})
 	l.url = strings.Replace(l.URL, l.Addr, l.addr, 1)
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go l.serve(t.Context(), near)
-		}
-	}()
 	return l
-}
-
-func (l *lavinMQ) serve(ctx context.Context, near net.Conn) {
-	defer func() { _ = near.Close() }()
-	far, err := new(net.Dialer).DialContext(ctx, "tcp", l.Addr)
-	if err != nil {
-		return
-	}
-	if _, err := io.CopyN(far, near, int64(len("AMQP0091"))); err != nil {
-		_ = far.Close()
-		return
-	}
-	c := &lavinConn{broker: l, confirming: map[uint16]*lavinChannel{}}
-	go c.relay(far, near, c.request)
-	c.relay(near, far, c.answer)
-}
-
-type frame struct {
-	kind    byte
-	channel uint16
-	payload []byte
-}
-
-// The kinds of frame, and the methods as class and number.
-const (
-	methodFrame, headerFrame, bodyFrame = 1, 2, 3
-
-	connectionStart = 10<<16 | 10
-	channelOpen     = 20<<16 | 10
-	channelClose    = 20<<16 | 40
-	queueDeclare    = 50<<16 | 10
-	basicConsume    = 60<<16 | 20
-	basicPublish    = 60<<16 | 40
-	basicReturn     = 60<<16 | 50
-	basicAck        = 60<<16 | 80
-	basicNack       = 60<<16 | 120
-	confirmSelect   = 85<<16 | 10
-)
-
-func (f *frame) method() uint32 {
-	if f.kind != methodFrame {
-		return 0
-	}
-	return binary.BigEndian.Uint32(f.payload)
 }
 
 func reply(method uint32, code uint16, text string) []byte {
@@ -97,35 +40,11 @@ func reply(method uint32, code uint16, text string) []byte {
 
 type lavinConn struct {
 	broker     *lavinMQ
-	mu         sync.Mutex
 	confirming map[uint16]*lavinChannel
 }
 
 // lavinChannel has, by its tag less one, the frames that would return each unconfirmed message.
 type lavinChannel struct{ returns [][]frame }
-
-func (c *lavinConn) relay(to, from net.Conn, change func(frame) []frame) {
-	defer func() { _ = to.Close() }()
-	for in := bufio.NewReader(from); ; {
-		var head [7]byte
-		if _, err := io.ReadFull(in, head[:]); err != nil {
-			return
-		}
-		rest := make([]byte, binary.BigEndian.Uint32(head[3:])+1)
-		if _, err := io.ReadFull(in, rest); err != nil {
-			return
-		}
-		c.mu.Lock()
-		frames := change(frame{head[0], binary.BigEndian.Uint16(head[1:]), rest[:len(rest)-1]})
-		c.mu.Unlock()
-		var out []byte
-		for _, f := range frames {
-			out = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(append(out, f.kind), f.channel), uint32(len(f.payload)))
-			out = append(append(out, f.payload...), 0xce)
-		}
-		_, _ = to.Write(out)
-	}
-}
 
 // ignoredArguments mean nothing to an ordinary queue of LavinMQ. Under another name, they mean nothing to RabbitMQ.
 var ignoredArguments = regexp.MustCompile(`x(-max-age|-queue-type|-stream-offset)`)

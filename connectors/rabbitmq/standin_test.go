@@ -287,3 +287,50 @@ func TestAQuorumQueueOfDeadLettersDoesNotExpire(t *testing.T) {
 		t.Errorf("the first letter is %q", letters[0].Body)
 	}
 }
+
+// RabbitMQ 4.2.6 and 4.3.0 ask the right to configure for a passive declaration too. The proxy imitates that.
+func TestAPipeRunsOnQueuesThatItMayNotLookUp(t *testing.T) {
+	t.Parallel()
+	v, admin := connect(t)
+	standIn, home := admin.queue(quorum), resolved(t, &address{use: connectors.UseHome})
+	v.Declare(home.Queue, nil)
+	admin.send(numbered(standIn, 1, 3, 0)...)
+	proxy := changeFrames(t, v.Addr, func() (request, answer frameChange) {
+		return func(f frame) []frame {
+			const nameAt, passive = 6, 1
+			if f.method() == queueDeclare && !strings.HasPrefix(string(f.payload[nameAt+1:]), "qbridge.") {
+				f.payload[nameAt+1+int(f.payload[nameAt])] &^= passive
+			}
+			return []frame{f}
+		}, func(f frame) []frame { return []frame{f} }
+	})
+	c := open(t, &settings{URL: urls(strings.Replace(v.NewUser("^qbridge", ".*", ".*"), v.Addr, proxy, 1))})
+	_, err := c.lookUp(c.ctx, standIn.Queue)
+	wantError(t, err, connectors.ErrDenied, standIn.Queue)
+
+	c.provision(standIn)
+	must(t, connectors.Probe(c.ctx, c.sink(), home))
+	c.expect(c.source(standIn), 1, 3, ample)
+	c.send(text(home, "1"))
+	v.Take(home.Queue, 1)
+}
+
+func TestAPolicysExpiryOutlastsAFailureOfTheManagementAPI(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	queue := &renewal{address: c.queue(quorum)}
+	v.API(http.MethodPut, "policies/{vhost}/tidy", `{"pattern": ".*", "apply-to": "queues", "definition": {"expires": 3600000}}`, nil)
+	learn := func() error {
+		queue.learnt = time.Time{}
+		must(t, c.renew(c.ctx, queue))
+		if queue.settings.expires != time.Hour {
+			return fmt.Errorf("the queue is taken to expire after %v", queue.settings.expires)
+		}
+		return nil
+	}
+	testbroker.Eventually(t, learn)
+	down := testbroker.NewProxy(t, v.Addr)
+	down.Down()
+	c.settings.ManagementURL = connectors.URL("http://" + down.Addr)
+	must(t, learn())
+}
