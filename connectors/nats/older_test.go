@@ -1,11 +1,13 @@
 package nats
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -49,7 +51,9 @@ func TestOlderServerKeepsReceipts(t *testing.T) {
 	b.wantResent(b.probed(b.settings, home, connectors.SinkOptions{}), home, span(1, 1010), 1000)
 }
 
-func TestOlderCluster(t *testing.T) {
+// newOlderCluster returns a bench on the first of three servers of release 2.10, once they can hold a stream with three replicas.
+func newOlderCluster(t *testing.T, config jetstream.StreamConfig) (*bench, []*testbroker.NATS, jetstream.Stream) {
+	t.Helper()
 	needOlderServers(t)
 	routes := []string{testbroker.FreeAddr(t), testbroker.FreeAddr(t), testbroker.FreeAddr(t)}
 	var nodes []*testbroker.NATS
@@ -62,10 +66,37 @@ func TestOlderCluster(t *testing.T) {
 	b.system = b.open(b.settings)
 	var stream jetstream.Stream
 	testbroker.Eventually(t, func() (err error) {
-		stream, err = must(b.system.link(b.ctx, readConn)).js.CreateStream(b.ctx,
-			jetstream.StreamConfig{Name: "S", Subjects: []string{"s"}, Replicas: 3, Discard: jetstream.DiscardNew, MaxMsgs: 5})
+		stream, err = must(b.system.link(b.ctx, readConn)).js.CreateStream(b.ctx, config)
 		return err
 	})
+	return b, nodes, stream
+}
+
+func TestOlderClusterWithAServerDownGetsNoStreamWithOneReplica(t *testing.T) {
+	b, nodes, _ := newOlderCluster(t, jetstream.StreamConfig{Name: "other", Replicas: 3})
+	home := b.home(address{Subject: "s"})
+	provision := func() error {
+		ctx, cancel := context.WithTimeout(b.ctx, 3*time.Second)
+		defer cancel()
+		_, err := b.system.Provision(ctx, home, connectors.ProvisionOptions{})
+		return err
+	}
+	nodes[2].Stop()
+	testbroker.Eventually(t, func() error { // until the others have a leader
+		if err := provision(); err != nil && !strings.Contains(err.Error(), "while a server is down") {
+			return err
+		}
+		return nil
+	})
+	nodes[2].Start()
+	testbroker.Eventually(t, provision)
+	if replicas := must(b.js.Stream(b.ctx, "s")).CachedInfo().Config.Replicas; replicas != 3 {
+		t.Errorf("it has %d replicas", replicas)
+	}
+}
+
+func TestOlderCluster(t *testing.T) {
+	b, nodes, stream := newOlderCluster(t, jetstream.StreamConfig{Name: "S", Subjects: []string{"s"}, Replicas: 3, Discard: jetstream.DiscardNew, MaxMsgs: 5})
 
 	// Another writer takes the room that the sink has counted on, so the stream refuses a message and keeps its id.
 	home := b.home(address{Subject: "s"})
