@@ -18,7 +18,7 @@ import (
 
 // mainKeys are the top-level keys of the main file.
 type mainKeys struct {
-	Name           string              `yaml:"name" doc:"Prefixes all that the bridge creates for itself. Instances with one name cooperate. Default: qbridge."`
+	Name           string              `yaml:"name" doc:"Prefixes all that the bridge creates for itself, so a new name starts afresh. Instances with one name cooperate. Default: qbridge."`
 	Instance       string              `yaml:"instance" doc:"Tells this instance from others with the same name. Default: the host name at the first run, which the state directory remembers."`
 	HTTP           *yaml.Node          `yaml:"http" shape:"http" doc:"Where health, metrics, the console and the admin API are served: an address, off, or a map. Default: 127.0.0.1:8484."`
 	DrainTimeout   time.Duration       `yaml:"drain_timeout" doc:"How long a stopping bridge may take to finish what is in flight. Default: 25s."`
