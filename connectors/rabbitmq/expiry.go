@@ -157,9 +157,7 @@ func (s *system) renewDeadLetters(ctx context.Context, queue *renewal) error {
 	if err == nil {
 		queue.due = time.Now().Add(min(queue.settings.expires/4, settingsStale))
 	}
-	if len(tags) > 0 {
-		g.lastKept = tags[0]
-	}
+	g.kept = len(tags)
 	return cmp.Or(err, g.close(ctx))
 }
 

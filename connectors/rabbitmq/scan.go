@@ -72,7 +72,7 @@ func (g *getter) browse(ctx context.Context, most int, visit connectors.BatchVis
 		if len(batch) == 0 {
 			return err
 		}
-		if first { // a look-up's count could overtake what an earlier scan has just requeued
+		if first { // a scan ends with the messages that were there at its start
 			g.left = g.remaining
 		}
 		verdicts := make([]connectors.Verdict, len(batch))
@@ -81,7 +81,7 @@ func (g *getter) browse(ctx context.Context, most int, visit connectors.BatchVis
 			if verdict&connectors.Remove != 0 {
 				err = cmp.Or(err, g.channel.Ack(tags[i], false))
 			} else {
-				g.lastKept = tags[i]
+				g.kept++
 			}
 		}
 		if err != nil || connectors.Stops(verdicts) {
@@ -92,19 +92,20 @@ func (g *getter) browse(ctx context.Context, most int, visit connectors.BatchVis
 
 // getter takes messages without becoming a consumer.
 type getter struct {
+	system    *system
 	channel   *wire.Channel
 	queue     string
 	left      int               // how many more to take
 	remaining int               // how many the queue had left at the last one
 	width     int               // of the next batch
-	lastKept  uint64            // the tag up to which close requeues
+	kept      int               // how many go back at the end
 	answers   chan wire.Content // with no tag if the queue is empty
 	ended     chan struct{}
 	converter converter
 }
 
 func openGetter(ctx context.Context, on *pool, queue string, messages int) (g *getter, err error) {
-	g = &getter{queue: queue, left: messages, answers: make(chan wire.Content, scanMessages), ended: make(chan struct{}, 1)}
+	g = &getter{system: on.system, queue: queue, left: messages, answers: make(chan wire.Content, scanMessages), ended: make(chan struct{}, 1)}
 	g.channel, err = on.channel(ctx, wire.Handler{
 		Delivered: func(c wire.Content) { g.answers <- c },
 		Empty:     func() { g.answers <- wire.Content{} },
@@ -113,15 +114,29 @@ func openGetter(ctx context.Context, on *pool, queue string, messages int) (g *g
 	return g, err
 }
 
-// close lets an interrupted replay remove the letters that it has sent. It requeues the rest
-// itself, since RabbitMQ would do so only after it has answered, when the next scan may have begun.
+// close lets an interrupted replay remove the letters that it has sent.
 func (g *getter) close(ctx context.Context) error {
-	if g.lastKept != 0 {
-		_ = g.channel.Requeue(g.lastKept) // a channel that has ended requeues them too
-	}
-	ctx, cancel := wait.Grace(ctx, time.Second)
+	closing, cancel := wait.Grace(ctx, time.Second)
 	defer cancel()
-	return g.channel.Close(ctx)
+	err := g.channel.Close(closing)
+	if err == nil && g.kept > 0 {
+		g.awaitRequeue(ctx)
+	}
+	return err
+}
+
+// awaitRequeue keeps the next scan from missing messages, which RabbitMQ requeues only after it has
+// answered the close. A nack would be in time, but has the queue take them back one by one.
+func (g *getter) awaitRequeue(ctx context.Context) {
+	const patience, pause = 2 * time.Second, 10 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		state, err := g.system.lookUp(ctx, g.queue)
+		if err != nil || state.Consumers > 0 || state.Messages >= g.remaining+g.kept || !wait.Sleep(ctx, pause) {
+			return
+		}
+	}
 }
 
 // nextBatch asks for several at once: twice as many as the last time, while they are small. It returns none at the end.

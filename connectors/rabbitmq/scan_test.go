@@ -14,3 +14,15 @@ func TestAScanSeesWhatTheLastOneHeld(t *testing.T) {
 		}
 	}
 }
+
+func TestAQueueIsWholeOnceItsScanHasEnded(t *testing.T) {
+	t.Parallel()
+	const messages = 2000
+	v, c := connect(t)
+	queue := c.queue(classic)
+	c.send(numbered(queue, 1, messages, 0)...)
+	c.scanIDs(queue)
+	if got := v.Inspect(queue.Queue).Messages; got != messages {
+		t.Errorf("it has %d of %d messages", got, messages)
+	}
+}

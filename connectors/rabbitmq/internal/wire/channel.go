@@ -232,12 +232,6 @@ func (ch *Channel) Ack(tag uint64, multiple bool) error {
 	return ch.send(basicAck, arguments[:])
 }
 
-// Requeue gives back all that is unsettled, up to a delivery.
-func (ch *Channel) Requeue(tag uint64) error {
-	const multiple, requeue = 1, 2
-	return ch.send(basicNack, append(binary.BigEndian.AppendUint64(nil, tag), multiple|requeue))
-}
-
 // Commit commits a transaction of acks, without waiting. The library's TxCommit would get no answer.
 func (ch *Channel) Commit() error { return ch.send(txCommit, nil) }
 
