@@ -72,14 +72,8 @@ func (x *index) add(r *record, now time.Time) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for i, who := range r.callers {
-		if who.forwarder == "" || !now.Before(who.expires) {
+		if !x.noteLatest(who, now) {
 			continue
-		}
-		if len(x.latest) >= x.pruneAt {
-			x.prune(now)
-		}
-		if known := x.latest[who.forwarder]; known == nil || who.expires.After(known.expires) {
-			x.latest[who.forwarder] = who
 		}
 		for _, id := range who.keys {
 			key := hashOf(who.forwarder, id)
@@ -88,6 +82,20 @@ func (x *index) add(r *record, now time.Time) {
 			x.forgot = x.forgot || forgot
 		}
 	}
+}
+
+// noteLatest needs x.mu. It reports whether the request is valid, and went through a forwarding queue.
+func (x *index) noteLatest(who *caller, now time.Time) bool {
+	if who.forwarder == "" || !now.Before(who.expires) {
+		return false
+	}
+	if len(x.latest) >= x.pruneAt {
+		x.prune(now)
+	}
+	if known := x.latest[who.forwarder]; known == nil || who.expires.After(known.expires) {
+		x.latest[who.forwarder] = who
+	}
+	return true
 }
 
 func (x *index) prune(now time.Time) {

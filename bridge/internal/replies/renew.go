@@ -21,14 +21,14 @@ const (
 // is valid, until ctx ends. A broker's policy may delete an unused queue sooner than it was asked to.
 func (fs *Forwarders) Renew(ctx context.Context, on *client.System, replies *client.OwnQueue, log Log) {
 	settings, forwards := on.Settings.(connectors.Forwarder)
-	if !forwards || log == nil {
+	records, searchable := log.(SearchableLog)
+	if !forwards || !searchable {
 		return
 	}
-	records, gone := store{log: log, timeout: on.Timeout}, map[*caller]bool{}
-	for known := false; ; {
+	var position uint64
+	for known, gone := false, map[*caller]bool{}; ; {
 		if !known || on.SharedState { // to learn of the requests of earlier runs and other instances
-			_, err := records.search(ctx, &fs.index, false, time.Now(), func(*caller) bool { return false })
-			known = err == nil
+			known = fs.index.readLatest(ctx, records, &position) == nil
 		}
 		valid := fs.index.validOn(on.Name, time.Now())
 		maps.DeleteFunc(gone, func(who *caller, _ bool) bool { return valid[who.forwarder] != who })
@@ -65,4 +65,27 @@ func (fs *Forwarders) renew(ctx context.Context, on *client.System, settings con
 		}
 	}
 	return nil
+}
+
+// readLatest notes each forwarding queue's latest request among the records after a position, which it advances.
+// It leaves the places of ids alone, which a whole log could crowd out.
+func (x *index) readLatest(ctx context.Context, log SearchableLog, after *uint64) error {
+	_, last, err := log.Span(ctx)
+	if err != nil || last == *after {
+		return err
+	}
+	if last < *after { // a log that was lost starts again
+		*after = 0
+	}
+	return log.ScanAfter(ctx, *after, func(position uint64, data []byte) error {
+		*after = position
+		if r, err := decodeRecord(position, data); err == nil {
+			x.mu.Lock()
+			defer x.mu.Unlock()
+			for _, who := range r.callers {
+				x.noteLatest(who, time.Now())
+			}
+		}
+		return nil
+	})
 }
