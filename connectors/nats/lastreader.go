@@ -50,6 +50,17 @@ func (s *system) loadLastReader(ctx context.Context, stream *jetstream.StreamInf
 	return saved.Consumer, nil
 }
 
+// noteProvisionedReader is for a pipe that may never open, while its home is down. A named consumer replaces
+// another only once the pipe has opened, since an application may be reading through it.
+func (s *system) noteProvisionedReader(ctx context.Context, stream *jetstream.StreamInfo, a *address) {
+	if a.Consumer != "" {
+		if saved, err := s.loadLastReader(ctx, stream, a); saved != "" || err != nil {
+			return
+		}
+	}
+	s.saveLastReader(ctx, stream, a)
+}
+
 // saveLastReader is called once the address's consumer exists. It only warns of a failure, since the pipe can run without the record.
 func (s *system) saveLastReader(ctx context.Context, stream *jetstream.StreamInfo, a *address) {
 	store, name := s.lastReaders(stream, a), s.positionName(a)
@@ -72,8 +83,8 @@ func (s *system) saveLastReader(ctx context.Context, stream *jetstream.StreamInf
 	}
 }
 
-// deleteIfReplaced deletes a consumer of the bridge's whose successor will deliver all that it would. It would
-// keep an interest stream from emptying, and repeat what has crossed since if the edit were undone.
+// deleteIfReplaced deletes a consumer of the bridge's whose successor stands at the same place, and takes all that it
+// does. It would keep an interest stream from emptying, and repeat what has crossed since if the edit were undone.
 func (s *system) deleteIfReplaced(ctx context.Context, stream *jetstream.StreamInfo, name, successor string) error {
 	l, err := s.link(ctx, readConn)
 	if err != nil {
@@ -84,12 +95,15 @@ func (s *system) deleteIfReplaced(ctx context.Context, stream *jetstream.StreamI
 		return err
 	}
 	next, err := l.consumer(ctx, stream.Config.Name, successor)
-	filter := filtersOf(old, &stream.Config)[0]
-	if next == nil || !anyCovers(filtersOf(next, &stream.Config), filter) {
+	if next == nil || next.NumAckPending > 0 && next.AckFloor.Consumer == 0 { // its floor may lie before its start
 		return err
 	}
-	first, err := l.get(ctx, stream.Config.Name, firstUnsettled(stream, old), filter)
-	if err != nil || first != nil && first.Sequence < firstUnsettled(stream, next) {
+	filter, wider := cmp.Or(old.Config.FilterSubject, ">"), explicitFilters(&next.Config)
+	from, to := firstUnsettled(stream, old), firstUnsettled(stream, next)
+	if to < from || len(wider) > 0 && !anyCovers(wider, filter) {
+		return nil
+	}
+	if first, err := l.get(ctx, stream.Config.Name, from, filter); err != nil || first != nil && first.Sequence < to {
 		return err
 	}
 	return l.deleteConsumer(ctx, stream.Config.Name, name)

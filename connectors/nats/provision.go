@@ -51,8 +51,8 @@ func (s *system) Provision(ctx context.Context, at connectors.Address, options c
 		l.restoreLimits(ctx, stream, a)
 	}
 	consumer, skips, err := s.provisionConsumer(ctx, l, stream, a, options.DryRun, create)
-	if err == nil && askedByPipe(a, options) { // the pipe may never open, while its home is down
-		s.saveLastReader(ctx, stream, a)
+	if err == nil && askedByPipe(a, options) {
+		s.noteProvisionedReader(ctx, stream, a)
 	}
 	if consumer != "" {
 		made = append(made, fmt.Sprintf("consumer %s on stream %s", consumer, stream.Config.Name))

@@ -359,6 +359,27 @@ func TestAnUndoneEditSkipsNothing(t *testing.T) {
 	}
 }
 
+func TestAnEditThatIsUndoneBeforeItsPipeOpensChangesNothing(t *testing.T) {
+	own := address{Subject: "s.a", Start: startNew}
+	for name, edited := range map[string]address{
+		"an application's consumer": {Subject: "s.a", Start: startNew, Consumer: "app"},
+		"all of a wider subject":    {Subject: "s.>", Start: startAll},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t)
+			stream := b.stream(jetstream.StreamConfig{Subjects: []string{"s.>"}})
+			sys := b.restart()
+			b.publish("s.a", span(0, 0))
+			b.provisionedOrders(sys, own)
+			app := b.consumer(stream, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverNewPolicy})
+			b.provisionedOrders(sys, edited)
+			b.publish("s.a", span(1, 2))
+			b.check(b.fetch(app, 1)[0].DoubleAck(b.ctx))
+			b.wantTaken(b.source(sys, b.provisionedOrders(sys, own)), span(1, 2))
+		})
+	}
+}
+
 func TestAStandInThatComesAfterItsPipeIsReadFromItsStart(t *testing.T) {
 	b := newBench(t)
 	queue, sys := b.standIn(address{Subject: "s", Start: startNew, Replicas: 3}), b.restart()
