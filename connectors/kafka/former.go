@@ -66,32 +66,33 @@ func (s *system) earlierPositions(ctx context.Context, group string, t *topic) (
 	return found, err
 }
 
-// afterOtherGroup passes over what the bridge has carried in its other group, where an edit of the address
-// was undone. It does so only if that took over at this very offset, and stays put if it cannot tell.
-func (s *start) afterOtherGroup(ctx context.Context, at position) position {
+// afterOtherGroups passes over what the bridge has carried in another group, where an edit of the address
+// was undone. It does so only if that took over at this very offset.
+func (s *start) afterOtherGroups(ctx context.Context, at position) (position, error) {
 	if s.address.role != roleQueue {
-		return at
+		return at, nil
 	}
-	group := ownGroup(s.env.Bridge, s.topic.name)
-	if s.address.Group == "" {
-		saved, _ := s.loadMemo(ctx, s.address)
-		group = saved.Group
+	saved, _ := s.loadMemo(ctx, s.address) // a pipe that has its offset runs without the state
+	for _, group := range []string{saved.Former, saved.Group, ownGroup(s.env.Bridge, s.topic.name)} {
+		if group == "" || group == s.group {
+			continue
+		}
+		found, err := s.fetchPositions(ctx, group, s.topic, committedOffsets, []int32{s.partition})
+		if err != nil && !errors.Is(err, connectors.ErrDenied) {
+			return at, err
+		}
+		other := found[s.partition]
+		if other.mark.Version == 0 || other.mark.isOfAnother(s.topic) {
+			continue
+		}
+		if at.mark.Version != 0 && other.mark.TookOver == at.offset+1 && other.offset > at.offset {
+			at.offset, at.epoch, at.mark.Lost = other.offset, other.epoch, max(at.mark.Lost, other.mark.Lost)
+		}
+		if other.offset == at.offset {
+			at.mark.TookOver = at.offset + 1
+		}
 	}
-	if group == "" {
-		return at
-	}
-	found, _ := s.fetchPositions(ctx, group, s.topic, committedOffsets, []int32{s.partition})
-	other := found[s.partition]
-	if other.mark.Version == 0 || other.mark.isOfAnother(s.topic) {
-		return at
-	}
-	if at.mark.Version != 0 && other.mark.TookOver == at.offset+1 && other.offset > at.offset {
-		at.offset, at.epoch, at.mark.Lost = other.offset, other.epoch, max(at.mark.Lost, other.mark.Lost)
-	}
-	if other.offset == at.offset {
-		at.mark.TookOver = at.offset + 1
-	}
-	return at
+	return at, nil
 }
 
 // readerLog returns the log with the positions of the address's group or, if the bridge would resume from them, its former positions.

@@ -12,6 +12,7 @@ type memo struct {
 	Version int    `json:"qbridge"`
 	Awaited bool   `json:"awaited,omitempty"` // the topic was missing when its pipe started, so all of it is new
 	Group   string `json:"group,omitempty"`   // the application's group in which the bridge has last read
+	Former  string `json:"former,omitempty"`  // the one before that
 }
 
 // memoKey stays the same when a queue's group changes.
@@ -35,6 +36,10 @@ func (s *system) loadMemo(ctx context.Context, a *address) (m memo, _ error) {
 func (s *system) saveMemo(ctx context.Context, a *address, m memo) {
 	m.Version = markVersion
 	saved, err := s.loadMemo(ctx, a)
+	m.Former = cmp.Or(m.Former, saved.Former)
+	if m.Group != saved.Group && saved.Group != "" {
+		m.Former = saved.Group
+	}
 	if err == nil && saved != m && s.copies(a) != nil {
 		data, _ := json.Marshal(m) // it has only text and numbers
 		err = s.copies(a).Put(ctx, s.memoKey(a), data)

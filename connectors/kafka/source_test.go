@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -484,13 +483,19 @@ func TestABacklogOutlastsAChangeOfGroup(t *testing.T) {
 }
 
 func TestAnUndoneChangeOfGroupRepeatsNothing(t *testing.T) {
-	for _, first := range []int{0, 1} {
-		t.Run(strconv.Itoa(first), func(t *testing.T) {
+	for _, groups := range [][2]string{{"", "workers"}, {"workers", ""}, {"workers", "others"}} {
+		t.Run(groups[0]+" "+groups[1], func(t *testing.T) {
 			b := newBench(t)
 			b.CreateTopic(b.topic, 1)
-			addresses := []*address{b.address(address{Start: startAll}), b.address(address{Group: b.Name("workers"), Start: startAll})}
+			var addresses []*address
+			for _, group := range groups {
+				if group != "" {
+					group = b.Name(group)
+				}
+				addresses = append(addresses, b.address(address{Group: group, Start: startAll}))
+			}
 			for n, body := range []string{"before", "edited", "undone", "edited again"} {
-				source := b.open(addresses[(first+n)%2])
+				source := b.open(addresses[n%2])
 				b.produce(0, body)
 				b.take(source, body)
 				b.check(source.Close(b.ctx))
@@ -516,7 +521,7 @@ func TestAnUndoneChangeOfGroupSkipsNothing(t *testing.T) {
 func TestTheFormatOfAMemo(t *testing.T) {
 	const key, stored = "memo/qbridge.reader.orders/orders", `{"qbridge":1,"awaited":true,"group":"workers"}`
 	store, a := &connectortest.MemoryStore{}, resolved(address{}, "orders")
-	s, want := &system{env: connectors.Env{Bridge: "qbridge", SharedStore: store}}, memo{markVersion, true, "workers"}
+	s, want := &system{env: connectors.Env{Bridge: "qbridge", SharedStore: store}}, memo{Version: markVersion, Awaited: true, Group: "workers"}
 	s.saveMemo(t.Context(), a, want)
 	if text, read := string(must(store.Get(t.Context(), key))), must(s.loadMemo(t.Context(), a)); text != stored || read != want {
 		t.Errorf("wrote %s, and read %+v", text, read)

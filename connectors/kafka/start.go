@@ -67,7 +67,10 @@ func (s *start) find(ctx context.Context) (at position, err error) {
 		at, err = s.first(ctx)
 	}
 	if err == nil {
-		at, err = s.followTruncation(ctx, s.afterOtherGroup(ctx, at))
+		at, err = s.afterOtherGroups(ctx, at)
+	}
+	if err == nil {
+		at, err = s.followTruncation(ctx, at)
 	}
 	if err == nil {
 		at, err = s.inheritDoubt(ctx, at)
