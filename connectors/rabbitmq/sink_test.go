@@ -106,6 +106,18 @@ func TestAHomeBehindAnExchangeMustBeBound(t *testing.T) {
 	wantError(t, c.try(s, text(to, "astray"))[0], connectors.ErrNoQueue, "no binding")
 	wantError(t, connectors.Probe(c.ctx, s, to), connectors.ErrNoQueue, "no binding")
 
+	working, down := c.settings.ManagementURL, testbroker.NewProxy(t, v.Addr)
+	down.Down()
+	c.settings.ManagementURL = connectors.URL("http://" + down.Addr)
+	testbroker.Eventually(t, func() error {
+		wantError(t, connectors.Probe(c.ctx, s, to), connectors.ErrNoQueue, "no binding")
+		if !c.bindings.last(to.Exchange).value.stale {
+			return errors.New("the API has not been asked again")
+		}
+		return nil
+	})
+	c.settings.ManagementURL = working
+
 	must(t, ch.ExchangeBind("amq.fanout", "new", "amq.topic", false, nil))
 	must(t, ch.QueueBind("orders", "", "amq.fanout", false, nil))
 	c.awaitProbe(s, to)
