@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 
@@ -27,7 +26,7 @@ func (d *Daemon) unlessRenamed(ctx context.Context, file *config.File, apply fun
 	if err := apply(); err != nil {
 		return err
 	}
-	if err == nil && (!maps.Equal(before.Systems, now.Systems) || !maps.Equal(before.Topics, now.Topics)) {
+	if err == nil && (!maps.Equal(before.Systems, now.Systems) || !maps.EqualFunc(before.Topics, now.Topics, slices.Equal)) {
 		writing, cancel := context.WithTimeout(context.WithoutCancel(ctx), stateTimeout)
 		defer cancel()
 		err = d.engine.State.SetNames(writing, now)
@@ -39,11 +38,13 @@ func (d *Daemon) unlessRenamed(ctx context.Context, file *config.File, apply fun
 }
 
 func namesWithBacklog(file *config.File) state.Names {
-	names := state.Names{Systems: map[string]string{}, Topics: map[string]string{}}
+	names := state.Names{Systems: map[string]string{}, Topics: map[string][]string{}}
 	for _, topic := range file.Catalog.Topics() {
 		for _, system := range slices.Sorted(maps.Keys(topic.Addresses)) {
 			names.Systems[system] = file.Systems[system].Kind
-			names.Topics[topic.Name] += fmt.Sprintf("%s=%s;", system, topic.Addresses[system].Key())
+			if len(topic.From) == 0 || slices.Contains(topic.From, system) {
+				names.Topics[topic.Name] = append(names.Topics[topic.Name], system+" "+topic.Addresses[system].Key())
+			}
 		}
 	}
 	for _, queue := range file.Catalog.Queues() {
@@ -56,36 +57,33 @@ func namesWithBacklog(file *config.File) state.Names {
 	return names
 }
 
+// renames takes a new system for one of its kind that has gone, and a new topic for one that was read at any of its addresses.
 func renames(file *config.File, before, now state.Names) (problems config.Problems) {
-	const advice = "keep the name, or let those run empty, remove the one in one edit and add the other in the next"
-	removed := maps.Clone(before.Systems)
-	maps.DeleteFunc(removed, func(name, _ string) bool { _, stays := file.Systems[name]; return stays })
-	for old, name := range successors(removed, before.Systems, now.Systems) {
-		problems = append(problems, config.Problem{Position: file.Systems[name].Position, Message: fmt.Sprintf(
-			"%q takes the place of %q, and would skip what waits in that system's streams and subscriptions: %s", name, old, advice)})
+	refuse := func(at config.Position, name, old, what string) {
+		problems = append(problems, config.Problem{Position: at, Message: fmt.Sprintf(
+			"%q takes the place of %q, and would skip what waits in that %s: keep the name, "+
+				"or let those run empty, remove the one in one edit and add the other in the next", name, old, what)})
 	}
-	removed = maps.Clone(before.Topics)
-	maps.DeleteFunc(removed, func(name, _ string) bool { return now.Topics[name] != "" })
-	for old, name := range successors(removed, before.Topics, now.Topics) {
-		problems = append(problems, config.Problem{Position: file.Position(name), Message: fmt.Sprintf(
-			"%q takes the place of %q, and would skip what waits in that topic's subscriptions: %s", name, old, advice)})
+	added := namesOnlyIn(now.Systems, before.Systems)
+	for _, old := range namesOnlyIn(before.Systems, file.Systems) {
+		if i := slices.IndexFunc(added, func(name string) bool { return now.Systems[name] == before.Systems[old] }); i >= 0 {
+			refuse(file.Systems[added[i]].Position, added[i], old, "system's streams and subscriptions")
+			added = slices.Delete(added, i, i+1)
+		}
+	}
+	added = namesOnlyIn(now.Topics, before.Topics)
+	for _, old := range namesOnlyIn(before.Topics, now.Topics) {
+		wasOld := func(address string) bool { return slices.Contains(before.Topics[old], address) }
+		if i := slices.IndexFunc(added, func(name string) bool { return slices.ContainsFunc(now.Topics[name], wasOld) }); i >= 0 {
+			refuse(file.Position(added[i]), added[i], old, "topic's subscriptions")
+		}
 	}
 	return problems
 }
 
-// successors pairs each removed name with a new one that has the same value.
-func successors(removed, before, now map[string]string) iter.Seq2[string, string] {
-	return func(yield func(old, name string) bool) {
-		names := slices.Sorted(maps.Keys(now))
-		for _, old := range slices.Sorted(maps.Keys(removed)) {
-			i := slices.IndexFunc(names, func(name string) bool { return before[name] == "" && now[name] == removed[old] })
-			if i < 0 {
-				continue
-			}
-			if !yield(old, names[i]) {
-				return
-			}
-			names = slices.Delete(names, i, i+1)
-		}
-	}
+func namesOnlyIn[A, B any](these map[string]A, others map[string]B) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(these)), func(name string) bool {
+		_, both := others[name]
+		return both
+	})
 }

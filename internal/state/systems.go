@@ -12,8 +12,8 @@ type storedSystems struct {
 
 // Names are those under which a running bridge keeps positions or subscriptions.
 type Names struct {
-	Systems map[string]string `json:"kinds"`            // the kind of each
-	Topics  map[string]string `json:"topics,omitempty"` // the addresses of each
+	Systems map[string]string   `json:"kinds"`            // the kind of each
+	Topics  map[string][]string `json:"topics,omitempty"` // the addresses at which each is read
 }
 
 // Names returns those of the configuration that was last in force.

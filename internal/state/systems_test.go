@@ -12,7 +12,7 @@ func TestTheSystemsNamesKeepTheirFormat(t *testing.T) {
 	s := open(t, Options{Dir: t.TempDir()})
 	for file, names := range map[string]Names{
 		"systems-1.json":        {Systems: map[string]string{"legacy": "rabbitmq", "log": "kafka"}},
-		"systems-1-topics.json": {Systems: map[string]string{"legacy": "rabbitmq"}, Topics: map[string]string{"orders": "events"}},
+		"systems-1-topics.json": {Systems: map[string]string{"legacy": "rabbitmq"}, Topics: map[string][]string{"orders": {"legacy events"}}},
 	} {
 		must(t, s.SetNames(t.Context(), names))
 		golden, err := os.ReadFile("testdata/" + file)
