@@ -59,6 +59,9 @@ func (s *system) provisionForwarding(ctx context.Context, a *address, options co
 	if release, err := s.release(ctx); release == 0 {
 		return cmp.Or(err, connectors.Mark(errors.ErrUnsupported, "the broker is not RabbitMQ"))
 	}
+	if options.RenewOnly && s.outlastsPolicy(ctx, a.Queue) {
+		return nil
+	}
 	_, err := s.lookUp(ctx, a.Queue)
 	missing := errors.Is(err, connectors.ErrNoQueue)
 	if err != nil && (!missing || options.RenewOnly) {
@@ -88,14 +91,19 @@ func (s *system) provisionForwarding(ctx context.Context, a *address, options co
 	return s.renewForwarding(ctx, a.Queue)
 }
 
-// renewForwarding does a basic.get, since nothing else restarts a quorum queue's x-expires. Any message that it gets is requeued.
+// renewForwarding consumes for a moment, which restarts a quorum queue's expiry. A reply that it gets is requeued.
+// A basic.get would renew it too, but can leave a reply that expires just then in the queue until the next one comes.
 func (s *system) renewForwarding(ctx context.Context, queue string) error {
-	g, err := openGetter(ctx, &s.reading, queue, 1)
-	if err != nil {
-		return err
-	}
-	_, _, err = g.nextBatch(ctx, 1)
-	return cmp.Or(err, g.channel.Close(ctx))
+	return s.call(ctx, func(ch *amqp.Channel) error {
+		return consumer{owner: s.consumerPrefix() + "renewal", prefetch: 1}.start(ch, queue)
+	})
+}
+
+// outlastsPolicy reports whether the management API shows that no policy makes a queue expire before its own time.
+func (s *system) outlastsPolicy(ctx context.Context, queue string) bool {
+	facts, known := s.managedQueue(ctx, queue)
+	expires, _ := facts.limit("expires")
+	return known && facts.Arguments[argumentExpires] == float64(expires)
 }
 
 // forwardingDeclaration is of a quorum queue, which alone keeps a message until the next queue has confirmed it.

@@ -53,3 +53,26 @@ func TestRenewalCreatesNoForwardingQueueAndReadsNoApplicationsQueue(t *testing.T
 		t.Error("the application's message was taken")
 	}
 }
+
+// A renewal now and then meets a reply on its way, and no later reply may be needed to free it.
+func TestARenewalHoldsBackNoReply(t *testing.T) {
+	t.Parallel()
+	v, c := connect(t)
+	replies := c.settings.BridgeQueues(connectors.BridgeQueueNames{Dead: "qbridge.dead", Replies: "qbridge.replies"}).Replies
+	c.provision(replies)
+	source := c.source(replies)
+	queue, err := c.settings.ForwardingQueue(connectors.Forwarding{Bridge: "qbridge", To: replies, Token: strings.Repeat("13", 24)})
+	must(t, err)
+	_, err = c.Provision(c.ctx, queue, connectors.ProvisionOptions{ExpireUnused: time.Hour})
+	must(t, err)
+	responder := v.Channel()
+	for n := range 150 {
+		renewed := make(chan error, 1)
+		go func() { renewed <- c.renewForwarding(c.ctx, queue.String()) }()
+		time.Sleep(time.Duration(n%15) * 100 * time.Microsecond)
+		must(t, responder.Publish("", queue.String(), false, false, amqp.Publishing{}))
+		must(t, <-renewed)
+		c.hold(source, 1, ample)
+		must(t, source.Settle(c.ctx, 1))
+	}
+}
