@@ -527,3 +527,17 @@ func TestTheFormatOfAMemo(t *testing.T) {
 		t.Errorf("wrote %s, and read %+v", text, read)
 	}
 }
+
+// The texts are what a release has stored, and never change.
+func TestTheFormatsAfterAChangeOfGroup(t *testing.T) {
+	store, a := &connectortest.MemoryStore{}, resolved(address{}, "orders")
+	s := &system{env: connectors.Env{Bridge: "qbridge", SharedStore: store}}
+	s.saveMemo(t.Context(), a, memo{Group: "workers"})
+	s.saveMemo(t.Context(), a, memo{Group: "others"})
+	if text := string(must(store.Get(t.Context(), s.memoKey(a)))); text != `{"qbridge":1,"group":"others","former":"workers"}` {
+		t.Errorf("the memo is %s", text)
+	}
+	if m := decodeMark(`{"qbridge":1,"topic":"t","took_over":6}`); m.TookOver != 6 {
+		t.Errorf("the mark is read as %+v", m)
+	}
+}
